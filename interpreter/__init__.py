@@ -1,0 +1,22 @@
+"""Models in, arrays out: an interpreter for `.circle` and `.tflite` that runs many rows at once."""
+
+from interpreter.errors import ModelError, RowError, UnsupportedError
+from interpreter.formats import load, save
+from interpreter.limits import Limits
+from interpreter.passes import optimize
+from interpreter.runtime.interpreter import Interpreter
+from interpreter.runtime.ports import TensorSpec
+from interpreter.runtime.timing import KernelTiming
+
+__all__ = [
+    "Interpreter",
+    "KernelTiming",
+    "Limits",
+    "ModelError",
+    "RowError",
+    "TensorSpec",
+    "UnsupportedError",
+    "load",
+    "optimize",
+    "save",
+]

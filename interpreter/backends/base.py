@@ -1,0 +1,46 @@
+"""What the plan asks of a backend. The numpy kernels define the meaning; a backend claims what it is fast at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from interpreter.ir.types import Array
+from interpreter.ops.context import Tensor
+from interpreter.runtime.trace import Call
+
+
+@dataclass(frozen=True)
+class Region:
+    """Consecutive calls that one backend has claimed. Every shape is known and has passed its operator's rule.
+
+    Each input and each output crosses through a PERMUTE, which the backend carries out and times. Constant
+    operands are not inputs: they have their `data`.
+    """
+
+    inputs: Sequence[Tensor]
+    calls: Sequence[Call]
+    outputs: Sequence[Tensor]
+
+
+class RegionKernel(Protocol):
+    def __call__(self, inputs: Sequence[Array], count: int) -> tuple[Sequence[Array], Array]:
+        """Run `count` rows, at least one.
+
+        Each input is C-contiguous, aligned, in its tensor's dtype and of shape `(count, *tensor.shape)`. Returns the
+        outputs in the same form, in memory that is the caller's from then on, and the seconds spent on each input,
+        each call and each output, in that order.
+        """
+
+
+class Backend(Protocol):
+    name: str
+    slice_bytes: int
+    """How much a slice of rows may hold in host memory when numpy kernels run between this backend's regions."""
+
+    def claims(self, call: Call) -> bool:
+        """Asked only of static calls."""
+
+    def pays_off(self, region: Region) -> bool:
+        """Whether running here gains more than the PERMUTEs cost. If not, the calls stay with numpy."""
+
+    def compile(self, region: Region) -> RegionKernel: ...

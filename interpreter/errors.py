@@ -1,0 +1,29 @@
+"""What can go wrong with a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+
+class ModelError(Exception):
+    """Something is wrong with a model, at load or at run."""
+
+
+class UnsupportedError(ModelError):
+    """The model is well formed, but uses an operator, type or option that has no kernel."""
+
+
+class RowError(ModelError):
+    """A kernel failed on some rows. The other rows of the batch are sound, and run once these are left out."""
+
+    def __init__(self, reasons: Mapping[int, str]) -> None:
+        self.reasons = {int(row): reason for row, reason in sorted(reasons.items())}
+        self.rows = list(self.reasons)
+        shown = ", ".join(map(str, self.rows[:8])) + (f" and {len(self.rows) - 8} more" if len(self.rows) > 8 else "")
+        super().__init__(f"{'row' if len(self.rows) == 1 else 'rows'} {shown}: {self.reasons[self.rows[0]]}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.reasons,)
+
+    def renumbered(self, positions: Sequence[int]) -> Self:
+        """The same error, for the larger batch in which our row `i` stands at `positions[i]`."""
+        return type(self)({positions[row]: reason for row, reason in self.reasons.items()})

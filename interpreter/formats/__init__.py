@@ -1,0 +1,38 @@
+"""Model files to the IR and back. Flatbuffers stop here."""
+
+import os
+from pathlib import Path
+
+from interpreter.errors import ModelError
+from interpreter.formats.dialect import DIALECTS
+from interpreter.formats.reader import read_module
+from interpreter.formats.writer import write_module
+from interpreter.ir.module import Module, WeightMode
+from interpreter.ir.verifier import verify
+from interpreter.limits import DEFAULT_LIMITS, Limits
+
+__all__ = ["load", "save"]
+
+
+def load(
+    source: str | os.PathLike[str] | bytes, *, weight_mode: WeightMode | None = None, limits: Limits = DEFAULT_LIMITS
+) -> Module:
+    """Read a `.circle` or `.tflite` model, from a path or from its bytes. The content tells the format."""
+    where = "" if isinstance(source, bytes) else f"{source}: "
+    try:
+        module = read_module(source if isinstance(source, bytes) else Path(source).read_bytes(), limits)
+    except OSError as error:
+        raise ModelError(f"{where}{error.strerror}") from error
+    except ModelError as error:
+        raise type(error)(f"{where}{error}") from error.__cause__
+    return module.with_weight_mode(weight_mode)
+
+
+def save(module: Module, path: str | os.PathLike[str]) -> None:
+    """Write a model in the format that the suffix names."""
+    target = Path(path)
+    dialect = next((dialect for dialect in DIALECTS if dialect.suffix == target.suffix.lower()), None)
+    if dialect is None:
+        raise ValueError(f"{target}: the name must end in .circle or .tflite")
+    verify(module)
+    target.write_bytes(write_module(module, dialect))

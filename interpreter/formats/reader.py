@@ -1,0 +1,255 @@
+"""The bytes of a `.circle` or `.tflite` file to a `Module`."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast, get_args
+
+import numpy as np
+
+from interpreter.errors import ModelError, UnsupportedError
+from interpreter.formats.dialect import (
+    CIRCLE,
+    DIALECTS,
+    OPERATOR_NAMES,
+    WEIGHT_MODE_KEY,
+    Dialect,
+    schema_class,
+)
+from interpreter.formats.options import read_options
+from interpreter.formats.packing import GGML_LAYOUTS, unpack, unpack_ggml
+from interpreter.formats.sparsity import dense_positions, read_sparsity
+from interpreter.ir.graph import Graph, Node, Value
+from interpreter.ir.module import Module, Signature, WeightMode
+from interpreter.ir.types import Array, DType, Quantization, TensorType
+from interpreter.ir.verifier import verify
+from interpreter.limits import Limits
+
+# What the generated bindings raise when an offset points outside the file or at something else.
+_DAMAGE = (struct.error, IndexError, TypeError, ValueError, OverflowError, AttributeError)
+_TENSOR_SLOT_10 = 24  # compression in Circle, an external buffer in TFLite
+
+
+def read_module(content: bytes, limits: Limits) -> Module:
+    dialect = next((dialect for dialect in DIALECTS if content[4:8] == dialect.identifier), None)
+    if dialect is None:
+        raise ModelError(_describe_stranger(content))
+    with _reading("the file's header"):
+        reader = _Reader(content, dialect, limits)
+    module = reader.module()
+    verify(module, limits)
+    return module
+
+
+def _describe_stranger(content: bytes) -> str:
+    if content.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`"
+    if content[:1] == b"\x08" and content[2:3] in (b"\x12", b"\x1a", b"\x22", b"\x28", b"\x3a"):
+        return "this looks like an ONNX model; convert it to .circle or .tflite first"
+    return "the file is empty" if not content else "not a .circle or .tflite model: bytes 4 to 7 are not CIR0 or TFL3"
+
+
+@contextmanager
+def _reading(where: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise type(error)(f"{where}: {error}") from error.__cause__
+    except _DAMAGE as error:
+        raise ModelError(f"{where} is truncated or damaged") from error
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def _ints(table: Any, field: str) -> tuple[int, ...]:
+    vector = getattr(table, f"{field}AsNumpy")()
+    return tuple(vector.tolist()) if isinstance(vector, np.ndarray) else ()
+
+
+def _checked(index: int, count: int, what: str) -> int:
+    if not 0 <= index < count:
+        raise ModelError(f"it refers to {what} {index}, but there are {count}")
+    return index
+
+
+class _Reader:
+    def __init__(self, content: bytes, dialect: Dialect, limits: Limits) -> None:
+        self.content, self.dialect, self.limits = content, dialect, limits
+        self.model = schema_class("Model").GetRootAs(content, 0)
+        self.codes = [self._operator_code(code) for code in self._tables(self.model, "OperatorCodes")]
+        self.subgraphs = self._tables(self.model, "Subgraphs")
+        self.graphs = [Graph(_text(stored.Name()), origin=index) for index, stored in enumerate(self.subgraphs)]
+
+    def module(self) -> Module:
+        for graph, stored in zip(self.graphs, self.subgraphs):
+            with _reading(f"subgraph {graph.origin}"):
+                self._fill_graph(graph, stored)
+        with _reading("the list of signatures"):
+            signatures = [self._signature(stored) for stored in self._tables(self.model, "SignatureDefs")]
+        with _reading("the metadata"):
+            entries = self._tables(self.model, "Metadata")
+            metadata = {_text(entry.Name()): self._buffer(entry.Buffer()).tobytes() for entry in entries}
+            mode = _text(metadata.pop(WEIGHT_MODE_KEY, None)) or self.dialect.weight_mode
+            if mode not in get_args(WeightMode):
+                raise ModelError(f"{WEIGHT_MODE_KEY} has the unknown value {mode!r}")
+            return Module(self.graphs, signatures, metadata, _text(self.model.Description()), cast(WeightMode, mode))
+
+    def _tables(self, owner: Any, field: str) -> list[Any]:
+        count = getattr(owner, f"{field}Length")()
+        if 4 * count > len(self.content):
+            raise ValueError(f"{count} {field}")
+        return [getattr(owner, field)(index) for index in range(count)]
+
+    def _operator_code(self, stored: Any) -> tuple[str, str, int]:
+        # Old files have only the signed byte, in which Circle's own operators are negative.
+        code = stored.BuiltinCode() or stored.DeprecatedBuiltinCode()
+        return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), _text(stored.CustomCode()), stored.Version()
+
+    def _file_range(self, offset: int, size: int) -> Array:
+        if offset + size > len(self.content):
+            raise ModelError(f"its data ends at byte {offset + size:,} of a file of {len(self.content):,}")
+        return np.frombuffer(self.content, np.uint8, size, offset)
+
+    def _buffer(self, index: int) -> Array:
+        if index == 0 and not self.model.BuffersLength():
+            return self._file_range(0, 0)
+        stored = self.model.Buffers(_checked(index, self.model.BuffersLength(), "buffer"))
+        if stored.Offset() > 1:
+            return self._file_range(stored.Offset(), stored.Size())
+        return stored.DataAsNumpy() if stored.DataLength() else self._file_range(0, 0)
+
+    def _fill_graph(self, graph: Graph, stored: Any) -> None:
+        values = []
+        for index, tensor in enumerate(self._tables(stored, "Tensors")):
+            with _reading(f"tensor {index}"):
+                values.append(self._value(tensor, stored))
+
+        def lookup(owner: Any, field: str) -> list[Value]:
+            return [values[_checked(index, len(values), "tensor")] for index in _ints(owner, field)]
+
+        operators = self._tables(stored, "Operators")
+        graph.inputs, graph.outputs = lookup(stored, "Inputs"), lookup(stored, "Outputs")
+        computed = {*graph.inputs, *(value for operator in operators for value in lookup(operator, "Outputs"))}
+        for value in values:
+            if value in computed:
+                # Runtimes overwrite whatever a converter left in the buffer of a computed tensor.
+                value.data, value.is_variable = None, False
+            elif value.data is None and value.type.size == 0:
+                value.data = np.zeros(value.type.shape, value.type.dtype.numpy)
+        for index, operator in enumerate(operators):
+            with _reading(f"operator {index}"):
+                op, custom_code, version = self.codes[_checked(operator.OpcodeIndex(), len(self.codes), "opcode")]
+                inputs = [
+                    values[_checked(i, len(values), "tensor")] if i != -1 else None for i in _ints(operator, "Inputs")
+                ]
+                node = Node(
+                    op,
+                    inputs,
+                    lookup(operator, "Outputs"),
+                    self._options(op, custom_code, operator),
+                    origins=(index,),
+                    version=version,
+                    intermediates=lookup(operator, "Intermediates"),
+                )
+                try:
+                    graph.insert(node)
+                except ValueError as error:
+                    raise ModelError(f"{error}; the operators are out of order or form a cycle") from None
+
+    def _options(self, op: str, custom_code: str, operator: Any) -> dict[str, Any]:
+        if op != "CUSTOM":
+            return read_options(op, operator, self.dialect, self._graph_at)
+        if operator.LargeCustomOptionsOffset() > 1:
+            data = self._file_range(operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()).tobytes()
+        else:
+            data = operator.CustomOptionsAsNumpy().tobytes() if operator.CustomOptionsLength() else b""
+        return {"code": custom_code, "data": data}
+
+    def _graph_at(self, index: int) -> Graph:
+        return self.graphs[_checked(index, len(self.graphs), "subgraph")]
+
+    def _value(self, tensor: Any, subgraph: Any | None) -> Value:
+        """`subgraph` is where blockwise scales are found; None while reading those scales themselves."""
+        name, shape = _text(tensor.Name()), _ints(tensor, "Shape")
+        if (dtype := self.dialect.types.get(tensor.Type())) is None:
+            raise UnsupportedError(f"{name!r} has the unknown element type {tensor.Type()}")
+        if (slot := tensor._tab.Offset(_TENSOR_SLOT_10)) and self._slot_is_set(tensor._tab.Pos + slot):
+            storage = "is Huffman-compressed" if self.dialect is CIRCLE else "is stored in another file"
+            raise UnsupportedError(f"{name!r} {storage}; export the model with plain weights")
+        signature = _ints(tensor, "ShapeSignature")
+        if len(signature) != len(shape):
+            signature = shape
+        signature = tuple(-1 if min(free, dim) < 0 else dim for free, dim in zip(signature, shape))
+        shape = tuple(1 if dim == -1 else dim for dim in shape)
+        if min(shape, default=0) < 0:
+            raise ModelError(f"{name!r} has the impossible shape {list(shape)}")
+        self.limits.check_tensor(name, shape, dtype.numpy.itemsize)
+
+        parameters = tensor.Quantization()
+        quantization = parameters and subgraph and self._quantization(parameters, len(shape), subgraph)
+        raw, data = self._buffer(tensor.Buffer()), None
+        sparsity = read_sparsity(tensor.Sparsity()) if tensor.Sparsity() else None
+        if sparsity is not None:
+            positions = dense_positions(sparsity, shape)
+            data = np.zeros(shape, dtype.numpy)
+            data.reshape(-1)[positions] = unpack(raw, dtype, positions.size)
+        elif raw.size and dtype in GGML_LAYOUTS:
+            data, quantization = unpack_ggml(raw, dtype, shape)
+        elif raw.size and dtype is not DType.RESOURCE:
+            data = unpack(raw, dtype, int(np.prod(shape))).reshape(shape)
+        if data is not None:
+            data.flags.writeable = False
+        kind = TensorType(dtype, shape, quantization, signature if -1 in signature else None, bool(tensor.HasRank()))
+        value = Value(name, kind, data, is_variable=bool(tensor.IsVariable()))
+        value.sparsity = sparsity
+        if parameters and parameters.MinLength() and parameters.MaxLength():
+            value.recorded_range = parameters.MinAsNumpy(), parameters.MaxAsNumpy()
+        return value
+
+    def _slot_is_set(self, position: int) -> bool:
+        return any(self.content[position : position + (1 if self.dialect is CIRCLE else 4)])
+
+    def _quantization(self, stored: Any, rank: int, subgraph: Any) -> Quantization | None:
+        if stored.DetailsType() == self.dialect.blockwise_tag:
+            return self._blockwise(stored.Details(), subgraph)
+        if stored.DetailsType() and self.dialect is not CIRCLE and not stored.ScaleLength():
+            raise UnsupportedError("its custom or multi-axis quantization is not supported")
+        if not stored.ScaleLength():
+            return None
+        scale = stored.ScaleAsNumpy()
+        zero_point = stored.ZeroPointAsNumpy() if stored.ZeroPointLength() else np.zeros(1, np.int64)
+        if zero_point.size not in (1, scale.size):
+            raise ModelError(f"it has {scale.size} scales and {zero_point.size} zero points")
+        if scale.size == 1 and scale[0] == 0:
+            return None  # how older converters say "not quantized"
+        # A vector has one axis to mean; widely shipped models give their biases the axis of the weights.
+        return Quantization(scale, zero_point, 0 if rank == 1 else stored.QuantizedDimension())
+
+    def _blockwise(self, table: Any, subgraph: Any) -> Quantization:
+        details = schema_class("BlockwiseQuantization", "T").InitFromBuf(table.Bytes, table.Pos)
+
+        def constant(index: int) -> Array:
+            value = self._value(subgraph.Tensors(_checked(index, subgraph.TensorsLength(), "tensor")), None)
+            if value.data is None or details.blockSize <= 0:
+                raise ModelError("its blockwise quantization has no scales or no block size")
+            return value.data
+
+        zero_point = 0 if details.zeroPoints == -1 else constant(details.zeroPoints)
+        return Quantization(constant(details.scales), zero_point, block_size=details.blockSize)
+
+    def _signature(self, stored: Any) -> Signature:
+        graph = self._graph_at(stored.SubgraphIndex())
+        subgraph = self.subgraphs[stored.SubgraphIndex()]
+
+        def positions(field: str) -> dict[str, int]:
+            listed, found = _ints(subgraph, field), dict[str, int]()
+            for entry in self._tables(stored, field):
+                places = [place for place, index in enumerate(listed) if index == entry.TensorIndex()]
+                if not places:
+                    raise ModelError(f"{_text(entry.Name())!r} is not among its subgraph's {field.lower()}")
+                found[_text(entry.Name())] = next((p for p in places if p not in found.values()), places[0])
+            return found
+
+        return Signature(_text(stored.SignatureKey()), graph, positions("Inputs"), positions("Outputs"))

@@ -1,0 +1,178 @@
+"""A `Module` to the bytes of a `.circle` or `.tflite` file."""
+
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from circle_schema import circle
+
+from interpreter.errors import UnsupportedError
+from interpreter.formats.dialect import CIRCLE, OPERATOR_CODES, WEIGHT_MODE_KEY, Dialect, schema_class
+from interpreter.formats.options import write_options
+from interpreter.formats.packing import GGML_LAYOUTS, pack, pack_ggml
+from interpreter.formats.sparsity import dense_positions, write_sparsity
+from interpreter.ir.graph import Graph, Node, Value
+from interpreter.ir.module import Module, Signature
+from interpreter.ir.types import DType
+
+_ALIGNMENT = 16
+
+
+def write_module(module: Module, dialect: Dialect) -> bytes:
+    builder = flatbuffers.Builder(1 << 16)
+    builder.Finish(_Writer(module, dialect).model().Pack(builder), file_identifier=dialect.identifier)
+    return bytes(builder.Output())
+
+
+def _table(table_name: str, /, **fields: Any) -> Any:
+    table = schema_class(table_name, "T")()
+    vars(table).update(fields)
+    return table
+
+
+class _AlignedBuffer:
+    """Stands in for the generated `BufferT`, which ignores the alignment that the schema asks for."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+
+    def Pack(self, builder: Any) -> Any:
+        if self.content:
+            builder.Prep(_ALIGNMENT, len(self.content))
+            vector = builder.CreateByteVector(self.content)
+        circle.Buffer.BufferStart(builder)
+        if self.content:
+            circle.Buffer.BufferAddData(builder, vector)
+        return circle.Buffer.BufferEnd(builder)
+
+
+class _Writer:
+    def __init__(self, module: Module, dialect: Dialect) -> None:
+        self.module, self.dialect = module, dialect
+        self.graph_index = {graph: index for index, graph in enumerate(module.graphs)}
+        self.tensor_index: dict[Graph, dict[Value, int]] = {}
+        self.buffers = {b"": 0}
+        self.codes: dict[tuple[str, str | None, int], int] = {}
+
+    def model(self) -> Any:
+        subgraphs = [self._subgraph(graph) for graph in self.module.graphs]
+        entries = dict(self.module.metadata)
+        if self.module.weight_mode != self.dialect.weight_mode:
+            entries[WEIGHT_MODE_KEY] = self.module.weight_mode.encode()
+        metadata = [_table("Metadata", name=name, buffer=self._buffer(content)) for name, content in entries.items()]
+        return _table(
+            "Model",
+            version=self.dialect.version,
+            description=self.module.description,
+            subgraphs=subgraphs,
+            operatorCodes=[self._operator_code(*key) for key in self.codes],
+            signatureDefs=[self._signature(signature) for signature in self.module.signatures],
+            metadata=metadata,
+            buffers=[_AlignedBuffer(content) for content in self.buffers],
+        )
+
+    def _buffer(self, content: bytes) -> int:
+        return self.buffers.setdefault(content, len(self.buffers))
+
+    def _subgraph(self, graph: Graph) -> Any:
+        values = list(dict.fromkeys([*graph.values(), *(value for node in graph for value in node.intermediates)]))
+        index = self.tensor_index[graph] = {value: position for position, value in enumerate(values)}
+        return _table(
+            "SubGraph",
+            name=graph.name,
+            tensors=[self._tensor(value, values) for value in values],
+            inputs=[index[value] for value in graph.inputs],
+            outputs=[index[value] for value in graph.outputs],
+            operators=[self._operator(node, index) for node in graph],
+        )
+
+    def _tensor(self, value: Value, values: list[Value]) -> Any:
+        """Blockwise scales are tensors of their own, and are appended to `values`."""
+        kind = value.type
+        if kind.dtype not in self.dialect.type_codes:
+            raise UnsupportedError(f"{self.dialect.suffix} has no type {kind.dtype}, which {value.name!r} has")
+        return _table(
+            "Tensor",
+            name=value.name,
+            type=self.dialect.type_codes[kind.dtype],
+            shape=list(kind.shape),
+            shapeSignature=None if kind.shape_signature is None else list(kind.shape_signature),
+            hasRank=kind.has_rank,
+            isVariable=value.is_variable,
+            buffer=self._buffer(_content(value)),
+            quantization=self._quantization(value, values),
+            sparsity=value.sparsity and write_sparsity(value.sparsity),
+        )
+
+    def _quantization(self, value: Value, values: list[Value]) -> Any:
+        quantization = None if value.type.dtype in GGML_LAYOUTS else value.type.quantization
+        if quantization is None and value.recorded_range is None:
+            return None
+        stored = _table("QuantizationParameters")
+        stored.min, stored.max = value.recorded_range or (None, None)
+        if quantization and quantization.block_size:
+            details = _table(
+                "BlockwiseQuantization", scales=len(values), zeroPoints=-1, blockSize=quantization.block_size
+            )
+            halves = quantization.scale.astype(np.float16)
+            scales = halves if np.array_equal(halves, quantization.scale) else quantization.scale
+            values.append(Value.constant(f"{value.name}_scales", scales))
+            if quantization.zero_point.any():
+                details.zeroPoints = len(values)
+                values.append(Value.constant(f"{value.name}_zero_points", quantization.zero_point, DType.INT32))
+            stored.detailsType, stored.details = self.dialect.blockwise_tag, details
+        elif quantization:
+            stored.scale, stored.zeroPoint = quantization.scale.flatten(), quantization.zero_point.flatten()
+            stored.quantizedDimension = quantization.axis
+        return stored
+
+    def _operator(self, node: Node, index: dict[Value, int]) -> Any:
+        code = (node.op, node.label if node.op == "CUSTOM" else None, node.version)
+        operator = _table(
+            "Operator",
+            opcodeIndex=self.codes.setdefault(code, len(self.codes)),
+            inputs=[-1 if value is None else index[value] for value in node.inputs],
+            outputs=[index[value] for value in node.outputs],
+            intermediates=[index[value] for value in node.intermediates] or None,
+        )
+        if node.op == "CUSTOM":
+            operator.customOptions = np.frombuffer(node.options["data"], np.uint8)
+        write_options(node, operator, self.dialect, self.graph_index)
+        return operator
+
+    def _operator_code(self, op: str, custom_code: str | None, version: int) -> Any:
+        code = OPERATOR_CODES.get(op)
+        if code is None or (code < 0 and self.dialect is not CIRCLE):
+            raise UnsupportedError(f"{self.dialect.suffix} has no operator {op}")
+        return _table(
+            "OperatorCode",
+            builtinCode=code,
+            deprecatedBuiltinCode=min(code, 127),
+            customCode=custom_code,
+            version=version,
+        )
+
+    def _signature(self, signature: Signature) -> Any:
+        graph, index = signature.graph, self.tensor_index[signature.graph]
+
+        def entries(positions: dict[str, int], values: list[Value]) -> list[Any]:
+            return [_table("TensorMap", name=name, tensorIndex=index[values[at]]) for name, at in positions.items()]
+
+        return _table(
+            "SignatureDef",
+            signatureKey=signature.key,
+            subgraphIndex=self.graph_index[graph],
+            inputs=entries(signature.inputs, graph.inputs),
+            outputs=entries(signature.outputs, graph.outputs),
+        )
+
+
+def _content(value: Value) -> bytes:
+    kind, data = value.type, value.data
+    if data is None:
+        return b""
+    if kind.dtype in GGML_LAYOUTS and kind.quantization is not None:
+        return pack_ggml(data, kind.dtype, kind.quantization)
+    if value.sparsity is not None:
+        data = data.reshape(-1)[dense_positions(value.sparsity, kind.shape)]
+    return pack(data, kind.dtype)

@@ -1,0 +1,76 @@
+"""A whole model: graphs, signatures and metadata."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias, get_args
+
+from interpreter.errors import ModelError
+from interpreter.ir.graph import Graph, Value
+
+WeightMode: TypeAlias = Literal["dynamic-range", "weight-only"]
+
+
+@dataclass
+class Signature:
+    """A named entry point. Its names map to positions in the graph's inputs and outputs, so edits keep it true."""
+
+    key: str
+    graph: Graph
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """A graph with the names under which users feed and read it: unique, and in the graph's order."""
+
+    graph: Graph
+    input_names: list[str]
+    output_names: list[str]
+
+
+@dataclass(eq=False)
+class Module:
+    graphs: list[Graph]
+    signatures: list[Signature] = field(default_factory=list)
+    metadata: dict[str, bytes] = field(default_factory=dict)
+    description: str = ""
+    weight_mode: WeightMode = "dynamic-range"
+    """What float activations with integer weights mean: quantize the activations, or dequantize the weights."""
+
+    def entry_point(self, signature: str | None = None) -> EntryPoint:
+        """The signature of that key; None is subgraph 0, under its first signature's names if it has one."""
+        if signature is None:
+            chosen = next((found for found in self.signatures if found.graph is self.graphs[0]), None)
+        elif (chosen := next((found for found in self.signatures if found.key == signature), None)) is None:
+            keys = ", ".join(repr(found.key) for found in self.signatures) or "none"
+            raise ModelError(f"the model has no signature {signature!r}; it has {keys}")
+        graph = chosen.graph if chosen else self.graphs[0]
+        return EntryPoint(
+            graph,
+            _port_names(graph.inputs, chosen.inputs if chosen else {}, "input"),
+            _port_names(graph.outputs, chosen.outputs if chosen else {}, "output"),
+        )
+
+    def with_weight_mode(self, mode: WeightMode | None) -> "Module":
+        """The same graphs under another weight mode; None keeps this one."""
+        if mode not in (None, *get_args(WeightMode)):
+            raise ValueError(f"weight_mode must be one of {', '.join(get_args(WeightMode))}, not {mode!r}")
+        return replace(self, weight_mode=mode or self.weight_mode)
+
+    def __str__(self) -> str:
+        from interpreter.ir.printer import format_module
+
+        return format_module(self)
+
+
+def _port_names(values: list[Value], positions: dict[str, int], fallback: str) -> list[str]:
+    aliases = {position: name for name, position in reversed(positions.items())}
+    wanted = [aliases.get(position) or value.name or f"{fallback}{position}" for position, value in enumerate(values)]
+    names: list[str] = []
+    for stem in wanted:
+        name, count = stem, 0
+        while name in names or (count and name in wanted):
+            count += 1
+            name = f"{stem}_{count}"
+        names.append(name)
+    return names

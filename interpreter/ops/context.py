@@ -1,0 +1,188 @@
+"""What an operator's configure function is handed, and what it hands back.
+
+    @operator("RESHAPE", dtypes=ANY)
+    def reshape(op: Op) -> Execute:
+        shape = op.input(1).ints()                           # check and infer, in one sample's shapes
+        op.returns(shape)                                    # the shape rule ends here
+        return lambda x, _: x.reshape(len(x), *shape)        # then prepare, and return what runs per batch
+
+`execute` gets one array for each input of the node, None for an omitted one. Each has a leading row axis: of length
+n, or of length 1 where all rows share the value, as they do a constant. Results have n rows, or 1 if every operand
+had 1. Operands may have any strides and must not be written to; a result may be a view of one.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from interpreter.errors import ModelError, UnsupportedError
+from interpreter.ir.graph import Node, Value
+from interpreter.ir.module import WeightMode
+from interpreter.ir.types import Array, DType, Quantization, Shape, TensorType
+
+Rows: TypeAlias = Array | list[Array]
+"""One value for a batch: an array with a row axis, or an array for each row where their shapes differ."""
+Execute: TypeAlias = Callable[..., Rows | tuple[Rows, ...]]
+"""Returns a tuple if, and only if, there is not exactly one result."""
+
+DATA_DEPENDENT = -1
+"""In a result's shape: a dimension that only the data decides. That result is a list of rows."""
+
+
+class NeedsValue(Exception):
+    """Configure asked for the value of an operand that is computed at run time."""
+
+    def __init__(self, tensor: "Tensor") -> None:
+        self.tensor = tensor
+
+
+class NoIntegerKernel(Exception):
+    """Raised ahead of `Op.returns` to run this node as dequantize, compute in float, quantize."""
+
+
+@dataclass(eq=False)
+class Tensor:
+    """An operand as it is known before any row is seen. Shapes are one sample's."""
+
+    name: str
+    dtype: DType
+    quantization: Quantization | None
+    known_shape: Shape | None
+    data: Array | None = None
+
+    @classmethod
+    def of(cls, value: Value, shape: Shape | None, data: Array | None = None) -> Self:
+        kind = value.type
+        return cls(value.name, kind.dtype, kind.quantization if kind.is_quantized else None, shape, data)
+
+    def specialized(self, shape: Shape | None, data: Array | None = None) -> Self:
+        return replace(self, known_shape=shape, data=data)
+
+    @property
+    def shape(self) -> Shape:
+        assert self.known_shape is not None, "operators and backends are only shown tensors of known shape"
+        return self.known_shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.quantization is not None
+
+    def constant(self) -> Array:
+        """The value, without a row axis.
+
+        Any operand may be asked. If it is computed at run time, the node is configured for each value that occurs
+        and runs on the rows that share it. Asking ahead of `Op.returns` says that the result's shape depends on it.
+        """
+        if self.data is None:
+            raise NeedsValue(self)
+        return self.data
+
+    def ints(self) -> tuple[int, ...]:
+        """`constant()` of a shape, axis or size operand, flattened."""
+        if not self.dtype.is_integer:
+            raise ModelError(f"{self.name!r} must hold integers, not {self.dtype}")
+        return tuple(self.constant().reshape(-1).tolist())
+
+    def real(self, array: Array) -> Array:
+        """The real numbers that `array`, this tensor's constant or its rows, stands for, as float32."""
+        if self.quantization is None:
+            return array.astype(np.float32, copy=False)
+        return self.quantization.dequantize(array, self.rank)
+
+    @property
+    def scale(self) -> np.float32:
+        """The one scale. Arithmetic on it stays in float32, as LiteRT's does until it casts: `float()` widens."""
+        return np.float32(self._per_tensor().scale[()])
+
+    @property
+    def zero_point(self) -> int:
+        return int(self._per_tensor().zero_point)
+
+    def _per_tensor(self) -> Quantization:
+        if self.quantization is None or not self.quantization.per_tensor:
+            raise UnsupportedError(f"{self.name!r} ({self.dtype}) needs one scale and one zero point here")
+        return self.quantization
+
+
+@dataclass(frozen=True)
+class Inferred:
+    """The outcome of a shape rule."""
+
+    shapes: tuple[Shape, ...]
+    dtypes: tuple[DType, ...] | None
+    macs: int
+    simulated: bool = False
+
+
+@dataclass(eq=False)
+class Op:
+    """A node with operands of known shape."""
+
+    node: Node
+    operands: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+    """Only their type and quantization are to be read: finding their shapes is the rule's job."""
+    weight_mode: WeightMode
+    on_returns: Callable[[Inferred], None] = field(default=lambda inferred: None, repr=False)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.node.options
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """All operands of an operator that has no optional ones."""
+        return [self.input(position) for position in range(len(self.operands))]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def declared(self) -> list[TensorType]:
+        """The results' types as the file stores them."""
+        return [value.type for value in self.node.outputs]
+
+    def input(self, position: int) -> Tensor:
+        if (operand := self.optional(position)) is None:
+            raise ModelError(f"input {position} is missing")
+        return operand
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.operands[position] if position < len(self.operands) else None
+
+    def returns(self, *shapes: Sequence[int], dtype: DType | Sequence[DType] | None = None, macs: int = 0) -> None:
+        """End the shape rule: call this once, after every check. Shape inference runs nothing past it.
+
+        `dtype` is of all results or of each; by default it is that of the operand which the operator is typed by.
+        `macs` counts one row's multiply-adds.
+        """
+        dtypes = (dtype,) * len(shapes) if isinstance(dtype, DType) else None if dtype is None else tuple(dtype)
+        self.on_returns(Inferred(tuple(tuple(map(int, shape)) for shape in shapes), dtypes, int(macs)))
+
+
+def require(condition: object, problem: str) -> None:
+    """Refuse a malformed node. The runtime adds which node it is."""
+    if not condition:
+        raise ModelError(problem)
+
+
+def require_supported(condition: object, what: str) -> None:
+    """Refuse a sound node that there is no kernel for."""
+    if not condition:
+        raise UnsupportedError(what)

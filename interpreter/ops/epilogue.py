@@ -1,0 +1,77 @@
+"""What follows an operator's arithmetic: the fused activation and, on integers, the way back to output codes."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+
+from interpreter.ir.types import Array, DType, round_half_away
+from interpreter.ops.context import Op, require_supported
+from interpreter.ops.fixedpoint import Multiplier
+
+_BOUNDS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """A fused activation, in the output's own units: codes where it is quantized."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, op: Op, activation: str | None = None) -> Self:
+        activation = activation or op.options.get("fused_activation_function", "NONE")
+        require_supported(activation in _BOUNDS, f"the fused activation {activation}")
+        low, high = _BOUNDS[activation]
+        if (quantization := op.output.quantization) is not None:
+            low, high = quantization.unclipped_codes(np.array([low, high], np.float32), 1).tolist()
+        if op.output.dtype.is_integer:
+            least, greatest = op.output.dtype.bounds
+            low, high = int(min(max(low, least), greatest)), int(max(min(high, greatest), least))
+        return cls(low, high)
+
+    def __call__(self, owned: Array) -> Array:
+        """Clamp in place."""
+        if self.high < math.inf:
+            return np.clip(owned, self.low, self.high, out=owned)
+        return np.maximum(owned, self.low, out=owned) if self.low > -math.inf else owned
+
+
+class Rounding(Enum):
+    TWICE = "Multiplier.round_twice"
+    SHORT = "Multiplier.round_short"
+    FLOAT64 = "the product in float64, halves away from zero"
+
+
+@dataclass(frozen=True)
+class Requantizer:
+    """clamp(round(sum * real) + zero_point). All backends read their constants from here."""
+
+    rounding: Rounding
+    real: Array
+    """float64; one number, or a vector along the last axis."""
+    zero_point: int
+    clamp: Clamp
+    dtype: DType
+
+    @classmethod
+    def of(cls, op: Op, real: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> Self:
+        return cls(rounding, np.asarray(real, np.float64), op.output.zero_point, Clamp.of(op), op.output.dtype)
+
+    @cached_property
+    def multiplier(self) -> Multiplier:
+        return Multiplier.of(self.real)
+
+    def __call__(self, sums: Array) -> Array:
+        if self.rounding is Rounding.FLOAT64:
+            scaled = round_half_away(sums * self.real)
+        elif self.rounding is Rounding.SHORT:
+            scaled = self.multiplier.round_short(sums)
+        else:
+            scaled = self.multiplier.round_twice(sums)
+        return self.clamp(scaled + self.zero_point).astype(self.dtype.numpy)

@@ -1,0 +1,59 @@
+"""The geometry of a sliding window, shared by convolutions and pools on every backend."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from interpreter.ir.types import Array, Shape
+from interpreter.ops.context import require
+
+
+@dataclass(frozen=True)
+class Window:
+    """Every field has one entry for each spatial axis."""
+
+    input: Shape
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    output: Shape
+    before: Shape
+    after: Shape
+    """Padding: as much as the last window reaches past the input."""
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], size: Shape, kernel: Shape) -> Self:
+        axes = "dhw"[-len(size) :]
+        stride = tuple(options[f"stride_{axis}"] for axis in axes)
+        dilation = tuple(options.get(f"dilation_{axis}_factor", 1) for axis in axes)
+        require(min(*stride, *dilation, *kernel) > 0, "its strides, dilations and window sizes must be positive")
+        reach = [(k - 1) * d + 1 for k, d in zip(kernel, dilation)]
+        require(max(*reach, *stride) < 1 << 16, "its window or stride is absurdly large")
+        if options["padding"] == "SAME":
+            output = tuple(-(-n // s) for n, s in zip(size, stride))
+        else:
+            require(
+                all(n >= r for n, r in zip(size, reach)), f"its window {reach} is larger than its input {list(size)}"
+            )
+            output = tuple((n - r) // s + 1 for n, r, s in zip(size, reach, stride))
+        total = [max((o - 1) * s + r - n, 0) for o, s, r, n in zip(output, stride, reach, size)]
+        return cls(
+            size, kernel, stride, dilation, output, tuple(t // 2 for t in total), tuple(t - t // 2 for t in total)
+        )
+
+    def padded(self, x: Array, fill: float = 0) -> Array:
+        """`x` has its spatial axes just ahead of the channels."""
+        if not any(self.before + self.after):
+            return x
+        widths = [(0, 0)] * (x.ndim - len(self.input) - 1) + [*zip(self.before, self.after), (0, 0)]
+        return np.pad(x, widths, constant_values=fill)
+
+    def taps(self, padded: Array) -> Iterator[tuple[Shape, Array]]:
+        """For each place in the window, the view of what it covers at every output position."""
+        for tap in itertools.product(*map(range, self.kernel)):
+            spans = zip(tap, self.dilation, self.stride, self.output)
+            index: tuple[Any, ...] = (..., *(slice(t * d, t * d + o * s, s) for t, d, s, o in spans), slice(None))
+            yield tap, padded[index]

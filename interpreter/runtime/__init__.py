@@ -1,0 +1,1 @@
+"""From a module to running rows: trace, plan, run."""

@@ -1,0 +1,115 @@
+"""A trace to a plan: a backend for each node, the PERMUTEs, the lifetimes, and how many rows to take at a time."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from interpreter.backends.base import Backend, Region
+from interpreter.limits import Limits
+from interpreter.ops.context import Rows, Tensor
+from interpreter.runtime.control import ControlStep
+from interpreter.runtime.steps import KernelStep, PermuteStep, Plan, RegionStep, Step
+from interpreter.runtime.trace import PERMUTE, Call, Trace
+
+_NUMPY_SLICE_BYTES = 1 << 20
+_UNSLICED = 1 << 30
+
+
+@dataclass(frozen=True)
+class Planner:
+    backends: Sequence[Backend]
+    limits: Limits
+    subgraph: int
+
+    def plan(self, trace: Trace, outputs: Sequence[Tensor]) -> Plan:
+        """Plan an entry point, whose `outputs` must not share memory with inputs, constants or one another."""
+        calls, distinct, taken = list(trace.calls), [], set(trace.inputs)
+        for tensor in outputs:
+            if tensor.is_constant or tensor in taken:
+                calls.append(Call.permute(tensor, tensor.specialized(tensor.known_shape)))
+                distinct.append(calls[-1].outputs[0])
+            else:
+                distinct.append(tensor)
+            taken.add(tensor)
+        return self._plan(trace.inputs, calls, distinct)
+
+    def _plan(self, inputs: Sequence[Tensor], calls: Sequence[Call], outputs: Sequence[Tensor]) -> Plan:
+        runs = list(self._runs(calls))
+        last_run = {tensor: at for at, (_, run) in enumerate(runs) for call in run for tensor in call.inputs}
+        last_run |= dict.fromkeys(outputs, len(runs))
+        steps: list[Step] = []
+        used: list[Backend] = []
+        for at, (backend, run) in enumerate(runs):
+            made = dict.fromkeys(tensor for call in run for tensor in call.outputs)
+            read = dict.fromkeys(t for call in run for t in call.inputs if t not in made and not t.is_constant)
+            region = Region(list(read), run, [tensor for tensor in made if last_run.get(tensor, at) > at])
+            if backend is not None and region.outputs and backend.pays_off(region):
+                steps.append(RegionStep(region, backend, self.subgraph))
+                used.append(backend)
+            else:
+                steps += map(self._host_step, run)
+        needed = [*(tensor for step in steps for tensor in step.inputs), *outputs]
+        constants: dict[Tensor | None, Rows | None] = {t: t.data[None] for t in needed if t and t.data is not None}
+        lifetimes = list(zip(steps, _deaths(steps, outputs)))
+        if len(steps) == len(used) == 1:
+            rows = _UNSLICED  # the backend slices for itself
+        else:
+            budget = max((backend.slice_bytes for backend in used), default=_NUMPY_SLICE_BYTES)
+            rows = max(1, budget // _peak_row_bytes(inputs, lifetimes))
+        return Plan(inputs, outputs, constants | {None: None}, lifetimes, rows)
+
+    def _host_step(self, call: Call) -> Step:
+        if call.bodies:
+            bodies = [self._plan(body.inputs, body.calls, body.outputs) for body in call.bodies]
+            return ControlStep(call, bodies, self.limits, self.subgraph)
+        return (
+            PermuteStep(call, self.subgraph)
+            if call.node.op == PERMUTE
+            else KernelStep(call, self.limits, self.subgraph)
+        )
+
+    def _runs(self, calls: Sequence[Call]) -> Iterator[tuple[Backend | None, list[Call]]]:
+        """Order the calls so that each backend goes on for as long as it can, which saves PERMUTEs."""
+        owners = [next((b for b in self.backends if call.is_static and b.claims(call)), None) for call in calls]
+        producer = {tensor: at for at, call in enumerate(calls) for tensor in call.outputs}
+        waiting = [{producer[tensor] for tensor in call.inputs if tensor in producer} for call in calls]
+        followers: defaultdict[int, list[int]] = defaultdict(list)
+        ready: defaultdict[Backend | None, list[int]] = defaultdict(list)
+        for at, producers in enumerate(waiting):
+            for earlier in producers:
+                followers[earlier].append(at)
+            if not producers:
+                ready[owners[at]].append(at)
+        while heads := [queue[0] for queue in ready.values() if queue]:
+            owner, run = owners[min(heads)], []
+            while ready[owner]:
+                at = heapq.heappop(ready[owner])
+                run.append(calls[at])
+                for follower in followers[at]:
+                    waiting[follower].remove(at)
+                    if not waiting[follower]:
+                        heapq.heappush(ready[owners[follower]], follower)
+            yield owner, run
+
+
+def _deaths(steps: Sequence[Step], outputs: Sequence[Tensor]) -> list[list[Tensor]]:
+    last = {tensor: at for at, step in enumerate(steps) for tensor in (*step.inputs, *step.outputs) if tensor}
+    deaths: list[list[Tensor]] = [[] for _ in steps]
+    for tensor in last.keys() - set(outputs):
+        deaths[last[tensor]].append(tensor)
+    return deaths
+
+
+def _row_bytes(tensors: Sequence[Tensor]) -> int:
+    # Narrow types count as four bytes, which is how kernels hold them while they compute.
+    varying = (tensor for tensor in tensors if tensor.known_shape is not None and not tensor.is_constant)
+    return sum(tensor.size * max(tensor.dtype.numpy.itemsize, 4) for tensor in varying)
+
+
+def _peak_row_bytes(inputs: Sequence[Tensor], lifetimes: Sequence[tuple[Step, Sequence[Tensor]]]) -> int:
+    peak = live = _row_bytes(inputs)
+    for step, dead in lifetimes:
+        live += _row_bytes(step.outputs)
+        peak, live = max(peak, live), live - _row_bytes(dead)
+    return max(peak, 1)

@@ -1,0 +1,84 @@
+"""The time of every kernel call, kept by the operator of the file that it belongs to."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from interpreter.ir.types import Array
+from interpreter.runtime.trace import Call
+
+
+class Site(NamedTuple):
+    """A kernel as users see it."""
+
+    subgraph: int
+    origins: tuple[int, ...]
+    op: str
+    name: str
+    backend: str
+
+    @classmethod
+    def of(cls, call: Call, backend: str, subgraph: int) -> "Site":
+        """`subgraph` stands in for the graph of a PERMUTE, which has none."""
+        graph = call.node.graph
+        name = call.outputs[0].name if call.outputs else ""
+        where = subgraph if graph is None or graph.origin is None else graph.origin
+        return cls(where, call.node.origins, call.node.label, call.node.name or name, backend)
+
+
+@dataclass(frozen=True)
+class KernelTiming:
+    """Totals for one kernel. The time of an IF or a WHILE is without its bodies, whose kernels have their own."""
+
+    subgraph: int
+    node: int | None
+    """The operator's index in the file; None for PERMUTE."""
+    origins: tuple[int, ...]
+    """Every operator of the file that was fused into this kernel."""
+    op: str
+    name: str
+    backend: str
+    calls: int
+    rows: int
+    seconds: float
+    macs: int
+    """Multiply-adds over all `rows`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Meter:
+    """The kernels that one step of a plan calls."""
+
+    sites: Sequence[Site]
+
+
+class Stopwatch:
+    """Observes runs. Recording is a few additions a step, however many kernels the step has."""
+
+    def __init__(self) -> None:
+        self._totals: dict[Meter, tuple[int, int, float | Array, int | Array]] = {}
+
+    def record(self, meter: Meter, rows: int, seconds: float | Array, macs: int | Array, calls: int = 1) -> None:
+        """`seconds` and `macs` have an entry for each of the meter's sites."""
+        total = self._totals.get(meter, (0, 0, 0.0, 0))
+        self._totals[meter] = total[0] + calls, total[1] + rows, total[2] + seconds, total[3] + macs
+
+    def absorb(self, other: "Stopwatch") -> None:
+        for meter, (calls, rows, seconds, macs) in other._totals.items():
+            self.record(meter, rows, seconds, macs, calls)
+
+    def timings(self) -> list[KernelTiming]:
+        sums: dict[Site, tuple[int, int, float, int]] = {}
+        for meter, (calls, rows, seconds, macs) in self._totals.items():
+            for site, time, work in zip(meter.sites, _each(seconds), _each(macs)):
+                total = sums.get(site, (0, 0, 0.0, 0))
+                sums[site] = total[0] + calls, total[1] + rows, total[2] + time, total[3] + int(work)
+        return [
+            KernelTiming(s.subgraph, s.origins[0] if s.origins else None, *s[1:], *total) for s, total in sums.items()
+        ]
+
+
+def _each(numbers: float | Array) -> Iterable[float]:
+    return np.atleast_1d(numbers).tolist()  # type: ignore[no-any-return]

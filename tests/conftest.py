@@ -1,0 +1,15 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Seeded, so that a failure in CI is the same failure here. `--hypothesis-profile thorough` searches afresh.
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=500)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
