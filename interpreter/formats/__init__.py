@@ -6,7 +6,7 @@ from pathlib import Path
 from interpreter.errors import ModelError
 from interpreter.formats.dialect import DIALECTS
 from interpreter.formats.reader import read_module
-from interpreter.formats.writer import write_module
+from interpreter.formats.saving import save
 from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.verifier import verify
 from interpreter.limits import DEFAULT_LIMITS, Limits
@@ -26,13 +26,3 @@ def load(
     except ModelError as error:
         raise type(error)(f"{where}{error}") from error.__cause__
     return module.with_weight_mode(weight_mode)
-
-
-def save(module: Module, path: str | os.PathLike[str]) -> None:
-    """Write a model in the format that the suffix names."""
-    target = Path(path)
-    dialect = next((dialect for dialect in DIALECTS if dialect.suffix == target.suffix.lower()), None)
-    if dialect is None:
-        raise ValueError(f"{target}: the name must end in .circle or .tflite")
-    verify(module)
-    target.write_bytes(write_module(module, dialect))
