@@ -1,6 +1,7 @@
 """The graph representation that both file formats load into."""
 
 from interpreter.ir.clone import clone_graph, clone_module, clone_node
+from interpreter.ir.extract import extract
 from interpreter.ir.graph import Graph, Node, Use, Value
 from interpreter.ir.module import Module, Signature
 from interpreter.ir.printer import format_graph, format_module
@@ -20,6 +21,7 @@ __all__ = [
     "clone_graph",
     "clone_module",
     "clone_node",
+    "extract",
     "format_graph",
     "format_module",
     "verify",
