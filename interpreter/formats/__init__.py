@@ -4,11 +4,9 @@ import os
 from pathlib import Path
 
 from interpreter.errors import ModelError
-from interpreter.formats.dialect import DIALECTS
 from interpreter.formats.reader import read_module
 from interpreter.formats.saving import save
 from interpreter.ir.module import Module, WeightMode
-from interpreter.ir.verifier import verify
 from interpreter.limits import DEFAULT_LIMITS, Limits
 
 __all__ = ["load", "save"]
