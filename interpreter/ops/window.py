@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.context import require
@@ -57,3 +58,11 @@ class Window:
             spans = zip(tap, self.dilation, self.stride, self.output)
             index: tuple[Any, ...] = (..., *(slice(t * d, t * d + o * s, s) for t, d, s, o in spans), slice(None))
             yield tap, padded[index]
+
+    def patches(self, padded: Array) -> Array:
+        """A view of [..., *output, *kernel, channels]: what the window covers at every output position."""
+        count = len(self.input)
+        leading, spatial = padded.strides[: -count - 1], padded.strides[-count - 1 : -1]
+        steps = [step * factor for factors in (self.stride, self.dilation) for step, factor in zip(spatial, factors)]
+        shape = (*padded.shape[: -count - 1], *self.output, *self.kernel, padded.shape[-1])
+        return as_strided(padded, shape, (*leading, *steps, padded.strides[-1]), writeable=False)

@@ -1,0 +1,95 @@
+"""Average, maximum and L2 pooling. Cells outside the image do not count."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from interpreter.ir.types import Array, Shape
+from interpreter.ops.context import Execute, NoIntegerKernel, Op, Tensor, require
+from interpreter.ops.epilogue import Clamp
+from interpreter.ops.registry import F32, QUANTIZED, operator
+from interpreter.ops.window import Window
+
+_WINDOW_AXES = (-3, -2)
+
+
+def same_codes(x: Tensor, y: Tensor) -> bool:
+    """Whether every code means the same in both tensors, to within half a step."""
+    if x.quantization is None or y.quantization is None:
+        return x.dtype is y.dtype
+    least, greatest = x.dtype.bounds
+    drift = abs(float(x.scale) - float(y.scale)) * (greatest - least)
+    return x.dtype is y.dtype and x.zero_point == y.zero_point and drift < float(y.scale) / 2
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A checked pool, whose integer results are in the input's own codes."""
+
+    window: Window
+    clamp: Clamp
+    shape: Shape
+
+    @classmethod
+    def of(cls, op: Op) -> Self:
+        x = op.input(0)
+        require(x.rank == 4, "its input must have rank 4")
+        if not same_codes(x, op.output):
+            raise NoIntegerKernel
+        window = Window.of(op.options, x.shape[1:3], (op.options["filter_height"], op.options["filter_width"]))
+        return cls(_trimmed(window), Clamp.of(op), (x.shape[0], *window.output, x.shape[3]))
+
+    def counts(self) -> Array:
+        """[height, width]: how many cells of each window lie inside the image."""
+        window, spans = self.window, []
+        for axis, size in enumerate(window.input):
+            starts = np.arange(window.output[axis]) * window.stride[axis] - window.before[axis]
+            spans.append(np.minimum(starts + window.kernel[axis], size) - np.maximum(starts, 0))
+        return np.outer(*spans)
+
+    def sums(self, x: Array, dtype: type[np.number]) -> Array:
+        return np.asarray(self.window.patches(self.window.padded(x)).sum(axis=_WINDOW_AXES, dtype=dtype))
+
+
+def _trimmed(window: Window) -> Window:
+    """Without the taps that never meet the image, so that a huge window needs no huge padding."""
+    travel = [max(count - 1, 0) * stride for count, stride in zip(window.output, window.stride)]
+    before, after = tuple(map(min, window.before, travel)), tuple(map(min, window.after, travel))
+    cut = np.add(window.before, window.after) - np.add(before, after)
+    return replace(window, kernel=tuple((window.kernel - cut).tolist()), before=before, after=after)
+
+
+@operator("AVERAGE_POOL_2D", dtypes=(F32, *QUANTIZED))
+def average_pool(op: Op) -> Execute:
+    pool, dtype = Pool.of(op), op.input(0).dtype
+    op.returns(pool.shape)
+    counts = pool.counts()[..., None]
+    if dtype is F32:
+        divisors = counts.astype(np.float32)
+        return lambda x: pool.clamp(pool.sums(x, np.float32) / divisors)
+    wide = np.int32 if counts.max(initial=0) < 1 << 15 else np.int64
+    divisors = counts.astype(wide)
+
+    def execute(x: Array) -> Array:
+        sums = pool.sums(x, wide)
+        return pool.clamp(np.sign(sums) * ((np.abs(sums) + divisors // 2) // divisors)).astype(dtype.numpy)
+
+    return execute
+
+
+@operator("MAX_POOL_2D", dtypes=(F32, *QUANTIZED))
+def max_pool(op: Op) -> Execute:
+    pool, dtype = Pool.of(op), op.input(0).dtype
+    op.returns(pool.shape)
+    window, lowest = pool.window, float(np.finfo(np.float32).min) if dtype is F32 else dtype.bounds[0]
+    # The reference starts from the lowest finite number and passes over NaN.
+    return lambda x: pool.clamp(np.fmax.reduce(window.patches(window.padded(x, lowest)), _WINDOW_AXES, initial=lowest))
+
+
+@operator("L2_POOL_2D", dtypes=(F32,))
+def l2_pool(op: Op) -> Execute:
+    pool = Pool.of(op)
+    op.returns(pool.shape)
+    divisors = pool.counts()[..., None].astype(np.float32)
+    return lambda x: pool.clamp(np.sqrt(pool.sums(np.square(x), np.float32) / divisors))
