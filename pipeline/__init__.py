@@ -1,1 +1,31 @@
-"""Data sets in, Parquet out."""
+"""Data sets in, Parquet out: run models over a data set, or compare them on it."""
+
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+from pipeline.errors import JobError, JobFailed, JobRefused
+from pipeline.job.spec import Job
+
+__all__ = ["Job", "JobError", "JobFailed", "JobRefused", "compare", "run"]
+
+
+def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
+    """Run a job (a `Job`, its keys, or a job file), or resume it, and return what `summary.json` holds.
+
+    Raises:
+        JobRefused: Before any work.
+        JobFailed: While running; the same call resumes.
+    """
+    # Imported here so that the command's help does not wait for numpy and Arrow.
+    from pipeline.execution.driver import execute
+    from pipeline.job.file import as_job
+
+    return execute(as_job(job))
+
+
+def compare(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
+    """`run`, for a job with a baseline and one or more candidates."""
+    from pipeline.job.file import as_job
+
+    return run(as_job(job).as_comparison())

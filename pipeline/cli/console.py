@@ -1,0 +1,35 @@
+"""Results go to standard output; progress, warnings and errors to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+
+def plain(text: object) -> str:
+    """Names from users' files must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def say(message: str) -> None:
+    print(plain(message), file=sys.stderr, flush=True)
+
+
+def show(result: str = "") -> None:
+    print(plain(result))
+
+
+def show_json(result: object) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(plain(title), overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)

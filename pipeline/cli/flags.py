@@ -1,0 +1,59 @@
+"""A flag for every key of a job, so that flags and job files cannot drift apart."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from pipeline.errors import JobRefused
+from pipeline.job.spec import Job
+
+_FLAGGED = {key: field for key, field in Job.model_fields.items() if field.description}
+
+
+def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` the flags. Those that the user set arrive as its argument `keys`."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        given = {key: value for key in _FLAGGED if (value := arguments.pop(key)) not in (None, [])}
+        command(keys={key: _parsed(key, value) for key, value in given.items()}, **arguments)
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "keys"]
+    parameters = [*own, *(_parameter(key, field) for key, field in _FLAGGED.items())]
+    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def _kind(field: FieldInfo) -> Any:
+    if get_origin(field.annotation) in (Union, UnionType):
+        return next(member for member in get_args(field.annotation) if member is not NoneType)
+    return field.annotation
+
+
+def _parameter(key: str, field: FieldInfo) -> inspect.Parameter:
+    kind, flag = _kind(field), "--" + key.replace("_", "-")
+    repeatable = kind in (list[str], dict[str, str])
+    parsed_as = list[str] if repeatable else kind if kind in (bool, int, float) else str
+    option = typer.Option(
+        f"{flag}/--no-{flag[2:]}" if kind is bool else flag,
+        help=field.description,
+        metavar="|".join(get_args(kind)) if get_origin(kind) is Literal else None,
+        show_default=False,
+    )
+    annotation = Annotated[parsed_as | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _parsed(key: str, value: Any) -> Any:
+    if _kind(_FLAGGED[key]) != dict[str, str]:
+        return value
+    for pair in value:
+        if "=" not in pair:
+            raise JobRefused(f"--{key.replace('_', '-')} takes two names with = between them, not {pair!r}")
+    return dict(pair.split("=", 1) for pair in value)

@@ -1,0 +1,1 @@
+"""From files to the arrays that models take: sources, shards and binding."""

@@ -1,0 +1,1 @@
+"""From outputs to result columns, metrics and verdicts."""

@@ -1,0 +1,1 @@
+"""Running a job: the driver, its scheduler, and the workers."""

@@ -1,0 +1,18 @@
+"""Keys on how a model is interpreted. Each can be set for the job, or for one of its models."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from pipeline.job.fields import Options, Trait
+
+
+class InterpreterOptions(Options):
+    backend: Annotated[Literal["auto", "numpy", "native", "cuda"], Trait.OPERATIONAL] = Field(
+        "auto", description="Where kernels run; auto is native if this CPU is supported."
+    )
+    passes: str = Field("exact", description="Graph passes: none, exact, all, or names with commas between.")
+    signature: str | None = Field(None, description="The model's entry point; by default subgraph 0.")
+    weight_mode: Literal["dynamic-range", "weight-only"] | None = Field(
+        None, description="What integer weights under float activations mean; by default the format decides."
+    )

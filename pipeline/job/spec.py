@@ -1,0 +1,61 @@
+"""A whole job."""
+
+from collections import Counter
+from os import PathLike
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from pipeline.errors import JobRefused
+from pipeline.job.data_options import DataOptions, InputOptions
+from pipeline.job.evaluation_options import EvaluationOptions
+from pipeline.job.execution_options import ExecutionOptions
+from pipeline.job.fields import AcceptsPath, Trait
+from pipeline.job.model_options import InterpreterOptions
+
+
+class ModelOptions(InputOptions, InterpreterOptions):
+    """The keys that a model takes from its job unless it sets them itself."""
+
+
+class ModelSpec(ModelOptions):
+    path: Annotated[str, AcceptsPath, Trait.PATH, Trait.OPERATIONAL]
+    name: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | PathLike) else given
+
+
+class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
+    """Its keys are the flags' names with underscores. `model` is short for `models` with one entry."""
+
+    models: list[ModelSpec] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_one_model(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "model" in given and "models" not in given:
+            return {key: value for key, value in given.items() if key != "model"} | {"models": [given["model"]]}
+        return given
+
+    def as_comparison(self) -> Self:
+        if len(self.models) < 2:
+            raise JobRefused("a comparison needs a baseline and at least one candidate; use `run` for one model")
+        return self
+
+    def resolved_models(self) -> list[ModelSpec]:
+        """Each model with the job's settings filled in, and under a name that no other has."""
+        stems = [model.name or PurePosixPath(model.path).stem for model in self.models]
+        files = [model.name or PurePosixPath(model.path).name.replace(".", "_") for model in self.models]
+        names = stems if len(set(stems)) == len(stems) else files
+        counts = Counter(names)
+        return [
+            model.model_copy(
+                update={key: getattr(self, key) for key in ModelOptions.model_fields.keys() - model.model_fields_set}
+                | {"name": name if counts[name] == 1 else f"{name}_{position}"}
+            )
+            for position, (model, name) in enumerate(zip(self.models, names))
+        ]
