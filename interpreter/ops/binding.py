@@ -58,7 +58,7 @@ def configure(op: Op) -> Execute:
     """The function that runs the node, which `infer` has accepted."""
 
     def between_conversions(in_float: Op, execute: Execute) -> Execute:
-        results = [*op.outputs, *(op.input(position) for position in _entry(op.node).updates)]
+        results = [*op.outputs, *(op.input(position) for position in _entry(op.node).updates(op.node))]
 
         def as_real(operand: Tensor | None, seen: Tensor | None, rows: Array) -> Array:
             if operand is None or seen is None or seen is operand:
@@ -126,14 +126,14 @@ def _quantized_as(tensor: Tensor, rows: Rows) -> Rows:
 
 def _completed(entry: Operator, op: Op, inferred: Inferred) -> Inferred:
     """Check a rule's outcome against the file, and append the state that it leaves as it was."""
-    shapes, count = inferred.shapes, len(op.outputs)
-    require(len(shapes) in (count, count + len(entry.updates)), f"it has {count} results, not {len(shapes)}")
+    shapes, count, updates = inferred.shapes, len(op.outputs), entry.updates(op.node)
+    require(len(shapes) in (count, count + len(updates)), f"it has {count} results, not {len(shapes)}")
     require(all(dim >= -1 for shape in shapes for dim in shape), "its result would have a negative size")
     dtypes: Sequence[DType] = inferred.dtypes or (_typed(entry, op).dtype,) * len(shapes)
     for output, dtype in zip(op.outputs, dtypes):
         if output.dtype is not dtype:
             raise UnsupportedError(f"it gives {dtype} here, but {output.name!r} is declared as {output.dtype}")
-    kept = [op.input(position) for position in entry.updates] if len(shapes) == count else []
+    kept = [op.input(position) for position in updates] if len(shapes) == count else []
     return replace(
         inferred, shapes=(*shapes, *(state.shape for state in kept)), dtypes=(*dtypes, *(state.dtype for state in kept))
     )

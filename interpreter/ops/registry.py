@@ -22,7 +22,7 @@ class Operator:
     configure: Configure
     dtypes: tuple[DType, ...]
     typed_by: int | None
-    updates: tuple[int, ...]
+    updates: Callable[[Node], tuple[int, ...]]
     shape_only: bool
     custom: bool
     note: str
@@ -35,7 +35,7 @@ def operator(
     *names: str,
     dtypes: Iterable[DType],
     typed_by: int | None = 0,
-    updates: Iterable[int] = (),
+    updates: tuple[int, ...] | Callable[[Node], tuple[int, ...]] = (),
     shape_only: bool = False,
     custom: bool = False,
     note: str = "",
@@ -48,16 +48,19 @@ def operator(
         typed_by: The input that selects the kernel; None for the first result.
         updates: Inputs that hold state: variables, or resources, whose content the kernel gets in place of the
             handle. `execute` returns their new values after its results, and the runtime keeps them for each row.
-            `Op.returns` may give their shapes after those of the results, if they change.
+            `Op.returns` may give their shapes after those of the results, if they change. A function of the node where
+            its options decide which inputs they are.
         shape_only: The result does not depend on the operands' values, so `execute` is called with None for each.
         note: A remark for the operator table in the docs.
     """
+
+    updated = updates if callable(updates) else lambda _: updates
 
     def register(configure: Configure) -> Configure:
         for name in names:
             if not custom and (name, custom) in _OPERATORS:
                 raise ValueError(f"{name} is registered twice")
-            entry = Operator(name, configure, tuple(dtypes), typed_by, tuple(updates), shape_only, custom, note)
+            entry = Operator(name, configure, tuple(dtypes), typed_by, updated, shape_only, custom, note)
             _OPERATORS[name, custom] = entry
         return configure
 

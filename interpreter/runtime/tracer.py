@@ -89,7 +89,7 @@ class Tracer:
                 keys[position] = str(key)
                 operands[position] = cells[str(key)]
         entry = find_operator(node)
-        updates = entry.updates if entry else ()
+        updates = entry.updates(node) if entry else ()
         op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], self._module.weight_mode)
         call = Call(node, op, [*op.outputs, *(op.input(position).specialized(None) for position in updates)])
         try:
