@@ -1,0 +1,42 @@
+"""From a path or bytes to a `Module`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from interpreter.errors import ModelError
+from interpreter.formats.nnpackage import ZIP_MAGIC, read_folder, read_zip
+from interpreter.formats.reader import read_module
+from interpreter.ir.module import Module, WeightMode
+from interpreter.limits import DEFAULT_LIMITS, Limits
+
+Source: TypeAlias = str | os.PathLike[str] | bytes
+
+
+def load(source: Source, *, weight_mode: WeightMode | None = None, limits: Limits = DEFAULT_LIMITS) -> Module:
+    """Read a `.circle` file, a `.tflite` file or an nnpackage. The content tells the format, not the name."""
+    content = model_bytes(source, limits)
+    with _naming(source):
+        return read_module(content, limits).with_weight_mode(weight_mode)
+
+
+def model_bytes(source: Source, limits: Limits = DEFAULT_LIMITS) -> bytes:
+    """The model file's content, taken out of its nnpackage if it is in one."""
+    with _naming(source):
+        if not isinstance(source, bytes) and Path(source).is_dir():
+            return read_folder(Path(source))
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        return read_zip(content, limits) if content.startswith(ZIP_MAGIC) else content
+
+
+@contextmanager
+def _naming(source: Source) -> Iterator[None]:
+    where = "" if isinstance(source, bytes) else f"{source}: "
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"{where}{error.strerror}") from error
+    except ModelError as error:
+        raise type(error)(f"{where}{error}") from error.__cause__
