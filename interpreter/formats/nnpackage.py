@@ -36,7 +36,9 @@ def read_zip(content: bytes, limits: Limits) -> bytes:
             if len(roots) != 1:
                 raise ModelError(f"this zip has {len(roots)} {_MANIFEST} files, where an nnpackage has one")
             name = _model_name(_member(archive, roots[0] + _MANIFEST, _MAX_MANIFEST_BYTES, "a manifest is far smaller"))
-            return _member(archive, roots[0] + name, limits.max_unpacked_bytes, "raise max_unpacked_bytes if it is sound")
+            return _member(
+                archive, roots[0] + name, limits.max_unpacked_bytes, "raise max_unpacked_bytes if it is sound"
+            )
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise ModelError(f"the zip cannot be read ({error})") from error
 

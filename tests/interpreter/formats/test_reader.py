@@ -45,7 +45,9 @@ def test_the_option_defaults_are_the_schemas():
             assert set(table.fields.values() if table else ()) == set(DEFAULT_OPTIONS.get(op, ())), op
 
 
-@pytest.mark.parametrize("op", [op for op, names in DEFAULT_OPTIONS.items() if op != "CUSTOM" and "subgraph" not in str(names)])
+@pytest.mark.parametrize(
+    "op", [op for op, names in DEFAULT_OPTIONS.items() if op != "CUSTOM" and "subgraph" not in str(names)]
+)
 def test_an_absent_table_equals_one_of_defaults(op):
     """Flatbuffers stores no field that has its default, so ours are right if they make the table come out empty."""
     b = Builder()
