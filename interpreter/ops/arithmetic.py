@@ -1,21 +1,36 @@
-"""Arithmetic on two broadcast operands."""
+"""Sums, products and the other arithmetic on broadcast operands. Quotients are in `division`."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
 
-from interpreter.ir.types import Array
-from interpreter.ops.batching import broadcast_shape, with_rank
+from interpreter.ir.types import Array, DType
+from interpreter.ops import fixedmath
+from interpreter.ops.batching import reject_rows
 from interpreter.ops.context import Execute, Op, require
+from interpreter.ops.elementwise import (
+    FLOATS,
+    broadcasting,
+    centered,
+    common_shape,
+    in_float_unless,
+    in_float_unless_alike,
+    operands,
+    runs_on_codes,
+)
 from interpreter.ops.epilogue import Clamp, Requantizer
-from interpreter.ops.fixedpoint import Multiplier
-from interpreter.ops.registry import F32, I16, I32, I64, QUANTIZED, operator
+from interpreter.ops.fixedpoint import Multiplier, power_of_two, rounding_shift
+from interpreter.ops.registry import I8, I16, I32, I64, QUANTIZED, U8, operator
+from interpreter.ops.tables import Binary, tabulated_pairs
+
+_NUMBERS = (*FLOATS, I32, I64, *QUANTIZED)
 
 
 @dataclass(frozen=True)
 class QuantizedSum:
-    """ADD and SUB: each operand, less its zero point and shifted left, is brought to a common scale."""
+    """ADD, SUB and SQUARED_DIFFERENCE: each operand, less its zero point and shifted left, gets a common scale."""
 
     left_shift: int
     zero_points: tuple[int, int]
@@ -25,11 +40,18 @@ class QuantizedSum:
     @classmethod
     def of(cls, op: Op) -> Self:
         a, b = op.input(0), op.input(1)
-        left_shift = 15 if a.dtype is I16 else 20
         common = 2 * float(max(a.scale, b.scale))
-        multipliers = Multiplier.of(float(a.scale) / common), Multiplier.of(float(b.scale) / common)
-        requantizer = Requantizer.of(op, common / (2**left_shift * float(op.output.scale)))
-        return cls(left_shift, (a.zero_point, b.zero_point), multipliers, requantizer)
+        reals = [float(a.scale) / common, float(b.scale) / common]
+        if shifts := _shifts_to_output_scale(op):
+            # Doubling first makes the first of the two roundings exact, which leaves a plain rounding shift.
+            left_shift, reals, to_output = 1, [2.0 ** (shift - 1) for shift in shifts], 1.0
+        else:
+            squared = op.node.op == "SQUARED_DIFFERENCE"
+            left_shift = 7 if squared else 15 if a.dtype is I16 else 20
+            to_output = (common / 2**left_shift) ** (2 if squared else 1) / float(op.output.scale)
+            in_float_unless(to_output < 1)
+        multipliers = Multiplier.of(reals[0]), Multiplier.of(reals[1])
+        return cls(left_shift, (a.zero_point, b.zero_point), multipliers, Requantizer.of(op, to_output))
 
     def rescaled(self, position: int, codes: Array) -> Array:
         return self.multipliers[position].round_twice(
@@ -37,16 +59,121 @@ class QuantizedSum:
         )
 
 
-@operator("ADD", "SUB", dtypes=(F32, I32, I64, *QUANTIZED))
+def _shifts_to_output_scale(op: Op) -> list[int] | None:
+    """For int16 scales that are powers of two, with one operand at the output's scale and the other no coarser."""
+    if op.output.dtype is not I16 or not op.options.get("pot_scale_int16"):
+        return None
+    a, b, output = (power_of_two(tensor.scale) for tensor in (*op.inputs, op.output))
+    if a is None or b is None or max(a, b) != output:
+        return None
+    return [a - max(a, b), b - max(a, b)]
+
+
+@dataclass(frozen=True)
+class QuantizedProduct:
+    """MUL: the product of the operands less their zero points is requantized."""
+
+    zero_points: tuple[int, int]
+    requantizer: Requantizer
+
+    @classmethod
+    def of(cls, op: Op) -> Self:
+        a, b = op.input(0), op.input(1)
+        in_float_unless(runs_on_codes(a, b, op.output))
+        return cls((a.zero_point, b.zero_point), Requantizer.of(op, a.scale * b.scale / op.output.scale))
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        return self.requantizer((x.astype(np.int32) - self.zero_points[0]) * (y.astype(np.int32) - self.zero_points[1]))
+
+
+def _squared_difference(x: Array, y: Array) -> Array:
+    difference: Array = x - y
+    return np.square(difference, out=difference)
+
+
+_SUMS: dict[str, Binary] = {"ADD": np.add, "SUB": np.subtract, "SQUARED_DIFFERENCE": _squared_difference}
+
+
+@operator("ADD", "SUB", dtypes=_NUMBERS)
+@operator("SQUARED_DIFFERENCE", dtypes=(*FLOATS, I32, I64, I8))
 def add(op: Op) -> Execute:
-    a, b = op.inputs
-    require(a.dtype is b.dtype, f"its inputs are {a.dtype} and {b.dtype}")
-    shape = broadcast_shape(a.shape, b.shape)
-    clamp, rank, combine = Clamp.of(op), len(shape), np.add if op.node.op == "ADD" else np.subtract
+    a, b = operands(op, 2)
+    form = QuantizedSum.of(op) if runs_on_codes(a, b, op.output) else None
+    shape, clamp, combine = common_shape(a, b), Clamp.of(op), _SUMS[op.node.op]
     op.returns(shape)
-    if not a.is_quantized:
-        return lambda x, y: clamp(combine(with_rank(x, rank), with_rank(y, rank)))
-    form = QuantizedSum.of(op)
-    return lambda x, y: form.requantizer(
-        combine(form.rescaled(0, with_rank(x, rank)), form.rescaled(1, with_rank(y, rank)))
-    )
+    if form is None:
+        return broadcasting(lambda x, y: clamp(combine(x, y)), shape)
+
+    def on_codes(x: Array, y: Array) -> Array:
+        return form.requantizer(combine(form.rescaled(0, x), form.rescaled(1, y)))
+
+    return broadcasting(tabulated_pairs(on_codes, a.dtype), shape)
+
+
+@operator("MUL", dtypes=(*_NUMBERS, DType.UINT32, DType.COMPLEX64))
+def mul(op: Op) -> Execute:
+    a, b = operands(op, 2)
+    if a.dtype is I16 and op.output.dtype in (I8, U8):
+        return _narrowing_product(op)
+    form = QuantizedProduct.of(op) if runs_on_codes(a, b, op.output) else None
+    shape, clamp = common_shape(a, b), Clamp.of(op)
+    plain = op.options["fused_activation_function"] == "NONE"
+    require(plain or a.dtype is not DType.COMPLEX64, "complex numbers cannot have an activation")
+    op.returns(shape)
+    return broadcasting(tabulated_pairs(form, a.dtype) if form else lambda x, y: clamp(x * y), shape)
+
+
+def _narrowing_product(op: Op) -> Execute:
+    """int16 to 8 bits, all in [-1, 1]: the last step of an unrolled LSTM cell."""
+    (a, b), output = op.inputs, op.output
+    in_float_unless(runs_on_codes(a, b) and runs_on_codes(output))
+    in_float_unless([power_of_two(tensor.scale) for tensor in (a, b, output)] == [-15, -15, -7])
+    shape, clamp = common_shape(a, b), Clamp.of(op)
+    op.returns(shape, dtype=output.dtype)
+
+    def product(x: Array, y: Array) -> Array:
+        steps = rounding_shift(fixedmath.multiply(centered(a, x), y, bits=16), 8)
+        return clamp(steps + output.zero_point).astype(output.dtype.numpy)
+
+    return broadcasting(product, shape)
+
+
+@operator("ADD_N", dtypes=(*FLOATS, I32, I64))
+def add_n(op: Op) -> Execute:
+    in_float_unless(not runs_on_codes(*op.inputs, op.output))
+    shape = common_shape(*op.inputs)
+    require(all(x.shape == shape for x in op.inputs), "its inputs differ in shape")
+    op.returns(shape)
+    return lambda *terms: reduce(np.add, terms)
+
+
+@operator("MAXIMUM", "MINIMUM", dtypes=_NUMBERS)
+def extremum(op: Op) -> Execute:
+    a, b = operands(op, 2)
+    in_float_unless_alike(a, b, op.output)
+    op.returns(shape := common_shape(a, b))
+    return broadcasting(np.maximum if op.node.op == "MAXIMUM" else np.minimum, shape)
+
+
+@operator("ATAN2", dtypes=FLOATS)
+def atan2(op: Op) -> Execute:
+    in_float_unless(not runs_on_codes(*op.inputs, op.output))
+    op.returns(shape := common_shape(*operands(op, 2)))
+    return broadcasting(np.arctan2, shape)
+
+
+@operator("POW", dtypes=(*FLOATS, I32, I64))
+def power(op: Op) -> Execute:
+    base, exponent = operands(op, 2)
+    in_float_unless(not runs_on_codes(base, exponent, op.output))
+    op.returns(shape := common_shape(base, exponent))
+    if base.dtype.is_integer:
+        return broadcasting(_integer_power, shape)
+    if exponent.data is not None and exponent.size == 1 and exponent.data.item() == 2:
+        return broadcasting(lambda x, _: np.square(x), shape)
+    return broadcasting(np.power, shape)
+
+
+def _integer_power(x: Array, exponent: Array) -> Array:
+    reject_rows(exponent < 0, "an integer cannot be raised to a negative power")
+    return np.asarray(np.power(x, exponent))

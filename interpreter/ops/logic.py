@@ -1,0 +1,83 @@
+"""Comparisons, operators on truth values and bits, and the choice between two operands."""
+
+import math
+
+import numpy as np
+
+from interpreter.ir.types import Array, DType
+from interpreter.ops.batching import broadcast_shape
+from interpreter.ops.context import Execute, Op, Tensor, require
+from interpreter.ops.elementwise import (
+    FLOATS,
+    broadcasting,
+    centered,
+    common_shape,
+    in_float_unless_alike,
+    operands,
+    runs_on_codes,
+)
+from interpreter.ops.fixedpoint import Multiplier
+from interpreter.ops.registry import BOOL, I32, I64, QUANTIZED, operator
+from interpreter.ops.tables import Unary, tabulated
+
+_INTEGERS = (*QUANTIZED, I32, I64, DType.UINT16, DType.UINT32, DType.UINT64)
+_ORDERED = (*FLOATS, DType.BFLOAT16, *_INTEGERS, BOOL)
+_EQUALITIES = {"EQUAL": np.equal, "NOT_EQUAL": np.not_equal}
+_ORDERINGS = {"LESS": np.less, "LESS_EQUAL": np.less_equal, "GREATER": np.greater, "GREATER_EQUAL": np.greater_equal}
+
+
+def _comparable(x: Tensor) -> Unary:
+    """The reference compares real values rounded to 1/256, however fine the scales are."""
+    multiplier = Multiplier.of(x.scale)
+    return tabulated(lambda codes: multiplier.round_twice(centered(x, codes) << 8).astype(np.int32), x.dtype)
+
+
+@operator(*_EQUALITIES, dtypes=(*_ORDERED, DType.STRING))
+@operator(*_ORDERINGS, dtypes=_ORDERED)
+def comparison(op: Op) -> Execute:
+    a, b = operands(op, 2)
+    quantized = runs_on_codes(a, b)
+    op.returns(shape := common_shape(a, b), dtype=BOOL)
+    compare = (_EQUALITIES | _ORDERINGS)[op.node.op]
+    if not quantized:
+        return broadcasting(compare, shape)
+    left, right = _comparable(a), _comparable(b)
+    return broadcasting(lambda x, y: compare(left(x), right(y)), shape)
+
+
+def _right_shift(x: Array, count: Array) -> Array:
+    return np.asarray(x >> np.clip(count, 0, 8 * x.itemsize - 1))
+
+
+_ON_BITS = {
+    "LOGICAL_AND": np.logical_and,
+    "LOGICAL_OR": np.logical_or,
+    "BITWISE_XOR": np.bitwise_xor,
+    "RIGHT_SHIFT": _right_shift,
+}
+
+
+@operator("LOGICAL_AND", "LOGICAL_OR", dtypes=(BOOL,))
+@operator("BITWISE_XOR", "RIGHT_SHIFT", dtypes=_INTEGERS)
+def on_bits(op: Op) -> Execute:
+    op.returns(shape := common_shape(*operands(op, 2)))
+    return broadcasting(_ON_BITS[op.node.op], shape)
+
+
+@operator("SELECT", "SELECT_V2", dtypes=_ORDERED, typed_by=1)
+def select(op: Op) -> Execute:
+    condition, x, y = operands(op, 3)
+    require(condition.dtype is BOOL, f"its condition is {condition.dtype}, not bool")
+    in_float_unless_alike(x, y, op.output)
+    shape, mask = common_shape(x, y), condition.shape
+    if condition.size == math.prod(shape) == op.declared[0].size == 1 and -1 not in op.declared[0].signature:
+        # The reference keeps the stored rank where there is just one element, and converters rely on it.
+        op.returns(stored := op.declared[0].shape)
+        return lambda *arrays: np.where(*[rows.reshape(len(rows), *stored) for rows in arrays])
+    if op.node.op == "SELECT":
+        require(x.shape == y.shape, "the operands that it chooses from differ in shape")
+        require(mask in (shape, shape[:1], ()), f"a condition of {list(mask)} does not fit inputs of {list(shape)}")
+        mask += (1,) * (len(shape) - len(mask))
+    op.returns(shape := broadcast_shape(mask, shape))
+    choose = broadcasting(np.where, shape)
+    return lambda chosen, *arrays: choose(chosen.reshape(len(chosen), *mask), *arrays)
