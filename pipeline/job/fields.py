@@ -15,6 +15,7 @@ class Trait(Enum):
 
     OPERATIONAL = "it does not affect results, so a resume may change it"
     PATH = "in a job file it is relative to the file"
+    CODE = "it names `module` or `module:function`, which is made importable on the driver and on every worker"
 
 
 class Options(BaseModel):
