@@ -1,22 +1,28 @@
-"""Two-dimensional convolutions."""
+"""Convolutions in two and three dimensions."""
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from interpreter.ir.types import Array, Shape
-from interpreter.ops.context import Execute, Op, require, require_supported
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.linear import Arithmetic, Linear
+from interpreter.ops.context import Execute, Op, require
+from interpreter.ops.linear import Linear
+from interpreter.ops.linear_kernel import Contraction, linear_kernel
+from interpreter.ops.product import matrix_product
 from interpreter.ops.registry import F32, QUANTIZED, operator
 from interpreter.ops.window import Window
+
+_PATCH_BYTES = 4 << 20
+"""The copied patches are many times the input's size, so a large image is multiplied in bands."""
 
 
 @dataclass(frozen=True)
 class Convolution:
-    """A checked CONV_2D (weights OHWI) or DEPTHWISE_CONV_2D (weights 1HWO)."""
+    """A checked CONV_2D (weights OHWI), DEPTHWISE_CONV_2D (weights 1HWO) or CONV_3D (weights DHWIO)."""
 
     linear: Linear
     window: Window
@@ -25,44 +31,100 @@ class Convolution:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        x, weights = op.input(0), op.input(1)
-        require(x.rank == 4 and weights.rank == 4, "its input and weights must have rank 4")
-        depthwise = op.node.op == "DEPTHWISE_CONV_2D"
-        linear = Linear.of(op, x, weights, op.optional(2), channel_axis=3 if depthwise else 0)
-        depth = weights.shape[0 if depthwise else 3]
-        groups = x.shape[3] // max(depth, 1)
-        fits = groups > 0 and groups * depth == x.shape[3] and linear.channels % groups == 0
-        require(
-            fits and (depth == 1 or not depthwise), f"weights {list(weights.shape)} do not fit {x.shape[3]} channels"
-        )
-        window = Window.of(op.options, x.shape[1:3], weights.shape[1:3])
+        x, weights, name = op.input(0), op.input(1), op.node.op
+        rank = 5 if name == "CONV_3D" else 4
+        require(x.rank == rank and weights.rank == rank, f"its input and weights must have rank {rank}")
+        channel_axis, depth_axis = {"CONV_2D": (0, 3), "DEPTHWISE_CONV_2D": (3, 0), "CONV_3D": (4, 3)}[name]
+        linear = Linear.of(op, x, weights, op.optional(2), channel_axis)
+        depth = weights.shape[depth_axis]
+        groups, rest = divmod(x.shape[-1], depth)
+        fits = groups > 0 and not rest and linear.channels % groups == 0 and (depth == 1 or depth_axis != 0)
+        require(fits, f"weights {list(weights.shape)} do not fit {x.shape[-1]} channels")
+        window = Window.of(op.options, x.shape[1:-1], weights.shape[:3] if rank == 5 else weights.shape[1:3])
         return cls(linear, window, groups, (x.shape[0], *window.output, linear.channels))
+
+    @property
+    def depth(self) -> int:
+        """The products in one sum."""
+        return self.linear.weights.size // self.linear.channels
 
 
 @operator("CONV_2D", "DEPTHWISE_CONV_2D", dtypes=(F32, *QUANTIZED))
+@operator("CONV_3D", dtypes=(F32,))
 def convolution(op: Op) -> Execute:
     conv = Convolution.of(op)
-    linear, window, groups = conv.linear, conv.window, conv.groups
-    require_supported(linear.arithmetic is not Arithmetic.DYNAMIC_RANGE, "dynamic-range weights")
-    op.returns(conv.shape, macs=math.prod(conv.shape[:3]) * linear.weights.size)
-    integer = linear.arithmetic is Arithmetic.INTEGER
-    weights = linear.integer_weights().astype(np.float64) if integer else linear.real_weights()
-    if op.node.op == "DEPTHWISE_CONV_2D":
-        weights = weights.transpose(3, 1, 2, 0)
-    grouped = weights.reshape(groups, -1, *weights.shape[1:])
+    op.returns(conv.shape, dtype=conv.linear.result_type, macs=math.prod(conv.shape) * conv.depth)
+    if conv.groups > 1 and conv.groups == conv.linear.x.shape[-1] and len(conv.shape) == 4:
+        pack, multiply = _pack_depthwise, _depthwise
+    else:
+        pack, multiply = _pack_matrices, _by_patches
+    kernel = linear_kernel(
+        conv.linear, Contraction(partial(pack, conv), partial(multiply, conv), conv.shape, conv.depth)
+    )
+    return lambda x, weights, bias=None: kernel(x, weights, bias)
 
-    def sums(x: Array) -> Array:
-        padded = window.padded(x)
-        total = sum(
-            np.einsum(
-                "...gi,goi->...go", view.reshape(*view.shape[:-1], groups, -1), grouped[:, :, i, j], optimize=True
-            )
-            for (i, j), view in window.taps(padded)
+
+def _pack_matrices(conv: Convolution, weights: Array) -> Array:
+    """[rows, groups, depth, channels of a group]"""
+    by_channel = np.moveaxis(weights, conv.linear.channel_axis + 1, 1)
+    return by_channel.reshape(len(weights), conv.groups, -1, conv.depth).swapaxes(2, 3)
+
+
+def _by_patches(conv: Convolution, x: Array, matrices: Array) -> Array:
+    """Copy each window's patch to a vector, and multiply them all at once."""
+    window = conv.window
+    if conv.groups == 1 and max(window.kernel + window.stride) == 1:
+        return _patch_product(conv, x[..., None, :], matrices)
+    patches = window.patches(window.padded(np.ascontiguousarray(x)))
+    bands = min(-(-patches.nbytes // _PATCH_BYTES), window.output[0])
+    if bands <= 1:
+        return _patch_product(conv, patches, matrices)
+    return np.concatenate([_patch_product(conv, band, matrices) for band in np.array_split(patches, bands, 2)], 2)
+
+
+def _patch_product(conv: Convolution, patches: Array, matrices: Array) -> Array:
+    positions = patches.shape[1 : len(conv.shape)]
+    if conv.groups == 1:
+        vectors = _contiguous(patches)
+    else:
+        vectors = np.moveaxis(
+            patches.reshape(*patches.shape[:-1], conv.groups, patches.shape[-1] // conv.groups), -2, 1
         )
-        return np.reshape(total, (len(x), *conv.shape))
+    sums = matrix_product(vectors.reshape(len(patches), conv.groups, math.prod(positions), conv.depth), matrices)
+    return sums.swapaxes(1, 2).reshape(len(sums), *positions, conv.shape[-1])
 
-    if integer:
-        requantize, bias, zero = linear.requantizer(), linear.integer_bias(), float(linear.x.zero_point)
-        return lambda x, *_: requantize(sums(x - zero).astype(np.int64) + bias)
-    clamp, bias = Clamp.of(op), linear.real_bias()
-    return lambda x, *_: clamp(sums(x) + bias)
+
+def _contiguous(patches: Array) -> Array:
+    """numpy copies short runs faster when it takes each for one opaque element."""
+    runs = patches.reshape(*patches.shape[:-2], patches.shape[-2] * patches.shape[-1])
+    if runs.strides[-1] != runs.itemsize:
+        return runs
+    return np.ascontiguousarray(runs.view(f"V{runs.shape[-1] * runs.itemsize}")).view(runs.dtype)
+
+
+def _pack_depthwise(conv: Convolution, weights: Array) -> Array:
+    """[rows, *kernel, output width * channels]: repeated for a whole line of the result."""
+    taps = np.moveaxis(weights, conv.linear.channel_axis + 1, -1).reshape(len(weights), *conv.window.kernel, -1)
+    return np.tile(taps, conv.window.output[1])
+
+
+def _depthwise(conv: Convolution, x: Array, taps: Array) -> Array:
+    """Each tap meets a whole line of pixels in one loop, which few channels alone would leave too short."""
+    window, (batch, height, width, channels) = conv.window, conv.shape
+    if channels > conv.groups:
+        x = np.repeat(x, channels // conv.groups, axis=-1)
+    lines = window.padded(np.ascontiguousarray(x))
+    if window.stride[1] == 1:
+        tap_step = lines.strides[3] * window.dilation[1]
+    else:
+        columns = np.add.outer(np.arange(window.kernel[1]) * window.dilation[1], np.arange(width) * window.stride[1])
+        lines = lines.take(columns, axis=3)
+        tap_step = lines.strides[3]
+    row_step, batch_step, line_step = lines.strides[:3]
+    covered = as_strided(
+        lines,
+        (len(x), *window.kernel, batch, height, width * channels),
+        (row_step, line_step * window.dilation[0], tap_step, batch_step, line_step * window.stride[0], lines.itemsize),
+    )
+    sums = np.einsum("...ijk,...ijbhk->...bhk", taps, covered)
+    return np.reshape(sums, (len(sums), *conv.shape))

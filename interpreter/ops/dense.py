@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from interpreter.ir.types import Shape
-from interpreter.ops.context import Execute, Op, require, require_supported
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.linear import Arithmetic, Linear
+from interpreter.ir.types import Array, Shape
+from interpreter.ops.context import Execute, Op, require
+from interpreter.ops.linear import Linear
+from interpreter.ops.linear_kernel import Contraction, linear_kernel
+from interpreter.ops.product import matrix_product
 from interpreter.ops.registry import F32, QUANTIZED, operator
 
 
@@ -36,13 +37,28 @@ class Dense:
 @operator("FULLY_CONNECTED", dtypes=(F32, *QUANTIZED))
 def fully_connected(op: Op) -> Execute:
     dense = Dense.of(op)
-    linear, depth, shape = dense.linear, dense.depth, dense.shape
-    require_supported(linear.arithmetic is not Arithmetic.DYNAMIC_RANGE, "dynamic-range weights")
-    require_supported(op.options["weights_format"] == "DEFAULT", "shuffled weights")
-    op.returns(shape, dtype=op.output.dtype if linear.x.is_quantized else F32, macs=dense.batch * linear.weights.size)
-    if linear.arithmetic is Arithmetic.INTEGER:
-        weights, bias = linear.integer_weights().T.astype(np.float64), linear.integer_bias()
-        requantize, zero = linear.requantizer(), float(linear.x.zero_point)
-        return lambda x, *_: requantize((x.reshape(-1, depth) - zero) @ weights + bias).reshape(len(x), *shape)
-    weights, bias, clamp = linear.real_weights().T, linear.real_bias(), Clamp.of(op)
-    return lambda x, *_: clamp(x.reshape(-1, depth) @ weights + bias).reshape(len(x), *shape)
+    linear = dense.linear
+    # LiteRT's kernel for shuffled weights declares its scratch memory as a second result, which nothing reads.
+    scratch = op.declared[1:2] if op.options["weights_format"] == "SHUFFLED4x16INT8" else []
+    op.returns(
+        dense.shape,
+        *(kind.shape for kind in scratch),
+        dtype=(linear.result_type, *(kind.dtype for kind in scratch)),
+        macs=dense.batch * linear.weights.size,
+    )
+    kernel = linear_kernel(
+        linear, Contraction(_transposed, matrix_product, (dense.batch, linear.channels), dense.depth)
+    )
+    unused = [np.zeros((1, *kind.shape), kind.dtype.numpy) for kind in scratch]
+
+    def execute(x: Array, weights: Array, bias: Array | None = None) -> Array | tuple[Array, ...]:
+        vectors = kernel(x.reshape(len(x), dense.batch, dense.depth), weights, bias)
+        result = vectors.reshape(len(vectors), *dense.shape)
+        return (result, *unused) if unused else result
+
+    return execute
+
+
+def _transposed(weights: Array) -> Array:
+    """A view, which BLAS reads as it lies: float weights stay in the file's memory."""
+    return weights.swapaxes(-1, -2)

@@ -1,7 +1,7 @@
 """What follows an operator's arithmetic: the fused activation and, on integers, the way back to output codes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from typing import Self
@@ -9,11 +9,23 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from interpreter.ir.types import Array, DType, round_half_away
+from interpreter.ir.types import Array, DType, Shape
 from interpreter.ops.context import Op, require_supported
 from interpreter.ops.fixedpoint import Multiplier
 
 _BOUNDS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+_LONG_LOOP = 2048
+_ALMOST_HALF = np.nextafter(0.5, 0)
+
+
+def along_channels(vector: Array, shape: Shape) -> Array:
+    """A value for each channel, repeated over enough of `shape`'s last axes that numpy's inner loops are long."""
+    if (vector == vector[0]).all():
+        return vector[:1].reshape(())
+    start = next((axis for axis in reversed(range(len(shape))) if math.prod(shape[axis:]) >= _LONG_LOOP), 0)
+    while math.prod(shape[start:]) > 16 * _LONG_LOOP and start < len(shape) - 1:
+        start += 1
+    return np.broadcast_to(vector, shape[start:]).copy()
 
 
 @dataclass(frozen=True)
@@ -37,9 +49,8 @@ class Clamp:
 
     def __call__(self, owned: Array) -> Array:
         """Clamp in place."""
-        if self.high < math.inf:
-            return np.clip(owned, self.low, self.high, out=owned)
-        return np.maximum(owned, self.low, out=owned) if self.low > -math.inf else owned
+        # Even with one bound infinite, `clip` is faster than `maximum`.
+        return owned.clip(self.low, self.high, out=owned) if self.low > -math.inf else owned
 
 
 class Rounding(Enum):
@@ -67,11 +78,26 @@ class Requantizer:
     def multiplier(self) -> Multiplier:
         return Multiplier.of(self.real)
 
+    def per_channel(self, channels: int) -> Self:
+        return replace(self, real=np.broadcast_to(self.real, (channels,)))
+
+    def selected(self, channels: Array) -> Self:
+        return replace(self, real=self.real[channels])
+
     def __call__(self, sums: Array) -> Array:
         if self.rounding is Rounding.FLOAT64:
-            scaled = round_half_away(sums * self.real)
-        elif self.rounding is Rounding.SHORT:
+            return self._in_float64(sums)
+        if self.rounding is Rounding.SHORT:
             scaled = self.multiplier.round_short(sums)
         else:
-            scaled = self.multiplier.round_twice(sums)
+            scaled = self.multiplier.round_twice(sums.astype(np.int32, copy=False))
         return self.clamp(scaled + self.zero_point).astype(self.dtype.numpy)
+
+    def _in_float64(self, sums: Array) -> Array:
+        low, high = self.clamp.low - self.zero_point, self.clamp.high - self.zero_point
+        scaled = np.multiply(sums, self.real, dtype=np.float64)
+        scaled.clip(low, high, out=scaled)
+        scaled += _ALMOST_HALF if low >= 0 else np.copysign(_ALMOST_HALF, scaled)
+        codes = scaled.astype(np.int32)
+        codes += self.zero_point
+        return codes.astype(self.dtype.numpy)

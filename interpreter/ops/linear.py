@@ -6,16 +6,31 @@ from typing import Self
 
 import numpy as np
 
-from interpreter.ir.types import Array
+from interpreter.ir.types import Array, DType
 from interpreter.ops.context import NoIntegerKernel, Op, Tensor, require, require_supported
+from interpreter.ops.dynamic_range import signed_codes
 from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
-from interpreter.ops.registry import F32, I16, U8
+from interpreter.ops.registry import F32, I8, I16, I32, I64, QUANTIZED, U8
+
+_SHUFFLED_TILES = {"SHUFFLED4x16INT8": (4, 16), "SHUFFLED16x1FLOAT32": (16, 1)}
+_MATRIX_OPERATORS = ("FULLY_CONNECTED", "BATCH_MATMUL")
 
 
 class Arithmetic(Enum):
     FLOAT = "float activations; the weights are float or are dequantized"
     INTEGER = "quantized throughout"
     DYNAMIC_RANGE = "float activations that are quantized on the fly"
+
+
+@dataclass(frozen=True)
+class DynamicRange:
+    """How an operator quantizes its activations on the fly, and scales its sums back."""
+
+    asymmetric: bool
+    axes: tuple[int, ...]
+    """The last axes, which share one range: a vector's, or an image's."""
+    scales_in_turn: bool
+    """(sum * weight scale) * activation scale, rather than sum * (the product of both)."""
 
 
 @dataclass(frozen=True)
@@ -26,38 +41,41 @@ class Linear:
     bias: Tensor | None
     channels: int
     arithmetic: Arithmetic
+    channel_axis: int
 
     @classmethod
     def of(cls, op: Op, x: Tensor, weights: Tensor, bias: Tensor | None, channel_axis: int) -> Self:
         """Part of a shape rule: it checks, and reads no operand's value."""
         channels = weights.shape[channel_axis]
+        require(weights.size > 0, "its weights are empty")
         require(bias is None or bias.size == channels, f"its bias does not have {channels} elements")
-        if (quantization := weights.quantization) and not quantization.per_tensor and not quantization.block_size:
-            require(quantization.axis == channel_axis, "its weights are not quantized along the output channels")
-        blockwise = quantization is not None and quantization.block_size > 0
-        if x.dtype is F32:
-            require_supported(quantization or not weights.dtype.is_integer, "integer weights without scales")
-            dynamic = quantization and not blockwise and op.weight_mode == "dynamic-range"
-            arithmetic = Arithmetic.DYNAMIC_RANGE if dynamic else Arithmetic.FLOAT
-        elif blockwise or not (x.is_quantized and quantization and op.output.is_quantized):
-            raise NoIntegerKernel
-        else:
-            arithmetic = Arithmetic.INTEGER
+        if (shuffle := op.options.get("weights_format", "DEFAULT")) != "DEFAULT":
+            require_supported(shuffle in _SHUFFLED_TILES, f"the weights format {shuffle}")
+            whole = not np.remainder(weights.shape, _SHUFFLED_TILES[shuffle]).any()
+            require(whole, f"weights of {list(weights.shape)} cannot be stored as {shuffle}")
+        arithmetic = _arithmetic(op, x, weights, bias, channel_axis)
         Clamp.of(op)
-        return cls(op, x, weights, bias, channels, arithmetic)
+        return cls(op, x, weights, bias, channels, arithmetic, channel_axis)
 
-    def real_weights(self) -> Array:
-        return self.weights.real(self.weights.constant())
+    @property
+    def result_type(self) -> DType:
+        return self.op.output.dtype if self.arithmetic is Arithmetic.INTEGER else F32
+
+    def real_weights(self, rows: Array | None = None) -> Array:
+        """Of the constant, or of `rows` that are fed at run time."""
+        return self.weights.real(self._unshuffled(rows))
 
     def real_bias(self) -> Array:
         return (
             np.zeros(self.channels, np.float32) if self.bias is None else self.bias.real(self.bias.constant()).ravel()
         )
 
-    def integer_weights(self) -> Array:
-        """Codes less their zero points, as int32."""
+    def integer_weights(self, rows: Array | None = None) -> Array:
+        """Codes less their zero points, as int32; of the constant, or of `rows` that are fed at run time."""
         assert self.weights.quantization is not None
-        return self.weights.quantization.centered(self.weights.constant(), self.weights.rank)
+        if self.arithmetic is Arithmetic.DYNAMIC_RANGE:
+            return signed_codes(self.weights, self._unshuffled(rows)).astype(np.int32, copy=False)
+        return self.weights.quantization.centered(self._unshuffled(rows), self.weights.rank)
 
     def integer_bias(self) -> Array:
         return np.zeros(self.channels, np.int64) if self.bias is None else self.bias.constant().ravel().astype(np.int64)
@@ -67,10 +85,66 @@ class Linear:
         return np.broadcast_to(self.weights.quantization.scale, (self.channels,))
 
     def requantizer(self) -> Requantizer:
-        scales, dense = self.weight_scales(), self.op.node.op == "FULLY_CONNECTED"
-        # The legacy uint8 convolutions multiply the scales in float32; all else is in float64.
-        product = (
-            scales * self.x.scale if self.x.dtype is U8 and not dense else scales.astype(float) * float(self.x.scale)
-        )
-        rounding = Rounding.FLOAT64 if dense else Rounding.SHORT if self.x.dtype is I16 else Rounding.TWICE
-        return Requantizer.of(self.op, product.astype(float) / float(self.op.output.scale), rounding)
+        rounding, scales = self._rounding(), self.weight_scales()
+        if not self._multiplies_scales_in_float32(rounding):
+            scales = scales.astype(np.float64)
+        product = (scales * self.x.scale).astype(np.float64)
+        return Requantizer.of(self.op, product / float(self.op.output.scale), rounding)
+
+    def dynamic_range(self) -> DynamicRange:
+        name, image = self.op.node.op, tuple(range(1 - self.x.rank, 0))
+        if name in _MATRIX_OPERATORS:
+            return DynamicRange(self.op.options["asymmetric_quantize_inputs"], (-1,), scales_in_turn=False)
+        if name == "CONV_2D" and np.ptp(self.weight_scales()) == 0 and self.x.shape[-1] == self.weights.shape[-1]:
+            return DynamicRange(False, image, scales_in_turn=False)
+        return DynamicRange(True, image, scales_in_turn=name != "DEPTHWISE_CONV_2D")
+
+    def _unshuffled(self, rows: Array | None) -> Array:
+        stored = self.weights.constant() if rows is None else rows
+        if (shuffle := self.op.options.get("weights_format", "DEFAULT")) == "DEFAULT":
+            return stored
+        height, width = _SHUFFLED_TILES[shuffle]
+        tiles = stored.reshape(-1, stored.shape[-1] // width, height, width).swapaxes(1, 2).reshape(stored.shape)
+        return tiles ^ 0x80 if shuffle == "SHUFFLED4x16INT8" else tiles
+
+    def _rounding(self) -> Rounding:
+        name, options = self.op.node.op, self.op.options
+        if name == "FULLY_CONNECTED":
+            if self.weights.dtype is I16:
+                return Rounding.SHORT
+            stored = self.op.node.inputs[1]
+            sparse = self.op.output.dtype is I8 and stored is not None and stored.sparsity is not None
+            return Rounding.TWICE if sparse or options["weights_format"] != "DEFAULT" else Rounding.FLOAT64
+        narrow_sums = options.get("quantized_bias_type") is I32 and self.weights.dtype is not I16
+        return Rounding.SHORT if self.x.dtype is I16 and not narrow_sums else Rounding.TWICE
+
+    def _multiplies_scales_in_float32(self, rounding: Rounding) -> bool:
+        """LiteRT's fixed-point kernels for one scale do, and so do ONE's for uint8 and 16-bit weights."""
+        assert self.weights.quantization is not None
+        if self.op.node.op in _MATRIX_OPERATORS:
+            return rounding is not Rounding.FLOAT64 and self.weights.quantization.per_tensor
+        return self.x.dtype is U8 or self.weights.dtype is I16
+
+
+def _arithmetic(op: Op, x: Tensor, weights: Tensor, bias: Tensor | None, channel_axis: int) -> Arithmetic:
+    quantization = weights.quantization
+    # Scales can be applied after the sums only if all products of a sum share theirs.
+    by_channel = (
+        quantization is not None
+        and not quantization.block_size
+        and (quantization.per_tensor or quantization.axis == channel_axis)
+        and weights.dtype.numpy.itemsize <= 2
+    )
+    if x.dtype is F32:
+        for operand in filter(None, (weights, bias)):
+            is_real = operand.is_quantized or operand.dtype.numpy.kind == "f"
+            require_supported(
+                is_real, f"float activations with {operand.name!r}, which is {operand.dtype} without scales"
+            )
+        dynamic = by_channel and op.weight_mode == "dynamic-range" and not op.node.op.startswith("CONV_3D")
+        return Arithmetic.DYNAMIC_RANGE if dynamic else Arithmetic.FLOAT
+    whole_bias = bias is None or bias.dtype in (I32, I64)
+    if not (by_channel and whole_bias and x.is_quantized and op.output.is_quantized and op.output.dtype in QUANTIZED):
+        raise NoIntegerKernel
+    require_supported(x.scale > 0 and op.output.scale > 0, "activations whose scale is not positive")
+    return Arithmetic.INTEGER

@@ -1,13 +1,36 @@
-"""Exact integer products on float BLAS, since numpy has no fast integer one."""
+"""Products on BLAS. Integer ones run there too, in a float type that is wide enough to keep them exact."""
+
+import math
 
 import numpy as np
+import numpy.typing as npt
 
 from interpreter.ir.types import Array
 
 _FLOAT32_WHOLE = 1 << 24
 
 
+def sum_bounds(weights: Array, low: int, high: int) -> Array:
+    """For `weights` of [..., depth] and integers in `low..high`: a size that no partial sum passes, in any order."""
+    total, size = weights.sum(axis=-1, dtype=np.int64), np.abs(weights, dtype=np.int32).sum(axis=-1, dtype=np.int64)
+    plus, minus = (size + total) // 2, (size - total) // 2
+    up, down = max(high, 0), max(-low, 0)
+    return np.asarray(np.maximum(plus * up + minus * down, plus * down + minus * up))
+
+
+def holding_type(bounds: npt.ArrayLike) -> type[np.floating]:
+    """The narrowest float that holds every integer up to `bounds`. float64 has room for 2**21 16-bit products."""
+    return np.float32 if np.max(bounds, initial=0) <= _FLOAT32_WHOLE else np.float64
+
+
 def exact_type(weights: Array, reach: int) -> type[np.floating]:
-    """The narrowest float that holds every partial sum of `weights` [..., depth] times integers up to `reach`."""
-    largest = int(np.abs(weights, dtype=np.int32).sum(axis=-1).max(initial=0)) * reach
-    return np.float32 if largest <= _FLOAT32_WHOLE else np.float64
+    """The narrowest float in which `weights` of [..., depth] times integers within `reach` of zero is exact."""
+    return holding_type(sum_bounds(weights, -reach, reach))
+
+
+def matrix_product(x: Array, matrices: Array) -> Array:
+    """`x @ matrices` for operands of equal rank, as one BLAS call where all of `x` meets the same matrix."""
+    if math.prod(matrices.shape[:-2]) != 1:
+        return np.asarray(x @ matrices)
+    vectors = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return np.reshape(vectors @ matrices.reshape(matrices.shape[-2:]), (*x.shape[:-1], matrices.shape[-1]))

@@ -45,12 +45,22 @@ class Window:
             size, kernel, stride, dilation, output, tuple(t // 2 for t in total), tuple(t - t // 2 for t in total)
         )
 
+    @property
+    def padded_size(self) -> Shape:
+        return tuple(b + n + a for b, n, a in zip(self.before, self.input, self.after))
+
     def padded(self, x: Array, fill: float = 0) -> Array:
         """`x` has its spatial axes just ahead of the channels."""
         if not any(self.before + self.after):
             return x
-        widths = [(0, 0)] * (x.ndim - len(self.input) - 1) + [*zip(self.before, self.after), (0, 0)]
-        return np.pad(x, widths, constant_values=fill)
+        padded = np.full((*x.shape[: -len(self.input) - 1], *self.padded_size, x.shape[-1]), fill, x.dtype)
+        self.interior(padded)[...] = x
+        return padded
+
+    def interior(self, padded: Array) -> Array:
+        """The view without the padding."""
+        index: tuple[Any, ...] = (..., *(slice(b, b + n) for b, n in zip(self.before, self.input)), slice(None))
+        return padded[index]
 
     def taps(self, padded: Array) -> Iterator[tuple[Shape, Array]]:
         """For each place in the window, the view of what it covers at every output position."""

@@ -1,0 +1,67 @@
+"""BATCH_MATMUL."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from interpreter.ir.types import Array, Shape
+from interpreter.ops.batching import broadcast_shape, with_rank
+from interpreter.ops.context import Execute, Op, require
+from interpreter.ops.linear import Linear
+from interpreter.ops.linear_kernel import Contraction, linear_kernel
+from interpreter.ops.product import holding_type, matrix_product
+from interpreter.ops.registry import F32, I8, I16, I32, operator
+
+
+@dataclass(frozen=True)
+class MatrixProduct:
+    """A checked BATCH_MATMUL: [..., height, depth] times [..., depth, width], once the adjoints are undone."""
+
+    depth: int
+    shape: Shape
+    adjoints: tuple[bool, bool]
+
+    @classmethod
+    def of(cls, op: Op) -> Self:
+        x, y, adjoints = op.input(0), op.input(1), (op.options["adj_x"], op.options["adj_y"])
+        require(min(x.rank, y.rank) >= 2, "its inputs must have rank 2 or more")
+        height, depth = x.shape[:-3:-1] if adjoints[0] else x.shape[-2:]
+        y_depth, width = y.shape[:-3:-1] if adjoints[1] else y.shape[-2:]
+        require(depth == y_depth, f"matrices of {list(x.shape)} and {list(y.shape)} cannot be multiplied")
+        return cls(depth, (*broadcast_shape(x.shape[:-2], y.shape[:-2]), height, width), adjoints)
+
+    def linear(self, op: Op) -> Linear:
+        """The second input in the role of weights."""
+        y = op.input(1)
+        return Linear.of(op, op.input(0), y, None, channel_axis=y.rank - (2 if self.adjoints[1] else 1))
+
+    def oriented(self, position: int, rows: Array) -> Array:
+        return with_rank(rows.swapaxes(-1, -2) if self.adjoints[position] else rows, len(self.shape))
+
+
+@operator("BATCH_MATMUL", dtypes=(F32, I8, I16))
+def batch_matmul(op: Op) -> Execute:
+    form, (x, y) = MatrixProduct.of(op), op.inputs
+    macs = math.prod(form.shape) * form.depth
+    if x.dtype is y.dtype is F32:
+        op.returns(form.shape, macs=macs)
+        return lambda a, b: matrix_product(form.oriented(0, a), form.oriented(1, b))
+    if x.dtype is y.dtype is I8 and op.output.dtype is I32:
+        op.returns(form.shape, dtype=I32, macs=macs)
+        return _of_raw_codes(form)
+    linear = form.linear(op)
+    op.returns(form.shape, dtype=linear.result_type, macs=macs)
+    kernel = linear_kernel(linear, Contraction(lambda b: form.oriented(1, b), matrix_product, form.shape, form.depth))
+    return lambda a, b: kernel(form.oriented(0, a), b, None)
+
+
+def _of_raw_codes(form: MatrixProduct) -> Execute:
+    """With an int32 result, LiteRT applies neither zero points nor scales."""
+    exact = holding_type(form.depth * 128 * 128)
+
+    def execute(a: Array, b: Array) -> Array:
+        return matrix_product(form.oriented(0, a.astype(exact)), form.oriented(1, b.astype(exact))).astype(np.int32)
+
+    return execute
