@@ -27,6 +27,7 @@ from interpreter.limits import Limits
 
 # What the generated bindings raise when an offset points outside the file or at something else.
 _DAMAGE = (struct.error, IndexError, TypeError, ValueError, OverflowError, AttributeError)
+_MX_TAG = 2
 _TENSOR_SLOT_10 = 24  # compression in Circle, an external buffer in TFLite
 
 
@@ -188,7 +189,7 @@ class _Reader:
         self.limits.check_tensor(name, shape, dtype.numpy.itemsize)
 
         parameters = tensor.Quantization()
-        quantization = parameters and subgraph and self._quantization(parameters, len(shape), subgraph)
+        quantization = parameters and subgraph and self._quantization(parameters, dtype, len(shape), subgraph)
         raw, data = self._buffer(tensor.Buffer()), None
         sparsity = read_sparsity(tensor.Sparsity()) if tensor.Sparsity() else None
         if sparsity is not None:
@@ -211,7 +212,15 @@ class _Reader:
     def _slot_is_set(self, position: int) -> bool:
         return any(self.content[position : position + (1 if self.dialect is CIRCLE else 4)])
 
-    def _quantization(self, stored: Any, rank: int, subgraph: Any) -> Quantization | None:
+    def _quantization(self, stored: Any, dtype: DType, rank: int, subgraph: Any) -> Quantization | None:
+        if dtype in (DType.MXFP4, DType.MXINT8):
+            # ONE has a table for the axis; TICO puts it where other quantization has its own.
+            if stored.DetailsType() != _MX_TAG:
+                return Quantization.microscaled(stored.QuantizedDimension())
+            table = stored.Details()
+            return Quantization.microscaled(
+                schema_class("MXQuantization", "T").InitFromBuf(table.Bytes, table.Pos).axis
+            )
         if stored.DetailsType() == self.dialect.blockwise_tag:
             return self._blockwise(stored.Details(), subgraph)
         if stored.DetailsType() and self.dialect is not CIRCLE and not stored.ScaleLength():

@@ -108,6 +108,13 @@ class Quantization:
         self.block_size = block_size
         self.offset = offset
 
+    @classmethod
+    def microscaled(cls, axis: int) -> Self:
+        """For the MX types, which find their scales at run time, in blocks along `axis`."""
+        quantization = cls(1)
+        quantization.axis = axis
+        return quantization
+
     @property
     def per_tensor(self) -> bool:
         return self.scale.ndim == 0

@@ -48,8 +48,7 @@ def infer(op: Op) -> Inferred:
         raise ModelError("its kernel never said what it returns")
 
     def as_declared(_: Op, in_float: Inferred) -> Inferred:
-        declared = tuple(output.dtype for output in op.outputs)
-        return replace(in_float, dtypes=declared + (in_float.dtypes or ())[len(declared) :], simulated=True)
+        return replace(in_float, dtypes=tuple(result.dtype for result in _results(op)), simulated=True)
 
     return _with_float_fallback(op, rule, as_declared)
 
@@ -58,7 +57,7 @@ def configure(op: Op) -> Execute:
     """The function that runs the node, which `infer` has accepted."""
 
     def between_conversions(in_float: Op, execute: Execute) -> Execute:
-        results = [*op.outputs, *(op.input(position) for position in _entry(op.node).updates(op.node))]
+        results = _results(op)
 
         def as_real(operand: Tensor | None, seen: Tensor | None, rows: Array) -> Array:
             if operand is None or seen is None or seen is operand:
@@ -81,6 +80,10 @@ def _entry(node: Node) -> Operator:
     if (part := unsupported_part(node)) or entry is None:
         raise UnsupportedError(f"there is no kernel for {part}")
     return entry
+
+
+def _results(op: Op) -> list[Tensor]:
+    return [*op.outputs, *(op.input(position) for position in _entry(op.node).updates(op.node))]
 
 
 def _typed(entry: Operator, op: Op) -> Tensor:
