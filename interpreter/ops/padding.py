@@ -35,7 +35,7 @@ class Padding:
 
     def apply(self, x: Array, filler: Array) -> Array:
         """`filler` has one element a row. Only the borders are filled, so that each element is written once."""
-        x, filler = same_rows(x, filler.reshape(len(filler), *[1] * (x.ndim - 1)))
+        x, filler = same_rows(x, per_row(filler, x.ndim - 1))
         padded = np.empty((len(x), *self.around(x.shape[1:])), x.dtype)
         inside: tuple[slice, ...] = (slice(None),)
         for before, dim, after in zip(self.before, x.shape[1:], self.after):
@@ -44,6 +44,11 @@ class Padding:
             inside += (slice(before, before + dim),)
         padded[inside] = x
         return padded
+
+
+def per_row(scalars: Array, rank: int) -> Array:
+    """An operand with one element, of any rank, shaped to broadcast against rows of `rank`."""
+    return scalars.reshape(len(scalars), *[1] * rank)
 
 
 def zero_of(tensor: Tensor) -> Array:
@@ -55,7 +60,7 @@ def zero_of(tensor: Tensor) -> Array:
     return np.full(1, tensor.zero_point, tensor.dtype.numpy)
 
 
-def check_filler(op: Op, filler: Tensor) -> None:
+def _check_filler(op: Op, filler: Tensor) -> None:
     """A filler is one element in the result's own encoding; any other has to be converted by way of float."""
     require(filler.size == 1, f"{filler.name!r} must hold one value, not {filler.size}")
     rescaled = filler.is_quantized and op.output.is_quantized and filler.quantization != op.output.quantization
@@ -67,7 +72,7 @@ def check_filler(op: Op, filler: Tensor) -> None:
 def pad(op: Op) -> Execute:
     padding, given = Padding.of(op), op.optional(2)
     if given is not None:
-        check_filler(op, given)
+        _check_filler(op, given)
     zero = zero_of(op.output)
     op.returns(padding.around(op.input(0).shape))
     return lambda x, _, filler=None: padding.apply(x, zero if filler is None else filler)
@@ -87,13 +92,13 @@ def mirror_pad(op: Op) -> Execute:
 def dilate(op: Op) -> Execute:
     x, steps = op.input(0), op.input(1).ints()
     require(len(steps) == x.rank and min(steps, default=1) > 0, f"it needs {x.rank} positive dilations: {list(steps)}")
-    check_filler(op, op.input(2))
+    _check_filler(op, op.input(2))
     shape = [max((dim - 1) * step + 1, 0) for dim, step in zip(x.shape, steps)]
     op.returns(shape)
 
     def execute(x: Array, _: Array, filler: Array) -> Array:
         result = np.empty((max(len(x), len(filler)), *shape), x.dtype)
-        result[...] = filler.reshape(len(filler), *[1] * len(shape))
+        result[...] = per_row(filler, len(shape))
         result[(slice(None), *(slice(None, None, step) for step in steps))] = x
         return result
 

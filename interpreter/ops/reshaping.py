@@ -89,3 +89,9 @@ def shape_or_rank(op: Op) -> Execute:
     answer = np.array([x.shape if op.node.op == "SHAPE" else x.rank], dtype.numpy)
     op.returns(answer.shape[1:], dtype=dtype)
     return lambda _: answer
+
+
+@operator("DENSIFY", dtypes=ANY)
+def densify(op: Op) -> Execute:
+    """The IR holds sparse constants dense already."""
+    return _reshaped(op, op.input(0).shape)
