@@ -3,6 +3,7 @@
 from interpreter.errors import ModelError, RowError, UnsupportedError
 from interpreter.formats import load, save
 from interpreter.limits import Limits
+from interpreter.ops.custom import register_kernel
 from interpreter.passes import optimize
 from interpreter.runtime.interpreter import Interpreter
 from interpreter.runtime.ports import TensorSpec
@@ -18,5 +19,6 @@ __all__ = [
     "UnsupportedError",
     "load",
     "optimize",
+    "register_kernel",
     "save",
 ]

@@ -27,6 +27,15 @@ from interpreter.limits import Limits
 
 # What the generated bindings raise when an offset points outside the file or at something else.
 _DAMAGE = (struct.error, IndexError, TypeError, ValueError, OverflowError, AttributeError)
+_STRING_SLOTS = {
+    "Model": 10,
+    "OperatorCode": 6,
+    "SubGraph": 12,
+    "Tensor": 10,
+    "Metadata": 4,
+    "SignatureDef": 8,
+    "TensorMap": 4,
+}
 _MX_TAG = 2
 _TENSOR_SLOT_10 = 24  # compression in Circle, an external buffer in TFLite
 
@@ -60,8 +69,15 @@ def _reading(where: str) -> Iterator[None]:
         raise ModelError(f"{where} is truncated or damaged") from error
 
 
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
+def _text(owner: Any) -> str:
+    """A table's one string: its name, key, code or description. The bindings would not notice it being cut short."""
+    table = owner._tab
+    if not (slot := table.Offset(_STRING_SLOTS[type(owner).__name__])):
+        return ""
+    text: bytes = table.String(table.Pos + slot)
+    if len(text) != table.VectorLen(slot):
+        raise ValueError("a string runs past the end")
+    return text.decode(errors="replace")
 
 
 def _ints(table: Any, field: str) -> tuple[int, ...]:
@@ -81,7 +97,7 @@ class _Reader:
         self.model = schema_class("Model").GetRootAs(content, 0)
         self.codes = [self._operator_code(code) for code in self._tables(self.model, "OperatorCodes")]
         self.subgraphs = self._tables(self.model, "Subgraphs")
-        self.graphs = [Graph(_text(stored.Name()), origin=index) for index, stored in enumerate(self.subgraphs)]
+        self.graphs = [Graph(_text(stored), origin=index) for index, stored in enumerate(self.subgraphs)]
 
     def module(self) -> Module:
         for graph, stored in zip(self.graphs, self.subgraphs):
@@ -91,11 +107,11 @@ class _Reader:
             signatures = [self._signature(stored) for stored in self._tables(self.model, "SignatureDefs")]
         with _reading("the metadata"):
             entries = self._tables(self.model, "Metadata")
-            metadata = {_text(entry.Name()): self._buffer(entry.Buffer()).tobytes() for entry in entries}
-            mode = _text(metadata.pop(WEIGHT_MODE_KEY, None)) or self.dialect.weight_mode
+            metadata = {_text(entry): self._buffer(entry.Buffer()).tobytes() for entry in entries}
+            mode = metadata.pop(WEIGHT_MODE_KEY, b"").decode(errors="replace") or self.dialect.weight_mode
             if mode not in get_args(WeightMode):
                 raise ModelError(f"{WEIGHT_MODE_KEY} has the unknown value {mode!r}")
-            return Module(self.graphs, signatures, metadata, _text(self.model.Description()), cast(WeightMode, mode))
+            return Module(self.graphs, signatures, metadata, _text(self.model), cast(WeightMode, mode))
 
     def _tables(self, owner: Any, field: str) -> list[Any]:
         count = getattr(owner, f"{field}Length")()
@@ -105,8 +121,9 @@ class _Reader:
 
     def _operator_code(self, stored: Any) -> tuple[str, str, int]:
         # Old files have only the signed byte, in which Circle's own operators are negative.
-        code = stored.BuiltinCode() or stored.DeprecatedBuiltinCode()
-        return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), _text(stored.CustomCode()), stored.Version()
+        wide, byte = stored.BuiltinCode(), stored.DeprecatedBuiltinCode()
+        code = wide or byte
+        return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), _text(stored), stored.Version()
 
     def _file_range(self, offset: int, size: int) -> Array:
         if offset + size > len(self.content):
@@ -173,7 +190,7 @@ class _Reader:
 
     def _value(self, tensor: Any, subgraph: Any | None) -> Value:
         """`subgraph` is where blockwise scales are found; None while reading those scales themselves."""
-        name, shape = _text(tensor.Name()), _ints(tensor, "Shape")
+        name, shape = _text(tensor), _ints(tensor, "Shape")
         if (dtype := self.dialect.types.get(tensor.Type())) is None:
             raise UnsupportedError(f"{name!r} has the unknown element type {tensor.Type()}")
         if (slot := tensor._tab.Offset(_TENSOR_SLOT_10)) and self._slot_is_set(tensor._tab.Pos + slot):
@@ -257,8 +274,8 @@ class _Reader:
             for entry in self._tables(stored, field):
                 places = [place for place, index in enumerate(listed) if index == entry.TensorIndex()]
                 if not places:
-                    raise ModelError(f"{_text(entry.Name())!r} is not among its subgraph's {field.lower()}")
-                found[_text(entry.Name())] = next((p for p in places if p not in found.values()), places[0])
+                    raise ModelError(f"{_text(entry)!r} is not among its subgraph's {field.lower()}")
+                found[_text(entry)] = next((p for p in places if p not in found.values()), places[0])
             return found
 
-        return Signature(_text(stored.SignatureKey()), graph, positions("Inputs"), positions("Outputs"))
+        return Signature(_text(stored), graph, positions("Inputs"), positions("Outputs"))

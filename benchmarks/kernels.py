@@ -1,0 +1,94 @@
+"""Rows a second on one core through `Interpreter.run`, timing on, as a ratio to LiteRT with XNNPACK at its best batch.
+
+python -m benchmarks.kernels MODELS_FOLDER [--only TEXT] [--seconds S] [--minilm FILE.circle]
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks import peers
+from interpreter import Interpreter, ModelError, load, save
+
+HEADLINE = (
+    "ad_f32",
+    "ad_int8",
+    "kws_int8",
+    "resnet8_f32",
+    "resnet8_int8",
+    "vww_f32",
+    "vww_int8",
+    "mobilenet_v2_224_uint8",
+)
+BATCH_ROWS, BATCH_SECONDS = 1024, 0.1
+
+
+def measure(path: Path, peer_path: Path, seconds: float, *, with_onert: bool = False) -> tuple[dict[str, float], int]:
+    """Each runtime's rate, and XNNPACK's best batch."""
+    native, vectorized = Interpreter(path, "native"), Interpreter(path, "numpy")
+    trial = peers.race({"": peers.circleval(native, peers.random_rows(native.inputs, 2))}, 0.02, rounds=1)[""]
+    inputs = peers.random_rows(native.inputs, BATCH_ROWS if trial > 2000 else max(4, round(trial * BATCH_SECONDS * 2)))
+    runners = {
+        "xnnpack": peers.xnnpack_at_best_batch(peer_path, inputs, seconds / 5),
+        "reference": peers.litert(peer_path, inputs, reference=True),
+        "numpy": peers.circleval(vectorized, inputs),
+        "native": peers.circleval(native, inputs),
+    }
+    if with_onert:
+        runners["onert"] = peers.onert(path, inputs)
+    return peers.race(runners, seconds), runners["xnnpack"].rows
+
+
+def measure_circle(path: Path, seconds: float, *, with_onert: bool = False) -> tuple[dict[str, float], int]:
+    """LiteRT does not read `.circle`, so it gets our `.tflite` of the model."""
+    with tempfile.TemporaryDirectory() as folder:
+        save(load(path), twin := Path(folder, "twin.tflite"))
+        return measure(path, twin, seconds, with_onert=with_onert)
+
+
+def report(paths: list[Path], seconds: float) -> None:
+    print("\n| Model | XNNPACK rows/s | at batch | reference | numpy | native |\n|---|--:|--:|--:|--:|--:|")
+    ratios = []
+    for path in paths:
+        try:
+            rates, batch = measure_circle(path, seconds) if path.suffix == ".circle" else measure(path, path, seconds)
+        except (ModelError, RuntimeError, ValueError) as error:
+            who = "circleval" if isinstance(error, ModelError) else "LiteRT"
+            print(f"| `{path.name}` | refused by {who} | | | | |", flush=True)
+            continue
+        ratios.append([rates[key] / rates["xnnpack"] for key in ("reference", "numpy", "native")])
+        cells = " | ".join(f"{ratio:.2f}" for ratio in ratios[-1])
+        print(f"| `{path.name}` | {rates['xnnpack']:,.0f} | {batch} | {cells} |", flush=True)
+    means = " | ".join(f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*ratios))
+    print(f"| geometric mean | | | {means} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("--only", default="", help="the models whose names hold this text, or `headline`")
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each runtime and model")
+    parser.add_argument("--minilm", type=Path, help="what export_minilm.py wrote")
+    arguments = parser.parse_args()
+    threadpool_limits(1)
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # onert starts threads that it does not ask about
+    print(peers.cpu_name())
+
+    headline = [arguments.models / f"{name}.tflite" for name in HEADLINE]
+    others = sorted({*arguments.models.glob("*.tflite"), *arguments.models.glob("*.circle")} - set(headline))
+    for group in (headline, others):
+        if chosen := [p for p in group if arguments.only in p.name or (arguments.only == "headline" and p in headline)]:
+            report(chosen, arguments.seconds)
+    if arguments.minilm:
+        rates, _ = measure_circle(arguments.minilm, 3 * arguments.seconds, with_onert=True)
+        print(f"\nMiniLM at {rates['native']:.1f} rows/s:", end="")
+        print(f" {rates['native'] / rates['onert']:.2f}x onert, {rates['native'] / rates['xnnpack']:.2f}x XNNPACK")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Small models from the real converters, against the outputs that LiteRT and PyTorch gave for them."""
+
+import runpy
+
+import pytest
+
+from tests.support.shared import SHARED, needs_shared
+
+pytestmark = needs_shared
+FOLDERS = ("conformance", "conformance_circle")
+MODELS = [
+    path
+    for folder in FOLDERS
+    for path in sorted((SHARED / folder).glob("*.*"))
+    if path.suffix in (".tflite", ".circle")
+]
+SHARDS = 4
+
+
+def faults(models, **options):
+    check = runpy.run_path(str(SHARED / "tools" / "conformance.py"))["check"]
+    assert models
+    return {model.name: fault for model in models if (fault := check(model, **options))}
+
+
+@pytest.mark.parametrize("passes", ["none", "exact", "all"])
+def test_on_numpy(passes):
+    assert faults(MODELS, backend="numpy", passes=passes) == {}
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_on_native(shard):
+    assert faults(MODELS[shard::SHARDS], backend="native", passes="exact") == {}

@@ -1,0 +1,58 @@
+"""Published models, unchanged, against LiteRT's reference kernels."""
+
+import numpy as np
+import pytest
+
+from interpreter import Interpreter, UnsupportedError, load, save
+from tests.support.oracle import assert_same_outputs, litert_rows, run
+from tests.support.sample_inputs import sample_rows
+from tests.support.shared import SHARED, needs_shared
+
+pytestmark = needs_shared
+MODELS = SHARED / "models"
+REJECTED_BY_LITERT = {"audio_frontend_custom_ops", "person_detect_int8", "qwen_fc_int4_blockwise"}
+NETWORK_TOLERANCE = 1e-4
+"""Rounding adds up over a network's layers."""
+
+
+@pytest.mark.parametrize("name", sorted({path.stem for path in MODELS.glob("*.tflite")} - REJECTED_BY_LITERT))
+def test_a_tflite_model_matches_litert(name, rng):
+    path = MODELS / f"{name}.tflite"
+    interpreters = [Interpreter(path, backend) for backend in ("numpy", "native")]
+    inputs = sample_rows(interpreters[0].inputs, 2, rng)
+    reference = litert_rows(path, inputs)
+    for interpreter in interpreters:
+        assert_same_outputs(run(interpreter, inputs), reference, NETWORK_TOLERANCE)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in MODELS.glob("*.circle") if path.stem != "gru_f32"))
+def test_a_circle_model_matches_litert_on_the_same_graph(name, rng, tmp_path):
+    interpreter = Interpreter(MODELS / f"{name}.circle")
+    inputs = sample_rows(interpreter.inputs, 2, rng)
+    save(load(MODELS / f"{name}.circle"), tmp_path / "twin.tflite")
+    assert_same_outputs(run(interpreter, inputs), litert_rows(tmp_path / "twin.tflite", inputs), NETWORK_TOLERANCE)
+
+
+def test_a_wrong_quantized_dimension_is_harmless(rng):
+    """LiteRT judges the same graph as we write it, with the axis put right."""
+    module = load(MODELS / "person_detect_int8.tflite")
+    interpreter = Interpreter(module)
+    inputs = sample_rows(interpreter.inputs, 3, rng)
+    assert_same_outputs(run(interpreter, inputs), litert_rows(module, inputs))
+
+
+def test_blockwise_int4_weights_equal_their_dequantized_product(rng):
+    module = load(MODELS / "qwen_fc_int4_blockwise.tflite")
+    weights = next(iter(module.graphs[0])).inputs[1]
+    real = weights.data * np.repeat(weights.type.quantization.scale.astype(float), 32, axis=1)
+    x = rng.standard_normal((3, 1, 1, 1024), np.float32)
+    assert_same_outputs(run(module, [x]), [(x @ real.T).astype(np.float32)])
+
+
+def test_microcontroller_custom_operators_are_all_named_in_one_refusal():
+    path = MODELS / "audio_frontend_custom_ops.tflite"
+    with pytest.raises(UnsupportedError) as caught:
+        Interpreter(path)
+    customs = {node.label for node in load(path).graphs[0] if node.op == "CUSTOM"}
+    assert len(customs) == 9
+    assert all(f"custom {code}" in str(caught.value) for code in customs)
