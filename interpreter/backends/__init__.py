@@ -9,4 +9,12 @@ def open_backends(name: str) -> list[Backend]:
     """The backends that may claim nodes, first choice first. What none claims runs on numpy."""
     if name not in BACKEND_NAMES:
         raise ValueError(f"there is no backend {name!r}; choose one of {', '.join(BACKEND_NAMES)}")
+    if name == "numpy":
+        return []
+    from interpreter.backends import native
+
+    if native.is_supported_host():
+        return [native.NativeBackend(native.host_target())]
+    if name == "native":
+        raise ValueError("the native backend needs Linux or macOS on x86-64 or 64-bit ARM; choose numpy or auto")
     return []

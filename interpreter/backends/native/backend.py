@@ -1,0 +1,45 @@
+"""What the planner sees of this package."""
+
+from weakref import WeakKeyDictionary
+
+import interpreter.backends.native.kernels  # noqa: F401  (registers the lowerings)
+from interpreter.backends.base import Region, RegionKernel
+from interpreter.backends.native import permute
+from interpreter.backends.native.cache import CodeCache
+from interpreter.backends.native.driver import Executable
+from interpreter.backends.native.lowering import Lowered, lower
+from interpreter.backends.native.memory import NO_BORDER, Border
+from interpreter.backends.native.program import Program
+from interpreter.backends.native.targets import Target
+from interpreter.ops.context import Tensor
+from interpreter.runtime.trace import Call
+
+
+class NativeBackend:
+    name = "native"
+    slice_bytes = 16 << 20
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._cache = target, CodeCache.from_environment()
+        self._claimed: WeakKeyDictionary[Call, Lowered] = WeakKeyDictionary()
+
+    def claims(self, call: Call) -> bool:
+        if (lowered := lower(call)) is not None:
+            self._claimed[call] = lowered
+        return lowered is not None
+
+    def pays_off(self, region: Region) -> bool:
+        return any(self._claimed[call].gains for call in region.calls)
+
+    def compile(self, region: Region) -> RegionKernel:
+        nodes = [self._claimed.pop(call) for call in region.calls]
+        borders: dict[Tensor, Border] = {}
+        for tensor, border in (wish for node in nodes for wish in node.borders.items()):
+            borders[tensor] = borders.get(tensor, NO_BORDER).union(border)
+        program = Program(self._target, borders)
+        inputs = [permute.enter(program, tensor) for tensor in region.inputs]
+        for node in nodes:
+            node.build(program)
+            program.close_meter()
+        outputs = [permute.leave(program, tensor) for tensor in region.outputs]
+        return Executable(program, inputs, outputs, self._cache)

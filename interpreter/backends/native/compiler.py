@@ -1,0 +1,76 @@
+"""Routines to machine code, and machine code into this process."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from interpreter.backends.native.cache import CodeCache
+from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.targets import Target
+
+
+class Library:
+    """Routines that are ready to call, for as long as this object lives."""
+
+    def __init__(self, routines: Iterable[Routine], target: Target, stored: CodeCache) -> None:
+        symbols = {routine: symbol_of(routine, target) for routine in routines}
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
+        for routine, symbol in symbols.items():
+            if (compiled := stored.read(symbol)) is None:
+                stored.write(symbol, compiled := object_code(routine, target))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
+        self._engine.finalize_object()
+        self.addresses: dict[Routine, int] = {
+            routine: self._engine.get_function_address(symbol) for routine, symbol in symbols.items()
+        }
+
+
+def symbol_of(routine: Routine, target: Target) -> str:
+    """A name that changes with everything that the machine code depends on."""
+    description = f"{_generator_version()} {target.triple} {target!r} {type(routine).__module__} {routine!r}"
+    return f"{type(routine).__name__}_{hashlib.sha256(description.encode()).hexdigest()[:32]}"
+
+
+def object_code(routine: Routine, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_module(routine, target)))
+
+
+def assembly(routine: Routine, target: Target) -> str:
+    return str(_machine(target).emit_assembly(_module(routine, target)))
+
+
+def _module(routine: Routine, target: Target) -> Any:
+    routine.emit(code := Code(target))
+    machine = _machine(target)
+    module = llvm.parse_assembly(code.module(symbol_of(routine, target)), llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    # The loops are tiled and vectorized already. LLVM's full pipeline would only take longer and rearrange them.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def _new_machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join(f"+{feature}" for feature in target.features)
+    return llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, features, opt=2, jit=True)
+
+
+_machine = cache(_new_machine)
+
+
+@cache
+def _generator_version() -> str:
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()

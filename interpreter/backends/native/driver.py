@@ -1,0 +1,122 @@
+"""Runs a program: one call from Python takes all the rows through all the steps, a slice at a time."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from interpreter.backends.native import memory
+from interpreter.backends.native.cache import CodeCache
+from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.compiler import Library
+from interpreter.backends.native.memory import Block, View
+from interpreter.backends.native.program import Argument, Program
+from interpreter.backends.native.values import INT8, INT64, Value
+from interpreter.ir.types import Array
+from interpreter.ops.context import Tensor
+
+_SLICE_BYTES = 256 << 10
+_MAX_SLICE_BYTES = 16 << 20
+_MAX_SLICE_ROWS = 96
+_ROWS_PER_TILE = 6
+_ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+@dataclass(frozen=True)
+class Driver(Routine):
+    """Arguments: the counts (steps, cursors, rows in a slice), the steps, the cursors, and a sum of ticks per step.
+
+    A step is a routine's address and that of its arguments. A cursor is the address of an argument that points into
+    one of the caller's arrays, and the bytes that it moves on by after each slice.
+    """
+
+    def emit(self, code: Code) -> None:
+        counts, steps, cursors, ticks = code.arguments(INT64, INT64, INT64, INT64)
+        step_count, cursor_count, slice_rows = ((counts + at).load() for at in range(3))
+        clock = code.variable(_read_clock(code))
+        for done in code.loop((code.rows + slice_rows - 1) / slice_rows):
+            rows = (code.rows - done * slice_rows).at_most(slice_rows)
+            for at in code.loop(step_count):
+                routine, arguments = ((steps + at * 2 + field).follow(INT8) for field in range(2))
+                code.do(f"call void {routine.name}(ptr {arguments.name}, {rows})")
+                now = _read_clock(code)
+                (ticks + at).store((ticks + at).load() + (now - clock.get()).at_least(0))
+                clock.set(now)
+            for at in code.loop(cursor_count):
+                argument = (cursors + at * 2).follow(INT64)
+                argument.store(argument.load() + (cursors + at * 2 + 1).load())
+
+
+def _read_clock(code: Code) -> Value:
+    """The time stamp counter on x86, and the virtual counter on ARM."""
+    return code.call("llvm.readcyclecounter", INT64)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An array of the caller's. Only one step uses its block, which is given no memory."""
+
+    tensor: Tensor
+    block: Block
+
+
+class Executable:
+    """A `RegionKernel`."""
+
+    def __init__(self, program: Program, inputs: Sequence[Port], outputs: Sequence[Port], stored: CodeCache) -> None:
+        ports, steps = [port.block for port in (*inputs, *outputs)], program.steps
+        lifetimes = program.lifetimes()
+        for block in ports:
+            del lifetimes[block]
+        rows = _slice_rows(program, memory.arrange({b: life for b, life in lifetimes.items() if not b.shared}, 1)[1])
+        self._results = [(port.tensor.shape, port.tensor.dtype.numpy) for port in outputs]
+        self._library = Library([Driver(), *(step.routine for step in steps)], program.target, stored)
+        self._drive = _ROUTINE(self._library.addresses[Driver()])
+        self._blocks = memory.allocate(lifetimes, rows)
+        self._kept: list[Array] = []
+
+        arguments = [argument for step in steps for argument in step.arguments]
+        self._arguments = np.array([self._address(argument, rows) for argument in arguments], np.int64)
+        slots = {argument.block: at for at, argument in enumerate(arguments) if isinstance(argument, View)}
+        self._port_slots = [slots[block] for block in ports]
+        starts = np.cumsum([0, *(len(step.arguments) for step in steps)])
+        calls = [(self._library.addresses[step.routine], self._slot(start)) for step, start in zip(steps, starts)]
+        cursors = [(self._slot(slots[block]), rows * block.size * block.element.bytes) for block in ports]
+        self._ticks, self._meters = np.zeros(len(steps), np.int64), np.array([step.meter for step in steps])
+        tables = [np.array(table, np.int64) for table in ([len(steps), len(ports), rows], calls, cursors)]
+        self._root = self._keep(np.array([*map(self._keep, [*tables, self._ticks])], np.int64))
+
+    def __call__(self, inputs: Sequence[Array], count: int) -> tuple[Sequence[Array], Array]:
+        outputs = [memory.for_caller((count, *shape), dtype) for shape, dtype in self._results]
+        for slot, array in zip(self._port_slots, (*inputs, *outputs), strict=True):
+            self._arguments[slot] = array.ctypes.data
+        self._ticks.fill(0)
+        start = perf_counter()
+        self._drive(self._root, count)
+        elapsed = perf_counter() - start
+        ticks = np.bincount(self._meters, self._ticks)
+        return outputs, ticks * (elapsed / max(ticks.sum(), 1))
+
+    def _address(self, argument: Argument, rows: int) -> int:
+        if not isinstance(argument, View):
+            return self._keep(argument(rows) if callable(argument) else argument)
+        array = self._blocks.get(argument.block, argument.block.data)
+        return 0 if array is None else self._keep(array) + argument.offset * argument.element.bytes
+
+    def _keep(self, array: Array) -> int:
+        assert array.flags.c_contiguous
+        self._kept.append(array)
+        return array.ctypes.data
+
+    def _slot(self, position: int) -> int:
+        return self._arguments.ctypes.data + int(position) * self._arguments.itemsize
+
+
+def _slice_rows(program: Program, row_bytes: int) -> int:
+    """As many rows as stay in the second-level cache. Where the weights do not, more rows share each pass over them."""
+    weights = sum(x.nbytes for step in program.steps for x in step.arguments if isinstance(x, np.ndarray))
+    budget = min(max(_SLICE_BYTES, weights // 2), _MAX_SLICE_BYTES)
+    rows = min(max(budget // max(row_bytes, 1), 1), _MAX_SLICE_ROWS)
+    return rows - rows % _ROWS_PER_TILE or rows

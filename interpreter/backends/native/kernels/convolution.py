@@ -1,0 +1,53 @@
+"""CONV_2D and DEPTHWISE_CONV_2D: which routine takes a node."""
+
+from interpreter.backends.native.kernels import depthwise, winograd
+from interpreter.backends.native.kernels.filters import Filters
+from interpreter.backends.native.kernels.product import multiply
+from interpreter.backends.native.lowering import Lowered, lowering
+from interpreter.backends.native.memory import Border, View
+from interpreter.backends.native.program import Program
+from interpreter.ops.context import Op
+from interpreter.ops.convolution import Convolution
+from interpreter.ops.window import Window
+
+
+@lowering("CONV_2D", "DEPTHWISE_CONV_2D")
+def convolution(op: Op) -> Lowered | None:
+    conv = Convolution.of(op)
+    x, window = conv.linear.x, conv.window
+    filters = Filters.of(conv.linear)
+    if filters is None or (border := border_of(window)) is None:
+        return None
+
+    def build(program: Program) -> None:
+        padded, result = program.image(x, border).with_border(border), program.result(op.output)
+        if depthwise.suits(conv):
+            depthwise.convolve(program, filters, patches_of(padded, window), result)
+        elif winograd.suits(conv, filters):
+            winograd.convolve(program, filters, padded, result)
+        else:
+            patches = _grouped(patches_of(padded, window), conv.groups).transposed(0, 1, 2, 5, 3, 4, 6)
+            multiply(program, filters, patches, _grouped(result, conv.groups))
+
+    return Lowered(build, {x: border})
+
+
+def border_of(window: Window) -> Border | None:
+    """None if it would dwarf the image."""
+    if any(before + after > 3 * size + 64 for size, before, after in zip(window.input, window.before, window.after)):
+        return None
+    return Border(*window.before, *window.after)
+
+
+def patches_of(padded: View, window: Window) -> View:
+    """[image, y, x, window's y, window's x, channel]"""
+    image, line, pixel, _ = padded.strides
+    steps = [
+        step * factor for factors in (window.stride, window.dilation) for step, factor in zip((line, pixel), factors)
+    ]
+    return padded.strided((padded.shape[0], *window.output, *window.kernel, padded.shape[3]), (image, *steps, 1))
+
+
+def _grouped(view: View, groups: int) -> View:
+    channels = view.shape[-1] // groups
+    return view.strided((*view.shape[:-1], groups, channels), (*view.strides[:-1], channels, 1))

@@ -1,0 +1,191 @@
+"""From sums of products to results, in registers: bias, rounding and clamp.
+
+Each channel has a few constants, its *fields*. They are packed vector by vector: all the fields of one vector's
+channels, then those of the next.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from interpreter.backends.native import simd
+from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, INT64, Pointer, Type, Value, concatenated
+from interpreter.ir.types import Array
+from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
+
+_INT32_LIMIT = 1 << 31
+
+
+class Fields(NamedTuple):
+    """The constants of one vector of channels."""
+
+    start: Pointer
+    lanes: int
+
+    def load(self, word: int, element: Type = INT32) -> Value:
+        """The field that has `word` 32-bit words of each channel ahead of it."""
+        return (self.start + word * self.lanes).cast(element).load(self.lanes)
+
+
+@dataclass(frozen=True)
+class Epilogue(ABC):
+    element: ClassVar[Type]
+    """Of the operands."""
+    total: ClassVar[Type]
+    """Of the sums."""
+    words: ClassVar[int]
+    """The size of a channel's fields. The first is always what its sum starts from."""
+    gain: ClassVar[int] = 1
+    """The factor that it expects in the sums, which the weights supply."""
+
+    def fields(self, constants: Pointer, lanes: int, vectors: int) -> list[Fields]:
+        return [Fields(constants + vector * lanes * self.words, lanes) for vector in range(vectors)]
+
+    def start(self, fields: Fields) -> Value:
+        return fields.load(0, self.total)
+
+    def store(self, sums: Sequence[Value], fields: Sequence[Fields], destination: Pointer, count: int) -> None:
+        """Finish one pixel's `count` channels, whose sums are whole bundles and then at most one single vector."""
+        lanes = sums[0].lanes
+        for at in range(0, len(sums), 2):
+            results = self.finish(sums[at : at + 2], fields[at : at + 2])
+            (destination + at * lanes).store(results, min(count - at * lanes, results.lanes))
+
+    @abstractmethod
+    def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
+        """The results of a bundle or of a single vector, in channel order."""
+
+
+def clamped(x: Value, clamp: Clamp) -> Value:
+    x = x.at_least(clamp.low) if clamp.low > -math.inf else x
+    return x.at_most(clamp.high) if clamp.high < math.inf else x
+
+
+@dataclass(frozen=True)
+class FloatEpilogue(Epilogue):
+    """Fields: the bias."""
+
+    clamp: Clamp
+    element, total, words = FLOAT32, FLOAT32, 1
+
+    def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
+        return concatenated([clamped(total, self.clamp) for total in sums])
+
+
+@dataclass(frozen=True)
+class IntegerEpilogue(Epilogue):
+    """Fields: the start, the least and the greatest result (each twice, as int16), and those of `rescale`."""
+
+    rectified: bool
+    """The least result is 0, so it does not matter how negative sums are rounded."""
+    element, total = INT16, INT32
+
+    def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
+        wide = concatenated(list(map(self.rescale, sums, fields)))
+        low, high = ((fields[0].start + word * sums[0].lanes).cast(INT16).load(wide.lanes) for word in (1, 2))
+        if self.rectified:
+            results = simd.saturated_uint16(wide).intrinsic("umin", high)
+        else:
+            results = simd.saturated_int16(wide).at_least(low).at_most(high)
+        return simd.in_channel_order(results, INT16) if len(sums) == 2 else results
+
+    @abstractmethod
+    def rescale(self, total: Value, fields: Fields) -> Value: ...
+
+
+@dataclass(frozen=True)
+class HighProduct(IntegerEpilogue):
+    """`Multiplier.round_twice` for multipliers under 1, in one multiplication, one addition and one shift.
+
+    The upper half of 4 * sum * mantissa is h = (sum * mantissa) >> 30. The first rounding is (h + 1) >> 1, and the
+    second adds half of 2**shift, less 1 below zero, and shifts again. Two shifts that round down merge into one.
+    """
+
+    words, gain = 7, 4
+
+    def rescale(self, total: Value, fields: Fields) -> Value:
+        high, nudge = simd.multiply_high(total, fields.load(3)), fields.load(5)
+        return (high + (nudge if self.rectified else (high < 0).select(fields.load(6), nudge))) >> fields.load(4)
+
+
+@dataclass(frozen=True)
+class RoundTwice(IntegerEpilogue):
+    """`Multiplier.round_twice` for any multiplier and any int32."""
+
+    words = 6
+
+    def rescale(self, total: Value, fields: Fields) -> Value:
+        return round_twice(total << fields.load(4), fields.load(3), fields.load(5))
+
+
+def round_twice(x: Value, mantissa: Value, right_shift: Value) -> Value:
+    """`Multiplier.round_twice` after its left shift."""
+    high = ((x.to(INT64) * x.like(mantissa).to(INT64) + (1 << 30)) >> 31).to(INT32)
+    mask = (x.like(1) << right_shift) - 1
+    rounds_up = (high & mask) > (mask >> 1) - (high >> 31)
+    return (high >> right_shift) - rounds_up.to(INT32)
+
+
+@dataclass(frozen=True)
+class DoubleProduct(IntegerEpilogue):
+    """The product in float64, where it is known to fit an int32. A bias too large for the sum is added here."""
+
+    halves_up: bool
+    late_bias: bool
+    words = 7
+
+    def rescale(self, total: Value, fields: Fields) -> Value:
+        exact = total.to(FLOAT64) + fields.load(5, FLOAT64) if self.late_bias else total.to(FLOAT64)
+        scaled = exact * fields.load(3, FLOAT64)
+        half = scaled.like(0.5 if self.halves_up else math.nextafter(0.5, 0))
+        if self.rectified:
+            return (scaled + half).to(INT32)
+        if self.halves_up:
+            return (scaled + half).intrinsic("floor").to(INT32)
+        return (scaled + half.intrinsic("copysign", scaled)).to(INT32)
+
+
+class Ending(NamedTuple):
+    epilogue: Epilogue
+    fields: Sequence[Array]
+    """Each has an entry for every channel."""
+
+
+def integer_ending(requantizer: Requantizer, bias: Array, span: Array, *, may_gain: bool) -> Ending | None:
+    """The cheapest epilogue that equals `requantizer` on `bias` plus any sum in `span`, of shape (2, channels).
+
+    Its results are less the zero point. `may_gain` says whether the weights have room for a factor of 4.
+    """
+    if np.abs(span).max() >= _INT32_LIMIT or np.abs(bias.astype(float)).max() >= 2.0**36:
+        return None
+    totals, zero_point = span + bias, requantizer.zero_point
+    reach, (low, high) = np.abs(totals).max(axis=0), (int(bound) - zero_point for bound in astuple(requantizer.clamp))
+    fits, rectified = reach.max() < _INT32_LIMIT, low == 0 <= high
+    bounds = [np.full((len(bias), 2), bound, np.int16).view(np.int32).ravel() for bound in (low, high)]
+
+    def ending(epilogue: Epilogue, start: Array | int, *fields: Array) -> Ending:
+        each = [np.broadcast_to(field, bias.shape) for field in (start, *bounds, *fields)]
+        return Ending(epilogue, [x if x.dtype == np.float64 else x.astype(np.int32) for x in each])
+
+    if requantizer.rounding is not Rounding.TWICE:
+        real, halves_up = requantizer.real, requantizer.rounding is Rounding.SHORT
+        if halves_up:  # 37 bits times 15 are exact in float64
+            real = np.ldexp(requantizer.multiplier.short_mantissa.astype(float), requantizer.multiplier.exponent - 15)
+        if not (reach * np.abs(real) < _INT32_LIMIT - 1).all() or (halves_up and np.abs(real).max() >= 2**13):
+            return None
+        return ending(DoubleProduct(rectified, halves_up, not fits), bias if fits else 0, real, bias.astype(float))
+    if not fits:
+        return None
+    mantissa, exponent = requantizer.multiplier.mantissa, requantizer.multiplier.exponent
+    # Pruned channels have a huge bias and a tiny multiplier. Their one result needs no arithmetic.
+    ends = requantizer(totals).astype(np.int64) - zero_point
+    varies = (ends[0] != ends[1]) | (exponent > 0)
+    if may_gain and ((reach < _INT32_LIMIT // 4) & (exponent <= 0) & (exponent >= -29))[varies].all():
+        shift = np.where(varies, -exponent, 0)
+        nudge = np.where(varies, 1 + (1 << shift >> 1 << 1), 2 * ends[0])
+        return ending(HighProduct(rectified), 4 * bias, mantissa * varies, shift + 1, nudge, nudge - 2 * (shift > 0))
+    return ending(RoundTwice(rectified), bias, mantissa, np.maximum(exponent, 0), np.maximum(-exponent, 0))

@@ -1,0 +1,123 @@
+"""ADD and SUB on quantized operands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from interpreter.backends.native import simd
+from interpreter.backends.native.kernels.epilogue import round_twice
+from interpreter.backends.native.lowering import Lowered, lowering
+from interpreter.backends.native.memory import held_offset, is_byte_coded
+from interpreter.backends.native.program import Program
+from interpreter.backends.native.strided import Formula
+from interpreter.backends.native.values import INT16, INT32, Pointer, Value, concatenated
+from interpreter.ir.types import Array
+from interpreter.ops.arithmetic import QuantizedSum
+from interpreter.ops.context import Op
+from interpreter.ops.elementwise import runs_on_codes
+
+_LOW_BITS = 14
+
+
+@dataclass(frozen=True)
+class StepByStep(Formula):
+    """The reference's three rescalings.
+
+    Constants, as int32: for each operand and then the result, the zero point, the left shift, the mantissa and the
+    right shift; then the least and the greatest result less its zero point.
+    """
+
+    subtract: bool
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        numbers = [(constants.cast(INT32) + at).load() for at in range(14)]
+        first, second, output, (low, high) = (numbers[at : at + 4] for at in range(0, 16, 4))
+
+        def rescaled(x: Value, stage: list[Value]) -> Value:
+            return round_twice(x << stage[1], stage[2], stage[3])
+
+        def compute(x: Value, y: Value) -> Value:
+            a, b = rescaled(x.to(INT32) - first[0], first), rescaled(y.to(INT32) - second[0], second)
+            total = rescaled(a - b if self.subtract else a + b, output)
+            return (total.at_least(low).at_most(high) + output[0]).to(INT16)
+
+        return compute
+
+
+def _stages(op: Op, form: QuantizedSum) -> Array:
+    requantizer = form.requantizer
+    stages = zip((*op.inputs, op.output), (*form.multipliers, requantizer.multiplier), (*[form.left_shift] * 2, 0))
+    numbers: list[float] = []
+    for tensor, multiplier, shift in stages:
+        exponent = int(multiplier.exponent)
+        numbers += [tensor.zero_point - held_offset(tensor), shift + max(exponent, 0)]
+        numbers += [int(multiplier.mantissa), max(-exponent, 0)]
+    numbers += [requantizer.clamp.low - requantizer.zero_point, requantizer.clamp.high - requantizer.zero_point]
+    return np.array(numbers, np.int32)
+
+
+@dataclass(frozen=True)
+class Plane(Formula):
+    """(x * a + y * b + c) >> shift, with factors of 29 bits that are multiplied in two parts.
+
+    Constants: the upper parts of a and b, their lower parts, the least and the greatest result, all as int16; then c
+    and the shift that remains after the lower parts' own, as int32.
+    """
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        factors, depth = constants.cast(INT16), simd.dot_depth(constants.code.target, INT16)
+        low, high = (factors + 4).load(), (factors + 5).load()
+        offset, shift = ((constants.cast(INT32) + at).load() for at in (3, 4))
+
+        def compute(*operands: Value) -> Value:
+            lanes = operands[0].lanes // 2
+            groups = {at: simd.lanewise_operands(operands[at : at + depth]) for at in range(0, 2, depth)}
+
+            def plus_products(total: Value, half: int, part: int) -> Value:
+                for at, group in groups.items():
+                    total = simd.dot(total, group[half], simd.broadcast_operand(factors + 2 * part + at, lanes))
+                return total
+
+            lower = [plus_products(offset.splat(lanes), half, 1) >> _LOW_BITS for half in range(2)]
+            whole = concatenated([plus_products(lower[half], half, 0) >> shift for half in range(2)])
+            return simd.in_channel_order(simd.saturated_int16(whole).at_least(low).at_most(high), INT16)
+
+        return compute
+
+
+def _fitted_plane(op: Op, form: QuantizedSum, sign: int) -> Array | None:
+    """The constants of a `Plane` that gives the reference's result for every pair of 8-bit codes, if there is one."""
+    least, greatest = op.input(0).dtype.bounds
+    codes, requantizer = np.arange(least, greatest + 1), form.requantizer
+    slopes = np.array([1, sign]) * [float(x.scale) for x in op.inputs] / float(op.output.scale)
+    shift = min(28 - int(np.frexp(np.abs(slopes).max())[1]), 30)
+    if shift < _LOW_BITS:
+        return None
+    factors = np.rint(np.ldexp(slopes, shift)).astype(np.int64)
+    wanted = requantizer(np.add.outer(form.rescaled(0, codes), sign * form.rescaled(1, codes))).astype(np.int64)
+    plane = np.add.outer(*((codes - zero) * factor for zero, factor in zip(form.zero_points, factors)))
+    # Each result that is not clamped from below asks for an offset of at least this, and likewise from above.
+    needed, clamp = ((wanted - requantizer.zero_point) << shift) - plane, requantizer.clamp
+    offset = needed.max(where=wanted > clamp.low, initial=0)
+    if offset >= needed.min(where=wanted < clamp.high, initial=0) + (1 << shift):
+        return None
+    bounds = [clamp.low - requantizer.zero_point, clamp.high - requantizer.zero_point]
+    narrow = np.array([*(factors >> _LOW_BITS), *(factors % (1 << _LOW_BITS)), *bounds], np.int16)
+    return np.append(narrow.view(np.int32), np.array([offset, shift - _LOW_BITS], np.int32))
+
+
+@lowering("ADD", "SUB")
+def quantized_sum(op: Op) -> Lowered | None:
+    if not op.output.is_quantized or not runs_on_codes(*op.inputs, op.output):
+        return None
+    form, subtract = QuantizedSum.of(op), op.node.op == "SUB"
+
+    def build(program: Program) -> None:
+        operands, result = list(map(program.view, op.inputs)), program.result(op.output)
+        if is_byte_coded(op.output) and (plane := _fitted_plane(op, form, -1 if subtract else 1)) is not None:
+            program.map(Plane(), operands, result, plane)
+        else:
+            program.map(StepByStep(subtract), operands, result, _stages(op, form))
+
+    return Lowered(build)

@@ -1,0 +1,87 @@
+"""The register tile at the heart of every matrix product: a few pixels by a few vectors of output channels."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from interpreter.backends.native import simd
+from interpreter.backends.native.code import Code
+from interpreter.backends.native.kernels.filters import in_dot_groups, in_lanes, lane_channels
+from interpreter.backends.native.strided import Axis, walk
+from interpreter.backends.native.targets import Target
+from interpreter.backends.native.values import Pointer, Type, Value
+from interpreter.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Output channels are cut into panels of `vectors` vectors, and each panel is computed `pixels` at a time."""
+
+    element: Type
+    channels: int
+    lanes: int
+    vectors: int
+    pixels: int
+    dot_depth: int
+    run: int
+    """Each sum is over runs of this many neighbouring inputs..."""
+    taps: tuple[Axis, ...]
+    """...which start at these offsets from its pixel."""
+
+    @classmethod
+    def of(cls, target: Target, element: Type, channels: int, run: int, taps: Sequence[Axis] = ()) -> Self:
+        lanes = target.lanes_for(channels)
+        vectors = min(target.registers // 8, -(-channels // lanes))
+        # Each pixel also takes an address register, of which x86 has few.
+        pixels = 8 if vectors <= target.registers // 16 else 6
+        return cls(element, channels, lanes, vectors, pixels, simd.dot_depth(target, element), run, tuple(taps))
+
+    @property
+    def depth(self) -> int:
+        """Packed weights for each channel."""
+        return math.prod(axis.size for axis in self.taps) * -(-self.run // self.dot_depth) * self.dot_depth
+
+    @property
+    def padded_channels(self) -> int:
+        return -(-self.channels // self.lanes) * self.lanes
+
+    def lane_channels(self, target: Target) -> Array:
+        return lane_channels(target, self.element, self.lanes, self.padded_channels // self.lanes)
+
+    def pack(self, target: Target, weights: Array) -> Array:
+        """From [channel, ..., input] to [panel, ..., step, lane, product]."""
+        grouped = in_dot_groups(weights.reshape(self.channels, -1, self.run), self.dot_depth)
+        words = np.ascontiguousarray(grouped).reshape(self.channels, -1).view(f"V{self.dot_depth * self.element.bytes}")
+        order, width = self.lane_channels(target), self.vectors * self.lanes
+        panels = [in_lanes(words, order[at : at + width]).T.ravel() for at in range(0, len(order), width)]
+        return np.concatenate(panels).view(weights.dtype)
+
+    def panels(self, code: Code) -> Iterator[tuple[Value, int, int]]:
+        """Each panel's first channel, number of channels and number of vectors."""
+        for first, count in code.pieces(self.channels, self.vectors * self.lanes):
+            yield first, count, -(-count // self.lanes)
+
+    def accumulate(self, starts: Sequence[Value], sources: Sequence[Pointer], weights: Pointer) -> list[list[Value]]:
+        """For each source pixel, `starts` plus its products with a panel's weights.
+
+        A run of odd length reads one input more, which meets a weight of 0.
+        """
+        code, width = weights.code, self.lanes * self.dot_depth
+        sums = [[code.variable(start) for start in starts] for _ in sources]
+        steps, step_size = -(-self.run // self.dot_depth), len(starts) * width
+        unrolled = max(count for count in range(1, 6) if steps % count == 0 and count * len(starts) <= 10)
+        loops = [(axis.size, axis.strides[0]) for axis in self.taps] + [(steps // unrolled, unrolled * self.dot_depth)]
+        used = code.variable(code.index(0))
+        for pixels in walk(code, sources, [(size, (stride,) * len(sources)) for size, stride in loops]):
+            panel = weights + used.get()
+            for step in range(unrolled):
+                factors = [(panel + (step * step_size + at * width)).load(width) for at in range(len(starts))]
+                for pixel, totals in zip(pixels, sums):
+                    x = simd.broadcast_operand(pixel + step * self.dot_depth, self.lanes)
+                    for total, factor in zip(totals, factors):
+                        total.set(simd.dot(total.get(), x, factor))
+            used.set(used.get() + unrolled * step_size)
+        return [[total.get() for total in totals] for totals in sums]

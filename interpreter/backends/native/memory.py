@@ -1,0 +1,218 @@
+"""How tensors are held between kernels, and where.
+
+8-bit codes are held as int16 less their zero point. So padding is 0, int8 and uint8 are one case, and their products
+are exact. All other types are held as they are.
+"""
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from interpreter.backends.native.values import INT16, Type
+from interpreter.ir.types import Array, DType, Shape
+from interpreter.ops.context import Tensor
+
+ALIGNMENT = 64
+_MAX_ELEMENTS = 1 << 26
+_BYTE_CODES = (DType.INT8, DType.UINT8)
+_HELD_AS_THEY_ARE = (DType.FLOAT32, DType.INT16, DType.INT32, DType.INT64, DType.BOOL, *_BYTE_CODES)
+
+
+def can_hold(tensor: Tensor) -> bool:
+    if tensor.dtype not in _HELD_AS_THEY_ARE or not 0 < tensor.size <= _MAX_ELEMENTS:
+        return False
+    if tensor.quantization is None:
+        return True
+    low, high = tensor.dtype.bounds
+    return tensor.quantization.per_tensor and low <= tensor.zero_point <= high
+
+
+def is_byte_coded(tensor: Tensor) -> bool:
+    return tensor.is_quantized and tensor.dtype in _BYTE_CODES
+
+
+def held_type(tensor: Tensor) -> Type:
+    return INT16 if is_byte_coded(tensor) else Type.of(tensor.dtype.numpy)
+
+
+def held_offset(tensor: Tensor) -> int:
+    """What has been taken off each element."""
+    return tensor.zero_point if is_byte_coded(tensor) else 0
+
+
+def as_held(tensor: Tensor, values: Array) -> Array:
+    if is_byte_coded(tensor):
+        return np.asarray(values.astype(np.int16) - np.int16(tensor.zero_point))
+    return values.view(held_type(tensor).numpy)
+
+
+class Border(NamedTuple):
+    """Pixels of zeros around each image of an NHWC tensor."""
+
+    top: int = 0
+    left: int = 0
+    bottom: int = 0
+    right: int = 0
+
+    def union(self, other: "Border") -> "Border":
+        return Border(*map(max, self, other))
+
+
+NO_BORDER = Border()
+
+
+@dataclass(eq=False)
+class Block:
+    """Memory for a slice of rows. One element past its end may be read."""
+
+    element: Type
+    size: int
+    """Elements in a row."""
+    data: Array | None = None
+    shared: bool = False
+    """There is one for all rows: a constant, or a routine's scratch memory."""
+
+    @property
+    def row_stride(self) -> int:
+        return 0 if self.shared else self.size
+
+    def bytes_for(self, rows: int) -> int:
+        return ((rows - 1) * self.row_stride + self.size + 1) * self.element.bytes
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that generated code knows of an operand. Strides count elements."""
+
+    element: Type
+    shape: Shape
+    strides: Shape
+    row_stride: int
+
+    @property
+    def is_dense(self) -> bool:
+        """Within a row."""
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense_strides(self.shape)))
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor's place in a block. No view can be made that reaches outside its block."""
+
+    block: Block
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+    border: Border = NO_BORDER
+
+    def __post_init__(self) -> None:
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        first, last = (self.offset + sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
+        if min(self.shape, default=1) < 1 or first < 0 or last >= self.block.size:
+            raise ValueError(f"a view of elements {first} to {last} does not fit a block of {self.block.size}")
+
+    @classmethod
+    def allocate(cls, element: Type, shape: Shape, border: Border = NO_BORDER) -> Self:
+        if border == NO_BORDER:
+            return cls(Block(element, math.prod(shape)), shape, dense_strides(shape))
+        images, height, width, channels = shape
+        outer = (images, border.top + height + border.bottom, border.left + width + border.right, channels)
+        strides = dense_strides(outer)
+        offset = border.top * strides[1] + border.left * strides[2]
+        return cls(Block(element, math.prod(outer)), shape, strides, offset, border)
+
+    @classmethod
+    def of_constant(cls, held: Array) -> Self:
+        data = aligned_copy(np.append(held, held.dtype.type(0)))
+        return cls(Block(Type.of(held.dtype), held.size, data, shared=True), held.shape, dense_strides(held.shape))
+
+    @classmethod
+    def scratch(cls, element: Type, size: int) -> Self:
+        """Memory for one call of a routine, which starts with any content."""
+        return cls(Block(element, size, shared=True), (size,), (1,))
+
+    @property
+    def element(self) -> Type:
+        return self.block.element
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.element, self.shape, self.strides, self.block.row_stride)
+
+    def strided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "View":
+        """Other elements of the same block, from `skip` elements past this view's first."""
+        return View(self.block, tuple(shape), tuple(strides), self.offset + skip)
+
+    def reshaped(self, shape: Shape) -> "View":
+        assert self.layout.is_dense and math.prod(shape) == math.prod(self.shape)
+        return self.strided(shape, dense_strides(shape))
+
+    def broadcast_to(self, shape: Shape) -> "View":
+        missing = len(shape) - len(self.shape)
+        sizes, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
+        assert all(size in (1, wanted) for size, wanted in zip(sizes, shape, strict=True))
+        return replace(self, shape=shape, strides=tuple(s * (n > 1) for n, s in zip(sizes, strides)), border=NO_BORDER)
+
+    def transposed(self, *axes: int) -> "View":
+        return self.strided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
+
+    def offsets(self, rank: int, rows: int) -> Array:
+        """Where each position along the first `rank` axes lies, row after row, counted from the view's start."""
+        offsets = np.arange(rows, dtype=np.int64) * self.block.row_stride
+        for size, stride in zip(self.shape[:rank], self.strides):
+            offsets = np.add.outer(offsets, np.arange(size) * stride)
+        return offsets.ravel()
+
+    def with_border(self, border: Border) -> "View":
+        """The images together with so much of their border."""
+        assert self.border.union(border) == self.border
+        images, height, width, channels = self.shape
+        shape = (images, border.top + height + border.bottom, border.left + width + border.right, channels)
+        return self.strided(shape, self.strides, -border.top * self.strides[1] - border.left * self.strides[2])
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def aligned_bytes(size: int) -> Array:
+    raw = np.zeros(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size]
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def for_caller(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    return np.empty(shape, dtype)
+
+
+def arrange(lifetimes: Mapping[Block, range], rows: int) -> tuple[dict[Block, int], int]:
+    """Each block's offset in an arena, and the arena's size. Blocks that are never alive together share memory."""
+    offsets: dict[Block, int] = {}
+    alive: list[tuple[int, int, int]] = []  # start, end and death, in the order of the addresses
+    total = 0
+    for block, life in sorted(lifetimes.items(), key=lambda item: item[1].start):
+        size, start = -(-block.bytes_for(rows) // ALIGNMENT) * ALIGNMENT, 0
+        alive = [span for span in alive if span[2] > life.start]
+        for taken_from, taken_to, _ in alive:
+            if start + size <= taken_from:
+                break
+            start = taken_to
+        bisect.insort(alive, (start, start + size, life.stop))
+        offsets[block], total = start, max(total, start + size)
+    return offsets, total
+
+
+def allocate(lifetimes: Mapping[Block, range], rows: int) -> dict[Block, Array]:
+    offsets, total = arrange(lifetimes, rows)
+    arena = aligned_bytes(total)
+    return {block: arena[offset : offset + block.bytes_for(rows)] for block, offset in offsets.items()}

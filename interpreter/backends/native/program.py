@@ -1,0 +1,109 @@
+"""A region as a list of routine calls on views, which each node's lowering appends to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, aligned_copy, as_held, held_type
+from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula
+from interpreter.backends.native.targets import Target
+from interpreter.ir.types import Array
+from interpreter.ops.context import Tensor
+
+Argument: TypeAlias = View | Array | Callable[[int], Array]
+"""A view, constants, or a function that makes constants from the number of rows in a slice."""
+
+_NO_CONSTANTS = np.zeros(0, np.uint8)
+
+
+@dataclass(frozen=True)
+class Step:
+    routine: Routine
+    arguments: Sequence[Argument]
+    meter: int
+    """Which of the region's inputs, calls and outputs its time goes to."""
+
+
+@dataclass(frozen=True)
+class Nothing(Routine):
+    def emit(self, code: Code) -> None:
+        pass
+
+
+class Program:
+    """`borders` are those that later nodes will ask for, so that a producer can write straight into them."""
+
+    def __init__(self, target: Target, borders: Mapping[Tensor, Border]) -> None:
+        self.target = target
+        self.steps: list[Step] = []
+        self.meters = 0
+        self._borders = borders
+        self._views: dict[Tensor, View] = {}
+
+    def view(self, tensor: Tensor) -> View:
+        """An operand as it lies, with any strides."""
+        if tensor not in self._views:
+            self._views[tensor] = View.of_constant(as_held(tensor, tensor.constant()))
+        return self._views[tensor]
+
+    def dense(self, tensor: Tensor) -> View:
+        """An operand whose elements follow one another within a row; copied if they do not."""
+        view = self.view(tensor)
+        return view if view.layout.is_dense else self._copied(view, NO_BORDER)
+
+    def image(self, tensor: Tensor, border: Border = NO_BORDER) -> View:
+        """An NHWC operand with unbroken lines of pixels and at least this border; copied if it is not so."""
+        view = self.view(tensor)
+        (_, _, width, channels), (_, _, pixel, channel) = view.shape, view.strides
+        unbroken = (channels == 1 or channel == 1) and (width == 1 or pixel == channels)
+        return view if unbroken and view.border.union(border) == view.border else self._copied(view, border)
+
+    def result(self, tensor: Tensor, *, dense: bool = False) -> View:
+        """Memory for a result. Unless it must be `dense`, an NHWC result may have gaps between its lines."""
+        border = NO_BORDER if dense else self._borders.get(tensor, NO_BORDER)
+        self._views[tensor] = self._allocated(View.allocate(held_type(tensor), tensor.shape, border))
+        return self._views[tensor]
+
+    def alias(self, tensor: Tensor, view: View) -> None:
+        """Let a result be elements that are there already."""
+        assert (view.shape, view.element) == (tensor.shape, held_type(tensor))
+        self._views[tensor] = view
+
+    def call(self, routine: Routine, *arguments: Argument) -> None:
+        kept = [aligned_copy(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
+        self.steps.append(Step(routine, kept, self.meters))
+
+    def map(self, formula: Formula, operands: Sequence[View], result: View, constants: Array = _NO_CONSTANTS) -> None:
+        """Apply a formula to each element, broadcasting the operands."""
+        views = [*(operand.broadcast_to(result.shape) for operand in operands), result]
+        self.call(Elementwise.of(formula, [view.layout for view in views]), constants, *views)
+
+    def copy(self, source: View, destination: View) -> None:
+        self.map(Copy(), [source], destination)
+
+    def close_meter(self) -> None:
+        """The steps since the last call of this are one node's. Even a node that only made a view is timed."""
+        if not self.steps or self.steps[-1].meter != self.meters:
+            self.call(Nothing())
+        self.meters += 1
+
+    def lifetimes(self) -> dict[Block, range]:
+        """The steps during which each block is needed, constants apart."""
+        lives: dict[Block, range] = {}
+        for at, step in enumerate(self.steps):
+            for argument in step.arguments:
+                if isinstance(argument, View) and argument.block.data is None:
+                    lives[argument.block] = range(lives.get(argument.block, range(at, at)).start, at + 1)
+        return lives
+
+    def _copied(self, view: View, border: Border) -> View:
+        self.copy(view, copy := self._allocated(View.allocate(view.element, view.shape, border)))
+        return copy
+
+    def _allocated(self, view: View) -> View:
+        if view.border != NO_BORDER:
+            self.call(ClearBorder(view.layout, view.border), view)
+        return view

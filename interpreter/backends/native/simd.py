@@ -1,0 +1,79 @@
+"""The vector operations whose best form depends on the target.
+
+Integer sums are twice as wide as the int16 that they come from and return to, so they are handled in *bundles* of two
+vectors. x86 widens and narrows within each 128 bits, which leaves a bundle's channels in the order of `bundle_order`;
+weights and constants are packed in that order, and no shuffle is ever needed.
+"""
+
+from collections.abc import Sequence
+
+from interpreter.backends.native.targets import Dot, Target
+from interpreter.backends.native.values import INT16, INT32, INT64, Pointer, Type, Value, concatenated
+
+_MULTIPLY_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+
+
+def dot_depth(target: Target, element: Type) -> int:
+    """How many products `dot` adds to each lane."""
+    return 1 if element.is_float or target.dot is Dot.WIDENING else 2
+
+
+def dot(total: Value, a: Value, b: Value) -> Value:
+    """`total` plus the products of `a` and `b`, which have `dot_depth` neighbouring elements for each of its lanes."""
+    code, lanes = total.code, total.lanes
+    if total.type.is_float:
+        return a.intrinsic("fmuladd", b, total)
+    if code.target.dot is Dot.WIDENING:
+        return total + a.to(INT32) * b.to(INT32)
+    if lanes > 8 and "avx512bw" not in code.target.features:
+        return concatenated([dot(*parts) for parts in zip(halves(total), halves(a), halves(b))])
+    if code.target.dot is Dot.PAIRS:
+        return total + code.call(_MULTIPLY_PAIRS[lanes], total.type, a, b)
+    name = f"llvm.x86.avx512.vpdpwssd.{lanes * 32}"
+    return code.call(name, total.type, total, a.reinterpreted(INT32), b.reinterpreted(INT32))
+
+
+def broadcast_operand(source: Pointer, lanes: int) -> Value:
+    """The `dot_depth` elements at `source`, for each of `lanes` sums."""
+    if dot_depth(source.code.target, source.element) == 1:
+        return source.load().splat(lanes)
+    return source.cast(INT32).load().splat(lanes).reinterpreted(source.element)
+
+
+def bundle_order(target: Target, element: Type, lanes: int) -> list[int]:
+    """The channel in each lane of a bundle whose operands are of `element`."""
+    channels = range(2 * lanes)
+    return list(channels) if dot_depth(target, element) == 1 else sorted(channels, key=lambda at: at // 4 % 2)
+
+
+def lanewise_operands(vectors: Sequence[Value]) -> list[Value]:
+    """From `dot_depth` vectors with a bundle's channels each, the operands for the bundle's two sums."""
+    first, lanes = vectors[0], vectors[0].lanes // 2
+    order = bundle_order(first.code.target, first.type, lanes)
+    return [
+        first.shuffle((at + which * first.lanes for at in half for which in range(len(vectors))), vectors[-1])
+        for half in (order[:lanes], order[lanes:])
+    ]
+
+
+def in_channel_order(bundle: Value, element: Type) -> Value:
+    """Undo `bundle_order` on a bundle's concatenated vectors."""
+    order = bundle_order(bundle.code.target, element, bundle.lanes // 2)
+    return bundle.shuffle(map(order.index, range(bundle.lanes)))
+
+
+def saturated_int16(x: Value) -> Value:
+    return x.at_least(-(1 << 15)).at_most((1 << 15) - 1).to(INT16)
+
+
+def saturated_uint16(x: Value) -> Value:
+    return x.at_least(0).at_most((1 << 16) - 1).to(INT16)
+
+
+def multiply_high(a: Value, b: Value) -> Value:
+    """The upper half of the product of int32."""
+    return (a.to(INT64) * a.like(b).to(INT64) >> 32).to(INT32)
+
+
+def halves(x: Value) -> list[Value]:
+    return [x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes))]

@@ -1,0 +1,120 @@
+"""The loop nest of every elementwise kernel and every copy: a formula applied to strided operands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.memory import Border, Layout
+from interpreter.backends.native.values import INT8, Pointer, Type, Value, vector_of
+from interpreter.ir.types import Shape
+
+
+class Formula(ABC):
+    """A frozen dataclass, since it is part of a routine."""
+
+    @abstractmethod
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        """Load what it needs ahead of the loops, and return the function from operand vectors to the result."""
+
+
+@dataclass(frozen=True)
+class Copy(Formula):
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        return lambda x: x
+
+
+class Axis(NamedTuple):
+    size: int
+    strides: Shape
+    """One for each operand."""
+
+
+def merged_axes(layouts: Sequence[Layout]) -> tuple[Axis, ...]:
+    """The fewest loops, at least one, that walk layouts of one shape together."""
+    axes: list[Axis] = []
+    for size, strides in zip(layouts[0].shape, zip(*(layout.strides for layout in layouts))):
+        if size == 1:
+            continue
+        if axes and axes[-1].strides == tuple(size * stride for stride in strides):
+            size *= axes.pop().size
+        axes.append(Axis(size, strides))
+    return tuple(axes) or (Axis(1, (1,) * len(layouts)),)
+
+
+def walk(code: Code, pointers: Sequence[Pointer], axes: Sequence[tuple[Value | int, Shape]]) -> Iterator[list[Pointer]]:
+    """Nested loops over `axes`, in which each pointer moves by its own strides."""
+    if not axes:
+        yield list(pointers)
+        return
+    size, strides = axes[0]
+    for at in code.loop(size):
+        yield from walk(code, [pointer + at * stride for pointer, stride in zip(pointers, strides)], axes[1:])
+
+
+def gather(source: Pointer, stride: int, lanes: int, count: int) -> Value:
+    """`count` elements that lie `stride` apart, in a vector of `lanes`."""
+    if stride == 0:
+        return source.load().splat(lanes)
+    if stride == 1:
+        return source.load(lanes, count)
+    return vector_of([(source + lane * stride).load() for lane in range(count)]).resized(lanes)
+
+
+def scatter(destination: Pointer, stride: int, vector: Value, count: int) -> None:
+    if stride == 1:
+        destination.store(vector, count)
+        return
+    for lane in range(count):
+        (destination + lane * stride).store(vector.lane(lane))
+
+
+@dataclass(frozen=True)
+class Elementwise(Routine):
+    """Arguments: the formula's constants, the operands, the result."""
+
+    formula: Formula
+    elements: tuple[Type, ...]
+    row_strides: Shape
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def of(cls, formula: Formula, layouts: Sequence[Layout]) -> Self:
+        assert all(layout.shape == layouts[0].shape for layout in layouts)
+        elements, row_strides = zip(*((layout.element, layout.row_stride) for layout in layouts))
+        return cls(formula, elements, row_strides, merged_axes(layouts))
+
+    def emit(self, code: Code) -> None:
+        constants, *pointers = code.arguments(INT8, *self.elements)
+        compute, (size, strides) = self.formula.prepare(constants), self.axes[-1]
+        lanes = 2 * code.target.lanes_for(-(-size // 2))
+        for line in walk(code, pointers, [(code.rows, self.row_strides), *self.axes[:-1]]):
+            for at, count in code.pieces(size, lanes):
+                *sources, destination = (pointer + at * stride for pointer, stride in zip(line, strides))
+                operands = [gather(source, stride, lanes, count) for source, stride in zip(sources, strides)]
+                scatter(destination, strides[-1], compute(*operands), count)
+
+
+@dataclass(frozen=True)
+class ClearBorder(Routine):
+    """Argument: the images, without their border."""
+
+    layout: Layout
+    border: Border
+
+    def emit(self, code: Code) -> None:
+        (images,) = code.arguments(self.layout.element)
+        (count, height, width, _), (image, line, pixel, _) = self.layout.shape, self.layout.strides
+        ahead, behind = self.border.top * line + self.border.left * pixel, self.border.bottom * line
+        for (first,) in walk(code, [images], [(code.rows * count, (image,))]):
+            _clear(first + -ahead, ahead)
+            for y in code.loop(height - 1):
+                _clear(first + y * line + width * pixel, line - width * pixel)
+            _clear(first + ((height - 1) * line + width * pixel), self.border.right * pixel + behind)
+
+
+def _clear(start: Pointer, size: int) -> None:
+    code = start.code
+    for at, count in code.pieces(size, 2 * code.target.lanes * 32 // start.element.bits):
+        (start + at).store(code.constant(start.element.times(count), 0))

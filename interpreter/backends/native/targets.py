@@ -1,0 +1,91 @@
+"""The kinds of CPU that code is generated for. Kernels read these descriptions and never ask which CPU it is."""
+
+import os
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+
+import llvmlite.binding as llvm
+
+TARGET_VARIABLE = "CIRCLEVAL_NATIVE_TARGET"
+
+
+class Dot(Enum):
+    """How products of int16 are added to the int32 lanes of a vector."""
+
+    WIDENING = "one product a lane, in plain vector arithmetic"
+    PAIRS = "two products a lane, then an addition (pmaddwd)"
+    FUSED_PAIRS = "two products a lane and the addition at once (vpdpwssd)"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: str | None
+    """None for whichever this process runs on."""
+    cpu: str
+    features: tuple[str, ...]
+    """All that the code may use beyond the architecture's baseline, in LLVM's names."""
+    lanes: int
+    """32-bit lanes in a vector register."""
+    registers: int
+    dot: Dot
+
+    @property
+    def triple(self) -> str:
+        return llvm.get_process_triple() if self.is_host_architecture else f"{self.architecture}-unknown-linux-gnu"
+
+    @property
+    def is_host_architecture(self) -> bool:
+        return self.architecture in (None, host_architecture())
+
+    @property
+    def runs_here(self) -> bool:
+        return self.is_host_architecture and _host_features().issuperset(self.features)
+
+    def lanes_for(self, count: int) -> int:
+        """The narrowest vector that holds `count` 32-bit numbers, or else the widest."""
+        return min(self.lanes, max(4, 1 << (count - 1).bit_length()))
+
+
+_AVX2 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+TARGETS = {
+    target.name: target
+    for target in (  # best first
+        Target("avx512-vnni", "x86_64", "x86-64-v4", (*_AVX512, "avx512vnni"), 16, 32, Dot.FUSED_PAIRS),
+        Target("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 32, Dot.PAIRS),
+        Target("avx-vnni", "x86_64", "x86-64-v3", (*_AVX2, "avxvnni"), 8, 16, Dot.FUSED_PAIRS),
+        Target("avx2", "x86_64", "x86-64-v3", _AVX2, 8, 16, Dot.PAIRS),
+        Target("neon", "aarch64", "generic", (), 4, 32, Dot.WIDENING),
+        Target("portable", None, "", (), 4, 16, Dot.WIDENING),
+    )
+}
+
+
+def host_architecture() -> str:
+    name: str = llvm.get_process_triple().split("-")[0]
+    return "aarch64" if name == "arm64" else name
+
+
+def is_supported_host() -> bool:
+    """Whether the generated code can read this machine's clock and be linked into this process."""
+    return os.name == "posix" and host_architecture() in ("x86_64", "aarch64")
+
+
+def host_target() -> Target:
+    """The best target that this CPU runs, unless the environment names another."""
+    usable = [name for name, target in TARGETS.items() if target.runs_here]
+    name = os.environ.get(TARGET_VARIABLE) or usable[0]
+    if name not in usable:
+        raise ValueError(f"{TARGET_VARIABLE} is {name!r}, but this CPU runs only {', '.join(usable)}")
+    return TARGETS[name]
+
+
+@cache
+def _host_features() -> frozenset[str]:
+    try:
+        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    except RuntimeError:  # LLVM cannot tell on every system
+        return frozenset()

@@ -1,0 +1,101 @@
+"""The native backend against the numpy kernels, on each target that runs here and with every buffer guarded."""
+
+import ctypes
+import math
+import mmap
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from interpreter import Interpreter
+from interpreter.backends import native
+from interpreter.backends.native import memory
+from interpreter.backends.native.targets import TARGETS
+from tests.support.oracle import FLOAT_TOLERANCE, assert_same_outputs, run
+
+# The tiles and lane orders of the wider and of the register-rich targets, in instructions that this CPU has.
+STAND_INS = [
+    replace(TARGETS["avx2"], name="avx512-on-avx2", lanes=16, registers=32),
+    replace(TARGETS["portable"], name="neon-on-portable", registers=32),
+]
+RUNNABLE = [target for target in (*TARGETS.values(), *STAND_INS) if target.runs_here]
+each_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
+
+_GUARD = 0x7F  # as float32 it is huge, and as an integer it is no code
+_PROTECT = ctypes.CDLL(None).mprotect
+_PROTECT.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+class Guarded:
+    """Memory with an inaccessible page at one end, so that even a read faults, and guard bytes at the other."""
+
+    def __init__(self, fence_at_end):
+        self._fence_at_end, self._guards = fence_at_end, []
+
+    def bytes(self, size):
+        page = mmap.PAGESIZE
+        pages = np.frombuffer(mmap.mmap(-1, (size // page + 4) * page), np.uint8)
+        pages[:] = _GUARD
+        for fence in (pages[:page], pages[-page:]):
+            assert _PROTECT(fence.ctypes.data, page, 0) == 0
+        inner = pages[page:-page]
+        start = len(inner) - size if self._fence_at_end else 0
+        self._guards += [inner[:start], inner[start + size :]]
+        return inner[start : start + size]
+
+    def array(self, shape, dtype):
+        return self.bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+    def copy(self, array):
+        copy = self.array(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    def blocks(self, lifetimes, rows):
+        return {block: self.bytes(block.bytes_for(rows)) for block in lifetimes}
+
+    def assert_intact(self):
+        assert self._guards and all((guard == _GUARD).all() for guard in self._guards)
+
+
+@contextmanager
+def on_target(target):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native, "host_target", lambda: target)
+        yield
+
+
+@contextmanager
+def guarded_memory(fence_at_end):
+    guarded = Guarded(fence_at_end)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(memory, "allocate", guarded.blocks)
+        patch.setattr(memory, "aligned_bytes", guarded.bytes)
+        patch.setattr(memory, "for_caller", guarded.array)
+        yield guarded
+    guarded.assert_intact()
+
+
+def left_to_numpy(interpreter):
+    return [timing.op for timing in interpreter.timings() if timing.backend != "native"]
+
+
+def assert_native_matches_numpy(module, inputs, target, tolerance=FLOAT_TOLERANCE, unclaimed=()):
+    """Also that all nodes but the `unclaimed` ran natively, stayed in their buffers, and treated all rows alike.
+
+    `unclaimed=None` lets the backend decline what it likes.
+    """
+    with on_target(target), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(native.NativeBackend, "pays_off", lambda *_: True)
+        interpreter = Interpreter(module, "native", "none")
+        got = run(interpreter, inputs)
+        assert unclaimed is None or left_to_numpy(interpreter) == list(unclaimed)
+        assert_same_outputs(got, run(module, inputs), tolerance)
+        if all(timing.backend != "native" for timing in interpreter.timings()):
+            return
+        for fence_at_end, rows in ((True, slice(None)), (False, slice(-1, None))):
+            with guarded_memory(fence_at_end) as guarded:
+                again = run(module, [guarded.copy(column[rows]) for column in inputs], "native")
+            assert_same_outputs(again, [output[rows] for output in got], tolerance if left_to_numpy(interpreter) else 0)
