@@ -79,7 +79,8 @@ class Code:
             yield from map(self.index, range(start, stop, step))
             return
         counter, body, end = self.variable(self.index(start)), self._label(), self._label()
-        self.do(f"br {counter.get() < stop}, label %{body}, label %{end}\n{body}:")
+        entered = "i1 true" if isinstance(stop, int) and isinstance(start, int) else counter.get() < stop
+        self.do(f"br {entered}, label %{body}, label %{end}\n{body}:")
         yield (at := counter.get())
         counter.set(following := at + step)
         self.do(f"br {following < stop}, label %{body}, label %{end}\n{end}:")

@@ -25,12 +25,28 @@ def dot(total: Value, a: Value, b: Value) -> Value:
         return a.intrinsic("fmuladd", b, total)
     if code.target.dot is Dot.WIDENING:
         return total + a.to(INT32) * b.to(INT32)
-    if lanes > 8 and "avx512bw" not in code.target.features:
+    if lanes > _widest(code.target):
         return concatenated([dot(*parts) for parts in zip(halves(total), halves(a), halves(b))])
     if code.target.dot is Dot.PAIRS:
         return total + code.call(_MULTIPLY_PAIRS[lanes], total.type, a, b)
     name = f"llvm.x86.avx512.vpdpwssd.{lanes * 32}"
     return code.call(name, total.type, total, a.reinterpreted(INT32), b.reinterpreted(INT32))
+
+
+def pinned(x: Value) -> Value:
+    """The same vector, in a register at this point of the code.
+
+    Left to itself, LLVM reassociates the integer sums of a tile and starts their products early, and so spills them.
+    """
+    target = x.code.target
+    if target.dot is Dot.WIDENING or x.lanes > _widest(target):
+        return x
+    return x.code.value(x.type, f'call {x.type} asm sideeffect "", "=v,0"({x})')
+
+
+def _widest(target: Target) -> int:
+    """The lanes that x86's instructions have, which tests exceed to try the wider tiles on a narrower CPU."""
+    return 16 if "avx512bw" in target.features else 8
 
 
 def broadcast_operand(source: Pointer, lanes: int) -> Value:
@@ -70,9 +86,19 @@ def saturated_uint16(x: Value) -> Value:
     return x.at_least(0).at_most((1 << 16) - 1).to(INT16)
 
 
-def multiply_high(a: Value, b: Value) -> Value:
-    """The upper half of the product of int32."""
-    return (a.to(INT64) * a.like(b).to(INT64) >> 32).to(INT32)
+def multiply_high(x: Value, factors: Pointer) -> Value:
+    """The upper halves of the products of int32. One more factor than `x` has lanes is read."""
+    lanes = x.lanes
+    if x.code.target.dot is Dot.WIDENING:
+        return (x.to(INT64) * factors.load(lanes).to(INT64) >> 32).to(INT32)
+
+    def even_products(a: Value, b: Value) -> Value:
+        wide_a, wide_b = (operand.reinterpreted(INT64) << 32 >> 32 for operand in (a, b))
+        return (wide_a * wide_b).reinterpreted(INT32)
+
+    even = even_products(x, factors.load(lanes))
+    odd = even_products(x.shuffle(lane | 1 for lane in range(lanes)), (factors + 1).load(lanes))
+    return even.shuffle((lanes + lane if lane % 2 else lane + 1 for lane in range(lanes)), odd)
 
 
 def halves(x: Value) -> list[Value]:

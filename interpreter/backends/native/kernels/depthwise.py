@@ -13,7 +13,7 @@ from interpreter.backends.native.kernels.epilogue import Epilogue
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, lane_channels, packed_fields
 from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.strided import walk
+from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.values import INT32, Pointer, Value
 from interpreter.ir.types import Shape
 from interpreter.ops.convolution import Convolution
@@ -48,10 +48,10 @@ class Depthwise(Routine):
         patches, result, element = self.patches, self.result, self.patches.element
         *images, weights, constants = code.arguments(element, element, element, INT32)
         *lines, width, channels = result.shape
-        axes = [(code.rows, (patches.row_stride, result.row_stride)), *zip(lines, zip(patches.strides, result.strides))]
+        axes = list(map(Axis, lines, zip(patches.strides, result.strides)))
         depth = simd.dot_depth(code.target, element)
         groups = tap_groups(patches.shape[3:5], depth)
-        for source, destination in walk(code, images, axes):
+        for source, destination in walk(code, images, [(code.rows, (patches.row_stride, result.row_stride)), *axes]):
             for channel, count in code.pieces(channels, 2 * self.lanes):
                 factors, fields = weights + channel * (len(groups) * depth), constants + channel * self.epilogue.words
                 for start in code.loop(width, self.pixels):

@@ -26,9 +26,12 @@ class Fields(NamedTuple):
     start: Pointer
     lanes: int
 
-    def load(self, word: int, element: Type = INT32) -> Value:
+    def at(self, word: int, element: Type = INT32) -> Pointer:
         """The field that has `word` 32-bit words of each channel ahead of it."""
-        return (self.start + word * self.lanes).cast(element).load(self.lanes)
+        return (self.start + word * self.lanes).cast(element)
+
+    def load(self, word: int, element: Type = INT32) -> Value:
+        return self.at(word, element).load(self.lanes)
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,10 @@ class IntegerEpilogue(Epilogue):
 
     def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
         wide = concatenated(list(map(self.rescale, sums, fields)))
-        low, high = ((fields[0].start + word * sums[0].lanes).cast(INT16).load(wide.lanes) for word in (1, 2))
-        if self.rectified:
-            results = simd.saturated_uint16(wide).intrinsic("umin", high)
-        else:
-            results = simd.saturated_int16(wide).at_least(low).at_most(high)
-        return simd.in_channel_order(results, INT16) if len(sums) == 2 else results
+        narrow = simd.saturated_uint16(wide) if self.rectified else simd.saturated_int16(wide)
+        results = simd.in_channel_order(narrow, INT16) if len(sums) == 2 else narrow
+        low, high = (fields[0].at(word, INT16).load(wide.lanes) for word in (1, 2))
+        return results.intrinsic("umin", high) if self.rectified else results.at_least(low).at_most(high)
 
     @abstractmethod
     def rescale(self, total: Value, fields: Fields) -> Value: ...
@@ -108,7 +109,7 @@ class HighProduct(IntegerEpilogue):
     words, gain = 7, 4
 
     def rescale(self, total: Value, fields: Fields) -> Value:
-        high, nudge = simd.multiply_high(total, fields.load(3)), fields.load(5)
+        high, nudge = simd.multiply_high(total, fields.at(3)), fields.load(5)
         return (high + (nudge if self.rectified else (high < 0).select(fields.load(6), nudge))) >> fields.load(4)
 
 

@@ -82,6 +82,6 @@ class Tiling:
                 for pixel, totals in zip(pixels, sums):
                     x = simd.broadcast_operand(pixel + step * self.dot_depth, self.lanes)
                     for total, factor in zip(totals, factors):
-                        total.set(simd.dot(total.get(), x, factor))
+                        total.set(simd.pinned(simd.dot(total.get(), x, factor)))
             used.set(used.get() + unrolled * step_size)
         return [[total.get() for total in totals] for totals in sums]
