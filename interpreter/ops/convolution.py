@@ -70,16 +70,16 @@ def _pack_matrices(conv: Convolution, weights: Array) -> Array:
     return by_channel.reshape(len(weights), conv.groups, -1, conv.depth).swapaxes(2, 3)
 
 
-def _by_patches(conv: Convolution, x: Array, matrices: Array) -> Array:
+def _by_patches(conv: Convolution, x: Array, weights: Array) -> Array:
     """Copy each window's patch to a vector, and multiply them all at once."""
     window = conv.window
     if conv.groups == 1 and max(window.kernel + window.stride) == 1:
-        return _patch_product(conv, x[..., None, :], matrices)
+        return _patch_product(conv, x[..., None, :], weights)
     patches = window.patches(window.padded(np.ascontiguousarray(x)))
     bands = min(-(-patches.nbytes // _PATCH_BYTES), window.output[0])
     if bands <= 1:
-        return _patch_product(conv, patches, matrices)
-    return np.concatenate([_patch_product(conv, band, matrices) for band in np.array_split(patches, bands, 2)], 2)
+        return _patch_product(conv, patches, weights)
+    return np.concatenate([_patch_product(conv, band, weights) for band in np.array_split(patches, bands, 2)], 2)
 
 
 def _patch_product(conv: Convolution, patches: Array, matrices: Array) -> Array:
@@ -108,7 +108,7 @@ def _pack_depthwise(conv: Convolution, weights: Array) -> Array:
     return np.tile(taps, conv.window.output[1])
 
 
-def _depthwise(conv: Convolution, x: Array, taps: Array) -> Array:
+def _depthwise(conv: Convolution, x: Array, weights: Array) -> Array:
     """Each tap meets a whole line of pixels in one loop, which few channels alone would leave too short."""
     window, (batch, height, width, channels) = conv.window, conv.shape
     if channels > conv.groups:
@@ -126,5 +126,5 @@ def _depthwise(conv: Convolution, x: Array, taps: Array) -> Array:
         (len(x), *window.kernel, batch, height, width * channels),
         (row_step, line_step * window.dilation[0], tap_step, batch_step, line_step * window.stride[0], lines.itemsize),
     )
-    sums = np.einsum("...ijk,...ijbhk->...bhk", taps, covered)
+    sums = np.einsum("...ijk,...ijbhk->...bhk", weights, covered)
     return np.reshape(sums, (len(sums), *conv.shape))

@@ -66,8 +66,8 @@ def _pack(conv: TransposedConvolution, weights: Array) -> Array:
 def _scatter(conv: TransposedConvolution, x: Array, matrices: Array) -> Array:
     window, batch, channels = conv.window, conv.shape[0], conv.shape[-1]
     products = matrix_product(x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1]), matrices)
-    products = products.reshape(len(products), batch, *window.output, *window.kernel, channels)
+    products = products.reshape(len(products), batch, *window.output, math.prod(window.kernel), channels)
     sums = np.zeros((len(products), batch, *window.padded_size, channels), products.dtype)
-    for tap, covered in window.taps(sums):
-        covered += products[(..., *tap, slice(None))]
+    for index, (_, covered) in enumerate(window.taps(sums)):
+        covered += products[..., index, :]
     return np.ascontiguousarray(window.interior(sums))
