@@ -21,6 +21,7 @@ from interpreter.ops.elementwise import (
     operands,
     runs_on_codes,
     saturated,
+    scale_ratio,
 )
 from interpreter.ops.epilogue import Clamp, Requantizer
 from interpreter.ops.fixedpoint import Multiplier, rounding_shift
@@ -60,7 +61,7 @@ def leaky_relu(op: Op) -> Execute:
 
     def on_codes(codes: Array) -> Array:
         steps = centered(x, codes)
-        below = Multiplier.of(x.scale * abs(alpha) / output.scale).round_twice(steps)
+        below = Multiplier.of(float(x.scale) * abs(float(alpha)) / float(output.scale)).round_twice(steps)
         return np.where(steps >= 0, rescaled(op, steps), saturated(output, -below if alpha < 0 else below))
 
     return unary(op, partial(_leaky, alpha=alpha), lambda _: on_codes)
@@ -79,12 +80,10 @@ class QuantizedPrelu:
         (x, alpha), output = op.inputs, op.output
         in_float_unless(runs_on_codes(x, output) and holds_codes(alpha))
         in_float_unless(alpha.dtype is x.dtype or (x.dtype, alpha.dtype) == (I16, I8))
-        slopes, above = alpha.quantization, Requantizer.of(op, x.scale / output.scale)
+        slopes, above = alpha.quantization, Requantizer.of(op, scale_ratio(x, over=output))
         assert slopes is not None
         if slopes.per_tensor:
-            return cls(
-                (x.zero_point, alpha.zero_point), above, Requantizer.of(op, x.scale * alpha.scale / output.scale)
-            )
+            return cls((x.zero_point, alpha.zero_point), above, Requantizer.of(op, scale_ratio(x, alpha, over=output)))
         # Scales for each channel have an integer form only in ONE, for int16.
         along_channels = slopes.axis == alpha.rank - 1 and not slopes.block_size
         in_float_unless(alpha.dtype is I16 and along_channels and not slopes.zero_point.any())
@@ -168,7 +167,7 @@ def gelu(op: Op) -> Execute:
 
 
 def _hard_swish(x: Array) -> Array:
-    result = x + 3
+    result: Array = x + 3
     np.clip(result, 0, 6, out=result)
     result *= x
     result /= 6

@@ -12,6 +12,7 @@ from interpreter.ops.batching import reject_rows
 from interpreter.ops.context import Execute, Op, require
 from interpreter.ops.elementwise import (
     FLOATS,
+    arithmetic_clamp,
     broadcasting,
     centered,
     common_shape,
@@ -19,6 +20,8 @@ from interpreter.ops.elementwise import (
     in_float_unless_alike,
     operands,
     runs_on_codes,
+    scale_ratio,
+    scaled_pair,
 )
 from interpreter.ops.epilogue import Clamp, Requantizer
 from interpreter.ops.fixedpoint import Multiplier, power_of_two, rounding_shift
@@ -39,7 +42,7 @@ class QuantizedSum:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        a, b = op.input(0), op.input(1)
+        a, b = scaled_pair(op)
         common = 2 * float(max(a.scale, b.scale))
         reals = [float(a.scale) / common, float(b.scale) / common]
         if shifts := _shifts_to_output_scale(op):
@@ -63,7 +66,7 @@ def _shifts_to_output_scale(op: Op) -> list[int] | None:
     """For int16 scales that are powers of two, with one operand at the output's scale and the other no coarser."""
     if op.output.dtype is not I16 or not op.options.get("pot_scale_int16"):
         return None
-    a, b, output = (power_of_two(tensor.scale) for tensor in (*op.inputs, op.output))
+    a, b, output = (power_of_two(tensor.scale) for tensor in (*scaled_pair(op), op.output))
     if a is None or b is None or max(a, b) != output:
         return None
     return [a - max(a, b), b - max(a, b)]
@@ -78,9 +81,9 @@ class QuantizedProduct:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        a, b = op.input(0), op.input(1)
+        a, b = scaled_pair(op)
         in_float_unless(runs_on_codes(a, b, op.output))
-        return cls((a.zero_point, b.zero_point), Requantizer.of(op, a.scale * b.scale / op.output.scale))
+        return cls((a.zero_point, b.zero_point), Requantizer.of(op, scale_ratio(a, b, over=op.output)))
 
     def __call__(self, x: Array, y: Array) -> Array:
         return self.requantizer((x.astype(np.int32) - self.zero_points[0]) * (y.astype(np.int32) - self.zero_points[1]))
@@ -97,12 +100,12 @@ _SUMS: dict[str, Binary] = {"ADD": np.add, "SUB": np.subtract, "SQUARED_DIFFEREN
 @operator("ADD", "SUB", dtypes=_NUMBERS)
 @operator("SQUARED_DIFFERENCE", dtypes=(*FLOATS, I32, I64, I8))
 def add(op: Op) -> Execute:
-    a, b = operands(op, 2)
+    a, b = scaled_pair(op)
     form = QuantizedSum.of(op) if runs_on_codes(a, b, op.output) else None
-    shape, clamp, combine = common_shape(a, b), Clamp.of(op), _SUMS[op.node.op]
+    shape, clamp, combine = common_shape(a, b), arithmetic_clamp(op), _SUMS[op.node.op]
     op.returns(shape)
     if form is None:
-        return broadcasting(lambda x, y: clamp(combine(x, y)), shape)
+        return broadcasting(combine if combine is _squared_difference else lambda x, y: clamp(combine(x, y)), shape)
 
     def on_codes(x: Array, y: Array) -> Array:
         return form.requantizer(combine(form.rescaled(0, x), form.rescaled(1, y)))
@@ -112,11 +115,11 @@ def add(op: Op) -> Execute:
 
 @operator("MUL", dtypes=(*_NUMBERS, DType.UINT32, DType.COMPLEX64))
 def mul(op: Op) -> Execute:
-    a, b = operands(op, 2)
+    a, b = scaled_pair(op)
     if a.dtype is I16 and op.output.dtype in (I8, U8):
         return _narrowing_product(op)
     form = QuantizedProduct.of(op) if runs_on_codes(a, b, op.output) else None
-    shape, clamp = common_shape(a, b), Clamp.of(op)
+    shape, clamp = common_shape(a, b), arithmetic_clamp(op)
     plain = op.options["fused_activation_function"] == "NONE"
     require(plain or a.dtype is not DType.COMPLEX64, "complex numbers cannot have an activation")
     op.returns(shape)

@@ -8,6 +8,7 @@ from interpreter.ops.batching import reject_rows
 from interpreter.ops.context import Execute, Op
 from interpreter.ops.elementwise import (
     FLOATS,
+    arithmetic_clamp,
     broadcasting,
     centered,
     common_shape,
@@ -32,7 +33,7 @@ def _refusing_zero(divide: Binary, zero: int = 0) -> Binary:
 def _quotient_of_codes(op: Op) -> Binary:
     """The dividend, shifted to fill 32 bits, times the divisor's reciprocal, times the ratio of the scales."""
     (a, b), output, clamp = op.inputs, op.output, Clamp.of(op)
-    to_output = Multiplier.of(a.scale / (b.scale * output.scale))
+    to_output = Multiplier.of(float(a.scale) / (float(b.scale) * float(output.scale)))
 
     def on_codes(x: Array, y: Array) -> Array:
         divisor = centered(b, y)
@@ -51,7 +52,7 @@ def _quotient_of_codes(op: Op) -> Binary:
 def div(op: Op) -> Execute:
     a, b = operands(op, 2)
     quantized = runs_on_codes(a, b, op.output)
-    shape, clamp = common_shape(a, b), Clamp.of(op)
+    shape, clamp = common_shape(a, b), arithmetic_clamp(op)
     op.returns(shape)
     if quantized:
         return broadcasting(_refusing_zero(tabulated_pairs(_quotient_of_codes(op), a.dtype), b.zero_point), shape)

@@ -1,12 +1,15 @@
 """What the arithmetic operators share: broadcasting, and the choice between plain numbers, codes and float."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from interpreter.ir.types import Array, DType, Shape
+from interpreter.ir.types import Array, DType, Quantization, Shape
 from interpreter.ops.batching import broadcast_shape, with_rank
 from interpreter.ops.context import Execute, NoIntegerKernel, Op, Tensor, require
+from interpreter.ops.epilogue import Clamp
 from interpreter.ops.registry import F32, I16, I32, I64, QUANTIZED
 
 F16, F64 = DType.FLOAT16, DType.FLOAT64
@@ -16,6 +19,17 @@ FLOATS = (F32, F16, F64)
 def operands(op: Op, count: int) -> list[Tensor]:
     require(len(op.operands) == count, f"it has {len(op.operands)} inputs, not {count}")
     return op.inputs
+
+
+def scaled_pair(op: Op) -> tuple[Tensor, Tensor]:
+    """Both operands. Beside a quantized one, an operand of that type without a scale has scale 0, as in LiteRT.
+
+    That is how converters store a tensor that only ever held zeros.
+    """
+    a, b = operands(op, 2)
+    if a.dtype is b.dtype and holds_codes(a) != holds_codes(b):
+        a, b = (x if x.is_quantized else replace(x, quantization=Quantization(0)) for x in (a, b))
+    return a, b
 
 
 def common_shape(*tensors: Tensor) -> Shape:
@@ -57,10 +71,22 @@ def in_float_unless(condition: object) -> None:
 
 def in_float_unless_alike(*tensors: Tensor) -> None:
     """For operators that pick among their operands' codes, which is sound only if all mean the same by a code."""
-    if any(map(holds_codes, tensors)):
-        first = tensors[0]
-        in_float_unless(all(t.dtype is first.dtype and t.quantization == first.quantization for t in tensors))
-        in_float_unless(first.quantization is not None and first.quantization.per_tensor)
+    if meanings := {tensor.quantization for tensor in tensors if tensor.quantization and holds_codes(tensor)}:
+        in_float_unless(len({tensor.dtype for tensor in tensors}) == len(meanings) == 1 and meanings.pop().per_tensor)
+
+
+def scale_ratio(*factors: Tensor, over: Tensor) -> float:
+    """The product of scales over another, in float64."""
+    return math.prod(float(factor.scale) for factor in factors) / float(over.scale)
+
+
+def arithmetic_clamp(op: Op) -> Clamp:
+    """The fused activation of ADD, SUB, MUL and DIV, which also turns an infinity into the greatest finite float."""
+    clamp, dtype = Clamp.of(op), op.output.dtype
+    if dtype not in FLOATS:
+        return clamp
+    greatest = float(np.finfo(dtype.numpy).max)
+    return Clamp(max(clamp.low, -greatest), min(clamp.high, greatest))
 
 
 def centered(tensor: Tensor, codes: Array) -> Array:

@@ -21,7 +21,8 @@ def bit_length(x: Array) -> Array:
 
 def multiply(a: Array, b: Array | int, bits: int = 32) -> Array:
     """The high word of the doubled product, halves up."""
-    return np.asarray(np.minimum((a * b + (1 << (bits - 2))) >> (bits - 1), _greatest(bits)))
+    product: Array = a * b
+    return np.asarray(np.minimum((product + (1 << (bits - 2))) >> (bits - 1), _greatest(bits)))
 
 
 def saturating_left_shift(x: Array, count: npt.ArrayLike, bits: int = 32) -> Array:

@@ -17,8 +17,8 @@ from interpreter.ops.elementwise import (
     runs_on_codes,
 )
 from interpreter.ops.fixedpoint import Multiplier
-from interpreter.ops.registry import BOOL, I32, I64, QUANTIZED, operator
-from interpreter.ops.tables import Unary, tabulated
+from interpreter.ops.registry import BOOL, I16, I32, I64, QUANTIZED, operator
+from interpreter.ops.tables import Binary, Unary, tabulated
 
 _INTEGERS = (*QUANTIZED, I32, I64, DType.UINT16, DType.UINT32, DType.UINT64)
 _ORDERED = (*FLOATS, DType.BFLOAT16, *_INTEGERS, BOOL)
@@ -37,6 +37,9 @@ def _comparable(x: Tensor) -> Unary:
 def comparison(op: Op) -> Execute:
     a, b = operands(op, 2)
     quantized = runs_on_codes(a, b)
+    if quantized and a.dtype is I16 and op.node.op in _ORDERINGS:
+        in_float_unless_alike(a, b)  # the reference orders int16 codes as they are, whatever their scales
+        quantized = False
     op.returns(shape := common_shape(a, b), dtype=BOOL)
     compare = (_EQUALITIES | _ORDERINGS)[op.node.op]
     if not quantized:
@@ -49,7 +52,7 @@ def _right_shift(x: Array, count: Array) -> Array:
     return np.asarray(x >> np.clip(count, 0, 8 * x.itemsize - 1))
 
 
-_ON_BITS = {
+_ON_BITS: dict[str, Binary] = {
     "LOGICAL_AND": np.logical_and,
     "LOGICAL_OR": np.logical_or,
     "BITWISE_XOR": np.bitwise_xor,

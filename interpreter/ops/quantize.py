@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from interpreter.ir.types import Array, DType, round_half_away
+from interpreter.ir.types import Array, DType, Shape, round_half_away
 from interpreter.ops.batching import normal_axis
 from interpreter.ops.context import Execute, Op, Tensor, require, require_supported
-from interpreter.ops.elementwise import FLOATS, centered, operands, saturated
+from interpreter.ops.elementwise import FLOATS, centered, operands, saturated, scale_ratio
 from interpreter.ops.fixedpoint import Multiplier
 from interpreter.ops.minifloat import FLOAT8_VALUES, MICROSCALED, microscaled
 from interpreter.ops.registry import F32, I32, I64, QUANTIZED, operator
@@ -14,7 +14,7 @@ from interpreter.ops.tables import look_up, tabulated
 _PACKED = (DType.INT2, DType.INT4, DType.UINT4, DType.GGML_Q4_0, DType.GGML_Q4_1, DType.GGML_Q8_0, DType.GGML_Q8_1)
 
 
-def _require_fitting_scales(tensor: Tensor, shape: tuple[int, ...]) -> None:
+def _require_fitting_scales(tensor: Tensor, shape: Shape) -> None:
     quantization = tensor.quantization
     require(quantization, f"{tensor.name!r} has no scale")
     if quantization and quantization.block_size:
@@ -40,7 +40,7 @@ def quantize(op: Op) -> Execute:
         return lambda rows: target.quantize(x.real(rows), x.rank, output.dtype)
     if x.scale == output.scale and _differ_by_sign_bit(x, output):
         return lambda codes: (codes.view(np.uint8) ^ 0x80).view(output.dtype.numpy)
-    multiplier = Multiplier.of(float(x.scale) / float(output.scale))
+    multiplier = Multiplier.of(scale_ratio(x, over=output))
 
     def requantize(codes: Array) -> Array:
         return saturated(output, multiplier.round_twice(centered(x, codes)))
@@ -80,6 +80,6 @@ def fake_quant(op: Op) -> Execute:
     op.returns(x.shape)
     first, last = np.float32(op.options["narrow_range"]), np.float32(2**bits - 1)
     scale = (high - low) / (last - first)
-    zero_point = round_half_away(np.clip(first - low / scale, first, last))
+    zero_point = np.float32(round_half_away(np.clip(first - low / scale, first, last))[()])
     low, high = (first - zero_point) * scale, (last - zero_point) * scale  # so that zero is on the grid
     return lambda rows: round_half_away((np.clip(rows, low, high) - low) * (1 / scale)) * scale + low

@@ -17,6 +17,7 @@ from interpreter.ops.elementwise import (
     operands,
     runs_on_codes,
     saturated,
+    scale_ratio,
 )
 from interpreter.ops.fixedpoint import Multiplier
 from interpreter.ops.registry import BOOL, I8, I16, I32, I64, QUANTIZED, operator
@@ -59,7 +60,7 @@ class QuantizedTotal:
     @classmethod
     def of(cls, op: Op) -> Self:
         x, reduction = op.input(0), Reduction.of(op)
-        multiplier = Multiplier.of(float(x.scale) / float(op.output.scale))
+        multiplier = Multiplier.of(scale_ratio(x, over=op.output))
         if op.node.op == "MEAN" and reduction.count:
             # The mantissa is divided by the count in integers, so it need not be normalized.
             shift = min(reduction.count.bit_length() - 1, 32, 31 + int(multiplier.exponent))

@@ -37,7 +37,7 @@ def _logistic_codes(op: Op) -> Unary:
     def on_codes(codes: Array) -> Array:
         position = _position(codes, op.input(0).scale, exact_powers=(-12,))
         upper = _upper_half(position, fraction_bits=9, beyond=0x7FFF << 10)
-        return ((np.where(position >= 0, upper, (1 << 25) - 1 - upper) + (1 << 9)) >> 10).astype(np.int16)
+        return np.asarray((np.where(position >= 0, upper, (1 << 25) - 1 - upper) + (1 << 9)) >> 10).astype(np.int16)
 
     return on_codes
 
@@ -49,7 +49,7 @@ def _tanh_codes(op: Op) -> Unary:
     def on_codes(codes: Array) -> Array:
         position = _position(codes, op.input(0).scale, exact_powers=(-12, -11))
         upper = _upper_half(position, fraction_bits=8, beyond=0xFFFF << 8) - (1 << 23)  # tanh x = 2 logistic 2x - 1
-        return ((np.where(position >= 0, upper, -1 - upper) + (1 << 7)) >> 8).astype(np.int16)
+        return np.asarray((np.where(position >= 0, upper, -1 - upper) + (1 << 7)) >> 8).astype(np.int16)
 
     return on_codes
 

@@ -16,6 +16,10 @@ from interpreter.ops.tables import Interpolation, Unary, look_up
 _EXPONENT_INTEGER_BITS, _SUM_INTEGER_BITS = 5, 12
 
 
+def _beta(op: Op) -> float:
+    return float(np.float32(op.options.get("beta", 1.0)))
+
+
 def _below_peak(codes: Array) -> Array:
     """How far each code is below the greatest of its vector. That fits the unsigned type, whatever wraps on the way."""
     return np.asarray(codes.max(axis=-1, keepdims=True) - codes).view(f"u{codes.itemsize}")
@@ -35,7 +39,7 @@ class Exponentials:
     @classmethod
     def of(cls, op: Op) -> Self:
         fraction_bits = 31 - _EXPONENT_INTEGER_BITS
-        real = op.options.get("beta", 1.0) * float(op.input(0).scale) * 2**fraction_bits
+        real = _beta(op) * float(op.input(0).scale) * 2**fraction_bits
         multiplier, distances = Multiplier.of(min(real, 2**30 - 1)), np.arange(256)
         in_range = distances <= (2**_EXPONENT_INTEGER_BITS - 1 << fraction_bits) >> max(int(multiplier.exponent), 0)
         exponents = multiplier.round_twice(-distances * in_range)
@@ -78,7 +82,7 @@ class Softmax16:
     def of(cls, op: Op) -> Self:
         step = np.float64(1 / 65535)
         return cls(
-            Multiplier.of(float(op.input(0).scale * np.float32(op.options["beta"])) / (10 / 65535)),
+            Multiplier.of(float(op.input(0).scale) * _beta(op) / (10 / 65535)),
             Interpolation.of(np.exp, np.float64(10 / 65535), 32767, 2 * step),
             Interpolation.of(lambda x: 1 / (1 + x), step, -32768, 2 * step),
         )
@@ -102,7 +106,7 @@ def _softmax_16_bit(op: Op) -> Unary:
 
 def _has_parameters(output: Tensor, scale: float, zero_point: int) -> bool:
     per_tensor = output.quantization is not None and output.quantization.per_tensor
-    return per_tensor and abs(output.scale / scale - 1) < 1e-6 and output.zero_point == zero_point
+    return per_tensor and abs(float(output.scale) / scale - 1) < 1e-6 and output.zero_point == zero_point
 
 
 def _vectors(op: Op) -> Tensor:
@@ -119,7 +123,7 @@ def _less_peak(x: Array) -> Array:
 
 @operator("SOFTMAX", dtypes=(*FLOATS, *QUANTIZED), note="in float if the output's scale is not LiteRT's")
 def softmax(op: Op) -> Execute:
-    x, output, beta = _vectors(op), op.output, op.options["beta"]
+    x, output, beta = _vectors(op), op.output, _beta(op)
     if holds_codes(x) or holds_codes(output):
         in_float_unless(runs_on_codes(x) and x.size and beta > 0 and output.dtype in (x.dtype, I16))
         least, greatest = (0, 32767) if x.dtype is I16 else output.dtype.bounds

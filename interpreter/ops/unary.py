@@ -1,5 +1,6 @@
 """Functions of one number. `unary` makes an operator of one; the activations use it too."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
@@ -9,7 +10,15 @@ from interpreter.ir.types import Array, DType
 from interpreter.ops import fixedmath
 from interpreter.ops.batching import reject_rows
 from interpreter.ops.context import Execute, Op
-from interpreter.ops.elementwise import FLOATS, centered, in_float_unless, operands, runs_on_codes, saturated
+from interpreter.ops.elementwise import (
+    FLOATS,
+    centered,
+    in_float_unless,
+    operands,
+    runs_on_codes,
+    saturated,
+    scale_ratio,
+)
 from interpreter.ops.fixedpoint import Multiplier
 from interpreter.ops.registry import BOOL, F32, I8, I16, I32, I64, operator
 from interpreter.ops.tables import Unary, c_math, sampled, tabulated
@@ -33,7 +42,7 @@ def unary(op: Op, on_numbers: Unary, on_codes: OnCodes | None = None) -> Execute
 
 def rescaled(op: Op, steps: Array) -> Array:
     """Output codes for a number of the input's steps."""
-    return saturated(op.output, Multiplier.of(op.input(0).scale / op.output.scale).round_twice(steps))
+    return saturated(op.output, Multiplier.of(scale_ratio(op.input(0), over=op.output)).round_twice(steps))
 
 
 def _abs_codes(op: Op) -> Unary:
@@ -83,7 +92,7 @@ def _rsqrt_codes(op: Op) -> Unary:
     if x.dtype is I16:
         return sampled(op, lambda real: np.where(real > 0, 1 / np.sqrt(real), greatest * output.scale))
     fraction_bits = 20
-    to_output = Multiplier.of(1 / float(np.sqrt(x.scale) * output.scale))
+    to_output = Multiplier.of(1 / (math.sqrt(x.scale) * float(output.scale)))
 
     def on_codes(codes: Array) -> Array:
         steps = centered(x, codes)
