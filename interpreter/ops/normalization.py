@@ -9,7 +9,15 @@ from interpreter.ir.types import Array
 from interpreter.ops import fixedmath
 from interpreter.ops.batching import broadcast_shape, with_rank
 from interpreter.ops.context import Execute, Op, Tensor, require, require_supported
-from interpreter.ops.elementwise import centered, holds_codes, in_float_unless, operands, runs_on_codes, saturated
+from interpreter.ops.elementwise import (
+    centered,
+    has_parameters,
+    holds_codes,
+    in_float_unless,
+    operands,
+    runs_on_codes,
+    saturated,
+)
 from interpreter.ops.epilogue import Clamp
 from interpreter.ops.registry import F32, I8, U8, operator
 
@@ -37,7 +45,7 @@ def l2_normalization(op: Op) -> Execute:
     (x,), output = operands(op, 1), op.output
     require(x.rank >= 1, "its input is a scalar")
     if quantized := runs_on_codes(x, output):
-        in_float_unless(output.scale == 1 / 128 and output.zero_point == x.dtype.bounds[0] + 128)
+        in_float_unless(has_parameters(output, 1 / 128, x.dtype.bounds[0] + 128))
     require(quantized or x.dtype is F32, "its input has no scale")
     clamp = Clamp.of(op)
     op.returns(x.shape)

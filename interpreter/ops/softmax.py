@@ -8,7 +8,15 @@ import numpy as np
 from interpreter.ir.types import Array, DType
 from interpreter.ops import fixedmath
 from interpreter.ops.context import Execute, Op, Tensor, require
-from interpreter.ops.elementwise import FLOATS, holds_codes, in_float_unless, operands, runs_on_codes, saturated
+from interpreter.ops.elementwise import (
+    FLOATS,
+    has_parameters,
+    holds_codes,
+    in_float_unless,
+    operands,
+    runs_on_codes,
+    saturated,
+)
 from interpreter.ops.fixedpoint import Multiplier, rounding_shift
 from interpreter.ops.registry import I8, I16, QUANTIZED, U8, operator
 from interpreter.ops.tables import Interpolation, Unary, look_up
@@ -104,11 +112,6 @@ def _softmax_16_bit(op: Op) -> Unary:
     return lambda codes: form.normalized(look_up(table, _below_peak(codes)))
 
 
-def _has_parameters(output: Tensor, scale: float, zero_point: int) -> bool:
-    per_tensor = output.quantization is not None and output.quantization.per_tensor
-    return per_tensor and abs(float(output.scale) / scale - 1) < 1e-6 and output.zero_point == zero_point
-
-
 def _vectors(op: Op) -> Tensor:
     (x,) = operands(op, 1)
     require(x.rank >= 1, "its input is a scalar")
@@ -127,7 +130,7 @@ def softmax(op: Op) -> Execute:
     if holds_codes(x) or holds_codes(output):
         in_float_unless(runs_on_codes(x) and x.size and beta > 0 and output.dtype in (x.dtype, I16))
         least, greatest = (0, 32767) if x.dtype is I16 else output.dtype.bounds
-        in_float_unless(_has_parameters(output, 1 / (greatest - least + 1), least))
+        in_float_unless(has_parameters(output, 1 / (greatest - least + 1), least))
         op.returns(x.shape, dtype=output.dtype)
         return _softmax_16_bit(op) if x.dtype is I16 else _softmax_8_bit(op)
     op.returns(x.shape)
@@ -161,7 +164,7 @@ def _log_softmax_8_bit(op: Op) -> Unary:
 def log_softmax(op: Op) -> Execute:
     x, output = _vectors(op), op.output
     if runs_on_codes(x, output):
-        in_float_unless(x.size and _has_parameters(output, 1 / 16, x.dtype.bounds[1]))
+        in_float_unless(x.size and has_parameters(output, 1 / 16, x.dtype.bounds[1]))
         op.returns(x.shape)
         return _log_softmax_8_bit(op)
     op.returns(x.shape)

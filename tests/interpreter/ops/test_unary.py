@@ -143,6 +143,7 @@ def test_the_root_of_a_negative_code_fails_its_row(op):
         ("SIN", np.sin, coded((256,), "uint8", 0.02, 99), coded((256,), "uint8", 0.008, 128)),
         ("LOGISTIC", expit, coded((256,), "uint8", 0.05, 99), coded((256,), "uint8", 0.0035)),
         ("LOGISTIC", expit, coded((65536,), "int16", 1e-4), coded((65536,), "int16", 2.9e-5)),
+        ("TANH", np.tanh, coded((65536,), "int16", 1.2e-4), coded((65536,), "int16", 0.9994 / 32767)),
         ("SQRT", np.sqrt, coded((256,), "uint8", 0.05), coded((256,), "uint8", 0.015)),
     ],
 )
