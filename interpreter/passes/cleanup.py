@@ -1,0 +1,98 @@
+"""Removes what nothing needs, and shares what is there twice."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+
+from interpreter.ir.effects import has_effects, is_pure
+from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
+from interpreter.passes.failure import can_fail
+from interpreter.passes.rewriter import Rewriter
+from interpreter.passes.rule import graph_rule
+from interpreter.runtime.inference import module_entries
+
+_SAMPLED_ELEMENTS = 16
+
+
+@graph_rule(exact=True)
+def remove_dead_nodes(graph: Graph, edit: Rewriter) -> int:
+    """Nodes whose results nothing reads, and which can neither fail a row nor change state."""
+    return _erase_unused(graph, edit, lambda node: not can_fail(node, edit.facts))
+
+
+@graph_rule(exact=False)
+def remove_dead_checks(graph: Graph, edit: Rewriter) -> int:
+    """Unread nodes that might have failed a row, such as a GATHER, a loop or a custom operator."""
+    return _erase_unused(graph, edit, lambda node: not has_effects(node))
+
+
+def _erase_unused(graph: Graph, edit: Rewriter, may_go: Callable[[Node], bool]) -> int:
+    before = len(graph)
+    for node in reversed(list(graph)):
+        if edit.is_unused(node) and may_go(node):
+            edit.erase(node)
+    return before - len(graph)
+
+
+@graph_rule(exact=True)
+def remove_unused_subgraphs(graph: Graph, edit: Rewriter) -> int:
+    """Subgraphs that no entry point reaches."""
+    module = edit.module
+    if graph is not module.graphs[0] or len(module.graphs) == 1:
+        return 0
+    reached, before = set(reachable_graphs(module_entries(module))), len(module.graphs)
+    module.graphs = [graph for graph in module.graphs if graph in reached]
+    return before - len(module.graphs)
+
+
+@graph_rule(exact=True)
+def share_constants(graph: Graph, edit: Rewriter) -> int:
+    """Constants of one type and content become one."""
+    constants = [
+        value
+        for value in graph.values()
+        if value.is_constant and value.sparsity is None and value.use_count and not edit.is_output(value)
+    ]
+    count = 0
+    # Weights differ in their first elements, which spares reading them whole.
+    for similar in _repeated(constants, lambda value: _content(value, _SAMPLED_ELEMENTS)):
+        for first, *copies in _repeated(similar, lambda value: (value.type.quantization, _content(value, None))):
+            for copy in copies:
+                graph.replace_uses(copy, first)
+            count += len(copies)
+    return count
+
+
+def _content(value: Value, elements: int | None) -> Hashable:
+    assert value.data is not None
+    data = value.data.reshape(-1)[:elements]
+    return value.type.dtype, value.type.shape, tuple(data) if data.dtype.hasobject else data.tobytes()
+
+
+def _repeated(values: Iterable[Value], key: Callable[[Value], Hashable]) -> list[list[Value]]:
+    groups: defaultdict[Hashable, list[Value]] = defaultdict(list)
+    for value in values:
+        groups[key(value)].append(value)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+@graph_rule(exact=True)
+def share_subexpressions(graph: Graph, edit: Rewriter) -> int:
+    """Of two nodes with the same operator, inputs and options, the first serves both."""
+    earlier: dict[Hashable, Node] = {}
+    count = 0
+    for node in graph:
+        first = earlier.setdefault((node.op, node.inputs, repr(node.options), _encodings(node)), node)
+        if first is node or not is_pure(node) or node.intermediates or edit.is_unused(node):
+            continue
+        # A RESHAPE with no shape of its own takes the one that its result states.
+        if any(a.type.shape != b.type.shape for a, b in zip(node.outputs, first.outputs)):
+            continue
+        needed = [pair for pair in zip(node.outputs, first.outputs) if pair[0].use_count or edit.is_output(pair[0])]
+        if sum(edit.bypass(value, twin) for value, twin in needed):
+            edit.credit(first, [node])
+            count += 1
+    return count
+
+
+def _encodings(node: Node) -> Hashable:
+    return tuple((value.type.dtype, value.type.quantization) for value in node.outputs)

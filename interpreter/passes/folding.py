@@ -1,0 +1,59 @@
+"""Computes ahead of time what does not depend on the data, with the kernels that would have run."""
+
+import math
+
+import numpy as np
+
+from interpreter.errors import ModelError
+from interpreter.ir.effects import is_pure
+from interpreter.ir.graph import Node, Value
+from interpreter.ir.types import DType
+from interpreter.ops.binding import infer
+from interpreter.ops.context import NeedsValue
+from interpreter.passes.rewriter import Rewriter
+from interpreter.passes.rule import rule
+from interpreter.runtime.kernel import Kernel
+
+MAX_GROWTH_BYTES = 1 << 16
+"""By how much one rewrite may grow the model. It keeps float16 and quantized weights as small as they came."""
+
+_NO_CONSTANTS = (DType.MXFP4, DType.MXINT8, DType.VARIANT)
+
+
+@rule(exact=True)
+def fold_constants(node: Node, edit: Rewriter) -> bool:
+    """A node whose inputs are all constant becomes its results."""
+    if not all(value is None or (value.is_constant and value.sparsity is None) for value in node.inputs):
+        return False
+    return _fold(node, edit)
+
+
+@rule("SHAPE", "RANK", exact=True)
+def fold_shapes(node: Node, edit: Rewriter) -> bool:
+    """The shape or rank of a tensor that depends on no free dimension."""
+    return _fold(node, edit)
+
+
+def _fold(node: Node, edit: Rewriter) -> bool:
+    if not is_pure(node) or edit.is_unused(node) or (op := edit.facts.bound(node)) is None:
+        return False
+    # A file cannot tell an empty constant from a tensor that is computed.
+    sizes = [math.prod(max(dim, 0) for dim in shape) for shape in infer(op).shapes]
+    if 0 in sizes or any(value.type.dtype in _NO_CONSTANTS for value in node.outputs):
+        return False
+    operands = [None if value is None else value.data for value in node.inputs]
+    freed = sum(value.data.nbytes for value in node.inputs if value and value.data is not None and value.use_count == 1)
+    added = sum(size * value.type.dtype.numpy.itemsize for size, value in zip(sizes, node.outputs))
+    if added > freed + MAX_GROWTH_BYTES:
+        return False
+    try:
+        with np.errstate(all="ignore"):
+            results = Kernel(op, edit.facts.limits)([None if data is None else data[None] for data in operands], 1)
+    except (ModelError, NeedsValue):
+        return False  # running the model will tell
+    for value, rows in zip(node.outputs, results):
+        data = np.asarray(rows[0] if isinstance(rows, list) else rows[0, ...], order="C")
+        constant = Value(value.name, value.type.with_shape(data.shape), data)
+        edit.bypass(value, constant)
+        constant.type = constant.type.with_shape(data.shape)
+    return True

@@ -1,0 +1,57 @@
+"""Families of operators, and small questions about nodes that several rules ask."""
+
+from typing import cast
+
+from interpreter.ir.graph import Node, Value
+from interpreter.ir.types import DType
+
+ACTIVATION = "fused_activation_function"
+
+UNARY = (
+    "ABS", "CAST", "CEIL", "COS", "DEQUANTIZE", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG",
+    "LOGICAL_NOT", "LOGISTIC", "NEG", "QUANTIZE", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "RSQRT",
+    "SIGN", "SIN", "SQRT", "SQUARE", "TANH",
+)  # fmt: skip
+BINARY = (
+    "ADD", "DIV", "EQUAL", "FLOOR_DIV", "FLOOR_MOD", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_AND",
+    "LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL", "NOT_EQUAL", "POW", "PRELU", "SQUARED_DIFFERENCE", "SUB",
+)  # fmt: skip
+CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+
+
+def operand(node: Node, position: int) -> Value:
+    """An input that the node is known to have, since its operator has accepted it."""
+    return cast(Value, node.inputs[position])
+
+
+def optional(node: Node, position: int) -> Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def constant_ints(value: Value | None) -> list[int] | None:
+    if value is None or value.data is None or not value.is_constant or not value.type.dtype.is_integer:
+        return None
+    return list(value.data.reshape(-1).tolist())
+
+
+def scalar(value: Value | None) -> float | None:
+    """The number in a float constant of one element."""
+    if value is None or value.data is None or not value.is_constant or value.data.size != 1 or not is_float(value):
+        return None
+    return float(value.data.item())
+
+
+def is_float(value: Value) -> bool:
+    return value.type.dtype is DType.FLOAT32
+
+
+def has_one_scale(value: Value) -> bool:
+    """Whether an element means the same wherever it stands. True of tensors that are not quantized."""
+    return value.type.quantization is None or value.type.quantization.per_tensor
+
+
+def same_encoding(a: Value, b: Value) -> bool:
+    """Whether equal bits mean equal numbers in both, at any position."""
+    if a.type.dtype is not b.type.dtype:
+        return False
+    return not a.type.dtype.is_integer or (a.type.quantization == b.type.quantization and has_one_scale(a))
