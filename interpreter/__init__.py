@@ -1,7 +1,8 @@
 """Models in, arrays out: an interpreter for `.circle` and `.tflite` that runs many rows at once."""
 
 from interpreter.errors import ModelError, RowError, UnsupportedError
-from interpreter.formats import load, save
+from interpreter.export import save
+from interpreter.formats import load
 from interpreter.limits import Limits
 from interpreter.ops.custom import register_kernel
 from interpreter.passes import optimize

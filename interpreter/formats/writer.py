@@ -16,11 +16,40 @@ from interpreter.ir.module import Module, Signature
 from interpreter.ir.types import DType
 
 _ALIGNMENT = 16
+_MX_TAG = 2
+_MAX_INLINE_BYTES = (1 << 31) - (1 << 27)  # a flatbuffer ends at 2 GiB, and its tables need room too
+_LEAST_OUTSIDE_BYTES = 256
 
 
 def write_module(module: Module, dialect: Dialect) -> bytes:
+    """The module node for node, whether or not the format's runtimes have kernels for it."""
+    return b"".join(file_pieces(module, dialect))
+
+
+def file_pieces(module: Module, dialect: Dialect, max_inline_bytes: int = _MAX_INLINE_BYTES) -> list[bytes]:
+    """The flatbuffer and, if the constants are too large for it, those behind it."""
+    model = _Writer(module, dialect).model()
+    outside: list[_Buffer] = []
+    if sum(len(buffer.content) for buffer in model.buffers) > max_inline_bytes:
+        # Runtimes look for metadata only inside the flatbuffer.
+        inside = {entry.buffer for entry in model.metadata}
+        movable = (buffer for at, buffer in enumerate(model.buffers) if at not in inside)
+        outside = [buffer for buffer in movable if len(buffer.content) >= _LEAST_OUTSIDE_BYTES]
+    for buffer in outside:
+        buffer.offset = 1  # any offset takes the same room, so a first packing tells where the flatbuffer ends
+    head = _packed(model, dialect)
+    end, tail = len(head), []
+    for buffer in outside:
+        gap = -end % _ALIGNMENT
+        buffer.offset = end + gap
+        tail += [bytes(gap), buffer.content]
+        end = buffer.offset + len(buffer.content)
+    return [_packed(model, dialect), *tail] if outside else [head]
+
+
+def _packed(model: Any, dialect: Dialect) -> bytes:
     builder = flatbuffers.Builder(1 << 16)
-    builder.Finish(_Writer(module, dialect).model().Pack(builder), file_identifier=dialect.identifier)
+    builder.Finish(model.Pack(builder), file_identifier=dialect.identifier)
     return bytes(builder.Output())
 
 
@@ -30,19 +59,25 @@ def _table(table_name: str, /, **fields: Any) -> Any:
     return table
 
 
-class _AlignedBuffer:
+class _Buffer:
     """Stands in for the generated `BufferT`, which ignores the alignment that the schema asks for."""
 
     def __init__(self, content: bytes) -> None:
         self.content = content
+        self.offset = 0
+        """Where in the file the content lies, if not in the flatbuffer."""
 
     def Pack(self, builder: Any) -> Any:
-        if self.content:
+        inline = self.content and not self.offset
+        if inline:
             builder.Prep(_ALIGNMENT, len(self.content))
             vector = builder.CreateByteVector(self.content)
         circle.Buffer.BufferStart(builder)
-        if self.content:
+        if inline:
             circle.Buffer.BufferAddData(builder, vector)
+        elif self.offset:
+            circle.Buffer.BufferAddOffset(builder, self.offset)
+            circle.Buffer.BufferAddSize(builder, len(self.content))
         return circle.Buffer.BufferEnd(builder)
 
 
@@ -68,7 +103,7 @@ class _Writer:
             operatorCodes=[self._operator_code(*key) for key in self.codes],
             signatureDefs=[self._signature(signature) for signature in self.module.signatures],
             metadata=metadata,
-            buffers=[_AlignedBuffer(content) for content in self.buffers],
+            buffers=[_Buffer(content) for content in self.buffers],
         )
 
     def _buffer(self, content: bytes) -> int:
@@ -110,7 +145,9 @@ class _Writer:
             return None
         stored = _table("QuantizationParameters")
         stored.min, stored.max = value.recorded_range or (None, None)
-        if quantization and quantization.block_size:
+        if quantization and value.type.dtype in (DType.MXFP4, DType.MXINT8):
+            stored.detailsType, stored.details = _MX_TAG, _table("MXQuantization", axis=quantization.axis)
+        elif quantization and quantization.block_size:
             details = _table(
                 "BlockwiseQuantization", scales=len(values), zeroPoints=-1, blockSize=quantization.block_size
             )

@@ -59,4 +59,5 @@ def clone_module(module: Module) -> Module:
     graphs: dict[Graph, Graph] = {}
     copies = [clone_graph(graph, graphs) for graph in module.graphs]
     signatures = [Signature(s.key, graphs[s.graph], dict(s.inputs), dict(s.outputs)) for s in module.signatures]
-    return replace(module, graphs=copies, signatures=signatures, metadata=dict(module.metadata))
+    metadata, attachments = dict(module.metadata), dict(module.attachments)
+    return replace(module, graphs=copies, signatures=signatures, metadata=metadata, attachments=attachments)

@@ -36,6 +36,8 @@ class Module:
     description: str = ""
     weight_mode: WeightMode = "dynamic-range"
     """What float activations with integer weights mean: quantize the activations, or dequantize the weights."""
+    attachments: dict[str, bytes] = field(default_factory=dict)
+    """The files that TFLite's metadata refers to, such as labels, by name."""
 
     def entry_point(self, signature: str | None = None) -> EntryPoint:
         """The signature of that key; None is subgraph 0, under its first signature's names if it has one."""

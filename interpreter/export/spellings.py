@@ -1,0 +1,70 @@
+"""Builtin operators that ONE and TICO write in ways that LiteRT's kernels do not take."""
+
+import numpy as np
+
+from interpreter.ir.graph import Node
+from interpreter.ir.types import DType, Quantization
+from interpreter.passes.operators import CONVOLUTIONS, constant_ints, is_float, optional
+from interpreter.passes.rewriter import Rewriter
+from interpreter.passes.rule import rule
+
+_INT32_OPERANDS = {
+    **dict.fromkeys(("RESHAPE", "TRANSPOSE", "CUMSUM", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), (1,)),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL"), (1,)),
+    **dict.fromkeys(("SPLIT", "TRANSPOSE_CONV"), (0,)),
+    "SPLIT_V": (2,),
+    "STRIDED_SLICE": (1, 2, 3),
+}
+
+
+@rule(*_INT32_OPERANDS, exact=True)
+def narrow_indices(node: Node, edit: Rewriter) -> bool:
+    """Axes, sizes and bounds are int32. The largest int64, which means "to the end", becomes the largest int32."""
+    inputs = list(node.inputs)
+    for position in _INT32_OPERANDS[node.op]:
+        value = optional(node, position)
+        if value and value.type.dtype is DType.INT64 and (numbers := constant_ints(value)):
+            inputs[position] = edit.ints(value, np.clip(numbers, *DType.INT32.bounds).reshape(value.type.shape))
+    if tuple(inputs) == node.inputs:
+        return False
+    edit.replace(node, node.op, inputs, node.options)
+    return True
+
+
+@rule("REDUCE_MAX", "REDUCE_MIN", exact=True)
+def reduce_bools(node: Node, edit: Rewriter) -> bool:
+    if not node.outputs or node.outputs[0].type.dtype is not DType.BOOL:
+        return False
+    edit.replace(node, "REDUCE_ANY" if node.op == "REDUCE_MAX" else "REDUCE_ALL", node.inputs, node.options)
+    return True
+
+
+@rule(*CONVOLUTIONS, exact=True)
+def add_bias(node: Node, edit: Rewriter) -> bool:
+    """A convolution must have one."""
+    x, weights = optional(node, 0), optional(node, 1)
+    if x is None or weights is None or optional(node, 2) is not None or len(weights.type.shape) != 4:
+        return False
+    channels = weights.type.shape[0 if node.op == "CONV_2D" else 3]
+    if is_float(x):
+        bias = edit.constant(weights, np.zeros(channels, np.float32))
+    elif x.type.quantization and (scales := weights.type.quantization):
+        dtype = DType.INT64 if x.type.dtype is DType.INT16 else DType.INT32
+        bias = edit.constant(weights, np.zeros(channels), dtype, Quantization(x.type.quantization.scale * scales.scale))
+    else:
+        return False
+    edit.replace(node, node.op, [x, weights, bias], node.options)
+    return True
+
+
+@rule("FULLY_CONNECTED", exact=True)
+def unshuffle_weights(node: Node, edit: Rewriter) -> bool:
+    weights = optional(node, 1)
+    if node.options["weights_format"] != "SHUFFLED16x1FLOAT32" or weights is None or weights.data is None:
+        return False
+    if weights.data.ndim != 2 or len(weights.data) % 16:
+        return False
+    plain = weights.data.reshape(-1, weights.data.shape[1], 16).swapaxes(1, 2).reshape(weights.data.shape)
+    inputs = [node.inputs[0], edit.constant(weights, plain), *node.inputs[2:]]
+    edit.replace(node, node.op, inputs, node.options | {"weights_format": "DEFAULT"})
+    return True

@@ -1,0 +1,79 @@
+"""Turns a module into one that LiteRT loads and that means the same, or says what stands in the way."""
+
+from collections import defaultdict
+
+from interpreter.errors import UnsupportedError
+from interpreter.export import decompositions, quantized, spellings
+from interpreter.export.quantized import LINEAR, activations_of
+from interpreter.formats.dialect import OPERATOR_CODES, TFLITE
+from interpreter.ir.clone import clone_module
+from interpreter.ir.graph import Node
+from interpreter.ir.module import Module
+from interpreter.ir.types import DType
+from interpreter.ir.versions import least_version
+from interpreter.limits import Limits
+from interpreter.passes import custom
+from interpreter.passes.driver import rewrite
+from interpreter.passes.operators import optional
+from interpreter.passes.rule import rules_in
+
+_RULES = rules_in(custom, quantized, spellings, decompositions)
+_WEIGHTS_FOR = {
+    DType.UINT8: (DType.UINT8,),
+    DType.INT8: (DType.INT8, DType.INT4, DType.INT2),
+    DType.INT16: (DType.INT8, DType.INT4, DType.INT2),
+}
+
+
+def lowered_to_tflite(module: Module, limits: Limits) -> Module:
+    lowered = clone_module(module)
+    rewrite(lowered, _RULES, limits)
+    obstacles: defaultdict[str, list[Node]] = defaultdict(list)
+    for node in (node for graph in lowered.graphs for node in graph):
+        if node.op == "BROADCAST_TO":  # the one operator that has no version 1
+            node.version = max(node.version, least_version(node))
+        if obstacle := _obstacle(node):
+            obstacles[obstacle].append(node)
+    if obstacles:
+        parts = [
+            f"{obstacle} ({nodes[0]}{f' and {len(nodes) - 1} more' if nodes[1:] else ''})"
+            for obstacle, nodes in obstacles.items()
+        ]
+        raise UnsupportedError(f".tflite cannot express {'; '.join(parts)}. Save the model as .circle")
+    return lowered
+
+
+def _obstacle(node: Node) -> str | None:
+    if OPERATOR_CODES.get(node.op, -1) < 0:
+        return f"the operator {node.op}"
+    values = list(filter(None, (*node.inputs, *node.outputs)))
+    for kind in (value.type for value in values):
+        if kind.dtype not in TFLITE.type_codes:
+            return f"the type {kind.dtype}"
+    if node.options.get("weights_format") == "SHUFFLED16x1FLOAT32":
+        return "shuffled weights that are computed"
+    if node.op in LINEAR and (obstacle := _linear_obstacle(node)):
+        return obstacle
+    alpha = optional(node, 1) if node.op == "PRELU" else None
+    if alpha and alpha.type.quantization and not alpha.type.quantization.per_tensor:
+        return "a PRELU with a scale for each channel"
+    return None
+
+
+def _linear_obstacle(node: Node) -> str | None:
+    x, weights = activations_of(node), optional(node, 1)
+    if x is None or weights is None or (quantization := weights.type.quantization) is None:
+        return None
+    pair = x.type.dtype, weights.type.dtype
+    if pair[0] is DType.FLOAT32:
+        legacy = pair[1] is DType.UINT8 and quantization.per_tensor
+        usable = legacy or (pair[1] in _WEIGHTS_FOR[DType.INT8] and not quantization.zero_point.any())
+        return None if usable else f"dynamic-range arithmetic on these {pair[1]} weights"
+    if node.op == "BATCH_MATMUL" and pair == (DType.INT16, DType.INT16):
+        return None
+    if pair[1] not in _WEIGHTS_FOR.get(pair[0], ()):
+        return f"{pair[0]} activations with {pair[1]} weights"
+    if pair[0] is DType.UINT8:
+        return None if quantization.per_tensor else "channel-wise uint8 weights"
+    asymmetric = quantization.zero_point.any() and not (quantization.per_tensor and node.op in LINEAR[-2:])
+    return f"{pair[1]} weights with a zero point" if asymmetric else None
