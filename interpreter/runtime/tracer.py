@@ -1,5 +1,6 @@
 """Runs the shape rules through a graph, and the kernels too wherever all their operands are known."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -33,12 +34,13 @@ class Tracer:
     is taken to have that size, and where a rule needs run-time values the shape that the converter stated is taken.
     """
 
-    def __init__(self, module: Module, graph: Graph, limits: Limits) -> None:
-        self._module, self._graph, self._limits = module, graph, limits
+    def __init__(self, module: Module, graph: Graph, limits: Limits, *, max_folded_bytes: float = math.inf) -> None:
+        """Constant results over `max_folded_bytes` are left to be computed at run time."""
+        self._module, self._graph, self._limits, self._max_folded_bytes = module, graph, limits, max_folded_bytes
         self._cells = _fresh_cells(graph)
         self._folded: dict[Node, tuple[list[Array | None], list[Array]]] = {}
 
-    def trace(self, shapes: Sequence[Shape], guess: int | None = None) -> Trace:
+    def trace(self, shapes: Sequence[Shape | None], guess: int | None = None) -> Trace:
         self._guess, self._initialized, self._depth = guess, set[Graph](), 0
         self._nodes, self._rehearsal_budget = 0, _REHEARSAL_NODES
         trace = Trace([Tensor.of(value, shape) for value, shape in zip(self._graph.inputs, shapes)])
@@ -127,6 +129,9 @@ class Tracer:
             elif self._guess is not None:
                 output.known_shape = tuple(self._guess if dim == DATA_DEPENDENT else dim for dim in shape)
         if not shape_only and not all(operand.is_constant for operand in call.inputs):
+            return False
+        sizes = (math.prod(shape) * t.dtype.numpy.itemsize for t, shape in zip(call.outputs, call.inferred.shapes))
+        if sum(sizes) > self._max_folded_bytes:
             return False
         for output, data in zip(call.outputs, self._fold(call, shape_only)):
             output.known_shape, output.data = data.shape, data
