@@ -1,0 +1,42 @@
+"""Elementwise operators on narrow codes as tables, which the numpy kernel fills: exact on any backend by construction."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from interpreter.errors import ModelError
+from interpreter.ir.types import Array
+from interpreter.ops.batching import EveryRowFails
+from interpreter.ops.binding import configure
+from interpreter.ops.context import Op
+from interpreter.ops.tables import all_codes
+
+UNARY = (
+    *("ABS", "CAST", "COS", "DEQUANTIZE", "ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC", "NEG"),
+    *("QUANTIZE", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "RSQRT", "SIN", "SQRT", "SQUARE", "TANH"),
+)
+BINARY = (
+    *("ADD", "DIV", "MAXIMUM", "MINIMUM", "MUL", "PRELU", "SQUARED_DIFFERENCE", "SUB"),
+    *("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"),
+)
+
+
+def code_table(op: Op) -> Array | None:
+    """The result for every code, with an axis for each operand, indexed by the code's bits read as unsigned.
+
+    None unless the node is a function of 16 bits in all that is the same for every element and never fails.
+    """
+    inputs = op.inputs
+    elementwise = op.node.op in (UNARY if len(inputs) == 1 else BINARY)
+    narrow = all(x.dtype.numpy.kind in "iu" for x in inputs) and sum(x.dtype.numpy.itemsize for x in inputs) <= 2
+    if not (elementwise and narrow) or any(
+        t.quantization and not t.quantization.per_tensor for t in (*inputs, op.output)
+    ):
+        return None
+    grids = np.meshgrid(*(all_codes(x.dtype) for x in inputs), indexing="ij")
+    try:
+        execute = configure(replace(op, operands=[x.specialized(grid.shape) for x, grid in zip(inputs, grids)]))
+        with np.errstate(all="ignore"):
+            return np.ascontiguousarray(execute(*(grid[None] for grid in grids))[0])
+    except (ModelError, EveryRowFails):
+        return None
