@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from interpreter.ir.types import Array, DType
+from interpreter.ir.types import Array, DType, Quantization
 from interpreter.ops.context import NoIntegerKernel, Op, Tensor, require, require_supported
 from interpreter.ops.dynamic_range import signed_codes
 from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
@@ -73,9 +73,13 @@ class Linear:
     def integer_weights(self, rows: Array | None = None) -> Array:
         """Codes less their zero points, as int32; of the constant, or of `rows` that are fed at run time."""
         assert self.weights.quantization is not None
+        codes = self._unshuffled(rows)
         if self.arithmetic is Arithmetic.DYNAMIC_RANGE:
-            return signed_codes(self.weights, self._unshuffled(rows)).astype(np.int32, copy=False)
-        return self.weights.quantization.centered(self._unshuffled(rows), self.weights.rank)
+            return signed_codes(self.weights, codes).astype(np.int32, copy=False)
+        if self._ignores_zero_points():
+            return codes.astype(np.int32)
+        by_channel = Quantization(1, self.weights.quantization.zero_point, self.channel_axis)
+        return by_channel.centered(codes, self.weights.rank)
 
     def integer_bias(self) -> Array:
         return np.zeros(self.channels, np.int64) if self.bias is None else self.bias.constant().ravel().astype(np.int64)
@@ -85,11 +89,9 @@ class Linear:
         return np.broadcast_to(self.weights.quantization.scale, (self.channels,))
 
     def requantizer(self) -> Requantizer:
-        rounding, scales = self._rounding(), self.weight_scales()
-        if not self._multiplies_scales_in_float32(rounding):
-            scales = scales.astype(np.float64)
-        product = (scales * self.x.scale).astype(np.float64)
-        return Requantizer.of(self.op, product / float(self.op.output.scale), rounding)
+        width = np.float32 if self._only_in_circle() else np.float64
+        product = np.multiply(self.weight_scales(), self.x.scale, dtype=width).astype(np.float64)
+        return Requantizer.of(self.op, product / float(self.op.output.scale), self._rounding())
 
     def dynamic_range(self) -> DynamicRange:
         name, image = self.op.node.op, tuple(range(1 - self.x.rank, 0))
@@ -118,23 +120,22 @@ class Linear:
         narrow_sums = options.get("quantized_bias_type") is I32 and self.weights.dtype is not I16
         return Rounding.SHORT if self.x.dtype is I16 and not narrow_sums else Rounding.TWICE
 
-    def _multiplies_scales_in_float32(self, rounding: Rounding) -> bool:
-        """LiteRT's fixed-point kernels for one scale do, and so do ONE's for uint8 and 16-bit weights."""
+    def _only_in_circle(self) -> bool:
+        """Whether this is one of ONE's convolutions that LiteRT has no kernel for."""
         assert self.weights.quantization is not None
-        if self.op.node.op in _MATRIX_OPERATORS:
-            return rounding is not Rounding.FLOAT64 and self.weights.quantization.per_tensor
-        return self.x.dtype is U8 or self.weights.dtype is I16
+        channelwise_uint8 = self.x.dtype is U8 and not self.weights.quantization.per_tensor
+        return self.op.node.op not in _MATRIX_OPERATORS and (channelwise_uint8 or self.weights.dtype is I16)
+
+    def _ignores_zero_points(self) -> bool:
+        """These kernels of LiteRT's take signed 8-bit weights for symmetric, whatever the file says."""
+        assert self.weights.quantization is not None
+        name, per_channel = self.op.node.op, not self.weights.quantization.per_tensor
+        ignoring = name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") or (name == "FULLY_CONNECTED" and per_channel)
+        return ignoring and self.weights.dtype.numpy == np.int8
 
 
 def _arithmetic(op: Op, x: Tensor, weights: Tensor, bias: Tensor | None, channel_axis: int) -> Arithmetic:
-    quantization = weights.quantization
-    # Scales can be applied after the sums only if all products of a sum share theirs.
-    by_channel = (
-        quantization is not None
-        and not quantization.block_size
-        and (quantization.per_tensor or quantization.axis == channel_axis)
-        and weights.dtype.numpy.itemsize <= 2
-    )
+    by_channel = weights.dtype.numpy.itemsize <= 2 and _scaled_by_channel(op, weights, channel_axis)
     if x.dtype is F32:
         for operand in filter(None, (weights, bias)):
             is_real = operand.is_quantized or operand.dtype.numpy.kind == "f"
@@ -148,3 +149,12 @@ def _arithmetic(op: Op, x: Tensor, weights: Tensor, bias: Tensor | None, channel
         raise NoIntegerKernel
     require_supported(x.scale > 0 and op.output.scale > 0, "activations whose scale is not positive")
     return Arithmetic.INTEGER
+
+
+def _scaled_by_channel(op: Op, weights: Tensor, channel_axis: int) -> bool:
+    """Whether all products of a sum share a scale, which can then be applied to the sum."""
+    if (quantization := weights.quantization) is None or quantization.block_size:
+        return False
+    if op.node.op in _MATRIX_OPERATORS:
+        return quantization.per_tensor or quantization.axis == channel_axis
+    return quantization.scale.size in (1, weights.shape[channel_axis])  # LiteRT's convolutions never read the axis
