@@ -13,3 +13,11 @@ settings.load_profile("seeded")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _temporary_code_cache(tmp_path_factory):
+    """Child processes and actors inherit it too, so that no test writes to the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CIRCLEVAL_CACHE_DIR", str(tmp_path_factory.mktemp("code-cache")))
+        yield

@@ -21,7 +21,7 @@ from interpreter.ops.fixedpoint import Multiplier, rounding_shift
 from interpreter.ops.registry import I8, I16, QUANTIZED, U8, operator
 from interpreter.ops.tables import Interpolation, Unary, look_up
 
-_EXPONENT_INTEGER_BITS, _SUM_INTEGER_BITS = 5, 12
+_EXPONENT_INTEGER_BITS, SUM_INTEGER_BITS = 5, 12
 
 
 def _beta(op: Op) -> float:
@@ -52,7 +52,7 @@ class Exponentials:
         in_range = distances <= (2**_EXPONENT_INTEGER_BITS - 1 << fraction_bits) >> max(int(multiplier.exponent), 0)
         exponents = multiplier.round_twice(-distances * in_range)
         values = fixedmath.exp_of_negative(exponents, _EXPONENT_INTEGER_BITS) * in_range
-        return cls(np.where(in_range, exponents, -(2**31)), values, rounding_shift(values, _SUM_INTEGER_BITS))
+        return cls(np.where(in_range, exponents, -(2**31)), values, rounding_shift(values, SUM_INTEGER_BITS))
 
     def sums(self, distances: Array) -> Array:
         return np.asarray(look_up(self.terms, distances).sum(axis=-1, keepdims=True))
@@ -64,7 +64,7 @@ def _softmax_8_bit(op: Op) -> Unary:
 
     def on_codes(codes: Array) -> Array:
         distances = _below_peak(codes)
-        inverse, shift = fixedmath.reciprocal(exponentials.sums(distances), _SUM_INTEGER_BITS)
+        inverse, shift = fixedmath.reciprocal(exponentials.sums(distances), SUM_INTEGER_BITS)
         shift += 31 - bits
         # Nothing is negative, so the rounded product and its rounding shift are one addition and one shift.
         shares = look_up(exponentials.values, distances)
@@ -153,7 +153,7 @@ def _log_softmax_8_bit(op: Op) -> Unary:
         distances = _below_peak(codes)
         sums = np.minimum(exponentials.sums(distances), DType.INT32.bounds[1])
         logs = look_up(exponentials.exponents, distances) - fixedmath.log(
-            sums, _SUM_INTEGER_BITS, _EXPONENT_INTEGER_BITS
+            sums, SUM_INTEGER_BITS, _EXPONENT_INTEGER_BITS
         )
         return saturated(output, rounding_shift(logs, 31 - _EXPONENT_INTEGER_BITS - 4))
 

@@ -17,6 +17,7 @@ from interpreter.ir.verifier import verify
 from interpreter.limits import DEFAULT_LIMITS, Limits
 from interpreter.ops.context import Rows
 from interpreter.passes import optimize
+from interpreter.passes.fake_quantization import fake_quantized
 from interpreter.runtime.planner import Planner
 from interpreter.runtime.ports import TensorSpec, checked_inputs, input_spec, result_specs, result_tensors
 from interpreter.runtime.rows import group, merge, row_at, take
@@ -40,6 +41,7 @@ class Interpreter:
         signature: The entry point; None is subgraph 0.
         capture: Names of inner tensors that `run` returns beside the outputs.
         weight_mode: Overrides what float activations with integer weights mean in this model.
+        fake_quantize: Compute in float and round each result to its codes, as ONE evaluates a quantized model.
         limits: Bounds on sizes and loops.
 
     Attributes:
@@ -56,6 +58,7 @@ class Interpreter:
         *,
         capture: Iterable[str] = (),
         weight_mode: WeightMode | None = None,
+        fake_quantize: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         self._backends, self._compile_every_shape = open_backends(backend), backend != "auto"
@@ -64,6 +67,7 @@ class Interpreter:
             module = model.with_weight_mode(weight_mode)
         else:
             module = load(model, weight_mode=weight_mode, limits=limits)
+        module = fake_quantized(module) if fake_quantize else module
         entry = module.entry_point(signature)
         wanted = [name for name in dict.fromkeys(capture) if name not in entry.output_names]
         _find_tensors(entry.graph, wanted)

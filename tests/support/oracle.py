@@ -29,8 +29,15 @@ def litert_rows(model, inputs):
         for detail, sample in zip(lite.get_input_details(), samples):
             lite.set_tensor(detail["index"], sample)
         lite.invoke()
-        rows.append([np.asarray(lite.get_tensor(detail["index"])) for detail in lite.get_output_details()])
+        rows.append([_output(lite, detail) for detail in lite.get_output_details()])
     return [list(output) for output in zip(*rows)]
+
+
+def _output(lite, detail):
+    """LiteRT refuses to hand out a tensor without elements."""
+    if 0 in detail["shape"]:
+        return np.empty(detail["shape"], detail["dtype"])
+    return np.asarray(lite.get_tensor(detail["index"]))
 
 
 def run(model, inputs, backend="numpy", passes="none", **options):
