@@ -78,10 +78,8 @@ class DynamicMatrix:
 
 
 def signed_codes(weights: Tensor, codes: Array) -> Array:
-    """Codes as signed numbers. LiteRT takes int8 for symmetric, and old converters stored such codes as uint8."""
+    """Codes less their zero points. Old converters stored symmetric int8 weights under the name of uint8."""
     assert weights.quantization is not None
-    if codes.dtype == np.int8:
-        return codes
     if codes.dtype == np.uint8 and weights.quantization.per_tensor and weights.zero_point == 0:
         return codes.view(np.int8)
     return weights.quantization.centered(codes, weights.rank)

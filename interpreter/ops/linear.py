@@ -74,10 +74,10 @@ class Linear:
         """Codes less their zero points, as int32; of the constant, or of `rows` that are fed at run time."""
         assert self.weights.quantization is not None
         codes = self._unshuffled(rows)
-        if self.arithmetic is Arithmetic.DYNAMIC_RANGE:
-            return signed_codes(self.weights, codes).astype(np.int32, copy=False)
         if self._ignores_zero_points():
             return codes.astype(np.int32)
+        if self.arithmetic is Arithmetic.DYNAMIC_RANGE and self.weights.quantization.per_tensor:
+            return signed_codes(self.weights, codes).astype(np.int32, copy=False)
         by_channel = Quantization(1, self.weights.quantization.zero_point, self.channel_axis)
         return by_channel.centered(codes, self.weights.rank)
 
@@ -127,11 +127,13 @@ class Linear:
         return self.op.node.op not in _MATRIX_OPERATORS and (channelwise_uint8 or self.weights.dtype is I16)
 
     def _ignores_zero_points(self) -> bool:
-        """These kernels of LiteRT's take signed 8-bit weights for symmetric, whatever the file says."""
+        """These kernels of LiteRT's take int8 weights for symmetric, whatever the file says."""
         assert self.weights.quantization is not None
-        name, per_channel = self.op.node.op, not self.weights.quantization.per_tensor
-        ignoring = name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") or (name == "FULLY_CONNECTED" and per_channel)
-        return ignoring and self.weights.dtype.numpy == np.int8
+        if self.weights.dtype is not I8:
+            return False
+        if self.op.node.op == "FULLY_CONNECTED":
+            return self.arithmetic is Arithmetic.INTEGER and not self.weights.quantization.per_tensor
+        return self.op.node.op in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 
 
 def _arithmetic(op: Op, x: Tensor, weights: Tensor, bias: Tensor | None, channel_axis: int) -> Arithmetic:

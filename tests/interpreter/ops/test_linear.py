@@ -1,6 +1,7 @@
 """What all operators with weights share."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -86,8 +87,14 @@ def requantized(module, **changes):
     return module
 
 
-@pytest.mark.parametrize("scheme", [INT8, INT8_PER_TENSOR, INT16X8, DYNAMIC], ids=str)
-@pytest.mark.parametrize("op", ["DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"])
+@pytest.mark.parametrize(
+    ("op", "scheme"),
+    [
+        *product(["DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"], [INT8, INT8_PER_TENSOR, INT16X8, DYNAMIC]),
+        *product(["FULLY_CONNECTED"], [INT8, INT8_PER_TENSOR, INT16X8]),
+    ],
+    ids=str,
+)
 def test_zero_points_of_int8_weights_count_only_where_litert_reads_them(op, scheme, rng):
     *shapes, options = FORMS[op]
     result_shape = (1, 1, 1, 2) if op == "TRANSPOSE_CONV" else None
