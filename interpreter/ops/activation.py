@@ -48,10 +48,19 @@ def relu(op: Op) -> Execute:
     return unary(op, on_numbers, lambda op: lambda codes: clamp(rescaled(op, centered(op.input(0), codes))))
 
 
+def _above_zero(x: Array) -> Array:
+    """`clip` with two bounds is faster than `maximum` with a scalar."""
+    return np.asarray(x.clip(0, np.inf))
+
+
+def _below_zero(x: Array) -> Array:
+    return np.asarray(x.clip(-np.inf, 0))
+
+
 def _leaky(x: Array, alpha: Array | np.float32) -> Array:
     """Without a mask, which numpy is slow at."""
-    result: Array = np.minimum(x, 0) * alpha
-    result += np.maximum(x, 0)
+    result: Array = _below_zero(x) * alpha
+    result += _above_zero(x)
     return result
 
 
@@ -109,8 +118,8 @@ def prelu(op: Op) -> Execute:
 
 
 def _elu(x: Array) -> Array:
-    result: Array = np.expm1(np.minimum(x, 0))
-    result += np.maximum(x, 0)
+    result: Array = np.expm1(_below_zero(x))
+    result += _above_zero(x)
     return result
 
 
@@ -140,7 +149,7 @@ A least-squares fit of the relative error on z in [0, 15], where that error stay
 
 def _gelu(x: Array) -> Array:
     """x * P(Z < x), as max(x, 0) - |x| * P(Z > |x|), which keeps its precision in the negative tail."""
-    z = np.minimum(np.abs(x), 40)
+    z = np.abs(x).clip(0, 40)
     t = z * _TAIL_SCALE
     t += 1
     np.divide(1, t, out=t)
@@ -152,7 +161,7 @@ def _gelu(x: Array) -> Array:
     z *= z
     z *= -0.5
     tail *= np.exp(z, out=z)
-    return np.asarray(np.subtract(np.maximum(x, 0, out=t), tail, out=tail))
+    return np.asarray(np.subtract(_above_zero(x), tail, out=tail))
 
 
 def _gelu_by_tanh(x: Array, tanh: Unary = np.tanh) -> Array:

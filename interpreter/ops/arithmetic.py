@@ -26,7 +26,7 @@ from interpreter.ops.elementwise import (
 from interpreter.ops.epilogue import Clamp, Requantizer
 from interpreter.ops.fixedpoint import Multiplier, power_of_two, rounding_shift
 from interpreter.ops.registry import I8, I16, I32, I64, QUANTIZED, U8, operator
-from interpreter.ops.tables import Binary, tabulated_pairs
+from interpreter.ops.tables import Binary, tabulated, tabulated_pairs
 
 _NUMBERS = (*FLOATS, I32, I64, *QUANTIZED)
 
@@ -107,10 +107,9 @@ def add(op: Op) -> Execute:
     if form is None:
         return broadcasting(combine if combine is _squared_difference else lambda x, y: clamp(combine(x, y)), shape)
 
-    def on_codes(x: Array, y: Array) -> Array:
-        return form.requantizer(combine(form.rescaled(0, x), form.rescaled(1, y)))
-
-    return broadcasting(tabulated_pairs(on_codes, a.dtype), shape)
+    left = tabulated(lambda codes: form.rescaled(0, codes).astype(np.int32), a.dtype)
+    right = tabulated(lambda codes: form.rescaled(1, codes).astype(np.int32), a.dtype)
+    return broadcasting(tabulated_pairs(lambda x, y: form.requantizer(combine(left(x), right(y))), a.dtype), shape)
 
 
 @operator("MUL", dtypes=(*_NUMBERS, DType.UINT32, DType.COMPLEX64))

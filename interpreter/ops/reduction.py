@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import numpy.typing as npt
 
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.batching import normal_axis
@@ -48,6 +49,12 @@ class Reduction:
         folded = fold.reduce(rows, axis=tuple(axis + 1 for axis in self.axes), **details)
         return np.asarray(folded).reshape(len(rows), *self.shape)
 
+    def sum(self, rows: Array, dtype: npt.DTypeLike) -> Array:
+        """By `einsum`, which has far less overhead than `reduce` where the innermost axis is short."""
+        kept = [axis for axis in range(rows.ndim) if axis - 1 not in self.axes]
+        sums = np.einsum(rows.astype(dtype, copy=False), range(rows.ndim), kept)
+        return np.asarray(sums).reshape(len(rows), *self.shape)
+
 
 @dataclass(frozen=True)
 class QuantizedTotal:
@@ -73,11 +80,11 @@ def _on_total_of_codes(op: Op) -> Execute:
     form = QuantizedTotal.of(op)
     reduction, output = form.reduction, op.output
     op.returns(reduction.shape)
-    narrow = op.input(0).dtype is not I16 and reduction.count <= 128
-    accumulator = np.int16 if narrow else np.int32 if reduction.count <= 1 << 15 else np.int64
+    exact_in_float32 = reduction.count << 8 * output.dtype.numpy.itemsize <= 1 << 24  # which numpy adds fastest
+    accumulator = np.float32 if exact_in_float32 else np.float64
 
     def total(codes: Array, _: Array) -> Array:
-        sums = reduction(np.add, codes, dtype=accumulator).astype(np.int64) - reduction.count * form.zero_point
+        sums = reduction.sum(codes, accumulator).astype(np.int64) - reduction.count * form.zero_point
         return saturated(output, form.multiplier.round_twice(sums))
 
     return total
@@ -89,7 +96,7 @@ def total(op: Op) -> Execute:
         return _on_total_of_codes(op)
     reduction = Reduction.of(op)
     op.returns(reduction.shape)
-    return lambda x, _: reduction(np.add, x, dtype=_accumulator(x)).astype(x.dtype, copy=False)
+    return lambda x, _: reduction.sum(x, _accumulator(x)).astype(x.dtype, copy=False)
 
 
 @operator("MEAN", dtypes=_NUMBERS)
@@ -100,12 +107,12 @@ def mean(op: Op) -> Execute:
     op.returns(reduction.shape)
 
     def truncated(x: Array, _: Array) -> Array:
-        sums = reduction(np.add, x, dtype=np.int64)
+        sums = reduction.sum(x, np.int64)
         return np.asarray(np.sign(sums) * (np.abs(sums) // max(reduction.count, 1))).astype(x.dtype)
 
     if op.output.dtype.is_integer:
         return truncated
-    return lambda x, _: (reduction(np.add, x, dtype=_accumulator(x)) / reduction.count).astype(x.dtype, copy=False)
+    return lambda x, _: (reduction.sum(x, _accumulator(x)) / reduction.count).astype(x.dtype, copy=False)
 
 
 def _accumulator(x: Array) -> np.dtype[Any]:

@@ -28,9 +28,20 @@ def _beta(op: Op) -> float:
     return float(np.float32(op.options.get("beta", 1.0)))
 
 
+def _peaks(x: Array) -> Array:
+    """numpy is slow at many short reductions, so short vectors are laid side by side first."""
+    if 0 < x.shape[-1] <= 32:
+        return np.asarray(np.ascontiguousarray(np.moveaxis(x, -1, 0)).max(axis=0))[..., None]
+    return np.asarray(x.max(axis=-1, keepdims=True)) if x.size else x
+
+
+def _sums(x: Array) -> Array:
+    return np.asarray(np.einsum("...i->...", x))[..., None]
+
+
 def _below_peak(codes: Array) -> Array:
     """How far each code is below the greatest of its vector. That fits the unsigned type, whatever wraps on the way."""
-    return np.asarray(codes.max(axis=-1, keepdims=True) - codes).view(f"u{codes.itemsize}")
+    return np.asarray(_peaks(codes) - codes).view(f"u{codes.itemsize}")
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ class Exponentials:
         return cls(np.where(in_range, exponents, -(2**31)), values, rounding_shift(values, SUM_INTEGER_BITS))
 
     def sums(self, distances: Array) -> Array:
-        return np.asarray(look_up(self.terms, distances).sum(axis=-1, keepdims=True))
+        return _sums(look_up(self.terms, distances))
 
 
 def _softmax_8_bit(op: Op) -> Unary:
@@ -99,7 +110,7 @@ class Softmax16:
         return self.exp(np.maximum(self.multiplier.round_twice(-np.arange(65536)) + 32767, -32768).clip(max=32767))
 
     def normalized(self, values: Array) -> Array:
-        sums = values.sum(axis=-1, keepdims=True, dtype=np.int64)
+        sums = _sums(values.astype(np.int64))
         length = fixedmath.bit_length(sums)
         fraction = (((sums << 18) >> length) + 1 >> 1) - (3 << 15)
         shares = values.astype(np.int32) * self.inverse(np.clip(fraction, -32768, 32767))
@@ -121,7 +132,7 @@ def _vectors(op: Op) -> Tensor:
 
 def _less_peak(x: Array) -> Array:
     wide = x.astype(np.float32) if x.dtype == np.float16 else x
-    return np.asarray(wide - wide.max(axis=-1, keepdims=True, initial=-np.inf))
+    return np.asarray(wide - _peaks(wide))
 
 
 @operator("SOFTMAX", dtypes=(*FLOATS, *QUANTIZED), note="in float if the output's scale is not LiteRT's")
@@ -140,7 +151,7 @@ def softmax(op: Op) -> Execute:
         if beta != 1:
             result *= beta
         np.exp(result, out=result)
-        result /= result.sum(axis=-1, keepdims=True)
+        result /= _sums(result)
         return result.astype(rows.dtype, copy=False)
 
     return on_numbers
@@ -171,7 +182,7 @@ def log_softmax(op: Op) -> Execute:
 
     def on_numbers(rows: Array) -> Array:
         result = _less_peak(rows)
-        result -= np.log(np.exp(result).sum(axis=-1, keepdims=True))
+        result -= np.log(_sums(np.exp(result)))
         return result.astype(rows.dtype, copy=False)
 
     return on_numbers

@@ -30,13 +30,16 @@ def all_codes(dtype: DType) -> Array:
 
 def look_up(table: Array, indices: Array) -> Array:
     """`table[indices]` for indices that are in range, laid out in memory as they are."""
-    if not (indices.flags.c_contiguous or indices.flags.f_contiguous):
-        indices = indices.copy(order="K")
-    result = np.empty_like(indices, table.dtype)
-    source, target = indices.ravel(order="K"), result.ravel(order="K")
-    for start in range(0, source.size, _CHUNK):
-        table.take(source[start : start + _CHUNK], out=target[start : start + _CHUNK], mode="wrap")
-    return result
+    outermost_first = sorted(range(indices.ndim), key=lambda axis: -abs(indices.strides[axis] or math.inf))
+    ordered = indices.transpose(outermost_first)
+    source = ordered.ravel()
+    if table.nbytes == table.size == 256 and source.itemsize == 1:  # faster than `take`
+        result = np.frombuffer(bytearray(source.data).translate(table.tobytes()), table.dtype)
+    else:
+        result = np.empty(source.size, table.dtype)
+        for start in range(0, source.size, _CHUNK):
+            table.take(source[start : start + _CHUNK], out=result[start : start + _CHUNK], mode="wrap")
+    return result.reshape(ordered.shape).transpose([outermost_first.index(axis) for axis in range(indices.ndim)])
 
 
 def tabulated(function: Unary, dtype: DType) -> Unary:

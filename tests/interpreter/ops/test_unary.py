@@ -186,8 +186,9 @@ def test_fixed_point_sigmoids_follow_the_real_ones(function, formula, integer_bi
     np.testing.assert_allclose(function(words << 16, integer_bits) / 2**31, exact, rtol=0, atol=2**-21)
 
 
-@given(generators, st.permutations(range(3)), st.sampled_from([1, -1, 2]))
-def test_a_look_up_takes_any_strides(rng, order, step):
-    table, indices = rng.random(256), rng.integers(0, 256, (40, 50, 60), np.uint8).transpose(order)[:, ::step]
+@given(generators, st.permutations(range(3)), st.sampled_from([1, -1, 2]), st.sampled_from(["int8", "int32"]))
+def test_a_look_up_takes_any_strides(rng, order, step, dtype):
+    table = rng.integers(-128, 128, 256, dtype)
+    indices = rng.integers(0, 256, (40, 50, 60), np.uint8).transpose(order)[:, ::step]
     for view in indices, np.broadcast_to(indices[:1], indices.shape):
         np.testing.assert_array_equal(look_up(table, view), table[view])
