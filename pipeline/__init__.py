@@ -8,6 +8,7 @@ from pipeline.errors import JobError, JobFailed, JobRefused
 from pipeline.job.spec import Job
 
 __all__ = ["Job", "JobError", "JobFailed", "JobRefused", "compare", "run"]
+__version__ = "0.1.0"
 
 
 def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
@@ -16,6 +17,7 @@ def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
     Raises:
         JobRefused: Before any work.
         JobFailed: While running; the same call resumes.
+        KeyboardInterrupt: On Ctrl-C or SIGTERM; the same call resumes.
     """
     # Imported here so that the command's help does not wait for numpy and Arrow.
     from pipeline.execution.driver import execute

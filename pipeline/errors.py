@@ -1,8 +1,15 @@
 """How a job can end badly. Each message names the cause and the remedy."""
 
+import os
+
+from pipeline.location import without_secrets
+
 
 class JobError(Exception):
     exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class JobFailed(JobError):
@@ -16,3 +23,11 @@ class JobRefused(JobError):
 
 
 UNMET_REQUIREMENT_STATUS = 3
+
+
+def cause_of(error: BaseException) -> str:
+    """An error from elsewhere as one line, to go into a message of ours."""
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return os.strerror(error.errno)
+    text = " ".join(str(error).split())
+    return text if isinstance(error, OSError | JobError) else f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -1,14 +1,16 @@
 """A job's models: read once by the driver, and opened by every worker from the same bytes."""
 
+import dataclasses
 import hashlib
-import importlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from interpreter import Interpreter, ModelError, TensorSpec, load
+from interpreter import Interpreter, Limits, ModelError, TensorSpec, load
+from interpreter.formats import model_bytes
 from interpreter.ir import Module
-from pipeline.errors import JobRefused
-from pipeline.job.spec import Job, ModelSpec
-from pipeline.location import filesystem_of
+from pipeline.errors import JobRefused, cause_of
+from pipeline.job.spec import ModelSpec
+from pipeline.location import is_uri, read_bytes
 
 
 @dataclass(frozen=True)
@@ -22,29 +24,43 @@ class Model:
     simulated: list[str]
 
     def module(self) -> Module:
-        return load(self.content, weight_mode=self.spec.weight_mode)
+        return _load(self.content, self.spec)
 
-    def open(self, capture: list[str]) -> Interpreter:
-        return Interpreter(self.module(), self.spec.backend, self.spec.passes, self.spec.signature, capture=capture)
+    def open(self, capture: Iterable[str]) -> Interpreter:
+        return self._open(self.spec.backend, capture)
 
+    def describe(self, tensors: Iterable[str]) -> list[TensorSpec]:
+        """The specs of inner tensors."""
+        return self._open("numpy", tensors).captured
 
-def load_plugins(job: Job) -> None:
-    for name in job.plugin:
+    def _open(self, backend: str, capture: Iterable[str]) -> Interpreter:
         try:
-            importlib.import_module(name)
-        except ImportError as error:
-            raise JobRefused(f"cannot import the plugin {name!r}: {error}") from error
+            return _interpreter(self.module(), self.spec, backend, capture)
+        except (ModelError, ValueError) as error:
+            raise JobRefused(f"{self.name}: {error}") from error
+
+
+def limits_of(spec: ModelSpec) -> Limits:
+    given = {limit.name: getattr(spec, limit.name, None) for limit in dataclasses.fields(Limits)}
+    return Limits(**{name: value for name, value in given.items() if value is not None})
 
 
 def read_model(spec: ModelSpec) -> Model:
     """Refuses a model that cannot run, so that no actor starts for it."""
     try:
-        filesystem, path = filesystem_of(spec.path)
-        with filesystem.open_input_file(path) as file:
-            content = file.read()
+        content = model_bytes(read_bytes(spec.path) if is_uri(spec.path) else spec.path, limits_of(spec))
         # The driver only needs the specs, and may lack the workers' hardware.
-        interpreter = Interpreter(load(content, weight_mode=spec.weight_mode), "numpy", spec.passes, spec.signature)
+        interpreter = _interpreter(_load(content, spec), spec, "numpy")
     except (ModelError, OSError, ValueError) as error:
-        raise JobRefused(f"{spec.path}: {error}") from error
+        cause = cause_of(error) if isinstance(error, OSError) else str(error).removeprefix(f"{spec.path}: ")
+        raise JobRefused(f"cannot use the model {spec.path}: {cause}") from error
     digest = hashlib.sha256(content).hexdigest()
     return Model(str(spec.name), spec, content, digest, interpreter.inputs, interpreter.outputs, interpreter.simulated)
+
+
+def _load(content: bytes, spec: ModelSpec) -> Module:
+    return load(content, weight_mode=spec.weight_mode, limits=limits_of(spec))
+
+
+def _interpreter(module: Module, spec: ModelSpec, backend: str, capture: Iterable[str] = ()) -> Interpreter:
+    return Interpreter(module, backend, spec.passes, spec.signature, capture=capture, limits=limits_of(spec))

@@ -1,27 +1,33 @@
 """The `circleval` command. Commands import what is heavy when they run, so that `--help` is quick."""
 
-import sys
+from typing import Annotated
 
 import typer
 
+import pipeline
 from pipeline.cli import jobs
-from pipeline.cli.console import say
-from pipeline.errors import JobError
+from pipeline.cli.console import show
+from pipeline.cli.exits import command
 
-app = typer.Typer(
-    help="Run .circle and .tflite models over whole data sets.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command()(jobs.run)
-app.command()(jobs.compare)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _function in (jobs.run, jobs.compare):
+    app.command()(command(_function))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        show(f"circleval {pipeline.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Run .circle and .tflite models over whole data sets."""
 
 
 def main() -> None:
-    try:
-        app(prog_name="circleval")
-    except JobError as error:
-        say(f"error: {error}")
-        sys.exit(error.exit_status)
+    app(prog_name="circleval")

@@ -4,11 +4,18 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+from pipeline.location import without_secrets
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for programs.")]
 
 
 def plain(text: object) -> str:
-    """Names from users' files must not steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], str(text))
+    """Names from users' files must not steer the terminal, and secrets must not reach it."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], without_secrets(str(text)))
 
 
 def say(message: str) -> None:

@@ -10,9 +10,17 @@ import typer
 from pydantic.fields import FieldInfo
 
 from pipeline.errors import JobRefused
+from pipeline.job.data_options import DataOptions
+from pipeline.job.evaluation_options import EvaluationOptions
+from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.spec import Job
 
-_FLAGGED = {key: field for key, field in Job.model_fields.items() if field.description}
+_FLAGGED = {
+    key: Job.model_fields[key]
+    for group in (DataOptions, ExecutionOptions, EvaluationOptions, Job)  # the order of the help
+    for key, field in group.model_fields.items()
+    if field.description
+}
 
 
 def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -24,7 +32,9 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
         command(keys={key: _parsed(key, value) for key, value in given.items()}, **arguments)
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "keys"]
-    parameters = [*own, *(_parameter(key, field) for key, field in _FLAGGED.items())]
+    positional = [parameter for parameter in own if parameter.kind is not parameter.KEYWORD_ONLY]
+    flags = [_parameter(key, field) for key, field in _FLAGGED.items()]
+    parameters = [*positional, *flags, *own[len(positional) :]]
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper

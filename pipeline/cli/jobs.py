@@ -1,31 +1,61 @@
 """`run` and `compare`."""
 
+import contextlib
+import sys
 from typing import Annotated, Any
 
 import typer
 
-import pipeline
-from pipeline.cli.console import show_json
+from pipeline.cli.console import AsJson, show_json
 from pipeline.cli.flags import with_job_flags
+from pipeline.cli.progress import showing_progress
 from pipeline.job.file import as_job
 from pipeline.job.spec import Job
 
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the shards and the input binding, and write nothing.")]
 
-def _job(targets: list[str], keys: dict[str, Any]) -> Job:
+
+def job_of(targets: list[str], keys: dict[str, Any]) -> Job:
     if len(targets) == 1 and targets[0].lower().endswith(".toml"):
         return as_job(targets[0], keys)
     return as_job({"models": targets}, keys)
 
 
 @with_job_flags
-def run(target: Annotated[str, typer.Argument(metavar="MODEL|JOB.toml")], *, keys: dict[str, Any]) -> None:
+def run(
+    target: Annotated[str, typer.Argument(metavar="MODEL|JOB.toml")],
+    *,
+    keys: dict[str, Any],
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
     """Run a model over a data set, or run a job file."""
-    show_json(pipeline.run(_job([target], keys)))
+    carry_out(job_of([target], keys), dry_run=dry_run, as_json=as_json)
 
 
 @with_job_flags
 def compare(
-    targets: Annotated[list[str], typer.Argument(metavar="BASELINE CANDIDATE...")], *, keys: dict[str, Any]
+    targets: Annotated[list[str], typer.Argument(metavar="BASELINE CANDIDATE...")],
+    *,
+    keys: dict[str, Any],
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run several models over one data set, and measure each against the first."""
-    show_json(pipeline.compare(_job(targets, keys)))
+    carry_out(job_of(targets, keys).as_comparison(), dry_run=dry_run, as_json=as_json)
+
+
+def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None:
+    from pipeline.cli.closing import show_rehearsal, show_summary
+    from pipeline.execution.driver import execute, rehearse
+    from pipeline.results.store import Store
+
+    # Standard output is for results alone, whatever users' code or Ray prints on the way.
+    with contextlib.redirect_stdout(sys.stderr), showing_progress() as on_progress:
+        result = rehearse(job) if dry_run else execute(job, on_progress)
+    if as_json:
+        show_json(result)
+    elif dry_run:
+        show_rehearsal(result)
+    else:
+        show_summary(result, Store(job.out))

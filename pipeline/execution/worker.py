@@ -1,84 +1,185 @@
 """The work on one shard. The same class runs in an actor and in the driver's own process."""
 
-import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import os
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import threadpoolctl
 
 from interpreter import RowError
-from pipeline.data.binding import Binding
-from pipeline.data.dataset import DataSet
-from pipeline.evaluation.evaluation import Evaluation
-from pipeline.execution.shards import Shard
-from pipeline.job.spec import Job
-from pipeline.models import Model, load_plugins
-from pipeline.results.store import ERROR_SCHEMA, ShardOutput
+from pipeline.data.binding import Arrays
+from pipeline.errors import JobError
+from pipeline.execution.assignment import Assignment
+from pipeline.execution.pool import Done, Task
+from pipeline.execution.sizing import batch_rows
+from pipeline.location import is_uri, without_secrets
+from pipeline.results.claim import lost_claim
+from pipeline.results.parts import ERROR_SCHEMA, ShardOutput, commit
+from pipeline.results.store import Store
+from pipeline.results.timings import KernelTotals
 from pipeline.tally import Tally, add_into
+
+_WARM_UP_ROWS = 8
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """All that a worker needs."""
+class Destination:
+    """Where shards are committed, and by what right."""
 
-    job: Job
-    models: Sequence[Model]
-    dataset: DataSet
-    binding: Binding
-    evaluation: Evaluation
+    location: str
+    plan_id: str
+    claim: str
 
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.binding.columns, *self.evaluation.columns, *self.job.keep]))
+    def is_reachable(self) -> bool:
+        """Whether this process can write to the very folder that the driver holds, and not only to one of its name."""
+        with suppress(OSError, JobError):
+            writable = is_uri(self.location) or os.access(self.location, os.W_OK)
+            return writable and Store(self.location).exists(self.claim)
+        return False
+
+    def commit(self, task: Task, output: ShardOutput) -> Done:
+        store, since = Store(self.location), time.perf_counter()
+        if not store.exists(self.claim):
+            raise lost_claim(store)
+        commit(store, self.plan_id, output, repeated=task.repeated)
+        return Done(add_into(output.tally, {"seconds": {"write": time.perf_counter() - since}}))
 
 
 class Worker:
-    def __init__(self, assignment: Assignment, name: str) -> None:
-        self.assignment, self.name = assignment, name
-        load_plugins(assignment.job)
+    """Opens the models once. Then for each shard: `begin`, `feed` its rows in order, and `finish`."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment, self.name = assignment, f"{socket.gethostname()}:{os.getpid()}"
+        assignment.plugins.load()
         captures = assignment.evaluation.captures
-        self.interpreters = [model.open(captures(index)) for index, model in enumerate(assignment.models)]
+        self._interpreters = [model.open(captures(index)) for index, model in enumerate(assignment.models)]
+        self.batch_rows = batch_rows(assignment.job, self._interpreters)
+        self._warm = False
+        self._work = _ShardWork(0, 0)
 
-    def process(self, shard: Shard, batches: Iterable[pa.RecordBatch]) -> ShardOutput:
-        results, failures, tally, start = [], dict[int, str](), Tally(), shard.start
-        for batch in batches:
-            rows = np.arange(start, start := start + batch.num_rows)
-            # Any stage may turn rows down; the batch then starts over without them.
-            while rows.size:
-                try:
-                    table, counted = self._process_batch(batch, rows)
-                except RowError as error:
-                    failures |= error.renumbered(rows.tolist()).reasons
-                    good = np.delete(np.arange(rows.size), error.rows)
-                    batch, rows = batch.take(good), rows[good]
-                else:
-                    results.append(table)
-                    add_into(tally, counted)
-                    break
+    def process(self, task: Task) -> ShardOutput:
+        """All three steps, for a worker that can read the data itself."""
+        self.begin(task)
+        batches = read_shard(self.assignment, task, self.batch_rows)
+        data = self.assignment.job.data
+        self.feed(_read_ahead(batches) if isinstance(data, str) and is_uri(data) else batches)
+        return self.finish()
+
+    def begin(self, task: Task) -> None:
+        self._work = _ShardWork(task.shard.number, task.shard.start, task.shard.stop)
+
+    def feed(self, batches: Iterable[pa.RecordBatch]) -> None:
+        stream = iter(batches)
+        while True:
+            with self._work.timing("read"):
+                batch = next(stream, None)
+            if batch is None:
+                return
+            self._add(batch)
+
+    def finish(self) -> ShardOutput:
+        work, self._work = self._work, _ShardWork(0, 0)
+        if work.next_row != work.stop:
+            raise JobError(f"the data ended at row {work.next_row}; it has changed since the job was planned")
         source_of = self.assignment.dataset.source_of
-        errors = [{"row": row, "source": source_of(row), "reason": why} for row, why in sorted(failures.items())]
-        add_into(tally, {"rows": {"ok": shard.stop - shard.start - len(errors), "failed": len(errors)}})
-        return ShardOutput(shard.index, results, pa.Table.from_pylist(errors, ERROR_SCHEMA), tally)
+        errors = [
+            {"row": row, "source": without_secrets(source_of(row)), "reason": without_secrets(reason)}
+            for row, reason in sorted(work.failures.items())
+        ]
+        rows = {"ok": sum(table.num_rows for table in work.results), "failed": len(errors)}
+        return ShardOutput(
+            work.number,
+            pa.concat_tables(work.results) if work.results else None,
+            pa.Table.from_pylist(errors, ERROR_SCHEMA) if errors else None,
+            work.tally | {"rows": rows, "timings": work.kernels.tally(self.name), "seconds": dict(work.seconds)},
+        )
 
-    def _process_batch(self, batch: pa.RecordBatch, rows: np.ndarray) -> tuple[pa.Table, Tally]:
-        inputs, fed = self.assignment.binding.inputs(batch)
-        for interpreter in self.interpreters:
-            interpreter.reset_timings()
-        outputs = [interpreter.run(arrays) for interpreter, arrays in zip(self.interpreters, inputs)]
-        timings = self._timings()
-        columns, measured = self.assignment.evaluation.evaluate(batch, rows, self.interpreters, inputs, outputs)
-        kept = {name: batch[name] for name in self.assignment.job.keep}
-        return pa.table({"row": rows, **kept, **columns}), {"binding": fed, "evaluation": measured, "timings": timings}
+    def _add(self, batch: pa.RecordBatch) -> None:
+        work = self._work
+        rows = np.arange(work.next_row, work.next_row + batch.num_rows)
+        work.next_row += batch.num_rows
+        # Any stage may turn rows down; the batch then starts over without them.
+        while rows.size:
+            try:
+                return self._run(batch, rows)
+            except RowError as error:
+                work.failures |= error.renumbered(rows.tolist()).reasons
+                good = np.delete(np.arange(rows.size), error.rows)
+                batch, rows = batch.take(good), rows[good]
+        return None
 
-    def _timings(self) -> Tally:
-        return {
-            json.dumps([model.name, t.subgraph, t.node, t.origins, t.op, t.name, t.backend, self.name]): {
-                "calls": t.calls,
-                "rows": t.rows,
-                "seconds": t.seconds,
-                "macs": t.macs,
-            }
-            for model, interpreter in zip(self.assignment.models, self.interpreters)
-            for t in interpreter.timings()
-        }
+    def _run(self, batch: pa.RecordBatch, rows: np.ndarray) -> None:
+        """Keeps nothing but the time spent unless every stage succeeds."""
+        assignment, work = self.assignment, self._work
+        with work.timing("bind"):
+            inputs, fed = assignment.binding.inputs(batch)
+        self._warm_up(inputs)
+        with work.timing("interpret"):
+            for interpreter in self._interpreters:
+                interpreter.reset_timings()
+            outputs = [interpreter.run(arrays) for interpreter, arrays in zip(self._interpreters, inputs)]
+            timings = [interpreter.timings() for interpreter in self._interpreters]
+        with work.timing("evaluate"):
+            columns, measured = assignment.evaluation.evaluate(batch, rows, self._interpreters, inputs, outputs)
+            kept = {name: batch[name] for name in assignment.job.keep}
+            work.results.append(pa.table({"row": rows, **kept, **columns}))
+            add_into(work.tally, {"binding": fed, "evaluation": measured})
+        for model, kernels in zip(assignment.models, timings):
+            work.kernels.add(model.name, kernels)
+
+    def _warm_up(self, inputs: list[Arrays]) -> None:
+        """The first call of a kernel pays for cold caches and untouched memory, which no timing should show."""
+        if not self._warm:
+            for interpreter, arrays in zip(self._interpreters, inputs):
+                interpreter.run({name: rows[:_WARM_UP_ROWS] for name, rows in arrays.items()})
+            self._warm = True
+
+
+@dataclass
+class _ShardWork:
+    number: int
+    next_row: int
+    stop: int = 0
+    results: list[pa.Table] = field(default_factory=list)
+    failures: dict[int, str] = field(default_factory=dict)
+    tally: Tally = field(default_factory=dict)
+    kernels: KernelTotals = field(default_factory=KernelTotals)
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        since = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[stage] += time.perf_counter() - since
+
+
+def read_shard(assignment: Assignment, task: Task, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    rows = max(1, batch_rows // task.shrink)
+    return assignment.dataset.read(task.shard.start, task.shard.stop, assignment.columns, rows)
+
+
+def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Waits for the network while the last batch is computed. Local reading needs the core, and would gain nothing."""
+    with ThreadPoolExecutor(1, "reader") as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
+
+
+def use_one_core() -> ExitStack:
+    """One worker is one core. Closing the result gives BLAS and Arrow their threads back."""
+    undo = ExitStack()
+    undo.callback(pa.set_cpu_count, pa.cpu_count())
+    pa.set_cpu_count(1)
+    undo.enter_context(threadpoolctl.threadpool_limits(1))
+    return undo

@@ -4,8 +4,9 @@ This package imports neither numpy nor Arrow, because `--help` reads it.
 """
 
 import os
+from collections.abc import Callable
 from enum import Enum
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -26,6 +27,25 @@ class Options(BaseModel):
     @classmethod
     def keys_with(cls, trait: Trait) -> set[str]:
         return {key for key, field in cls.model_fields.items() if trait in field.metadata}
+
+    def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
+        """A copy in which `change` was applied to every string under the keys with `trait`."""
+        keys = self.keys_with(trait) & self.model_fields_set
+        return self.model_copy(update={key: map_texts(getattr(self, key), change) for key in keys})
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A key's value is a string, a list of them, or a table with strings for values. Others stay as they are."""
+    if isinstance(value, list):
+        return [map_texts(item, change) for item in value]
+    if isinstance(value, dict):
+        return {name: map_texts(item, change) for name, item in value.items()}
+    return change(value) if isinstance(value, str) else value
+
+
+def texts_in(value: Any) -> list[str]:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    return [item for item in items if isinstance(item, str)]
 
 
 def _as_text(value: object) -> object:

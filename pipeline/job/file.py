@@ -1,5 +1,6 @@
 """Jobs from TOML files and from plain keys."""
 
+import difflib
 import tomllib
 from collections.abc import Mapping
 from os import PathLike
@@ -7,41 +8,75 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
-from pipeline.errors import JobRefused
-from pipeline.job.fields import Options, Trait
-from pipeline.job.spec import Job, ModelSpec
+from pipeline.errors import JobRefused, cause_of
+from pipeline.job.fields import Trait, map_texts
+from pipeline.job.spec import Job, ModelOptions, ModelSpec
 from pipeline.location import absolute
 
+VERSION = 1
+"""Of the job file's format. A file that states none is version 1."""
 
-def as_job(given: Job | Mapping[str, Any] | str | PathLike[str], overrides: Mapping[str, Any] | None = None) -> Job:
-    """A validated job with absolute paths."""
+
+def as_job(given: Job | Mapping[str, Any] | str | PathLike[str], flags: Mapping[str, Any] | None = None) -> Job:
+    """A validated job with absolute paths. `flags` win over what is given, also over a model's own keys."""
     if isinstance(given, Job):
-        return _anchored(given, Path.cwd())
+        return given.anchored(Path.cwd())
     keys = dict(given) if isinstance(given, Mapping) else _read(Path(given))
-    base = Path.cwd() if isinstance(given, Mapping) else Path(given).absolute().parent
-    flags = {
-        key: absolute(value, Path.cwd()) if key in Job.keys_with(Trait.PATH) else value
-        for key, value in (overrides or {}).items()
-    }
+    folder = Path.cwd() if isinstance(given, Mapping) else Path(given).absolute().parent
+    if (version := keys.pop("version", VERSION)) != VERSION:
+        raise JobRefused(f"the job is of version {version!r}, and this circleval reads {VERSION}; upgrade circleval")
+    if "model" in keys and "models" in keys:
+        raise JobRefused("give either model or models, not both")
     try:
-        return _anchored(Job.model_validate(keys | flags), base)
+        return Job.model_validate(_overridden(keys, flags or {})).anchored(folder)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise JobRefused("; ".join(faults)) from None
+        raise JobRefused("; ".join(dict.fromkeys(_explained(fault, flags) for fault in error.errors()))) from None
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise JobRefused(f"cannot read the job file {path}: {error}") from None
+    except OSError as error:
+        raise JobRefused(f"cannot read the job file {path}: {cause_of(error)}") from None
+    except ValueError as error:
+        raise JobRefused(f"the job file {path} is not valid TOML: {error}") from None
 
 
-def _anchored(job: Job, base: Path) -> Job:
-    def paths(options: Options) -> dict[str, Any]:
-        given = {key: getattr(options, key) for key in options.keys_with(Trait.PATH)}
-        return {key: absolute(value, base) for key, value in given.items() if isinstance(value, str)}
+def _overridden(keys: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    def without_flagged(model: Any) -> Any:
+        flagged = flags.keys() & ModelOptions.model_fields.keys()
+        return {key: model[key] for key in model if key not in flagged} if isinstance(model, dict) else model
 
-    models: list[ModelSpec] = [model.model_copy(update=paths(model)) for model in job.models]
-    return job.model_copy(update=paths(job) | {"models": models})
+    if "model" in keys:
+        keys["model"] = without_flagged(keys["model"])
+    if isinstance(keys.get("models"), list | tuple):
+        keys["models"] = list(map(without_flagged, keys["models"]))
+    paths = flags.keys() & Job.keys_with(Trait.PATH)
+    return {**keys, **flags, **{key: map_texts(flags[key], lambda path: absolute(path, Path.cwd())) for key in paths}}
+
+
+def _explained(fault: ErrorDetails, flags: Mapping[str, Any] | None) -> str:
+    """`flags` is None where the user has none to give."""
+    place = fault["loc"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).removeprefix(".")
+    flag = "--" + str(place[0]).replace("_", "-") if place else ""
+    if fault["type"] == "extra_forbidden":
+        return _unknown(key, str(place[-1]), in_model=len(place) > 1)
+    if fault["type"] == "missing":
+        has_flag = flags is not None and len(place) == 1 and key != "models"
+        return f"{'model' if key == 'models' else key} is missing" + (f": give {flag}" if has_flag else "")
+    subject = flag if place and place[0] in (flags or {}) else key
+    if fault["type"] in ("value_error", "assertion_error"):
+        return f"{subject}: {fault['ctx']['error']}".removeprefix(": ")
+    demand = fault["msg"].removeprefix("Input ").replace("a valid ", "of the type ").replace("dictionary", "table")
+    return f"{subject}{'' if demand.startswith('should') else ':'} {demand}, not {fault['input']!r}"
+
+
+def _unknown(key: str, name: str, *, in_model: bool) -> str:
+    if in_model and name in Job.model_fields:
+        return f"{key} is a key of the whole job: move it above the first [[models]]"
+    valid = list(ModelSpec.model_fields) if in_model else [*Job.model_fields, "model", "version"]
+    nearest = difflib.get_close_matches(name.lower(), valid, n=1, cutoff=0)[0]
+    return f"unknown key {key}: the nearest valid one is {nearest}"

@@ -16,3 +16,13 @@ class InterpreterOptions(Options):
     weight_mode: Literal["dynamic-range", "weight-only"] | None = Field(
         None, description="What integer weights under float activations mean; by default the format decides."
     )
+    max_tensor_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
+        None, ge=1, description="The largest tensor that a model may have, for one row."
+    )
+    max_nesting: Annotated[int | None, Trait.OPERATIONAL] = Field(
+        None, ge=1, description="How deep a model's subgraphs may call one another."
+    )
+    max_loop_iterations: int | None = Field(None, ge=1, description="The trips of a WHILE after which a row fails.")
+    max_unpacked_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
+        None, ge=1, description="The largest model that a zipped nnpackage may hold."
+    )

@@ -1,11 +1,12 @@
 """A whole job."""
 
 from collections import Counter
+from collections.abc import Callable
 from os import PathLike
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions, InputOptions
@@ -13,6 +14,7 @@ from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.fields import AcceptsPath, Trait
 from pipeline.job.model_options import InterpreterOptions
+from pipeline.location import absolute, file_name
 
 
 class ModelOptions(InputOptions, InterpreterOptions):
@@ -33,6 +35,7 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
     """Its keys are the flags' names with underscores. `model` is short for `models` with one entry."""
 
     models: list[ModelSpec] = Field(min_length=1)
+    _folder: Path | None = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -41,6 +44,21 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
             return {key: value for key, value in given.items() if key != "model"} | {"models": [given["model"]]}
         return given
 
+    @property
+    def code_folders(self) -> list[Path]:
+        """Where the modules that the job names are looked for."""
+        return list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()]))
+
+    def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
+        models = [model.with_texts(trait, change) for model in self.models]
+        return super().with_texts(trait, change).model_copy(update={"models": models})
+
+    def anchored(self, folder: Path) -> Self:
+        """With absolute paths, for a job that was written in `folder`."""
+        job = self.with_texts(Trait.PATH, lambda path: absolute(path, folder))
+        job._folder = self._folder or folder
+        return job
+
     def as_comparison(self) -> Self:
         if len(self.models) < 2:
             raise JobRefused("a comparison needs a baseline and at least one candidate; use `run` for one model")
@@ -48,8 +66,8 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
 
     def resolved_models(self) -> list[ModelSpec]:
         """Each model with the job's settings filled in, and under a name that no other has."""
-        stems = [model.name or PurePosixPath(model.path).stem for model in self.models]
-        files = [model.name or PurePosixPath(model.path).name.replace(".", "_") for model in self.models]
+        stems = [model.name or PurePosixPath(file_name(model.path)).stem for model in self.models]
+        files = [model.name or file_name(model.path).replace(".", "_") for model in self.models]
         names = stems if len(set(stems)) == len(stems) else files
         counts = Counter(names)
         return [

@@ -1,54 +1,116 @@
-"""The files of an output folder."""
+"""The files of an output folder, on a disk or in object storage. A file appears whole or not at all."""
 
-import json
+import errno
 import os
-from dataclasses import dataclass
+import shutil
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.fs
 import pyarrow.parquet as pq
 
-from pipeline.tally import Tally
+from pipeline.errors import JobFailed, cause_of
+from pipeline.interrupts import uninterrupted
+from pipeline.location import filesystem_of, is_uri
 
-ERROR_SCHEMA = pa.schema({"row": pa.int64(), "source": pa.string(), "reason": pa.string()})
-
-
-@dataclass(frozen=True)
-class ShardOutput:
-    index: int
-    results: list[pa.Table]
-    errors: pa.Table
-    tally: Tally
+_DRAFTS = ".drafts"
+_REMEDIES = {
+    errno.ENOSPC: "free some space",
+    errno.EDQUOT: "free some space",
+    errno.EFBIG: "lower --shard-rows or lift the limit",
+    errno.EACCES: "make the folder writable",
+    errno.EPERM: "make the folder writable",
+    errno.EROFS: "make the folder writable",
+}
 
 
 class Store:
+    """Names are relative to the folder, with `/` between their parts.
+
+    A fault that may pass comes out as `OSError`; one that will not, as `JobFailed`.
+    """
+
     def __init__(self, location: str) -> None:
         self.location = location
-
-    def commit(self, output: ShardOutput) -> None:
-        """Errors first; then the results appear at once, with the shard's tally inside."""
-        part = f"part-{output.index:06}.parquet"
-        if output.errors.num_rows:
-            self.write_table(f"errors/{part}", output.errors)
-        results = pa.concat_tables(output.results).replace_schema_metadata({"circleval": json.dumps(output.tally)})
-        self.write_table(f"results/{part}", results)
-
-    def write_table(self, name: str, table: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink)
-        self.write(name, sink.getvalue())
+        self._filesystem, self._root = filesystem_of(location)
 
     def write(self, name: str, content: bytes) -> None:
-        """The file appears whole or not at all."""
-        path = Path(self.location, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        draft.write_bytes(content)
-        draft.replace(path)
+        try:
+            with uninterrupted():
+                (self._upload if is_uri(self.location) else self._rename_into_place)(name, content)
+        except OSError as error:
+            if error.errno in _REMEDIES:
+                message = f"cannot write {name} in {self.location}: {cause_of(error)}; {_REMEDIES[error.errno]}"
+                raise JobFailed(message) from error
+            raise
+
+    def write_table(self, name: str, table: pa.Table, footer: Mapping[str, str] | None = None) -> None:
+        sink = pa.BufferOutputStream()
+        with pq.ParquetWriter(sink, table.schema) as writer:
+            writer.write_table(table)
+            if footer:
+                writer.add_key_value_metadata(footer)
+        self.write(name, sink.getvalue())
 
     def read(self, name: str) -> bytes:
-        return Path(self.location, name).read_bytes()
+        with self._filesystem.open_input_file(self._path(name)) as file:
+            return bytes(file.read())
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """A Parquet file, or a folder of parts."""
-        return pq.read_table(Path(self.location, name), columns=columns)
+        # `pq.read_table` would import Arrow's data set layer, and pandas with it.
+        if not name.endswith(".parquet"):
+            return pa.concat_tables(self.read_table(part, columns) for part in self.parts(name))
+        with pq.ParquetFile(self._path(name), filesystem=self._filesystem) as reader:
+            return reader.read(columns, use_threads=False)
+
+    def read_footer(self, name: str) -> Mapping[bytes, bytes]:
+        return pq.read_metadata(self._path(name), filesystem=self._filesystem).metadata or {}
+
+    def exists(self, name: str) -> bool:
+        return bool(self._filesystem.get_file_info(self._path(name)).type != pyarrow.fs.FileType.NotFound)
+
+    def files(self, folder: str = "") -> dict[str, float]:
+        """The files directly in a folder, in name order, each with the time of its last write by the store's clock."""
+        selector = pyarrow.fs.FileSelector(self._path(folder), allow_not_found=True)
+        infos: list[Any] = sorted(self._filesystem.get_file_info(selector), key=lambda info: info.path)
+        return {f"{folder}/{info.base_name}".lstrip("/"): (info.mtime_ns or 0) / 1e9 for info in infos if info.is_file}
+
+    def parts(self, folder: str) -> list[str]:
+        return [name for name in self.files(folder) if name.startswith(f"{folder}/part-") and name.endswith(".parquet")]
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._filesystem.delete_file(self._path(name))
+
+    def sweep_drafts(self) -> None:
+        """Delete what killed writers left behind. Only for the holder of the folder's claim."""
+        if not is_uri(self.location):
+            shutil.rmtree(self._path(_DRAFTS), ignore_errors=True)
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}" if name else self._root
+
+    def _upload(self, name: str, content: bytes) -> None:
+        """An object appears when its upload is closed."""
+        with self._filesystem.open_output_stream(self._path(name), compression=None) as stream:
+            stream.write(content)
+
+    def _rename_into_place(self, name: str, content: bytes) -> None:
+        # Drafts have a folder of their own, so that no reader of results/ can meet one.
+        path, draft = Path(self._path(name)), Path(self._path(_DRAFTS), uuid.uuid4().hex)
+        for folder in (path.parent, draft.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise

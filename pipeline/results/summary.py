@@ -1,54 +1,75 @@
 """The files that sum a job up."""
 
 import json
+import math
+import platform
+import sys
 from typing import Any
 
-import pyarrow as pa
-
-from pipeline.execution.worker import Assignment
+import pipeline
+from pipeline.execution.assignment import Assignment
+from pipeline.execution.ledger import Ledger
+from pipeline.location import without_secrets
+from pipeline.results.plan import FORMAT, SUMMARY
 from pipeline.results.store import Store
-from pipeline.tally import Tally
+from pipeline.results.timings import TIMINGS, timings_table
 
-FORMAT = 1
-_KERNEL_COLUMNS = {
-    "model": pa.string(),
-    "subgraph": pa.int32(),
-    "node": pa.int32(),
-    "origins": pa.list_(pa.int32()),
-    "op": pa.string(),
-    "name": pa.string(),
-    "backend": pa.string(),
-    "worker": pa.string(),
-}
-_TIMINGS = pa.schema(
-    _KERNEL_COLUMNS | {"calls": pa.int64(), "rows": pa.int64(), "seconds": pa.float64(), "macs": pa.int64()}
-)
+_LIBRARIES = ("numpy", "pyarrow", "llvmlite", "ray")
 
 
-def write_summary(store: Store, assignment: Assignment, total: Tally) -> dict[str, Any]:
-    kernels = [dict(zip(_KERNEL_COLUMNS, json.loads(key))) | sums for key, sums in total.get("timings", {}).items()]
-    store.write_table("timings.parquet", pa.Table.from_pylist(kernels, _TIMINGS))
-    conclusion = assignment.evaluation.conclude(total.get("evaluation", {}))
+def write_status(store: Store, assignment: Assignment, ledger: Ledger, status: str, error: str | None = None) -> None:
+    """The summary of a job that is not complete. It has no metrics, which would be taken for the data set's."""
+    summary = _summary(assignment, ledger, status, [{} for _ in assignment.models], {"comparisons": []})
+    _write(store, summary | ({"error": error} if error else {}))
+
+
+def write_conclusion(store: Store, assignment: Assignment, ledger: Ledger) -> dict[str, Any]:
+    """Everything that follows the last shard. The summary comes last, so that `complete` vouches for the rest."""
+    store.write_table(TIMINGS, timings_table(ledger.total.get("timings", {})))
+    conclusion = assignment.evaluation.conclude(ledger.total.get("evaluation", {}))
     for name, table in conclusion.tables.items():
         store.write_table(name, table)
-    bindings = assignment.binding.describe(total.get("binding", {}))
+    ledger.end_stage("finish")
+    summary = _summary(assignment, ledger, "complete", conclusion.model_metrics, conclusion.sections)
+    _write(store, summary)
+    return summary
+
+
+def _summary(
+    assignment: Assignment, ledger: Ledger, status: str, metrics: list[dict[str, Any]], sections: dict[str, Any]
+) -> dict[str, Any]:
+    job = assignment.job.model_copy(update={"models": [model.spec for model in assignment.models]})
+    bindings = assignment.binding.describe(ledger.total.get("binding", {}))
+    versions = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
     summary = {
         "format": FORMAT,
-        "status": "complete",
-        "rows": {"total": assignment.dataset.rows, **total["rows"]},
+        "status": status,
+        "rows": {"total": assignment.dataset.rows, **ledger.total["rows"]},
         "models": [
-            {
-                "name": model.name,
-                "sha256": model.sha256,
-                "metrics": metrics,
-                "inputs": inputs,
-                "simulated": model.simulated,
-            }
-            for model, metrics, inputs in zip(assignment.models, conclusion.model_metrics, bindings)
+            {"name": model.name, "sha256": model.sha256, "metrics": own, "inputs": inputs, "simulated": model.simulated}
+            for model, own, inputs in zip(assignment.models, metrics, bindings)
         ],
-        **conclusion.sections,
-        "warnings": assignment.binding.warnings(total.get("binding", {})),
-        "job": assignment.job.model_dump(mode="json"),
+        **sections,
+        "warnings": assignment.warnings(ledger.total),
+        "execution": {"workers": ledger.workers, "retries": ledger.retries, "resumed_rows": ledger.resumed_rows},
+        "seconds": ledger.seconds | {"total": sum(ledger.seconds.values())},
+        "worker_seconds": ledger.total.get("seconds", {}),
+        "versions": {"circleval": pipeline.__version__, "python": platform.python_version(), **versions},
+        "job": job.model_dump(mode="json"),
     }
-    store.write("summary.json", json.dumps(summary, indent=2).encode())
-    return summary
+    return {key: publishable(value) for key, value in summary.items()}
+
+
+def publishable(value: Any) -> Any:
+    """As strict JSON, which has no NaN and no infinity, and without secrets."""
+    if isinstance(value, dict):
+        return {str(key): publishable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(publishable, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return without_secrets(value) if isinstance(value, str) else value
+
+
+def _write(store: Store, summary: dict[str, Any]) -> None:
+    store.write(SUMMARY, json.dumps(summary, indent=2, allow_nan=False).encode() + b"\n")

@@ -1,0 +1,33 @@
+"""How a command ends: a mistake is a line or two and an exit status, never a traceback."""
+
+import functools
+import os
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from pipeline.cli.console import say
+from pipeline.cli.progress import showing_warnings
+from pipeline.errors import JobError
+from pipeline.interrupts import stopping_on_signals
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(function)
+    def wrapper(*arguments: Any, **keywords: Any) -> None:
+        # Before numpy is imported, which would otherwise start a thread for each core.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        try:
+            with stopping_on_signals(), showing_warnings():
+                function(*arguments, **keywords)
+        except JobError as error:
+            raise _exit(f"error: {error}", error, error.exit_status) from None
+        except KeyboardInterrupt as error:
+            raise _exit(str(error) or "stopped", error, getattr(error, "exit_status", 128 + signal.SIGINT)) from None
+
+    return wrapper
+
+
+def _exit(message: str, error: BaseException, status: int) -> SystemExit:
+    say("\n".join([message, *getattr(error, "__notes__", [])]))
+    return SystemExit(status)

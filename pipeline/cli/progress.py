@@ -1,0 +1,78 @@
+"""A job's progress and warnings on standard error: a bar on a terminal, and a line now and then in a log."""
+
+import logging
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from pipeline.cli.console import say
+
+if TYPE_CHECKING:
+    from pipeline.execution.ledger import Progress
+
+PROGRESS_PREFIX = "progress: "
+_SECONDS_BETWEEN_LINES = (2.0, 30.0)
+
+
+def describe(progress: "Progress") -> str:
+    parts = [f"{progress.rows:,} of {progress.total:,} rows ({100 * progress.rows // max(progress.total, 1)}%)"]
+    if progress.failed:
+        parts.append(f"{progress.failed:,} failed")
+    if rate := progress.rows_per_second:
+        parts.append(f"{rate:,.{0 if rate >= 10 else 2}f} rows/s")
+        if progress.rows < progress.total:
+            parts.append(f"{timedelta(seconds=math.ceil((progress.total - progress.rows) / rate))} left")
+    parts.append(f"{progress.workers} worker{'s' * (progress.workers != 1)}")
+    return ", ".join(parts)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"{record.levelname.lower()}: {record.getMessage()}")
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    logger, handler = logging.getLogger("pipeline"), _Warnings()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[["Progress"], None]]:
+    with ExitStack() as stack:
+        yield _bar(stack) if sys.stderr.isatty() else _Lines()
+
+
+class _Lines:
+    """Lines come further apart as the job goes on, so that a long job's log stays short."""
+
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+        self._due = self._since + _SECONDS_BETWEEN_LINES[0]
+
+    def __call__(self, progress: "Progress") -> None:
+        now, (least, most) = time.monotonic(), _SECONDS_BETWEEN_LINES
+        if now >= self._due or progress.rows == progress.total:
+            self._due = now + min(most, max(least, (now - self._since) / 10))
+            say(PROGRESS_PREFIX + describe(progress))
+
+
+def _bar(stack: ExitStack) -> Callable[["Progress"], None]:
+    import rich.console
+    import rich.progress
+
+    columns = rich.progress.SpinnerColumn(), rich.progress.BarColumn(24), rich.progress.TextColumn("{task.description}")
+    console = rich.console.Console(stderr=True)
+    bar = stack.enter_context(rich.progress.Progress(*columns, console=console, transient=True, redirect_stdout=False))
+    task = bar.add_task("starting", total=None)
+    return lambda progress: bar.update(
+        task, description=describe(progress), completed=progress.rows, total=progress.total
+    )

@@ -1,0 +1,78 @@
+"""What the scheduler asks of whatever runs its workers, and what it hears back."""
+
+import traceback
+from collections.abc import Sequence
+from enum import Enum
+from pathlib import PurePath
+from typing import NamedTuple, Protocol, TypeAlias
+
+from interpreter import ModelError
+from pipeline.errors import JobError, cause_of
+from pipeline.results.plan import Shard
+from pipeline.tally import Tally
+
+
+class Task(NamedTuple):
+    shard: Shard
+    repeated: bool = False
+    """Whether the shard has been handed out before."""
+    shrink: int = 1
+    """What the batch size is divided by."""
+
+
+class Ready(NamedTuple):
+    node: str
+
+
+class Done(NamedTuple):
+    """The task's shard is committed."""
+
+    tally: Tally
+
+
+class Fault(Enum):
+    PASSING = "the worker lives, and another attempt may succeed"
+    MEMORY = "the worker ran out of memory"
+    LOST = "the worker is gone"
+    FATAL = "another attempt would end the same way"
+
+
+class Failure(NamedTuple):
+    fault: Fault
+    reason: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, JobError | ModelError):
+            return cls(Fault.FATAL, str(error))
+        if isinstance(error, MemoryError):
+            return cls(Fault.MEMORY, "out of memory")
+        if isinstance(error, OSError):
+            return cls(Fault.PASSING, " ".join(str(error).split()))
+        places = [f" ({PurePath(at.filename).name}:{at.lineno})" for at in traceback.extract_tb(error.__traceback__)]
+        return cls(Fault.FATAL, cause_of(error) + "".join(places[-1:]))
+
+
+Event: TypeAlias = tuple[int, Ready | Done | Failure]
+"""A worker's id, and how its start or its task ended."""
+
+
+class Pool(Protocol):
+    """Nothing but `wait` blocks. A worker has one task at a time."""
+
+    def limit(self) -> int:
+        """How many workers are worth asking for now."""
+
+    def spawn(self, worker: int) -> None:
+        """Ask for a worker. It may stay pending for ever."""
+
+    def assign(self, worker: int, task: Task) -> None: ...
+
+    def dismiss(self, worker: int) -> None:
+        """End a worker in any state. Events of it may still arrive."""
+
+    def wait(self, seconds: float) -> Sequence[Event]:
+        """What has happened, as soon as anything has."""
+
+    def why_pending(self) -> str:
+        """Why workers that were asked for do not start."""

@@ -1,0 +1,140 @@
+"""A pool of Ray actors. Ray restarts and retries nothing: that is the scheduler's business."""
+
+import logging
+import math
+import os
+import queue
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+
+import pipeline
+from pipeline.errors import JobRefused
+from pipeline.execution.assignment import Assignment
+from pipeline.execution.pool import Done, Event, Failure, Fault, Ready, Task
+from pipeline.execution.ray_actor import Abilities, Actor, Briefing
+from pipeline.execution.relay import relay
+from pipeline.execution.sizing import gpus_per_worker
+from pipeline.execution.worker import Destination
+
+_CENSUS_SECONDS = 1.0
+_RELAYS_AT_ONCE = 32
+
+log = logging.getLogger(__name__)
+
+
+class RayPool:
+    def __init__(self, briefing: Briefing, *, can_grow: bool) -> None:
+        job = briefing.assignment.job
+        self._briefing, self._shared_briefing = briefing, ray.put(briefing)
+        self._wanted, self._can_grow = job.workers, can_grow
+        self._needs = {"CPU": 1.0} | ({"GPU": gpus} if (gpus := gpus_per_worker(job)) else {})
+        self._actor_class = ray.remote(num_cpus=1, num_gpus=gpus, max_restarts=0)(Actor)
+        self._actors: dict[int, Any] = {}
+        self._abilities: dict[int, Abilities] = {}
+        # Callbacks cost the same for any number of actors, where `ray.wait` looks at all of them each time.
+        self._ended = queue.SimpleQueue[tuple[int, Future[Any]]]()
+        self._relays = ThreadPoolExecutor(_RELAYS_AT_ONCE, "relay")
+        self._relaying = False
+        self._room, self._next_census = 0, -math.inf
+        if not can_grow and not self._count_room():
+            raise JobRefused(f"{self.why_pending()}; choose another --backend, or join a cluster with --address")
+
+    def limit(self) -> int:
+        room = self._count_room()
+        if not self._can_grow:
+            return min(room, self._wanted or room)
+        # Actors beyond the room stay pending, which is what an autoscaler goes by.
+        return self._wanted or room + max(2, room // 2)
+
+    def spawn(self, worker: int) -> None:
+        actor: Any = self._actor_class.remote()
+        self._actors[worker] = actor
+        self._watch(worker, actor.start.remote(self._shared_briefing).future())
+
+    def assign(self, worker: int, task: Task) -> None:
+        actor, abilities = self._actors[worker], self._abilities[worker]
+        if abilities.reads and abilities.writes:
+            self._watch(worker, actor.run.remote(task).future())
+        else:
+            self._watch(worker, self._relays.submit(relay, actor, abilities, self._briefing, task))
+
+    def dismiss(self, worker: int) -> None:
+        self._abilities.pop(worker, None)
+        ray.kill(self._actors.pop(worker))
+
+    def wait(self, seconds: float) -> Sequence[Event]:
+        try:
+            ended = [self._ended.get(timeout=seconds)]
+        except queue.Empty:
+            return []
+        ended += [self._ended.get() for _ in range(self._ended.qsize())]
+        return [(worker, self._outcome(worker, future)) for worker, future in ended if worker in self._actors]
+
+    def why_pending(self) -> str:
+        total, free = ray.cluster_resources(), ray.available_resources()
+        for name, amount in self._needs.items():
+            if free.get(name, 0) < amount:
+                has = f"{total[name]:g}, with {free.get(name, 0):g} free" if total.get(name) else "none"
+                return f"a worker needs {amount:g} {name}, and Ray has {has}"
+        if not self._count_room():
+            return "no node has both a CPU and a GPU"
+        return "the actors have their resources, but are still starting or loading the models"
+
+    def close(self) -> None:
+        for worker in list(self._actors):
+            self.dismiss(worker)
+        self._relays.shutdown(cancel_futures=True)
+
+    def _count_room(self) -> int:
+        """How many actors the living nodes could hold."""
+        if time.monotonic() >= self._next_census:
+            self._next_census = time.monotonic() + _CENSUS_SECONDS
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            # A fraction of a GPU cannot be pieced together from two.
+            self._room = sum(
+                min(int(node.get(name, 0)) * int(1 / amount + 1e-9) for name, amount in self._needs.items())
+                for node in nodes
+            )
+        return self._room
+
+    def _watch(self, worker: int, future: Future[Any]) -> None:
+        future.add_done_callback(lambda _: self._ended.put((worker, future)))
+
+    def _outcome(self, worker: int, future: Future[Any]) -> Ready | Done | Failure:
+        if error := future.exception():
+            return _failure_of(error) if isinstance(error, RayError) else Failure.of(error)
+        outcome: Abilities | Done | Failure = future.result()
+        if not isinstance(outcome, Abilities):
+            return outcome
+        self._abilities[worker] = outcome
+        job = self._briefing.assignment.job
+        unseen = {"the data": not outcome.reads and isinstance(job.data, str), "the output folder": not outcome.writes}
+        if any(unseen.values()) and not self._relaying:
+            self._relaying = True
+            what = " or ".join(name for name, hidden in unseen.items() if hidden)
+            log.warning("some nodes cannot reach %s, so their rows pass through the driver, which is slower", what)
+        return Ready(outcome.node)
+
+
+def _failure_of(error: RayError) -> Failure:
+    if isinstance(error, OutOfMemoryError):
+        return Failure(Fault.MEMORY, "Ray killed the actor because its node ran out of memory")
+    if isinstance(error, RayTaskError) or getattr(error, "actor_init_failed", False):
+        last = str(error).strip().splitlines()[-1].strip()
+        return Failure(Fault.FATAL, f"an actor cannot run circleval ({last}); install it alike on every node")
+    return Failure(Fault.LOST, "the actor crashed, was killed, or lost its node")
+
+
+@contextmanager
+def ray_pool(assignment: Assignment, destination: Destination, *, can_grow: bool) -> Iterator[RayPool]:
+    pool = RayPool(Briefing(assignment, destination, pipeline.__version__, os.getcwd()), can_grow=can_grow)
+    try:
+        yield pool
+    finally:
+        pool.close()

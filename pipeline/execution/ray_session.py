@@ -1,0 +1,101 @@
+"""Getting a Ray to run on: the caller's own, a cluster's, or one that we start here and keep to this machine."""
+
+import contextlib
+import logging
+import os
+import shutil
+import signal
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray.exceptions import AuthenticationError
+
+from pipeline.errors import JobRefused, cause_of
+from pipeline.interrupts import Interrupted, reclaim_signals, uninterrupted
+from pipeline.ray_setup import PACKAGES, TOKEN_REMEDY, environment, is_submitted
+
+_LONGEST_TEMP_ROOT = 24
+"""Ray puts sockets below its folder, and a socket's path ends at about 104 bytes."""
+_OBJECT_STORE_BYTES = 512 << 20
+
+
+@contextmanager
+def ray_session(address: str | None, cores: int, model_bytes: int) -> Iterator[None]:
+    """Without an address, starts a Ray with that many cores. Stops only what it started."""
+    if ray.is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        folder = Path(tempfile.mkdtemp(prefix="cv", dir=_temp_root()))
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        if address:
+            options = _joining(address)
+        else:
+            _keep_local(stack)
+            memory = _OBJECT_STORE_BYTES + model_bytes
+            options = {"address": "local", "num_cpus": cores, "include_dashboard": False}
+            options |= {"object_store_memory": memory, "_temp_dir": str(folder)}
+        # Under `uv run` Ray would upload the current folder, data and all, and build an environment from it.
+        _replace(stack, ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+        stack.callback(ray.shutdown)
+        _init(options, _import_folder(folder))
+        yield
+
+
+def _temp_root() -> str:
+    wanted = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    return wanted if len(os.fsencode(wanted)) <= _LONGEST_TEMP_ROOT and os.path.isdir(wanted) else "/tmp"
+
+
+def _import_folder(parent: Path) -> Path:
+    """Ray puts the current folder first on each actor's import path, where a user's `pipeline.py` would hide ours."""
+    folder = parent / "code"
+    folder.mkdir()
+    for package in PACKAGES:
+        (folder / package.name).symlink_to(package)
+    return folder
+
+
+def _keep_local(stack: ExitStack) -> None:
+    """By default Ray listens on the outward address, and its API server asks cloud metadata services where it is.
+
+    Ray has no public switch for all of this. If these names move, the job fails here rather than reaching out.
+    """
+    # Despite its name, the first is what keeps Ray on loopback on Linux too.
+    stack.enter_context(environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"))
+    _replace(stack, ray_constants, "ENABLE_RAY_CLUSTER", False)
+    _replace(stack, Node, "start_api_server", lambda *_, **__: None)
+
+
+def _replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
+    stack.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def _joining(address: str) -> dict[str, Any]:
+    # A submitted job's packages are on the nodes already.
+    shipped = {} if is_submitted() else {"py_modules": list(map(str, PACKAGES)), "excludes": ["__pycache__"]}
+    return {"address": address, "runtime_env": shipped or None}
+
+
+def _init(options: dict[str, Any], folder: Path) -> None:
+    try:
+        with uninterrupted(), contextlib.chdir(folder), warnings.catch_warnings(action="ignore"):
+            ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+    except SystemExit:  # Ray's own handler of SIGTERM, which it installs half way
+        raise Interrupted(signal.SIGTERM) from None
+    except AuthenticationError:
+        raise JobRefused(f"the cluster at {options['address']} did not accept our token; {TOKEN_REMEDY}") from None
+    except Exception as error:
+        if options["address"] == "local":
+            raise JobRefused(f"Ray did not start: {cause_of(error)}; --workers 0 runs without it") from error
+        raise JobRefused(f"cannot join the cluster at {options['address']}: {cause_of(error)}") from error
+    finally:
+        reclaim_signals()

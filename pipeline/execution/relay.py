@@ -1,0 +1,47 @@
+"""Shards and results by way of the driver, for an actor whose node cannot see the data or the output folder."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from pipeline.execution.pool import Done, Failure, Task
+from pipeline.execution.ray_actor import Abilities, Briefing
+from pipeline.execution.worker import read_shard
+from pipeline.results.parts import ShardOutput
+
+CHUNK_BYTES = 8 << 20
+
+
+def relay(actor: Any, abilities: Abilities, briefing: Briefing, task: Task) -> Done | Failure:
+    """Blocks until the task has ended. Holds a few chunks of the shard at a time, and then its results."""
+    if abilities.reads:
+        outcome = ray.get(actor.run.remote(task))
+    else:
+        outcome = _feed(actor, task, _chunks(read_shard(briefing.assignment, task, abilities.batch_rows)))
+    return briefing.destination.commit(task, outcome) if isinstance(outcome, ShardOutput) else outcome
+
+
+def _feed(actor: Any, task: Task, chunks: Iterator[bytes]) -> Any:
+    outcome, first, chunk = None, True, next(chunks, None)
+    following = next(chunks, None)
+    while chunk is not None and outcome is None:
+        reply = actor.feed.remote(task, chunk, first, following is None)
+        first, chunk, following = False, following, next(chunks, None)
+        outcome = ray.get(reply)
+    return outcome
+
+
+def _chunks(batches: Iterator[pa.RecordBatch]) -> Iterator[bytes]:
+    """Arrow streams, because a pickled slice would carry all the memory that it was cut from."""
+    for schema, alike in itertools.groupby(batches, lambda batch: batch.schema):
+        for head in alike:
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, schema) as writer:
+                for batch in itertools.chain([head], alike):
+                    writer.write_batch(batch)
+                    if sink.tell() >= CHUNK_BYTES:
+                        break
+            yield sink.getvalue().to_pybytes()

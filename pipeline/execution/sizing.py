@@ -1,0 +1,93 @@
+"""How large shards and batches are, and how many workers there are, where the job does not say."""
+
+import bisect
+import math
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from interpreter import Interpreter, TensorSpec
+from pipeline.execution.assignment import Assignment
+from pipeline.job.spec import Job
+
+_BATCH_BYTES = 32 << 20
+_MAX_BATCH_ROWS = 2048
+_GPU_BATCH_FACTOR = 8
+_SHARD_BYTES = 256 << 20
+_SHARD_WEIGHT_BYTES = 200 << 30
+"""Weights that one shard may pass through, summed over its rows: a stand-in for its running time."""
+_MAX_SHARD_ROWS = 65_536
+_WORTHWHILE_SHARD_ROWS = 1024
+_MIN_SHARD_ROWS = 16
+_SHARDS_PER_WORKER = 8
+_ASSUMED_CLUSTER_WORKERS = 64
+_ASSUMED_FREE_SIZE = 128
+
+
+def shard_bounds(assignment: Assignment) -> list[int]:
+    """The first row of each shard, and then the number of rows."""
+    job, rows = assignment.job, assignment.dataset.rows
+    if job.shard_rows:
+        return [*range(0, rows, job.shard_rows), rows]
+    specs = [spec for model in assignment.models for spec in (*model.inputs, *model.outputs)]
+    if job.capture:
+        specs += [spec for model in assignment.models[:1] for spec in model.describe(job.capture)]
+    weights = sum(len(model.content) for model in assignment.models)
+    largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // _row_bytes(specs), _SHARD_WEIGHT_BYTES // weights))
+    workers = job.workers if job.workers is not None else _ASSUMED_CLUSTER_WORKERS if job.address else usable_cores()
+    return cut_at_seams(rows, assignment.dataset.seams(), shard_rows(rows, max(workers, 1), largest))
+
+
+def shard_rows(rows: int, workers: int, largest: int) -> int:
+    """Several shards for each worker, so that they finish together; fewer where the files would be tiny."""
+    worthwhile = min(_WORTHWHILE_SHARD_ROWS, largest // _SHARDS_PER_WORKER + 1)
+    each = max(1, min(_SHARDS_PER_WORKER, rows // (workers * worthwhile)))
+    return min(largest, max(_MIN_SHARD_ROWS, math.ceil(rows / (workers * each))))
+
+
+def cut_at_seams(rows: int, seams: Sequence[int], size: int) -> list[int]:
+    """Even cuts about `size` rows apart, each moved to a seam if one is within a quarter of that."""
+    count, bounds = math.ceil(rows / size), [0]
+    for number in range(1, count):
+        even = rows * number // count
+        at = bisect.bisect_left(seams, even)
+        nearest = min(seams[max(at - 1, 0) : at + 1], key=lambda seam: abs(seam - even), default=even)
+        bounds.append(nearest if 4 * count * abs(nearest - even) <= rows - count else even)
+    return [*bounds, rows]
+
+
+def batch_rows(job: Job, interpreters: Sequence[Interpreter]) -> int:
+    """The interpreter slices a batch to fit the cache, so only what enters and leaves it counts here."""
+    specs = [spec for each in interpreters for spec in (*each.inputs, *each.outputs, *each.captured)]
+    fitting = max(1, min(_MAX_BATCH_ROWS, _BATCH_BYTES // _row_bytes(specs)))
+    return job.batch_size or fitting * (_GPU_BATCH_FACTOR if uses_cuda(job) else 1)
+
+
+def uses_cuda(job: Job) -> bool:
+    return any(model.backend == "cuda" for model in job.resolved_models())
+
+
+def gpus_per_worker(job: Job) -> float:
+    return float(uses_cuda(job)) if job.gpus_per_worker is None else job.gpus_per_worker
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = (int(word) for name in files for word in Path("/sys/fs/cgroup", name).read_text().split())
+            if quota > 0:
+                return max(1, min(cores, quota // period))
+    return cores
+
+
+def _row_bytes(specs: Iterable[TensorSpec]) -> int:
+    """Quantized tensors count as float32, which is what they are made from and turned into."""
+
+    def elements(spec: TensorSpec) -> int:
+        free = -1 in spec.shape_signature[1:] or spec.ragged
+        return math.prod(spec.shape) * (_ASSUMED_FREE_SIZE if free and spec.shape.count(1) > 1 else 1)
+
+    return max(1, sum(elements(spec) * max(4, spec.dtype.itemsize) for spec in specs))

@@ -1,0 +1,71 @@
+"""What running on Ray and submitting to it have in common. Does not import Ray."""
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pipeline.errors import JobRefused, cause_of
+
+CONNECT_SECONDS = 5.0
+PACKAGES = tuple(Path(__file__).absolute().parents[1] / name for name in ("interpreter", "pipeline"))
+TOKEN_REMEDY = (
+    "put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token, "
+    "or set RAY_AUTH_MODE=disabled for a cluster that has none"
+)
+
+
+def is_submitted() -> bool:
+    """Whether Ray's job server started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def cluster_to_join(address: str | None) -> str | None:
+    """The address of the cluster that a job will run on, which answers; None if the job starts its own Ray."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return "auto"
+    if address == "auto" or (address is None and is_submitted()):
+        address = os.environ.get("RAY_ADDRESS") or "auto"
+    if address not in (None, "auto"):
+        _probe(str(address))
+    return address
+
+
+def _probe(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    if "://" in address:
+        raise JobRefused(
+            f"--address takes the HOST:PORT of a cluster that this machine belongs to, not {address}; "
+            "from outside a cluster use `circleval submit`"
+        )
+    try:
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or not parts.port:
+            raise ValueError("it has no port")
+        socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
+    except ValueError:
+        raise JobRefused(f"--address takes HOST:PORT, such as 10.0.0.1:6379, or auto; not {address!r}") from None
+    except OSError as error:
+        raise JobRefused(f"no Ray cluster answers at {address}: {cause_of(error)}; check --address") from None
+
+
+@contextmanager
+def environment(**values: str | None) -> Iterator[None]:
+    """Set variables, or with None unset them, for a while."""
+
+    def apply(settings: dict[str, str | None]) -> None:
+        for name, value in settings.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    previous = {name: os.environ.get(name) for name in values}
+    apply(values)
+    try:
+        yield
+    finally:
+        apply(previous)

@@ -1,0 +1,86 @@
+"""A shard's files, and the one step that commits them.
+
+The file that is written last carries the shard's tally in its footer, and the shard is finished once that file is
+there. It is the results part; for a shard with no good row, which has none, it is the errors part.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from pipeline.results.store import Store
+from pipeline.tally import Tally
+
+ERROR_SCHEMA = pa.schema({"row": pa.int64(), "source": pa.string(), "reason": pa.string()})
+FOLDERS = ("results", "errors")
+_FOOTER_KEY = "circleval"
+_FOOTERS_AT_ONCE = 32
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ShardOutput:
+    index: int
+    results: pa.Table | None
+    errors: pa.Table | None
+    tally: Tally
+
+
+def part_name(folder: str, index: int) -> str:
+    return f"{folder}/part-{index:06}.parquet"
+
+
+def stored_indices(store: Store, folder: str) -> set[int]:
+    matches = (re.fullmatch(rf"{folder}/part-([0-9]+)\.parquet", name) for name in store.parts(folder))
+    return {int(match[1]) for match in matches if match and match[0] == part_name(folder, int(match[1]))}
+
+
+def commit(store: Store, plan_id: str, output: ShardOutput, *, repeated: bool) -> None:
+    """`repeated` says that an earlier attempt at this shard may have left files."""
+    footer = {_FOOTER_KEY: json.dumps({"plan": plan_id, "tally": output.tally})}
+    results, errors = (part_name(folder, output.index) for folder in FOLDERS)
+    for name, table in ((results, output.results), (errors, output.errors)):
+        if repeated and table is None:
+            store.delete(name)
+    if output.errors is not None:
+        store.write_table(errors, output.errors, footer if output.results is None else None)
+    if output.results is not None:
+        store.write_table(results, output.results, footer)
+
+
+def recover(store: Store, plan_id: str) -> Iterator[tuple[int, Tally]]:
+    """The finished shards and their tallies, in order. Files of unfinished shards are deleted on the way."""
+    with_results, with_errors = (stored_indices(store, folder) for folder in FOLDERS)
+
+    def tally_of(index: int) -> Tally | None:
+        name = part_name("results" if index in with_results else "errors", index)
+        try:
+            stored = json.loads(store.read_footer(name).get(_FOOTER_KEY.encode(), b"{}"))
+        except ValueError:
+            log.warning("%s is damaged, so its rows are run again", name)
+            return None
+        if stored.get("plan") != plan_id or bool(stored["tally"]["rows"]["failed"]) != (index in with_errors):
+            return None
+        return dict(stored["tally"])
+
+    indices = sorted(with_results | with_errors)
+    with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as readers:
+        for at in range(0, len(indices), _FOOTERS_AT_ONCE):
+            some = indices[at : at + _FOOTERS_AT_ONCE]
+            for index, tally in zip(some, readers.map(tally_of, some)):
+                if tally is not None:
+                    yield index, tally
+                else:
+                    for folder in FOLDERS:
+                        store.delete(part_name(folder, index))
+
+
+def first_error(store: Store, index: int) -> str:
+    error = store.read_table(part_name("errors", index)).slice(0, 1).to_pylist()[0]
+    return f"row {error['row']} ({error['source']}): {error['reason']}"

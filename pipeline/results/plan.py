@@ -1,0 +1,110 @@
+"""`plan.json`: how a job was cut into shards, and a fingerprint of all that decides its results."""
+
+import itertools
+import json
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from pipeline.errors import JobRefused
+from pipeline.results.parts import FOLDERS, part_name, stored_indices
+from pipeline.results.store import Store
+
+FORMAT = 1
+"""Of the output folder as a whole: the plan, the parts' tallies and the summary."""
+SUMMARY = "summary.json"
+_PLAN = "plan.json"
+_CONCLUSIONS = (SUMMARY, "report.html", "timings.parquet", "layers.parquet")
+_CHANGES_SHOWN = 4
+
+Fingerprint: TypeAlias = dict[str, dict[str, Any]]
+"""For each kind of thing (a model, a data file, an option), JSON for each thing of that kind."""
+
+
+class Shard(NamedTuple):
+    number: int
+    start: int
+    stop: int
+
+    def __str__(self) -> str:
+        return f"row {self.start}" if self.stop - self.start == 1 else f"rows {self.start} to {self.stop - 1}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    fingerprint: Fingerprint
+    bounds: list[int]
+    """The first row of each shard, and then the number of rows."""
+
+    @property
+    def shards(self) -> list[Shard]:
+        return shards_between(self.bounds)
+
+
+def shards_between(bounds: Sequence[int]) -> list[Shard]:
+    return [Shard(number, *ends) for number, ends in enumerate(itertools.pairwise(bounds))]
+
+
+def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -> Plan | None:
+    """The folder's plan, or None if the job starts afresh. Changes nothing, and refuses what would lose results."""
+    if not store.exists(_PLAN):
+        if found := [*filter(store.exists, _CONCLUSIONS), *(name for sub in FOLDERS for name in store.parts(sub))]:
+            raise _foreign(store, found[0])
+        return None
+    try:
+        stored = json.loads(store.read(_PLAN))
+    except ValueError:
+        stored = None
+    if stored is not None and not (isinstance(stored, dict) and stored.keys() >= {"format", "fingerprint"}):
+        raise _foreign(store, _PLAN)
+    if overwrite or (stored and not any(stored_indices(store, folder) for folder in FOLDERS)):
+        return None
+    if stored is None:
+        obstacle = f"its {_PLAN} is damaged"
+    elif stored["format"] != FORMAT:
+        obstacle = f"it is of format {stored['format']}, and this circleval writes {FORMAT}"
+    elif changes := _changes(stored["fingerprint"], json.loads(json.dumps(fingerprint))):
+        more = f" and {len(changes) - _CHANGES_SHOWN} more" if len(changes) > _CHANGES_SHOWN else ""
+        obstacle = ", ".join(changes[:_CHANGES_SHOWN]) + more
+    else:
+        return Plan(stored["id"], stored["fingerprint"], stored["bounds"])
+    raise JobRefused(
+        f"cannot resume in {store.location}: {obstacle}. Use --overwrite to start afresh, or another --out"
+    )
+
+
+def open_plan(store: Store, fingerprint: Fingerprint, cut: Callable[[], list[int]], *, overwrite: bool) -> Plan:
+    """Resume the folder's plan, or store a new one. Only for the holder of the folder's claim."""
+    plan = plan_to_resume(store, fingerprint, overwrite=overwrite)
+    # The summary goes first, and the old plan last: at no moment does the folder claim more than it holds.
+    for name in _CONCLUSIONS:
+        store.delete(name)
+    if plan is None:
+        for folder in FOLDERS:
+            for index in stored_indices(store, folder):
+                store.delete(part_name(folder, index))
+        plan = Plan(uuid.uuid4().hex, fingerprint, cut())
+        store.write(_PLAN, json.dumps({"format": FORMAT, **asdict(plan)}).encode())
+    return plan
+
+
+def _foreign(store: Store, name: str) -> JobRefused:
+    return JobRefused(f"{store.location} holds {name}, which no circleval job there wrote; choose another --out")
+
+
+def _changes(old: Fingerprint, new: Fingerprint) -> list[str]:
+    changes = []
+    for kind in old | new:
+        before, after = old.get(kind, {}), new.get(kind, {})
+        for name in before | after:
+            if before.get(name) == after.get(name):
+                continue
+            if kind == "option":
+                was, now = (json.dumps(side[name]) if name in side else "its default" for side in (before, after))
+                changes.append(f"the option {name} changed from {was} to {now}")
+            else:
+                how = "is new" if name not in before else "is gone" if name not in after else "changed"
+                changes.append(f"the {kind} {name} {how}")
+    return changes
