@@ -136,10 +136,12 @@ def _stated_shapes(op: Op) -> list[Shape] | None:
 
 def _tried_shapes(op: Op, caller: _Caller) -> list[Shape]:
     def made_up(x: Tensor) -> Array:
+        if x.is_constant:
+            return x.constant()
         return np.broadcast_to(np.array(b"1" if x.dtype is DType.STRING else 1, x.dtype.numpy), x.shape)
 
     try:
-        trial = caller.on_sample([x and (x.constant() if x.is_constant else made_up(x)) for x in op.operands])
+        trial = caller.on_sample([None if x is None else made_up(x) for x in op.operands])
     except _Raised as raised:
         # Asking for the real values has the runtime configure the node anew for each sample.
         for x in filter(None, op.operands):

@@ -23,7 +23,7 @@ def custom_options(op: Op) -> dict[str, Any]:
 
 def typed_option(options: dict[str, Any], name: str, kind: type[_Kind], default: _Kind | None = None) -> _Kind:
     """Converters differ in how they store numbers and flags, so any of them stands for any other."""
-    value = options.get(name, default)
+    value: Any = options.get(name, default)
     require(value is not None, f"its option {name!r} is missing")
     allowed = (int, float) if kind in (bool, int, float) else kind
     require(isinstance(value, allowed), f"its option {name!r} must be of type {kind.__name__}, not {value!r}")

@@ -55,9 +55,9 @@ class Gather:
         """The indices have been checked. The axes of `table` behind `axis` may be of any size."""
         axis, count, behind = self.axis, max(len(table), len(indices)), table.shape[self.axis + 2 :]
         if not self.batch_dims and len(indices) == 1 and table.flags.c_contiguous:
-            return table.take(indices[0], axis + 1)
+            return np.asarray(table.take(indices[0], axis + 1))
         if not axis and len(table) == 1 and table.flags.c_contiguous:
-            return table[0].take(indices, 0)
+            return np.asarray(table[0].take(indices, 0))
         # One index array for each axis up to the gathered one, laid out as the result is.
         outer = (len(table), *self.table[:axis])
         inner = self.indices[self.batch_dims :]
@@ -65,14 +65,14 @@ class Gather:
         aligned = indices.reshape(
             len(indices), *outer[1 : self.batch_dims + 1], *[1] * (axis - self.batch_dims), *inner
         )
-        return table[(*grids, aligned)].reshape(count, *outer[1:], *inner, *behind)
+        return np.asarray(table[(*grids, aligned)]).reshape(count, *outer[1:], *inner, *behind)
 
 
 def _decoding(gather: Gather, table: Tensor, dtype: DType) -> Callable[[Array, Array], Array]:
     """Gather codes together with their quantization parameters, so that only what is read is dequantized."""
     quantization = table.quantization
     assert quantization is not None
-    block = quantization.block_size
+    block, behind = quantization.block_size, table.rank - gather.axis - 1
 
     def read(parameter: Array, indices: Array) -> Array:
         if quantization.per_tensor:
@@ -85,7 +85,6 @@ def _decoding(gather: Gather, table: Tensor, dtype: DType) -> Callable[[Array, A
         shape = np.broadcast_shapes(along_axis.shape, (*table.shape[: gather.axis + 1], *[1] * behind))
         return gather(np.broadcast_to(along_axis, (1, *shape)), indices)
 
-    behind = table.rank - gather.axis - 1
     zero_points = quantization.zero_point
     one_zero_point = zero_points.flat[0] if zero_points.size and np.ptp(zero_points) == 0 else None
 
@@ -144,6 +143,6 @@ def gather_nd(op: Op) -> Execute:
     def execute(rows: Array, positions: Array) -> Array:
         reject_out_of_range(positions, table.shape[:depth])
         row = np.broadcast_to(np.arange(len(rows)).reshape(-1, *[1] * len(outer)), (len(rows), *outer))
-        return rows[(row, *np.moveaxis(positions, -1, 0))]
+        return np.asarray(rows[(row, *np.moveaxis(positions, -1, 0))])
 
     return execute

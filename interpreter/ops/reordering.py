@@ -15,7 +15,7 @@ from interpreter.ops.registry import ANY, operator
 @operator("REVERSE_V2", dtypes=ANY)
 def reverse(op: Op) -> Execute:
     x = op.input(0)
-    axes = [normal_axis(axis, x.rank) + 1 for axis in op.input(1).ints()]
+    axes = tuple(normal_axis(axis, x.rank) + 1 for axis in op.input(1).ints())
     require(len(set(axes)) == len(axes), "it names an axis twice")
     op.returns(x.shape)
     return lambda rows, _: np.flip(rows, axes)
@@ -35,8 +35,8 @@ def reverse_sequence(op: Op) -> Execute:
         reject_out_of_range(ends, len(steps) + 1, "sequence length")
         rows, sources = same_rows(rows, np.where(steps < ends[..., None], ends[..., None] - 1 - steps, steps))
         sequences = np.moveaxis(rows, (batch + 1, time + 1), (1, 2))
-        row, sequence, _ = np.indices(sources.shape, sparse=True)
-        return np.moveaxis(sequences[row, sequence, sources], (1, 2), (batch + 1, time + 1))
+        mirrored: Array = sequences[(*np.indices(sources.shape, sparse=True)[:2], sources)]
+        return np.moveaxis(mirrored, (1, 2), (batch + 1, time + 1))
 
     return execute
 

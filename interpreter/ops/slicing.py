@@ -144,7 +144,7 @@ def _index(start: Sequence[int], step: Shape, size: Shape) -> tuple[slice, ...]:
 
 def _boxes(x: Array, extent: Sequence[int], *, writeable: bool = False) -> Array:
     """Every box of `extent` within `x`, as a view indexed by the row and then by the box's lowest corner."""
-    return sliding_window_view(x, tuple(extent), tuple(range(1, x.ndim)), writeable=writeable)  # type: ignore[call-overload, no-any-return]
+    return sliding_window_view(x, tuple(extent), tuple(range(1, x.ndim)), writeable=writeable)
 
 
 @operator("SLICE", "STRIDED_SLICE", dtypes=ANY)
@@ -158,6 +158,7 @@ def take_box(op: Op) -> Execute:
     op.returns(box.shape)
     extent = [(size - 1) * abs(step) + 1 for size, step in zip(box.size, box.step)]
     to_corner = np.array([1 - reach if step < 0 else 0 for reach, step in zip(extent, box.step)], np.int64)
+    strided = (slice(None),) * (1 + len(extent)) + tuple(slice(None, None, step) for step in box.step)
 
     def execute(x: Array, begins: Array, *_: Array) -> Array:
         starts = box.starts(begins)
@@ -165,8 +166,8 @@ def take_box(op: Op) -> Execute:
         if 0 in box.size or (starts == starts[0]).all():
             return x[_index(starts[0].tolist(), box.step, box.size)].reshape(len(x), *box.shape)
         x, corners = same_rows(x, starts + to_corner)
-        strided = _boxes(x, extent)[(..., *(slice(None, None, step) for step in box.step))]
-        return strided[(np.arange(len(x)), *corners.T)].reshape(len(x), *box.shape)
+        boxes: Array = _boxes(x, extent)[strided][(np.arange(len(x)), *corners.T)]
+        return boxes.reshape(len(x), *box.shape)
 
     return execute
 

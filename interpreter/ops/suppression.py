@@ -48,6 +48,11 @@ class Picks:
     tied: Array
     """Whether a row ever had two best boxes of one class to choose from."""
 
+    @classmethod
+    def none(cls, rows: int, limit: int) -> Self:
+        boxes, classes = np.zeros((2, rows, limit), np.intp)
+        return cls(boxes, classes, np.zeros((rows, limit), np.float32), np.zeros(rows, np.intp), np.zeros(rows, bool))
+
 
 def _planes(boxes: Array) -> Array:
     """From [..., 4] with any two opposite corners to [5, ...]: top, left, bottom, right and area."""
@@ -69,7 +74,7 @@ def pick_greedily(boxes: Array, scores: Array, limit: int, rescore: Rescore, per
     Ties go to the lower class, then to the lower box.
     """
     row = np.arange(len(scores))
-    picks = Picks(*(np.zeros((len(row), limit), kind) for kind in (np.intp, np.intp, np.float32)), 0 * row, row < 0)
+    picks = Picks.none(len(row), limit)
     # Most boxes are no candidates from the start, so the others are moved to the front and the rest cut off.
     wanted = (scores > STRUCK).any(axis=1)
     kept = np.argsort(~wanted, kind="stable")[:, : wanted.sum(axis=1).max()]
@@ -88,7 +93,7 @@ def pick_greedily(boxes: Array, scores: Array, limit: int, rescore: Rescore, per
         picks.tied[live & ((rivals == top[:, None]).sum(axis=1) > 1)] = True
         scores[row, kind] = rivals = rescore(rivals, _overlaps(planes, planes[:, row, box, None]), box)
         taken[row, kind] += 1
-        best[row, kind] = np.where(taken[row, kind] == per_class, STRUCK, rivals.max(axis=1))
+        best[row, kind] = np.where(taken[row, kind] >= (per_class or limit), STRUCK, rivals.max(axis=1))
     return picks
 
 
