@@ -1,9 +1,11 @@
 """Average, maximum and L2 pooling. Cells outside the image do not count."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import numpy.typing as npt
 
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.context import Execute, NoIntegerKernel, Op, Tensor, require
@@ -11,7 +13,7 @@ from interpreter.ops.epilogue import Clamp
 from interpreter.ops.registry import F32, QUANTIZED, operator
 from interpreter.ops.window import Window
 
-_WINDOW_AXES = (-3, -2)
+_FEW_TAPS = 36
 
 
 def same_codes(x: Tensor, y: Tensor) -> bool:
@@ -48,8 +50,15 @@ class Pool:
             spans.append(np.minimum(starts + window.kernel[axis], size) - np.maximum(starts, 0))
         return np.outer(*spans)
 
-    def sums(self, x: Array, dtype: type[np.number]) -> Array:
-        return np.asarray(self.window.patches(self.window.padded(x)).sum(axis=_WINDOW_AXES, dtype=dtype))
+    def fold(self, combine: np.ufunc, x: Array, dtype: npt.DTypeLike, start: float = 0) -> Array:
+        """Combine the cells of each window with `start`, which also pads, in the reference's order."""
+        window, padded = self.window, self.window.padded(x, start)
+        if math.prod(window.kernel) > _FEW_TAPS:
+            return np.asarray(combine.reduce(window.patches(padded), (-3, -2), dtype, initial=start))
+        result = np.full((len(x), *self.shape), start, dtype)
+        for _, covered in window.taps(padded):
+            combine(result, covered, out=result)
+        return result
 
 
 def _trimmed(window: Window) -> Window:
@@ -67,12 +76,12 @@ def average_pool(op: Op) -> Execute:
     counts = pool.counts()[..., None]
     if dtype is F32:
         divisors = counts.astype(np.float32)
-        return lambda x: pool.clamp(pool.sums(x, np.float32) / divisors)
+        return lambda x: pool.clamp(pool.fold(np.add, x, np.float32) / divisors)
     wide = np.int32 if counts.max(initial=0) < 1 << 15 else np.int64
     divisors = counts.astype(wide)
 
     def execute(x: Array) -> Array:
-        sums = pool.sums(x, wide)
+        sums = pool.fold(np.add, x, wide)
         return pool.clamp(np.sign(sums) * ((np.abs(sums) + divisors // 2) // divisors)).astype(dtype.numpy)
 
     return execute
@@ -82,9 +91,9 @@ def average_pool(op: Op) -> Execute:
 def max_pool(op: Op) -> Execute:
     pool, dtype = Pool.of(op), op.input(0).dtype
     op.returns(pool.shape)
-    window, lowest = pool.window, float(np.finfo(np.float32).min) if dtype is F32 else dtype.bounds[0]
+    lowest = float(np.finfo(np.float32).min) if dtype is F32 else dtype.bounds[0]
     # The reference starts from the lowest finite number and passes over NaN.
-    return lambda x: pool.clamp(np.fmax.reduce(window.patches(window.padded(x, lowest)), _WINDOW_AXES, initial=lowest))
+    return lambda x: pool.clamp(pool.fold(np.fmax, x, x.dtype, lowest))
 
 
 @operator("L2_POOL_2D", dtypes=(F32,))
@@ -92,4 +101,4 @@ def l2_pool(op: Op) -> Execute:
     pool = Pool.of(op)
     op.returns(pool.shape)
     divisors = pool.counts()[..., None].astype(np.float32)
-    return lambda x: pool.clamp(np.sqrt(pool.sums(np.square(x), np.float32) / divisors))
+    return lambda x: pool.clamp(np.sqrt(pool.fold(np.add, np.square(x), np.float32) / divisors))
