@@ -11,7 +11,6 @@ import numpy as np
 
 from interpreter.ir.types import Array, round_half_away
 from interpreter.ops.context import Tensor
-from interpreter.ops.product import exact_type
 
 CODE_REACH = 255
 """No code lies farther than this from its zero point."""
@@ -47,34 +46,6 @@ def _asymmetric(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
     scales = step.astype(np.float32)
     codes = round_half_away(x * (1 / scales))
     return np.clip(codes, -128 - zero_points, 127 - zero_points, out=codes), scales
-
-
-@dataclass(frozen=True)
-class DynamicMatrix:
-    """Constant integer weights of [channels, depth], to multiply `QuantizedVectors` of [..., depth] by."""
-
-    codes: Array
-    """[depth, channels], in a float type in which the product is exact."""
-    scales: Array
-    """float32; one number, or one for each channel."""
-
-    @classmethod
-    def of(cls, weights: Tensor) -> Self:
-        assert weights.quantization is not None
-        codes = signed_codes(weights, weights.constant())
-        return cls(codes.T.astype(exact_type(codes, CODE_REACH)), weights.quantization.scale)
-
-    def sums(self, vectors: QuantizedVectors) -> Array:
-        """The integer product, as float32 [..., channels]."""
-        *leading, depth = vectors.codes.shape
-        sums = vectors.codes.reshape(-1, depth) @ self.codes
-        return sums.astype(np.float32, copy=False).reshape(*leading, self.codes.shape[1])
-
-    def __call__(self, vectors: QuantizedVectors) -> Array:
-        """The real product, as a new float32 array of [..., channels]."""
-        sums = self.sums(vectors)
-        sums *= vectors.scales * self.scales
-        return sums
 
 
 def signed_codes(weights: Tensor, codes: Array) -> Array:

@@ -60,7 +60,7 @@ class Window:
     def interior(self, padded: Array) -> Array:
         """The view without the padding."""
         index: tuple[Any, ...] = (..., *(slice(b, b + n) for b, n in zip(self.before, self.input)), slice(None))
-        return padded[index]
+        return np.asarray(padded[index])
 
     def taps(self, padded: Array) -> Iterator[tuple[Shape, Array]]:
         """For each place in the window, the view of what it covers at every output position."""
