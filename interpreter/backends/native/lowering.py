@@ -1,7 +1,7 @@
 """The table of what this backend claims. Each module of `kernels` adds its operators to it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from interpreter.backends.native.memory import Border, can_hold
@@ -21,7 +21,10 @@ class Lowered:
 
 
 Lowering: TypeAlias = Callable[[Op], Lowered | None]
-"""Returns None, or asks for the value of an operand that is no constant, to leave the node to numpy."""
+"""Returns None, or asks for the value of an operand that is no constant, to leave the node to numpy.
+
+The state that an operator updates follows its results in `op.outputs`.
+"""
 
 _LOWERINGS: dict[str, list[Lowering]] = {}
 
@@ -38,13 +41,14 @@ def lowering(*names: str) -> Callable[[Lowering], Lowering]:
 
 
 def lower(call: Call) -> Lowered | None:
-    if call.inferred is None or call.inferred.simulated or len(call.outputs) != len(call.op.outputs):
+    if call.inferred is None or call.inferred.simulated:
         return None
     if not all(map(can_hold, [*(tensor for tensor in call.inputs if not tensor.is_constant), *call.outputs])):
         return None
     if any(tensor.size == 0 for tensor in call.inputs if tensor.rank > 1):
         return None
+    op = replace(call.op, outputs=call.outputs)
     try:
-        return next(filter(None, (function(call.op) for function in _LOWERINGS.get(call.node.op, ()))), None)
+        return next(filter(None, (function(op) for function in _LOWERINGS.get(call.node.op, ()))), None)
     except NeedsValue:
         return None

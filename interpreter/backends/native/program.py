@@ -10,7 +10,8 @@ from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, aligned_copy, as_held, held_type
 from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula
 from interpreter.backends.native.targets import Target
-from interpreter.ir.types import Array
+from interpreter.backends.native.values import Type
+from interpreter.ir.types import Array, Shape
 from interpreter.ops.context import Tensor
 
 Argument: TypeAlias = View | Array | Callable[[int], Array]
@@ -51,7 +52,9 @@ class Program:
 
     def dense(self, tensor: Tensor) -> View:
         """An operand whose elements follow one another within a row; copied if they do not."""
-        view = self.view(tensor)
+        return self.compact(self.view(tensor))
+
+    def compact(self, view: View) -> View:
         return view if view.layout.is_dense else self._copied(view, NO_BORDER)
 
     def image(self, tensor: Tensor, border: Border = NO_BORDER) -> View:
@@ -64,8 +67,15 @@ class Program:
     def result(self, tensor: Tensor, *, dense: bool = False) -> View:
         """Memory for a result. Unless it must be `dense`, an NHWC result may have gaps between its lines."""
         border = NO_BORDER if dense else self._borders.get(tensor, NO_BORDER)
-        self._views[tensor] = self._allocated(View.allocate(held_type(tensor), tensor.shape, border))
+        self._views[tensor] = self.temporary(held_type(tensor), tensor.shape, border)
         return self._views[tensor]
+
+    def temporary(self, element: Type, shape: Shape, border: Border = NO_BORDER) -> View:
+        """Memory for each row, whose border is cleared."""
+        view = View.allocate(element, shape, border)
+        if border != NO_BORDER:
+            self.call(ClearBorder(view.layout, border), view)
+        return view
 
     def alias(self, tensor: Tensor, view: View) -> None:
         """Let a result be elements that are there already."""
@@ -100,10 +110,5 @@ class Program:
         return lives
 
     def _copied(self, view: View, border: Border) -> View:
-        self.copy(view, copy := self._allocated(View.allocate(view.element, view.shape, border)))
+        self.copy(view, copy := self.temporary(view.element, view.shape, border))
         return copy
-
-    def _allocated(self, view: View) -> View:
-        if view.border != NO_BORDER:
-            self.call(ClearBorder(view.layout, view.border), view)
-        return view

@@ -2,6 +2,7 @@
 
 from interpreter.backends.native.kernels import depthwise, winograd
 from interpreter.backends.native.kernels.filters import Filters
+from interpreter.backends.native.kernels.linear import on_images
 from interpreter.backends.native.kernels.product import multiply
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
@@ -14,13 +15,10 @@ from interpreter.ops.window import Window
 @lowering("CONV_2D", "DEPTHWISE_CONV_2D")
 def convolution(op: Op) -> Lowered | None:
     conv = Convolution.of(op)
-    x, window = conv.linear.x, conv.window
-    filters = Filters.of(conv.linear)
-    if filters is None or (border := border_of(window)) is None:
-        return None
+    window, border = conv.window, Border(*conv.window.before, *conv.window.after)
 
-    def build(program: Program) -> None:
-        padded, result = program.image(x, border).with_border(border), program.result(op.output)
+    def contract(program: Program, filters: Filters, x: View, result: View) -> None:
+        padded = x.with_border(border)
         if depthwise.suits(conv):
             depthwise.convolve(program, filters, patches_of(padded, window), result)
         elif winograd.suits(conv, filters):
@@ -29,14 +27,7 @@ def convolution(op: Op) -> Lowered | None:
             patches = _grouped(patches_of(padded, window), conv.groups).transposed(0, 1, 2, 5, 3, 4, 6)
             multiply(program, filters, patches, _grouped(result, conv.groups))
 
-    return Lowered(build, {x: border})
-
-
-def border_of(window: Window) -> Border | None:
-    """None if it would dwarf the image."""
-    if any(before + after > 3 * size + 64 for size, before, after in zip(window.input, window.before, window.after)):
-        return None
-    return Border(*window.before, *window.after)
+    return on_images(conv.linear, border, contract)
 
 
 def patches_of(padded: View, window: Window) -> View:

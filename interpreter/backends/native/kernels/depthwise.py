@@ -46,7 +46,7 @@ class Depthwise(Routine):
 
     def emit(self, code: Code) -> None:
         patches, result, element = self.patches, self.result, self.patches.element
-        *images, weights, constants = code.arguments(element, element, element, INT32)
+        *images, weights, constants = code.arguments(element, result.element, element, INT32)
         *lines, width, channels = result.shape
         axes = list(map(Axis, lines, zip(patches.strides, result.strides)))
         depth = simd.dot_depth(code.target, element)

@@ -6,8 +6,9 @@ channels, then those of the next.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, I
 from interpreter.ir.types import Array
 from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
 
-_INT32_LIMIT = 1 << 31
+INT32_LIMIT = 1 << 31
 
 
 class Fields(NamedTuple):
@@ -40,6 +41,7 @@ class Epilogue(ABC):
     """Of the operands."""
     total: ClassVar[Type]
     """Of the sums."""
+    result: ClassVar[Type]
     words: ClassVar[int]
     """The size of a channel's fields. The first is always what its sum starts from."""
     gain: ClassVar[int] = 1
@@ -73,10 +75,20 @@ class FloatEpilogue(Epilogue):
     """Fields: the bias."""
 
     clamp: Clamp
-    element, total, words = FLOAT32, FLOAT32, 1
+    element, total, result, words = FLOAT32, FLOAT32, FLOAT32, 1
 
     def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
         return concatenated([clamped(total, self.clamp) for total in sums])
+
+
+@dataclass(frozen=True)
+class WholeSums(Epilogue):
+    """Leaves the scaling to a later step. Fields: the bias."""
+
+    element, total, result, words = INT16, INT32, INT32, 1
+
+    def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
+        return simd.in_channel_order(concatenated(sums), INT16) if len(sums) == 2 else sums[0]
 
 
 @dataclass(frozen=True)
@@ -85,7 +97,7 @@ class IntegerEpilogue(Epilogue):
 
     rectified: bool
     """The least result is 0, so it does not matter how negative sums are rounded."""
-    element, total = INT16, INT32
+    element, total, result = INT16, INT32, INT16
 
     def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
         wide = concatenated(list(map(self.rescale, sums, fields)))
@@ -159,34 +171,51 @@ class Ending(NamedTuple):
 def integer_ending(requantizer: Requantizer, bias: Array, span: Array, *, may_gain: bool) -> Ending | None:
     """The cheapest epilogue that equals `requantizer` on `bias` plus any sum in `span`, of shape (2, channels).
 
-    Its results are less the zero point. `may_gain` says whether the weights have room for a factor of 4.
+    Its results are less the zero point. `may_gain` says whether the weights have room for `HighProduct.gain`.
     """
-    if np.abs(span).max() >= _INT32_LIMIT or np.abs(bias.astype(float)).max() >= 2.0**36:
+    if np.abs(bias.astype(float)).max() >= 2.0**36:
         return None
-    totals, zero_point = span + bias, requantizer.zero_point
-    reach, (low, high) = np.abs(totals).max(axis=0), (int(bound) - zero_point for bound in astuple(requantizer.clamp))
-    fits, rectified = reach.max() < _INT32_LIMIT, low == 0 <= high
-    bounds = [np.full((len(bias), 2), bound, np.int16).view(np.int32).ravel() for bound in (low, high)]
-
-    def ending(epilogue: Epilogue, start: Array | int, *fields: Array) -> Ending:
-        each = [np.broadcast_to(field, bias.shape) for field in (start, *bounds, *fields)]
-        return Ending(epilogue, [x if x.dtype == np.float64 else x.astype(np.int32) for x in each])
-
     if requantizer.rounding is not Rounding.TWICE:
-        real, halves_up = requantizer.real, requantizer.rounding is Rounding.SHORT
-        if halves_up:  # 37 bits times 15 are exact in float64
-            real = np.ldexp(requantizer.multiplier.short_mantissa.astype(float), requantizer.multiplier.exponent - 15)
-        if not (reach * np.abs(real) < _INT32_LIMIT - 1).all() or (halves_up and np.abs(real).max() >= 2**13):
-            return None
-        return ending(DoubleProduct(rectified, halves_up, not fits), bias if fits else 0, real, bias.astype(float))
-    if not fits:
-        return None
+        return _double_product(requantizer, bias, span)
+    fast = _high_product(requantizer, bias, span + bias) if may_gain else None
+    return fast or general_ending(requantizer, bias)
+
+
+def general_ending(requantizer: Requantizer, bias: Array) -> Ending:
+    """`Rounding.TWICE` of any sums, which wrap around as they do in the reference."""
     mantissa, exponent = requantizer.multiplier.mantissa, requantizer.multiplier.exponent
+    return _ending(RoundTwice, requantizer, bias, mantissa, np.maximum(exponent, 0), np.maximum(-exponent, 0))
+
+
+def _high_product(requantizer: Requantizer, bias: Array, totals: Array) -> Ending | None:
+    mantissa, exponent = requantizer.multiplier.mantissa, requantizer.multiplier.exponent
+    reach = np.abs(totals).max(axis=0)
     # Pruned channels have a huge bias and a tiny multiplier. Their one result needs no arithmetic.
-    ends = requantizer(totals).astype(np.int64) - zero_point
-    varies = (ends[0] != ends[1]) | (exponent > 0)
-    if may_gain and ((reach < _INT32_LIMIT // 4) & (exponent <= 0) & (exponent >= -29))[varies].all():
-        shift = np.where(varies, -exponent, 0)
-        nudge = np.where(varies, 1 + (1 << shift >> 1 << 1), 2 * ends[0])
-        return ending(HighProduct(rectified), 4 * bias, mantissa * varies, shift + 1, nudge, nudge - 2 * (shift > 0))
-    return ending(RoundTwice(rectified), bias, mantissa, np.maximum(exponent, 0), np.maximum(-exponent, 0))
+    ends = requantizer(totals).astype(np.int64) - requantizer.zero_point
+    varies = (ends[0] != ends[1]) | (exponent > 0) | (reach >= INT32_LIMIT)
+    if not ((reach < INT32_LIMIT // HighProduct.gain) & (exponent <= 0) & (exponent >= -29))[varies].all():
+        return None
+    shift = np.where(varies, -exponent, 0)
+    nudge = np.where(varies, 1 + 2 * (1 << shift >> 1), 2 * ends[0])
+    fields = mantissa * varies, shift + 1, nudge, nudge - 2 * (shift > 0)
+    return _ending(HighProduct, requantizer, HighProduct.gain * bias, *fields)
+
+
+def _double_product(requantizer: Requantizer, bias: Array, span: Array) -> Ending | None:
+    real, halves_up = requantizer.real, requantizer.rounding is Rounding.SHORT
+    if halves_up:  # 37 bits times 15 are exact in float64
+        real = np.ldexp(requantizer.multiplier.short_mantissa.astype(float), requantizer.multiplier.exponent - 15)
+    reach = np.abs(span + bias).max(axis=0)
+    in_range = np.abs(span).max() < INT32_LIMIT and (reach * np.abs(real) < INT32_LIMIT - 1).all()
+    if not in_range or (halves_up and np.abs(real).max() >= 2**13):
+        return None
+    late_bias = bool(reach.max() >= INT32_LIMIT)
+    kind = partial(DoubleProduct, halves_up=halves_up, late_bias=late_bias)
+    return _ending(kind, requantizer, bias * (not late_bias), real, bias.astype(float))
+
+
+def _ending(kind: Callable[[bool], Epilogue], requantizer: Requantizer, start: Array, *fields: Array) -> Ending:
+    low, high = (int(bound) - requantizer.zero_point for bound in astuple(requantizer.clamp))
+    bounds = [np.array([bound, bound], np.int16).view(np.int32) for bound in (low, high)]
+    each = [np.broadcast_to(field, start.shape) for field in (start, *bounds, *fields)]
+    return Ending(kind(low == 0 <= high), [x if x.dtype == np.float64 else x.astype(np.int32) for x in each])

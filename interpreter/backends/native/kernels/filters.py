@@ -7,16 +7,25 @@ from typing import Self
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.kernels.epilogue import Epilogue, FloatEpilogue, HighProduct, integer_ending
-from interpreter.backends.native.memory import held_offset, is_byte_coded
+from interpreter.backends.native.kernels.epilogue import (
+    INT32_LIMIT,
+    Epilogue,
+    FloatEpilogue,
+    HighProduct,
+    WholeSums,
+    integer_ending,
+)
+from interpreter.backends.native.memory import is_byte_coded
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.values import Type
 from interpreter.ir.types import Array, DType
 from interpreter.ops.context import Tensor
+from interpreter.ops.dynamic_range import CODE_REACH
 from interpreter.ops.epilogue import Clamp
 from interpreter.ops.linear import Arithmetic, Linear
+from interpreter.ops.linear_kernel import code_range
 
-_INT16_MAX = (1 << 15) - 1
+INT16_MAX = (1 << 15) - 1
 
 
 @dataclass(frozen=True)
@@ -32,18 +41,16 @@ class Filters:
         if linear.arithmetic is Arithmetic.FLOAT:
             weights = np.moveaxis(linear.real_weights(), linear.channel_axis, 0)
             return cls(weights, FloatEpilogue(Clamp.of(linear.op)), [linear.real_bias()])
-        x, result = linear.x, linear.op.output
-        if linear.arithmetic is not Arithmetic.INTEGER or not (is_centered(x) and is_centered(result)):
-            return None
         weights = np.moveaxis(linear.integer_weights(), linear.channel_axis, 0)
-        if (largest := max(int(weights.max()), -int(weights.min()))) > _INT16_MAX:
+        if (largest := max(int(weights.max()), -int(weights.min()))) > INT16_MAX:
             return None
-        weights, axes = weights.astype(np.int16), tuple(range(1, weights.ndim))
-        positive = np.maximum(weights, 0).sum(axes, np.int64)
-        negative = weights.sum(axes, np.int64) - positive
-        low, high = (bound - held_offset(x) for bound in x.dtype.bounds)
-        span = np.stack([positive * low + negative * high, positive * high + negative * low])
-        may_gain = largest * HighProduct.gain <= _INT16_MAX
+        weights = weights.astype(np.int16)
+        if linear.arithmetic is Arithmetic.DYNAMIC_RANGE:
+            fits = sum_span(weights, -CODE_REACH, CODE_REACH).max() < INT32_LIMIT
+            return cls(weights, WholeSums(), [np.zeros(linear.channels, np.int32)]) if fits else None
+        if not (is_centered(linear.x) and is_centered(linear.op.output)):
+            return None
+        span, may_gain = sum_span(weights, *code_range(linear.x)), largest * HighProduct.gain <= INT16_MAX
         ending = integer_ending(linear.requantizer(), linear.integer_bias(), span, may_gain=may_gain)
         return None if ending is None else cls(weights, *ending)
 
@@ -52,6 +59,14 @@ class Filters:
 
     def gained(self) -> Array:
         return self.weights if self.epilogue.gain == 1 else self.weights * np.int16(self.epilogue.gain)
+
+
+def sum_span(weights: Array, low: int, high: int) -> Array:
+    """The least and the greatest sum of each channel, for inputs in `low..high`."""
+    axes = tuple(range(1, weights.ndim))
+    positive = np.maximum(weights, 0).sum(axes, np.int64)
+    negative = weights.sum(axes, np.int64) - positive
+    return np.stack([positive * low + negative * high, positive * high + negative * low])
 
 
 def is_centered(tensor: Tensor) -> bool:

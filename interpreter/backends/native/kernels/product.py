@@ -39,7 +39,7 @@ class Product(Routine):
 
     def emit(self, code: Code) -> None:
         tiling, epilogue, element = self.tiling, self.epilogue, self.tiling.element
-        table, *operands = code.arguments(INT64, element, element, element, INT32)
+        table, *operands = code.arguments(INT64, element, epilogue.result, element, INT32)
         strides = (*self.groups.strides, tiling.padded_channels * tiling.depth, tiling.padded_channels * epilogue.words)
         total = code.rows * self.pixels
         for chunk in code.loop(total, self.chunk):
@@ -60,7 +60,7 @@ def multiply(program: Program, filters: Filters, patches: View, result: View) ->
     target, rank = program.target, len(result.shape) - 2
     groups, channels = result.shape[rank:]
     assert patches.shape[: rank + 1] == result.shape[:-1] and (channels == 1 or result.strides[-1] == 1)
-    assert patches.element == result.element == filters.epilogue.element
+    assert (patches.element, result.element) == (filters.epilogue.element, filters.epilogue.result)
     *taps, run = merged_axes([Layout(patches.element, patches.shape[rank + 1 :], patches.strides[rank + 1 :], 0)])
     if run.strides != (1,):
         taps, run = [*taps, run], Axis(1, (1,))
@@ -80,6 +80,15 @@ def multiply(program: Program, filters: Filters, patches: View, result: View) ->
         return pixel_table(patches.offsets(rank, rows), result.offsets(rank, rows), tiling.pixels)
 
     program.call(routine, table, patches, result, weights, fields)
+
+
+def multiply_vectors(program: Program, filters: Filters, x: View, result: View) -> None:
+    """`x` is [*vector, input] and `result` is [*vector, channel]."""
+    multiply(program, filters, _one_group(x), _one_group(result))
+
+
+def _one_group(view: View) -> View:
+    return view.strided((*view.shape[:-1], 1, view.shape[-1]), (*view.strides[:-1], 0, view.strides[-1]))
 
 
 def pixel_table(sources: Array, destinations: Array, multiple: int) -> Array:

@@ -48,8 +48,9 @@ class Tiling:
     def padded_channels(self) -> int:
         return -(-self.channels // self.lanes) * self.lanes
 
-    def lane_channels(self, target: Target) -> Array:
-        return lane_channels(target, self.element, self.lanes, self.padded_channels // self.lanes)
+    def lane_channels(self, target: Target, vectors: int | None = None) -> Array:
+        """Of so many vectors, by default of all."""
+        return lane_channels(target, self.element, self.lanes, vectors or self.padded_channels // self.lanes)
 
     def pack(self, target: Target, weights: Array) -> Array:
         """From [channel, ..., input] to [panel, ..., step, lane, product]."""

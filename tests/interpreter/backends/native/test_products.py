@@ -8,7 +8,7 @@ from tests.support.native import assert_native_matches_numpy, each_target
 from tests.support.oracle import random_rows
 
 CHANNELS = [1, 3, 8, 17, 24, 40, 70]
-DTYPES = ["float32", "int8", "uint8", "int16"]
+DTYPES = ["float32", "dynamic-range", "int8", "uint8", "int16"]
 ACTIVATIONS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 
 
@@ -16,7 +16,8 @@ class Layers:
     """Draws layers whose results spread over the codes, unless they are `extreme`."""
 
     def __init__(self, seed, dtype, extreme=False):
-        self.rng, self.dtype, self.extreme, self.b = np.random.default_rng(seed), dtype, extreme, Builder()
+        self.rng, self.extreme, self.b = np.random.default_rng(seed), extreme, Builder()
+        self.dtype, self.dynamic_range = dtype.replace("dynamic-range", "float32"), dtype == "dynamic-range"
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -33,11 +34,17 @@ class Layers:
     def input(self, *shape):
         return self.b.input(shape, self.dtype, **self.coded())
 
+    def result(self):
+        return self.b.tensor((), self.dtype, **self.coded())
+
     def parameters(self, x, shape, axis):
         rng, channels = self.rng, shape[axis]
         spread = (np.prod(shape) / channels) ** -0.5
         if self.dtype == "float32":
             weights = self.b.constant(rng.standard_normal(shape) * spread, "float32")
+            if self.dynamic_range:
+                scale = spread / 128 * rng.uniform(0.5, 2, self.pick([1, channels]))
+                weights = self.b.constant(rng.integers(-127, 128, shape), "int8", scale=scale, axis=axis)
             return weights, self.pick([self.b.constant(rng.standard_normal(channels), "float32"), None])
         count = 1 if self.dtype == "uint8" else channels
         scale = self.pick([2.0 ** np.round(np.log2(spread / 128)), spread / 128 * rng.uniform(0.5, 2, count)])
@@ -55,8 +62,7 @@ class Layers:
         return weights, self.b.constant(bias.clip(-(2**31), 2**31 - 1), "int32")
 
     def op(self, name, x, shape, axis, **options):
-        out = self.b.tensor((), self.dtype, **self.coded())
-        parameters = self.parameters(x, shape, axis)
+        out, parameters = self.result(), self.parameters(x, shape, axis)
         return self.b.op(name, x, *parameters, out=out, fused_activation_function=self.pick(ACTIVATIONS), **options)
 
     def convolution(self, x, shape, *, depthwise=False, stride=(1, 1), dilation=(1, 1), padding="SAME"):
@@ -103,10 +109,22 @@ def depthwise(layers):
 def dense(layers):
     depth = layers.pick([*CHANNELS, 131])
     x = layers.input(layers.pick([1, 5]), depth)
-    return layers.op("FULLY_CONNECTED", x, (layers.pick(CHANNELS), depth), 0)
+    return layers.op(
+        "FULLY_CONNECTED", x, (layers.pick(CHANNELS), depth), 0, asymmetric_quantize_inputs=layers.pick([False, True])
+    )
 
 
-KINDS = [direct, three_by_three, depthwise, dense]
+def transposed(layers):
+    stride, depth, channels = [layers.pick([1, 2, 3]) for _ in "hw"], layers.pick(CHANNELS[:4]), layers.pick(CHANNELS)
+    kernel, size = [s + layers.pick([0, 1, 3]) for s in stride], [layers.pick([1, 2, 5]) for _ in "hw"]
+    padding, x = layers.pick(["SAME", "VALID"]), layers.input(2, *size, depth)
+    result = [n * s + (k - s) * (padding == "VALID") for n, s, k in zip(size, stride, kernel)]
+    weights, bias = layers.parameters(x, (channels, *kernel, depth), 0)
+    options = {"padding": padding, "stride_h": stride[0], "stride_w": stride[1]}
+    return layers.b.op("TRANSPOSE_CONV", [2, *result, channels], weights, x, bias, out=layers.result(), **options)
+
+
+KINDS = [direct, three_by_three, depthwise, dense, transposed]
 SEEDS = range(1)
 
 
@@ -126,8 +144,25 @@ def test_awkward_shapes(kind, dtype, seed, target):
 
 @each_target
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("dtype", DTYPES[1:])
+@pytest.mark.parametrize("dtype", DTYPES[2:])
 @pytest.mark.parametrize("kind", [depthwise, dense])
 def test_extreme_multipliers_and_biases(kind, dtype, seed, target):
     layers = Layers(seed_of(kind.__name__, dtype, seed, target.name), dtype, extreme=True)
     layers.check(target, kind(layers), unclaimed=None)
+
+
+@each_target
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("constant", [False, True])
+def test_batch_matmul(constant, dtype, seed, target):
+    layers = Layers(seed_of(constant, dtype, seed, target.name), dtype)
+    height, depth, width = (layers.pick(CHANNELS) for _ in range(3))
+    adj_x, adj_y = layers.pick([False, True]), layers.pick([False, True])
+    x = layers.input(2, 1, *((depth, height) if adj_x else (height, depth)))
+    shape = (layers.pick([1, 3]), *((width, depth) if adj_y else (depth, width)))
+    coded = {"scale": 0.001, "zero_point": layers.pick([-128, 0, 5])} if dtype == "int8" else {}
+    y = layers.b.input(shape, dtype, **coded)
+    if constant:
+        layers.b.graph.inputs.pop().data = layers.rng.integers(-128, 128, shape).astype(dtype)
+    layers.check(target, layers.b.op("BATCH_MATMUL", x, y, out=layers.result(), adj_x=adj_x, adj_y=adj_y))

@@ -1,0 +1,94 @@
+"""BATCH_MATMUL. One constant matrix makes it a dense layer; any other is packed at run time, a panel at a time."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.kernels.epilogue import Ending, Epilogue, FloatEpilogue, integer_ending
+from interpreter.backends.native.kernels.filters import packed_fields
+from interpreter.backends.native.kernels.linear import on_vectors
+from interpreter.backends.native.kernels.tile import Tiling
+from interpreter.backends.native.lowering import Lowered, lowering
+from interpreter.backends.native.memory import Layout, View, can_hold, is_byte_coded
+from interpreter.backends.native.program import Program
+from interpreter.backends.native.strided import Axis, gather, walk
+from interpreter.backends.native.values import INT32, Pointer
+from interpreter.ir.types import DType
+from interpreter.ops.context import Op
+from interpreter.ops.epilogue import Clamp
+from interpreter.ops.linear_kernel import code_range
+from interpreter.ops.matmul import MatrixProduct
+
+
+@dataclass(frozen=True)
+class MatMul(Routine):
+    """Arguments: the left matrices, the right ones, the result, the fields, and scratch memory for a panel."""
+
+    tiling: Tiling
+    epilogue: Epilogue
+    layouts: tuple[Layout, ...]
+
+    def emit(self, code: Code) -> None:
+        tiling, epilogue, (left, _, result) = self.tiling, self.epilogue, self.layouts
+        *matrices, constants, panel = code.arguments(*(x.element for x in self.layouts), INT32, tiling.element)
+        *batch, height, _ = result.shape
+        rows = code.rows, tuple(layout.row_stride for layout in self.layouts)
+        for a, b, c in walk(code, matrices, [rows, *map(Axis, batch, zip(*(x.strides for x in self.layouts)))]):
+            for channel, count, vectors in tiling.panels(code):
+                self._pack(b + channel * self.layouts[1].strides[-1], panel, count, vectors)
+                fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
+                for first, lines in code.pieces(height, tiling.pixels):
+                    sources = [a + (first + line) * left.strides[-2] for line in range(lines)]
+                    for line, sums in enumerate(tiling.accumulate(list(map(epilogue.start, fields)), sources, panel)):
+                        epilogue.store(sums, fields, c + channel + (first + line) * result.strides[-2], count)
+
+    def _pack(self, source: Pointer, panel: Pointer, count: int, vectors: int) -> None:
+        code, tiling, (down, across) = source.code, self.tiling, self.layouts[1].strides[-2:]
+        width = vectors * tiling.lanes
+        order = tiling.lane_channels(code.target, vectors).tolist()
+        for at, present in code.pieces(tiling.run, tiling.dot_depth):
+            first, *second = (gather(source + (at + line) * down, across, width, count) for line in range(present))
+            words = first.shuffle((lane + width * line for lane in order for line in range(tiling.dot_depth)), *second)
+            (panel + at * width).store(words if self.epilogue.gain == 1 else words * self.epilogue.gain)
+
+
+def _ending(op: Op, form: MatrixProduct) -> Ending | None:
+    tensors, channels = (*op.inputs, op.output), form.shape[-1]
+    if all(tensor.dtype is DType.FLOAT32 for tensor in tensors):
+        return Ending(FloatEpilogue(Clamp.of(op)), [np.zeros(channels, np.float32)])
+    if not all(can_hold(tensor) and is_byte_coded(tensor) for tensor in tensors):
+        return None
+    reach = form.depth * math.prod(max(map(abs, code_range(tensor))) for tensor in op.inputs)
+    span = np.outer([-reach, reach], np.ones(channels, np.int64))
+    return integer_ending(form.linear(op).requantizer(), np.zeros(channels, np.int64), span, may_gain=True)
+
+
+@lowering("BATCH_MATMUL")
+def batch_matmul(op: Op) -> Lowered | None:
+    form, right = MatrixProduct.of(op), op.input(1)
+    if op.output.dtype is DType.INT32:
+        return None
+
+    def oriented(program: Program, position: int) -> View:
+        view = program.view(op.input(position))
+        *batch, lines, columns = range(len(view.shape))
+        return view.transposed(*batch, columns, lines) if form.adjoints[position] else view
+
+    if right.is_constant and math.prod(right.shape[:-2]) == 1:
+        shape = op.input(0).size // form.depth, form.depth
+        return on_vectors(form.linear(op), lambda program: program.compact(oriented(program, 0)).reshaped(shape))
+    if (ending := _ending(op, form)) is None:
+        return None
+
+    def build(program: Program) -> None:
+        a, b = oriented(program, 0), oriented(program, 1)
+        a = a if a.strides[-1] == 1 else program.compact(a)
+        views = [*(x.broadcast_to(form.shape[:-2] + x.shape[-2:]) for x in (a, b)), program.result(op.output)]
+        tiling = Tiling.of(program.target, a.element, form.shape[-1], form.depth)
+        fields = packed_fields(ending.fields, tiling.lane_channels(program.target), tiling.lanes)
+        panel = View.scratch(a.element, tiling.depth * tiling.vectors * tiling.lanes)
+        program.call(MatMul(tiling, ending.epilogue, tuple(view.layout for view in views)), *views, fields, panel)
+
+    return Lowered(build)

@@ -1,0 +1,70 @@
+"""TRANSPOSE_CONV, as one ordinary convolution for each place of a result's pixel within the stride."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from interpreter.backends.native.kernels.filters import Filters
+from interpreter.backends.native.kernels.linear import on_images
+from interpreter.backends.native.kernels.product import multiply
+from interpreter.backends.native.lowering import Lowered, lowering
+from interpreter.backends.native.memory import Border, View
+from interpreter.backends.native.program import Program
+from interpreter.ops.context import Op
+from interpreter.ops.transposed_convolution import TransposedConvolution
+from interpreter.ops.window import Window
+
+_MAX_PHASES = 256
+
+
+class Phase(NamedTuple):
+    """Along one axis, the results that the same taps reach: every stride-th from `first`."""
+
+    first: int
+    size: int
+    taps: list[int]
+    """In the order of the inputs that they meet..."""
+    start: int
+    """...of which this is the first one of the first result. It may lie outside the image."""
+
+
+def _phases(window: Window, axis: int) -> list[Phase]:
+    size, stride, phases = window.input[axis], window.stride[axis], []
+    for first in range(min(stride, size)):
+        last_input, first_tap = divmod(first + window.before[axis], stride)
+        taps = list(range(first_tap, window.kernel[axis], stride))[::-1]
+        phases.append(Phase(first, len(range(first, size, stride)), taps, last_input - len(taps) + 1))
+    return phases
+
+
+def _overhang(phases: list[Phase], size: int) -> tuple[int, int]:
+    end = max(phase.start + phase.size + len(phase.taps) - 1 for phase in phases)
+    return max(0, -min(phase.start for phase in phases)), max(0, end - size)
+
+
+@lowering("TRANSPOSE_CONV")
+def transposed_convolution(op: Op) -> Lowered | None:
+    conv = TransposedConvolution.of(op)
+    window = conv.window
+    leaves_gaps = any(kernel < stride for kernel, stride in zip(window.kernel, window.stride))
+    if leaves_gaps or window.dilation != (1, 1) or math.prod(window.stride) > _MAX_PHASES:
+        return None
+    phases = _phases(window, 0), _phases(window, 1)
+    (top, bottom), (left, right) = map(_overhang, phases, window.output)
+
+    def contract(program: Program, filters: Filters, x: View, result: View) -> None:
+        (images, _, _, depth), (image, line, pixel, _) = x.shape, x.strides
+        steps = (result.strides[0], result.strides[1] * window.stride[0], result.strides[2] * window.stride[1], 0, 1)
+        for down, across in itertools.product(*phases):
+            pixels = images, down.size, across.size, 1
+            patches = x.strided(
+                (*pixels, len(down.taps), len(across.taps), depth),
+                (image, line, pixel, 0, line, pixel, 1),
+                down.start * line + across.start * pixel,
+            )
+            first = down.first * result.strides[1] + across.first * result.strides[2]
+            taken = replace(filters, weights=filters.weights[:, down.taps][:, :, across.taps])
+            multiply(program, taken, patches, result.strided((*pixels, result.shape[3]), steps, first))
+
+    return on_images(conv.linear, Border(top, left, bottom, right), contract)
