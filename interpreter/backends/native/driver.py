@@ -12,7 +12,7 @@ from interpreter.backends.native.cache import CodeCache
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.compiler import Library
 from interpreter.backends.native.memory import Block, View
-from interpreter.backends.native.program import Argument, Program
+from interpreter.backends.native.program import Program, Table
 from interpreter.backends.native.values import INT8, INT64, Value
 from interpreter.ir.types import Array
 from interpreter.ops.context import Tensor
@@ -99,9 +99,9 @@ class Executable:
         ticks = np.bincount(self._meters, self._ticks)
         return outputs, ticks * (elapsed / max(ticks.sum(), 1))
 
-    def _address(self, argument: Argument, rows: int) -> int:
+    def _address(self, argument: View | Table, rows: int) -> int:
         if not isinstance(argument, View):
-            return self._keep(argument(rows) if callable(argument) else argument)
+            return self._keep(argument(rows))
         array = self._blocks.get(argument.block, argument.block.data)
         return 0 if array is None else self._keep(array) + argument.offset * argument.element.bytes
 
@@ -116,7 +116,8 @@ class Executable:
 
 def _slice_rows(program: Program, row_bytes: int) -> int:
     """As many rows as stay in the second-level cache. Where the weights do not, more rows share each pass over them."""
-    weights = sum(x.nbytes for step in program.steps for x in step.arguments if isinstance(x, np.ndarray))
+    blocks = {x.block for step in program.steps for x in step.arguments if isinstance(x, View)}
+    weights = sum(block.data.nbytes for block in blocks if block.data is not None)
     budget = min(max(_SLICE_BYTES, weights // 2), _MAX_SLICE_BYTES)
     rows = min(max(budget // max(row_bytes, 1), 1), _MAX_SLICE_ROWS)
     return rows - rows % _ROWS_PER_TILE or rows

@@ -127,7 +127,8 @@ class View:
 
     @classmethod
     def of_constant(cls, held: Array) -> Self:
-        data = aligned_copy(np.append(held, held.dtype.type(0)))
+        data = aligned_bytes(held.nbytes + held.itemsize).view(held.dtype)
+        data[:-1].reshape(held.shape)[...] = held
         return cls(Block(Type.of(held.dtype), held.size, data, shared=True), held.shape, dense_strides(held.shape))
 
     @classmethod
@@ -159,6 +160,10 @@ class View:
 
     def transposed(self, *axes: int) -> "View":
         return self.strided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
+
+    def sliced(self, axis: int, start: int, stop: int) -> "View":
+        shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        return self.strided(shape, self.strides, start * self.strides[axis])
 
     def offsets(self, rank: int, rows: int) -> Array:
         """Where each position along the first `rank` axes lies, row after row, counted from the view's start."""

@@ -7,23 +7,23 @@ from typing import TypeAlias
 import numpy as np
 
 from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, aligned_copy, as_held, held_type
+from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, as_held, can_hold, held_type
 from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.values import Type
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.context import Tensor
 
-Argument: TypeAlias = View | Array | Callable[[int], Array]
-"""A view, constants, or a function that makes constants from the number of rows in a slice."""
+Table: TypeAlias = Callable[[int], Array]
+"""Makes constants that depend on the number of rows in a slice."""
 
-_NO_CONSTANTS = np.zeros(0, np.uint8)
+_NO_CONSTANTS = np.zeros(1, np.uint8)
 
 
 @dataclass(frozen=True)
 class Step:
     routine: Routine
-    arguments: Sequence[Argument]
+    arguments: Sequence[View | Table]
     meter: int
     """Which of the region's inputs, calls and outputs its time goes to."""
 
@@ -47,6 +47,7 @@ class Program:
     def view(self, tensor: Tensor) -> View:
         """An operand as it lies, with any strides."""
         if tensor not in self._views:
+            assert can_hold(tensor), "a lowering must ask this of each constant that it views"
             self._views[tensor] = View.of_constant(as_held(tensor, tensor.constant()))
         return self._views[tensor]
 
@@ -82,8 +83,8 @@ class Program:
         assert (view.shape, view.element) == (tensor.shape, held_type(tensor))
         self._views[tensor] = view
 
-    def call(self, routine: Routine, *arguments: Argument) -> None:
-        kept = [aligned_copy(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
+    def call(self, routine: Routine, *arguments: View | Array | Table) -> None:
+        kept = [View.of_constant(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
         self.steps.append(Step(routine, kept, self.meters))
 
     def map(self, formula: Formula, operands: Sequence[View], result: View, constants: Array = _NO_CONSTANTS) -> None:

@@ -11,6 +11,7 @@ from interpreter.backends.native.strided import Formula
 from interpreter.backends.native.values import Pointer, Value
 from interpreter.ir.types import DType
 from interpreter.ops.context import Op
+from interpreter.ops.elementwise import arithmetic_clamp
 from interpreter.ops.epilogue import Clamp
 
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {"ADD": operator.add, "SUB": operator.sub, "MUL": operator.mul}
@@ -32,6 +33,6 @@ def float_binary(op: Op) -> Lowered | None:
 
     def build(program: Program) -> None:
         operands = list(map(program.view, op.inputs))
-        program.map(FloatBinary(op.node.op, Clamp.of(op)), operands, program.result(op.output))
+        program.map(FloatBinary(op.node.op, arithmetic_clamp(op)), operands, program.result(op.output))
 
     return Lowered(build, gains=False)

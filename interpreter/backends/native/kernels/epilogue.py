@@ -17,6 +17,7 @@ from interpreter.backends.native import simd
 from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, INT64, Pointer, Type, Value, concatenated
 from interpreter.ir.types import Array
 from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.fixedpoint import Multiplier
 
 INT32_LIMIT = 1 << 31
 
@@ -132,15 +133,20 @@ class RoundTwice(IntegerEpilogue):
     words = 6
 
     def rescale(self, total: Value, fields: Fields) -> Value:
-        return round_twice(total << fields.load(4), fields.load(3), fields.load(5))
+        return round_twice(total, fields.load(3), fields.load(4), fields.load(5))
 
 
-def round_twice(x: Value, mantissa: Value, right_shift: Value) -> Value:
-    """`Multiplier.round_twice` after its left shift."""
-    high = ((x.to(INT64) * x.like(mantissa).to(INT64) + (1 << 30)) >> 31).to(INT32)
-    mask = (x.like(1) << right_shift) - 1
-    rounds_up = (high & mask) > (mask >> 1) - (high >> 31)
-    return (high >> right_shift) - rounds_up.to(INT32)
+def round_twice(x: Value, mantissa: Value, left_shift: Value, right_shift: Value) -> Value:
+    """`Multiplier.round_twice` on int32."""
+    high = (((x << left_shift).to(INT64) * x.like(mantissa).to(INT64) + (1 << 30)) >> 31).to(INT32)
+    return rounding_shift(high, right_shift)
+
+
+def rounding_shift(x: Value, bits: Value | int) -> Value:
+    """int32 / 2**bits, halves away from zero."""
+    mask = (x.like(1) << bits) - 1
+    rounds_up = (x & mask) > (mask >> 1) - (x >> 31)
+    return (x >> bits) - rounds_up.to(INT32)
 
 
 @dataclass(frozen=True)
@@ -183,8 +189,13 @@ def integer_ending(requantizer: Requantizer, bias: Array, span: Array, *, may_ga
 
 def general_ending(requantizer: Requantizer, bias: Array) -> Ending:
     """`Rounding.TWICE` of any sums, which wrap around as they do in the reference."""
-    mantissa, exponent = requantizer.multiplier.mantissa, requantizer.multiplier.exponent
-    return _ending(RoundTwice, requantizer, bias, mantissa, np.maximum(exponent, 0), np.maximum(-exponent, 0))
+    return _ending(RoundTwice, requantizer, bias, *multiplier_parts(requantizer.multiplier))
+
+
+def multiplier_parts(multiplier: Multiplier) -> list[Array]:
+    """The mantissa, the left shift and the right shift, as `round_twice` takes them."""
+    parts = multiplier.mantissa, np.maximum(multiplier.exponent, 0), np.maximum(-multiplier.exponent, 0)
+    return [np.asarray(part, np.int32) for part in parts]
 
 
 def _high_product(requantizer: Requantizer, bias: Array, totals: Array) -> Ending | None:

@@ -6,7 +6,10 @@ whose results nobody reads, or at the table's end with repeats of the last pixel
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +22,9 @@ from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, merged_axes, walk
 from interpreter.backends.native.values import INT32, INT64
 from interpreter.ir.types import Array
+
+Repeat: TypeAlias = Callable[[View, View], None]
+"""Appends the same product for other views of the same layouts, without packing the filters again."""
 
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 256 << 10
@@ -55,7 +61,7 @@ class Product(Routine):
                             epilogue.store(totals, fields, results + (entry + 1).load(), count)
 
 
-def multiply(program: Program, filters: Filters, patches: View, result: View) -> None:
+def multiply(program: Program, filters: Filters, patches: View, result: View) -> Repeat:
     """`patches` is [*pixel, group, *input] and `result` is [*pixel, group, channel], with neighbouring channels."""
     target, rank = program.target, len(result.shape) - 2
     groups, channels = result.shape[rank:]
@@ -76,15 +82,24 @@ def multiply(program: Program, filters: Filters, patches: View, result: View) ->
     group_axis = Axis(groups, (patches.strides[rank], result.strides[rank]) if groups > 1 else (0, 0))
     routine = Product(tiling, filters.epilogue, group_axis, math.prod(result.shape[:rank]), tiles * tiling.pixels)
 
+    constants = View.of_constant(weights), View.of_constant(fields)
+
+    @cache
     def table(rows: int) -> Array:
         return pixel_table(patches.offsets(rank, rows), result.offsets(rank, rows), tiling.pixels)
 
-    program.call(routine, table, patches, result, weights, fields)
+    def repeat(other_patches: View, other_result: View) -> None:
+        assert (other_patches.layout, other_result.layout) == (patches.layout, result.layout)
+        program.call(routine, table, other_patches, other_result, *constants)
+
+    repeat(patches, result)
+    return repeat
 
 
-def multiply_vectors(program: Program, filters: Filters, x: View, result: View) -> None:
+def multiply_vectors(program: Program, filters: Filters, x: View, result: View) -> Repeat:
     """`x` is [*vector, input] and `result` is [*vector, channel]."""
-    multiply(program, filters, _one_group(x), _one_group(result))
+    repeat = multiply(program, filters, _one_group(x), _one_group(result))
+    return lambda other_x, other_result: repeat(_one_group(other_x), _one_group(other_result))
 
 
 def _one_group(view: View) -> View:

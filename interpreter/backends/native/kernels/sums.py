@@ -1,21 +1,21 @@
 """ADD and SUB on quantized operands."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.kernels.epilogue import round_twice
+from interpreter.backends.native.kernels.epilogue import multiplier_parts, round_twice
 from interpreter.backends.native.lowering import Lowered, lowering
-from interpreter.backends.native.memory import held_offset, is_byte_coded
+from interpreter.backends.native.memory import can_hold, held_offset, held_type, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
 from interpreter.backends.native.values import INT16, INT32, Pointer, Value, concatenated
 from interpreter.ir.types import Array
 from interpreter.ops.arithmetic import QuantizedSum
 from interpreter.ops.context import Op
-from interpreter.ops.elementwise import runs_on_codes
+from interpreter.ops.elementwise import runs_on_codes, scaled_pair
 
 _LOW_BITS = 14
 
@@ -24,37 +24,33 @@ _LOW_BITS = 14
 class StepByStep(Formula):
     """The reference's three rescalings.
 
-    Constants, as int32: for each operand and then the result, the zero point, the left shift, the mantissa and the
-    right shift; then the least and the greatest result less its zero point.
+    Constants, as int32: for each operand and then the result, the zero point as it is held and the parts of the
+    multiplier; then the least and the greatest result less its zero point.
     """
 
     subtract: bool
+    left_shift: int
 
     def prepare(self, constants: Pointer) -> Callable[..., Value]:
         numbers = [(constants.cast(INT32) + at).load() for at in range(14)]
-        first, second, output, (low, high) = (numbers[at : at + 4] for at in range(0, 16, 4))
+        *inputs, (zero_point, *to_output), (low, high) = (numbers[at : at + 4] for at in range(0, 16, 4))
 
-        def rescaled(x: Value, stage: list[Value]) -> Value:
-            return round_twice(x << stage[1], stage[2], stage[3])
-
-        def compute(x: Value, y: Value) -> Value:
-            a, b = rescaled(x.to(INT32) - first[0], first), rescaled(y.to(INT32) - second[0], second)
-            total = rescaled(a - b if self.subtract else a + b, output)
-            return (total.at_least(low).at_most(high) + output[0]).to(INT16)
+        def compute(*operands: Value) -> Value:
+            a, b = (round_twice(x.to(INT32) - z << self.left_shift, *parts) for x, (z, *parts) in zip(operands, inputs))
+            total = round_twice(a - b if self.subtract else a + b, *to_output)
+            return (total.at_least(low).at_most(high) + zero_point).to(INT16)
 
         return compute
 
 
 def _stages(op: Op, form: QuantizedSum) -> Array:
     requantizer = form.requantizer
-    stages = zip((*op.inputs, op.output), (*form.multipliers, requantizer.multiplier), (*[form.left_shift] * 2, 0))
-    numbers: list[float] = []
-    for tensor, multiplier, shift in stages:
-        exponent = int(multiplier.exponent)
-        numbers += [tensor.zero_point - held_offset(tensor), shift + max(exponent, 0)]
-        numbers += [int(multiplier.mantissa), max(-exponent, 0)]
-    numbers += [requantizer.clamp.low - requantizer.zero_point, requantizer.clamp.high - requantizer.zero_point]
-    return np.array(numbers, np.int32)
+    zero_points, multipliers = (*form.zero_points, requantizer.zero_point), (*form.multipliers, requantizer.multiplier)
+    stages = [
+        [zero_point - held_offset(tensor), *multiplier_parts(multiplier)]
+        for tensor, zero_point, multiplier in zip((*op.inputs, op.output), zero_points, multipliers)
+    ]
+    return np.append(stages, np.subtract(astuple(requantizer.clamp), requantizer.zero_point)).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -109,7 +105,8 @@ def _fitted_plane(op: Op, form: QuantizedSum, sign: int) -> Array | None:
 
 @lowering("ADD", "SUB")
 def quantized_sum(op: Op) -> Lowered | None:
-    if not op.output.is_quantized or not runs_on_codes(*op.inputs, op.output):
+    held_alike = all(can_hold(x) and held_type(x) == INT16 for x in (*op.inputs, op.output))
+    if not held_alike or not runs_on_codes(*scaled_pair(op), op.output):
         return None
     form, subtract = QuantizedSum.of(op), op.node.op == "SUB"
 
@@ -118,6 +115,6 @@ def quantized_sum(op: Op) -> Lowered | None:
         if is_byte_coded(op.output) and (plane := _fitted_plane(op, form, -1 if subtract else 1)) is not None:
             program.map(Plane(), operands, result, plane)
         else:
-            program.map(StepByStep(subtract), operands, result, _stages(op, form))
+            program.map(StepByStep(subtract, form.left_shift), operands, result, _stages(op, form))
 
     return Lowered(build)
