@@ -20,6 +20,7 @@ STAND_INS = [
     replace(TARGETS["avx2"], name="avx512-on-avx2", lanes=16, registers=32),
     replace(TARGETS["portable"], name="neon-on-portable", registers=32),
 ]
+PORTABLE = TARGETS["portable"]
 RUNNABLE = [target for target in (*TARGETS.values(), *STAND_INS) if target.runs_here]
 each_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
 

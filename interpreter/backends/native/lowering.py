@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from interpreter.backends.native.memory import Border, can_hold
 from interpreter.backends.native.program import Program
+from interpreter.errors import ModelError
 from interpreter.ops.context import NeedsValue, Op, Tensor
 from interpreter.runtime.trace import Call
 
@@ -50,5 +51,5 @@ def lower(call: Call) -> Lowered | None:
     op = replace(call.op, outputs=call.outputs)
     try:
         return next(filter(None, (function(op) for function in _LOWERINGS.get(call.node.op, ()))), None)
-    except NeedsValue:
+    except (NeedsValue, ModelError):  # if the node is at fault, numpy's kernel says so
         return None

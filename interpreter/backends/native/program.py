@@ -87,7 +87,9 @@ class Program:
         kept = [View.of_constant(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
         self.steps.append(Step(routine, kept, self.meters))
 
-    def map(self, formula: Formula, operands: Sequence[View], result: View, constants: Array = _NO_CONSTANTS) -> None:
+    def map(
+        self, formula: Formula, operands: Sequence[View], result: View, constants: Array | View = _NO_CONSTANTS
+    ) -> None:
         """Apply a formula to each element, broadcasting the operands."""
         views = [*(operand.broadcast_to(result.shape) for operand in operands), result]
         self.call(Elementwise.of(formula, [view.layout for view in views]), constants, *views)

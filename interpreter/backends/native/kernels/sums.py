@@ -47,7 +47,7 @@ def _stages(op: Op, form: QuantizedSum) -> Array:
     requantizer = form.requantizer
     zero_points, multipliers = (*form.zero_points, requantizer.zero_point), (*form.multipliers, requantizer.multiplier)
     stages = [
-        [zero_point - held_offset(tensor), *multiplier_parts(multiplier)]
+        [zero_point - held_offset(tensor), *map(int, multiplier_parts(multiplier))]
         for tensor, zero_point, multiplier in zip((*op.inputs, op.output), zero_points, multipliers)
     ]
     return np.append(stages, np.subtract(astuple(requantizer.clamp), requantizer.zero_point)).astype(np.int32)
