@@ -63,4 +63,12 @@ def _load(content: bytes, spec: ModelSpec) -> Module:
 
 
 def _interpreter(module: Module, spec: ModelSpec, backend: str, capture: Iterable[str] = ()) -> Interpreter:
-    return Interpreter(module, backend, spec.passes, spec.signature, capture=capture, limits=limits_of(spec))
+    return Interpreter(
+        module,
+        backend,
+        spec.passes,
+        spec.signature,
+        capture=capture,
+        fake_quantize=spec.fake_quantize,
+        limits=limits_of(spec),
+    )

@@ -5,7 +5,9 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from pipeline.errors import JobRefused, cause_of
@@ -16,6 +18,18 @@ TOKEN_REMEDY = (
     "put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token, "
     "or set RAY_AUTH_MODE=disabled for a cluster that has none"
 )
+
+
+class Installer(StrEnum):
+    """Named as Ray's runtime environments name them."""
+
+    PIP = "pip"
+    UV = "uv"
+
+
+def shipped_packages() -> dict[str, Any]:
+    """The runtime environment in which nodes run the driver's very code."""
+    return {"py_modules": list(map(str, PACKAGES)), "excludes": ["__pycache__"]}
 
 
 def is_submitted() -> bool:

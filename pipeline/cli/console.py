@@ -23,7 +23,7 @@ def say(message: str) -> None:
 
 
 def show(result: str = "") -> None:
-    print(plain(result))
+    print(plain(result), flush=True)
 
 
 def show_json(result: object) -> None:

@@ -48,8 +48,10 @@ def compare(
 def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None:
     from pipeline.cli.closing import show_rehearsal, show_summary
     from pipeline.execution.driver import execute, rehearse
+    from pipeline.execution.startup import spare_pandas_import
     from pipeline.results.store import Store
 
+    spare_pandas_import()
     # Standard output is for results alone, whatever users' code or Ray prints on the way.
     with contextlib.redirect_stdout(sys.stderr), showing_progress() as on_progress:
         result = rehearse(job) if dry_run else execute(job, on_progress)

@@ -52,15 +52,17 @@ def showing_progress() -> Iterator[Callable[["Progress"], None]]:
 
 
 class _Lines:
-    """Lines come further apart as the job goes on, so that a long job's log stays short."""
+    """A line only for news. Lines come further apart as the job goes on, so that its log stays short."""
 
     def __init__(self) -> None:
         self._since = time.monotonic()
+        self._shown: tuple[object, ...] = ()
         self._due = self._since + _SECONDS_BETWEEN_LINES[0]
 
     def __call__(self, progress: "Progress") -> None:
         now, (least, most) = time.monotonic(), _SECONDS_BETWEEN_LINES
-        if now >= self._due or progress.rows == progress.total:
+        if (now >= self._due or progress.rows == progress.total) and progress[:-1] != self._shown:
+            self._shown = progress[:-1]
             self._due = now + min(most, max(least, (now - self._since) / 10))
             say(PROGRESS_PREFIX + describe(progress))
 

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from pipeline.execution.assignment import Assignment
 from pipeline.execution.pool import Event, Failure, Ready, Task
-from pipeline.execution.worker import Destination, Worker, use_one_core
+from pipeline.execution.startup import use_one_core
+from pipeline.execution.worker import Destination, Worker
 
 
 class LocalPool:

@@ -10,7 +10,8 @@ import pipeline
 from pipeline.errors import JobError, JobRefused
 from pipeline.execution.assignment import Assignment
 from pipeline.execution.pool import Done, Failure, Task
-from pipeline.execution.worker import Destination, Worker, use_one_core
+from pipeline.execution.startup import spare_pandas_import, use_one_core
+from pipeline.execution.worker import Destination, Worker
 from pipeline.results.parts import ShardOutput
 
 
@@ -41,6 +42,7 @@ class Actor:
             with suppress(OSError):
                 os.chdir(briefing.folder)
             use_one_core()
+            spare_pandas_import()
             self._worker, self._destination = Worker(briefing.assignment), briefing.destination
         except Exception as error:
             return Failure.of(error)

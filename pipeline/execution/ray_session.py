@@ -19,7 +19,7 @@ from ray.exceptions import AuthenticationError
 
 from pipeline.errors import JobRefused, cause_of
 from pipeline.interrupts import Interrupted, reclaim_signals, uninterrupted
-from pipeline.ray_setup import PACKAGES, TOKEN_REMEDY, environment, is_submitted
+from pipeline.ray_setup import PACKAGES, TOKEN_REMEDY, environment, is_submitted, shipped_packages
 
 _LONGEST_TEMP_ROOT = 24
 """Ray puts sockets below its folder, and a socket's path ends at about 104 bytes."""
@@ -35,8 +35,10 @@ def ray_session(address: str | None, cores: int, model_bytes: int) -> Iterator[N
     with ExitStack() as stack:
         folder = Path(tempfile.mkdtemp(prefix="cv", dir=_temp_root()))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        options: dict[str, Any]
         if address:
-            options = _joining(address)
+            # A submitted job's packages are on the nodes already.
+            options = {"address": address, "runtime_env": None if is_submitted() else shipped_packages()}
         else:
             _keep_local(stack)
             memory = _OBJECT_STORE_BYTES + model_bytes
@@ -77,12 +79,6 @@ def _keep_local(stack: ExitStack) -> None:
 def _replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
     stack.callback(setattr, owner, name, getattr(owner, name))
     setattr(owner, name, value)
-
-
-def _joining(address: str) -> dict[str, Any]:
-    # A submitted job's packages are on the nodes already.
-    shipped = {} if is_submitted() else {"py_modules": list(map(str, PACKAGES)), "excludes": ["__pycache__"]}
-    return {"address": address, "runtime_env": shipped or None}
 
 
 def _init(options: dict[str, Any], folder: Path) -> None:

@@ -13,7 +13,9 @@ from pipeline.job.spec import Job
 
 _BATCH_BYTES = 32 << 20
 _MAX_BATCH_ROWS = 2048
-_GPU_BATCH_FACTOR = 8
+_GPU_BATCH_BYTES = 512 << 20
+_MAX_GPU_BATCH_ROWS = 65_536
+_GPU_SHARD_FACTOR = 16
 _SHARD_BYTES = 256 << 20
 _SHARD_WEIGHT_BYTES = 200 << 30
 """Weights that one shard may pass through, summed over its rows: a stand-in for its running time."""
@@ -21,7 +23,8 @@ _MAX_SHARD_ROWS = 65_536
 _WORTHWHILE_SHARD_ROWS = 1024
 _MIN_SHARD_ROWS = 16
 _SHARDS_PER_WORKER = 8
-_ASSUMED_CLUSTER_WORKERS = 64
+_ASSUMED_CLUSTER_CORES = 64
+_ASSUMED_CLUSTER_GPUS = 8
 _ASSUMED_FREE_SIZE = 128
 
 
@@ -35,7 +38,11 @@ def shard_bounds(assignment: Assignment) -> list[int]:
         specs += [spec for model in assignment.models[:1] for spec in model.describe(job.capture)]
     weights = sum(len(model.content) for model in assignment.models)
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // _row_bytes(specs), _SHARD_WEIGHT_BYTES // weights))
-    workers = job.workers if job.workers is not None else _ASSUMED_CLUSTER_WORKERS if job.address else usable_cores()
+    if uses_cuda(job):
+        largest, workers = largest * _GPU_SHARD_FACTOR, _ASSUMED_CLUSTER_GPUS if job.address else 1
+    else:
+        workers = _ASSUMED_CLUSTER_CORES if job.address else usable_cores()
+    workers = workers if job.workers is None else job.workers
     return cut_at_seams(rows, assignment.dataset.seams(), shard_rows(rows, max(workers, 1), largest))
 
 
@@ -60,8 +67,8 @@ def cut_at_seams(rows: int, seams: Sequence[int], size: int) -> list[int]:
 def batch_rows(job: Job, interpreters: Sequence[Interpreter]) -> int:
     """The interpreter slices a batch to fit the cache, so only what enters and leaves it counts here."""
     specs = [spec for each in interpreters for spec in (*each.inputs, *each.outputs, *each.captured)]
-    fitting = max(1, min(_MAX_BATCH_ROWS, _BATCH_BYTES // _row_bytes(specs)))
-    return job.batch_size or fitting * (_GPU_BATCH_FACTOR if uses_cuda(job) else 1)
+    budget, most = (_GPU_BATCH_BYTES, _MAX_GPU_BATCH_ROWS) if uses_cuda(job) else (_BATCH_BYTES, _MAX_BATCH_ROWS)
+    return job.batch_size or max(1, min(most, budget // _row_bytes(specs)))
 
 
 def uses_cuda(job: Job) -> bool:

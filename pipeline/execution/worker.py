@@ -6,12 +6,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
-import threadpoolctl
 
 from interpreter import RowError
 from pipeline.data.binding import Arrays
@@ -174,12 +173,3 @@ def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         while (batch := coming.result()) is not None:
             coming = reader.submit(next, batches, None)
             yield batch
-
-
-def use_one_core() -> ExitStack:
-    """One worker is one core. Closing the result gives BLAS and Arrow their threads back."""
-    undo = ExitStack()
-    undo.callback(pa.set_cpu_count, pa.cpu_count())
-    pa.set_cpu_count(1)
-    undo.enter_context(threadpoolctl.threadpool_limits(1))
-    return undo

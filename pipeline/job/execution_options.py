@@ -20,7 +20,9 @@ class ExecutionOptions(Options):
         description="How many actors; by default one for each core, or each GPU. 0 runs in this process, without Ray.",
     )
     address: Annotated[str | None, Trait.OPERATIONAL] = Field(
-        None, min_length=1, description="The Ray cluster to join, as HOST:PORT or auto; by default Ray is started here."
+        None,
+        min_length=1,
+        description="The Ray cluster: HOST:PORT or auto; for submit, its dashboard URL. By default a local Ray.",
     )
     gpus_per_worker: Annotated[float | None, Trait.OPERATIONAL] = Field(
         None, ge=0, le=1, description="Each actor's share of a GPU; by default 1 with the cuda backend, else 0."

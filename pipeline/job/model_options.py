@@ -16,6 +16,7 @@ class InterpreterOptions(Options):
     weight_mode: Literal["dynamic-range", "weight-only"] | None = Field(
         None, description="What integer weights under float activations mean; by default the format decides."
     )
+    fake_quantize: bool = Field(False, description="Compute in float and round each result to its codes, as ONE does.")
     max_tensor_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
         None, ge=1, description="The largest tensor that a model may have, for one row."
     )

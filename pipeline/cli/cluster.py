@@ -1,0 +1,130 @@
+"""`submit`, and the commands that look after a submitted job."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pipeline.cli.console import AsJson, say, show, show_json, show_table
+from pipeline.cli.exits import command
+from pipeline.cli.flags import with_job_flags
+from pipeline.cli.jobs import carry_out, job_of
+from pipeline.cli.progress import PROGRESS_PREFIX
+from pipeline.job.file import as_job
+from pipeline.location import without_secrets
+from pipeline.ray_setup import Installer
+
+if TYPE_CHECKING:
+    from pipeline.submission.client import JobServer, Submission
+
+Address = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The cluster's dashboard; by default RAY_API_SERVER_ADDRESS.", show_default=False),
+]
+JobId = Annotated[str, typer.Argument(metavar="ID", help="What `submit` printed.")]
+
+
+@with_job_flags
+def submit(
+    targets: Annotated[list[str], typer.Argument(metavar="JOB.toml|MODEL...")],
+    *,
+    keys: dict[str, Any],
+    wait: Annotated[bool, typer.Option("--wait", help="Follow the log, and exit with the job's status.")] = False,
+    install: Annotated[
+        Installer | None, typer.Option(help="Install circleval's dependencies on the cluster with this.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hand a job to the Ray cluster whose dashboard is at --address, and print its id."""
+    from pipeline.submission.bundle import pack
+
+    job = job_of(targets, keys)
+    server = _server(job.address)
+    with tempfile.TemporaryDirectory() as folder:
+        job_id = server.submit(pack(job, Path(folder), install), without_secrets(job.out))
+    if not as_json:
+        show(job_id)
+    if wait:
+        _follow(server, job_id, say)
+    state = server.submission(job_id)
+    if as_json:
+        show_json(state._asdict())
+    if wait:
+        _explain_end(state)
+        raise SystemExit(state.exit_status)
+
+
+def status(job_id: JobId, address: Address = None, as_json: AsJson = False) -> None:
+    """Show a submitted job's state and progress."""
+    server = _server(address)
+    state, lines = server.submission(job_id), server.log(job_id).splitlines()
+
+    def last(prefix: str) -> str | None:
+        return next((line.removeprefix(prefix) for line in reversed(lines) if line.startswith(prefix)), None)
+
+    facts = state._asdict() | {"progress": last(PROGRESS_PREFIX), "error": state.error or last("error: ")}
+    if as_json:
+        show_json(facts)
+    else:
+        show("\n".join(f"{key.replace('_', ' ')}: {value}" for key, value in facts.items() if value is not None))
+
+
+def logs(
+    job_id: JobId,
+    address: Address = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+) -> None:
+    """Print a submitted job's log."""
+    server = _server(address)
+    if follow:
+        _follow(server, job_id, show)
+    else:
+        show(server.log(job_id).rstrip("\n"))
+
+
+def stop(job_id: JobId, address: Address = None) -> None:
+    """Stop a submitted job. Submitting it again resumes it."""
+    show(f"{job_id}: {_server(address).stop(job_id).status}")
+
+
+def list_jobs(address: Address = None, as_json: AsJson = False) -> None:
+    """List the circleval jobs that a cluster knows."""
+    states = _server(address).submissions()
+    if as_json:
+        show_json([state._asdict() for state in states])
+    else:
+        show_table(["id", "status", "started", "out"], [[s.id, s.status, s.started or "", s.out] for s in states])
+
+
+@command
+def run_submitted(job_file: str) -> None:
+    """The other end of `submit`, on the cluster."""
+    keys = json.loads(Path(job_file).read_text())
+    os.chdir(Path(job_file).parent)
+    carry_out(as_job(keys))
+
+
+def _server(address: str | None) -> "JobServer":
+    from pipeline.submission.client import JobServer
+
+    return JobServer(address)
+
+
+def _follow(server: "JobServer", job_id: str, write: Callable[[str], None]) -> None:
+    try:
+        for line in server.follow(job_id):
+            write(line)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"the job goes on; `circleval stop {job_id} --address {server.address}` stops it")
+        raise
+
+
+def _explain_end(state: "Submission") -> None:
+    if state.error:
+        say(f"error: the cluster could not start the job: {state.error.strip()}")
+    elif state.status == "stopped":
+        say("the job was stopped; submit it again to resume")

@@ -1,0 +1,37 @@
+"""Settings for a process that runs a worker."""
+
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+import threadpoolctl
+
+
+def use_one_core() -> ExitStack:
+    """One worker is one core. Closing the result gives BLAS and Arrow their threads back."""
+    undo = ExitStack()
+    undo.callback(pa.set_cpu_count, pa.cpu_count())
+    pa.set_cpu_count(1)
+    undo.enter_context(threadpoolctl.threadpool_limits(1))
+    return undo
+
+
+def spare_pandas_import() -> None:
+    """Arrow imports pandas, if it is installed, the first time that it meets any value: a third of a second.
+
+    Shown a value while pandas is out of sight, it leaves that until something is really converted to or from pandas.
+    This lasts, so it is only for processes of our own.
+    """
+
+    class NoPandas:
+        def find_spec(self, name: str, *_: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, hiding := NoPandas())
+    try:
+        pa.array(np.zeros(1))
+        pa.array([0])
+    finally:
+        sys.meta_path.remove(hiding)

@@ -1,0 +1,90 @@
+"""What travels to the cluster: our packages, the job, users' modules, and the small files that the job names."""
+
+import importlib.metadata
+import json
+import logging
+import re
+import shutil
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pipeline.errors import JobRefused
+from pipeline.job.fields import Trait
+from pipeline.job.spec import Job
+from pipeline.location import is_uri
+from pipeline.plugins import gather_plugins, portable
+from pipeline.ray_setup import PACKAGES, Installer, shipped_packages
+
+SHIPPED_BYTES = 90 << 20
+"""Ray's job server takes uploads up to 100 MiB."""
+# The job and its modules lie below the script, and so off the import path on which they could hide ours.
+_JOB = "job/job.json"
+_FILES = "shipped-files"
+
+log = logging.getLogger(__name__)
+
+
+class Bundle(NamedTuple):
+    entrypoint: str
+    """Logs repeat it, so it says nothing of the job."""
+    runtime_env: dict[str, Any]
+
+
+def pack(job: Job, folder: Path, installer: Installer | None) -> Bundle:
+    """Fills `folder`, which must last until the bundle has been submitted."""
+    inside = (folder / _JOB).parent
+    inside.mkdir()
+    shutil.copy(Path(__file__).with_name("start.py"), folder)
+    for name, source in gather_plugins(job).sources.items():
+        path = inside.joinpath(*name.split("."))
+        path = path / "__init__.py" if source.is_package else path.with_suffix(".py")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(source.text)
+    job = _with_shipped_files(job.with_texts(Trait.CODE, portable), inside)
+    keys = job.model_dump(mode="json", exclude_unset=True) | {"address": "auto"}
+    (folder / _JOB).write_text(json.dumps(keys))
+    installing = {installer.value: requirements(job)} if installer else {}
+    return Bundle(f"python start.py {_JOB}", {"working_dir": str(folder), **shipped_packages(), **installing})
+
+
+def requirements(job: Job) -> list[str]:
+    """What circleval needs beside Ray, which must stay the cluster's own."""
+    project = PACKAGES[0].parent / "pyproject.toml"
+    declared = tomllib.loads(project.read_text()).get("project", {}) if project.is_file() else {}
+    if declared.get("name") == "circleval":
+        always, hdf5 = declared["dependencies"], declared["optional-dependencies"]["hdf5"]
+    else:
+        lines = importlib.metadata.requires("circleval") or []
+        always = [line for line in lines if "extra ==" not in line]
+        hdf5 = [line.partition(";")[0] for line in lines if re.search(r"extra == .hdf5.", line)]
+    needs_hdf5 = re.search(r"\.(h5|hdf5?)\b", str(job.data), re.IGNORECASE)
+    return [line for line in always + (hdf5 if needs_hdf5 else []) if not re.match(r"ray\b", line)]
+
+
+def _with_shipped_files(job: Job, inside: Path) -> Job:
+    staying = [location for location in (job.data, job.out) if isinstance(location, str) and not is_uri(location)]
+    room, shipped = SHIPPED_BYTES, dict[str, str]()
+
+    def ship(location: str) -> str:
+        nonlocal room
+        if is_uri(location) or location in staying or location in shipped:
+            return shipped.get(location, location)
+        source = Path(location)
+        size = sum(file.stat().st_size for file in (source, *source.rglob("*")) if file.is_file())
+        if not source.exists() or size > room:
+            staying.append(location)
+            return location
+        # Each keeps its name, from which a model gets its own.
+        shipped[location], room = f"{_FILES}/{len(shipped)}/{source.name}", room - size
+        (target := inside / shipped[location]).parent.mkdir(parents=True)
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, target)
+        return shipped[location]
+
+    try:
+        job = job.with_texts(Trait.PATH, ship)
+    except OSError as error:
+        raise JobRefused(f"cannot pack the job's files: {error}") from error
+    if staying:
+        log.warning("not shipped, and so taken as paths on the cluster's head node: %s", ", ".join(staying))
+    return job
