@@ -99,12 +99,13 @@ def detection_postprocess(op: Op) -> Execute:
     _check_inputs(encodings, scores, anchors, settings.classes)
     slots = settings.max_detections * settings.classes_per_detection
     op.returns((1, slots, 4), (1, slots), (1, slots), (1,), dtype=F32)
+    greater = np.fmax if scores.dtype is F32 else np.maximum  # the one passes over NaN, the other is faster
 
     def execute(encoded: Array, predictions: Array, priors: Array) -> tuple[Array, ...]:
         boxes = settings.decode(encodings.real(encoded[:, 0, :, :4]), anchors.real(priors))
         reject_rows(boxes[..., :2] > boxes[..., 2:], "one of its boxes has a negative size")
         boxes, predictions = same_rows(boxes, predictions[:, 0, :, -settings.classes :])  # without the background
-        rivals = predictions.swapaxes(1, 2) if settings.regular else np.fmax.reduce(predictions, -1)[:, None]
+        rivals = predictions.swapaxes(1, 2) if settings.regular else greater.reduce(predictions, -1)[:, None]
         picks = settings.pick(boxes, scores.real(rivals))
         used = np.arange(settings.max_detections) < picks.counts[:, None]
         row, detection = np.nonzero(used)

@@ -9,7 +9,7 @@ import numpy as np
 from interpreter.ir.types import Array, DType, Shape
 from interpreter.ops.batching import normal_axis, reject_rows
 from interpreter.ops.context import Execute, NoIntegerKernel, Op, Tensor, require
-from interpreter.ops.registry import ANY, F32, operator
+from interpreter.ops.registry import ANY, F32, U8, operator
 
 
 def require_indices(indices: Tensor) -> None:
@@ -128,6 +128,9 @@ def embedding_lookup(op: Op) -> Execute:
     indices, table = op.inputs
     require(table.rank >= 1, "its table is a scalar")
     read = _lookup(op, Gather(table.shape, indices.shape), table, indices)
+    symmetric = table.quantization is not None and not table.quantization.zero_point.any()
+    if table.dtype is U8 and symmetric and not op.output.dtype.is_integer:
+        return lambda positions, rows: read(rows.view(np.int8), positions)  # old converters labelled int8 as uint8
     return lambda positions, rows: read(rows, positions)
 
 

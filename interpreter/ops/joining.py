@@ -77,9 +77,9 @@ def rescaling_table(piece: Tensor, whole: Tensor) -> Array | None:
 
 
 def _needs_rescaling(piece: Tensor, whole: Tensor) -> bool:
-    # Weights with a scale for each channel bring their scales along into the whole.
+    # A whole with a scale for each channel has taken over those of its pieces.
     a, b = piece.quantization, whole.quantization
-    return a is not None and b is not None and a.per_tensor and b.per_tensor and a != b
+    return a is not None and b is not None and b.per_tensor and a != b
 
 
 @operator("CONCATENATION", "PACK", dtypes=ANY, note="pieces of other scales than the result's are rescaled")
@@ -87,7 +87,8 @@ def join(op: Op) -> Execute:
     pieces, dtype = Pieces.of(op), op.input(0).dtype
     if any(piece.dtype is not op.output.dtype for piece in op.inputs):
         raise NoIntegerKernel
-    if dtype is not U8 and any(_needs_rescaling(piece, op.output) for piece in op.inputs):
+    unlike = [piece.quantization for piece in op.inputs if _needs_rescaling(piece, op.output)]
+    if not all(dtype is U8 and quantization and quantization.per_tensor for quantization in unlike):
         raise NoIntegerKernel
     clamp = Clamp.of(op) if op.options.get("fused_activation_function", "NONE") != "NONE" else None
     op.returns(pieces.whole)
@@ -95,7 +96,7 @@ def join(op: Op) -> Execute:
     combine = np.concatenate if len(pieces.whole) == op.input(0).rank else np.stack
 
     def execute(*arrays: Array) -> Array:
-        rescaled = (x if table is None else table[x] for x, table in zip(arrays, tables))
+        rescaled = (x if table is None else table.take(x) for x, table in zip(arrays, tables))
         whole = combine(same_rows(*rescaled), pieces.axis + 1)
         return clamp(whole) if clamp else whole
 

@@ -110,7 +110,7 @@ def test_an_exception_fails_its_row_alone(poison, rows, out, batched):
             raise RuntimeError("poisoned")
         return -x
 
-    with pytest.raises(RowError, match="Mine.*RuntimeError: poisoned") as caught:
+    with pytest.raises(RowError, match=r"Mine.*RuntimeError: poisoned") as caught:
         run(model(out=[out]), [X])
     assert caught.value.rows == rows
     assert_same_outputs(run(model(out=[out]), [X[2:]]), [-X[2:]])

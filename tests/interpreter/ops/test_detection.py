@@ -28,7 +28,7 @@ def test_non_max_suppression(rng, count, limit, sigma, coarse):
 
 def test_a_negative_sigma_fails_its_row(rng):
     operands = fed(rng, (2, 4)), fed(rng, (2,)), 2, 0.5, 0.0, Fed(np.float32([0, 1, -1]))
-    with pytest.raises(RowError, match="row 2: .* sigma is negative"):
+    with pytest.raises(RowError, match=r"row 2: .* sigma is negative"):
         run(*one_node("NON_MAX_SUPPRESSION_V5", *operands, out=["int32", "float32", "int32"]))
 
 
@@ -90,7 +90,7 @@ def test_rows_with_no_one_and_three_objects(regular):
 
 
 def test_a_box_of_negative_size_fails_its_row():
-    with pytest.raises(RowError, match="row 1: .* negative size"):
+    with pytest.raises(RowError, match=r"row 1: .* negative size"):
         run(*detector(_STILL, _STILL, Fed([_ANCHORS, -_ANCHORS])))
 
 

@@ -48,6 +48,7 @@ def _coded_table(rng, dtype, shape, quantization):
     ("dtype", "scales", "block"),
     [
         (DType.INT8, (), 0),
+        (DType.UINT8, (), 0),
         (DType.INT8, (5,), 0),
         (DType.INT4, (5,), 0),
         (DType.INT2, (5,), 0),

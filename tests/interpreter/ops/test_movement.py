@@ -101,6 +101,12 @@ def test_other_pieces_of_unlike_scales_are_joined_in_float(op, dtype):
     assert Interpreter(module, "numpy", "none").simulated
 
 
+def test_a_piece_with_a_scale_for_each_channel_is_rescaled():
+    codes = np.uint8([[8, 8]])
+    module, inputs = one_node("CONCATENATION", Fed(codes, scale=1.0), Fed(codes, scale=[0.5, 2.0]))
+    assert run(module, inputs)[0].tolist() == [[8, 8, 4, 16]]
+
+
 def test_concatenation_applies_its_activation_to_a_copy():
     module, inputs = one_node("CONCATENATION", Fed(np.float32([[-1, 7]])), fused_activation_function="RELU6")
     assert run(module, inputs)[0].tolist() == [[0, 6]]
