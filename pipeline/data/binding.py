@@ -1,65 +1,195 @@
-"""Which column feeds which input, and how its values become that input's."""
+"""What a job's batches become for its models."""
 
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
 
-from interpreter import TensorSpec
+from interpreter import RowError, TensorSpec
+from pipeline.data import images
+from pipeline.data.blocks import Block, Faults, merged
+from pipeline.data.codes import with_codings
+from pipeline.data.columns import encoded_cells
 from pipeline.data.dataset import DataSet
+from pipeline.data.feed import Feed
+from pipeline.data.matching import match_inputs
+from pipeline.data.readers import Images, Reader
+from pipeline.data.sources.base import FAULTS
+from pipeline.data.trial import Trials
 from pipeline.errors import JobRefused
+from pipeline.job.data_options import InputOptions
 from pipeline.job.spec import Job
 from pipeline.models import Model
-from pipeline.tally import Tally
+from pipeline.plugins import find_function
+from pipeline.tally import Tally, add_into
 
 Arrays: TypeAlias = dict[str, Any]
 """What `Interpreter.run` takes and gives: for each name, an array of rows or a list of them."""
+
+_HEAVY_CLIPPING = 0.05
+_BUILT_IN_STEPS = ("layout", "resize", "crop", "channel_order", "mean", "std")
 
 
 @dataclass(frozen=True)
 class Binding:
     """Made by the driver, which refuses what is ambiguous, and pickled to the workers."""
 
-    feeds: Sequence[Sequence[tuple[TensorSpec, str]]]
+    feeds: dict[str, list[Feed]]
+    """By the models' names, in their order."""
+    keep: Sequence[str]
+    doubts: Sequence[str]
+
+    @property
+    def _readers(self) -> list[Reader]:
+        return list(dict.fromkeys(feed.reader for feeds in self.feeds.values() for feed in feeds))
 
     @property
     def columns(self) -> list[str]:
-        return [column for feeds in self.feeds for _, column in feeds]
+        return list(dict.fromkeys(column for reader in self._readers for column in reader.columns))
+
+    @property
+    def image_columns(self) -> list[str]:
+        return [reader.columns[0] for reader in self._readers if isinstance(reader, Images)]
 
     def inputs(self, batch: pa.RecordBatch) -> tuple[list[Arrays], Tally]:
-        """Each model's inputs, and what there is to count about them. Raises `RowError` for bad rows."""
-        return [{spec.name: _values(batch[column], spec) for spec, column in feeds} for feeds in self.feeds], {}
+        """Each model's inputs, and what there is to count about them. Raises `RowError` with all bad rows."""
+        faults, tally = Faults(), Tally()
+        if FAULTS in batch.schema.names and batch[FAULTS].null_count < batch.num_rows:
+            faults = {row: reason for row, reason in enumerate(batch[FAULTS].to_pylist()) if reason}
+        parts = {model: {feed.spec.name: list[Block]() for feed in feeds} for model, feeds in self.feeds.items()}
+        for reader in self._readers:
+            takers = [(model, feed) for model, feeds in self.feeds.items() for feed in feeds if feed.reader == reader]
+            for block in reader.blocks(batch, faults):
+                for model, feed in takers:
+                    for part, clipped in feed.convert(block, faults):
+                        parts[model][feed.spec.name].append(part)
+                        add_into(tally, {model: {feed.spec.name: {"values": part.values.size, "clipped": clipped}}})
+        if faults:
+            raise RowError(faults)
+        return [{name: merged(blocks) for name, blocks in inputs.items()} for inputs in parts.values()], tally
+
+    def kept(self, batch: pa.RecordBatch, taken: Collection[str]) -> dict[str, pa.Array]:
+        """The kept columns. One whose name is `taken` gets `data_` before it."""
+        # Some engines, DuckDB among them, ignore the case of names.
+        columns, ours, theirs = {}, {name.lower() for name in taken}, {name.lower() for name in self.keep}
+        for column in self.keep:
+            name = column
+            while name.lower() in ours or (name != column and name.lower() in theirs):
+                name = f"data_{name}"
+            columns[name] = batch[column]
+        return columns
+
+    def thumbnail(self, batch: pa.RecordBatch, position: int, side: int = 96) -> bytes | None:
+        """A PNG of the first image that the row feeds to a model."""
+        contents = [encoded_cells(batch[name].slice(position, 1))[0] for name in self.image_columns[:1]]
+        return images.thumbnail(contents[0], side) if contents and contents[0] else None
+
+    def result_spec(self, model: int, spec: TensorSpec) -> TensorSpec:
+        """`spec`, marked as ragged if its free leading dimension is not just a batch of one."""
+        feeds = list(self.feeds.values())[model]
+        signatures = [feed.preparation.form.signature for feed in feeds]
+        has_batch = any(own[:1] != feed.spec.shape_signature[:1] for own, feed in zip(signatures, feeds))
+        varies = any(-1 in (own[:1] if has_batch else own) for own in signatures)
+        return replace(spec, ragged=True) if varies and spec.shape_signature[:1] == (-1,) else spec
+
+    def settled(self, models: Sequence[Model]) -> list[Model]:
+        """The models, with `result_spec` applied to their outputs."""
+        return [
+            replace(model, outputs=[self.result_spec(index, spec) for spec in model.outputs])
+            for index, model in enumerate(models)
+        ]
 
     def describe(self, tally: Tally) -> list[list[dict[str, Any]]]:
         """For each model, JSON on each input: for the summary and, with an empty tally, for a dry run."""
-        return [[{"input": spec.name, "column": column} for spec, column in feeds] for feeds in self.feeds]
+        return [
+            [_described(feed, tally.get(model, {}).get(feed.spec.name)) for feed in feeds]
+            for model, feeds in self.feeds.items()
+        ]
 
     def warnings(self, tally: Tally) -> list[str]:
-        return []
+        warnings = list(self.doubts)
+        for model, feeds in self.feeds.items():
+            for feed in feeds:
+                counts = tally.get(model, {}).get(feed.spec.name)
+                if counts and counts["clipped"] > _HEAVY_CLIPPING * counts["values"]:
+                    warnings.append(_clipping_warning(model, feed, counts["clipped"] / counts["values"]))
+        return warnings
 
 
 def bind(job: Job, models: Sequence[Model], dataset: DataSet) -> Binding:
-    tensors = [field.name for field in dataset.schema if pa.types.is_nested(field.type)]
+    """Raises `JobRefused`."""
+    for column in job.keep:
+        if column not in dataset.schema.names:
+            raise JobRefused(f"--keep names {column!r}, but the columns are {', '.join(dataset.schema.names[:20])}")
+    for model in models:
+        if model.spec.preprocess:
+            find_function(model.spec.preprocess)
+            if steps := _steps(model.spec):
+                flag = next(iter(steps)).replace("_", "-")
+                raise JobRefused(f"--preprocess takes the place of --{flag}; do that in {model.spec.preprocess}")
+    trials = Trials(job, models, dataset)
+    feeds = with_codings(job, models, match_inputs(job, models, dataset, trials))
+    doubts = [
+        f"{feed.reader} was taken as real values for {model.name}, although it looks like {feed.spec.dtype} codes; "
+        "if it is, add --input-values codes, and if not, --input-values real"
+        for model, own in zip(models, feeds)
+        for feed in own
+        if _looks_like_codes(feed, trials)
+    ]
+    return Binding({model.name: own for model, own in zip(models, feeds)}, list(dict.fromkeys(job.keep)), doubts)
 
-    def column_for(model: Model, spec: TensorSpec) -> str:
-        candidates = [model.spec.input[spec.name]] if spec.name in model.spec.input else tensors
-        if len(candidates) != 1:
-            raise JobRefused(f"say which column feeds {spec.name!r} with --input")
-        return candidates[0]
 
-    return Binding([[(spec, column_for(model, spec)) for spec in model.inputs] for model in models])
+def _steps(options: InputOptions) -> dict[str, Any]:
+    given = {key: getattr(options, key) for key in _BUILT_IN_STEPS}
+    return {key: value for key, value in given.items() if value != InputOptions.model_fields[key].default}
 
 
-def _values(column: pa.Array, spec: TensorSpec) -> Any:
-    if pa.types.is_struct(column.type):
-        values = np.stack([np.asarray(Image.open(io.BytesIO(raw))) for raw in column.field("bytes").to_pylist()])
+def _described(feed: Feed, counts: Tally | None) -> dict[str, Any]:
+    options, names = feed.preparation.options, feed.reader.names
+    description: dict[str, Any] = {
+        "input": feed.spec.name,
+        "column": names[0] if len(names) == 1 else list(names),
+        "read_as": feed.reader.kind,
+        "values": "function" if options.preprocess else "codes" if feed.coding else "real",
+        "preprocessing": {"preprocess": options.preprocess} if options.preprocess else _steps(options),
+    }
+    if feed.coding:
+        description["codes_of"] = feed.coding.model
+    if counts and feed.spec.quantization and not feed.passes_codes:
+        description |= {"clipped": counts["clipped"], "clipped_share": counts["clipped"] / max(counts["values"], 1)}
+    return description
+
+
+def _clipping_warning(model: str, feed: Feed, share: float) -> str:
+    spec, options = feed.spec, feed.preparation.options
+    bounds = np.array([np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max], spec.dtype)
+    real = spec.dequantize(bounds.reshape(2, *[1] * len(spec.shape)))
+    least, most = float(real.min()), float(real.max())
+    if options.preprocess or feed.preparation.normalizes or feed.coding:
+        remedy = "check that the preprocessing is what this model was trained with"
+    elif feed.reader.dtype == np.uint8 and most < 1.1:
+        remedy = (
+            f"it seems to lack its normalization; try {'--mean 127.5 --std 127.5' if least < -0.5 else '--std 255'}"
+        )
     else:
-        values = column.flatten().to_numpy()
-    values = values.reshape(len(column), *spec.shape)
-    if values.dtype == spec.dtype:
-        return values
-    return spec.quantize(values)[0] if spec.quantization else values.astype(spec.dtype)
+        remedy = "it may lack its normalization (--mean, --std)"
+    return (
+        f"{share:.1%} of the values of {feed.reader} were clipped to the range {least:.4g} to {most:.4g} "
+        f"of the input {spec.name!r} of {model}: {remedy}"
+    )
+
+
+def _looks_like_codes(feed: Feed, trials: Trials) -> bool:
+    """CSV files and lists from Python widen codes, so that their type no longer tells."""
+    spec, options = feed.spec, feed.preparation.options
+    is_open = options.input_values == "auto" and not (feed.coding or options.preprocess or feed.preparation.normalizes)
+    if not is_open or spec.quantization is None or feed.reader.dtype.kind != "i":
+        return False
+    blocks = [block.values for block in feed.reader.blocks(trials.head(feed.reader.columns), {}) if block.values.size]
+    if not blocks or ((spec.quantization.scale == 1) & (spec.quantization.zero_point == 0)).all():
+        return False
+    least, most = min(values.min() for values in blocks), max(values.max() for values in blocks)
+    bounds = np.iinfo(spec.dtype)
+    return bool(bounds.min <= least and most <= bounds.max and (least < 0 or bounds.min == 0))

@@ -1,83 +1,155 @@
 """A data set as the rest of the pipeline sees it: numbered rows, any range of which can be streamed."""
 
 import bisect
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.fs
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
-from pipeline.errors import JobRefused
+from pipeline.data.images import IMAGE_CELL, is_image_name
+from pipeline.data.schemas import CLASSES, is_struct_of, is_text
+from pipeline.data.sources.base import FAULTS, Source, open_files
+from pipeline.data.sources.memory import MemorySource
+from pipeline.errors import JobFailed, JobRefused
+from pipeline.job.data_options import InMemory
 from pipeline.job.spec import Job
-from pipeline.location import filesystem_of
+from pipeline.location import without_secrets
+from pipeline.models import Model
+
+_HEAD_ROWS = 64
+_HEAD_BYTES = 32 << 20
+_LOADED = "\0loaded"
 
 
-@dataclass(frozen=True)
-class DataFile:
-    location: str
-    name: str
-    size: int
-    row_groups: tuple[int, ...]
-
-
-@dataclass(frozen=True)
 class DataSet:
     """Made by the driver from metadata, and pickled to the workers."""
 
-    files: Sequence[DataFile]
-    schema: pa.Schema
-
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *itertools.accumulate(sum(file.row_groups) for file in self.files)]
-
-    @property
-    def rows(self) -> int:
-        return self._starts[-1]
+    def __init__(self, source: Source, limit: int | None = None) -> None:
+        self._source = source
+        self.rows = min(source.rows, limit or source.rows)
+        self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
+        self.is_positional = source.is_positional
+        self._image_paths = self._find_image_paths()
 
     def seams(self) -> list[int]:
-        """The rows at which reading starts cheaply, in order."""
-        return [0, *itertools.accumulate(rows for file in self.files for rows in file.row_groups)]
+        """The rows at which reading starts cheaply, in order, from 0 to `rows`."""
+        seams = self._source.seams()
+        return [*seams[: bisect.bisect_left(seams, self.rows)], self.rows]
 
     def identity(self) -> dict[str, Any]:
-        """JSON that changes when the data does, but not when it is only moved."""
-        return {file.name: [file.size, sum(file.row_groups)] for file in self.files}
+        """JSON that changes when the data does, but not when it is only moved. Of much data it reads samples."""
+        identity: dict[str, Any] = {"the number of rows": self.rows, **self._source.identity()}
+        if named := self._image_paths:
+            paths = [self.head([name])[name].drop_null().cast(pa.string()) for name in named]
+            identity["the images"] = self._source.folder.digest(pa.concat_arrays(paths))
+        return identity
 
     def is_reachable(self) -> bool:
         """Whether this process can read the data."""
-        filesystem, path = filesystem_of(self.files[0].location)
-        return bool(filesystem.get_file_info(path).size == self.files[0].size)
+        found = (self._source.folder.size_of(path) is not None for path in self._image_paths.values())
+        return self._source.is_reachable() and all(found)
 
     def source_of(self, row: int) -> str:
         """Where a row is, in words for an error."""
-        index = bisect.bisect_right(self._starts, row) - 1
-        return f"{self.files[index].name}, row {row - self._starts[index]}"
+        return self._source.source_of(row)
+
+    def classes(self, column: str) -> list[str] | None:
+        """All the names in a column that comes from class folders, sorted."""
+        names: list[str] | None = json.loads((self.schema.field(column).metadata or {}).get(CLASSES, "null"))
+        return names
+
+    def loaded(self, column: str) -> str:
+        """The name under which `read` gives the images whose paths `column` holds; for any other column its own."""
+        is_image = column in self._image_paths or is_struct_of(self.schema.field(column).type, "bytes", "path")
+        return column + _LOADED if is_image else column
+
+    def head(self, columns: Sequence[str]) -> pa.RecordBatch:
+        """The first rows, for what can be refused before any work."""
+        batches, size = [], 0
+        try:
+            for batch in self.read(0, min(self.rows, _HEAD_ROWS), columns, _HEAD_ROWS // 4):
+                batches.append(batch)
+                if (size := size + batch.nbytes) > _HEAD_BYTES:
+                    break
+        except (JobFailed, OSError) as error:
+            raise JobRefused(str(error)) from error
+        return _joined(batches)
 
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        """Rows `start` to `stop` in order, in batches of at most `batch_rows`."""
-        for file, position in zip(self.files, self._starts):
-            for group, rows in enumerate(file.row_groups):
-                if position < stop and position + rows > start:
-                    filesystem, path = filesystem_of(file.location)
-                    with pq.ParquetFile(path, filesystem=filesystem) as reader:
-                        at = position
-                        for batch in reader.iter_batches(batch_rows, [group], list(columns), use_threads=False):
-                            first, last = max(start - at, 0), min(stop - at, batch.num_rows)
-                            if first < last:
-                                yield batch.slice(first, last - first)
-                            at += batch.num_rows
-                position += rows
+        """Rows `start` to `stop` in order, `batch_rows` at a time. Raises `JobFailed` for a damaged file.
+
+        A batch may have the further column `FAULTS`. Reading on from where the last read ended is always cheap.
+        """
+        stored = list(dict.fromkeys(map(stored_name, columns)))
+        faults = [FAULTS] if FAULTS in self._source.schema.names else []
+        for batch in _resized(self._source.read(start, stop, stored + faults, batch_rows), batch_rows):
+            for name in dict.fromkeys(columns):
+                if name.endswith(_LOADED):
+                    batch = batch.append_column(name, self._images(batch[stored_name(name)]))
+            yield batch
+
+    def _images(self, column: pa.Array) -> pa.Array:
+        """Fill in the bytes of the images that are only named. Those of a missing file stay null."""
+        if is_text(column.type):
+            contents, paths = pa.nulls(len(column)), column
+        else:
+            contents, paths = pc.struct_field(column, "bytes"), pc.struct_field(column, "path")
+        cells = list(zip(contents.to_pylist(), paths.to_pylist()))
+        wanted = [index for index, (content, path) in enumerate(cells) if content is None and path]
+        for index, content in zip(wanted, self._source.folder.read_each([_portable(cells[i][1]) for i in wanted])):
+            cells[index] = (None if isinstance(content, str) else content, cells[index][1])
+        return pa.array(cells, IMAGE_CELL)
+
+    def _find_image_paths(self) -> dict[str, str]:
+        """The text columns that name image files, each with one of its files that exists."""
+        texts = [field.name for field in self.schema if is_text(field.type)]
+        if not texts or self._source.names_its_files:
+            return {}
+        head, found = self.head(texts), {}
+        for name in texts:
+            paths = (_portable(text) for text in head[name].to_pylist() if text and is_image_name(text))
+            if path := next((path for path in paths if self._source.folder.size_of(path) is not None), None):
+                found[name] = path
+        return found
 
 
-def open_dataset(job: Job) -> DataSet:
-    filesystem, path = filesystem_of(job.data)
-    info = filesystem.get_file_info(path)
-    if not info.is_file:
-        raise JobRefused(f"there is no data file at {job.data}")
-    with pq.ParquetFile(path, filesystem=filesystem) as reader:
-        groups = tuple(reader.metadata.row_group(index).num_rows for index in range(reader.num_row_groups))
-        return DataSet([DataFile(job.data, info.base_name, info.size, groups)], reader.schema_arrow)
+def stored_name(column: str) -> str:
+    """The inverse of `DataSet.loaded`."""
+    return column.removesuffix(_LOADED)
+
+
+def _portable(path: str) -> str:
+    return path.replace("\\", "/")
+
+
+def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    columns = [pa.concat_arrays(parts) for parts in zip(*(batch.columns for batch in batches))]
+    return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
+
+
+def _resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    held, count = list[pa.RecordBatch](), 0
+    for batch in batches:
+        while count + batch.num_rows >= size:
+            yield _joined([*held, batch.slice(0, size - count)])
+            batch, held, count = batch.slice(size - count), [], 0
+        if batch.num_rows:
+            held.append(batch)
+            count += batch.num_rows
+    if held:
+        yield _joined(held)
+
+
+def open_dataset(job: Job, models: Sequence[Model] = ()) -> DataSet:
+    """Raises `JobRefused`. The models tell where a sample ends, in the formats that do not."""
+    if isinstance(job.data, InMemory):
+        source: Source = MemorySource(job.data)
+    else:
+        source = open_files(job, models[0].inputs if models else [])
+    if not source.rows:
+        raise JobRefused(f"the data set is empty: there are no rows in {without_secrets(str(job.data))}")
+    return DataSet(source, job.limit)

@@ -1,0 +1,132 @@
+"""What a source of rows is, and how one is chosen for a job's data."""
+
+import importlib
+import pkgutil
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from interpreter import TensorSpec
+from pipeline.data.files import Files, Folder, find_files
+from pipeline.errors import JobRefused
+from pipeline.job.spec import Job
+
+FAULTS = "\0faults"
+"""A source with this column says in it why a row could not be read. It is null for a sound row."""
+
+
+class Source(ABC):
+    """Numbered rows. It is made from metadata on the driver, and pickled to the workers."""
+
+    schema: pa.Schema
+    rows: int
+    folder: Folder
+    """What paths in the data are relative to."""
+    is_positional = False
+    """Whether the columns `0`, `1`, ... are a model's inputs in order."""
+    names_its_files = False
+    """Whether its paths are those of the files that it reads anyway."""
+
+    def seams(self) -> list[int]:
+        """The rows at which reading starts cheaply, from 0 to `rows`. Only those two if all rows are alike in that."""
+        return [0, self.rows]
+
+    @abstractmethod
+    def identity(self) -> dict[str, str]:
+        """Hashes that change with the content, but not with its place or dates, under names for what they cover."""
+
+    @abstractmethod
+    def is_reachable(self) -> bool: ...
+
+    @abstractmethod
+    def source_of(self, row: int) -> str: ...
+
+    @abstractmethod
+    def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        """Rows `start` to `stop` in order. `batch_rows` is a hint at how many fit in memory."""
+
+
+@dataclass(frozen=True)
+class Request:
+    files: Files
+    job: Job
+    inputs: Sequence[TensorSpec]
+    """The first model's, for the formats that do not say where one sample ends."""
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    open: Callable[[Request], Source]
+    suffixes: Sequence[str]
+    magic: tuple[bytes, ...]
+    in_folders: bool
+
+
+Opener = TypeVar("Opener", bound=Callable[[Request], Source])
+
+_FORMATS: dict[str, Format] = {}
+_FALLBACK = "raw"
+
+
+def source_format(
+    name: str, suffixes: Sequence[str], magic: tuple[bytes, ...] = (), in_folders: bool = True
+) -> Callable[[Opener], Opener]:
+    """Register what opens a format.
+
+    Args:
+        name: For `--data-format`.
+        suffixes: Of its files, in lower case and without the dot.
+        magic: What its files may start with, for those that have no known suffix.
+        in_folders: False if a file counts only when the job names it alone.
+    """
+
+    def register(opener: Opener) -> Opener:
+        _FORMATS[name] = Format(name, opener, suffixes, magic, in_folders)
+        return opener
+
+    return register
+
+
+def open_files(job: Job, inputs: Sequence[TensorSpec]) -> Source:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        importlib.import_module(f"{__package__}.{module.name}")
+    if job.data_format not in (None, *_FORMATS):
+        raise JobRefused(f"there is no data format {job.data_format!r}; choose from {', '.join(sorted(_FORMATS))}")
+    request = Request(find_files(job.data, job.out), job, inputs)
+    formats = [_FORMATS[job.data_format]] if job.data_format else list(_FORMATS.values())
+    claims = [
+        (candidate, files)
+        for candidate in formats
+        if (candidate.in_folders or request.files.is_single) and (files := _with_suffix(request.files, candidate))
+    ]
+    if len(claims) > 1:
+        found = " and ".join(f"{len(files):,} of {claim.name} ({files.name(0)})" for claim, files in claims)
+        raise JobRefused(
+            f"the data is files of several kinds: {found}; name one file, use a glob, or give --data-format"
+        )
+    if claims:
+        return claims[0][0].open(replace(request, files=claims[0][1]))
+    return (formats[0] if job.data_format else _by_content(request.files)).open(request)
+
+
+def _with_suffix(files: Files, candidate: Format) -> Files:
+    pattern = rf"\.({'|'.join(map(re.escape, candidate.suffixes))})$"
+    return files.where(pc.match_substring_regex(files.names, pattern, ignore_case=True))
+
+
+def _by_content(files: Files) -> Format:
+    """Hive and Athena, among others, write parts that have no suffix."""
+    name = files.name(int(files.sizes.argmax()))
+    try:
+        with files.folder.open(name) as file:
+            start = file.read(64)
+    except OSError as error:
+        raise JobRefused(f"cannot read {name}: {error}") from error
+    return next((known for known in _FORMATS.values() if start.startswith(known.magic)), _FORMATS[_FALLBACK])

@@ -1,0 +1,133 @@
+"""CSV and TSV. One pass over a file counts its rows and settles its types; workers then seek to their rows."""
+
+import codecs
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from interpreter.ir.types import Array
+from pipeline.data.sources.base import FAULTS, Request, source_format
+from pipeline.data.sources.csv_layout import Layout, Record, find_layout, records
+from pipeline.data.sources.csv_numbers import Census, as_floats, as_integers, as_truths
+from pipeline.data.sources.table_files import Contents, TableFiles
+
+_LAYOUT_LINES = 200
+_BLOCK_CELLS = 1 << 17
+_BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class _Index:
+    layout: Layout
+    types: list[pa.DataType]
+    decimal: str
+    starts: list[tuple[int, int]]
+    """For each block, a byte offset and a line number from which its first row is the next."""
+    lines: Array
+    """For each row."""
+
+
+class _Lines:
+    """A file's lines from `offset` on. `position` is the offset and the number of the next one."""
+
+    def __init__(self, file: pa.NativeFile, offset: int, number: int) -> None:
+        if not offset and file.read_at(len(codecs.BOM_UTF8), 0) == codecs.BOM_UTF8:
+            offset = len(codecs.BOM_UTF8)
+        file.seek(offset)
+        self._text, self.position = io.TextIOWrapper(file, "utf-8", newline=""), (offset, number)
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            for line in self._text:
+                self.position = (self.position[0] + len(line.encode()), self.position[1] + 1)
+                yield line
+        except UnicodeDecodeError:
+            raise ValueError("it is not UTF-8 text; save it as 'CSV UTF-8'") from None
+
+
+@source_format("csv", suffixes=("csv", "tsv", "tab"))
+class CsvFiles(TableFiles):
+    def survey(self, name: str, request: Request) -> Contents:
+        job = request.job
+        with self._lines(name, 0, 1) as lines:
+            layout = find_layout(list(islice(lines, _LAYOUT_LINES)), job.csv_header)
+        if not (width := len(layout.names)):
+            return Contents(pa.schema([]), [])
+        census, numbers = Census(width), list[list[int]]()
+        with self._lines(name, 0, 1) as lines:
+            list(islice(lines, layout.first_line - 1))
+            rows, starts = records(lines, layout.delimiter, layout.first_line), [lines.position]
+            while block := list(islice(rows, _block_rows(width))):
+                starts.append(lines.position)
+                numbers.append([record.line for record in block])
+                census.add(_cells(block, width), numbers[-1])
+        types = [
+            census.type_of(at, column in job.keep and column != job.label) for at, column in enumerate(layout.names)
+        ]
+        numeric = [at for at, kind in enumerate(types) if kind == pa.float64()]
+        decimal = job.csv_decimal or census.decimal(numeric, layout.delimiter)
+        index = _Index(layout, types, decimal, starts, np.fromiter(chain.from_iterable(numbers), np.uint32))
+        return Contents(pa.schema([*zip(layout.names, types), (FAULTS, pa.string())]), list(map(len, numbers)), index)
+
+    def scan(self, name: str, notes: _Index, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        offset, number = notes.starts[block]
+        with self._lines(name, offset, number) as lines:
+            remaining = records(lines, notes.layout.delimiter, number)
+            while some := list(islice(remaining, _block_rows(len(notes.types)))):
+                yield _typed(some, notes, set(columns))
+
+    def place_of(self, row: int, notes: _Index) -> str:
+        return f"line {notes.lines[row]}"
+
+    @contextmanager
+    def _lines(self, name: str, offset: int, number: int) -> Iterator[_Lines]:
+        with self.folder.open(name) as file:
+            yield _Lines(file, offset, number)
+
+
+def _block_rows(width: int) -> int:
+    return min(_BLOCK_CELLS // width + 1, _BLOCK_ROWS)
+
+
+def _misalignment(record: Record, width: int) -> str | None:
+    """With a cell too many or too few, any of the others may be in the wrong column."""
+    is_aligned = len(record.cells) <= width <= record.fields
+    return None if is_aligned else f"it has {len(record.cells)} cells, but there are {width} columns"
+
+
+def _cells(block: Sequence[Record], width: int) -> pa.Array:
+    """Row after row. A misaligned row counts as empty."""
+    rows = ([] if _misalignment(record, width) else record.cells for record in block)
+    cells = list(chain.from_iterable(row + [""] * (width - len(row)) for row in rows))
+    return pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
+
+
+def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.RecordBatch:
+    names, count = index.layout.names, len(block)
+    cells, columns = _cells(block, len(names)), dict[str, pa.Array]()
+    faults = [_misalignment(record, len(names)) for record in block]
+    for kind in set(index.types):
+        # All columns of a type are converted at once, since there may be thousands.
+        places = [at for at, name in enumerate(names) if name in wanted and index.types[at] == kind]
+        texts = cells.take((np.array(places, np.int64)[:, None] + np.arange(count) * len(names)).reshape(-1))
+        is_filled = pc.not_equal(texts, "")
+        values = _converted(texts, kind, index.decimal) if kind != pa.string() else pc.if_else(is_filled, texts, None)
+        for bad in np.flatnonzero(pc.and_(is_filled, values.is_null())).tolist():
+            reason = f"column {names[places[bad // count]]!r} has {texts[bad].as_py()[:40]!r}, which is no number"
+            faults[bad % count] = faults[bad % count] or reason
+        columns |= {names[at]: values.slice(order * count, count) for order, at in enumerate(places)}
+    return pa.record_batch(columns | {FAULTS: pa.array(faults, pa.string())})
+
+
+def _converted(texts: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
+    if kind == pa.float64():
+        return as_floats(texts, decimal)
+    return (
+        as_integers(texts) if kind == pa.int64() else as_truths(texts) if kind == pa.bool_() else pa.nulls(len(texts))
+    )

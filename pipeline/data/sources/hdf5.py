@@ -1,0 +1,82 @@
+"""ONE's HDF5 layout: the data set `value/N/M` is input M of sample N, either typed or as raw bytes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.data.sources.base import FAULTS, Request, source_format
+from pipeline.data.sources.table_files import Contents, TableFiles
+from pipeline.data.tensor_columns import shaped_cell, shaped_type
+from pipeline.errors import JobRefused
+
+_BLOCK_ROWS = 64
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    ValueError,
+    KeyError,
+    RuntimeError,
+    TypeError,
+    AttributeError,
+    pa.ArrowException,
+)
+
+
+@source_format("hdf5", suffixes=("h5", "hdf5", "hdf"), magic=(b"\x89HDF\r\n\x1a\n",))
+class Hdf5Files(TableFiles):
+    is_positional = True
+    damage = _DAMAGE
+
+    def survey(self, name: str, request: Request) -> Contents:
+        with self._samples(name) as samples:
+            if not (rows := len(samples)):
+                return Contents(pa.schema([]), [])
+            if "0" not in samples or str(rows - 1) not in samples or str(rows) in samples:
+                raise ValueError(f"its {rows:,} samples are not numbered from value/0 without gaps")
+            is_raw, first = "rawData" in samples.attrs, samples["0"]
+            dtypes = {str(index): None if is_raw else first[str(index)].dtype for index in range(len(first))}
+        schema = pa.schema({column: _cell_type(dtype) for column, dtype in dtypes.items()} | {FAULTS: pa.string()})
+        return Contents(schema, [min(_BLOCK_ROWS, rows - start) for start in range(0, rows, _BLOCK_ROWS)], dtypes)
+
+    def scan(self, name: str, notes: Any, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        dtypes = {column: notes[column] for column in columns if column in notes}
+        schema = pa.schema({column: _cell_type(dtype) for column, dtype in dtypes.items()} | {FAULTS: pa.string()})
+        with self._samples(name) as samples:
+            total = len(samples)
+            for start in range(block * _BLOCK_ROWS, total, rows):
+                records = [_record(samples, row, dtypes) for row in range(start, min(start + rows, total))]
+                yield pa.RecordBatch.from_pylist(records, schema)
+
+    def place_of(self, row: int, notes: Any) -> str:
+        return f"value/{row}"
+
+    @contextmanager
+    def _samples(self, name: str) -> Iterator[Any]:
+        try:
+            import h5py
+        except ImportError:
+            raise JobRefused("reading HDF5 needs h5py: pip install 'circleval[hdf5]'") from None
+        with (
+            self.folder.open(name) as file,
+            h5py.File(self.folder.path_of(name) if self.folder.is_local else file, "r", locking=False) as root,
+        ):
+            if not isinstance(root.get("value"), h5py.Group):
+                raise ValueError("it has no group `value`; samples must lie at value/SAMPLE/INPUT, as ONE writes them")
+            yield root["value"]
+
+
+def _cell_type(dtype: np.dtype[Any] | None) -> pa.DataType:
+    return pa.large_binary() if dtype is None else shaped_type(dtype)
+
+
+def _record(samples: Any, row: int, dtypes: dict[str, np.dtype[Any] | None]) -> dict[str, Any]:
+    record = {}
+    for column, dtype in dtypes.items():
+        try:
+            values = np.asarray(samples[f"{row}/{column}"][()])
+            record[column] = values.tobytes() if dtype is None else shaped_cell(values, dtype)
+        except _DAMAGE as error:
+            return {FAULTS: f"cannot read input {column}: {error}"}
+    return record

@@ -1,0 +1,60 @@
+"""Arrow IPC: the file format, which Feather is, and the stream format, which Hugging Face `datasets` saves."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data.sources.base import Request, source_format
+from pipeline.data.sources.table_files import Contents, TableFiles
+
+_FILE_MAGIC = b"ARROW1"
+# `datasets` leaves the results of `map` and `filter` beside the rows that they came from.
+_DATASETS_CACHE = r"(^|/)cache-[0-9a-f]{16}[_a-z0-9]*\.arrow$"
+
+
+class IpcFiles(TableFiles):
+    def survey(self, name: str, request: Request) -> Contents:
+        with self._reader(name, None) as reader:
+            schema = reader.schema
+        with self._reader(name, []) as reader:
+            rows = [batch.num_rows for batch in _batches(reader, 0)]
+            return Contents(schema, rows if isinstance(reader, pa.RecordBatchFileReader) else [sum(rows)], schema.names)
+
+    def scan(self, name: str, notes: Any, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        wanted = set(columns)
+        with self._reader(name, [index for index, column in enumerate(notes) if column in wanted]) as reader:
+            for batch in _batches(reader, block):
+                batch.validate(full=True)  # Arrow trusts the offsets in a file
+                yield batch
+
+    @contextmanager
+    def _reader(self, name: str, fields: list[int] | None) -> Iterator[Any]:
+        """A reader of the fields at those positions, or of all. For none, it reads one that is likely to be small."""
+        # Mapped, even one huge batch takes no memory of our own.
+        with pa.memory_map(self.folder.path_of(name)) if self.folder.is_local else self.folder.open(name) as file:
+            opener = pa.ipc.open_file if file.read_at(len(_FILE_MAGIC), 0) == _FILE_MAGIC else pa.ipc.open_stream
+            if fields == []:
+                file.seek(0)
+                kinds = opener(file).schema.types
+                fields = [index for index, kind in enumerate(kinds) if pa.types.is_primitive(kind)][:1]
+            file.seek(0)
+            yield opener(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields))
+
+
+def _batches(reader: Any, first: int) -> Iterator[pa.RecordBatch]:
+    if isinstance(reader, pa.RecordBatchFileReader):
+        yield from map(reader.get_batch, range(first, reader.num_record_batches))
+    else:
+        yield from reader
+
+
+@source_format("arrow", suffixes=("arrow", "arrows", "feather", "ipc"), magic=(_FILE_MAGIC,))
+def open_ipc(request: Request) -> IpcFiles:
+    files = request.files
+    if not files.is_single:
+        files = files.where(pc.invert(pc.match_substring_regex(files.names, _DATASETS_CACHE)))
+    return IpcFiles(replace(request, files=files))

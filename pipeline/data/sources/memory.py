@@ -1,0 +1,73 @@
+"""Data handed over from Python. It stays with the driver, which sends the workers their batches."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.data.files import HASHED_BYTES, Folder, spread
+from pipeline.data.schemas import conformed, plain_schema
+from pipeline.data.sources.base import Source
+from pipeline.data.sources.bookmark import Bookmark
+from pipeline.errors import JobFailed, JobRefused
+from pipeline.job.data_options import InMemory
+
+_DATASET_HASHED_ROWS = 256
+
+
+class MemorySource(Source):
+    def __init__(self, given: InMemory) -> None:
+        self.folder, self._bookmark = Folder(os.getcwd(), os.getcwd()), Bookmark()
+        try:
+            if not isinstance(given.value, pa.Table) and not hasattr(given.value, "scanner"):
+                given.value = _spooled(given.value)  # kept, since a stream gives its rows once and a job may resume
+            self._given, self.schema = given, plain_schema(given.value.schema)
+            self.rows = given.value.num_rows if isinstance(given.value, pa.Table) else given.value.count_rows()
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise JobRefused(f"cannot read the data, {given}: {error}") from error
+
+    def identity(self) -> dict[str, str]:
+        data, digest = self._given.value, hashlib.sha256()
+        if isinstance(data, pa.Table):
+            sample = data.take(spread(self.rows, max(self.rows * HASHED_BYTES // max(data.nbytes, 1), 2)))
+        else:
+            sample = data.take(spread(self.rows, _DATASET_HASHED_ROWS), use_threads=False)
+        for batch in sample.combine_chunks().to_batches():
+            digest.update(conformed(batch, self.schema, {}).serialize())
+        return {"the table": digest.hexdigest()}
+
+    def is_reachable(self) -> bool:
+        return self._given.value is not None
+
+    def source_of(self, row: int) -> str:
+        return f"{self._given}, row {row}"
+
+    def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        data, schema = self._given.value, pa.schema(map(self.schema.field, columns))
+
+        def scan() -> Iterator[pa.RecordBatch]:
+            options = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
+            yield from data.to_batches(columns=list(columns), batch_size=batch_rows, **options)
+
+        try:
+            if isinstance(data, pa.Table):
+                batches = data.slice(start, stop - start).select(columns).to_batches()
+            else:
+                batches = self._bookmark.read(start, stop, tuple(columns), 0, scan)
+            for batch in batches:
+                yield conformed(batch, schema, {})
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise JobFailed(f"cannot read the data, {self._given}: {error}") from error
+
+
+def _spooled(stream: Any) -> pa.Table:
+    """A stream as a table that is mapped from a temporary file, so that it may be larger than memory."""
+    reader = pa.RecordBatchReader.from_stream(stream)
+    with tempfile.NamedTemporaryFile(prefix="circleval-", suffix=".arrows") as file:
+        with pa.OSFile(file.name, "wb") as sink, pa.ipc.new_stream(sink, reader.schema) as writer:
+            for batch in reader:
+                writer.write_batch(batch)
+        return pa.ipc.open_stream(pa.memory_map(file.name)).read_all()

@@ -1,0 +1,71 @@
+"""The base of the formats in which each file is one sample."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.data.files import Files, Folder
+from pipeline.data.sources.base import FAULTS, Request, Source
+from pipeline.data.sources.class_folders import class_labels
+
+
+@dataclass(frozen=True)
+class FileColumn:
+    """A column with the content of a file in each row."""
+
+    names: pa.Array
+    kind: pa.DataType
+    cell: Callable[[bytes, str], Any]
+    """From a file's content and name. Raises ValueError for a bad file."""
+
+    def load(self, folder: Folder, start: int, stop: int, faults: list[str | None]) -> pa.Array:
+        names, cells = self.names[start:stop].to_pylist(), list[Any]()
+        for index, (name, content) in enumerate(zip(names, folder.read_each(names))):
+            try:
+                if isinstance(content, str):
+                    raise ValueError(content)
+                cells.append(self.cell(content, name))
+            except ValueError as error:
+                cells.append(None)
+                faults[index] = str(error)
+        return pa.array(cells, self.kind)
+
+
+class SampleFiles(Source):
+    names_its_files = True
+
+    def __init__(self, files: Files, folder: Folder, loaded: Mapping[str, FileColumn], known: pa.RecordBatch) -> None:
+        """`files` identify the data set. `known` has the columns that need no reading; its `path` names each row."""
+        self.files, self.folder, self._loaded, self._known, self.rows = files, folder, loaded, known, known.num_rows
+        contents = [pa.field(name, column.kind) for name, column in loaded.items()]
+        self.schema = pa.schema([*contents, *known.schema, pa.field(FAULTS, pa.string())])
+
+    def identity(self) -> dict[str, str]:
+        return self.files.identity()
+
+    def is_reachable(self) -> bool:
+        return self.files.are_reachable()
+
+    def source_of(self, row: int) -> str:
+        return str(self._known["path"][row].as_py())
+
+    def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema(map(self.schema.field, columns))
+        for first in range(start, stop, batch_rows):
+            last = min(first + batch_rows, stop)
+            faults: list[str | None] = [None] * (last - first)
+            arrays = {name: self._known[name][first:last] for name in self._known.schema.names}
+            for name in self._loaded.keys() & set(columns):
+                arrays[name] = self._loaded[name].load(self.folder, first, last, faults)
+            yield pa.record_batch(arrays | {FAULTS: faults}, schema)
+
+
+def folder_of_samples(request: Request, name: str, column: FileColumn) -> SampleFiles:
+    """The request's files as the column `name`, with `path`, and with `label` if they lie in class folders."""
+    files = request.files
+    known = pa.record_batch({"path": files.names})
+    if labelled := class_labels(files, required=request.job.label == "label"):
+        known = known.append_column(*labelled)
+    return SampleFiles(files, files.folder, {name: column}, known)
