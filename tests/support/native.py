@@ -11,7 +11,7 @@ import pytest
 
 from interpreter import Interpreter
 from interpreter.backends import native
-from interpreter.backends.native import memory
+from interpreter.backends.native import backend, memory
 from interpreter.backends.native.targets import TARGETS
 from tests.support.oracle import FLOAT_TOLERANCE, assert_same_outputs, run
 
@@ -100,3 +100,17 @@ def assert_native_matches_numpy(module, inputs, target, tolerance=FLOAT_TOLERANC
             with guarded_memory(fence_at_end) as guarded:
                 again = run(module, [guarded.copy(column[rows]) for column in inputs], "native")
             assert_same_outputs(again, [output[rows] for output in got], tolerance if left_to_numpy(interpreter) else 0)
+
+
+def routines_of(module, inputs, target):
+    """What the model needs on `target`, which need not run here."""
+    routines = []
+
+    def collect(program, inputs, outputs, _):
+        routines.extend(step.routine for step in program.steps)
+        return lambda _, count: ([np.zeros((count, *x.tensor.shape), x.tensor.dtype.numpy) for x in outputs], 0.0)
+
+    with on_target(target), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "Executable", collect)
+        run(module, inputs, "native")
+    return list(dict.fromkeys(routines))
