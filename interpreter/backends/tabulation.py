@@ -1,4 +1,4 @@
-"""Elementwise operators on narrow codes as tables, which the numpy kernel fills: exact on any backend by construction."""
+"""Elementwise operators on narrow codes as tables. The numpy kernel fills them, so they are exact on any backend."""
 
 from dataclasses import replace
 

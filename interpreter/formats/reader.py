@@ -8,6 +8,7 @@ from typing import Any, cast, get_args
 import numpy as np
 
 from interpreter.errors import ModelError, UnsupportedError
+from interpreter.formats.attachments import read_attachments
 from interpreter.formats.dialect import (
     CIRCLE,
     DIALECTS,
@@ -47,6 +48,7 @@ def read_module(content: bytes, limits: Limits) -> Module:
     with _reading("the file's header"):
         reader = _Reader(content, dialect, limits)
     module = reader.module()
+    module.attachments = read_attachments(content, module.metadata)
     verify(module, limits)
     return module
 

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 from interpreter.errors import ModelError
 from interpreter.ir.graph import Graph, Value
+from interpreter.ir.source_table import SOURCE_TABLE, parse_sources
 
 WeightMode: TypeAlias = Literal["dynamic-range", "weight-only"]
 
@@ -52,6 +53,10 @@ class Module:
             _port_names(graph.inputs, chosen.inputs if chosen else {}, "input"),
             _port_names(graph.outputs, chosen.outputs if chosen else {}, "output"),
         )
+
+    def source_operators(self) -> dict[int, list[int]]:
+        """For each operator of the file's subgraph 0, those of the original model that ONE made it from, if it says."""
+        return parse_sources(self.metadata.get(SOURCE_TABLE, b""))
 
     def with_weight_mode(self, mode: WeightMode | None) -> "Module":
         """The same graphs under another weight mode; None keeps this one."""

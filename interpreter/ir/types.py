@@ -152,21 +152,25 @@ class Quantization:
     def unclipped_codes(self, real: Array, rank: int) -> Array:
         """The nearest codes as floats, halves away from zero, with the division in float32 as in LiteRT."""
         with np.errstate(all="ignore"):
-            steps = np.divide(real, self._spread(self.scale, rank), dtype=np.float32)
-            return np.asarray(round_half_away(steps) + self._spread(self.zero_point.astype(np.float32), rank))
+            codes = round_half_away(np.divide(real, self._spread(self.scale, rank), dtype=np.float32))
+        codes += self._spread(self.zero_point.astype(np.float32), rank)
+        return codes
 
     def quantize(self, real: Array, rank: int, dtype: DType) -> Array:
         codes = self.unclipped_codes(real, rank)
         if dtype.numpy.itemsize > 2:
             codes = codes.astype(np.float64)
-        return np.asarray(np.clip(np.nan_to_num(codes), *dtype.bounds)).astype(dtype.numpy)
+        codes.clip(*dtype.bounds, out=codes)
+        return (np.nan_to_num(codes) if np.isnan(codes.max(initial=0)) else codes).astype(dtype.numpy)
 
 
 def round_half_away(x: npt.ArrayLike) -> Array:
     """C's `round`. The largest float below one half is added, since one half itself would carry 0.49999997 up."""
     floats = np.asarray(x)
     almost_half = np.nextafter(floats.dtype.type(0.5), floats.dtype.type(0))
-    return np.asarray(np.trunc(floats + np.copysign(almost_half, floats)))
+    rounded: Array = np.asarray(np.copysign(almost_half, floats))
+    rounded += floats
+    return np.trunc(rounded, out=rounded)
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ class Interpreter:
         entry = module.entry_point(signature)
         wanted = [name for name in dict.fromkeys(capture) if name not in entry.output_names]
         _find_tensors(entry.graph, wanted)
-        graph = (module := optimize(module, passes, keep=wanted)).entry_point(signature).graph
+        graph = (module := optimize(module, passes, keep=wanted, limits=limits)).entry_point(signature).graph
         self._limits, self._subgraph = limits, graph.origin or 0
         self._captured = _find_tensors(graph, wanted)
         self._tracer = Tracer(module, graph, limits)

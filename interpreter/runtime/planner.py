@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from interpreter.backends.base import Backend, Region
 from interpreter.limits import Limits
 from interpreter.ops.context import Rows, Tensor
@@ -12,7 +14,7 @@ from interpreter.runtime.control import ControlStep
 from interpreter.runtime.steps import KernelStep, PermuteStep, Plan, RegionStep, Step
 from interpreter.runtime.trace import PERMUTE, Call, Trace
 
-_NUMPY_SLICE_BYTES = 1 << 20
+_NUMPY_SLICE_BYTES = 4 << 20
 _UNSLICED = 1 << 30
 
 
@@ -24,6 +26,7 @@ class Planner:
 
     def plan(self, trace: Trace, outputs: Sequence[Tensor]) -> Plan:
         """Plan an entry point, whose `outputs` must not share memory with inputs, constants or one another."""
+        _keep_freed_memory()
         calls, distinct, taken = list(trace.calls), [], set(trace.inputs)
         for tensor in outputs:
             if tensor.is_constant or tensor in taken:
@@ -91,6 +94,15 @@ class Planner:
                     if not waiting[follower]:
                         heapq.heappush(ready[owners[follower]], follower)
             yield owner, run
+
+
+def _keep_freed_memory() -> None:
+    """Spare the kernels' temporaries their page faults, which can double a run's time.
+
+    glibc gives large blocks back to the system, but raises that threshold to the largest block (under 32 MiB) that
+    it has seen freed. This one is never touched, so it costs nothing, here or under another allocator.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _deaths(steps: Sequence[Step], outputs: Sequence[Tensor]) -> list[list[Tensor]]:

@@ -125,39 +125,39 @@ class IntegerLstm:
 
     def __init__(self, lstm: Lstm) -> None:
         op, (x,), state, hidden = lstm.op, lstm.inputs, lstm.output_state, intermediate(lstm, _HIDDEN)
-        self._exponent = power_of_two(lstm.cell_state.scale) or 0
-        self._gates = [_Gate(lstm, gate, self._exponent) for gate in lstm.gates]
+        self.exponent = power_of_two(lstm.cell_state.scale) or 0
+        self._gates = [_Gate(lstm, gate, self.exponent) for gate in lstm.gates]
         gate_scales = np.repeat([gate.scale for gate in self._gates], lstm.cells)[:, None]
 
         def into_gates(source: Tensor, matrices: list[Tensor], bias: Array | int) -> IntegerProduct:
             real = row_scales(matrices) * source.scale / gate_scales
             return IntegerProduct.of(matrices, source.zero_point, bias, real)
 
-        self._input = into_gates(x, [gate.weights[0] for gate in lstm.gates], integer_column(*lstm.early_biases))
-        self._recurrent = into_gates(state, [gate.recurrent for gate in lstm.gates], 0)
-        self._to_hidden = Multiplier.of(np.float32(2.0**-30 / float(hidden.scale)))
-        self._hidden_zero, self._output_zero, self._projection = hidden.zero_point, state.zero_point, None
+        self.input = into_gates(x, [gate.weights[0] for gate in lstm.gates], integer_column(*lstm.early_biases))
+        self.recurrent = into_gates(state, [gate.recurrent for gate in lstm.gates], 0)
+        self.to_hidden = Multiplier.of(np.float32(2.0**-30 / float(hidden.scale)))
+        self.hidden_zero, self._output_zero, self._projection = hidden.zero_point, state.zero_point, None
         if lstm.projection:
-            self._hidden_zero = -hidden.zero_point  # ahead of a projection, the reference reads it with this sign
+            self.hidden_zero = -hidden.zero_point  # ahead of a projection, the reference reads it with this sign
             real = row_scales([lstm.projection]) * hidden.scale / state.scale
             bias = integer_column(lstm.projection_bias)
-            self._projection = IntegerProduct.of([lstm.projection], self._hidden_zero, bias, real)
-        self._cell_clip = code_limit(op.options["cell_clip"], lstm.cell_state)
+            self._projection = IntegerProduct.of([lstm.projection], self.hidden_zero, bias, real)
+        self.cell_clip = code_limit(op.options["cell_clip"], lstm.cell_state)
         self._projection_clip = code_limit(op.options["proj_clip"], op.output)
 
     def drive(self, inputs: Sequence[Array]) -> Array:
-        return saturate(self._input(inputs[0]), 16)
+        return saturate(self.input(inputs[0]), 16)
 
     def step(self, drive: Array, state: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
         previous, cell = state
-        drive += self._recurrent(previous)
+        drive += self.recurrent(previous)
         sums = drive.reshape(len(self._gates), *cell.shape)
         *admit, forget, candidate = (gate(own, cell) for gate, own in zip(self._gates[:-1], sums))
-        cell = clip(next_cell(cell, forget, admit[0] if admit else None, candidate, self._exponent), self._cell_clip)
+        cell = clip(next_cell(cell, forget, admit[0] if admit else None, candidate, self.exponent), self.cell_clip)
         # The reference has no tanh for a cell range under 1. It goes on with what its buffer held: the input gate.
-        squashed = tanh16(15 + self._exponent)(cell) if self._exponent >= -15 else admit[0]
-        hidden = self._to_hidden.round_twice(self._gates[-1](sums[-1], cell) * squashed)
-        hidden = saturate(hidden + self._hidden_zero, 8)
+        squashed = tanh16(15 + self.exponent)(cell) if self.exponent >= -15 else admit[0]
+        hidden = self.to_hidden.round_twice(self._gates[-1](sums[-1], cell) * squashed)
+        hidden = saturate(hidden + self.hidden_zero, 8)
         if self._projection:
             hidden = clip(saturate(self._projection(hidden) + self._output_zero, 8), self._projection_clip)
         return hidden, [hidden, cell]

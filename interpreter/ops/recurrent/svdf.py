@@ -20,7 +20,7 @@ from interpreter.ops.recurrent.real import (
 from interpreter.ops.recurrent.sequence import Layer, Timeline, check_shape, matrix_shape, one_way
 from interpreter.ops.registry import F32, I8, I16, I32, operator
 
-_FEATURE_WEIGHTS, _TIME_WEIGHTS, _BIAS, _STATE = range(1, 5)
+FEATURE_WEIGHTS, TIME_WEIGHTS, BIAS, STATE = range(1, 5)
 
 
 def _remember(memory: Array, features: Array) -> Array:
@@ -39,12 +39,12 @@ def _weigh(time_weights: Array, memory: Array) -> Array:
 
 class RealSvdf:
     def __init__(self, op: Op, units: int) -> None:
-        self._features = product(op, op.input(_FEATURE_WEIGHTS))
-        self._time_weights = real_values(op, op.input(_TIME_WEIGHTS)).reshape(units, 1, -1)
-        self._bias, self._activation = real_column(op, op.optional(_BIAS)), activation(op)
+        self.features = product(op, op.input(FEATURE_WEIGHTS))
+        self._time_weights = real_values(op, op.input(TIME_WEIGHTS)).reshape(units, 1, -1)
+        self._bias, self._activation = real_column(op, op.optional(BIAS)), activation(op)
 
     def drive(self, inputs: Sequence[Array]) -> Array:
-        return self._features(inputs[0])
+        return self.features(inputs[0])
 
     def step(self, drive: Array, state: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
         memory = _remember(state[0], drive)
@@ -56,26 +56,26 @@ class IntegerSvdf:
     """The reference applies no activation: it asks for RELU, and counts on the output's range starting at zero."""
 
     def __init__(self, op: Op, units: int) -> None:
-        x, features, time, state = map(op.input, (0, _FEATURE_WEIGHTS, _TIME_WEIGHTS, _STATE))
+        x, features, time, state = map(op.input, (0, FEATURE_WEIGHTS, TIME_WEIGHTS, STATE))
         to_state = float(x.scale) * row_scales([features]).astype(np.float64) / float(state.scale)
-        self._features = IntegerProduct.of([features], x.zero_point, 0, to_state)
+        self.features = IntegerProduct.of([features], x.zero_point, 0, to_state)
         self._time_weights = time.constant().astype(np.float64).reshape(units, 1, -1)
-        self._bias, self._zero_point = integer_column(op.optional(_BIAS)), op.output.zero_point
-        self._to_output = Multiplier.of(float(state.scale) * float(time.scale) / float(op.output.scale))
+        self._bias, self._zero_point = integer_column(op.optional(BIAS)), op.output.zero_point
+        self.to_output = Multiplier.of(float(state.scale) * float(time.scale) / float(op.output.scale))
 
     def drive(self, inputs: Sequence[Array]) -> Array:
-        return saturate(self._features(inputs[0]), 16)
+        return saturate(self.features(inputs[0]), 16)
 
     def step(self, drive: Array, state: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
         memory = _remember(state[0], drive)
         sums = (_weigh(self._time_weights, memory).astype(np.int64) + self._bias).astype(np.int32)
-        return saturate(self._to_output.round_twice(sums) + self._zero_point, 8), [memory]
+        return saturate(self.to_output.round_twice(sums) + self._zero_point, 8), [memory]
 
 
-@operator("SVDF", dtypes=(F32, I8), updates=(_STATE,))
+@operator("SVDF", dtypes=(F32, I8), updates=(STATE,))
 def svdf(op: Op) -> Execute:
-    x, features, time, state = map(op.input, (0, _FEATURE_WEIGHTS, _TIME_WEIGHTS, _STATE))
-    timeline, bias, rank = Timeline.single_step(x), op.optional(_BIAS), op.options["rank"]
+    x, features, time, state = map(op.input, (0, FEATURE_WEIGHTS, TIME_WEIGHTS, STATE))
+    timeline, bias, rank = Timeline.single_step(x), op.optional(BIAS), op.options["rank"]
     filters, _ = matrix_shape(time)
     require(rank > 0 and filters % rank == 0, f"its {filters} filters do not make units of rank {rank}")
     units = filters // rank
@@ -83,7 +83,7 @@ def svdf(op: Op) -> Execute:
     check_shape(bias, units)
     timeline.check_state(state, time.size)
     if x.dtype is F32:
-        check_real(op, [_STATE], [features, time, bias])
+        check_real(op, [STATE], [features, time, bias])
     else:
         need_types(I8, [x, features, op.output])
         need_types(I16, [time, state])
@@ -92,4 +92,4 @@ def svdf(op: Op) -> Execute:
         if op.options["fused_activation_function"] not in ("RELU", "NONE"):
             raise NoIntegerKernel
     cell = partial(RealSvdf if x.dtype is F32 else IntegerSvdf, op, units)
-    return one_way(op, timeline, Layer((0,), {_STATE: time.size}, units, features.size + time.size, cell))
+    return one_way(op, timeline, Layer((0,), {STATE: time.size}, units, features.size + time.size, cell))
