@@ -39,7 +39,7 @@ def rectifier_clamp(op: Op) -> Clamp:
 
 @operator("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", dtypes=(*FLOATS, *QUANTIZED, I32, I64))
 def relu(op: Op) -> Execute:
-    runs_on_codes(op.input(0), op.output)
+    runs_on_codes(op.input(0), op.output)  # ahead of the clamp, which needs one scale
     clamp = rectifier_clamp(op)
 
     def on_numbers(x: Array) -> Array:
@@ -165,7 +165,7 @@ def _gelu(x: Array) -> Array:
 
 
 def _gelu_by_tanh(x: Array, tanh: Unary = np.tanh) -> Array:
-    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return np.asarray(0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
 
 
 @operator("GELU", dtypes=(F32, F16, *QUANTIZED))

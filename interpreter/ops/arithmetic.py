@@ -11,6 +11,7 @@ from interpreter.ops import fixedmath
 from interpreter.ops.batching import reject_rows
 from interpreter.ops.context import Execute, Op, require
 from interpreter.ops.elementwise import (
+    BF16,
     FLOATS,
     arithmetic_clamp,
     broadcasting,
@@ -149,7 +150,7 @@ def add_n(op: Op) -> Execute:
     return lambda *terms: reduce(np.add, terms)
 
 
-@operator("MAXIMUM", "MINIMUM", dtypes=_NUMBERS)
+@operator("MAXIMUM", "MINIMUM", dtypes=(*_NUMBERS, BF16))
 def extremum(op: Op) -> Execute:
     a, b = operands(op, 2)
     in_float_unless_alike(a, b, op.output)

@@ -12,7 +12,7 @@ from interpreter.ops.context import Execute, NoIntegerKernel, Op, Tensor, requir
 from interpreter.ops.epilogue import Clamp
 from interpreter.ops.registry import F32, I16, I32, I64, QUANTIZED
 
-F16, F64 = DType.FLOAT16, DType.FLOAT64
+F16, F64, BF16 = DType.FLOAT16, DType.FLOAT64, DType.BFLOAT16
 FLOATS = (F32, F16, F64)
 
 

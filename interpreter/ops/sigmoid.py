@@ -6,7 +6,7 @@ import numpy as np
 
 from interpreter.ir.types import Array
 from interpreter.ops.context import Execute, Op
-from interpreter.ops.elementwise import FLOATS, has_parameters, in_float_unless, runs_on_codes
+from interpreter.ops.elementwise import BF16, FLOATS, has_parameters, in_float_unless, runs_on_codes
 from interpreter.ops.fixedpoint import power_of_two
 from interpreter.ops.registry import I16, QUANTIZED, operator
 from interpreter.ops.tables import Unary, c_math, sampled
@@ -20,7 +20,9 @@ def logistic(x: Array) -> Array:
     return np.divide(1, result, out=result)
 
 
-@operator("LOGISTIC", "TANH", dtypes=(*FLOATS, *QUANTIZED), note="int16 in float if the output's scale is not LiteRT's")
+@operator(
+    "LOGISTIC", "TANH", dtypes=(*FLOATS, BF16, *QUANTIZED), note="int16 in float if the output's scale is not LiteRT's"
+)
 def sigmoid(op: Op) -> Execute:
     x = op.input(0)
     if x.dtype is I16 and runs_on_codes(x, op.output):

@@ -11,6 +11,7 @@ from interpreter.ops import fixedmath
 from interpreter.ops.batching import reject_rows
 from interpreter.ops.context import Execute, Op
 from interpreter.ops.elementwise import (
+    BF16,
     FLOATS,
     centered,
     in_float_unless,
@@ -20,6 +21,7 @@ from interpreter.ops.elementwise import (
     scale_ratio,
 )
 from interpreter.ops.fixedpoint import Multiplier
+from interpreter.ops.minifloat import nearest_bfloat16
 from interpreter.ops.registry import BOOL, F32, I8, I16, I32, I64, operator
 from interpreter.ops.tables import Unary, c_math, sampled, tabulated
 
@@ -28,7 +30,7 @@ OnCodes: TypeAlias = Callable[[Op], Unary]
 
 
 def unary(op: Op, on_numbers: Unary, on_codes: OnCodes | None = None) -> Execute:
-    """Configure a function of one number. On codes it is a table, and float16 is computed in float32."""
+    """Configure a function of one number. On codes it is a table, and 16-bit floats are computed in float32."""
     (x,) = operands(op, 1)
     quantized = runs_on_codes(x, op.output)
     in_float_unless(on_codes or not quantized)
@@ -37,6 +39,8 @@ def unary(op: Op, on_numbers: Unary, on_codes: OnCodes | None = None) -> Execute
         return tabulated(on_codes(op), x.dtype)
     if x.dtype is DType.FLOAT16:
         return lambda rows: on_numbers(rows.astype(np.float32)).astype(np.float16)
+    if x.dtype is BF16:
+        return lambda rows: nearest_bfloat16(on_numbers(rows))
     return on_numbers
 
 
@@ -67,16 +71,16 @@ def _register(name: str, dtypes: Iterable[DType], on_numbers: Unary, on_codes: O
 
 
 _register("ABS", (*FLOATS, I8, I16, I32, I64), np.abs, _abs_codes)
-_register("NEG", (*FLOATS, I8, I16, I32, I64), np.negative, _neg_codes)
+_register("NEG", (*FLOATS, BF16, I8, I16, I32, I64), np.negative, _neg_codes)
 _register("SIGN", (*FLOATS, I32, I64), np.sign)
 _register("SQUARE", (*FLOATS, I32, I64), np.square)
 _register("EXP", (*FLOATS, I8, I16), np.exp, _exp_codes)
 _register("LOG", (*FLOATS, I8, I16), np.log, _log_codes)
 _register("SIN", FLOATS, np.sin)
 _register("COS", FLOATS, np.cos)
-_register("FLOOR", FLOATS, np.floor)
+_register("FLOOR", (*FLOATS, BF16), np.floor)
 _register("CEIL", FLOATS, np.ceil)
-_register("ROUND", FLOATS, np.rint)
+_register("ROUND", (*FLOATS, BF16), np.rint)
 _register("LOGICAL_NOT", (BOOL,), np.logical_not)
 
 

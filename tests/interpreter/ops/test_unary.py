@@ -9,6 +9,7 @@ from scipy.special import expit, ndtr
 from interpreter import RowError
 from interpreter.ops import fixedmath
 from interpreter.ops.tables import look_up
+from tests.support.builder import Builder
 from tests.support.one_node import (
     assert_nearest_codes,
     check,
@@ -64,6 +65,14 @@ def test_other_types(rng, op, dtype):
 def test_float16(rng, op):
     module = one_node(op, [plain((99,), "float16")], plain((99,), "float16"))
     assert_matches_litert(module, random_rows(module, 2, rng), tolerance=2**-9)
+
+
+@pytest.mark.parametrize("op", ["FLOOR", "ROUND", "LOGISTIC", "TANH"])
+def test_bfloat16(rng, op):
+    b = Builder()
+    narrow = b.op("CAST", b.input((99,)), out=b.tensor((99,), "bfloat16"))
+    module = b.finish(b.op("CAST", b.op(op, narrow), out=b.tensor((99,))))
+    assert_matches_litert(module, random_rows(module, 2, rng))
 
 
 @pytest.mark.parametrize("op", ["REAL", "IMAG", "COMPLEX_ABS"])
