@@ -75,10 +75,10 @@ def in_float_unless_alike(*tensors: Tensor) -> None:
         in_float_unless(len({tensor.dtype for tensor in tensors}) == len(meanings) == 1 and meanings.pop().per_tensor)
 
 
-def has_parameters(output: Tensor, scale: float, zero_point: int) -> bool:
-    """Whether a result is quantized as a kernel assumes. LiteRT lets near misses pass, and mis-scales them."""
+def has_parameters(output: Tensor, scale: float, zero_point: int, tolerance: float = 1e-6) -> bool:
+    """Whether a result is quantized as a kernel assumes, with a relative `tolerance` on the scale."""
     per_tensor = output.quantization is not None and output.quantization.per_tensor
-    return per_tensor and abs(float(output.scale) / scale - 1) < 1e-6 and output.zero_point == zero_point
+    return per_tensor and abs(float(output.scale) / scale - 1) <= tolerance and output.zero_point == zero_point
 
 
 def scale_ratio(*factors: Tensor, over: Tensor) -> float:

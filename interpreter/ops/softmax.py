@@ -141,7 +141,10 @@ def softmax(op: Op) -> Execute:
     if holds_codes(x) or holds_codes(output):
         in_float_unless(runs_on_codes(x) and x.size and beta > 0 and output.dtype in (x.dtype, I16))
         least, greatest = (0, 32767) if x.dtype is I16 else output.dtype.bounds
-        in_float_unless(has_parameters(output, 1 / (greatest - least + 1), least))
+        # Converters write near misses such as 1/65535 after 8-bit inputs. After int16 ones, only ONE and TICO do,
+        # and mean them.
+        tolerance = 1e-6 if x.dtype is I16 else 1e-3
+        in_float_unless(has_parameters(output, 1 / (greatest - least + 1), least, tolerance))
         op.returns(x.shape, dtype=output.dtype)
         return _softmax_16_bit(op) if x.dtype is I16 else _softmax_8_bit(op)
     op.returns(x.shape)
