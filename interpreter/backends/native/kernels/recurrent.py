@@ -1,0 +1,37 @@
+"""What the recurrent cells share: their products as filters."""
+
+import numpy as np
+
+from interpreter.backends.native.kernels.epilogue import INT32_LIMIT, FloatEpilogue, WholeSums, integer_ending
+from interpreter.backends.native.kernels.filters import Filters, sum_span
+from interpreter.ir.types import Array, DType
+from interpreter.ops.context import Tensor
+from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.fixedpoint import Multiplier
+from interpreter.ops.linear_kernel import code_range
+from interpreter.ops.recurrent.integer import IntegerProduct
+
+_MAX_WEIGHT = 255
+
+
+def float_filters(weights: Array, bias: Array | None = None, clamp: Clamp | None = None) -> Filters:
+    epilogue = FloatEpilogue(clamp or Clamp(-np.inf, np.inf))
+    return Filters(weights, epilogue, [np.zeros(len(weights), np.float32) if bias is None else bias])
+
+
+def integer_filters(product: IntegerProduct, x: Tensor, *, saturating: bool) -> Filters | None:
+    """Filters that give the product of `x` saturated to int16, or else its whole sums ahead of the multiplier."""
+    weights = product.weights.astype(np.int64)
+    bias = product.offset.ravel() + x.zero_point * weights.sum(axis=1)
+    span = sum_span(weights, *code_range(x))
+    if np.abs(weights).max() > _MAX_WEIGHT or np.abs(span + bias).max() >= INT32_LIMIT:
+        return None
+    if not saturating:
+        return Filters(weights.astype(np.int16), WholeSums(), [bias.astype(np.int32)])
+    ending = integer_ending(saturating_requantizer(product.multiplier, 0, DType.INT16), bias, span, may_gain=True)
+    return None if ending is None else Filters(weights.astype(np.int16), *ending)
+
+
+def saturating_requantizer(multiplier: Multiplier, zero_point: int, dtype: DType) -> Requantizer:
+    real = np.ldexp(multiplier.mantissa.astype(float), multiplier.exponent - 31).ravel()
+    return Requantizer(Rounding.TWICE, real, zero_point, Clamp(*dtype.bounds), dtype)
