@@ -11,16 +11,20 @@ import pytest
 
 from interpreter import Interpreter
 from interpreter.backends import native
-from interpreter.backends.native import backend, memory
+from interpreter.backends.native import backend, memory, simd
+from interpreter.backends.native.code import Code
 from interpreter.backends.native.targets import TARGETS
+from interpreter.backends.native.values import INT8, INT16, INT32
 from tests.support.oracle import FLOAT_TOLERANCE, assert_same_outputs, run
 
-# The tiles and lane orders of the wider and of the register-rich targets, in instructions that this CPU has.
-STAND_INS = [
-    replace(TARGETS["avx2"], name="avx512-on-avx2", lanes=16, registers=32),
-    replace(TARGETS["portable"], name="neon-on-portable", registers=32),
-]
 PORTABLE = TARGETS["portable"]
+# Targets that this CPU lacks get all their tiles, lane orders and packing tried, with their dot products spelt out.
+STAND_INS = [
+    replace(TARGETS[name], name=f"{name}-emulated", architecture=None, cpu=host.cpu, features=host.features)
+    for host in [TARGETS["avx2"] if TARGETS["avx2"].runs_here else PORTABLE]
+    for name in ("avx512-vnni", "neon-dot")
+    if not TARGETS[name].runs_here
+]
 RUNNABLE = [target for target in (*TARGETS.values(), *STAND_INS) if target.runs_here]
 each_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
 
@@ -61,9 +65,22 @@ class Guarded:
         assert self._guards and all((guard == _GUARD).all() for guard in self._guards)
 
 
+def _call_or_emulate(code, function, result, *operands, call=Code.call):
+    """The dot product instructions, as their makers define them."""
+    if not any(name in function for name in ("vpdpwssd", "vpdpbusd", "sdot")):
+        return call(code, function, result, *operands)
+    total, a, b = operands
+    element, depth = (INT16, 2) if "wssd" in function else (INT8, 4)
+    products = a.reinterpreted(element).to(INT32, unsigned="busd" in function) * b.reinterpreted(element).to(INT32)
+    return sum((products.shuffle(range(at, products.lanes, depth)) for at in range(depth)), total)
+
+
 @contextmanager
 def on_target(target):
     with pytest.MonkeyPatch.context() as patch:
+        if target in STAND_INS:
+            patch.setattr(Code, "call", _call_or_emulate)
+            patch.setattr(simd, "pinned", lambda vector: vector)
         patch.setattr(native, "host_target", lambda: target)
         yield
 

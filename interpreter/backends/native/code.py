@@ -97,6 +97,10 @@ class Code:
         self._declarations[function] = f"declare {result} @{function}({', '.join(str(x.type) for x in operands)})"
         return self.value(result, f"call {result} @{function}({', '.join(map(str, operands))})")
 
+    def call_for_effect(self, function: str, *operands: str) -> None:
+        self._declarations[function] = f"declare void @{function}({', '.join(x.split()[0] for x in operands)})"
+        self.do(f"call void @{function}({', '.join(operands)})")
+
     def value(self, kind: Type, instruction: str) -> Value:
         return Value(self, kind, self.assign(instruction))
 

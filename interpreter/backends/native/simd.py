@@ -7,46 +7,42 @@ weights and constants are packed in that order, and no shuffle is ever needed.
 
 from collections.abc import Sequence
 
-from interpreter.backends.native.targets import Dot, Target
-from interpreter.backends.native.values import INT16, INT32, INT64, Pointer, Type, Value, concatenated
+from interpreter.backends.native.targets import ByteDot, Dot, Target
+from interpreter.backends.native.values import INT8, INT16, INT32, INT64, Pointer, Type, Value
 
 _MULTIPLY_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 
 
 def dot_depth(target: Target, element: Type) -> int:
     """How many products `dot` adds to each lane."""
+    if element == INT8:
+        return 4
     return 1 if element.is_float or target.dot is Dot.WIDENING else 2
 
 
-def dot(total: Value, a: Value, b: Value) -> Value:
-    """`total` plus the products of `a` and `b`, which have `dot_depth` neighbouring elements for each of its lanes."""
-    code, lanes = total.code, total.lanes
+def dot(total: Value, inputs: Value, weights: Value) -> Value:
+    """`total` plus the products of operands that have `dot_depth` neighbouring elements for each of its lanes."""
+    code, target, lanes = total.code, total.code.target, total.lanes
     if total.type.is_float:
-        return a.intrinsic("fmuladd", b, total)
-    if code.target.dot is Dot.WIDENING:
-        return total + a.to(INT32) * b.to(INT32)
-    if lanes > _widest(code.target):
-        return concatenated([dot(*parts) for parts in zip(halves(total), halves(a), halves(b))])
-    if code.target.dot is Dot.PAIRS:
-        return total + code.call(_MULTIPLY_PAIRS[lanes], total.type, a, b)
-    name = f"llvm.x86.avx512.vpdpwssd.{lanes * 32}"
-    return code.call(name, total.type, total, a.reinterpreted(INT32), b.reinterpreted(INT32))
+        return inputs.intrinsic("fmuladd", weights, total)
+    if inputs.type.bits == 8 and target.byte_dot is ByteDot.SIGNED:
+        return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, inputs, weights)
+    if target.dot is Dot.WIDENING:
+        return total + inputs.to(INT32) * weights.to(INT32)
+    if target.dot is Dot.PAIRS:
+        return total + code.call(_MULTIPLY_PAIRS[lanes], total.type, inputs, weights)
+    name = f"llvm.x86.avx512.{'vpdpbusd' if inputs.type.bits == 8 else 'vpdpwssd'}.{lanes * 32}"
+    return code.call(name, total.type, total, inputs.reinterpreted(INT32), weights.reinterpreted(INT32))
 
 
 def pinned(x: Value) -> Value:
     """The same vector, in a register at this point of the code.
 
-    Left to itself, LLVM reassociates the integer sums of a tile and starts their products early, and so spills them.
+    Left to itself, LLVM reassociates the integer sums of an x86 tile and starts their products early, and spills them.
     """
-    target = x.code.target
-    if target.dot is Dot.WIDENING or x.lanes > _widest(target):
+    if x.code.target.dot is Dot.WIDENING:
         return x
     return x.code.value(x.type, f'call {x.type} asm sideeffect "", "=v,0"({x})')
-
-
-def _widest(target: Target) -> int:
-    """The lanes that x86's instructions have, which tests exceed to try the wider tiles on a narrower CPU."""
-    return 16 if "avx512bw" in target.features else 8
 
 
 def broadcast_operand(source: Pointer, lanes: int) -> Value:
@@ -59,7 +55,8 @@ def broadcast_operand(source: Pointer, lanes: int) -> Value:
 def bundle_order(target: Target, element: Type, lanes: int) -> list[int]:
     """The channel in each lane of a bundle whose operands are of `element`."""
     channels = range(2 * lanes)
-    return list(channels) if dot_depth(target, element) == 1 else sorted(channels, key=lambda at: at // 4 % 2)
+    in_order = element.is_float or target.dot is Dot.WIDENING
+    return list(channels) if in_order else sorted(channels, key=lambda at: at // 4 % 2)
 
 
 def lanewise_operands(vectors: Sequence[Value]) -> list[Value]:

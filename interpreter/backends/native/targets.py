@@ -18,6 +18,13 @@ class Dot(Enum):
     FUSED_PAIRS = "two products a lane and the addition at once (vpdpwssd)"
 
 
+class ByteDot(Enum):
+    """An instruction that adds four products of bytes to each lane. The weights are signed."""
+
+    UNSIGNED = "with unsigned inputs (vpdpbusd)"
+    SIGNED = "with signed inputs (sdot)"
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -30,6 +37,7 @@ class Target:
     """32-bit lanes in a vector register."""
     registers: int
     dot: Dot
+    byte_dot: ByteDot | None = None
 
     @property
     def triple(self) -> str:
@@ -50,14 +58,16 @@ class Target:
 
 _AVX2 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_VNNI = Dot.FUSED_PAIRS, ByteDot.UNSIGNED
 
 TARGETS = {
     target.name: target
     for target in (  # best first
-        Target("avx512-vnni", "x86_64", "x86-64-v4", (*_AVX512, "avx512vnni"), 16, 32, Dot.FUSED_PAIRS),
+        Target("avx512-vnni", "x86_64", "x86-64-v4", (*_AVX512, "avx512vnni"), 16, 32, *_VNNI),
         Target("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 32, Dot.PAIRS),
-        Target("avx-vnni", "x86_64", "x86-64-v3", (*_AVX2, "avxvnni"), 8, 16, Dot.FUSED_PAIRS),
+        Target("avx-vnni", "x86_64", "x86-64-v3", (*_AVX2, "avxvnni"), 8, 16, *_VNNI),
         Target("avx2", "x86_64", "x86-64-v3", _AVX2, 8, 16, Dot.PAIRS),
+        Target("neon-dot", "aarch64", "generic", ("dotprod",), 4, 32, Dot.WIDENING, ByteDot.SIGNED),
         Target("neon", "aarch64", "generic", (), 4, 32, Dot.WIDENING),
         Target("portable", None, "", (), 4, 16, Dot.WIDENING),
     )

@@ -227,6 +227,10 @@ class Pointer:
         """The elements at a vector of offsets, which may be negative. Every lane must lie within the table."""
         return vector_of([(self + indices.lane(lane)).load() for lane in range(indices.lanes)])
 
+    def prefetch(self) -> None:
+        """Ask for this line in the second-level cache. Any address will do: nothing is read."""
+        self.code.call_for_effect("llvm.prefetch.p0", f"ptr {self.name}", "i32 0", "i32 2", "i32 1")
+
     def follow(self, element: Type) -> "Pointer":
         """The pointer that is stored here."""
         return Pointer(self.code, element, self.code.assign(f"load ptr, ptr {self.name}"))

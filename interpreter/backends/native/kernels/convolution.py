@@ -21,7 +21,7 @@ def convolution(op: Op) -> Lowered | None:
         padded = x.with_border(border)
         if depthwise.suits(conv):
             depthwise.convolve(program, filters, patches_of(padded, window), result)
-        elif winograd.suits(conv, filters):
+        elif winograd.suits(program.target, conv, filters):
             winograd.convolve(program, filters, padded, result)
         else:
             patches = _grouped(patches_of(padded, window), conv.groups).transposed(0, 1, 2, 5, 3, 4, 6)

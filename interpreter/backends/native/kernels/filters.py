@@ -34,6 +34,8 @@ class Filters:
     """Channels first; float32, or int16 less the zero point. Without the epilogue's gain."""
     epilogue: Epilogue
     fields: Sequence[Array]
+    least_input: int | None = None
+    """Set if both the weights and the inputs less this number fit in bytes."""
 
     @classmethod
     def of(cls, linear: Linear) -> Self | None:
@@ -42,7 +44,8 @@ class Filters:
             weights = np.moveaxis(linear.real_weights(), linear.channel_axis, 0)
             return cls(weights, FloatEpilogue(Clamp.of(linear.op)), [linear.real_bias()])
         weights = np.moveaxis(linear.integer_weights(), linear.channel_axis, 0)
-        if (largest := max(int(weights.max()), -int(weights.min()))) > INT16_MAX:
+        least, greatest = int(weights.min()), int(weights.max())
+        if (largest := max(greatest, -least)) > INT16_MAX:
             return None
         weights = weights.astype(np.int16)
         if linear.arithmetic is Arithmetic.DYNAMIC_RANGE:
@@ -52,7 +55,8 @@ class Filters:
             return None
         span, may_gain = sum_span(weights, *code_range(linear.x)), largest * HighProduct.gain <= INT16_MAX
         ending = integer_ending(linear.requantizer(), linear.integer_bias(), span, may_gain=may_gain)
-        return None if ending is None else cls(weights, *ending)
+        in_bytes = is_byte_coded(linear.x) and least >= -128 and greatest < 128
+        return None if ending is None else cls(weights, *ending, code_range(linear.x)[0] if in_bytes else None)
 
     def picked(self, channels: Array | slice) -> Self:
         return replace(self, weights=self.weights[channels], fields=[field[channels] for field in self.fields])

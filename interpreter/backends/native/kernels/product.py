@@ -7,20 +7,22 @@ whose results nobody reads, or at the table's end with repeats of the last pixel
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 
 from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.kernels.epilogue import Epilogue
+from interpreter.backends.native.kernels.byte_operands import ByteOperands
+from interpreter.backends.native.kernels.epilogue import Epilogue, Fields
 from interpreter.backends.native.kernels.filters import Filters, packed_fields
-from interpreter.backends.native.kernels.tile import Tiling
+from interpreter.backends.native.kernels.tile import PREFETCH_SHARE, Tiling
 from interpreter.backends.native.memory import Layout, View, aligned_copy
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, merged_axes, walk
-from interpreter.backends.native.values import INT32, INT64
+from interpreter.backends.native.targets import Target
+from interpreter.backends.native.values import INT8, INT32, INT64, Pointer, Type
 from interpreter.ir.types import Array
 
 Repeat: TypeAlias = Callable[[View, View], None]
@@ -28,6 +30,7 @@ Repeat: TypeAlias = Callable[[View, View], None]
 
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 256 << 10
+_MIN_TILES = 8
 
 
 @dataclass(frozen=True)
@@ -42,58 +45,84 @@ class Product(Routine):
     """In a row."""
     chunk: int
     """The pixels that pass all the panels before the next ones start."""
+    prefetch: bool
+    """While a chunk passes a panel, its first tiles fetch the next panel between them."""
 
     def emit(self, code: Code) -> None:
         tiling, epilogue, element = self.tiling, self.epilogue, self.tiling.element
         table, *operands = code.arguments(INT64, element, epilogue.result, element, INT32)
         strides = (*self.groups.strides, tiling.padded_channels * tiling.depth, tiling.padded_channels * epilogue.words)
-        total = code.rows * self.pixels
+        total, panel_size = code.rows * self.pixels, tiling.vectors * tiling.lanes * tiling.depth
         for chunk in code.loop(total, self.chunk):
             for x, y, weights, constants in walk(code, operands, [(self.groups.size, strides)]):
                 for channel, count, vectors in tiling.panels(code):
                     fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
-                    panel, results = weights + channel * tiling.depth, y + channel
+                    panel, fetched = weights + channel * tiling.depth, code.variable(code.index(panel_size))
                     for first in code.loop((chunk + self.chunk).at_most(total), tiling.pixels, chunk):
-                        entries = [table + first * 2 + pixel * 2 for pixel in range(tiling.pixels)]
-                        sources = [x + entry.load() for entry in entries]
-                        sums = tiling.accumulate(list(map(epilogue.start, fields)), sources, panel)
-                        for entry, totals in zip(entries, sums):
-                            epilogue.store(totals, fields, results + (entry + 1).load(), count)
+                        ahead = panel + fetched.get() if self.prefetch else None
+                        self._tile(table + first * 2, x, panel, ahead, fields, y + channel, count)
+                        fetched.set((fetched.get() + panel_size // PREFETCH_SHARE).at_most(2 * panel_size))
+
+    def _tile(
+        self,
+        table: Pointer,
+        x: Pointer,
+        panel: Pointer,
+        ahead: Pointer | None,
+        fields: list[Fields],
+        y: Pointer,
+        count: int,
+    ) -> None:
+        entries = [table + pixel * 2 for pixel in range(self.tiling.pixels)]
+        starts, sources = list(map(self.epilogue.start, fields)), [x + entry.load() for entry in entries]
+        for entry, sums in zip(entries, self.tiling.accumulate(starts, sources, panel, ahead)):
+            if self.tiling.element == INT8:  # such weights have no room for the gain
+                sums = [total * self.epilogue.gain for total in sums]
+            self.epilogue.store(sums, fields, y + (entry + 1).load(), count)
 
 
 def multiply(program: Program, filters: Filters, patches: View, result: View) -> Repeat:
     """`patches` is [*pixel, group, *input] and `result` is [*pixel, group, channel], with neighbouring channels."""
     target, rank = program.target, len(result.shape) - 2
-    groups, channels = result.shape[rank:]
+    (groups, channels), pixels = result.shape[rank:], math.prod(result.shape[:rank])
     assert patches.shape[: rank + 1] == result.shape[:-1] and (channels == 1 or result.strides[-1] == 1)
     assert (patches.element, result.element) == (filters.epilogue.element, filters.epilogue.result)
     *taps, run = merged_axes([Layout(patches.element, patches.shape[rank + 1 :], patches.strides[rank + 1 :], 0)])
     if run.strides != (1,):
         taps, run = [*taps, run], Axis(1, (1,))
-    tiling = Tiling.of(target, patches.element, channels, run.size, taps)
-    parts = [filters.picked(slice(at * channels, (at + 1) * channels)) for at in range(groups)]
-    weights = np.concatenate([tiling.pack(target, part.gained()) for part in parts])
-    assert weights.size == groups * tiling.padded_channels * tiling.depth
-    fields = np.concatenate([packed_fields(part.fields, tiling.lane_channels(target), tiling.lanes) for part in parts])
+    narrow = ByteOperands.of(target, filters, patches, channels, run.size)
+    filters = narrow.filters if narrow else replace(filters, weights=filters.gained())
+    tiling = Tiling.of(target, Type.of(filters.weights.dtype), channels, run.size, taps, pixels)
+    weights, fields = _packed(target, tiling, filters, groups)
 
     # While the weights stay in the second-level cache, a chunk's pixels are kept in the first.
-    budget = _FIRST_LEVEL_BYTES if weights.nbytes <= _SECOND_LEVEL_BYTES else _SECOND_LEVEL_BYTES
-    tiles = max(budget // (groups * (tiling.depth + channels) * patches.element.bytes * tiling.pixels), 4)
+    weight_bytes = weights.block.bytes_for(1)
+    budget = _FIRST_LEVEL_BYTES if weight_bytes <= _SECOND_LEVEL_BYTES else _SECOND_LEVEL_BYTES
+    tiles = max(budget // (groups * (tiling.depth + channels) * tiling.element.bytes * tiling.pixels), _MIN_TILES)
     group_axis = Axis(groups, (patches.strides[rank], result.strides[rank]) if groups > 1 else (0, 0))
-    routine = Product(tiling, filters.epilogue, group_axis, math.prod(result.shape[:rank]), tiles * tiling.pixels)
-
-    constants = View.of_constant(weights), View.of_constant(fields)
+    prefetch = weight_bytes > _SECOND_LEVEL_BYTES
+    routine = Product(tiling, filters.epilogue, group_axis, pixels, tiles * tiling.pixels, prefetch)
+    inputs = narrow.convert(program, patches) if narrow else patches
 
     @cache
     def table(rows: int) -> Array:
-        return pixel_table(patches.offsets(rank, rows), result.offsets(rank, rows), tiling.pixels)
+        return pixel_table(inputs.offsets(rank, rows), result.offsets(rank, rows), tiling.pixels)
 
     def repeat(other_patches: View, other_result: View) -> None:
         assert (other_patches.layout, other_result.layout) == (patches.layout, result.layout)
-        program.call(routine, table, other_patches, other_result, *constants)
+        other_inputs = narrow.convert(program, other_patches) if narrow else other_patches
+        program.call(routine, table, other_inputs, other_result, weights, fields)
 
-    repeat(patches, result)
+    program.call(routine, table, inputs, result, weights, fields)
     return repeat
+
+
+def _packed(target: Target, tiling: Tiling, filters: Filters, groups: int) -> tuple[View, View]:
+    parts = [filters.picked(slice(at * tiling.channels, (at + 1) * tiling.channels)) for at in range(groups)]
+    weights, order = np.concatenate([tiling.pack(target, part.weights) for part in parts]), tiling.lane_channels(target)
+    assert weights.size == groups * tiling.padded_channels * tiling.depth
+    fields = np.concatenate([packed_fields(part.fields, order, tiling.lanes) for part in parts])
+    return View.of_constant(weights), View.of_constant(fields)
 
 
 def multiply_vectors(program: Program, filters: Filters, x: View, result: View) -> Repeat:

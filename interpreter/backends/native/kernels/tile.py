@@ -15,6 +15,12 @@ from interpreter.backends.native.targets import Target
 from interpreter.backends.native.values import Pointer, Type, Value
 from interpreter.ir.types import Array
 
+_TILE_OVERHEAD = 0.4
+"""What loading the weights costs, in pixels."""
+PREFETCH_SHARE = 4
+"""A tile fetches ahead this many times fewer weights than it uses."""
+_CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -32,12 +38,17 @@ class Tiling:
     """...which start at these offsets from its pixel."""
 
     @classmethod
-    def of(cls, target: Target, element: Type, channels: int, run: int, taps: Sequence[Axis] = ()) -> Self:
+    def of(
+        cls, target: Target, element: Type, channels: int, run: int, taps: Sequence[Axis] = (), pixels: int = 0
+    ) -> Self:
+        """If there are more `pixels` in a row than a tile takes, the tile shrinks where that wastes fewer."""
         lanes = target.lanes_for(channels)
         vectors = min(target.registers // 8, -(-channels // lanes))
         # Each pixel also takes an address register, of which x86 has few.
-        pixels = 8 if vectors <= target.registers // 16 else 6
-        return cls(element, channels, lanes, vectors, pixels, simd.dot_depth(target, element), run, tuple(taps))
+        most = 8 if vectors <= target.registers // 16 else 6
+        sizes = range(most, most - 3, -1) if pixels > most else [most]
+        size = min(sizes, key=lambda size: -(-pixels // size) * (size + _TILE_OVERHEAD))
+        return cls(element, channels, lanes, vectors, size, simd.dot_depth(target, element), run, tuple(taps))
 
     @property
     def depth(self) -> int:
@@ -65,10 +76,13 @@ class Tiling:
         for first, count in code.pieces(self.channels, self.vectors * self.lanes):
             yield first, count, -(-count // self.lanes)
 
-    def accumulate(self, starts: Sequence[Value], sources: Sequence[Pointer], weights: Pointer) -> list[list[Value]]:
+    def accumulate(
+        self, starts: Sequence[Value], sources: Sequence[Pointer], weights: Pointer, ahead: Pointer | None = None
+    ) -> list[list[Value]]:
         """For each source pixel, `starts` plus its products with a panel's weights.
 
-        A run of odd length reads one input more, which meets a weight of 0.
+        A run is read up to a multiple of `dot_depth`, and the inputs past its end meet weights of 0. Meanwhile the
+        weights at `ahead` are brought into the cache.
         """
         code, width = weights.code, self.lanes * self.dot_depth
         sums = [[code.variable(start) for start in starts] for _ in sources]
@@ -78,6 +92,9 @@ class Tiling:
         used = code.variable(code.index(0))
         for pixels in walk(code, sources, [(size, (stride,) * len(sources)) for size, stride in loops]):
             panel = weights + used.get()
+            if ahead:
+                for at in range(0, unrolled * step_size // PREFETCH_SHARE, _CACHE_LINE // self.element.bytes):
+                    (ahead + (used.get() >> PREFETCH_SHARE.bit_length() - 1) + at).prefetch()
             for step in range(unrolled):
                 factors = [(panel + (step * step_size + at * width)).load(width) for at in range(len(starts))]
                 for pixel, totals in zip(pixels, sums):

@@ -18,6 +18,7 @@ from interpreter.backends.native.kernels.product import pixel_table
 from interpreter.backends.native.kernels.tile import Tiling
 from interpreter.backends.native.memory import View, is_byte_coded
 from interpreter.backends.native.program import Program
+from interpreter.backends.native.targets import Target
 from interpreter.backends.native.values import INT32, INT64, Pointer, Value
 from interpreter.ir.types import Array
 from interpreter.ops.convolution import Convolution
@@ -43,7 +44,9 @@ def _both_ways(transform: Callable[[Sequence[Value]], list[Value]], load: Callab
     return [value for column in zip(*lines) for value in transform(column)]
 
 
-def suits(conv: Convolution, filters: Filters) -> bool:
+def suits(target: Target, conv: Convolution, filters: Filters) -> bool:
+    if target.byte_dot and filters.least_input is not None:
+        return False  # products of bytes gain as much, with nothing to spread
     window, (height, width) = conv.window, conv.window.output
     if (window.kernel, window.stride, window.dilation, conv.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return False

@@ -8,10 +8,11 @@ from tests.support.native import routines_of
 from tests.support.random_layers import Layers, dense
 
 INSTRUCTIONS = {
-    "avx512-vnni": ["vpdpwssd", "zmm", "vfmadd", "rdtsc"],
+    "avx512-vnni": ["vpdpbusd", "vpdpwssd", "zmm", "vfmadd", "rdtsc"],
     "avx512": ["vpmaddwd", "zmm", "vfmadd", "rdtsc"],
-    "avx-vnni": ["{vex}\tvpdpwssd", "ymm", "vfmadd", "rdtsc"],
+    "avx-vnni": ["{vex}\tvpdpbusd", "{vex}\tvpdpwssd", "ymm", "vfmadd", "rdtsc"],
     "avx2": ["vpmaddwd", "ymm", "vfmadd", "rdtsc"],
+    "neon-dot": ["sdot", "smlal", "fmla"],
     "neon": ["smlal", "fmla", "CNTVCT_EL0"],  # the other counter faults outside the kernel
 }
 
