@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from interpreter import Interpreter
+from pipeline.execution.sizing import batch_rows, cut_at_seams, gpus_per_worker, shard_rows
+from pipeline.job.file import as_job
+from tests.support.builder import Builder
+
+
+def job(**keys):
+    return as_job({"model": "m", "data": "d", "out": "o"} | keys)
+
+
+@given(st.integers(1, 5000), st.integers(1, 600), st.sets(st.integers(0, 5000)))
+def test_cuts_cover_every_row_once_and_stay_near_the_size(rows, size, seams):
+    bounds = cut_at_seams(rows, sorted(seams), size)
+    assert (bounds[0], bounds[-1]) == (0, rows)
+    assert 0 < np.diff(bounds).min() <= np.diff(bounds).max() <= 1.5 * size + 1
+
+
+def test_cuts_go_to_near_seams_and_through_large_groups():
+    assert cut_at_seams(1000, range(0, 1001, 90), 250) == [0, 270, 540, 720, 1000]
+    assert cut_at_seams(1000, [0, 1000], 300) == [0, 250, 500, 750, 1000]
+
+
+@pytest.mark.parametrize(
+    ("rows", "workers", "largest", "shards"),
+    [
+        (20, 64, 65_536, 2),
+        (600, 2, 65_536, 2),
+        (200_000, 2, 65_536, 16),
+        (50_000, 2, 400, 125),
+        (10**8, 2, 50_000, 2000),
+    ],
+)
+def test_shards_are_enough_for_every_worker_but_neither_tiny_nor_huge(rows, workers, largest, shards):
+    assert len(cut_at_seams(rows, [0], shard_rows(rows, workers, largest))) - 1 == shards
+
+
+@pytest.mark.parametrize(
+    ("shape", "keys", "rows"),
+    [
+        ((1, 10), {}, 2048),
+        ((1, 224, 224, 3), {}, 27),
+        ((1, 4096, 4096, 3), {}, 1),
+        ((1, 10), {"batch_size": 7}, 7),
+        ((1, 10), {"backend": "cuda"}, 65_536),
+    ],
+)
+def test_the_batch_follows_from_the_sizes_of_the_model(shape, keys, rows):
+    b = Builder()
+    assert batch_rows(job(**keys), [Interpreter(b.finish(b.op("NEG", b.input(shape))), "numpy")]) == rows
+
+
+def test_the_cuda_backend_asks_for_a_gpu_unless_told_a_share():
+    jobs = job(), job(backend="cuda"), job(backend="cuda", gpus_per_worker=0.25)
+    assert list(map(gpus_per_worker, jobs)) == [0, 1, 0.25]

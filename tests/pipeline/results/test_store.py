@@ -1,0 +1,35 @@
+import json
+import math
+import os
+import signal
+
+import pytest
+
+from pipeline.interrupts import stopping_on_signals
+from pipeline.results.store import Store
+from pipeline.results.summary import publishable
+
+
+def test_a_file_is_nowhere_in_its_folder_until_it_is_whole(tmp_path, monkeypatch):
+    store, seen = Store(str(tmp_path)), []
+    monkeypatch.setattr(os, "fsync", lambda _: seen.append(os.listdir(tmp_path / "results")))
+    store.write("results/part-000000.parquet", b"content")
+    assert seen == [[]]
+    assert store.read("results/part-000000.parquet") == b"content"
+
+
+def test_a_signal_waits_for_the_end_of_a_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(KeyboardInterrupt, match="SIGTERM"), stopping_on_signals():
+        Store(str(tmp_path)).write("file", b"content")
+    assert (tmp_path / "file").read_bytes() == b"content"
+
+
+def test_a_summary_is_strict_json_without_secrets():
+    summary = publishable(
+        {"numbers": (math.nan, math.inf, -math.inf, 0.5), "job": {"out": "s3://key:se/cret@bucket/x"}}
+    )
+    assert json.loads(json.dumps(summary, allow_nan=False)) == {
+        "numbers": [None, "Infinity", "-Infinity", 0.5],
+        "job": {"out": "s3://bucket/x"},
+    }
