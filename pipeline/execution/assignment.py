@@ -69,10 +69,11 @@ def prepare(job: Job) -> Assignment:
     plugins.load()
     models = [read_model(spec) for spec in job.resolved_models()]
     try:
-        dataset = open_dataset(job)
+        dataset = open_dataset(job, models)
     except OSError as error:
         raise JobRefused(f"cannot read the data {job.data}: {cause_of(error)}") from error
     binding = bind(job, models, dataset)
+    models = binding.settled(models)
     return Assignment(job, plugins, models, dataset, binding, plan_evaluation(job, models, dataset))
 
 

@@ -127,7 +127,7 @@ class Worker:
             timings = [interpreter.timings() for interpreter in self._interpreters]
         with work.timing("evaluate"):
             columns, measured = assignment.evaluation.evaluate(batch, rows, self._interpreters, inputs, outputs)
-            kept = {name: batch[name] for name in assignment.job.keep}
+            kept = assignment.binding.kept(batch, ["row", *columns])
             work.results.append(pa.table({"row": rows, **kept, **columns}))
             add_into(work.tally, {"binding": fed, "evaluation": measured})
         for model, kernels in zip(assignment.models, timings):

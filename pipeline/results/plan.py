@@ -106,5 +106,5 @@ def _changes(old: Fingerprint, new: Fingerprint) -> list[str]:
                 changes.append(f"the option {name} changed from {was} to {now}")
             else:
                 how = "is new" if name not in before else "is gone" if name not in after else "changed"
-                changes.append(f"the {kind} {name} {how}")
+                changes.append(f"in the data, {name} {how}" if kind == "data" else f"the {kind} {name} {how}")
     return changes

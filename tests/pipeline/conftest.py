@@ -1,8 +1,13 @@
 import pytest
 
+from interpreter.ops import registry
+from pipeline.plugins import Plugins
 from tests.support.running import Example
 
 
 @pytest.fixture
-def example(tmp_path):
-    return Example(tmp_path)
+def example(tmp_path, monkeypatch):
+    """What its plugin registers in this process is undone afterwards."""
+    monkeypatch.setattr(registry, "_OPERATORS", dict(registry._OPERATORS))
+    yield Example(tmp_path)
+    Plugins().load()

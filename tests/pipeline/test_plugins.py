@@ -27,7 +27,7 @@ def plugins_of(*names):
 
 def test_a_module_travels_with_the_neighbours_that_it_imports(folder):
     files = {
-        "code/mine.py": "import json, numpy\nfrom tools.sums import add\ndef f():\n    import late\n    return add(late.N)",
+        "code/mine.py": "import numpy\nfrom tools.sums import add\ndef f():\n    import late\n    return add(late.N)",
         "code/tools/sums.py": "from . import one\ndef add(n): return n + one.N",
         "code/tools/one.py": "N = 1",
         "code/late.py": "N = 2",

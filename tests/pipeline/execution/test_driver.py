@@ -81,7 +81,7 @@ def test_a_shard_with_no_good_row_is_finished_and_harms_no_reader(example):
     pipeline.run(example.keys(max_errors=10))
     assert pipeline.run(example.keys(max_errors=10))["execution"]["resumed_rows"] == ROWS
     example.assert_complete(bad=range(10))
-    assert duckdb.sql(f"select count(output) from read_parquet('{example.out}/results/*')").fetchone() == (ROWS - 10,)
+    assert duckdb.sql(f"select count(output) from read_parquet('{example.out}/results/*')").fetchall() == [(ROWS - 10,)]
 
 
 def test_a_job_with_no_good_row_completes_within_its_limit(example):
@@ -197,7 +197,7 @@ def change_plugin(example):
     ("change", "keys", "named"),
     [
         (lambda example: example.write_model(WEIGHTS + 1), {}, "the model net changed"),
-        (change_data, {}, "the data.*data.parquet.* changed"),
+        (change_data, {}, "in the data, the file changed"),
         (change_plugin, {}, "the module trap changed"),
         (lambda _: None, {"passes": "none"}, 'the option passes changed from its default to "none"'),
         (lambda _: None, {"label": None}, 'the option label changed from "label" to its default'),
