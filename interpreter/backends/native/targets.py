@@ -1,6 +1,8 @@
 """The kinds of CPU that code is generated for. Kernels read these descriptions and never ask which CPU it is."""
 
+import ctypes
 import os
+import sys
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
@@ -95,7 +97,16 @@ def host_target() -> Target:
 
 @cache
 def _host_features() -> frozenset[str]:
+    if host_architecture() == "aarch64":  # LLVM does not report the one feature that matters here
+        return frozenset(["dotprod"] if _has_arm_dot_product() else [])
     try:
         return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     except RuntimeError:  # LLVM cannot tell on every system
         return frozenset()
+
+
+def _has_arm_dot_product() -> bool:
+    hardware_capabilities, dot_product = 16, 1 << 20  # AT_HWCAP and HWCAP_ASIMDDP
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(hardware_capabilities)) & dot_product)
+    return sys.platform == "darwin"
