@@ -1,6 +1,7 @@
 """Elementary functions of float32 vectors, good to a few units in the last place. NaN gives NaN."""
 
 import math
+from collections.abc import Sequence
 
 from interpreter.backends.native.values import FLOAT32, INT32, Value
 
@@ -16,14 +17,40 @@ def exp(x: Value) -> Value:
     return (rest + 1) * _two_to(power >> 1) * _two_to(power - (power >> 1))
 
 
+def expm1(x: Value) -> Value:
+    """For x up to 80."""
+    power, rest = _reduced(x.at_least(-20))
+    scale = _two_to(power)
+    return rest.intrinsic("fmuladd", scale, scale - 1)
+
+
+def log(x: Value) -> Value:
+    """x is 2**power * m with m near 1, and log m is 2 atanh((m - 1) / (m + 1))."""
+    subnormal = x < 2.0**-126
+    bits = subnormal.select(x * 2.0**23, x).reinterpreted(INT32)
+    power = bits - x.like(math.sqrt(0.5)).reinterpreted(INT32) >> 23
+    mantissa = (bits - (power << 23)).reinterpreted(FLOAT32)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    of_mantissa = polynomial(ratio * ratio, [2 / odd for odd in (9, 7, 5, 3, 1)]) * ratio
+    finite = subnormal.select(power - 23, power).to(FLOAT32).intrinsic("fmuladd", math.log(2), of_mantissa)
+    not_positive = x.equals(0).select(x.like(-math.inf), math.nan)
+    return (x > 0).select((x < math.inf).select(finite, x), not_positive)
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Highest power first."""
+    result = x.like(coefficients[0])
+    for coefficient in coefficients[1:]:
+        result = result.intrinsic("fmuladd", x, coefficient)
+    return result
+
+
 def logistic(x: Value) -> Value:
     return x.like(1) / (exp(-x) + 1)
 
 
 def tanh(x: Value) -> Value:
-    power, rest = _reduced(x.intrinsic("fabs").at_most(10) * 2)
-    scale = _two_to(power)
-    less_one = rest.intrinsic("fmuladd", scale, scale - 1)
+    less_one = expm1(x.intrinsic("fabs").at_most(10) * 2)
     return (less_one / (less_one + 2)).intrinsic("copysign", x)
 
 
@@ -32,9 +59,7 @@ def _reduced(x: Value) -> tuple[Value, Value]:
     shifted = x.intrinsic("fmuladd", 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     small = whole.intrinsic("fmuladd", _LN2_HIGH - math.log(2), whole.intrinsic("fmuladd", -_LN2_HIGH, x))
-    series = x.like(1 / math.factorial(_DEGREE))
-    for degree in range(_DEGREE - 1, 0, -1):
-        series = series.intrinsic("fmuladd", small, 1 / math.factorial(degree))
+    series = polynomial(small, [1 / math.factorial(degree) for degree in range(_DEGREE, 0, -1)])
     return shifted.reinterpreted(INT32) - x.like(_ROUNDER).reinterpreted(INT32), series * small
 
 

@@ -44,6 +44,11 @@ def held_offset(tensor: Tensor) -> int:
     return tensor.zero_point if is_byte_coded(tensor) else 0
 
 
+def held_alike(*tensors: Tensor) -> bool:
+    """Whether a code can go from one to another as it is held."""
+    return all(map(can_hold, tensors)) and len({(x.dtype, held_type(x), held_offset(x)) for x in tensors}) == 1
+
+
 def as_held(tensor: Tensor, values: Array) -> Array:
     if is_byte_coded(tensor):
         return np.asarray(values.astype(np.int16) - np.int16(tensor.zero_point))
@@ -151,6 +156,20 @@ class View:
     def reshaped(self, shape: Shape) -> "View":
         assert self.layout.is_dense and math.prod(shape) == math.prod(self.shape)
         return self.strided(shape, dense_strides(shape))
+
+    def regrouped(self, shape: Shape) -> "View | None":
+        """A view of any strides in another shape, unless that would merge axes across a gap."""
+        axes = [(size, stride) for size, stride in zip(self.shape, self.strides) if size > 1]
+        strides, left, step = [], 1, 1
+        for wanted in reversed(shape):
+            while left % wanted:
+                size, stride = axes.pop()
+                if left > 1 and stride != left * step:
+                    return None
+                left, step = left * size, step if left > 1 else stride
+            strides.append(step)
+            left, step = left // wanted, step * wanted
+        return self if shape == self.shape else self.strided(shape, strides[::-1])
 
     def broadcast_to(self, shape: Shape) -> "View":
         missing = len(shape) - len(self.shape)

@@ -223,6 +223,9 @@ class Pointer:
         assert value.type.times(0) == self.element, f"{value.type} stored through a pointer to {self.element}"
         self.code.do(f"store {value if count is None else value.resized(count)}, ptr {self.name}, align 1")
 
+    def scalars(self, element: Type, count: int) -> list[Value]:
+        return [(self.cast(element) + at).load() for at in range(count)]
+
     def lookup(self, indices: Value) -> Value:
         """The elements at a vector of offsets, which may be negative. Every lane must lie within the table."""
         return vector_of([(self + indices.lane(lane)).load() for lane in range(indices.lanes)])

@@ -1,0 +1,184 @@
+"""SOFTMAX: three passes over each vector, for its peak, for the exponentials and their sum, and for the shares."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from interpreter.backends.native import floatmath
+from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.kernels.folding import Greatest, LineTotal, Sum, line_lanes
+from interpreter.backends.native.lowering import Lowered, lowering
+from interpreter.backends.native.memory import View, held_offset, is_byte_coded
+from interpreter.backends.native.program import Program
+from interpreter.backends.native.strided import walk
+from interpreter.backends.native.values import FLOAT32, INT16, INT32, INT64, Pointer, Type, Value
+from interpreter.ir.types import Array, DType
+from interpreter.ops.context import Op
+from interpreter.ops.softmax import SUM_INTEGER_BITS, Exponentials, Softmax16
+
+_CODES_16 = 1 << 16
+
+
+@dataclass(frozen=True)
+class Softmax(Routine):
+    """Arguments: the dense vectors, the result, the constants, and scratch memory for one vector's exponentials."""
+
+    vectors: int
+    size: int
+    row_stride: int
+    peak: ClassVar[Greatest] = Greatest(INT16, -(1 << 15))
+    exponential: ClassVar[Type] = INT32
+    """Also the type of the constants."""
+    total: ClassVar[Type] = INT64
+
+    def emit(self, code: Code) -> None:
+        element, size, lanes = self.peak.total, self.size, line_lanes(code.target, self.size)
+        *operands, constants, kept = code.arguments(element, element, self.exponential, self.exponential)
+        axes = (code.rows, (self.row_stride, self.vectors * size)), (self.vectors, (size, size))
+        for source, destination in walk(code, operands, axes):
+            greatest = LineTotal(code, self.peak, lanes)
+            for at, count in code.pieces(size, lanes):
+                greatest.add((source + at).load(lanes, count), count)
+            peak, total = greatest.result(), LineTotal(code, Sum(self.total), lanes)
+            for at, count in code.pieces(size, lanes):
+                values, terms = self.exponentials((source + at).load(lanes, count), peak, count, constants)
+                (kept + at).store(values)
+                total.add(terms, count)
+            share = self.normalizer(total.result(), constants)
+            for at, count in code.pieces(size, lanes):
+                (destination + at).store(share((kept + at).load(lanes)), count)
+
+    @abstractmethod
+    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+        """What is kept of the first `count` lanes, and what they add to the sum."""
+
+    @abstractmethod
+    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]: ...
+
+
+@dataclass(frozen=True)
+class FloatSoftmax(Softmax):
+    """Constants: beta."""
+
+    peak, exponential, total = Greatest(FLOAT32, -math.inf), FLOAT32, FLOAT32
+
+    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+        values = floatmath.exp((x - peak) * constants.load())
+        return values, values
+
+    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
+        inverse = total.like(1) / total
+        return lambda values: values * inverse
+
+
+@dataclass(frozen=True)
+class FloatLogSoftmax(FloatSoftmax):
+    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+        below_peak = x - peak
+        return below_peak, floatmath.exp(below_peak)
+
+    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
+        logarithm = floatmath.log(total.splat(4)).lane(0)
+        return lambda below_peak: below_peak - logarithm
+
+
+@dataclass(frozen=True)
+class ByteSoftmax(Softmax):
+    """Constants: `Exponentials.values`, and then the result for a share of 0 as it is held."""
+
+    result_bits: int
+
+    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+        values = _by_distance(constants, x, peak, count)
+        return values, ((values >> SUM_INTEGER_BITS - 1) + 1 >> 1).to(INT64)
+
+    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
+        excess = _bit_length(total) - 32
+        inverse = _one_over_one_plus((total << (-excess).at_least(0) >> excess.at_least(0)) - (1 << 31))
+        shift, least = excess + (SUM_INTEGER_BITS + 31 - self.result_bits), (constants + 256).load()
+        half = (shift.like(1) << shift) + 1
+
+        def share(values: Value) -> Value:
+            steps = ((values.to(INT64, unsigned=True) * inverse >> 30) + half >> shift + 1).to(INT32)
+            return (steps.at_most((1 << self.result_bits) - 1) + least).to(INT16)
+
+        return share
+
+
+@dataclass(frozen=True)
+class WordSoftmax(Softmax):
+    """Constants: the exponential for each distance, and then `Softmax16.inverse` of each code from the least."""
+
+    exponential = INT16
+
+    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+        values = _by_distance(constants, x, peak, count)
+        return values, values.to(INT64)
+
+    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
+        length = _bit_length(total)
+        fraction = ((total << 18 >> length) + 1 >> 1) - _CODES_16
+        inverse = (constants + _CODES_16 + fraction.at_least(0).at_most(_CODES_16 - 1)).load().to(INT32)
+        shift = (length - 2).at_most(31).to(INT32)
+        return lambda values: ((values.to(INT32) * inverse >> shift) + 1 >> 1).at_least(0).at_most(32767).to(INT16)
+
+
+def _by_distance(table: Pointer, x: Value, peak: Value, count: int) -> Value:
+    distances = (x.like(peak) - x).to(INT32, unsigned=True)
+    return table.lookup(distances.resized(count)).resized(x.lanes)
+
+
+def _bit_length(x: Value) -> Value:
+    return x.like(64) - x.code.call("llvm.ctlz.i64", INT64, x, x.code.constant(Type(1), 0))
+
+
+def _one_over_one_plus(a: Value) -> Value:
+    """Q0 1 / (1 + a) by Newton's division, rounded as in `fixedmath.reciprocal`."""
+
+    def multiply(x: Value, y: Value | int) -> Value:
+        return x * y + (1 << 30) >> 31
+
+    half_sum, one = a + (1 << 31) >> 1, 1 << 29
+    x = multiply(half_sum, round(-32 / 17 * one)) + round(48 / 17 * one)
+    for _ in range(3):
+        x = x + (multiply(x, x.like(one) - multiply(half_sum, x)) << 2)
+    return (x << 1).at_most((1 << 31) - 1)
+
+
+def _on_vectors(op: Op, kind: Callable[..., Softmax], constants: Callable[[], Array], *details: int) -> Lowered:
+    x = op.input(0)
+
+    def build(program: Program) -> None:
+        source, size = program.dense(x), x.shape[-1]
+        routine = kind(x.size // size, size, source.block.row_stride, *details)
+        kept = View.scratch(routine.exponential, size + line_lanes(program.target, size))
+        program.call(routine, source, program.result(op.output, dense=True), constants(), kept)
+
+    return Lowered(build)
+
+
+def _word_tables(op: Op) -> Array:
+    form = Softmax16.of(op)
+    return np.append(form.exp_by_distance(), form.inverse(np.arange(_CODES_16) - _CODES_16 // 2))
+
+
+@lowering("SOFTMAX")
+def softmax(op: Op) -> Lowered | None:
+    x, output = op.input(0), op.output
+    if x.dtype is DType.FLOAT32:
+        return _on_vectors(op, FloatSoftmax, lambda: np.array([op.options["beta"]], np.float32))
+    if not is_byte_coded(x):
+        return _on_vectors(op, WordSoftmax, lambda: _word_tables(op))
+    table = np.append(Exponentials.of(op).values, output.zero_point - held_offset(output)).astype(np.int32)
+    return _on_vectors(op, ByteSoftmax, lambda: table, 8 * output.dtype.numpy.itemsize)
+
+
+@lowering("LOG_SOFTMAX")
+def log_softmax(op: Op) -> Lowered | None:
+    if op.output.dtype is not DType.FLOAT32:
+        return None
+    return _on_vectors(op, FloatLogSoftmax, lambda: np.zeros(1, np.float32))
