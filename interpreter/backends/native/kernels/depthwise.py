@@ -21,6 +21,7 @@ from interpreter.ops.convolution import Convolution
 _MAX_TAPS = 128
 """The code for a window is unrolled."""
 _TAPS_IN_A_TILE = 64
+_INTEGER_PIXELS = 3
 
 Tap = tuple[int, int]
 
@@ -80,14 +81,13 @@ class Depthwise(Routine):
             return simd.lanewise_operands(list(map(load, offsets)))
 
         # Float sums are long chains, so all of a tile's advance together. Integers need the registers for operands.
-        together = self.pixels if self.patches.element.is_float else 1
+        together = self.pixels if self.patches.element.is_float else _INTEGER_PIXELS
         for first in range(0, self.pixels, together):
-            sums = {x: list(map(self.epilogue.start, fields)) for x in range(first, first + together)}
+            sums = {x: list(map(self.epilogue.start, fields)) for x in range(self.pixels)[first : first + together]}
             for (at, taps), half, x in itertools.product(enumerate(groups), range(2), sums):
                 inputs = operands(*(x * pixel + i * down + j * across for i, j in taps))[half]
                 sums[x][half] = simd.dot(sums[x][half], inputs, (weights + (2 * at + half) * width).load(width))
-            for x, totals in sums.items():
-                self.epilogue.store(totals, fields, result + x * self.result.strides[2], count)
+            self.epilogue.store(list(sums.values()), fields, (result + x * self.result.strides[2] for x in sums), count)
 
 
 def tap_groups(kernel: Shape, depth: int) -> list[list[Tap]]:

@@ -6,7 +6,7 @@ channels, then those of the next.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -54,12 +54,16 @@ class Epilogue(ABC):
     def start(self, fields: Fields) -> Value:
         return fields.load(0, self.total)
 
-    def store(self, sums: Sequence[Value], fields: Sequence[Fields], destination: Pointer, count: int) -> None:
-        """Finish one pixel's `count` channels, whose sums are whole bundles and then at most one single vector."""
-        lanes = sums[0].lanes
-        for at in range(0, len(sums), 2):
-            results = self.finish(sums[at : at + 2], fields[at : at + 2])
-            (destination + at * lanes).store(results, min(count - at * lanes, results.lanes))
+    def store(
+        self, pixels: Sequence[Sequence[Value]], fields: Sequence[Fields], destinations: Iterable[Pointer], count: int
+    ) -> None:
+        """Finish `count` channels of some pixels, whose sums are whole bundles and then at most one single vector."""
+        lanes, bundles = fields[0].lanes, range(0, len(fields), 2)
+        # No store comes between the pixels, so they share the loads of the fields.
+        results = [[self.finish(sums[at : at + 2], fields[at : at + 2]) for at in bundles] for sums in pixels]
+        for destination, vectors in zip(destinations, results):
+            for at, vector in zip(bundles, vectors):
+                (destination + at * lanes).store(vector, min(count - at * lanes, vector.lanes))
 
     @abstractmethod
     def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:

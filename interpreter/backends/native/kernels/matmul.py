@@ -41,8 +41,9 @@ class MatMul(Routine):
                 fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
                 for first, lines in code.pieces(height, tiling.pixels):
                     sources = [a + (first + line) * left.strides[-2] for line in range(lines)]
-                    for line, sums in enumerate(tiling.accumulate(list(map(epilogue.start, fields)), sources, panel)):
-                        epilogue.store(sums, fields, c + channel + (first + line) * result.strides[-2], count)
+                    sums = tiling.accumulate(list(map(epilogue.start, fields)), sources, panel)
+                    results = (c + channel + (first + line) * result.strides[-2] for line in range(lines))
+                    epilogue.store(sums, fields, results, count)
 
     def _pack(self, source: Pointer, panel: Pointer, count: int, vectors: int) -> None:
         code, tiling, (down, across) = source.code, self.tiling, self.layouts[1].strides[-2:]

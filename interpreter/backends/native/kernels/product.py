@@ -75,10 +75,10 @@ class Product(Routine):
     ) -> None:
         entries = [table + pixel * 2 for pixel in range(self.tiling.pixels)]
         starts, sources = list(map(self.epilogue.start, fields)), [x + entry.load() for entry in entries]
-        for entry, sums in zip(entries, self.tiling.accumulate(starts, sources, panel, ahead)):
-            if self.tiling.element == INT8:  # such weights have no room for the gain
-                sums = [total * self.epilogue.gain for total in sums]
-            self.epilogue.store(sums, fields, y + (entry + 1).load(), count)
+        sums = self.tiling.accumulate(starts, sources, panel, ahead)
+        if self.tiling.element == INT8:  # such weights have no room for the gain
+            sums = [[total * self.epilogue.gain for total in totals] for totals in sums]
+        self.epilogue.store(sums, fields, (y + (entry + 1).load() for entry in entries), count)
 
 
 def multiply(program: Program, filters: Filters, patches: View, result: View) -> Repeat:

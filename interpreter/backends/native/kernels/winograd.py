@@ -129,9 +129,10 @@ class Winograd(Routine):
 
         for at in range(0, len(fields), 2):
             bundle = [collect(vector) for vector in range(len(fields))[at : at + 2]]
-            for (j, i), sums in zip(itertools.product(range(2), repeat=2), zip(*bundle)):
-                destination = result + (i * self.result_line + j * self.tiling.channels + at * lanes)
-                self.epilogue.store(sums, fields[at : at + 2], destination, channels - at * lanes)
+            places = [i * self.result_line + j * self.tiling.channels + at * lanes for j in range(2) for i in range(2)]
+            self.epilogue.store(
+                list(zip(*bundle)), fields[at : at + 2], map(result.__add__, places), channels - at * lanes
+            )
 
 
 def convolve(program: Program, filters: Filters, padded: View, result: View) -> None:
