@@ -27,7 +27,7 @@ def fuse_activations(node: Node, edit: Rewriter) -> bool:
         return False
     if not (is_float(x) or x.type.is_quantized) or host.options[ACTIVATION] not in _BOUNDS:
         return False
-    if edit.facts.rank(node.outputs[0]) is None or not same_encoding(x, node.outputs[0]):
+    if not same_encoding(x, node.outputs[0]) or edit.facts.rank(node.outputs[0]) is None:
         return False
     if (name := _named_overlap(_BOUNDS[host.options[ACTIVATION]], _BOUNDS[node.op])) is None:
         return False

@@ -50,7 +50,7 @@ def share_constants(graph: Graph, edit: Rewriter) -> int:
     constants = [
         value
         for value in graph.values()
-        if value.is_constant and value.sparsity is None and value.use_count and not edit.is_output(value)
+        if value.is_constant and value.sparsity is None and not (edit.is_output(value) or edit.holds_state(value))
     ]
     count = 0
     # Weights differ in their first elements, which spares reading them whole.

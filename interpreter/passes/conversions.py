@@ -20,7 +20,7 @@ def _accepted(node: Node, edit: Rewriter) -> bool:
 def remove_identity_conversions(node: Node, edit: Rewriter) -> bool:
     """A cast or a requantization to the type that its input has."""
     x = optional(node, 0)
-    if x is None or not _accepted(node, edit) or not same_encoding(x, node.outputs[0]):
+    if x is None or len(node.outputs) != 1 or not same_encoding(x, node.outputs[0]) or not _accepted(node, edit):
         return False
     return (node.op == "CAST" or x.type.is_quantized) and edit.bypass(node.outputs[0], x)
 
@@ -51,12 +51,13 @@ def merge_casts(node: Node, edit: Rewriter) -> bool:
 def merge_quantizations(node: Node, edit: Rewriter) -> bool:
     """Dequantizing and quantizing back is nothing, and so is a step between int8 and uint8 on the way."""
     inner = edit.producer(optional(node, 0), "DEQUANTIZE", "QUANTIZE")
-    if inner is None or not _accepted(node, edit):
+    if inner is None or (x := optional(inner, 0)) is None or not is_pure(node):
         return False
-    x, middle, result = operand(inner, 0), inner.outputs[0], node.outputs[0]
+    middle, result = inner.outputs[0], node.outputs[0]
     if same_encoding(x, result) and (_survives_float(x) if inner.op == "DEQUANTIZE" else _only_shifted(x, middle)):
-        return edit.bypass(result, x)
-    if inner.op == "QUANTIZE" and is_float(x) and _only_shifted(middle, result) and middle.use_count == 1:
+        return _accepted(node, edit) and edit.bypass(result, x)
+    from_float = inner.op == "QUANTIZE" and is_float(x) and middle.use_count == 1
+    if from_float and _only_shifted(middle, result) and _accepted(node, edit):
         edit.credit(edit.replace(node, "QUANTIZE", [x]), [inner])
         return True
     return False

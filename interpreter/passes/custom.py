@@ -29,7 +29,7 @@ def has_stock_kernel(node: Node) -> bool:
 @rule("CUSTOM", exact=True)
 def resolve_custom_operators(node: Node, edit: Rewriter) -> bool:
     """AddV2, BatchMatMulV2, BroadcastTo, MatMul and SplitV become the builtins that they run as."""
-    if node.label not in _BUILTINS or not has_stock_kernel(node) or not node.outputs:
+    if node.label not in _BUILTINS or not has_stock_kernel(node):
         return False
     try:
         stored = custom_options(Op(node, [], [], edit.module.weight_mode))

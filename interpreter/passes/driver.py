@@ -55,7 +55,7 @@ class _Driver:
         waiting = set(queue)
         while queue:
             waiting.remove(node := queue.popleft())
-            if node.graph is None:
+            if node.graph is None or not node.outputs:
                 continue
             for rule in self._rules_for(node.op):
                 if (rule.exact or not edit.facts.decides_integers(node)) and rule.apply(node, edit):

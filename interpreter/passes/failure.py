@@ -7,11 +7,12 @@ from interpreter.passes.facts import Facts
 from interpreter.passes.operators import BINARY, UNARY
 
 _INDEXING = ("GATHER", "EMBEDDING_LOOKUP", "HASHTABLE", "SCATTER_ND", "SPARSE_TO_DENSE", "SEGMENT", "SUPPRESSION")
-_PARTIAL_ON_INTEGERS = {"DIV", "FLOOR_DIV", "FLOOR_MOD", "LOG", "POW", "RSQRT", "SQRT"}
+_PARTIAL = {"FLOOR_DIV", "FLOOR_MOD"}
+_PARTIAL_ON_INTEGERS = {"DIV", "LOG", "POW", "RSQRT", "SQRT"}
 
 
 def can_fail(node: Node, facts: Facts) -> bool:
-    if not is_pure(node) or any(word in node.op for word in _INDEXING):
+    if not is_pure(node) or node.op in _PARTIAL or any(word in node.op for word in _INDEXING):
         return True
     if node.op in _PARTIAL_ON_INTEGERS and node.outputs[0].type.dtype is not DType.FLOAT32:
         return True

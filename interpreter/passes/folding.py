@@ -34,18 +34,22 @@ def fold_shapes(node: Node, edit: Rewriter) -> bool:
     return _fold(node, edit)
 
 
+def _grows(node: Node, sizes: list[int]) -> bool:
+    freed = sum(value.data.nbytes for value in node.inputs if value and value.data is not None and value.use_count == 1)
+    added = sum(size * value.type.dtype.numpy.itemsize for size, value in zip(sizes, node.outputs))
+    return added > freed + MAX_GROWTH_BYTES
+
+
 def _fold(node: Node, edit: Rewriter) -> bool:
-    if not is_pure(node) or edit.is_unused(node) or (op := edit.facts.bound(node)) is None:
+    if not is_pure(node) or edit.is_unused(node) or any(map(edit.holds_state, node.outputs)):
+        return False
+    if _grows(node, [value.type.size for value in node.outputs]) or (op := edit.facts.bound(node)) is None:
         return False
     # A file cannot tell an empty constant from a tensor that is computed.
     sizes = [math.prod(max(dim, 0) for dim in shape) for shape in infer(op).shapes]
-    if 0 in sizes or any(value.type.dtype in _NO_CONSTANTS for value in node.outputs):
+    if 0 in sizes or _grows(node, sizes) or any(value.type.dtype in _NO_CONSTANTS for value in node.outputs):
         return False
     operands = [None if value is None else value.data for value in node.inputs]
-    freed = sum(value.data.nbytes for value in node.inputs if value and value.data is not None and value.use_count == 1)
-    added = sum(size * value.type.dtype.numpy.itemsize for size, value in zip(sizes, node.outputs))
-    if added > freed + MAX_GROWTH_BYTES:
-        return False
     try:
         with np.errstate(all="ignore"):
             results = Kernel(op, edit.facts.limits)([None if data is None else data[None] for data in operands], 1)

@@ -23,7 +23,7 @@ _ANY_LAYOUT = {*UNARY, *BINARY, *_PADS, "SELECT_V2", "CONCATENATION"}
 @graph_rule(exact=True)
 def cancel_transposes(graph: Graph, edit: Rewriter) -> int:
     """Connected elementwise operators change their layout together, if that leaves fewer or later transposes."""
-    if not any(node.op == "TRANSPOSE" for node in graph):
+    if not any(node.op == "TRANSPOSE" and _borders_on_island(node) for node in graph):
         return 0
     count = 0
     for members in list(_islands(graph, edit.facts)):
@@ -32,6 +32,12 @@ def cancel_transposes(graph: Graph, edit: Rewriter) -> int:
             edit.drop_orphans(exact=True)
             count += 1
     return count
+
+
+def _borders_on_island(node: Node) -> bool:
+    producers = (value.producer for value in node.inputs if value is not None)
+    readers = (use.node for value in node.outputs for use in value.uses)
+    return any(other is not None and other.op in _ANY_LAYOUT for other in (*producers, *readers))
 
 
 def _data_operands(node: Node) -> list[Value]:

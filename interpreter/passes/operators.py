@@ -4,6 +4,7 @@ from typing import cast
 
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType
+from interpreter.ops.registry import find_operator
 
 ACTIVATION = "fused_activation_function"
 
@@ -26,6 +27,17 @@ def operand(node: Node, position: int) -> Value:
 
 def optional(node: Node, position: int) -> Value | None:
     return node.inputs[position] if position < len(node.inputs) else None
+
+
+def unmarked_state(node: Node) -> dict[int, Value]:
+    """By position, the inputs that the node updates though they are computed or constant."""
+    entry = find_operator(node)
+    updated = {position: optional(node, position) for position in (entry.updates(node) if entry else ())}
+    return {
+        position: value
+        for position, value in updated.items()
+        if value is not None and not value.is_variable and value.type.dtype is not DType.RESOURCE
+    }
 
 
 def constant_ints(value: Value | None) -> list[int] | None:

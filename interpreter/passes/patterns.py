@@ -113,7 +113,7 @@ class Match:
 
 
 def matches(pattern: Pattern, root: Node, edit: Rewriter) -> Iterator[Match]:
-    for bound in pattern.match(root.outputs[0], {}) if root.outputs else ():
+    for bound in pattern.match(root.outputs[0], {}):
         results = dict.fromkeys(value for part, value in bound.items() if isinstance(part, Call))
         nodes = [value.producer for value in results if value.producer is not None]
         inner = [node for node in nodes if node is not root]

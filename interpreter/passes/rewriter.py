@@ -16,6 +16,7 @@ from interpreter.ir.versions import least_version
 from interpreter.limits import Limits
 from interpreter.passes.facts import Facts
 from interpreter.passes.failure import can_fail
+from interpreter.passes.operators import unmarked_state
 
 
 class Rewriter:
@@ -26,6 +27,7 @@ class Rewriter:
         self.shapes_revealed = False
         """Set by a rule that gives an operator with a kernel in place of one without."""
         self._outputs = {value for graph in module.graphs for value in graph.outputs}
+        self._states = {value for graph in module.graphs for node in graph for value in unmarked_state(node).values()}
         self._taken = {value.name for graph in module.graphs for value in graph.values()}
         self._suffixes: defaultdict[str, int] = defaultdict(int)
         self._loose: list[Node] = []
@@ -34,6 +36,10 @@ class Rewriter:
 
     def is_output(self, value: Value) -> bool:
         return value in self._outputs
+
+    def holds_state(self, value: Value) -> bool:
+        """LiteRT writes to such a tensor in place, so it must stay its reader's own."""
+        return value in self._states
 
     def is_unused(self, node: Node) -> bool:
         return not any(value.use_count or value in self._outputs for value in node.outputs)
@@ -107,10 +113,12 @@ class Rewriter:
         return new
 
     def bypass(self, value: Value, source: Value) -> bool:
-        """Let all that read `value` read its equal `source`, unless a graph output would lose its own tensor."""
+        """Let all that read `value` read its equal `source`, unless an output or a state would lose its tensor."""
         producer = value.producer
         assert producer is not None
         is_output = value in self._outputs
+        if value in self._states or source in self._states:
+            return False
         if is_output and (source in self._outputs or not self._can_rename(source, value)):
             return False
         self.touched += (use.node for use in value.uses)

@@ -25,7 +25,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class NodeRule(Rule):
-    """Tried on each node of one of `ops`; on every node if there are none."""
+    """Tried on each node of one of `ops`; on every node if there are none. The node has at least one result."""
 
     ops: tuple[str, ...]
     apply: Callable[[Node, Rewriter], bool]

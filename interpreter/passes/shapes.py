@@ -6,8 +6,8 @@ import numpy as np
 
 from interpreter.ir.effects import is_pure
 from interpreter.ir.graph import Node, Value
+from interpreter.ir.types import Shape
 from interpreter.ops.context import Op
-from interpreter.ops.reshaping import permutation
 from interpreter.ops.slicing import Box
 from interpreter.passes.operators import constant_ints, operand, optional, same_encoding
 from interpreter.passes.rewriter import Rewriter
@@ -33,14 +33,20 @@ def plain_move(node: Node | None, edit: Rewriter) -> Op | None:
 
 def _keeps_order(node: Node, edit: Rewriter) -> bool:
     """Whether the node's one result is all of its input, element by element."""
-    if len(node.outputs) != 1 or (op := plain_move(node, edit)) is None:
+    x = optional(node, 1 if node.op == "SPLIT" else 0)
+    # What the file states proves nothing, but spares most models the inference of their shapes.
+    if x is None or len(node.outputs) != 1 or not _in_order(node, x.type.shape, node.outputs[0].type.shape):
         return False
-    if edit.facts.size(node.outputs[0]) != edit.facts.size(moved_operand(node)):
+    if (op := plain_move(node, edit)) is None:
         return False
-    if node.op == "TRANSPOSE":
-        long_axes = [axis for axis in permutation(op) if op.input(0).shape[axis] != 1]
-        return long_axes == sorted(long_axes)
-    return node.op not in SLICES or min(Box.of(op).step, default=1) > 0
+    forwards = node.op not in SLICES or min(Box.of(op).step, default=1) > 0
+    return forwards and _in_order(node, edit.facts.shape(x) or (), edit.facts.shape(node.outputs[0]) or ())
+
+
+def _in_order(node: Node, shape: Shape, result: Shape) -> bool:
+    order = (constant_ints(optional(node, 1)) or []) if node.op == "TRANSPOSE" else []
+    long_axes = [axis % len(order) for axis, dim in zip(order, result) if dim != 1]
+    return math.prod(shape) == math.prod(result) and long_axes == sorted(long_axes)
 
 
 _MAY_KEEP_ORDER = ("SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "PACK", "UNPACK", "BROADCAST_TO", "TILE", *SLICES, *SPLITS)
@@ -49,7 +55,8 @@ _MAY_KEEP_ORDER = ("SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "PACK", "UNPACK", "BRO
 @rule("RESHAPE", "PAD", *_MAY_KEEP_ORDER, exact=True)
 def remove_identity_moves(node: Node, edit: Rewriter) -> bool:
     """A reshape, slice, split, pad or tile whose result is its input."""
-    if not _keeps_order(node, edit):
+    stated = {value.type.shape for value in node.inputs if value is not None}
+    if not any(value.type.shape in stated for value in node.outputs) or not _keeps_order(node, edit):
         return False
     x, result = moved_operand(node), node.outputs[0]
     return edit.facts.shape(x) == edit.facts.shape(result) and edit.bypass(result, x)
@@ -114,6 +121,8 @@ def merge_splits(node: Node, edit: Rewriter) -> bool:
     if inner is None or (axis := split_axis(inner, edit)) is None or axis != split_axis(node, edit):
         return False
     pieces = [part for value in inner.outputs for part in (node.outputs if value is piece else (value,))]
+    if any(map(edit.holds_state, pieces)):
+        return False
     shapes = [edit.facts.shape(value) or () for value in pieces]
     results = [Value(value.name, value.type.with_shape(shape)) for value, shape in zip(pieces, shapes)]
     sizes = edit.ints(pieces[0], [shape[axis] for shape in shapes])

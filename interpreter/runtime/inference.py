@@ -23,6 +23,8 @@ from interpreter.runtime.shapes import (
 from interpreter.runtime.trace import Trace
 from interpreter.runtime.tracer import CONTROL_FLOW, INLINED, Tracer
 
+_MAX_FOLDED_BYTES = 1 << 14
+
 _Sightings: TypeAlias = dict[Value, set[Shape | None]]
 
 
@@ -39,8 +41,8 @@ def infer_shapes(module: Module, *, limits: Limits = DEFAULT_LIMITS) -> Module:
     result, probed = clone_module(module), clone_module(module)
     twins = [pair for a, b in zip(result.graphs, probed.graphs) for pair in zip(a.values(), b.values())]
     for graph in module_entries(probed):
-        _feed_results_without_kernel(graph)
-        for problem in workable_trace(Tracer(probed, graph, limits), graph).problems:
+        feed_results_without_kernel(graph)
+        for problem in workable_trace(shape_tracer(probed, graph, limits), graph).problems:
             raise problem
     found = probed_signatures(probed, limits, DATA_SIZES) | proven_shapes(probed, limits)
     for value, twin in twins:
@@ -59,7 +61,7 @@ def proven_shapes(module: Module, limits: Limits) -> dict[Value, Shape]:
     traces = []
     for graph in module_entries(module):
         shapes = [None if -1 in value.type.signature else value.type.shape for value in graph.inputs]
-        traces.append(_tracer(module, graph, limits).trace(shapes))
+        traces.append(shape_tracer(module, graph, limits).trace(shapes))
     sightings = _sightings(module, traces)
     return {value: shape for value, seen in sightings.items() for shape in seen if len(seen) == 1 and shape is not None}
 
@@ -71,7 +73,7 @@ def probed_signatures(module: Module, limits: Limits, data_sizes: Sequence[int] 
     """
     traces, doubtful = [], set[Value]()
     for graph in module_entries(module):
-        tracer, free = _tracer(module, graph, limits), has_free_dimensions(graph)
+        tracer, free = shape_tracer(module, graph, limits), has_free_dimensions(graph)
         stored, guess = input_shapes(graph, None), next(iter(data_sizes), None)
         tried = [tracer.trace(input_shapes(graph, size), guess) for size in (None, *(FREE_SIZES if free else ()))]
         tried += [tracer.trace(stored, size) for size in data_sizes[1:]]
@@ -89,8 +91,9 @@ def probed_signatures(module: Module, limits: Limits, data_sizes: Sequence[int] 
     return signatures
 
 
-def _tracer(module: Module, graph: Graph, limits: Limits) -> Tracer:
-    return Tracer(module, graph, limits)
+def shape_tracer(module: Module, graph: Graph, limits: Limits) -> Tracer:
+    """Shapes are computed from small constants, so large ones need not be expanded."""
+    return Tracer(module, graph, limits, max_folded_bytes=_MAX_FOLDED_BYTES)
 
 
 def _sightings(module: Module, traces: Iterable[Trace]) -> _Sightings:
@@ -113,7 +116,7 @@ def _with_bodies(traces: Iterable[Trace]) -> Iterator[Trace]:
         yield from _with_bodies(body for call in trace.calls for body in call.bodies)
 
 
-def _feed_results_without_kernel(graph: Graph) -> None:
+def feed_results_without_kernel(graph: Graph) -> None:
     """Turn what such nodes give into inputs of the stated type, so that inference goes on behind them."""
     for node in graph:
         if node.op not in CONTROL_FLOW and find_operator(node) is None:
