@@ -35,7 +35,7 @@ def _as_float(value: Value, reader: Node, edit: Rewriter) -> Value:
     """The real numbers in `value`. A constant stays in codes wherever LiteRT's DEQUANTIZE can be made to read them."""
     kind, quantization, data = value.type, value.type.quantization, value.data
     real = reshaped(value, kind.signature, DType.FLOAT32)
-    if data is None or quantization is None or _dequantizes_in_litert(kind):
+    if data is None or quantization is None or (_dequantizes_in_litert(kind) and value.sparsity is None):
         return edit.emit(reader, "DEQUANTIZE", [value], real, like=value)
     if kind.dtype.numpy.itemsize > 1 or quantization.offset is not None:
         return edit.constant(value, quantization.dequantize(data, data.ndim))
@@ -61,12 +61,22 @@ def _is_simulated(node: Node, edit: Rewriter) -> bool:
         return False
 
 
+def _has_odd_logistic_scale(node: Node) -> bool:
+    """LiteRT's table for 8 bits holds the same numbers as the float kernel gives, but insists on one output scale."""
+    kind = node.outputs[0].type
+    if node.op != "LOGISTIC" or kind.dtype not in (DType.INT8, DType.UINT8):
+        return False
+    return kind.quantization != Quantization(1 / 256, kind.dtype.bounds[0])
+
+
 @rule(exact=True)
 def spell_out_simulation(node: Node, edit: Rewriter) -> bool:
     """An operator with no integer definition runs between DEQUANTIZE and QUANTIZE, as it does here."""
     if not any(value.type.is_quantized for value in filter(None, (*node.inputs, *node.outputs))):
         return False
-    if node.op in ("QUANTIZE", "DEQUANTIZE") or not is_pure(node) or not _is_simulated(node, edit):
+    if node.op in ("QUANTIZE", "DEQUANTIZE") or not is_pure(node):
+        return False
+    if not (_is_simulated(node, edit) or _has_odd_logistic_scale(node)):
         return False
     inputs = [_as_float(value, node, edit) if value and value.type.is_quantized else value for value in node.inputs]
     results = [
@@ -84,7 +94,7 @@ def spell_out_simulation(node: Node, edit: Rewriter) -> bool:
 @rule(exact=True)
 def dequantize_weights(node: Node, edit: Rewriter) -> bool:
     """LiteRT quantizes the activations that meet integer weights, so weights that are meant alone get a DEQUANTIZE."""
-    if not node.outputs or not is_float(node.outputs[0]) or node.op in ("CUSTOM", "CAST") or node.subgraphs:
+    if not is_float(node.outputs[0]) or node.op in ("CUSTOM", "CAST") or node.subgraphs:
         return False
     lowered = [value for value in filter(None, node.inputs) if _means_floats(value, node, edit)]
     if not lowered:

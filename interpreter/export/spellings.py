@@ -31,9 +31,22 @@ def narrow_indices(node: Node, edit: Rewriter) -> bool:
     return True
 
 
+_RESULT_TYPE_OPTIONS = {"ARG_MAX": "output_type", "ARG_MIN": "output_type", "SHAPE": "out_type"}
+
+
+@rule(*_RESULT_TYPE_OPTIONS, exact=True)
+def state_result_type(node: Node, edit: Rewriter) -> bool:
+    """LiteRT takes it from the option rather than from the result."""
+    option, dtype = _RESULT_TYPE_OPTIONS[node.op], node.outputs[0].type.dtype
+    if node.options[option] is dtype:
+        return False
+    edit.replace(node, node.op, node.inputs, {option: dtype})
+    return True
+
+
 @rule("REDUCE_MAX", "REDUCE_MIN", exact=True)
 def reduce_bools(node: Node, edit: Rewriter) -> bool:
-    if not node.outputs or node.outputs[0].type.dtype is not DType.BOOL:
+    if node.outputs[0].type.dtype is not DType.BOOL:
         return False
     edit.replace(node, "REDUCE_ANY" if node.op == "REDUCE_MAX" else "REDUCE_ALL", node.inputs, node.options)
     return True

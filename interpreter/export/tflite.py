@@ -7,17 +7,28 @@ from interpreter.export import decompositions, quantized, spellings
 from interpreter.export.quantized import LINEAR, activations_of
 from interpreter.formats.dialect import OPERATOR_CODES, TFLITE
 from interpreter.ir.clone import clone_module
-from interpreter.ir.graph import Node
+from interpreter.ir.graph import Node, Value
 from interpreter.ir.module import Module
 from interpreter.ir.types import DType
 from interpreter.ir.versions import least_version
 from interpreter.limits import Limits
 from interpreter.passes import custom
 from interpreter.passes.driver import rewrite
-from interpreter.passes.operators import optional
+from interpreter.passes.operators import optional, unmarked_state
 from interpreter.passes.rule import rules_in
 
 _RULES = rules_in(custom, quantized, spellings, decompositions)
+_SYMMETRIC_IN_INT16 = (
+    *LINEAR,
+    *("ABS", "ADD", "CONCATENATION", "DEQUANTIZE", "EXP", "LEAKY_RELU", "LOGISTIC", "MEAN", "MUL", "RELU", "RELU6"),
+    *("SUB", "TANH"),
+)
+_WITHOUT_KERNEL = ("CALL", "CONCAT_EMBEDDINGS")
+_TYPES_WITHOUT_KERNEL = {
+    "CONV_3D_TRANSPOSE": (DType.INT8, DType.UINT8, DType.INT16),
+    "DEQUANTIZE": (DType.INT32, DType.INT64),
+    "DIV": (DType.INT64,),
+}
 _WEIGHTS_FOR = {
     DType.UINT8: (DType.UINT8,),
     DType.INT8: (DType.INT8, DType.INT4, DType.INT2),
@@ -32,6 +43,7 @@ def lowered_to_tflite(module: Module, limits: Limits) -> Module:
     for node in (node for graph in lowered.graphs for node in graph):
         if node.op == "BROADCAST_TO":  # the one operator that has no version 1
             node.version = max(node.version, least_version(node))
+        _mark_state(node)
         if obstacle := _obstacle(node):
             obstacles[obstacle].append(node)
     if obstacles:
@@ -43,21 +55,42 @@ def lowered_to_tflite(module: Module, limits: Limits) -> Module:
     return lowered
 
 
+def _mark_state(node: Node) -> None:
+    """LiteRT wants what a node updates marked as a variable, even where another node computes it first."""
+    for position, value in unmarked_state(node).items():
+        if value.data is None:
+            value.is_variable = True
+        elif value.type.dtype is DType.FLOAT32 and not value.data.any():
+            node.set_input(position, Value(value.name, value.type, is_variable=True))
+
+
 def _obstacle(node: Node) -> str | None:
-    if OPERATOR_CODES.get(node.op, -1) < 0:
+    if OPERATOR_CODES.get(node.op, -1) < 0 or node.op in _WITHOUT_KERNEL:
         return f"the operator {node.op}"
     values = list(filter(None, (*node.inputs, *node.outputs)))
     for kind in (value.type for value in values):
         if kind.dtype not in TFLITE.type_codes:
             return f"the type {kind.dtype}"
-    if node.options.get("weights_format") == "SHUFFLED16x1FLOAT32":
-        return "shuffled weights that are computed"
     if node.op in LINEAR and (obstacle := _linear_obstacle(node)):
         return obstacle
+    if unmarked_state(node) or any(value.is_variable and value.data is not None for value in values):
+        return "state that does not start at zero"
+    if node.op in _SYMMETRIC_IN_INT16 and any(map(_is_offset_int16, values)):
+        return "int16 with a zero point"
+    for value in values:
+        if value.type.dtype in _TYPES_WITHOUT_KERNEL.get(node.op, ()):
+            return f"{node.op} on {value.type.dtype}"
+    if node.options.get("weights_format") == "SHUFFLED16x1FLOAT32":
+        return "shuffled weights that are computed"
     alpha = optional(node, 1) if node.op == "PRELU" else None
     if alpha and alpha.type.quantization and not alpha.type.quantization.per_tensor:
         return "a PRELU with a scale for each channel"
     return None
+
+
+def _is_offset_int16(value: Value) -> bool:
+    kind = value.type
+    return kind.dtype is DType.INT16 and kind.quantization is not None and bool(kind.quantization.zero_point.any())
 
 
 def _linear_obstacle(node: Node) -> str | None:
