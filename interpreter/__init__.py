@@ -6,9 +6,11 @@ from interpreter.formats import load
 from interpreter.limits import Limits
 from interpreter.ops.custom import register_kernel
 from interpreter.passes import optimize
+from interpreter.runtime.inference import infer_shapes
 from interpreter.runtime.interpreter import Interpreter
 from interpreter.runtime.ports import TensorSpec
 from interpreter.runtime.timing import KernelTiming
+from interpreter.summary import summarize
 
 __all__ = [
     "Interpreter",
@@ -18,8 +20,10 @@ __all__ = [
     "RowError",
     "TensorSpec",
     "UnsupportedError",
+    "infer_shapes",
     "load",
     "optimize",
     "register_kernel",
     "save",
+    "summarize",
 ]

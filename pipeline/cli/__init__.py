@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import pipeline
-from pipeline.cli import cluster, jobs
+from pipeline.cli import cluster, jobs, models
 from pipeline.cli.console import show
 from pipeline.cli.exits import command
 
@@ -13,6 +13,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for _function in (jobs.run, jobs.compare, cluster.submit, cluster.status, cluster.logs, cluster.stop):
     app.command()(command(_function))
 app.command("list")(command(cluster.list_jobs))
+for _function in (models.inspect, models.optimize):
+    app.command()(command(_function))
 
 
 def _show_version(wanted: bool) -> None:

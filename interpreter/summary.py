@@ -1,0 +1,82 @@
+"""What there is to know of a model without running it, even of one that cannot run."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from interpreter.errors import ModelError, UnsupportedError
+from interpreter.ir.clone import clone_module
+from interpreter.ir.graph import Value
+from interpreter.ir.module import Module, WeightMode
+from interpreter.ir.types import Shape, TensorType
+from interpreter.limits import DEFAULT_LIMITS, Limits
+from interpreter.runtime.inference import feed_results_without_kernel, shape_tracer
+from interpreter.runtime.shapes import workable_trace
+from interpreter.runtime.support import unsupported_parts
+
+
+@dataclass(frozen=True)
+class EntrySummary:
+    signature: str | None
+    subgraph: int
+    inputs: dict[str, TensorType]
+    outputs: dict[str, TensorType]
+    """As the file states them."""
+    macs: int
+    """Multiply-adds for one row with `input_shapes`; the bodies of IF and WHILE count once each."""
+    macs_complete: bool
+    """False if a node has no kernel, sizes that depend on the data, or bodies."""
+    input_shapes: list[Shape]
+    simulated: list[str]
+    unsupported: list[str]
+    problems: list[str]
+    """Nodes whose operands do not fit together."""
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    entries: list[EntrySummary]
+    subgraphs: int
+    operators: dict[str, int]
+    """Over all subgraphs, the most frequent first."""
+    parameters: int
+    """Elements of the float and quantized constants, which leaves out shapes and indices."""
+    weight_mode: WeightMode
+
+
+def summarize(module: Module, *, limits: Limits = DEFAULT_LIMITS) -> ModelSummary:
+    keys: list[str | None] = [signature.key for signature in module.signatures]
+    if all(signature.graph is not module.graphs[0] for signature in module.signatures):
+        keys.insert(0, None)
+    return ModelSummary(
+        [_entry(module, key, limits) for key in keys],
+        len(module.graphs),
+        dict(Counter(node.label for graph in module.graphs for node in graph).most_common()),
+        sum(value.type.size for graph in module.graphs for value in graph.values() if _is_parameter(value)),
+        module.weight_mode,
+    )
+
+
+def _is_parameter(value: Value) -> bool:
+    return value.is_constant and (value.type.is_quantized or value.type.dtype.numpy.kind in "fc")
+
+
+def _entry(module: Module, key: str | None, limits: Limits) -> EntrySummary:
+    entry, probed = module.entry_point(key), clone_module(module)
+    graph = probed.entry_point(key).graph
+    feed_results_without_kernel(graph)
+    trace = workable_trace(shape_tracer(probed, graph, limits), graph)
+    calls, unsupported = trace.all_calls(), unsupported_parts(entry.graph, trace)
+    problems: list[ModelError] = [problem for problem in trace.problems if not isinstance(problem, UnsupportedError)]
+    unknown = any(call.inferred is None and call.node.outputs for call in calls)
+    return EntrySummary(
+        key,
+        module.graphs.index(entry.graph),
+        {name: value.type for name, value in zip(entry.input_names, entry.graph.inputs)},
+        {name: value.type for name, value in zip(entry.output_names, entry.graph.outputs)},
+        sum(call.inferred.macs for call in calls if call.inferred),
+        not (unsupported or problems or unknown),
+        [tensor.shape for tensor in trace.inputs[: len(entry.graph.inputs)]],
+        [str(call.node) for call in calls if call.inferred and call.inferred.simulated],
+        unsupported,
+        list(map(str, problems)),
+    )

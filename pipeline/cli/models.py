@@ -1,0 +1,163 @@
+"""`inspect` and `optimize`."""
+
+import importlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pipeline.cli.console import say, show, show_json, show_table
+from pipeline.errors import JobFailed, JobRefused
+
+if TYPE_CHECKING:
+    from interpreter.ir import Module, TensorType
+
+_Model = Annotated[str, typer.Argument(metavar="MODEL")]
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+_Plugins = Annotated[
+    list[str] | None, typer.Option("--plugin", metavar="MODULE", help="Import a module that registers kernels.")
+]
+
+
+def inspect(
+    model: _Model,
+    ir: Annotated[bool, typer.Option("--ir", help="Print the graph, with the name of every tensor.")] = False,
+    as_json: _Json = False,
+    plugins: _Plugins = None,
+) -> None:
+    """Show a model's inputs, outputs, operators and size, and whether it can run."""
+    from interpreter import summarize
+
+    module = _read(model, plugins)
+    if ir and not as_json:
+        show(str(module))
+        return
+    with _refusing(model):
+        summary = summarize(module)
+    entries = [
+        vars(entry) | {side: [_port(*port) for port in vars(entry)[side].items()] for side in ("inputs", "outputs")}
+        for entry in summary.entries
+    ]
+    if as_json:
+        show_json(vars(summary) | {"entries": entries} | ({"ir": str(module)} if ir else {}))
+        return
+    totals = {"subgraph": summary.subgraphs, "node": sum(summary.operators.values()), "parameter": summary.parameters}
+    show(", ".join(_counted(count, noun) for noun, count in totals.items()))
+    for entry in summary.entries:
+        show(f"\n{'' if entry.signature is None else f'signature {entry.signature}, '}subgraph {entry.subgraph}")
+        sides = (("input", entry.inputs), ("output", entry.outputs))
+        rows = [(side, name, *_shown(kind)) for side, ports in sides for name, kind in ports.items()]
+        show_table(["", "name", "type", "quantization"], rows)
+        free = any(-1 in kind.signature for kind in entry.inputs.values())
+        sizes = f" with inputs of {', '.join(str(list(shape)) for shape in entry.input_shapes)}" if free else ""
+        doubt = "" if entry.macs_complete else " (as far as the graph tells)"
+        show(f"{_counted(entry.macs, 'multiply-add')} a row{sizes}{doubt}")
+        notes = {"runs in float": entry.simulated, "unsupported": entry.unsupported, "malformed": entry.problems}
+        for title, parts in notes.items():
+            for part in parts:
+                show(f"{title}: {part}")
+    show()
+    show_table(["operator", "nodes"], summary.operators.items())
+
+
+def optimize(
+    model: _Model,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .circle or .tflite file to write.")],
+    passes: Annotated[str, typer.Option(help="none, exact, all, or names with commas between them.")] = "exact",
+    check: Annotated[bool, typer.Option(help="Compare with the original on seeded inputs before writing.")] = True,
+    as_json: _Json = False,
+    plugins: _Plugins = None,
+) -> None:
+    """Optimize a model, or convert it between .circle and .tflite."""
+    import interpreter
+
+    if output.suffix.lower() not in (".circle", ".tflite"):
+        raise JobRefused(f"{output}: the name must end in .circle or .tflite")
+    original, fired = _read(model, plugins), dict[str, int]()
+    with _refusing(None):
+        optimized = interpreter.optimize(original, passes, fired=fired)
+    target = output.resolve()
+    # What is checked is the very file that then takes the name.
+    with _refusing(output), tempfile.TemporaryDirectory(prefix=".circleval-", dir=target.parent) as folder:
+        draft = Path(folder, output.name)
+        interpreter.save(optimized, draft)
+        written = interpreter.load(draft)
+        checked = _checked(original, written, model) if check else None
+        draft.replace(target)
+
+    before, after = (sum(map(len, module.graphs)) for module in (original, written))
+    if output.suffix.lower() == ".circle" and "recognize_rope" in fired:
+        say("warning: ONE's runtimes read only the first row of ROPE's tables; for them, leave out recognize_rope")
+    if as_json:
+        show_json(
+            {"output": str(output), "fired": fired, "nodes": {"before": before, "after": after}, "check": checked}
+        )
+        return
+    if fired:
+        show_table(["pass", "fired"], fired.items())
+    show(f"nodes: {before} before, {after} after")
+    if checked:
+        largest = checked["float_difference"]
+        outcome = f"floats differ by at most {largest:.1g} of an output's magnitude" if largest else "outputs are equal"
+        show(f"checked on {checked['rows']} seeded rows: {outcome}")
+    show(f"wrote {output} ({target.stat().st_size:,} bytes)")
+
+
+def _checked(original: "Module", written: "Module", model: str) -> dict[str, Any]:
+    from interpreter import ModelError
+    from pipeline.equivalence import Mismatch, check_equivalence
+
+    remedy = "Nothing was written; --no-check writes it unchecked"
+    try:
+        return vars(check_equivalence(original, written))
+    except ModelError as error:
+        raise JobRefused(f"{model} cannot be checked: {error}. {remedy}") from error
+    except Mismatch as error:
+        raise JobFailed(f"the result departs from {model}: {error}. {remedy}") from error
+
+
+def _read(location: str, plugins: list[str] | None) -> "Module":
+    from interpreter import load
+    from pipeline.location import is_uri, read_bytes
+
+    for name in plugins or ():
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            raise JobRefused(f"cannot import the plugin {name!r}: {error}") from error
+    with _refusing(location if is_uri(location) else None):
+        return load(read_bytes(location) if is_uri(location) else location)
+
+
+@contextmanager
+def _refusing(subject: object) -> Iterator[None]:
+    from interpreter import ModelError
+    from pipeline.location import without_secrets
+
+    try:
+        yield
+    except (ModelError, OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise JobRefused(without_secrets(f"{subject}: {cause}" if subject else str(cause))) from error
+
+
+def _port(name: str, kind: "TensorType") -> dict[str, Any]:
+    found = kind.quantization if kind.is_quantized else None
+    quantization = found and {
+        "scale": found.scale.tolist(),
+        "zero_point": found.zero_point.tolist(),
+        "axis": None if found.per_tensor else found.axis,
+    }
+    shapes = {"shape": kind.shape, "shape_signature": kind.signature}
+    return {"name": name, "dtype": str(kind.dtype), **shapes, "quantization": quantization}
+
+
+def _shown(kind: "TensorType") -> tuple[str, str]:
+    return str(kind).partition("{")[0], str(kind.quantization) if kind.is_quantized else ""
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

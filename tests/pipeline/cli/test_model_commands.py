@@ -1,0 +1,101 @@
+import json
+import sys
+
+import pytest
+
+from interpreter import load, save
+from interpreter.ir import Signature
+from pipeline.cli import main
+from tests.support.ir_text import parse
+
+LAYER = "x: float32[-1, 4]; a = FULLY_CONNECTED(x, float32[3, 4], float32[3]); b = MUL(a, 2.0); y = RELU(b); return y"
+CANNOT_RUN = "x: int8[1, 4](0.5, 3); y = CUSTOM(x, code='Mine'); return y"
+
+
+@pytest.fixture
+def circleval(monkeypatch, capsys, tmp_path):
+    """Runs a command in a folder where `in.circle` holds the model of that text."""
+
+    def call(text, *arguments):
+        module = parse(text)
+        module.signatures = [Signature("serve", module.graphs[0], {"pixels": 0}, {"scores": 0})]
+        monkeypatch.chdir(tmp_path)
+        save(module, "in.circle")
+        monkeypatch.setattr(sys, "argv", ["circleval", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_inspect_for_people(circleval):
+    status, out, _ = circleval(LAYER, "inspect", "in.circle")
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    expected = {"1 subgraph, 3 nodes, 16 parameters", "signature serve, subgraph 0", "input pixels float32[?,4]"}
+    assert status == 0
+    assert set(lines) >= expected | {"12 multiply-adds a row with inputs of [1, 4]", "FULLY_CONNECTED 1"}
+    assert circleval(LAYER, "inspect", "in.circle", "--ir")[1] == f"{load('in.circle')}\n"
+
+
+def test_inspect_for_programs_of_a_model_that_cannot_run(circleval):
+    status, out, _ = circleval(CANNOT_RUN, "inspect", "in.circle", "--json")
+    (entry,) = json.loads(out)["entries"]
+    assert (status, entry["unsupported"]) == (0, ["custom Mine"])
+    assert entry["inputs"][0]["quantization"] == {"scale": 0.5, "zero_point": 3, "axis": None}
+
+
+def test_optimize_converts_reports_and_leaves_only_its_file(circleval, tmp_path):
+    status, out, _ = circleval(LAYER, "optimize", "in.circle", "-o", "out.tflite", "--passes", "all", "--json")
+    report = json.loads(out)
+    assert (status, report["nodes"], report["check"]["rows"]) == (0, {"before": 3, "after": 1}, 4)
+    assert report["fired"] == {"fuse_scale": 1, "fuse_activations": 1}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.circle", "out.tflite"]
+    assert len(load("out.tflite").graphs[0]) == 1
+    assert "nodes: 3 before, 2 after" in circleval(LAYER, "optimize", "in.circle", "-o", "in.circle")[1]
+
+
+def test_optimize_finds_inputs_that_suit_an_index(circleval):
+    text = "x: int32[5]; y: float32 = GATHER(float32[2], x); return y"
+    assert "outputs are equal" in circleval(text, "optimize", "in.circle", "-o", "out.circle")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong", "message"),
+    [
+        (LAYER, LAYER.replace("2.0", "2.01"), "'scores' differs by"),
+        ("x: int32[9]; y = ADD(x, 1); return y", "x: int32[9]; y = ADD(x, 2); return y", "9 of the 9 values"),
+    ],
+)
+def test_a_result_that_departs_is_not_written(circleval, monkeypatch, tmp_path, text, wrong, message):
+    def faulty(module, *arguments, **options):
+        result = parse(wrong)
+        result.signatures = [Signature("serve", result.graphs[0], {"pixels": 0}, {"scores": 0})]
+        return result
+
+    monkeypatch.setattr("interpreter.optimize", faulty)
+    status, _, error = circleval(text, "optimize", "in.circle", "-o", "out.circle")
+    assert (status, [path.name for path in tmp_path.iterdir()]) == (1, ["in.circle"])
+    assert message in error
+
+
+def test_a_model_that_cannot_run_is_written_only_unchecked(circleval):
+    status, _, error = circleval(CANNOT_RUN, "optimize", "in.circle", "-o", "out.tflite")
+    assert status == 2
+    assert "--no-check" in error
+    assert circleval(CANNOT_RUN, "optimize", "in.circle", "-o", "out.tflite", "--no-check")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("inspect absent.circle", "absent.circle: No such file"),
+        ("optimize in.circle -o out.onnx", "must end in .circle or .tflite"),
+        ("optimize in.circle -o absent/out.circle", "absent/out.circle: No such file"),
+        ("optimize in.circle -o out.circle --passes fold", "the nearest is 'fold_shapes'"),
+    ],
+)
+def test_refusals(circleval, arguments, message):
+    status, _, error = circleval(LAYER, *arguments.split())
+    assert status == 2
+    assert message in error
