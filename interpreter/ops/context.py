@@ -9,6 +9,7 @@
 `execute` gets one array for each input of the node, None for an omitted one. Each has a leading row axis: of length
 n, or of length 1 where all rows share the value, as they do a constant. Results have n rows, or 1 if every operand
 had 1. Operands may have any strides and must not be written to; a result may be a view of one.
+The order of a float sum must not follow the strides, because exact passes change those.
 """
 
 import math

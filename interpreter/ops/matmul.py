@@ -47,7 +47,10 @@ def batch_matmul(op: Op) -> Execute:
     macs = math.prod(form.shape) * form.depth
     if x.dtype is y.dtype is F32:
         op.returns(form.shape, macs=macs)
-        return lambda a, b: matrix_product(form.oriented(0, a), form.oriented(1, b))
+        # BLAS has another routine for a matrix times its own transpose, which rounds otherwise.
+        return lambda a, b: matrix_product(
+            form.oriented(0, np.ascontiguousarray(a)), form.oriented(1, b.copy() if a is b else np.ascontiguousarray(b))
+        )
     if x.dtype is y.dtype is I8 and op.output.dtype is I32:
         op.returns(form.shape, dtype=I32, macs=macs)
         return _of_raw_codes(form)

@@ -37,6 +37,7 @@ def _along_last_axis(parameter: Array, rank: int) -> Array:
 
 
 def _sum_of_squares(x: Array, dtype: type[np.number]) -> Array:
+    x = np.ascontiguousarray(x)
     return np.asarray(np.einsum("...i,...i->...", x, x, dtype=dtype))[..., None]
 
 
@@ -101,7 +102,7 @@ def instance_norm(op: Op) -> Execute:
         return np.asarray(values.sum(axis=pixel_axes, keepdims=True) / pixels)
 
     def normalize(rows: Array, gain: Array, offset: Array) -> Array:
-        deviations = rows.astype(np.float64)
+        deviations = rows.astype(np.float64, order="C")
         deviations -= mean(deviations)
         scaled = deviations * (per_channel(gain) / np.sqrt(mean(np.square(deviations)) + epsilon))
         return clamp((scaled + per_channel(offset)).astype(np.float32))
@@ -119,7 +120,7 @@ def rms_norm(op: Op) -> Execute:
     epsilon = float(np.float32(op.options["epsilon"]))
 
     def normalize(rows: Array, gain: Array) -> Array:
-        wide = rows.astype(np.float64)
+        wide = rows.astype(np.float64, order="C")
         wide /= np.sqrt(_sum_of_squares(wide, np.float64) / x.shape[-1] + epsilon)
         return np.asarray(wide * _along_last_axis(gain, x.rank)).astype(np.float32)
 

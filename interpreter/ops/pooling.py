@@ -54,7 +54,9 @@ class Pool:
         """Combine the cells of each window with `start`, which also pads, in the reference's order."""
         window, padded = self.window, self.window.padded(x, start)
         if math.prod(window.kernel) > _FEW_TAPS:
-            return np.asarray(combine.reduce(window.patches(padded), (-3, -2), dtype, initial=start))
+            return np.asarray(
+                combine.reduce(window.patches(np.ascontiguousarray(padded)), (-3, -2), dtype, initial=start)
+            )
         result = np.full((len(x), *self.shape), start, dtype)
         for _, covered in window.taps(padded):
             combine(result, covered, out=result)

@@ -32,5 +32,5 @@ def matrix_product(x: Array, matrices: Array) -> Array:
     """`x @ matrices` for operands of equal rank, as one BLAS call where all of `x` meets the same matrix."""
     if math.prod(matrices.shape[:-2]) != 1:
         return np.asarray(x @ matrices)
-    vectors = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    vectors = np.ascontiguousarray(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
     return np.reshape(vectors @ matrices.reshape(matrices.shape[-2:]), (*x.shape[:-1], matrices.shape[-1]))

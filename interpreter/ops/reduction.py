@@ -46,13 +46,13 @@ class Reduction:
         return cls(axes, math.prod(x.shape[axis] for axis in axes), shape)
 
     def __call__(self, fold: np.ufunc, rows: Array, **details: Any) -> Array:
-        folded = fold.reduce(rows, axis=tuple(axis + 1 for axis in self.axes), **details)
+        folded = fold.reduce(np.ascontiguousarray(rows), axis=tuple(axis + 1 for axis in self.axes), **details)
         return np.asarray(folded).reshape(len(rows), *self.shape)
 
     def sum(self, rows: Array, dtype: npt.DTypeLike) -> Array:
         """By `einsum`, which has far less overhead than `reduce` where the innermost axis is short."""
         kept = [axis for axis in range(rows.ndim) if axis - 1 not in self.axes]
-        sums = np.einsum(rows.astype(dtype, copy=False), range(rows.ndim), kept)
+        sums = np.einsum(np.ascontiguousarray(rows, dtype), range(rows.ndim), kept)
         return np.asarray(sums).reshape(len(rows), *self.shape)
 
 

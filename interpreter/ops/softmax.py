@@ -36,7 +36,7 @@ def _peaks(x: Array) -> Array:
 
 
 def _sums(x: Array) -> Array:
-    return np.asarray(np.einsum("...i->...", x))[..., None]
+    return np.asarray(np.einsum("...i->...", np.ascontiguousarray(x)))[..., None]
 
 
 def _below_peak(codes: Array) -> Array:
