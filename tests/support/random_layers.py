@@ -102,7 +102,7 @@ def three_by_three(layers):
 def depthwise(layers):
     (size, kernel, options), channels = layers.window(), layers.pick(CHANNELS)
     x = layers.input(layers.pick([1, 2]), *size, channels)
-    return layers.convolution(x, (1, *kernel, channels * layers.pick([1, 1, 1, 1, 2])), depthwise=True, **options)
+    return layers.convolution(x, (1, *kernel, channels * layers.pick([1, 1, 1, 2, 3])), depthwise=True, **options)
 
 
 def dense(layers):

@@ -1,5 +1,6 @@
 """What the planner sees of this package."""
 
+from collections import deque
 from weakref import WeakKeyDictionary
 
 import interpreter.backends.native.kernels  # noqa: F401  (registers the lowerings)
@@ -32,14 +33,14 @@ class NativeBackend:
         return any(self._claimed[call].gains for call in region.calls)
 
     def compile(self, region: Region) -> RegionKernel:
-        nodes = [self._claimed.pop(call) for call in region.calls]
+        nodes = deque(self._claimed.pop(call) for call in region.calls)
         borders: dict[Tensor, Border] = {}
         for tensor, border in (wish for node in nodes for wish in node.borders.items()):
             borders[tensor] = borders.get(tensor, NO_BORDER).union(border)
         program = Program(self._target, borders)
         inputs = [permute.enter(program, tensor) for tensor in region.inputs]
-        for node in nodes:
-            node.build(program)
+        while nodes:  # each holds its weights until they are packed
+            nodes.popleft().build(program)
             program.close_meter()
         outputs = [permute.leave(program, tensor) for tensor in region.outputs]
         return Executable(program, inputs, outputs, self._cache)

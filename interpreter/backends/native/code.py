@@ -22,7 +22,7 @@ from interpreter.backends.native.values import INT64, Operand, Pointer, Type, Va
 
 
 class Routine(ABC):
-    """A frozen dataclass whose fields decide the code entirely, since its `repr` is the key of the compiled code.
+    """A frozen dataclass whose fields decide the code entirely, since they are the key of the compiled code.
 
     Weights, multipliers and tables are arguments, so equal routines serve all the nodes of one shape.
     """

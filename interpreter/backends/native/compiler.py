@@ -2,38 +2,63 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+import numpy as np
 
+import interpreter
 from interpreter.backends.native.cache import CodeCache
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.targets import Target
+
+
+def _generator_version() -> str:
+    """Routines take formulas and constants from the operators too, so all of the package's source counts."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
+    for source in sorted(Path(interpreter.__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+_GENERATOR_VERSION = _generator_version()  # at import, since an upgrade may replace the files under a running process
 
 
 class Library:
     """Routines that are ready to call, for as long as this object lives."""
 
     def __init__(self, routines: Iterable[Routine], target: Target, stored: CodeCache) -> None:
-        symbols = {routine: symbol_of(routine, target) for routine in routines}
+        named = [(symbol_of(routine, target), routine) for routine in routines]
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
-        for routine, symbol in symbols.items():
+        for symbol, routine in dict(named).items():
             if (compiled := stored.read(symbol)) is None:
                 stored.write(symbol, compiled := object_code(routine, target))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
         self._engine.finalize_object()
-        self.addresses: dict[Routine, int] = {
-            routine: self._engine.get_function_address(symbol) for routine, symbol in symbols.items()
-        }
+        self.addresses: list[int] = [self._engine.get_function_address(symbol) for symbol, _ in named]
 
 
 def symbol_of(routine: Routine, target: Target) -> str:
     """A name that changes with everything that the machine code depends on."""
-    description = f"{_generator_version()} {target.triple} {target!r} {type(routine).__module__} {routine!r}"
+    description = f"{_GENERATOR_VERSION} {target.triple} {target!r} {_described(routine)}"
     return f"{type(routine).__name__}_{hashlib.sha256(description.encode()).hexdigest()[:32]}"
+
+
+def _described(thing: object) -> str:
+    """Like `repr`, but it tells apart classes of one name, and refuses what `repr` would not show in full."""
+    if is_dataclass(thing):
+        parts = tuple(getattr(thing, field.name) for field in fields(thing))
+        return f"{type(thing).__module__}.{type(thing).__qualname__}{_described(parts)}"
+    if isinstance(thing, tuple):
+        return f"({','.join(map(_described, thing))})"
+    if thing is None or isinstance(thing, int | float | str | Enum | np.generic):
+        return repr(thing)
+    raise TypeError(f"a routine cannot hold a {type(thing).__name__}")
 
 
 def object_code(routine: Routine, target: Target) -> bytes:
@@ -66,11 +91,3 @@ def _new_machine(target: Target) -> Any:
 
 
 _machine = cache(_new_machine)
-
-
-@cache
-def _generator_version() -> str:
-    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()

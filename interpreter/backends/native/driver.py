@@ -1,7 +1,8 @@
 """Runs a program: one call from Python takes all the rows through all the steps, a slice at a time."""
 
 import ctypes
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -12,7 +13,7 @@ from interpreter.backends.native.cache import CodeCache
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.compiler import Library
 from interpreter.backends.native.memory import Block, View
-from interpreter.backends.native.program import Program, Table
+from interpreter.backends.native.program import Program
 from interpreter.backends.native.values import INT8, INT64, Value
 from interpreter.ir.types import Array
 from interpreter.ops.context import Tensor
@@ -73,37 +74,41 @@ class Executable:
         rows = _slice_rows(program, memory.arrange({b: life for b, life in lifetimes.items() if not b.shared}, 1)[1])
         self._results = [(port.tensor.shape, port.tensor.dtype.numpy) for port in outputs]
         self._library = Library([Driver(), *(step.routine for step in steps)], program.target, stored)
-        self._drive = _ROUTINE(self._library.addresses[Driver()])
-        self._blocks = memory.allocate(lifetimes, rows)
+        driver, *routines = self._library.addresses
+        self._drive, self._lock = _ROUTINE(driver), threading.Lock()
         self._kept: list[Array] = []
 
         arguments = [argument for step in steps for argument in step.arguments]
-        self._arguments = np.array([self._address(argument, rows) for argument in arguments], np.int64)
+        blocks = memory.allocate(lifetimes, rows)
+        tables = {table: table(rows) for table in set(arguments) if not isinstance(table, View)}
+        addresses = [self._address(x, blocks) if isinstance(x, View) else self._keep(tables[x]) for x in arguments]
+        self._arguments = np.array(addresses, np.int64)
         slots = {argument.block: at for at, argument in enumerate(arguments) if isinstance(argument, View)}
         self._port_slots = [slots[block] for block in ports]
+
         starts = np.cumsum([0, *(len(step.arguments) for step in steps)])
-        calls = [(self._library.addresses[step.routine], self._slot(start)) for step, start in zip(steps, starts)]
+        calls = list(zip(routines, map(self._slot, starts)))
         cursors = [(self._slot(slots[block]), rows * block.size * block.element.bytes) for block in ports]
         self._ticks, self._meters = np.zeros(len(steps), np.int64), np.array([step.meter for step in steps])
-        tables = [np.array(table, np.int64) for table in ([len(steps), len(ports), rows], calls, cursors)]
-        self._root = self._keep(np.array([*map(self._keep, [*tables, self._ticks])], np.int64))
+        lists = [np.array(numbers, np.int64) for numbers in ([len(steps), len(ports), rows], calls, cursors)]
+        self._root = self._keep(np.array([*map(self._keep, [*lists, self._ticks])], np.int64))
 
     def __call__(self, inputs: Sequence[Array], count: int) -> tuple[Sequence[Array], Array]:
         outputs = [memory.for_caller((count, *shape), dtype) for shape, dtype in self._results]
-        for slot, array in zip(self._port_slots, (*inputs, *outputs), strict=True):
-            self._arguments[slot] = array.ctypes.data
-        self._ticks.fill(0)
-        start = perf_counter()
-        self._drive(self._root, count)
-        elapsed = perf_counter() - start
-        ticks = np.bincount(self._meters, self._ticks)
+        with self._lock:  # the call releases the GIL, and a second one would write through the first one's pointers
+            for slot, array in zip(self._port_slots, (*inputs, *outputs), strict=True):
+                self._arguments[slot] = array.ctypes.data
+            self._ticks.fill(0)
+            start = perf_counter()
+            self._drive(self._root, count)
+            elapsed = perf_counter() - start
+            ticks = np.bincount(self._meters, self._ticks)
         return outputs, ticks * (elapsed / max(ticks.sum(), 1))
 
-    def _address(self, argument: View | Table, rows: int) -> int:
-        if not isinstance(argument, View):
-            return self._keep(argument(rows))
-        array = self._blocks.get(argument.block, argument.block.data)
-        return 0 if array is None else self._keep(array) + argument.offset * argument.element.bytes
+    def _address(self, view: View, blocks: Mapping[Block, Array]) -> int:
+        """0 for a port, until it is called."""
+        array = blocks.get(view.block, view.block.data)
+        return 0 if array is None else self._keep(array) + view.offset * view.element.bytes
 
     def _keep(self, array: Array) -> int:
         assert array.flags.c_contiguous

@@ -103,6 +103,13 @@ class Layout:
         """Within a row."""
         return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense_strides(self.shape)))
 
+    def offsets(self, positions: Sequence[Array], rows: int) -> Array:
+        """Where each combination of positions along the leading axes lies, row after row."""
+        offsets = np.arange(rows, dtype=np.int64) * self.row_stride
+        for along_axis, stride in zip(positions, self.strides):
+            offsets = np.add.outer(offsets, along_axis * stride)
+        return offsets.ravel()
+
 
 @dataclass(frozen=True)
 class View:
@@ -186,10 +193,7 @@ class View:
 
     def offsets(self, rank: int, rows: int) -> Array:
         """Where each position along the first `rank` axes lies, row after row, counted from the view's start."""
-        offsets = np.arange(rows, dtype=np.int64) * self.block.row_stride
-        for size, stride in zip(self.shape[:rank], self.strides):
-            offsets = np.add.outer(offsets, np.arange(size) * stride)
-        return offsets.ravel()
+        return self.layout.offsets(list(map(np.arange, self.shape[:rank])), rows)
 
     def with_border(self, border: Border) -> "View":
         """The images together with so much of their border."""

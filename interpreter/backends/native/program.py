@@ -15,7 +15,7 @@ from interpreter.ir.types import Array, Shape
 from interpreter.ops.context import Tensor
 
 Table: TypeAlias = Callable[[int], Array]
-"""Makes constants that depend on the number of rows in a slice."""
+"""Makes constants that depend on the number of rows in a slice. Steps whose tables are equal share them."""
 
 _NO_CONSTANTS = np.zeros(1, np.uint8)
 

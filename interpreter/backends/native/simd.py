@@ -5,11 +5,14 @@ vectors. x86 widens and narrows within each 128 bits, which leaves a bundle's ch
 weights and constants are packed in that order, and no shuffle is ever needed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from interpreter.backends.native.code import Code
 from interpreter.backends.native.targets import ByteDot, Dot, Target
 from interpreter.backends.native.values import INT8, INT16, INT32, INT64, Pointer, Type, Value
 
+_FLUSH_OPERANDS_AND_RESULTS = 0x8040
 _MULTIPLY_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 
 
@@ -43,6 +46,23 @@ def pinned(x: Value) -> Value:
     if x.code.target.dot is Dot.WIDENING:
         return x
     return x.code.value(x.type, f'call {x.type} asm sideeffect "", "=v,0"({x})')
+
+
+@contextmanager
+def flushing_subnormals(code: Code, element: Type) -> Iterator[None]:
+    """Let the products in this code take floats under 2**-126 for 0.
+
+    Trained weights are often that tiny, and on many x86 CPUs each such product costs as much as a hundred others.
+    """
+    if not element.is_float or code.target.architecture != "x86_64":
+        yield
+        return
+    control = code.variable(code.constant(INT32, 0))
+    code.call_for_effect("llvm.x86.sse.stmxcsr", f"ptr {control.slot}")
+    flushing = code.variable(control.get() | _FLUSH_OPERANDS_AND_RESULTS)
+    code.call_for_effect("llvm.x86.sse.ldmxcsr", f"ptr {flushing.slot}")
+    yield
+    code.call_for_effect("llvm.x86.sse.ldmxcsr", f"ptr {control.slot}")
 
 
 def broadcast_operand(source: Pointer, lanes: int) -> Value:

@@ -20,6 +20,7 @@ def convolution(op: Op) -> Lowered | None:
     def contract(program: Program, filters: Filters, x: View, result: View) -> None:
         padded = x.with_border(border)
         if depthwise.suits(conv):
+            padded = depthwise.one_channel_each(program, padded, conv.linear.channels)
             depthwise.convolve(program, filters, patches_of(padded, window), result)
         elif winograd.suits(program.target, conv, filters):
             winograd.convolve(program, filters, padded, result)

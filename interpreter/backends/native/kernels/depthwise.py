@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.kernels.epilogue import Epilogue
+from interpreter.backends.native.code import Code
+from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, lane_channels, packed_fields
 from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.program import Program
@@ -20,6 +20,7 @@ from interpreter.ops.convolution import Convolution
 
 _MAX_TAPS = 128
 """The code for a window is unrolled."""
+_MAX_MULTIPLIER = 8
 _TAPS_IN_A_TILE = 64
 _INTEGER_PIXELS = 3
 
@@ -27,25 +28,35 @@ Tap = tuple[int, int]
 
 
 def suits(conv: Convolution) -> bool:
-    one_each = conv.groups == conv.linear.channels == conv.linear.x.shape[3]
-    return one_each and math.prod(conv.window.kernel) <= _MAX_TAPS
+    """With many filters for each channel, a matrix product does better."""
+    few_each = conv.groups == conv.linear.x.shape[3] and conv.linear.channels < _MAX_MULTIPLIER * conv.groups
+    return few_each and math.prod(conv.window.kernel) <= _MAX_TAPS
+
+
+def one_channel_each(program: Program, x: View, filters: int) -> View:
+    """The images with each channel repeated for all its filters."""
+    *pixels, channels = x.shape
+    if filters == channels:
+        return x
+    repeated = program.temporary(x.element, (*x.shape, filters // channels))
+    program.copy(x.strided((*x.shape, 1), (*x.strides, 0)), repeated)
+    return repeated.reshaped((*pixels, filters))
 
 
 @dataclass(frozen=True)
-class Depthwise(Routine):
+class Depthwise(SumOfProducts):
     """Arguments: the patches, the result, the weights, the fields.
 
     A tile is a bundle of channels of a few neighbouring pixels, which share their loads. The last tile of a line
     overlaps the one before it.
     """
 
-    epilogue: Epilogue
     patches: Layout
     result: Layout
     lanes: int
     pixels: int
 
-    def emit(self, code: Code) -> None:
+    def emit_loops(self, code: Code) -> None:
         patches, result, element = self.patches, self.result, self.patches.element
         *images, weights, constants = code.arguments(element, result.element, element, INT32)
         *lines, width, channels = result.shape

@@ -14,6 +14,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from interpreter.backends.native import simd
+from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, INT64, Pointer, Type, Value, concatenated
 from interpreter.ir.types import Array
 from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
@@ -68,6 +69,20 @@ class Epilogue(ABC):
     @abstractmethod
     def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
         """The results of a bundle or of a single vector, in channel order."""
+
+
+@dataclass(frozen=True)
+class SumOfProducts(Routine):
+    """A routine that ends in an epilogue."""
+
+    epilogue: Epilogue
+
+    def emit(self, code: Code) -> None:
+        with simd.flushing_subnormals(code, self.epilogue.element):
+            self.emit_loops(code)
+
+    @abstractmethod
+    def emit_loops(self, code: Code) -> None: ...
 
 
 def clamped(x: Value, clamp: Clamp) -> Value:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.kernels.epilogue import Ending, Epilogue, FloatEpilogue, integer_ending
+from interpreter.backends.native.code import Code
+from interpreter.backends.native.kernels.epilogue import Ending, FloatEpilogue, SumOfProducts, integer_ending
 from interpreter.backends.native.kernels.filters import packed_fields
 from interpreter.backends.native.kernels.linear import on_vectors
 from interpreter.backends.native.kernels.tile import Tiling
@@ -23,14 +23,13 @@ from interpreter.ops.matmul import MatrixProduct
 
 
 @dataclass(frozen=True)
-class MatMul(Routine):
+class MatMul(SumOfProducts):
     """Arguments: the left matrices, the right ones, the result, the fields, and scratch memory for a panel."""
 
     tiling: Tiling
-    epilogue: Epilogue
     layouts: tuple[Layout, ...]
 
-    def emit(self, code: Code) -> None:
+    def emit_loops(self, code: Code) -> None:
         tiling, epilogue, (left, _, result) = self.tiling, self.epilogue, self.layouts
         *matrices, constants, panel = code.arguments(*(x.element for x in self.layouts), INT32, tiling.element)
         *batch, height, _ = result.shape
@@ -90,6 +89,6 @@ def batch_matmul(op: Op) -> Lowered | None:
         tiling = Tiling.of(program.target, a.element, form.shape[-1], form.depth)
         fields = packed_fields(ending.fields, tiling.lane_channels(program.target), tiling.lanes)
         panel = View.scratch(a.element, tiling.depth * tiling.vectors * tiling.lanes)
-        program.call(MatMul(tiling, ending.epilogue, tuple(view.layout for view in views)), *views, fields, panel)
+        program.call(MatMul(ending.epilogue, tiling, tuple(view.layout for view in views)), *views, fields, panel)
 
     return Lowered(build)

@@ -1,29 +1,27 @@
 """Pixels times constant filters: dense layers, and convolutions done directly.
 
-A table says where each pixel's inputs and results lie. So a tile goes on across lines, images and rows, whatever their
-sizes, strides and borders, and there is no code for a last, partial tile: it is filled with pixels of the next row,
-whose results nobody reads, or at the table's end with repeats of the last pixel.
+A tile takes its pixels from a table, so there is no code for a last, partial tile: it is filled with pixels of the next
+row, whose results nobody reads, or at the table's end with repeats of the last pixel.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code
 from interpreter.backends.native.kernels.byte_operands import ByteOperands
-from interpreter.backends.native.kernels.epilogue import Epilogue, Fields
+from interpreter.backends.native.kernels.epilogue import Fields, SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, packed_fields
+from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.tile import PREFETCH_SHARE, Tiling
-from interpreter.backends.native.memory import Layout, View, aligned_copy
+from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, merged_axes, walk
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.values import INT8, INT32, INT64, Pointer, Type
-from interpreter.ir.types import Array
 
 Repeat: TypeAlias = Callable[[View, View], None]
 """Appends the same product for other views of the same layouts, without packing the filters again."""
@@ -34,11 +32,10 @@ _MIN_TILES = 8
 
 
 @dataclass(frozen=True)
-class Product(Routine):
+class Product(SumOfProducts):
     """Arguments: the pixel table, the input, the result, the weights, the fields."""
 
     tiling: Tiling
-    epilogue: Epilogue
     groups: Axis
     """With its strides in the input and in the result."""
     pixels: int
@@ -48,7 +45,7 @@ class Product(Routine):
     prefetch: bool
     """While a chunk passes a panel, its first tiles fetch the next panel between them."""
 
-    def emit(self, code: Code) -> None:
+    def emit_loops(self, code: Code) -> None:
         tiling, epilogue, element = self.tiling, self.epilogue, self.tiling.element
         table, *operands = code.arguments(INT64, element, epilogue.result, element, INT32)
         strides = (*self.groups.strides, tiling.padded_channels * tiling.depth, tiling.padded_channels * epilogue.words)
@@ -101,12 +98,9 @@ def multiply(program: Program, filters: Filters, patches: View, result: View) ->
     tiles = max(budget // (groups * (tiling.depth + channels) * tiling.element.bytes * tiling.pixels), _MIN_TILES)
     group_axis = Axis(groups, (patches.strides[rank], result.strides[rank]) if groups > 1 else (0, 0))
     prefetch = weight_bytes > _SECOND_LEVEL_BYTES
-    routine = Product(tiling, filters.epilogue, group_axis, pixels, tiles * tiling.pixels, prefetch)
+    routine = Product(filters.epilogue, tiling, group_axis, pixels, tiles * tiling.pixels, prefetch)
     inputs = narrow.convert(program, patches) if narrow else patches
-
-    @cache
-    def table(rows: int) -> Array:
-        return pixel_table(inputs.offsets(rank, rows), result.offsets(rank, rows), tiling.pixels)
+    table = PixelTable(inputs.layout, result.layout, (1,) * rank, tiling.pixels)
 
     def repeat(other_patches: View, other_result: View) -> None:
         assert (other_patches.layout, other_result.layout) == (patches.layout, result.layout)
@@ -133,8 +127,3 @@ def multiply_vectors(program: Program, filters: Filters, x: View, result: View) 
 
 def _one_group(view: View) -> View:
     return view.strided((*view.shape[:-1], 1, view.shape[-1]), (*view.strides[:-1], 0, view.strides[-1]))
-
-
-def pixel_table(sources: Array, destinations: Array, multiple: int) -> Array:
-    entries = np.stack([sources, destinations], axis=1)
-    return aligned_copy(np.pad(entries, [(0, -len(entries) % multiple), (0, 0)], mode="edge"))

@@ -11,16 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.kernels.epilogue import Epilogue, Fields, HighProduct
+from interpreter.backends.native.code import Code
+from interpreter.backends.native.kernels.epilogue import Fields, HighProduct, SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, packed_fields
-from interpreter.backends.native.kernels.product import pixel_table
+from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.tile import Tiling
 from interpreter.backends.native.memory import View, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.values import INT32, INT64, Pointer, Value
-from interpreter.ir.types import Array
 from interpreter.ops.convolution import Convolution
 
 _POINTS = 16
@@ -59,11 +58,10 @@ def suits(target: Target, conv: Convolution, filters: Filters) -> bool:
 
 
 @dataclass(frozen=True)
-class Winograd(Routine):
+class Winograd(SumOfProducts):
     """Arguments: the table of blocks, the input, the result, the weights, the fields, and two scratch buffers."""
 
     tiling: Tiling
-    epilogue: Epilogue
     input_line: int
     result_line: int
     blocks: int
@@ -71,7 +69,7 @@ class Winograd(Routine):
     chunk: int
     """The blocks that are spread at a time."""
 
-    def emit(self, code: Code) -> None:
+    def emit_loops(self, code: Code) -> None:
         tiling, epilogue, element = self.tiling, self.epilogue, self.tiling.element
         table, x, y, weights, constants, points, products = code.arguments(
             INT64, element, element, element, INT32, element, epilogue.total
@@ -141,17 +139,12 @@ def convolve(program: Program, filters: Filters, padded: View, result: View) -> 
     tiling = Tiling.of(target, padded.element, channels, padded.shape[3])
     spread = np.kron(_SPREAD_WEIGHTS, _SPREAD_WEIGHTS) @ filters.weights.swapaxes(1, 2).reshape(channels, 9, -1)
     weights = tiling.pack(target, (spread * (epilogue.gain / 4)).astype(filters.weights.dtype))
-    # Where a side is odd, its last block overlaps the one before it.
-    ys, xs = (np.minimum(np.arange(0, size, 2), size - 2) for size in (height, width))
+    blocks = images * -(-height // 2) * -(-width // 2)
     chunk = tiling.pixels * (1 if weights.nbytes <= _CACHED_WEIGHT_BYTES else 4)
-    routine = Winograd(tiling, epilogue, padded.strides[1], result.strides[1], images * len(ys) * len(xs), chunk)
-
-    def corners(view: View, rows: int) -> Array:
-        return np.ravel(view.offsets(1, rows)[:, None, None] + ys[:, None] * view.strides[1] + xs * view.strides[2])
-
+    routine = Winograd(epilogue, tiling, padded.strides[1], result.strides[1], blocks, chunk)
     program.call(
         routine,
-        lambda rows: pixel_table(corners(padded, rows), corners(result, rows), 1),
+        PixelTable(padded.layout, result.layout, (1, 2, 2)),
         padded,
         result,
         weights,

@@ -93,3 +93,10 @@ def test_blocks_that_live_together_do_not_overlap(rng):
 def test_no_view_reaches_outside_its_block(shape, strides, skip):
     with pytest.raises(ValueError, match="does not fit"):
         View.allocate(FLOAT32, (3, 4)).strided(shape, strides, skip)
+
+
+@each_target
+def test_the_callers_floats_keep_their_subnormals(target):
+    layers = Layers(1, "float32")
+    assert_native_matches_numpy(*layers.finish(dense(layers)), target)
+    assert (np.float32(2.0**-126) / np.float32(2)).view(np.int32) == 1 << 22
