@@ -96,6 +96,8 @@ class DataSet:
             contents, paths = pa.nulls(len(column)), column
         else:
             contents, paths = pc.struct_field(column, "bytes"), pc.struct_field(column, "path")
+        if not contents.null_count:
+            return pa.StructArray.from_arrays([contents, paths], ["bytes", "path"]).cast(IMAGE_CELL)
         cells = list(zip(contents.to_pylist(), paths.to_pylist()))
         wanted = [index for index, (content, path) in enumerate(cells) if content is None and path]
         for index, content in zip(wanted, self._source.folder.read_each([_portable(cells[i][1]) for i in wanted])):
