@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.images import IMAGE_CELL, is_image_name
-from pipeline.data.schemas import CLASSES, is_struct_of, is_text
+from pipeline.data.schemas import CLASSES, is_struct_of, is_text, joined
 from pipeline.data.sources.base import FAULTS, Source, open_files
 from pipeline.data.sources.memory import MemorySource
 from pipeline.errors import JobFailed, JobRefused
@@ -41,9 +41,9 @@ class DataSet:
     def identity(self) -> dict[str, Any]:
         """JSON that changes when the data does, but not when it is only moved. Of much data it reads samples."""
         identity: dict[str, Any] = {"the number of rows": self.rows, **self._source.identity()}
-        if named := self._image_paths:
-            paths = [self.head([name])[name].drop_null().cast(pa.string()) for name in named]
-            identity["the images"] = self._source.folder.digest(pa.concat_arrays(paths))
+        for name in self._image_paths:
+            paths = [_portable(path) for path in self.head([name])[name].to_pylist() if path]
+            identity[f"the images of {name}"] = self._source.folder.digest(pa.array(paths))
         return identity
 
     def is_reachable(self) -> bool:
@@ -75,7 +75,7 @@ class DataSet:
                     break
         except (JobFailed, OSError) as error:
             raise JobRefused(str(error)) from error
-        return _joined(batches)
+        return joined(batches)
 
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         """Rows `start` to `stop` in order, `batch_rows` at a time. Raises `JobFailed` for a damaged file.
@@ -126,24 +126,17 @@ def _portable(path: str) -> str:
     return path.replace("\\", "/")
 
 
-def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    if len(batches) == 1:
-        return batches[0]
-    columns = [pa.concat_arrays(parts) for parts in zip(*(batch.columns for batch in batches))]
-    return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
-
-
 def _resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
     held, count = list[pa.RecordBatch](), 0
     for batch in batches:
         while count + batch.num_rows >= size:
-            yield _joined([*held, batch.slice(0, size - count)])
+            yield joined([*held, batch.slice(0, size - count)])
             batch, held, count = batch.slice(size - count), [], 0
         if batch.num_rows:
             held.append(batch)
             count += batch.num_rows
     if held:
-        yield _joined(held)
+        yield joined(held)
 
 
 def open_dataset(job: Job, models: Sequence[Model] = ()) -> DataSet:

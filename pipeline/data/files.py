@@ -210,8 +210,6 @@ def _visible(folder: Folder, infos: Iterable[Any], output: str) -> Files:
             sizes[name] = info.size
         elif info.type == pyarrow.fs.FileType.Directory:
             subfolders.append(name)
-        else:
-            sizes[name] = 0  # a dangling link is a bad row, not a row less
     if not sizes:
         raise JobRefused(f"the data set is empty: there are no files at {without_secrets(folder.location)}")
     names = sorted(sizes)

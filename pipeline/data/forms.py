@@ -55,7 +55,7 @@ class Form:
             return fitted
         count, wanted = math.prod(shape), _without_ones(self.signature)
         has = f"{count:,} values" if len(shape) == 1 else f"the shape {list(shape)}" if shape else "one value"
-        remedy = "" if self.size is None or len(shape) > 1 else f", which is {self.size:,}"
+        remedy = f", which is {self.size:,}" if self.size and len(shape) == 1 < len(wanted) else ""
         if count == self.size and len(given := _without_ones(shape)) == len(wanted) == 3:
             orders = {(*given[1:], given[0]): "chw", (given[2], *given[:2]): "hwc"}
             remedy = f"; the axes are in another order, so add --layout {orders[wanted]}" if wanted in orders else ""

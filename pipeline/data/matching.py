@@ -28,10 +28,14 @@ def match_inputs(job: Job, models: Sequence[Model], dataset: DataSet, trials: Tr
     _check_names(job, models)
     matchings = [_Matching(job, model, dataset, trials) for model in models]
     for matching in matchings:
-        matching.take_named()
+        matching.take_chosen()
     for matching in matchings:
         for other in matchings:
-            matching.follow(other)
+            matching.follow(other, chosen_only=True)
+        matching.take_namesakes()
+        for other in matchings:
+            matching.follow(other, chosen_only=False)
+        matching.take_in_order()
         matching.take_fitting()
     return [[matching.feeds[spec.name] for spec in matching.model.inputs] for matching in matchings]
 
@@ -68,39 +72,47 @@ class _Matching:
     def __init__(self, job: Job, model: Model, dataset: DataSet, trials: Trials) -> None:
         self.job, self.model, self.dataset, self.trials = job, model, dataset, trials
         self.feeds = dict[str, Feed]()
-        self._chosen = set[str]()
+        self.chosen = set[str]()
 
     @property
     def _open(self) -> list[TensorSpec]:
         return [spec for spec in self.model.inputs if spec.name not in self.feeds]
 
-    def take_named(self) -> None:
+    def take_chosen(self) -> None:
         for word, given in self.model.spec.input.items():
             if spec := _input_called(self.model, word):
                 self._take(spec, self._columns_called(given))
-                self._chosen.add(spec.name)
+                self.chosen.add(spec.name)
 
-    def follow(self, other: "_Matching") -> None:
+    def follow(self, other: "_Matching", chosen_only: bool) -> None:
         """Give inputs the columns that their counterparts in another model have."""
         for spec in self._open:
             counterpart = _counterpart(spec, self.model, other.model)
-            if counterpart and (feed := other.feeds.get(counterpart.name)):
-                outcome = self.trials.attempt(self.model, spec, feed.reader.names)
+            feed = other.feeds.get(counterpart.name) if counterpart else None
+            if feed is not None and (feed.spec.name in other.chosen or not chosen_only):
+                outcome = self.trials.attempt_like(self.model, spec, feed.reader)
                 # The user's choice for one model holds for all. One that we made need not suit another model.
-                if counterpart.name in other._chosen or outcome.is_proven:
+                if chosen_only or outcome.is_proven:
                     self._accept(spec, outcome)
 
-    def take_fitting(self) -> None:
-        names = self.dataset.schema.names
-        if len(self._open) == len(self.model.inputs) > 1:
-            joined = [feeds for name in names if (feeds := self.trials.attempt_joined(self.model, name))]
-            if len(joined) == 1:
-                self.feeds = {feed.spec.name: feed for feed in joined[0]}
+    def take_namesakes(self) -> None:
         for spec in self._open:
-            if self.dataset.is_positional:
-                self._take_positional(spec)
-            elif name := next((name for name in (spec.name, _plain_name(spec)) if name in names), None):
+            if name := next((n for n in (spec.name, _plain_name(spec)) if n in self.dataset.schema.names), None):
                 self._take(spec, (name,))
+
+    def take_in_order(self) -> None:
+        """ONE's formats hold the inputs in their order: in a column each, or joined in one."""
+        if len(self._open) == len(self.model.inputs) > 1:
+            attempts = (self.trials.attempt_joined(self.model, name) for name in self.dataset.schema.names)
+            if len(joined := list(filter(None, attempts))) == 1:
+                self.feeds = {feed.spec.name: feed for feed in joined[0]}
+        stored = [name for name in self.dataset.schema.names if name.isdigit()]
+        for spec in self._open if self.dataset.is_positional else []:
+            if len(stored) != len(self.model.inputs):
+                raise self._refusal(spec, f"a sample has {len(stored)} inputs, and the model {len(self.model.inputs)}")
+            self._take(spec, (stored[self.model.inputs.index(spec)],))
+
+    def take_fitting(self) -> None:
         outcomes = {spec.name: self._attempts(spec) for spec in self._open}
         while self._open:
             choices = {spec.name: self._best(outcomes[spec.name]) for spec in self._open}
@@ -110,12 +122,6 @@ class _Matching:
                 spec = next((spec for spec in self._open if not choices[spec.name]), self._open[0])
                 raise self._undecided(spec, choices[spec.name], outcomes[spec.name])
             self.feeds |= {feed.spec.name: feed for feed in settled}
-
-    def _take_positional(self, spec: TensorSpec) -> None:
-        stored = [name for name in self.dataset.schema.names if name.isdigit()]
-        if len(stored) != len(self.model.inputs):
-            raise self._refusal(spec, f"each sample has {len(stored)} inputs, and the model {len(self.model.inputs)}")
-        self._take(spec, (stored[self.model.inputs.index(spec)],))
 
     def _columns_called(self, given: str) -> Columns:
         names, columns = self.dataset.schema.names, list[str]()

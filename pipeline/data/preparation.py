@@ -99,8 +99,10 @@ class Preparation:
             sample = Form((picture.channels, *sizes) if is_first else (*sizes, picture.channels)).fitted(sample)
         if len(sample) > 3 and math.prod(sample[:-3]) == 1:
             sample = sample[-3:]
+        if len(sample) == 3 and sample[0] == 1 and picture is not None and picture.channels == 1 != sample[2]:
+            sample = sample[1:]
         if len(sample) == 2:
-            return values[..., None]
+            return values.reshape(len(values), *sample, 1)
         if len(sample) != 3:
             raise Misfit(f"has the shape {list(sample)}, which is no image's, so the image options cannot apply")
         images = values.reshape(len(values), *sample)

@@ -3,7 +3,7 @@
 import json
 import pickletools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -115,6 +115,13 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema, constants: Mapping[str, 
     return (
         pa.RecordBatch.from_arrays([column(field) for field in schema], schema=schema) if schema else batch.select([])
     )
+
+
+def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    columns = [pa.concat_arrays(parts) for parts in zip(*(batch.columns for batch in batches))]
+    return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
 
 
 def describe(field: pa.Field) -> str:

@@ -11,7 +11,7 @@ from pipeline.data import images
 from pipeline.data.blocks import Faults
 from pipeline.data.columns import element_dtype, element_type, encoded_cells, holds_encoded
 from pipeline.data.dataset import DataSet
-from pipeline.data.feed import Feed
+from pipeline.data.feed import Coding, Feed
 from pipeline.data.forms import Form
 from pipeline.data.preparation import Preparation
 from pipeline.data.readers import Blobs, Features, Images, RawBytes, Reader, Tensors
@@ -56,9 +56,19 @@ class Trials:
                 return outcomes[-1]
         if outcomes:
             return outcomes[0]
+        if is_text(self._dataset.schema.field(columns[0]).type):
+            text = self.head((columns[0],))[columns[0]][0].as_py()
+            if text and images.is_image_name(text):
+                return Outcome(None, f"column {columns[0]!r} names {text}, but the data's folder has no such file")
         fields = map(self._dataset.schema.field, columns)
         field = next((field for field in fields if not is_feature(field)), self._dataset.schema.field(columns[0]))
         return Outcome(None, f"column {field.name!r} is {describe(field)}, which cannot feed it", was_tried=False)
+
+    def attempt_like(self, model: Model, spec: TensorSpec, reader: Reader) -> Outcome:
+        """With what `reader` reads for another model."""
+        if isinstance(reader, RawBytes) and reader.part_bytes:
+            return self._try(model, spec, reader)
+        return self.attempt(model, spec, reader.names)
 
     def attempt_joined(self, model: Model, column: str) -> list[Feed] | None:
         """Feeds for all inputs from one column of raw bytes, which ONE writes one after another."""
@@ -116,7 +126,8 @@ class Trials:
     def _try(self, model: Model, spec: TensorSpec, reader: Reader) -> Outcome:
         form, head = self._form(spec, reader), self.head(reader.columns)
         options = _options_for(model, form, reader)
-        feed = Feed(spec, reader, Preparation(options, form, isinstance(reader, Images)))
+        coding = Coding(model.name, spec) if options.input_values == "codes" and spec.quantization else None
+        feed = Feed(spec, reader, Preparation(options, form, isinstance(reader, Images)), coding)
         unread, misfits = Faults(), Faults()
         for row in range(head.num_rows):  # one at a time, since the first is nearly always enough
             faults = Faults()

@@ -1,6 +1,7 @@
 """What a source of rows is, and how one is chosen for a job's data."""
 
 import importlib
+import math
 import pkgutil
 import re
 from abc import ABC, abstractmethod
@@ -12,7 +13,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from interpreter import TensorSpec
+from interpreter import Limits, TensorSpec
 from pipeline.data.files import Files, Folder, find_files
 from pipeline.errors import JobRefused
 from pipeline.job.spec import Job
@@ -58,6 +59,19 @@ class Request:
     job: Job
     inputs: Sequence[TensorSpec]
     """The first model's, for the formats that do not say where one sample ends."""
+
+    @property
+    def max_sample_bytes(self) -> int:
+        return self.job.max_tensor_bytes or Limits().max_tensor_bytes
+
+
+def check_sample_size(shape: Sequence[int], item_bytes: int, limit: int) -> None:
+    """For the formats in which a small file can unpack to any size. Raises ValueError."""
+    if (size := math.prod(shape) * item_bytes) > limit:
+        raise ValueError(
+            f"one sample of the shape {list(shape)} takes {size:,} bytes, over the limit of {limit:,}; "
+            "raise --max-tensor-bytes if it really is this large"
+        )
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from pipeline.data.sources.table_files import Contents, TableFiles
 _LAYOUT_LINES = 200
 _BLOCK_CELLS = 1 << 17
 _BLOCK_ROWS = 4096
+_TOTALS = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.Recor
     names, count = index.layout.names, len(block)
     cells, columns = _cells(block, len(names)), dict[str, pa.Array]()
     faults = [_misalignment(record, len(names)) for record in block]
+    if block[-1].line == index.lines[-1] and _TOTALS.fullmatch(word := block[-1].cells[0].strip()):
+        faults[-1] = f"it starts with {word!r}, so it looks like a spreadsheet's totals and not like a sample"
     for kind in set(index.types):
         # All columns of a type are converted at once, since there may be thousands.
         places = [at for at, name in enumerate(names) if name in wanted and index.types[at] == kind]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data.sources.base import FAULTS, Request, source_format
+from pipeline.data.sources.base import FAULTS, Request, check_sample_size, source_format
 from pipeline.data.sources.table_files import Contents, TableFiles
 from pipeline.data.tensor_columns import shaped_cell, shaped_type
 from pipeline.errors import JobRefused
@@ -29,6 +29,10 @@ class Hdf5Files(TableFiles):
     is_positional = True
     damage = _DAMAGE
 
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._max_sample_bytes = request.max_sample_bytes
+
     def survey(self, name: str, request: Request) -> Contents:
         with self._samples(name) as samples:
             if not (rows := len(samples)):
@@ -37,16 +41,19 @@ class Hdf5Files(TableFiles):
                 raise ValueError(f"its {rows:,} samples are not numbered from value/0 without gaps")
             is_raw, first = "rawData" in samples.attrs, samples["0"]
             dtypes = {str(index): None if is_raw else first[str(index)].dtype for index in range(len(first))}
-        schema = pa.schema({column: _cell_type(dtype) for column, dtype in dtypes.items()} | {FAULTS: pa.string()})
+        schema = _schema(dtypes)
         return Contents(schema, [min(_BLOCK_ROWS, rows - start) for start in range(0, rows, _BLOCK_ROWS)], dtypes)
 
     def scan(self, name: str, notes: Any, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         dtypes = {column: notes[column] for column in columns if column in notes}
-        schema = pa.schema({column: _cell_type(dtype) for column, dtype in dtypes.items()} | {FAULTS: pa.string()})
+        schema = _schema(dtypes)
         with self._samples(name) as samples:
             total = len(samples)
             for start in range(block * _BLOCK_ROWS, total, rows):
-                records = [_record(samples, row, dtypes) for row in range(start, min(start + rows, total))]
+                records = [
+                    _record(samples, row, dtypes, self._max_sample_bytes)
+                    for row in range(start, min(start + rows, total))
+                ]
                 yield pa.RecordBatch.from_pylist(records, schema)
 
     def place_of(self, row: int, notes: Any) -> str:
@@ -67,15 +74,19 @@ class Hdf5Files(TableFiles):
             yield root["value"]
 
 
-def _cell_type(dtype: np.dtype[Any] | None) -> pa.DataType:
-    return pa.large_binary() if dtype is None else shaped_type(dtype)
+def _schema(dtypes: dict[str, np.dtype[Any] | None]) -> pa.Schema:
+    """A dtype of None stands for raw bytes."""
+    kinds = {column: pa.large_binary() if dtype is None else shaped_type(dtype) for column, dtype in dtypes.items()}
+    return pa.schema(kinds | {FAULTS: pa.string()})
 
 
-def _record(samples: Any, row: int, dtypes: dict[str, np.dtype[Any] | None]) -> dict[str, Any]:
+def _record(samples: Any, row: int, dtypes: dict[str, np.dtype[Any] | None], limit: int) -> dict[str, Any]:
     record = {}
     for column, dtype in dtypes.items():
         try:
-            values = np.asarray(samples[f"{row}/{column}"][()])
+            stored = samples[f"{row}/{column}"]
+            check_sample_size(stored.shape, stored.dtype.itemsize, limit)
+            values = np.asarray(stored[()])
             record[column] = values.tobytes() if dtype is None else shaped_cell(values, dtype)
         except _DAMAGE as error:
             return {FAULTS: f"cannot read input {column}: {error}"}

@@ -9,13 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.data.files import HASHED_BYTES, Folder, spread
-from pipeline.data.schemas import conformed, plain_schema
+from pipeline.data.schemas import conformed, joined, plain_schema
 from pipeline.data.sources.base import Source
 from pipeline.data.sources.bookmark import Bookmark
 from pipeline.errors import JobFailed, JobRefused
 from pipeline.job.data_options import InMemory
 
-_DATASET_HASHED_ROWS = 256
+_HASHED_DATASET_ROWS = 256
+_HASHED_PIECES = 64
 
 
 class MemorySource(Source):
@@ -31,12 +32,17 @@ class MemorySource(Source):
 
     def identity(self) -> dict[str, str]:
         data, digest = self._given.value, hashlib.sha256()
-        if isinstance(data, pa.Table):
-            sample = data.take(spread(self.rows, max(self.rows * HASHED_BYTES // max(data.nbytes, 1), 2)))
+        if not isinstance(data, pa.Table):  # a Dataset can only be read from its start
+            if hasattr(data, "files"):
+                digest.update(repr([info.size for info in data.filesystem.get_file_info(data.files)]).encode())
+            ranges = [(0, min(self.rows, _HASHED_DATASET_ROWS))]
+        elif data.nbytes <= HASHED_BYTES:
+            ranges = [(0, self.rows)]
         else:
-            sample = data.take(spread(self.rows, _DATASET_HASHED_ROWS), use_threads=False)
-        for batch in sample.combine_chunks().to_batches():
-            digest.update(conformed(batch, self.schema, {}).serialize())
+            length = max(self.rows * HASHED_BYTES // data.nbytes // _HASHED_PIECES, 1)
+            ranges = [(start, start + length) for start in spread(self.rows - length + 1, _HASHED_PIECES).tolist()]
+        for start, stop in ranges:
+            digest.update(joined(list(self.read(start, stop, self.schema.names, _HASHED_DATASET_ROWS))).serialize())
         return {"the table": digest.hexdigest()}
 
     def is_reachable(self) -> bool:

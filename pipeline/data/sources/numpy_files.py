@@ -15,13 +15,13 @@ import pyarrow as pa
 
 from interpreter.ir.types import Array, Shape
 from pipeline.data.forms import Form
-from pipeline.data.sources.base import Request, Source, source_format
+from pipeline.data.sources.base import Request, Source, check_sample_size, source_format
 from pipeline.data.sources.sample_files import FileColumn, folder_of_samples
 from pipeline.data.sources.table_files import Contents, TableFiles
 from pipeline.data.tensor_columns import fixed_column, shaped_cell, shaped_type
 from pipeline.errors import JobRefused
 
-_FORTRAN_SLAB_BYTES = 64 << 20
+_SLAB_BYTES = 64 << 20
 _SINGLE = "input"
 
 
@@ -79,6 +79,8 @@ class NumpyFiles(TableFiles):
         with self._arrays(name) as arrays:
             headers = {column: Header.read(file, size) for column, (file, size) in arrays.items()}
         headers = _of_one_length({column: header for column, header in headers.items() if header.shape}, request)
+        for header in headers.values():
+            check_sample_size(header.shape[1:], header.dtype.itemsize, request.max_sample_bytes)
         schema = pa.schema({column: fixed_column(header.empty()).type for column, header in headers.items()})
         rows, first = next(iter(headers.values())).shape[0], next(iter(headers.values()))
         if name.lower().endswith(".npz"):
@@ -90,8 +92,9 @@ class NumpyFiles(TableFiles):
         headers, block_rows = notes
         headers = {column: headers[column] for column in columns if column in headers} or headers
         total = next(iter(headers.values())).shape[0]
-        if any(header.is_fortran for header in headers.values()):
-            rows = _slab_rows(list(headers.values()))  # each slab costs a pass over the whole array
+        # In Fortran order each read costs a pass over the whole array, so it takes as many rows as it may.
+        most = _slab_rows(list(headers.values()))
+        rows = most if any(header.is_fortran for header in headers.values()) else min(rows, most)
         with self._arrays(name) as arrays:
             for start in range(block * block_rows, total, rows):
                 stop = min(start + rows, total)
@@ -116,7 +119,7 @@ class NumpyFiles(TableFiles):
 
 def _slab_rows(headers: Sequence[Header]) -> int:
     row_bytes = sum(math.prod(header.shape[1:]) * header.dtype.itemsize for header in headers)
-    return max(_FORTRAN_SLAB_BYTES // max(row_bytes, 1), 1)
+    return max(_SLAB_BYTES // max(row_bytes, 1), 1)
 
 
 def _of_one_length(headers: dict[str, Header], request: Request) -> dict[str, Header]:

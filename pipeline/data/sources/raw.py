@@ -27,7 +27,7 @@ def open_raw(request: Request) -> SampleFiles:
     files = request.files
     if not request.job.data_format:
         files = files.where(pc.invert(pc.match_substring_regex(files.names, _DOCUMENTS, ignore_case=True)))
-        if not files:
+        if not files or (files.is_single and not files.name(0).lower().endswith((".bin", ".raw"))):
             raise JobRefused(
                 f"{request.files.name(0)} is in no format that can be read; "
                 "use Parquet, Arrow, CSV, NumPy, HDF5, images or raw files, or give --data-format"

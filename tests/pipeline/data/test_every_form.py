@@ -159,6 +159,7 @@ SOURCES = {
     "npy": single("d.npy", lambda path: np.save(path, FLOATS)),
     "big-endian fortran npy": single("d.npy", lambda path: np.save(path, np.asfortranarray(FLOATS, ">f8"))),
     "npz": single("d.npz", lambda path: np.savez_compressed(path, a=np.asfortranarray(PIXELS), y=np.arange(14))),
+    "npy for each sample": each(".npy", np.save),
     "npy for each batch of one": each(".npy", lambda path, image: np.save(path, image[None])),
     "image folder": image_files,
     "csv": single("d.csv", lambda path: FEATURES.to_csv(path)),
