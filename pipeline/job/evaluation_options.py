@@ -1,11 +1,38 @@
 """Keys on what is written and measured."""
 
-from pydantic import Field
+from typing import Annotated, Literal
 
-from pipeline.job.fields import Options, Texts
+from pydantic import Field, FiniteFloat
+
+from pipeline.job.fields import AcceptsPath, Options, Texts, Trait
 
 
 class EvaluationOptions(Options):
-    label: str | None = Field(None, description="The column of true labels, for accuracy.")
-    raw: bool = Field(False, description="Keep quantized outputs as codes.")
+    label: str | None = Field(None, description="The column of true labels.")
+    task: Literal["classification", "regression", "segmentation"] | None = Field(
+        None, description="What the labels are for; by default the model and the labels tell."
+    )
+    label_output: str | None = Field(None, description="The output that the labels are for, if there are several.")
+    labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
+        None, description="The names of the classes, one on each line."
+    )
+    label_offset: int = Field(0, description="Add this to the labels: 1 if only the model has a background class.")
+    ignore_label: int | None = Field(None, description="The value in a mask of the pixels that do not count.")
+    threshold: FiniteFloat | None = Field(
+        None, description="The score above which a one-unit output means class 1; 0.5 for a sigmoid."
+    )
+    top_k: int | None = Field(None, ge=1, description="A further k for top-k accuracy, beside 1 and 5.")
+    metric: Annotated[Texts, Trait.CODE] = Field(
+        [], description="MODULE:FUNCTION that gives a number for a row's output and label. Repeatable."
+    )
+    raw: bool = Field(False, description="Write and compare quantized outputs as codes.")
     capture: Texts = Field([], description="An inner tensor to add as a result column. Repeatable.")
+    pair_output: Texts = Field([], description="NAME=NAME: the baseline's output, and a candidate's. Repeatable.")
+    saved: Texts = Field(
+        [], description="COLUMN or OUTPUT=COLUMN: saved outputs, which stand in for a further model. Repeatable."
+    )
+    saved_role: Literal["candidate", "baseline"] = Field("candidate", description="What the saved outputs stand for.")
+    layers: bool = Field(False, description="Also compare the models layer by layer.")
+    require: Annotated[Texts, Trait.OPERATIONAL] = Field(
+        [], description="A bound on a metric, such as top1_drop<=0.01; a miss gives exit status 3. Repeatable."
+    )

@@ -1,0 +1,99 @@
+"""How an output names a class."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from interpreter import TensorSpec
+from interpreter.ir import Node, Value
+from interpreter.ir.types import Array
+from pipeline.evaluation.graphs import computing_node
+from pipeline.evaluation.rows import sample_shape
+
+NO_CLASS = -1
+"""The prediction from scores with a NaN among them. It is never right."""
+
+
+@dataclass(frozen=True)
+class Head:
+    kind: Literal["scores", "threshold", "index"]
+    classes: int | None
+    threshold: float = 0.0
+
+    def predict(self, values: Array) -> Array:
+        """The class at each place; the last axis has the scores, or the one value. Ties go to the lower index."""
+        if self.kind == "index":
+            return values[..., 0].astype(np.int64)
+        classes = top_class(values) if self.kind == "scores" else (values[..., 0] > np.float64(self.threshold))
+        return np.where(np.isnan(values[..., 0]), NO_CLASS, classes)
+
+
+@dataclass(frozen=True)
+class Output:
+    """An output's spec, with what its graph says about it."""
+
+    spec: TensorSpec
+    last_op: str = ""
+    choices: int | None = None
+    """For an index, the number of things that it was chosen from."""
+
+    @classmethod
+    def of(cls, spec: TensorSpec, value: Value) -> "Output":
+        node = computing_node(value)
+        return cls(spec, node.op, _choices(node)) if node else cls(spec)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.spec.dtype.kind in "biuf"
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.spec.dtype.kind in "biu" and self.spec.quantization is None
+
+    @property
+    def is_probability(self) -> bool:
+        return self.last_op in ("SOFTMAX", "LOGISTIC")
+
+    @property
+    def is_decision(self) -> bool:
+        return self.spec.dtype.kind == "b" or self.last_op in ("ARG_MAX", "ARG_MIN")
+
+    def one_unit_head(self, threshold: float | None) -> Head | None:
+        """How one value names a class, if that is known."""
+        if threshold is None and (self.is_discrete or self.is_decision):
+            return Head("index", 2 if self.spec.dtype.kind == "b" else self.choices)
+        if threshold is None and self.last_op != "LOGISTIC":
+            return None
+        return Head("threshold", 2, 0.5 if threshold is None else threshold)
+
+    def head(self, threshold: float | None) -> Head | None:
+        """How the whole output names one class, if it can."""
+        shape = sample_shape(self.spec)
+        if not self.is_numeric or self.spec.ragged or len(shape) > 1 or shape in ((-1,), (0,)):
+            return None
+        if not shape:
+            return self.one_unit_head(threshold)
+        return None if self.is_decision else Head("scores", shape[0])
+
+
+def top_class(scores: Array) -> Array:
+    best = scores.argmax(axis=-1)
+    if scores.dtype.kind == "f" and (missing := np.isnan(scores)).any():
+        return np.where(missing.any(axis=-1), NO_CLASS, best)
+    return np.asarray(best)
+
+
+def class_column(classes: Array) -> pa.Array:
+    return pa.array(classes, pa.int64(), mask=classes == NO_CLASS)
+
+
+def _choices(node: Node) -> int | None:
+    if node.op not in ("ARG_MAX", "ARG_MIN"):
+        return None
+    scores, axis = node.inputs[:2]
+    if scores is None or axis is None or axis.data is None or not scores.type.shape:
+        return None
+    size = scores.type.signature[int(axis.data.flat[0])]
+    return size if size > 0 else None

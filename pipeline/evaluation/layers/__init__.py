@@ -1,0 +1,1 @@
+"""Comparing two models tensor by tensor, to find the layer that is to blame."""

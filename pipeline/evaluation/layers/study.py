@@ -1,0 +1,57 @@
+"""One candidate's layers against the baseline's.
+
+A study runs the models again, in interpreters of its own. So it changes neither the job's outputs nor its timings,
+and can take a few rows at a time however large the job's batches are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from interpreter.ir import Module, Value
+from pipeline.data.binding import Arrays
+from pipeline.errors import JobRefused
+from pipeline.evaluation.layers.pairing import Pair, pair_tensors
+from pipeline.evaluation.layers.probe import Probe
+from pipeline.evaluation.output_pairs import pair_outputs
+from pipeline.job.spec import Job
+from pipeline.models import Model
+from pipeline.tally import Tally
+
+
+@dataclass(frozen=True)
+class Study:
+    baseline: Model
+    candidate: Model
+    position: int
+    """The candidate's, among the job's models."""
+    outputs: Sequence[tuple[int, int]]
+    """The positions of the outputs that are compared."""
+
+    def pairing(self, baseline: Module, candidate: Module) -> tuple[list[Pair], list[Value], list[Value]]:
+        """The same in every process, so that a tally can name a pair by its place."""
+        a = baseline.entry_point(self.baseline.spec.signature).graph
+        b = candidate.entry_point(self.candidate.spec.signature).graph
+        return pair_tensors(baseline, candidate, (a, b), [(a.outputs[i], b.outputs[j]) for i, j in self.outputs])
+
+    def measure(self, inputs: Sequence[Arrays]) -> Tally:
+        return self._probe.measure(inputs[0], inputs[self.position])
+
+    @cached_property
+    def _probe(self) -> Probe:
+        modules = self.baseline.module(), self.candidate.module()
+        return Probe((self.baseline, self.candidate), modules, self.pairing(*modules)[0])
+
+
+def plan_studies(job: Job, models: Sequence[Model]) -> list[Study]:
+    if not job.layers:
+        return []
+    if len(models) < 2 or job.saved_role == "baseline":
+        raise JobRefused("--layers needs a model for a baseline and another for a candidate; use `compare`")
+    baseline, studies = models[0], []
+    pairs = pair_outputs(job, baseline.outputs, {model.name: model.outputs for model in models[1:]})
+    for position, model in enumerate(models[1:], 1):
+        ours, theirs = ([spec.name for spec in each.outputs] for each in (baseline, model))
+        outputs = [(ours.index(a), theirs.index(b)) for a, b in pairs[model.name].items()]
+        studies.append(Study(baseline, model, position, outputs))
+    return studies

@@ -1,0 +1,92 @@
+"""What the page shows of the folder's tables, cut to a size that people can read."""
+
+import base64
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+Row = Mapping[str, Any]
+
+_MATRIX_CLASSES = 24
+_CLASSES_LISTED = 24
+_CONFUSIONS_LISTED = 12
+_KERNELS_LISTED = 12
+
+
+def grouped(rows: Sequence[Row], key: Callable[[Row], Hashable]) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+def class_section(classes: Sequence[Row], cells: Sequence[Row]) -> dict[str, Any]:
+    """With many classes: those that the last model gets wrong most, and what it takes them for."""
+    by_model = grouped(classes, lambda row: row["model"])
+    indices = sorted({row["class"] for row in classes})
+    rates = {model: {row["class"]: row for row in rows} for model, rows in by_model.items()}
+    first, last = rates[next(iter(rates))], rates[next(reversed(rates))]
+
+    def trouble(index: int) -> tuple[int, int]:
+        ours, theirs = first.get(index, {}), last.get(index, {})
+        return theirs.get("correct", 0) - ours.get("correct", 0), theirs.get("correct", 0) - theirs.get("support", 0)
+
+    return {
+        "count": len(indices),
+        "rates": rates,
+        "listed": indices if len(indices) <= _CLASSES_LISTED else sorted(indices, key=trouble)[:_CLASSES_LISTED],
+        "support": {row["class"]: row["support"] for row in classes},
+        "matrices": {model: _matrix(own, indices) for model, own in grouped(cells, lambda row: row["model"]).items()},
+    }
+
+
+def _matrix(cells: Sequence[Row], indices: Sequence[int]) -> dict[str, Any]:
+    mistakes = sorted((cell for cell in cells if cell["label"] != cell["prediction"]), key=lambda cell: -cell["count"])
+    if len(indices) > _MATRIX_CLASSES:
+        return {"mistakes": mistakes[:_CONFUSIONS_LISTED]}
+    totals = Counter[int]()
+    for cell in cells:
+        totals[cell["label"]] += cell["count"]
+    counts = {(cell["label"], cell["prediction"]): cell["count"] for cell in cells}
+    return {
+        "columns": [*indices, *{cell["prediction"] for cell in cells} & {None}],
+        "rows": indices,
+        "cells": {at: {"count": count, "share": count / totals[at[0]]} for at, count in counts.items()},
+    }
+
+
+def galleries(examples: Sequence[Row]) -> dict[tuple[str, str, str], list[Row]]:
+    """By kind, model and output."""
+    rows = [{**row, "picture": row["thumbnail"] and base64.b64encode(row["thumbnail"]).decode()} for row in examples]
+    return grouped(rows, lambda row: (row["kind"], row["model"], row["output"]))
+
+
+def time_section(timings: Sequence[Row]) -> dict[str, Any]:
+    def kernel(row: Row) -> Hashable:
+        return tuple(row[key] for key in ("subgraph", "node", "op", "name", "backend"))
+
+    models = {}
+    for model, rows in grouped(timings, lambda row: row["model"]).items():
+        kernels = _totals(rows, kernel)
+        models[model] = {
+            "seconds": sum(row["seconds"] for row in rows),
+            "kernels": kernels[:_KERNELS_LISTED],
+            "kernel_count": len(kernels),
+            "operators": _totals(rows, lambda row: row["op"]),
+        }
+    return {"models": models, "workers": _totals(timings, lambda row: row["worker"])}
+
+
+def _totals(timings: Sequence[Row], key: Callable[[Row], Hashable]) -> list[dict[str, Any]]:
+    """Slowest first. `share` is of the whole, and `length` of the slowest."""
+    totals = []
+    for rows in grouped(timings, key).values():
+        seconds, macs = (sum(row[column] for row in rows) for column in ("seconds", "macs"))
+        # Loops make some kernels see a row many times; the main graph's see it once at most.
+        entry = min(row["subgraph"] for row in rows)
+        handled = max(row["rows"] for row in rows if row["subgraph"] == entry)
+        rate = macs / seconds / 1e9 if macs and seconds else None
+        totals.append({**rows[0], "seconds": seconds, "rate": rate, "rows": handled})
+    totals.sort(key=lambda total: -total["seconds"])
+    whole, slowest = (gather([total["seconds"] for total in totals] or [0]) or 1 for gather in (sum, max))
+    return [total | {"share": total["seconds"] / whole, "length": total["seconds"] / slowest} for total in totals]
