@@ -4,6 +4,7 @@ from interpreter.backends.native.kernels import depthwise, winograd
 from interpreter.backends.native.kernels.filters import Filters
 from interpreter.backends.native.kernels.linear import on_images
 from interpreter.backends.native.kernels.product import multiply
+from interpreter.backends.native.kernels.winograd_schemes import best_scheme
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
 from interpreter.backends.native.program import Program
@@ -22,8 +23,8 @@ def convolution(op: Op) -> Lowered | None:
         if depthwise.suits(conv):
             padded = depthwise.one_channel_each(program, padded, conv.linear.channels)
             depthwise.convolve(program, filters, patches_of(padded, window), result)
-        elif winograd.suits(program.target, conv, filters):
-            winograd.convolve(program, filters, padded, result)
+        elif scheme := best_scheme(program.target, conv, filters):
+            winograd.convolve(program, scheme, filters, padded, result)
         else:
             patches = _grouped(patches_of(padded, window), conv.groups).transposed(0, 1, 2, 5, 3, 4, 6)
             multiply(program, filters, patches, _grouped(result, conv.groups))

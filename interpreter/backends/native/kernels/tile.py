@@ -41,12 +41,12 @@ class Tiling:
     def of(
         cls, target: Target, element: Type, channels: int, run: int, taps: Sequence[Axis] = (), pixels: int = 0
     ) -> Self:
-        """If there are more `pixels` in a row than a tile takes, the tile shrinks where that wastes fewer."""
+        """The tile shrinks a little where that suits the number of `pixels` in a row."""
         lanes = target.lanes_for(channels)
         vectors = min(target.registers // 8, -(-channels // lanes))
         # Each pixel also takes an address register, of which x86 has few.
         most = 8 if vectors <= target.registers // 16 else 6
-        sizes = range(most, most - 3, -1) if pixels > most else [most]
+        sizes = range(most, most - 3, -1) if pixels >= most - 2 else [most]
         size = min(sizes, key=lambda size: -(-pixels // size) * (size + _TILE_OVERHEAD))
         return cls(element, channels, lanes, vectors, size, simd.dot_depth(target, element), run, tuple(taps))
 

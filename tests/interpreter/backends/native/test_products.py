@@ -5,7 +5,10 @@ import os
 import numpy as np
 import pytest
 
-from tests.support.native import assert_native_matches_numpy, each_target
+from interpreter.backends.native.kernels.winograd_schemes import Fours, Twos
+from tests.support.builder import Builder
+from tests.support.native import RUNNABLE, assert_native_matches_numpy, each_target, routines_of
+from tests.support.oracle import random_rows
 from tests.support.random_layers import DTYPES, KINDS, Layers, dense, depthwise, matmul, seed_of
 
 each_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("CIRCLEVAL_TEST_SEEDS", 1))))
@@ -42,9 +45,24 @@ def test_batch_matmul(constant, dtype, seed, target):
 @pytest.mark.parametrize("activation", ["NONE", "RELU"])
 def test_ties_round_as_the_reference_does(activation, target):
     """Multipliers with few bits put many sums exactly on the halves of both roundings."""
-    b, scales = Layers(0, "int8").b, np.outer([1, 0.75], 0.5 ** np.arange(1, 9)).ravel()
+    b, scales = Builder(), np.outer([1, 0.75], 0.5 ** np.arange(1, 9)).ravel()
     x = b.input((1, 1, 256, 1), "int8", scale=1)
     weights = b.constant(np.ones((16, 1, 1, 1)), "int8", scale=scales)
     options = {"padding": "SAME", "stride_h": 1, "stride_w": 1, "fused_activation_function": activation}
     module = b.finish(b.op("CONV_2D", x, weights, None, out=b.tensor((), "int8", scale=1, zero_point=3), **options))
     assert_native_matches_numpy(module, [np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 1, 256, 1)], target)
+
+
+@pytest.mark.parametrize(("size", "depth", "scheme"), [(7, 115, Fours), (7, 116, Twos), (6, 8, Twos)])
+def test_winograd_at_the_limits_of_its_integers(size, depth, scheme, rng):
+    """With 115 channels the greatest sums are just under 2**25. The signs of the third row make inputs grow most."""
+    b, target = Builder(), next(target for target in RUNNABLE if target.byte_dot is None)
+    x = b.input((1, size, size, depth), "int8", scale=1, zero_point=-128)
+    codes = np.concatenate([np.full((1, 3, 3, depth), 127), np.full((1, 3, 3, depth), -127)])
+    weights = b.constant(np.concatenate([codes, rng.integers(-128, 128, (15, 3, 3, depth))]), "int8", scale=1)
+    options = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
+    module = b.finish(b.op("CONV_2D", x, weights, None, out=b.tensor((), "int8", scale=2345.6 * depth), **options))
+    inputs, signs = random_rows(module, 3, rng), np.resize([1, -1, -1, 1], size)
+    inputs[0][1], inputs[0][2] = 127, np.where(np.outer(signs, signs) > 0, 127, -128)[..., None]
+    assert scheme() in [getattr(routine, "scheme", None) for routine in routines_of(module, inputs, target)]
+    assert_native_matches_numpy(module, inputs, target)

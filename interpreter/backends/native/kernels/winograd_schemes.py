@@ -1,0 +1,118 @@
+"""Winograd's transforms for a window of 3, in one dimension, and which of them suits a convolution.
+
+Inputs and weights are spread over points, multiplied point by point, and the results collected from the points. On
+integers this is exact: the weights are spread without their fractions, which leaves a known factor in the results, and
+sums that wrap around on the way are right again at the end.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from interpreter.backends.native.kernels.epilogue import HighProduct
+from interpreter.backends.native.kernels.filters import INT16_MAX, Filters, sum_span
+from interpreter.backends.native.memory import is_byte_coded
+from interpreter.backends.native.targets import Target
+from interpreter.backends.native.values import Value
+from interpreter.ir.types import Array
+from interpreter.ops.convolution import Convolution
+from interpreter.ops.linear_kernel import code_range
+
+_MIN_DEPTH = 8
+_MAX_WEIGHTS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Scheme(ABC):
+    outputs: ClassVar[int]
+    weights: ClassVar[tuple[tuple[int, int, int], ...]]
+    """Each point's share of the three weights."""
+    factor: ClassVar[int]
+    """By which the results of two dimensions are too large."""
+
+    @property
+    def inputs(self) -> int:
+        return self.outputs + 2
+
+    def spread_weights(self, weights: Array) -> Array:
+        """From [channel, 3, 3, input] to [channel, point, input], with the points listed column by column."""
+        shares = np.array(self.weights, np.float64)
+        return np.asarray(np.kron(shares, shares) @ weights.swapaxes(1, 2).reshape(len(weights), 9, -1))
+
+    @abstractmethod
+    def spread(self, d: Sequence[Value]) -> list[Value]: ...
+
+    @abstractmethod
+    def collect(self, m: Sequence[Value]) -> list[Value]:
+        """Every result holds the second point once."""
+
+    def with_gain(self, total: Value) -> Value:
+        """An integer result times `HighProduct.gain` rather than `factor`."""
+        return total
+
+
+@dataclass(frozen=True)
+class Twos(Scheme):
+    """F(2, 3): 16 products for 2x2 results, in place of 36."""
+
+    outputs, factor = 2, 4
+    weights = (2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)
+
+    def spread(self, d: Sequence[Value]) -> list[Value]:
+        return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
+
+    def collect(self, m: Sequence[Value]) -> list[Value]:
+        return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
+
+
+@dataclass(frozen=True)
+class Fours(Scheme):
+    """F(4, 3): 36 products for 4x4 results, in place of 144. Only for integers, since floats would lose a digit.
+
+    Inputs grow a hundredfold, which int16 has room for. Of the factor 576, the 9 has an inverse modulo 2**32, and the
+    64 takes six bits of the sums.
+    """
+
+    outputs, factor = 4, 576
+    weights = (6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)
+    SUM_LIMIT: ClassVar[int] = 1 << 25
+
+    def spread(self, d: Sequence[Value]) -> list[Value]:
+        a, b, c, e = d[4] - d[2] * 4, d[3] - d[1] * 4, d[4] - d[2], (d[3] - d[1]) * 2
+        return [(d[0] - d[2]) * 4 + c, a + b, a - b, c + e, c - e, d[5] - d[3] - e * 2]
+
+    def collect(self, m: Sequence[Value]) -> list[Value]:
+        a, b, c, e = m[1] + m[2], m[1] - m[2], m[3] + m[4], (m[3] - m[4]) * 2
+        return [m[0] + a + c, b + e, a + c * 4, b + (e + m[5]) * 4]
+
+    def with_gain(self, total: Value) -> Value:
+        return total * pow(9, -1, 1 << 32) >> 4
+
+
+def best_scheme(target: Target, conv: Convolution, filters: Filters) -> Scheme | None:
+    window, weights = conv.window, filters.weights
+    if (window.kernel, window.stride, window.dilation, conv.groups) != ((3, 3), (1, 1), (1, 1), 1):
+        return None
+    if min(window.output) < 4 or weights.shape[3] < _MIN_DEPTH or weights.size > _MAX_WEIGHTS:
+        return None
+    if filters.epilogue.element.is_float:
+        return Twos() if np.abs(weights).max() < 2.0**100 else None
+    if not (is_byte_coded(conv.linear.x) and isinstance(filters.epilogue, HighProduct)):
+        return None
+    if target.byte_dot and filters.least_input is not None:
+        return None  # products of bytes gain as much, with nothing to spread
+    # Channels with a mantissa of 0 have one result, whatever their sums.
+    start, _, _, mantissa, *_ = filters.fields
+    totals = sum_span(weights, *code_range(conv.linear.x)) + start // HighProduct.gain
+    roomy = np.abs(totals).max(where=mantissa != 0, initial=0) < Fours.SUM_LIMIT
+    schemes = sorted([Twos(), Fours()] if roomy else [Twos()], key=lambda scheme: _cost(scheme, conv))
+    return next((scheme for scheme in schemes if np.abs(scheme.spread_weights(weights)).max() <= INT16_MAX), None)
+
+
+def _cost(scheme: Scheme, conv: Convolution) -> int:
+    """In products for each result channel; the transforms cost about as much as a few more input channels."""
+    height, width = (-(-size // scheme.outputs) for size in conv.window.output)
+    return height * width * scheme.inputs**2 * (conv.linear.x.shape[3] + 4 * scheme.inputs - 8)
