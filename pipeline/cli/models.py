@@ -1,6 +1,5 @@
 """`inspect` and `optimize`."""
 
-import importlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -123,11 +122,12 @@ def _read(location: str, plugins: list[str] | None) -> "Module":
     from interpreter import load
     from pipeline.location import is_uri, read_bytes
 
-    for name in plugins or ():
-        try:
-            importlib.import_module(name)
-        except ImportError as error:
-            raise JobRefused(f"cannot import the plugin {name!r}: {error}") from error
+    if plugins:
+        from pipeline.job.spec import Job
+        from pipeline.plugins import gather_plugins
+
+        # They are found as a job's are, and nothing else of a job is needed for that.
+        gather_plugins(Job.model_construct(models=[], plugin=plugins)).load()
     with _refusing(location if is_uri(location) else None):
         return load(read_bytes(location) if is_uri(location) else location)
 

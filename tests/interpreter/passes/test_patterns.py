@@ -69,7 +69,8 @@ def test_what_only_resembles_prelu_stays(part):
 
 MOMENTS = """
     x: float32[2, 4, 5, 3]
-    mean = MEAN(x, {0}, keep_dims=True); squares = SQUARED_DIFFERENCE(x, mean); plain = MEAN(squares, {0}, keep_dims=True)
+    mean = MEAN(x, {0}, keep_dims=True); squares = SQUARED_DIFFERENCE(x, mean)
+    plain = MEAN(squares, {0}, keep_dims=True)
 """
 AS_SCALE_AND_SHIFT = """
     padded = ADD({}, 0.001); inverse = RSQRT(padded); scale = MUL(inverse, float32[3])

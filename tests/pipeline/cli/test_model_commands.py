@@ -86,6 +86,12 @@ def test_a_model_that_cannot_run_is_written_only_unchecked(circleval):
     assert circleval(CANNOT_RUN, "optimize", "in.circle", "-o", "out.tflite", "--no-check")[0] == 0
 
 
+def test_a_plugin_in_the_current_folder_is_imported(circleval, tmp_path):
+    (tmp_path / "noisy_plugin.py").write_text("print('imported')")
+    status, out, _ = circleval(LAYER, "inspect", "in.circle", "--plugin", "noisy_plugin")
+    assert (status, out.splitlines()[0]) == (0, "imported")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
