@@ -42,7 +42,7 @@ def rows_for(path, module, rng):
         return [case[f"in{position}"][:2] for position in range(len(module.graphs[0].inputs))]
 
 
-@models(("models/*.tflite", 2), ("conformance/net_*.tflite", 1), ("conformance/*.tflite", 4))
+@models(("models/*.tflite", 2), ("conformance/net_*.tflite", 1), ("conformance/*.tflite", 8))
 def test_a_tflite_model_survives_all_passes_and_both_formats(path, rng):
     module = load(path)
     rows, converted = rows_for(path, module, rng), saved(optimize(module, "all"), ".circle")
