@@ -87,7 +87,10 @@ class Feed:
     def _made_by(self, name: str, block: Block, faults: Faults) -> Iterator[tuple[int, Array]]:
         function = find_function(name)
         keywords = {"name": self.spec.name} if _takes_name(function) else {}
-        samples = with_channels(block.values, 3) if self.preparation.from_images else block.values
+        samples = block.values
+        if self.preparation.from_images:
+            picture = self.preparation.form.picture()
+            samples = with_channels(samples, picture.channels if picture and picture.channels in (1, 4) else 3)
         for row, sample in zip(block.rows.tolist(), samples):
             try:
                 # A copy, since other models read the same memory.

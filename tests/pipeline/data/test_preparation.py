@@ -167,6 +167,7 @@ def test_the_users_function_makes_the_input(model, monkeypatch):
     assert fed.errors == {1: "steps:f failed on column 't': ZeroDivisionError: division by zero"}
     fed = feed([{"path": model(x=HWC), "preprocess": "steps:g"}, model(x=HWC)], one(encode(PIXELS)))
     assert np.array_equal([inputs["x"][0] for inputs in fed.models], [PIXELS // 2, PIXELS])
+    assert np.array_equal(feed(model(x=tensor((1, 12, 18))), one(encode(GREY)), preprocess="steps:g").x[0], GREY // 2)
     with pytest.raises(JobRefused, match="--preprocess takes the place of --std"):
         feed(model(x=HWC), one(encode(PIXELS)), preprocess="steps:g", std=2)
     with pytest.raises(JobRefused, match=r"what steps:g makes of column 'image' has the shape \[12, 18, 3\]"):
