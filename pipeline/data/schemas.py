@@ -59,6 +59,8 @@ def _shape_note(field: pa.Field) -> dict[bytes, str] | None:
     else:
         metadata = field.metadata or {}
         name, details = metadata.get(b"ARROW:extension:name"), metadata.get(b"ARROW:extension:metadata", b"")
+    if "variable_shape_tensor" in (told := f"{field.type} {name!r} {details!r}") and "permutation" in told:
+        raise ValueError(f"its column {field.name!r} has permuted tensors of variable shape; store them in order")
     if name not in _RAY_TENSORS:
         return None
     if details.startswith(b"["):

@@ -21,7 +21,7 @@ from pipeline.data.sources.table_files import Contents, TableFiles
 _LAYOUT_LINES = 200
 _BLOCK_CELLS = 1 << 17
 _BLOCK_ROWS = 4096
-_TOTALS = re.compile(r"((grand )?totals?|sum|average):?", re.IGNORECASE)
+_TOTALS = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,7 @@ def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.Recor
         # All columns of a type are converted at once, since there may be thousands.
         places = [at for at, name in enumerate(names) if name in wanted and index.types[at] == kind]
         texts = cells.take((np.array(places, np.int64)[:, None] + np.arange(count) * len(names)).reshape(-1))
-        is_filled = pc.not_equal(texts, "")
-        values = _converted(texts, kind, index.decimal) if kind != pa.string() else pc.if_else(is_filled, texts, None)
+        values, is_filled = _converted(texts, kind, index.decimal), pc.not_equal(texts, "")
         for bad in np.flatnonzero(pc.and_(is_filled, values.is_null())).tolist():
             reason = f"column {names[places[bad // count]]!r} has {texts[bad].as_py()[:40]!r}, which is no number"
             faults[bad % count] = faults[bad % count] or reason
@@ -130,8 +129,12 @@ def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.Recor
 
 
 def _converted(texts: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:
+    if kind == pa.null():
+        return pa.nulls(len(texts))
     if kind == pa.float64():
         return as_floats(texts, decimal)
-    return (
-        as_integers(texts) if kind == pa.int64() else as_truths(texts) if kind == pa.bool_() else pa.nulls(len(texts))
-    )
+    if kind == pa.int64():
+        return as_integers(texts)
+    if kind == pa.bool_():
+        return as_truths(texts)
+    return pc.if_else(pc.not_equal(texts, ""), texts, None)

@@ -113,3 +113,15 @@ def test_results_open_in_pyarrow_pandas_and_duckdb(kind, tmp_path):
 def test_a_result_of_another_shape_costs_its_row():
     with pytest.raises(RowError, match=r"row 1: 'y' came out as \[2, 2\]"):
         tensor_column(spec((-1, 2), "f4"), [np.ones((1, 2)), np.ones((2, 2))])
+
+
+def test_permuted_tensors_of_variable_shape_are_refused(model, tmp_path):
+    kind = pa.struct({"data": pa.list_(pa.float32()), "shape": pa.list_(pa.int32(), 2)})
+    details = {
+        "ARROW:extension:name": "arrow.variable_shape_tensor",
+        "ARROW:extension:metadata": '{"permutation":[1,0]}',
+    }
+    schema = pa.schema([pa.field("v", kind, metadata=details)])
+    pq.write_table(pa.table({"v": [{"data": [1, 2, 3, 4], "shape": [2, 2]}]}, schema), tmp_path / "d.parquet")
+    with pytest.raises(pipeline.JobRefused, match="permuted tensors"):
+        feed(model(x=tensor((1, 2, 2))), tmp_path / "d.parquet")
