@@ -128,8 +128,8 @@ def elu(op: Op) -> Execute:
     return unary(op, _elu, lambda op: sampled(op, lambda x: np.where(x < 0, c_math("expm1")(x), x)))
 
 
-_TAIL_SCALE = 0.3
-_TAIL_SERIES = (
+TAIL_SCALE = 0.3
+TAIL_SERIES = (
     -0.0208330599,
     0.113561845,
     -0.230827492,
@@ -150,11 +150,11 @@ A least-squares fit of the relative error on z in [0, 15], where that error stay
 def _gelu(x: Array) -> Array:
     """x * P(Z < x), as max(x, 0) - |x| * P(Z > |x|), which keeps its precision in the negative tail."""
     z = np.abs(x).clip(0, 40)
-    t = z * _TAIL_SCALE
+    t = z * TAIL_SCALE
     t += 1
     np.divide(1, t, out=t)
-    tail = t * _TAIL_SERIES[0]
-    for coefficient in _TAIL_SERIES[1:]:
+    tail = t * TAIL_SERIES[0]
+    for coefficient in TAIL_SERIES[1:]:
         tail += coefficient
         tail *= t
     tail *= z

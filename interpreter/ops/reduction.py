@@ -147,12 +147,12 @@ def extreme(op: Op) -> Execute:
     x, reduction = op.input(0), Reduction.of(op)
     in_float_unless_alike(x, op.output)
     op.returns(reduction.shape)
-    least, greatest = _finite_bounds(x)
+    least, greatest = finite_bounds(x)
     fold, start = (np.maximum, least) if op.node.op in ("REDUCE_MAX", "REDUCE_ANY") else (np.minimum, greatest)
     return lambda rows, _: reduction(fold, rows, initial=start)
 
 
-def _finite_bounds(x: Tensor) -> tuple[float, float]:
+def finite_bounds(x: Tensor) -> tuple[float, float]:
     if x.dtype is BOOL:
         return False, True
     if x.dtype.is_integer:

@@ -191,9 +191,11 @@ class View:
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
         return self.strided(shape, self.strides, start * self.strides[axis])
 
-    def offsets(self, rank: int, rows: int) -> Array:
-        """Where each position along the first `rank` axes lies, row after row, counted from the view's start."""
-        return self.layout.offsets(list(map(np.arange, self.shape[:rank])), rows)
+    def values(self) -> Array:
+        """Of a constant."""
+        assert self.block.data is not None
+        offsets = self.layout.offsets(list(map(np.arange, self.shape)), 1)
+        return np.asarray(self.block.data[self.offset + offsets]).reshape(self.shape)
 
     def with_border(self, border: Border) -> "View":
         """The images together with so much of their border."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, as_held, can_hold, held_type
-from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula
+from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula, lengthened
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.values import Type
 from interpreter.ir.types import Array, Shape
@@ -91,7 +91,7 @@ class Program:
         self, formula: Formula, operands: Sequence[View], result: View, constants: Array | View = _NO_CONSTANTS
     ) -> None:
         """Apply a formula to each element, broadcasting the operands."""
-        views = [*(operand.broadcast_to(result.shape) for operand in operands), result]
+        views = lengthened([*(operand.broadcast_to(result.shape) for operand in operands), result])
         self.call(Elementwise.of(formula, [view.layout for view in views]), constants, *views)
 
     def copy(self, source: View, destination: View) -> None:

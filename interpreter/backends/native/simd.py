@@ -5,12 +5,15 @@ vectors. x86 widens and narrows within each 128 bits, which leaves a bundle's ch
 weights and constants are packed in that order, and no shuffle is ever needed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+
+import numpy as np
 
 from interpreter.backends.native.code import Code
 from interpreter.backends.native.targets import ByteDot, Dot, Target
-from interpreter.backends.native.values import INT8, INT16, INT32, INT64, Pointer, Type, Value
+from interpreter.backends.native.values import INT8, INT16, INT32, INT64, Pointer, Type, Value, concatenated
+from interpreter.ir.types import Array
 
 _FLUSH_OPERANDS_AND_RESULTS = 0x8040
 _MULTIPLY_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
@@ -120,3 +123,38 @@ def multiply_high(x: Value, factors: Pointer) -> Value:
 
 def halves(x: Value) -> list[Value]:
     return [x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes))]
+
+
+def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """All the lanes combined into a scalar."""
+    while vector.lanes > 1:
+        vector = combine(*halves(vector))
+    return vector.lane(0)
+
+
+def byte_table(target: Target, entries: Array) -> Array:
+    """256 bytes in the order in which `look_up_bytes` reads them."""
+    if "avx2" not in target.features:
+        return entries
+    pieces = entries.reshape(2, 8, 16).swapaxes(0, 1)
+    return np.concatenate([pieces[:1], pieces[1:] ^ pieces[:-1]]).ravel()
+
+
+def look_up_bytes(table: Pointer, indices: Value) -> Value:
+    """The entries of a `byte_table` at unsigned bytes.
+
+    x86 shuffles 16 entries at a time, and gives 0 for a negative index. Each half of a register serves half of the
+    table: as the indices count down, the differences between its pieces add up to the piece that is wanted.
+    """
+    code, lanes = table.code, indices.lanes
+    if "avx2" not in code.target.features:
+        return table.lookup(indices.to(INT32, unsigned=True))
+    if lanes > 16:
+        return concatenated([look_up_bytes(table, half) for half in halves(indices)])
+    remaining = concatenated([indices.resized(16), indices.resized(16) ^ -128])
+    found = code.constant(INT8.times(32), 0)
+    for piece in range(8):
+        found ^= code.call("llvm.x86.avx2.pshuf.b", found.type, (table + 32 * piece).load(32), remaining)
+        remaining = remaining.intrinsic("ssub.sat", 16)
+    low, high = halves(found)
+    return (low | high).resized(lanes)

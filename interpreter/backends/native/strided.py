@@ -1,14 +1,19 @@
 """The loop nest of every elementwise kernel and every copy: a formula applied to strided operands."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.memory import Border, Layout
+from interpreter.backends.native.memory import Border, Layout, View
 from interpreter.backends.native.values import INT8, Pointer, Type, Value, vector_of
 from interpreter.ir.types import Shape
+
+LONG_LOOP = 16
+"""Elements in an innermost loop that fills its vectors."""
+_MOST_REPEATED = 8192
 
 
 class Formula(ABC):
@@ -41,6 +46,25 @@ def merged_axes(layouts: Sequence[Layout]) -> tuple[Axis, ...]:
             size *= axes.pop().size
         axes.append(Axis(size, strides))
     return tuple(axes) or (Axis(1, (1,) * len(layouts)),)
+
+
+def lengthened(views: Sequence[View]) -> Sequence[View]:
+    """Repeat the constants among views of one shape, if only they keep the innermost loop short."""
+    shape, inner = views[0].shape, merged_axes([view.layout for view in views])[-1].size
+    if inner >= LONG_LOOP:
+        return views
+    possible = min(merged_axes([view.layout for view in views if view.block.data is None])[-1].size, _MOST_REPEATED)
+    tails = [axis for axis in range(len(shape)) if inner < math.prod(shape[axis:]) <= possible]
+    if not tails:
+        return views
+    first = max((axis for axis in tails if math.prod(shape[axis:]) >= 4 * LONG_LOOP), default=tails[0])
+
+    def repeated(view: View) -> View:
+        if view.block.data is None or any(view.strides[:first]) or not any(view.strides):
+            return view
+        return View.of_constant(view.strided(shape[first:], view.strides[first:]).values()).broadcast_to(shape)
+
+    return list(map(repeated, views))
 
 
 def walk(code: Code, pointers: Sequence[Pointer], axes: Sequence[tuple[Value | int, Shape]]) -> Iterator[list[Pointer]]:

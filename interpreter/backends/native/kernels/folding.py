@@ -62,10 +62,7 @@ class LineTotal:
         self._total.set(self._folding.combine(self._total.get(), terms))
 
     def result(self) -> Value:
-        total = self._total.get()
-        while total.lanes > 1:
-            total = self._folding.combine(*simd.halves(total))
-        return total.lane(0)
+        return simd.across(self._total.get(), self._folding.combine)
 
 
 def line_lanes(target: Target, size: int, registers: int = 2) -> int:

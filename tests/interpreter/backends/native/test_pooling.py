@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tests.support.builder import Builder
-from tests.support.native import assert_native_matches_numpy, each_target
+from tests.support.native import assert_native_matches_numpy
 from tests.support.random_layers import ACTIVATIONS, CHANNELS, Layers, seed_of
+from tests.support.vector_widths import each_width
 
 
 def pool(b, name, x, kernel, stride, **options):
@@ -13,7 +14,7 @@ def pool(b, name, x, kernel, stride, **options):
     return b.op(name, x, **sizes, **options)
 
 
-@each_target
+@each_width
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8", "int16"])
 def test_awkward_windows(dtype, target):
     layers, outputs = Layers(seed_of(dtype, target.name), dtype), []
@@ -25,7 +26,7 @@ def test_awkward_windows(dtype, target):
     assert_native_matches_numpy(*layers.finish(*outputs), target)
 
 
-@each_target
+@each_width
 def test_a_sum_beyond_32_bits(target):
     b = Builder()
     x = b.input((1, 260, 260, 1), "int16", scale=0.1)
@@ -33,7 +34,7 @@ def test_a_sum_beyond_32_bits(target):
     assert_native_matches_numpy(module, [np.full((1, 1, 260, 260, 1), 32767, np.int16)], target)
 
 
-@each_target
+@each_width
 def test_the_maximum_passes_over_nan_and_padding(target, rng):
     b = Builder()
     module = b.finish(pool(b, "MAX_POOL_2D", b.input((1, 5, 5, 3)), (2, 2), (2, 2), padding="SAME"))

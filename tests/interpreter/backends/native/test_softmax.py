@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from tests.support.builder import Builder
-from tests.support.native import assert_native_matches_numpy, each_target
+from tests.support.native import assert_native_matches_numpy
 from tests.support.oracle import random_rows
+from tests.support.vector_widths import each_width
 
 
-@each_target
+@each_width
 @pytest.mark.parametrize(
     ("dtype", "scale", "size", "result", "steps", "zero_point"),
     [
@@ -26,7 +27,7 @@ def test_codes(dtype, scale, size, result, steps, zero_point, target, rng):
     assert_native_matches_numpy(module, random_rows(module, 30_000 // size, rng), target)
 
 
-@each_target
+@each_width
 def test_floats_with_masked_and_undefined_entries(target, rng):
     b = Builder()
     x = b.input((2, 19))

@@ -9,9 +9,10 @@ import pytest
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.values import INT32
 from tests.support.builder import Builder
-from tests.support.native import PORTABLE, assert_native_matches_numpy, each_target
+from tests.support.native import PORTABLE, assert_native_matches_numpy
 from tests.support.oracle import random_rows
 from tests.support.random_layers import Layers
+from tests.support.vector_widths import each_width
 
 
 def test_regrouping_copies_exactly_when_numpy_does():
@@ -22,10 +23,10 @@ def test_regrouping_copies_exactly_when_numpy_does():
         view = whole.sliced(axis, 0, half).transposed(*order).regrouped(shape)
         wanted = np.split(numbers, 2, axis)[0].transpose(order).reshape(shape)
         assert (view is not None) == np.shares_memory(wanted, numbers)
-        assert view is None or view.offsets(3, 1).tolist() == wanted.ravel().tolist()
+        assert view is None or view.layout.offsets(list(map(np.arange, shape)), 1).tolist() == wanted.ravel().tolist()
 
 
-@each_target
+@each_width
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_views_of_views_feed_products(dtype, target):
     layers = Layers(1, dtype)

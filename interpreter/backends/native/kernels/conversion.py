@@ -1,0 +1,112 @@
+"""QUANTIZE of floats, DEQUANTIZE and CAST. From codes to codes, QUANTIZE is a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from interpreter.backends.native.kernels.arithmetic import are_floats
+from interpreter.backends.native.lowering import Lowered, lowering
+from interpreter.backends.native.memory import held_offset, held_type, is_byte_coded
+from interpreter.backends.native.permute import Narrow, Widen
+from interpreter.backends.native.program import Program
+from interpreter.backends.native.strided import Formula
+from interpreter.backends.native.values import FLOAT32, INT8, INT16, INT32, Pointer, Type, Value
+from interpreter.ir.types import DType
+from interpreter.ops.context import Op, Tensor
+
+_ALMOST_HALF = 0.5 - 2.0**-25
+
+
+@dataclass(frozen=True)
+class Quantize(Formula):
+    """Constants, as floats: the scale; the steps to the least code, the greatest and 0; and how 0 steps are held."""
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        scale, low, high, if_undefined, zero = constants.scalars(FLOAT32, 5)
+        held_zero = zero.to(INT32)
+
+        def compute(x: Value) -> Value:
+            steps = x / scale
+            steps = steps.equals(steps).select(steps, if_undefined).at_least(low).at_most(high)
+            return ((steps + steps.like(_ALMOST_HALF).intrinsic("copysign", steps)).to(INT32) + held_zero).to(INT16)
+
+        return compute
+
+
+@dataclass(frozen=True)
+class Dequantize(Formula):
+    """Constants, as floats: the scale, and the zero point as it is held."""
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        scale, zero = constants.scalars(FLOAT32, 2)
+        return lambda x: (x.to(FLOAT32) - zero) * scale
+
+
+@dataclass(frozen=True)
+class Cast(Formula):
+    """Of the bits as the caller has them. Floats saturate, and integers wrap around."""
+
+    source: DType
+    target: DType
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        element = Type.of(self.target.numpy)
+
+        def compute(x: Value) -> Value:
+            if self.target is DType.BOOL:
+                return x.equals(0).to(INT8, unsigned=True) ^ 1
+            if not x.type.is_float or element.is_float:
+                return x.to(element, unsigned=self.source is DType.UINT8)
+            whole, (low, high) = max(element, INT32, key=lambda kind: kind.bits).times(x.lanes), self.target.bounds
+            truncated = x.code.call(f"llvm.fptosi.sat.{whole.suffix}.{x.type.suffix}", whole, x)
+            return truncated.at_least(low).at_most(high).to(element)
+
+        return compute
+
+
+def _converting(op: Op, formula: Formula, *constants: float | np.float32) -> Lowered:
+    numbers = np.array(constants, np.float32)
+    return Lowered(lambda p: p.map(formula, [p.view(op.input(0))], p.result(op.output), numbers))
+
+
+def _held_zero(tensor: Tensor) -> int:
+    return tensor.zero_point - held_offset(tensor)
+
+
+@lowering("QUANTIZE")
+def quantize(op: Op) -> Lowered | None:
+    output = op.output
+    if not are_floats(op.input(0)) or held_type(output) != INT16:
+        return None
+    steps = (code - output.zero_point for code in (*output.dtype.bounds, 0))
+    return _converting(op, Quantize(), output.scale, *steps, _held_zero(output))
+
+
+@lowering("DEQUANTIZE")
+def dequantize(op: Op) -> Lowered | None:
+    x = op.input(0)
+    if x.is_constant or held_type(x) != INT16:
+        return None
+    return _converting(op, Dequantize(), x.scale, _held_zero(x))
+
+
+@lowering("CAST")
+def cast(op: Op) -> Lowered | None:
+    x, output = op.input(0), op.output
+    if x.is_constant:
+        return None
+
+    def build(program: Program) -> None:
+        source, formula = program.view(x), Cast(x.dtype, output.dtype)
+        if is_byte_coded(x):
+            held, source = source, program.temporary(INT8, x.shape)
+            program.map(Narrow(), [held], source, np.array([x.zero_point], np.int16))
+        if not is_byte_coded(output):
+            program.map(formula, [source], program.result(output))
+            return
+        program.map(formula, [source], codes := program.temporary(INT8, x.shape))
+        widen = Widen(output.dtype is DType.UINT8)
+        program.map(widen, [codes], program.result(output), np.array([output.zero_point], np.int16))
+
+    return Lowered(build, gains=False)

@@ -1,0 +1,107 @@
+"""Operators that scale floats by their own statistics, which are summed in float64."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from interpreter.backends.native.kernels.arithmetic import Function, are_floats
+from interpreter.backends.native.kernels.epilogue import clamped
+from interpreter.backends.native.kernels.folding import Sum, totals_over
+from interpreter.backends.native.lowering import Lowered, lowering
+from interpreter.backends.native.memory import View
+from interpreter.backends.native.program import Program
+from interpreter.backends.native.strided import Formula
+from interpreter.backends.native.values import FLOAT32, FLOAT64, Pointer, Value
+from interpreter.ops.context import Op
+from interpreter.ops.epilogue import Clamp
+
+_LEAST_LENGTH = 1e-6
+
+
+@dataclass(frozen=True)
+class SumOfSquares(Sum):
+    def term(self, x: Value, position: Value, step: int) -> Value:
+        wide = x.to(self.total)
+        return wide * wide
+
+
+@dataclass(frozen=True)
+class InverseRoot(Formula):
+    """1 / sqrt(max(sum / count + epsilon, floor)). Constants, as float64: count, epsilon and floor."""
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        count, epsilon, floor = constants.scalars(FLOAT64, 3)
+        return lambda total: (total.like(1) / (total / count + epsilon).at_least(floor).intrinsic("sqrt")).to(FLOAT32)
+
+
+@dataclass(frozen=True)
+class Deviation(Formula):
+    """Constants: the inverse of the count, as float64."""
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        share = constants.cast(FLOAT64).load()
+        return lambda x, total: (x.to(FLOAT64) - total * share).to(FLOAT32)
+
+
+@dataclass(frozen=True)
+class Scaled(Formula):
+    clamp: Clamp
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        def compute(x: Value, inverse: Value, gain: Value, offset: Value | None = None) -> Value:
+            scaled = x * inverse * gain
+            return clamped(scaled if offset is None else scaled + offset, self.clamp)
+
+        return compute
+
+
+def _inverse_root(
+    program: Program, x: View, axes: tuple[int, ...], count: int, epsilon: float = 0, floor: float = -np.inf
+) -> View:
+    squares = totals_over(program, SumOfSquares(FLOAT64), x, axes)
+    inverse = program.temporary(FLOAT32, squares.shape)
+    program.map(InverseRoot(), [squares], inverse, np.array([count, epsilon, floor], np.float64))
+    return inverse
+
+
+@lowering("RMS_NORM")
+def rms_norm(op: Op) -> Lowered | None:
+    x, gamma = op.inputs
+
+    def build(program: Program) -> None:
+        source, gain = program.view(x), program.dense(gamma).reshaped((gamma.size,))
+        inverse = _inverse_root(program, source, (x.rank - 1,), x.shape[-1], op.options["epsilon"])
+        program.map(Scaled(Clamp.of(op)), [source, inverse, gain], program.result(op.output))
+
+    return Lowered(build) if are_floats(x, gamma) else None
+
+
+@lowering("L2_NORMALIZATION")
+def l2_normalization(op: Op) -> Lowered | None:
+    x = op.input(0)
+
+    def build(program: Program) -> None:
+        inverse = _inverse_root(program, program.view(x), (x.rank - 1,), 1, floor=_LEAST_LENGTH**2)
+        program.map(Function("MUL", Clamp.of(op)), [program.view(x), inverse], program.result(op.output))
+
+    return Lowered(build) if are_floats(x) else None
+
+
+@lowering("INSTANCE_NORM")
+def instance_norm(op: Op) -> Lowered | None:
+    x, *parameters = op.inputs
+    axes, behind_channels = ((1, 2), ()) if x.rank == 4 else ((2,), (1,))
+    pixels = int(np.prod([x.shape[axis] for axis in axes]))
+
+    def build(program: Program) -> None:
+        sums, deviations = (
+            totals_over(program, Sum(FLOAT64), program.view(x), axes),
+            program.temporary(FLOAT32, x.shape),
+        )
+        program.map(Deviation(), [program.view(x), sums], deviations, np.array([1 / pixels]))
+        inverse = _inverse_root(program, deviations, axes, pixels, op.options["epsilon"])
+        per_channel = (program.dense(each).reshaped((each.size, *behind_channels)) for each in parameters)
+        program.map(Scaled(Clamp.of(op)), [deviations, inverse, *per_channel], program.result(op.output))
+
+    return Lowered(build) if are_floats(*op.inputs) else None

@@ -1,0 +1,125 @@
+"""Operators that fold axes away."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from interpreter.backends.native.kernels.arithmetic import Function, are_floats, are_numbers, scalar
+from interpreter.backends.native.kernels.epilogue import INT32_LIMIT
+from interpreter.backends.native.kernels.folding import Folding, Greatest, Sum, totals_over
+from interpreter.backends.native.kernels.rescaling import Rescale, are_centered, rescaling
+from interpreter.backends.native.lowering import Lowered, lowering
+from interpreter.backends.native.memory import View, held_alike, held_offset, held_type
+from interpreter.backends.native.program import Program
+from interpreter.backends.native.strided import Formula
+from interpreter.backends.native.values import FLOAT32, INT16, INT32, INT64, Pointer, Type, Value, vector_of
+from interpreter.ir.types import DType
+from interpreter.ops.batching import normal_axis
+from interpreter.ops.context import Op
+from interpreter.ops.epilogue import Clamp
+from interpreter.ops.reduction import QuantizedTotal, Reduction, finite_bounds
+
+
+@dataclass(frozen=True)
+class Extreme(Folding):
+    """A NaN stays."""
+
+    intrinsic: str
+
+    def combine(self, total: Value, term: Value) -> Value:
+        return total.intrinsic(self.intrinsic, term)
+
+
+@dataclass(frozen=True)
+class Ranking(Greatest):
+    """An element's rank is in a term's upper half, and its position, inverted so that the first wins, in the lower."""
+
+    ascending: bool
+
+    def term(self, x: Value, position: Value, step: int) -> Value:
+        rank = _ordered_bits(x) if x.type.is_float else x
+        rank = rank if self.ascending else rank ^ -1
+        if x.type.is_float:
+            rank = x.equals(x).select(rank, INT32_LIMIT - 1)  # numpy finds NaN either way
+        half = self.total.bits // 2
+        lanes = vector_of([x.code.constant(self.total, (1 << half) - 1 - lane * step) for lane in range(x.lanes)])
+        return rank.to(self.total) << half | lanes - position.to(self.total)
+
+
+def _ordered_bits(x: Value) -> Value:
+    bits = (x + 0).reinterpreted(INT32)  # adding 0 turns -0 into +0
+    return bits ^ (bits >> 31 & INT32_LIMIT - 1)
+
+
+@dataclass(frozen=True)
+class RankedPosition(Formula):
+    result: Type
+
+    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+        return lambda total: ((total ^ -1) & (1 << total.type.bits // 2) - 1).to(self.result)
+
+
+def _totals(program: Program, op: Op, folding: Folding, axes: tuple[int, ...]) -> View:
+    return totals_over(program, folding, program.view(op.input(0)), axes).reshaped(op.output.shape)
+
+
+@lowering("SUM", "MEAN")
+def total_of_numbers(op: Op) -> Lowered | None:
+    if not (are_numbers if op.node.op == "SUM" else are_floats)(op.input(0)):
+        return None
+    reduction = Reduction.of(op)
+
+    def build(program: Program) -> None:
+        sums = _totals(program, op, Sum(held_type(op.output)), reduction.axes)
+        if op.node.op == "SUM":
+            program.alias(op.output, sums)
+        else:
+            program.map(Function("DIV"), [sums, scalar(reduction.count)], program.result(op.output))
+
+    return Lowered(build)
+
+
+@lowering("SUM", "MEAN")
+def total_of_codes(op: Op) -> Lowered | None:
+    x, output = op.input(0), op.output
+    if not are_centered(x, output):
+        return None
+    form = QuantizedTotal.of(op)
+    if form.reduction.count * int(np.abs(np.subtract(x.dtype.bounds, x.zero_point)).max()) >= INT32_LIMIT:
+        return None
+    constants = rescaling(form.multiplier, Clamp(*output.dtype.bounds), output)
+
+    def build(program: Program) -> None:
+        sums = _totals(program, op, Sum(INT32), form.reduction.axes)
+        program.map(Rescale(), [sums], program.result(output), constants)
+
+    return Lowered(build)
+
+
+@lowering("REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL")
+def extreme(op: Op) -> Lowered | None:
+    x, element, axes = op.input(0), held_type(op.output), Reduction.of(op).axes
+    if not held_alike(x, op.output) or (x.dtype is DType.UINT8 and not x.is_quantized):
+        return None
+    least, greatest = (bound - held_offset(x) for bound in finite_bounds(x))
+    if op.node.op in ("REDUCE_MAX", "REDUCE_ANY"):
+        folding = Extreme(element, least, "maximum" if element.is_float else "smax")
+    else:
+        folding = Extreme(element, greatest, "minimum" if element.is_float else "smin")
+    return Lowered(lambda program: program.alias(op.output, _totals(program, op, folding, axes)))
+
+
+@lowering("ARG_MAX", "ARG_MIN")
+def position_of_extreme(op: Op) -> Lowered | None:
+    x, axis = op.input(0), normal_axis(op.input(1).ints()[0], op.input(0).rank)
+    if held_type(x) not in (FLOAT32, INT16, INT32):
+        return None
+    total = INT32 if held_type(x) == INT16 and x.shape[axis] <= 1 << 16 else INT64
+    ranking = Ranking(total, -(1 << total.bits - 1), op.node.op == "ARG_MAX")
+
+    def build(program: Program) -> None:
+        best = _totals(program, op, ranking, (axis,))
+        program.map(RankedPosition(held_type(op.output)), [best], program.result(op.output))
+
+    return Lowered(build)
