@@ -45,7 +45,10 @@ def relu(op: Op) -> Execute:
     def on_numbers(x: Array) -> Array:
         return np.asarray(np.clip(x, clamp.low, clamp.high))
 
-    return unary(op, on_numbers, lambda op: lambda codes: clamp(rescaled(op, centered(op.input(0), codes))))
+    def on_codes(codes: Array) -> Array:
+        return clamp(rescaled(op, centered(op.input(0), codes)))
+
+    return unary(op, on_numbers, lambda _: on_codes, on_integers=True)
 
 
 def _above_zero(x: Array) -> Array:

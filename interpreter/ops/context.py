@@ -167,6 +167,10 @@ class Op:
     def optional(self, position: int) -> Tensor | None:
         return self.operands[position] if position < len(self.operands) else None
 
+    def seen_as(self, builtin: str, **options: Any) -> Self:
+        """The same operands and results under another operator, or other options."""
+        return replace(self, node=Node(builtin, self.node.inputs, self.node.outputs, options))
+
     def returns(self, *shapes: Sequence[int], dtype: DType | Sequence[DType] | None = None, macs: int = 0) -> None:
         """End the shape rule: call this once, after every check. Shape inference runs nothing past it.
 

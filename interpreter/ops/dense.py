@@ -1,5 +1,6 @@
 """FULLY_CONNECTED."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.context import Execute, Op, require
+from interpreter.ops.epilogue import CURVES
 from interpreter.ops.linear import Linear
 from interpreter.ops.linear_kernel import Contraction, linear_kernel
 from interpreter.ops.product import matrix_product
@@ -36,6 +38,10 @@ class Dense:
 
 @operator("FULLY_CONNECTED", dtypes=(F32, *QUANTIZED))
 def fully_connected(op: Op) -> Execute:
+    if op.input(0).dtype is F32 and op.options["fused_activation_function"] in CURVES:
+        return _through_curve(op)
+    if op.input(1).rank == 2 and op.input(1).size == 0:
+        return _without_weights(op)
     dense = Dense.of(op)
     linear = dense.linear
     # LiteRT's kernel for shuffled weights declares its scratch memory as a second result, which nothing reads.
@@ -57,6 +63,21 @@ def fully_connected(op: Op) -> Execute:
         return (result, *unused) if unused else result
 
     return execute
+
+
+def _through_curve(op: Op) -> Execute:
+    curve, options = CURVES[op.options["fused_activation_function"]], op.options | {"fused_activation_function": "NONE"}
+    plain = fully_connected(op.seen_as(op.node.op, **options))
+    return lambda *arrays: curve(np.asarray(plain(*arrays)))
+
+
+def _without_weights(op: Op) -> Execute:
+    """LiteRT gives zeros, whatever the bias and the zero point."""
+    x, (channels, depth) = op.input(0), op.input(1).shape
+    require(x.shape[-1:] == (depth,), f"an input of {list(x.shape)} does not fit weights of {[channels, depth]}")
+    shape = (*x.shape[:-1], channels) if op.options["keep_num_dims"] else (math.prod(x.shape[:-1]), channels)
+    op.returns(shape)
+    return lambda *_: np.zeros((1, *shape), x.dtype.numpy)
 
 
 def _transposed(weights: Array) -> Array:

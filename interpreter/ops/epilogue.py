@@ -1,6 +1,7 @@
 """What follows an operator's arithmetic: the fused activation and, on integers, the way back to output codes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
@@ -14,6 +15,16 @@ from interpreter.ops.context import Op, require_supported
 from interpreter.ops.fixedpoint import Multiplier
 
 _BOUNDS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+CURVES: dict[str, Callable[[Array], Array]] = {
+    "TANH": lambda owned: np.tanh(owned, out=owned),
+    "SIGN_BIT": lambda x: np.signbit(x).astype(np.float32),
+}
+"""The fused activations that are no clamp. Dense and recurrent layers on floats apply them."""
+_IGNORING_CURVES = {
+    *("ADD", "SUB", "MUL", "DIV", "AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"),
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
+}
+"""LiteRT runs these as if they had no activation."""
 _LONG_LOOP = 2048
 _ALMOST_HALF = np.nextafter(0.5, 0)
 
@@ -38,6 +49,8 @@ class Clamp:
     @classmethod
     def of(cls, op: Op, activation: str | None = None) -> Self:
         activation = activation or op.options.get("fused_activation_function", "NONE")
+        if activation in CURVES and op.node.op in _IGNORING_CURVES:
+            activation = "NONE"
         require_supported(activation in _BOUNDS, f"the fused activation {activation}")
         low, high = _BOUNDS[activation]
         if (quantization := op.output.quantization) is not None:

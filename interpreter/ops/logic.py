@@ -67,11 +67,13 @@ def on_bits(op: Op) -> Execute:
     return broadcasting(_ON_BITS[op.node.op], shape)
 
 
-@operator("SELECT", "SELECT_V2", dtypes=_ORDERED, typed_by=1)
+@operator("SELECT", "SELECT_V2", dtypes=(*_ORDERED, DType.COMPLEX64), typed_by=1)
 def select(op: Op) -> Execute:
     condition, x, y = operands(op, 3)
     require(condition.dtype is BOOL, f"its condition is {condition.dtype}, not bool")
-    in_float_unless_alike(x, y, op.output)
+    # TensorFlow's converter leaves SELECT int16 operands of unlike scales, whose codes LiteRT copies as they are.
+    if op.node.op == "SELECT_V2" or len({x.dtype, y.dtype, op.output.dtype}) > 1:
+        in_float_unless_alike(x, y, op.output)
     shape, mask = common_shape(x, y), condition.shape
     if condition.size == math.prod(shape) == op.declared[0].size == 1 and -1 not in op.declared[0].signature:
         # The reference keeps the stored rank where there is just one element, and converters rely on it.

@@ -11,6 +11,7 @@ from interpreter.ops.batching import broadcast_shape, with_rank
 from interpreter.ops.context import Execute, Op, require
 from interpreter.ops.linear import Linear
 from interpreter.ops.linear_kernel import Contraction, linear_kernel
+from interpreter.ops.padding import zero_of
 from interpreter.ops.product import holding_type, matrix_product
 from interpreter.ops.registry import F32, I8, I16, I32, operator
 
@@ -54,6 +55,10 @@ def batch_matmul(op: Op) -> Execute:
     if x.dtype is y.dtype is I8 and op.output.dtype is I32:
         op.returns(form.shape, dtype=I32, macs=macs)
         return _of_raw_codes(form)
+    if not y.size:
+        op.returns(form.shape, dtype=op.output.dtype)
+        zero = zero_of(op.output)
+        return lambda *_: np.broadcast_to(zero, (1, *form.shape))
     linear = form.linear(op)
     op.returns(form.shape, dtype=linear.result_type, macs=macs)
     kernel = linear_kernel(linear, Contraction(lambda b: form.oriented(1, b), matrix_product, form.shape, form.depth))

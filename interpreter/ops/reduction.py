@@ -21,7 +21,7 @@ from interpreter.ops.elementwise import (
     scale_ratio,
 )
 from interpreter.ops.fixedpoint import Multiplier
-from interpreter.ops.registry import BOOL, I8, I16, I32, I64, QUANTIZED, operator
+from interpreter.ops.registry import BOOL, I8, I16, I32, I64, QUANTIZED, U8, operator
 
 _NUMBERS = (*FLOATS, I32, I64, *QUANTIZED)
 
@@ -90,7 +90,7 @@ def _on_total_of_codes(op: Op) -> Execute:
     return total
 
 
-@operator("SUM", dtypes=_NUMBERS)
+@operator("SUM", dtypes=(*_NUMBERS, BOOL))
 def total(op: Op) -> Execute:
     if runs_on_codes(op.input(0), op.output):
         return _on_total_of_codes(op)
@@ -119,11 +119,11 @@ def _accumulator(x: Array) -> np.dtype[Any]:
     return np.dtype(np.float32) if x.dtype == np.float16 else x.dtype
 
 
-@operator("REDUCE_PROD", dtypes=(*FLOATS, I32, I64, I8, I16))
+@operator("REDUCE_PROD", dtypes=(*FLOATS, I32, I64, I8, I16, U8, BOOL))
 def product(op: Op) -> Execute:
     x, output, reduction = op.input(0), op.output, Reduction.of(op)
     quantized = runs_on_codes(x, output)
-    in_float_unless(reduction.count or not quantized)
+    in_float_unless(not quantized or (reduction.count and x.dtype is not U8))
     op.returns(reduction.shape)
     if not quantized:
         return lambda rows, _: reduction(np.multiply, rows, dtype=rows.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from interpreter.ir.types import Array, DType, Shape, round_half_away
 from interpreter.ops.context import Execute, NoIntegerKernel, Op, require
 from interpreter.ops.pooling import same_codes
-from interpreter.ops.registry import F32, I8, I16, I32, QUANTIZED, U8, operator
+from interpreter.ops.registry import ANY, F32, I8, I16, QUANTIZED, U8, operator
 
 FRACTION_BITS = 10
 """Of the positions and weights with which signed integers are interpolated."""
@@ -78,7 +78,7 @@ class Resize:
         return positions.astype(np.intp).clip(0, self.input[axis] - 1)
 
 
-@operator("RESIZE_NEAREST_NEIGHBOR", dtypes=(F32, DType.FLOAT16, I32, *QUANTIZED))
+@operator("RESIZE_NEAREST_NEIGHBOR", dtypes=ANY)
 def resize_nearest_neighbor(op: Op) -> Execute:
     resize = Resize.of(op)
     op.returns(resize.shape)

@@ -1,11 +1,9 @@
 """TensorFlow's operators that old converters left as custom ones, and that ONE resolves to builtins."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from interpreter.ir.graph import Node
 from interpreter.ir.types import Array
 from interpreter.ops.context import Execute, NoIntegerKernel, Op, require, require_supported
 from interpreter.ops.custom_options import custom_options, typed_option
@@ -13,12 +11,8 @@ from interpreter.ops.pooling import Pool
 from interpreter.ops.registry import ANY, F32, I32, I64, QUANTIZED, find_operator, operator
 
 
-def _seen_as(op: Op, builtin: str, **options: Any) -> Op:
-    return replace(op, node=Node(builtin, op.node.inputs, op.node.outputs, options))
-
-
 def _run_as(op: Op, builtin: str, **options: Any) -> Execute:
-    equivalent = _seen_as(op, builtin, **options)
+    equivalent = op.seen_as(builtin, **options)
     entry = find_operator(equivalent.node)
     if entry is None or op.input(0).dtype not in entry.dtypes:
         raise NoIntegerKernel
@@ -65,7 +59,7 @@ def max_pool_with_argmax(op: Op) -> Execute:
     require(padding in ("SAME", "VALID"), f"its padding is {padding!r}")
     require(index_type in (I32, I64), f"its indices must be int32 or int64, not {index_type}")
     across_batch = typed_option(options, "include_batch_in_index", bool, False)
-    pool = Pool.of(_seen_as(op, "MAX_POOL_2D", padding=padding, **geometry))
+    pool = Pool.of(op.seen_as("MAX_POOL_2D", padding=padding, **geometry))
     op.returns(pool.shape, pool.shape, dtype=(F32, index_type))
     window, shape = pool.window, op.input(0).shape[0 if across_batch else 1 :]
     places = window.padded(np.arange(np.prod(shape), dtype=index_type.numpy).reshape(shape), -1)

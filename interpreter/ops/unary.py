@@ -1,7 +1,7 @@
 """Functions of one number. `unary` makes an operator of one; the activations use it too."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from interpreter.ir.types import Array, DType
 from interpreter.ops import fixedmath
 from interpreter.ops.batching import reject_rows
-from interpreter.ops.context import Execute, Op
+from interpreter.ops.context import Execute, Op, require
 from interpreter.ops.elementwise import (
     BF16,
     FLOATS,
@@ -29,11 +29,15 @@ OnCodes: TypeAlias = Callable[[Op], Unary]
 """Prepares a node's function from input codes to output codes."""
 
 
-def unary(op: Op, on_numbers: Unary, on_codes: OnCodes | None = None) -> Execute:
-    """Configure a function of one number. On codes it is a table, and 16-bit floats are computed in float32."""
+def unary(op: Op, on_numbers: Unary, on_codes: OnCodes | None = None, *, on_integers: bool = False) -> Execute:
+    """Configure a function of one number. On codes it is a table, and 16-bit floats are computed in float32.
+
+    `on_integers` says that `on_numbers` takes integers that have no scale, too.
+    """
     (x,) = operands(op, 1)
     quantized = runs_on_codes(x, op.output)
     in_float_unless(on_codes or not quantized)
+    require(quantized or on_integers or not x.dtype.is_integer, "its input has no scale")
     op.returns(x.shape)
     if quantized and on_codes:
         return tabulated(on_codes(op), x.dtype)
@@ -66,8 +70,8 @@ def _log_codes(op: Op) -> Unary:
     return sampled(op, lambda x: np.where(x > 0, c_math("log")(x), lowest))
 
 
-def _register(name: str, dtypes: Iterable[DType], on_numbers: Unary, on_codes: OnCodes | None = None) -> None:
-    operator(name, dtypes=dtypes)(lambda op: unary(op, on_numbers, on_codes))
+def _register(name: str, dtypes: Collection[DType], on_numbers: Unary, on_codes: OnCodes | None = None) -> None:
+    operator(name, dtypes=dtypes)(lambda op: unary(op, on_numbers, on_codes, on_integers=I32 in dtypes))
 
 
 _register("ABS", (*FLOATS, I8, I16, I32, I64), np.abs, _abs_codes)

@@ -36,10 +36,10 @@ class Window:
         if options["padding"] == "SAME":
             output = tuple(-(-n // s) for n, s in zip(size, stride))
         else:
-            require(
-                all(n >= r for n, r in zip(size, reach)), f"its window {reach} is larger than its input {list(size)}"
-            )
-            output = tuple((n - r) // s + 1 for n, r, s in zip(size, reach, stride))
+            # LiteRT's division truncates, so a window that is less than two strides too large gives an empty result.
+            fits = all(r - n < 2 * s for n, r, s in zip(size, reach, stride))
+            require(fits, f"its window {reach} is larger than its input {list(size)}")
+            output = tuple(max((n - r) // s + 1, 0) for n, r, s in zip(size, reach, stride))
         total = [max((o - 1) * s + r - n, 0) for o, s, r, n in zip(output, stride, reach, size)]
         return cls(
             size, kernel, stride, dilation, output, tuple(t // 2 for t in total), tuple(t - t // 2 for t in total)

@@ -9,7 +9,7 @@ import numpy as np
 from interpreter.ir.types import Array
 from interpreter.ops.context import Op, Tensor, require_supported
 from interpreter.ops.dynamic_range import CODE_REACH, QuantizedVectors, signed_codes
-from interpreter.ops.epilogue import Clamp
+from interpreter.ops.epilogue import CURVES, Clamp
 from interpreter.ops.product import exact_type
 from interpreter.ops.registry import F32
 
@@ -19,11 +19,7 @@ Transform: TypeAlias = Callable[[Array], Array]
 def activation(op: Op, name: str | None = None) -> Transform:
     """The fused activation, which may overwrite its argument."""
     name = name or op.options["fused_activation_function"]
-    if name == "TANH":
-        return lambda owned: np.tanh(owned, out=owned)
-    if name == "SIGN_BIT":
-        return lambda x: np.signbit(x).astype(np.float32)
-    return Clamp.of(op, name)
+    return CURVES.get(name) or Clamp.of(op, name)
 
 
 def check_real(op: Op, positions: Iterable[int], weights: Iterable[Tensor | None]) -> None:

@@ -64,7 +64,7 @@ def test_a_pool_that_rescales_runs_in_float_and_says_so(op, dtype, rng):
 
 @pytest.mark.parametrize(
     ("shape", "kernel", "message"),
-    [((4, 4, 1), (2, 2), "rank 4"), ((1, 4, 4, 1), (0, 2), "positive"), ((1, 4, 4, 1), (5, 2), "larger than")],
+    [((4, 4, 1), (2, 2), "rank 4"), ((1, 4, 4, 1), (0, 2), "positive"), ((1, 4, 4, 1), (6, 2), "larger than")],
 )
 def test_refusals(shape, kernel, message, rng):
     with pytest.raises(ModelError, match=message):
