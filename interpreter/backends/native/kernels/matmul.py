@@ -1,4 +1,4 @@
-"""BATCH_MATMUL. One constant matrix makes it a dense layer; any other is packed at run time, a panel at a time."""
+"""BATCH_MATMUL. One constant matrix makes it a dense layer; any other is packed at run time."""
 
 import math
 from dataclasses import dataclass
@@ -21,28 +21,36 @@ from interpreter.ops.epilogue import Clamp
 from interpreter.ops.linear_kernel import code_range
 from interpreter.ops.matmul import MatrixProduct
 
+_TILES_IN_A_CHUNK = 2
+
 
 @dataclass(frozen=True)
 class MatMul(SumOfProducts):
-    """Arguments: the left matrices, the right ones, the result, the fields, and scratch memory for a panel."""
+    """Arguments: the left matrices, the right ones, the result, the fields, and scratch memory for a packed right matrix."""
 
     tiling: Tiling
     layouts: tuple[Layout, ...]
 
     def emit_loops(self, code: Code) -> None:
-        tiling, epilogue, (left, _, result) = self.tiling, self.epilogue, self.layouts
-        *matrices, constants, panel = code.arguments(*(x.element for x in self.layouts), INT32, tiling.element)
+        tiling, epilogue, (left, right, result) = self.tiling, self.epilogue, self.layouts
+        *matrices, constants, packed = code.arguments(*(x.element for x in self.layouts), INT32, tiling.element)
         *batch, height, _ = result.shape
-        rows = code.rows, tuple(layout.row_stride for layout in self.layouts)
+        rows, chunk = (
+            (code.rows, tuple(layout.row_stride for layout in self.layouts)),
+            _TILES_IN_A_CHUNK * tiling.pixels,
+        )
         for a, b, c in walk(code, matrices, [rows, *map(Axis, batch, zip(*(x.strides for x in self.layouts)))]):
             for channel, count, vectors in tiling.panels(code):
-                self._pack(b + channel * self.layouts[1].strides[-1], panel, count, vectors)
-                fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
-                for first, lines in code.pieces(height, tiling.pixels):
-                    sources = [a + (first + line) * left.strides[-2] for line in range(lines)]
-                    sums = tiling.accumulate(list(map(epilogue.start, fields)), sources, panel)
-                    results = (c + channel + (first + line) * result.strides[-2] for line in range(lines))
-                    epilogue.store(sums, fields, results, count)
+                self._pack(b + channel * right.strides[-1], packed + channel * tiling.depth, count, vectors)
+            for start in code.loop(height, chunk):
+                for channel, count, vectors in tiling.panels(code):
+                    fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
+                    for first in code.loop((start + chunk).at_most(height), tiling.pixels, start):
+                        # The last tile is filled up with the last line.
+                        lines = [(first + line).at_most(height - 1) for line in range(tiling.pixels)]
+                        sources, starts = [a + line * left.strides[-2] for line in lines], map(epilogue.start, fields)
+                        sums = tiling.accumulate(list(starts), sources, packed + channel * tiling.depth)
+                        epilogue.store(sums, fields, (c + channel + line * result.strides[-2] for line in lines), count)
 
     def _pack(self, source: Pointer, panel: Pointer, count: int, vectors: int) -> None:
         code, tiling, (down, across) = source.code, self.tiling, self.layouts[1].strides[-2:]
@@ -86,9 +94,9 @@ def batch_matmul(op: Op) -> Lowered | None:
         a, b = oriented(program, 0), oriented(program, 1)
         a = a if a.strides[-1] == 1 else program.compact(a)
         views = [*(x.broadcast_to(form.shape[:-2] + x.shape[-2:]) for x in (a, b)), program.result(op.output)]
-        tiling = Tiling.of(program.target, a.element, form.shape[-1], form.depth)
+        tiling = Tiling.of(program.target, a.element, form.shape[-1], form.depth, pixels=form.shape[-2])
         fields = packed_fields(ending.fields, tiling.lane_channels(program.target), tiling.lanes)
-        panel = View.scratch(a.element, tiling.depth * tiling.vectors * tiling.lanes)
-        program.call(MatMul(ending.epilogue, tiling, tuple(view.layout for view in views)), *views, fields, panel)
+        packed = View.scratch(a.element, tiling.depth * tiling.padded_channels)
+        program.call(MatMul(ending.epilogue, tiling, tuple(view.layout for view in views)), *views, fields, packed)
 
     return Lowered(build)

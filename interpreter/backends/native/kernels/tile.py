@@ -11,7 +11,7 @@ from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code
 from interpreter.backends.native.kernels.filters import in_dot_groups, in_lanes, lane_channels
 from interpreter.backends.native.strided import Axis, walk
-from interpreter.backends.native.targets import Target
+from interpreter.backends.native.targets import Dot, Target
 from interpreter.backends.native.values import Pointer, Type, Value
 from interpreter.ir.types import Array
 
@@ -47,6 +47,9 @@ class Tiling:
         # Each pixel also takes an address register, of which x86 has few.
         most = 8 if vectors <= target.registers // 16 else 6
         sizes = range(most, most - 3, -1) if pixels >= most - 2 else [most]
+        fused = element.is_float or target.dot is Dot.FUSED_PAIRS
+        if fused and vectors == 2 and 2 * lanes < channels <= 3 * lanes:
+            vectors, sizes = 3, [4]  # a second panel would be a single vector, which waits on its loads
         size = min(sizes, key=lambda size: -(-pixels // size) * (size + _TILE_OVERHEAD))
         return cls(element, channels, lanes, vectors, size, simd.dot_depth(target, element), run, tuple(taps))
 
