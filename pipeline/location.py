@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 # A question mark starts options only before `name=`; otherwise it belongs to a glob.
 _URI = re.compile(
@@ -49,7 +49,8 @@ def filesystem_of(location: str) -> tuple[Any, str]:
     # Keys are taken as they are written, as the AWS tools take them: with spaces, and without percent escapes.
     path = uri["path"].rstrip("/")
     options = _s3_options_of_environment() | dict(parse_qsl(uri["options"] or ""))
-    return _bucket(f"s3://{uri['credentials'] or ''}{path.partition('/')[0]}?{urlencode(options)}"), path
+    credentials = quote(unquote(uri["credentials"] or ""), safe=":@")  # secrets often hold a slash
+    return _bucket(f"s3://{credentials}{path.partition('/')[0]}?{urlencode(options)}"), path
 
 
 def relocated(location: str, path: str) -> str:

@@ -136,11 +136,11 @@ def call(capsys, *arguments):
 class Command:
     """The command, in a process of its own that does not outlive the `with`."""
 
-    def __init__(self, *arguments, cwd, env=None):
+    def __init__(self, *arguments, cwd, env=None, python=("-P", "-m", "pipeline")):
         self._out, self._err = (cwd / f".{name}-{time.monotonic_ns()}" for name in ("stdout", "stderr"))
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "pipeline", *map(str, arguments)],
+                [sys.executable, *python, *map(str, arguments)],
                 cwd=cwd,
                 env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
                 stdin=subprocess.DEVNULL,

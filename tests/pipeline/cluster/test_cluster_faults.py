@@ -1,0 +1,95 @@
+"""Jobs that join a real cluster, and lose and gain actors, nodes and their driver."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from pipeline.ray_setup import shipped_packages
+from tests.support.loopback import sockets_of
+from tests.support.running import ROWS, Command, descendants, eventually, parent_of
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+def start(cluster, example, *flags, **keys):
+    job = example.job_file(**{"workers": None, "address": cluster.address} | keys)
+    return Command("run", job, *flags, cwd=example.folder, env=cluster.environment)
+
+
+def test_a_killed_actor_a_killed_node_and_a_joining_node_that_sees_no_files(cluster, example, places, tmp_path_factory):
+    # /proc/self/cwd is the example's folder to the others, and to the joining node a folder of its own.
+    own_disk = tmp_path_factory.mktemp("disk")
+    (own_disk / "out").mkdir()
+    if "data" not in places:
+        places = {"data": "/proc/self/cwd/data.parquet", "out": "/proc/self/cwd/out"}
+
+    def held_on(node):
+        return [facts["pid"] for facts in example.caught() if facts["node"] == node and parent_of(facts["pid"])]
+
+    example.trap("hold", *range(5, ROWS, 10))
+    with start(cluster, example, **places) as job:
+        job.until(lambda: held_on("head") and held_on("second"))
+        os.kill(held_on("head")[0], signal.SIGKILL)
+        cluster.kill_node("second")
+        cluster.add_node("joining", {"NODE_DISK": str(own_disk), "AWS_SECRET_ACCESS_KEY": "wrong"})
+        job.until(lambda: held_on("joining") and job.err.count("again: the actor") >= 2)
+        example.release(*range(5, ROWS, 10))
+        job.finish()
+
+    summary = example.assert_complete(places["out"] if "://" in places["out"] else None)
+    assert summary["execution"]["retries"] >= 2
+    assert "some nodes cannot reach the data or the output folder" in job.err
+    assert list(own_disk.rglob("*")) == [own_disk / "out"]
+
+
+def test_a_killed_driver_is_resumed_with_another_number_of_workers(cluster, example, places):
+    example.trap("hold", 65)
+    with start(cluster, example, workers=1, **places) as first:
+        [actor] = first.until(lambda: example.caught(65))
+        first.process.kill()
+    eventually(lambda: not parent_of(actor["pid"]))
+    assert example.summary(places["out"])["status"] == "running"
+    example.release(65)
+    start(cluster, example, workers=2, **places).finish()
+    assert example.assert_complete(places["out"])["execution"]["resumed_rows"] == 60
+
+
+def test_a_worker_that_asks_for_a_gpu_is_placed_on_one_and_a_shard_that_kills_it_is_named(cluster, example):
+    example.trap("crash", 25)
+    job = start(cluster, example, gpus_per_worker=0.5, retries=1).finish(1)
+    assert "gave up on rows 20 to 29 after 2 attempts: the actor crashed" in job.err
+    assert [(facts["node"], facts["gpus"]) for facts in example.caught()] == [("second", "0")] * 2
+    assert example.summary()["status"] == "failed"
+
+
+def test_a_job_that_the_cluster_has_no_room_for_says_why_and_gives_up(cluster, example):
+    cluster.kill_node("second")
+    job = start(cluster, example, backend="cuda", start_timeout=0.5).finish(1)
+    assert "no worker started within 0.5 s (see --start-timeout): a worker needs 1 GPU, and Ray has none" in job.err
+
+
+def test_a_wrong_token_is_refused(cluster, example):
+    keys = {"workers": 1, "address": cluster.address}
+    wrong = cluster.environment | {"RAY_AUTH_TOKEN": "wrong-token"}
+    job = Command("run", example.job_file(**keys), cwd=example.folder, env=wrong).finish(2)
+    assert "did not accept our token" in job.err
+    assert "wrong-token" not in job.err
+
+
+def test_a_ray_that_the_caller_has_started_is_used_and_left_running(cluster, example):
+    script = f"""if True:
+        import json, ray, pipeline
+        ray.init({cluster.address!r}, runtime_env={shipped_packages()!r})
+        pipeline.run({example.job_file(workers=1)!r})
+        print(json.dumps(ray.get(ray.put("still here"))))
+    """
+    job = Command(cwd=example.folder, env=cluster.environment, python=["-c", script]).finish()
+    assert json.loads(job.out.splitlines()[-1]) == "still here"
+    example.assert_complete()
+
+
+def test_the_cluster_of_these_tests_stays_on_loopback(cluster):
+    sockets = sockets_of(descendants(cluster.keeper.pid))
+    assert sockets and all(sockets.values()), sockets

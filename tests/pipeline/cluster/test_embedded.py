@@ -1,0 +1,47 @@
+"""The Ray that a job starts for itself."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.loopback import sockets_of
+from tests.support.running import Command, descendants, eventually, parent_of
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+@pytest.fixture
+def awkward_place(example):
+    """A current folder and an environment in which Ray's defaults go wrong."""
+    for name in ("pipeline.py", "interpreter.py"):
+        (example.folder / name).write_text("raise SystemExit('the wrong module')")
+    (long := example.folder / ("long" * 20)).mkdir()
+    return {
+        "cwd": example.folder,
+        "env": {"TMPDIR": str(long), "HOME": str(example.folder), "RAY_ADDRESS": "127.0.0.1:1"},
+    }
+
+
+def test_it_stays_local_leaves_nothing_after_ctrl_c_and_resumes(example, awkward_place):
+    example.trap("hold", 45, 55)
+    with Command("run", example.job_file(workers=2), **awkward_place) as first:
+        first.until(lambda: example.caught(45) and example.caught(55))
+        processes = descendants(first.process.pid)
+        sockets = sockets_of([first.process.pid, *processes])
+        commands = " ".join(Path(f"/proc/{pid}/cmdline").read_text() for pid in processes)
+        first.process.send_signal(signal.SIGINT)
+        first.finish(128 + signal.SIGINT)
+    assert sockets and all(sockets.values()), sockets
+    assert "raylet" in commands
+    assert "dashboard.py" not in commands, "the API server runs, which asks cloud metadata services"
+    assert "40 of 120 rows are done and kept; run the same command again to resume" in first.err
+    eventually(lambda: not any(map(parent_of, processes)), seconds=20)
+    assert not Path(commands.partition("--temp_dir=")[2].partition("\0")[0]).exists()
+
+    example.release(45, 55)
+    example.trap("hang once", 75)
+    second = Command("run", example.job_file(workers=1, shard_timeout=3), "--json", **awkward_place).finish()
+    assert json.loads(second.out) == example.assert_complete()
+    assert "trying rows 70 to 79 again: no result within 3 s" in second.err

@@ -1,0 +1,48 @@
+import pytest
+
+import pipeline
+from pipeline import JobFailed, JobRefused
+from pipeline.results.claim import Claim
+from pipeline.results.store import Store
+from tests.support.running import call
+from tests.support.s3 import KEY, SECRET
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+def test_a_job_resumes_refuses_and_overwrites_as_it_does_on_a_disk(example, in_s3):
+    example.trap("reject", *range(20, 30), 77)
+    with pytest.raises(JobFailed, match="row 20"):
+        pipeline.run(example.keys(**in_s3))
+    pipeline.run(example.keys(**in_s3, max_errors=11))
+    assert example.assert_complete(in_s3["out"], bad=[*range(20, 30), 77])["execution"]["resumed_rows"] == 30
+    with pytest.raises(JobRefused, match="the option passes changed"):
+        pipeline.run(example.keys(**in_s3, passes="none"))
+    example.release(*range(20, 30), 77)
+    pipeline.run(example.keys(**in_s3, overwrite=True, shard_rows=50))
+    example.assert_complete(in_s3["out"])
+
+
+def test_two_drivers_cannot_share_a_prefix(example, in_s3):
+    with Claim(Store(in_s3["out"])), pytest.raises(JobRefused, match="another job"):
+        pipeline.run(example.keys(**in_s3))
+
+
+def test_credentials_in_a_uri_work_and_are_shown_nowhere(example, in_s3, capsys, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    keys = {key: uri.replace("://", f"://{KEY}:{SECRET}@") for key, uri in in_s3.items()}
+    example.trap("reject", 5)
+    outputs = [call(capsys, "run", example.job_file(**keys, max_errors=limit)) for limit in (0, 1)]
+    assert [status for status, *_ in outputs] == [1, 0]
+    store = Store(keys["out"])
+    stored = [store.read(name) for name in store.files()], store.read_table("errors").to_pylist()
+    assert "real-secret" not in repr((outputs, stored))
+
+
+@pytest.mark.parametrize("key", ["model", "data", "out"])
+@pytest.mark.parametrize("mistake", ["s3://no-such-bucket/", "s3://tester:wrong@circleval/"])
+def test_a_wrong_bucket_or_secret_is_refused_in_a_line(example, in_s3, capsys, key, mistake):
+    wrong = in_s3[key].replace("s3://circleval/", mistake)
+    status, _, err = call(capsys, "run", example.job_file(**in_s3 | {key: wrong}))
+    assert (status, err.count("\n")) == (2, 1)
+    assert wrong.replace("tester:wrong@", "") in err
