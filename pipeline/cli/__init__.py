@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 import pipeline
-from pipeline.cli import cluster, jobs, models
+from pipeline.cli import cluster, jobs, models, report
 from pipeline.cli.console import show
 from pipeline.cli.exits import command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _function in (jobs.run, jobs.compare, cluster.submit, cluster.status, cluster.logs, cluster.stop):
+for _function in (jobs.run, jobs.compare, report.report, cluster.submit, cluster.status, cluster.logs, cluster.stop):
     app.command()(command(_function))
 app.command("list")(command(cluster.list_jobs))
 for _function in (models.inspect, models.optimize):

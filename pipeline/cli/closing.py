@@ -4,6 +4,8 @@ from collections import Counter
 from typing import Any
 
 from pipeline.cli.console import show, show_table
+from pipeline.cli.verdict import show_verdict
+from pipeline.results.report import REPORT
 from pipeline.results.store import Store
 from pipeline.results.timings import TIMINGS
 
@@ -12,6 +14,7 @@ _SHARDS_SHOWN = 20
 
 
 def show_summary(summary: dict[str, Any], store: Store) -> None:
+    show_verdict(summary)
     rows, seconds, resumed = summary["rows"], summary["seconds"], summary["execution"]["resumed_rows"]
     parts = [f"{rows['ok']:,} of {rows['total']:,} rows done in {seconds['total']:.1f} s"]
     if rows["failed"]:
@@ -21,11 +24,8 @@ def show_summary(summary: dict[str, Any], store: Store) -> None:
     if seconds.get("run"):
         parts.append(f"{(rows['total'] - resumed) / seconds['run']:,.0f} rows/s once started")
     show(", ".join(parts))
-    for model in summary["models"]:
-        if rates := [f"{key} {model['metrics'][key]:.2%}" for key in ("top1", "top5") if key in model["metrics"]]:
-            show(f"{model['name']}: {', '.join(rates)}")
     _show_slowest_kernels(store)
-    show(f"\nResults: {store.location}")
+    show(f"\nResults: {store.location_of('results')}\nReport: {store.location_of(REPORT)}")
 
 
 def _show_slowest_kernels(store: Store) -> None:

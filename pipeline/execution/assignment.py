@@ -74,7 +74,7 @@ def prepare(job: Job) -> Assignment:
         raise JobRefused(f"cannot read the data {job.data}: {cause_of(error)}") from error
     binding = bind(job, models, dataset)
     models = binding.settled(models)
-    return Assignment(job, plugins, models, dataset, binding, plan_evaluation(job, models, dataset))
+    return Assignment(job, plugins, models, dataset, binding, plan_evaluation(job, models, dataset, binding))
 
 
 def _deciding_keys(options: Options, keys: set[str]) -> dict[str, Any]:

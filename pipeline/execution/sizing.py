@@ -34,8 +34,7 @@ def shard_bounds(assignment: Assignment) -> list[int]:
     if job.shard_rows:
         return [*range(0, rows, job.shard_rows), rows]
     specs = [spec for model in assignment.models for spec in (*model.inputs, *model.outputs)]
-    if job.capture:
-        specs += [spec for model in assignment.models[:1] for spec in model.describe(job.capture)]
+    specs += [spec for captured in assignment.evaluation.captured for spec in captured]
     weights = sum(len(model.content) for model in assignment.models)
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // _row_bytes(specs), _SHARD_WEIGHT_BYTES // weights))
     if uses_cuda(job):

@@ -60,7 +60,7 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
         return job
 
     def as_comparison(self) -> Self:
-        if len(self.models) < 2:
+        if len(self.models) < 2 and not self.saved:
             raise JobRefused("a comparison needs a baseline and at least one candidate; use `run` for one model")
         return self
 

@@ -8,14 +8,17 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from pipeline.errors import JobRefused
+from pipeline.evaluation.evaluation import TABLES
 from pipeline.results.parts import FOLDERS, part_name, stored_indices
+from pipeline.results.report import REPORT
 from pipeline.results.store import Store
+from pipeline.results.timings import TIMINGS
 
 FORMAT = 1
 """Of the output folder as a whole: the plan, the parts' tallies and the summary."""
 SUMMARY = "summary.json"
 _PLAN = "plan.json"
-_CONCLUSIONS = (SUMMARY, "report.html", "timings.parquet", "layers.parquet")
+_CONCLUSIONS = (SUMMARY, REPORT, TIMINGS, *TABLES)
 _CHANGES_SHOWN = 4
 
 Fingerprint: TypeAlias = dict[str, dict[str, Any]]

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from pipeline.errors import JobFailed, cause_of
 from pipeline.interrupts import uninterrupted
-from pipeline.location import filesystem_of, is_uri
+from pipeline.location import filesystem_of, is_uri, relocated
 
 _DRAFTS = ".drafts"
 _REMEDIES = {
@@ -37,6 +37,9 @@ class Store:
     def __init__(self, location: str) -> None:
         self.location = location
         self._filesystem, self._root = filesystem_of(location)
+
+    def location_of(self, name: str) -> str:
+        return relocated(self.location, self._path(name))
 
     def write(self, name: str, content: bytes) -> None:
         try:

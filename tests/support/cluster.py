@@ -1,6 +1,6 @@
 """A real Ray cluster of several nodes, all on loopback, with token authentication.
 
-A process of its own keeps the nodes, so that the tests' process stays free of them. Run as a script, this file is that process.
+A process of its own keeps the nodes. Run as a script, this file is that process.
 """
 
 import json

@@ -84,6 +84,14 @@ def test_an_address_where_nothing_listens_is_refused(example, capsys):
     assert f"no Ray cluster answers at {address}" in err
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_an_unmet_requirement_exits_with_3_and_all_results_written(example, capsys, flags):
+    status, _, err = call(capsys, "run", example.job_file(require="top1>=0.99"), *flags)
+    assert (status, "requirement not met" in err) == (3, True)
+    example.assert_complete()
+    assert call(capsys, "run", example.job_file(require="top1>=0.01"), *flags)[0] == 0
+
+
 def test_compare_needs_a_candidate(example, capsys):
     status, _, err = call(capsys, "compare", example.job_file())
     assert (status, "at least one candidate" in err) == (2, True)
