@@ -14,7 +14,7 @@ from interpreter.backends import native
 from interpreter.backends.native import backend, memory, simd
 from interpreter.backends.native.code import Code
 from interpreter.backends.native.targets import TARGETS
-from interpreter.backends.native.values import INT8, INT16, INT32
+from interpreter.backends.native.values import INT32
 from tests.support.oracle import FLOAT_TOLERANCE, assert_same_outputs, run
 
 PORTABLE = TARGETS["portable"]
@@ -69,10 +69,12 @@ def _call_or_emulate(code, function, result, *operands, call=Code.call):
     """The dot product instructions, as their makers define them."""
     if not any(name in function for name in ("vpdpwssd", "vpdpbusd", "sdot")):
         return call(code, function, result, *operands)
-    total, a, b = operands
-    element, depth = (INT16, 2) if "wssd" in function else (INT8, 4)
-    products = a.reinterpreted(element).to(INT32, unsigned="busd" in function) * b.reinterpreted(element).to(INT32)
-    return sum((products.shuffle(range(at, products.lanes, depth)) for at in range(depth)), total)
+    total, a, b = (operand.reinterpreted(INT32) for operand in operands)
+    bits = 16 if "wssd" in function else 8
+    for at in range(0, 32, bits):
+        x, y = (word << 32 - bits - at >> 32 - bits for word in (a, b))
+        total += (x & 255 if "busd" in function else x) * y
+    return total
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from interpreter.backends.base import Region, RegionKernel
 from interpreter.backends.native import permute
 from interpreter.backends.native.cache import CodeCache
 from interpreter.backends.native.driver import Executable
+from interpreter.backends.native.fusion import fused
 from interpreter.backends.native.lowering import Lowered, lower
 from interpreter.backends.native.memory import NO_BORDER, Border
 from interpreter.backends.native.program import Program
@@ -43,4 +44,5 @@ class NativeBackend:
             nodes.popleft().build(program)
             program.close_meter()
         outputs = [permute.leave(program, tensor) for tensor in region.outputs]
+        program.steps = fused(program.steps, range(len(inputs), len(inputs) + len(region.calls)))
         return Executable(program, inputs, outputs, self._cache)

@@ -40,15 +40,9 @@ class Ranges(Routine):
                 low.set(low.get().at_most(values))
                 high.set(high.get().at_least(values))
                 flaw.set(flaw.get() + values * 0)
-            ends = _across(low.get(), Value.at_most), _across(high.get(), Value.at_least)
+            ends = simd.across(low.get(), Value.at_most), simd.across(high.get(), Value.at_least)
             scale, *others = (_asymmetric if self.asymmetric else _symmetric)(*ends)
-            parameters.store(vector_of([scale + _across(flaw.get(), Value.__add__), *others]))
-
-
-def _across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    while vector.lanes > 1:
-        vector = combine(*simd.halves(vector))
-    return vector.lane(0)
+            parameters.store(vector_of([scale + simd.across(flaw.get(), Value.__add__), *others]))
 
 
 def _symmetric(low: Value, high: Value) -> list[Value]:

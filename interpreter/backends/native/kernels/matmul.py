@@ -26,7 +26,7 @@ _TILES_IN_A_CHUNK = 2
 
 @dataclass(frozen=True)
 class MatMul(SumOfProducts):
-    """Arguments: the left matrices, the right ones, the result, the fields, and scratch memory for a packed right matrix."""
+    """Arguments: the left matrices, the right ones, the result, the fields, and room to pack one of the right."""
 
     tiling: Tiling
     layouts: tuple[Layout, ...]
