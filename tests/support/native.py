@@ -14,7 +14,7 @@ from interpreter.backends import native
 from interpreter.backends.native import backend, memory, simd
 from interpreter.backends.native.code import Code
 from interpreter.backends.native.targets import TARGETS
-from interpreter.backends.native.values import INT32
+from interpreter.backends.native.values import INT32, concatenated
 from tests.support.oracle import FLOAT_TOLERANCE, assert_same_outputs, run
 
 PORTABLE = TARGETS["portable"]
@@ -23,7 +23,7 @@ STAND_INS = [
     replace(TARGETS[name], name=f"{name}-emulated", architecture=None, cpu=host.cpu, features=host.features)
     for host in [TARGETS["avx2"] if TARGETS["avx2"].runs_here else PORTABLE]
     for name in ("avx512-vnni", "neon-dot")
-    if not TARGETS[name].runs_here
+    if not TARGETS[name].runs_here and (host is not PORTABLE or name == "neon-dot")
 ]
 RUNNABLE = [target for target in (*TARGETS.values(), *STAND_INS) if target.runs_here]
 each_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
@@ -66,7 +66,10 @@ class Guarded:
 
 
 def _call_or_emulate(code, function, result, *operands, call=Code.call):
-    """The dot product instructions, as their makers define them."""
+    """The instructions that AVX2 lacks, as their makers define them."""
+    if function.endswith("sdw.512"):
+        half = function.replace("avx512", "avx2").removesuffix(".512"), result.times(16)
+        return concatenated([call(code, *half, *parts) for parts in zip(*map(simd.halves, operands))])
     if not any(name in function for name in ("vpdpwssd", "vpdpbusd", "sdot")):
         return call(code, function, result, *operands)
     total, a, b = (operand.reinterpreted(INT32) for operand in operands)

@@ -15,7 +15,7 @@ import numpy as np
 import interpreter
 from interpreter.backends.native.cache import CodeCache
 from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.targets import Target
+from interpreter.backends.native.targets import Dot, Target
 
 
 def _generator_version() -> str:
@@ -86,7 +86,9 @@ def _module(routine: Routine, target: Target) -> Any:
 def _new_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    features = ",".join(f"+{feature}" for feature in target.features)
+    # Without this, LLVM splits most vpdpwssd in two again to shorten the chains, of which a tile has enough.
+    tuning = ["fast-dpwssd"] if target.dot is Dot.FUSED_PAIRS else []
+    features = ",".join(f"+{feature}" for feature in (*target.features, *tuning))
     return llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, features, opt=2, jit=True)
 
 

@@ -17,6 +17,8 @@ from interpreter.ir.types import Array
 
 _FLUSH_OPERANDS_AND_RESULTS = 0x8040
 _MULTIPLY_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
+_PACK_SIGNED = {4: "llvm.x86.sse2.packssdw.128", 8: "llvm.x86.avx2.packssdw", 16: "llvm.x86.avx512.packssdw.512"}
+_PACK_UNSIGNED = {4: "llvm.x86.sse41.packusdw", 8: "llvm.x86.avx2.packusdw", 16: "llvm.x86.avx512.packusdw.512"}
 
 
 def dot_depth(target: Target, element: Type) -> int:
@@ -102,8 +104,13 @@ def saturated_int16(x: Value) -> Value:
     return x.at_least(-(1 << 15)).at_most((1 << 15) - 1).to(INT16)
 
 
-def saturated_uint16(x: Value) -> Value:
-    return x.at_least(0).at_most((1 << 16) - 1).to(INT16)
+def narrowed(vectors: Sequence[Value], *, unsigned: bool = False) -> Value:
+    """A bundle or a single vector of int32, saturated to 16 bits and in channel order."""
+    code, lanes = vectors[0].code, vectors[0].lanes
+    if len(vectors) == 2 and code.target.dot is not Dot.WIDENING:
+        return code.call((_PACK_UNSIGNED if unsigned else _PACK_SIGNED)[lanes], INT16.times(2 * lanes), *vectors)
+    wide = concatenated(vectors)
+    return wide.at_least(0).at_most((1 << 16) - 1).to(INT16) if unsigned else saturated_int16(wide)
 
 
 def multiply_high(x: Value, factors: Pointer) -> Value:

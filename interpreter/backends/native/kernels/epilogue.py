@@ -120,10 +120,8 @@ class IntegerEpilogue(Epilogue):
     element, total, result = INT16, INT32, INT16
 
     def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
-        wide = concatenated(list(map(self.rescale, sums, fields)))
-        narrow = simd.saturated_uint16(wide) if self.rectified else simd.saturated_int16(wide)
-        results = simd.in_channel_order(narrow, INT16) if len(sums) == 2 else narrow
-        low, high = (fields[0].at(word, INT16).load(wide.lanes) for word in (1, 2))
+        results = simd.narrowed(list(map(self.rescale, sums, fields)), unsigned=self.rectified)
+        low, high = (fields[0].at(word, INT16).load(results.lanes) for word in (1, 2))
         return results.intrinsic("umin", high) if self.rectified else results.at_least(low).at_most(high)
 
     @abstractmethod

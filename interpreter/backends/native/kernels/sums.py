@@ -11,7 +11,7 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import can_hold, held_offset, held_type, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import INT16, INT32, Pointer, Value, concatenated
+from interpreter.backends.native.values import INT16, INT32, Pointer, Value
 from interpreter.ir.types import Array
 from interpreter.ops.arithmetic import QuantizedSum
 from interpreter.ops.context import Op
@@ -76,8 +76,8 @@ class Plane(Formula):
                 return total
 
             lower = [plus_products(offset.splat(lanes), half, 1) >> _LOW_BITS for half in range(2)]
-            whole = concatenated([plus_products(lower[half], half, 0) >> shift for half in range(2)])
-            return simd.in_channel_order(simd.saturated_int16(whole).at_least(low).at_most(high), INT16)
+            whole = [plus_products(lower[half], half, 0) >> shift for half in range(2)]
+            return simd.narrowed(whole).at_least(low).at_most(high)
 
         return compute
 

@@ -28,6 +28,7 @@ def test_every_target_compiles_to_its_own_instructions(name):
         routines += routines_of(*layers.finish(x), TARGETS[name])
     text = "".join(compiler.assembly(routine, TARGETS[name]) for routine in routines)
     assert [word for word in INSTRUCTIONS[name] if word not in text] == []
+    assert "vnni" not in name or "vpmaddwd" not in text
     assert "512" in name or "zmm" not in text
 
 
