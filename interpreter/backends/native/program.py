@@ -10,6 +10,7 @@ from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, as_held, can_hold, held_type
 from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula, lengthened
 from interpreter.backends.native.targets import Target
+from interpreter.backends.native.transposing import Transposing
 from interpreter.backends.native.values import Type
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.context import Tensor
@@ -92,7 +93,8 @@ class Program:
     ) -> None:
         """Apply a formula to each element, broadcasting the operands."""
         views = lengthened([*(operand.broadcast_to(result.shape) for operand in operands), result])
-        self.call(Elementwise.of(formula, [view.layout for view in views]), constants, *views)
+        routine = Elementwise.of(formula, [view.layout for view in views])
+        self.call(Transposing.instead_of(routine) or routine, constants, *views)
 
     def copy(self, source: View, destination: View) -> None:
         self.map(Copy(), [source], destination)

@@ -48,3 +48,12 @@ def test_another_zero_point_is_left_to_numpy(rng):
     x = b.input((2, 3), "int8", scale=0.1, zero_point=3)
     module = b.finish(b.op("RESHAPE", x, [6], out=b.tensor((), "int8", scale=0.1)))
     assert_native_matches_numpy(module, random_rows(module, 2, rng), PORTABLE, unclaimed=["RESHAPE"])
+
+
+@each_width
+@pytest.mark.parametrize(("dtype", "shape"), [("float32", (17, 2, 11)), ("uint8", (8, 3, 21)), ("int64", (5, 2, 9))])
+def test_transposing_in_squares(dtype, shape, target, rng):
+    b = Builder()
+    x = b.input(shape, dtype, **({"scale": 0.1, "zero_point": 7} if dtype == "uint8" else {}))
+    module = b.finish(b.op("TRANSPOSE", x, [2, 1, 0]))
+    assert_native_matches_numpy(module, random_rows(module, 3, rng), target, tolerance=0)
