@@ -8,13 +8,21 @@ from interpreter.backends.native.values import FLOAT32, INT32, Value
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds a small number to a whole one, which the sum's low bits then hold."""
 _LN2_HIGH = 0.693359375
-_DEGREE = 7
+_EXPM1_SERIES = (0.00139261761, 0.00836317307, 0.0416665547, 0.16666577, 0.5, 1)
+"""expm1(r) / r for |r| up to ln(2) / 2, fitted at Chebyshev's points to within 3e-8."""
 
 
 def exp(x: Value) -> Value:
     power, rest = _reduced(x.at_least(-104).at_most(89))
     # Neither half of the power leaves the normal floats, so the product alone overflows or vanishes.
     return (rest + 1) * _two_to(power >> 1) * _two_to(power - (power >> 1))
+
+
+def exp_of_negative(x: Value) -> Value:
+    """Faster than `exp`. It gives 0 for results under 1e-38."""
+    power, rest = _reduced(x.at_least(-88))
+    scale = _two_to(power)
+    return rest.intrinsic("fmuladd", scale, scale)
 
 
 def expm1(x: Value) -> Value:
@@ -46,7 +54,8 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def logistic(x: Value) -> Value:
-    return x.like(1) / (exp(-x) + 1)
+    small = exp_of_negative(-x.intrinsic("fabs"))
+    return (x < 0).select(small, 1) / (small + 1)
 
 
 def tanh(x: Value) -> Value:
@@ -59,9 +68,10 @@ def _reduced(x: Value) -> tuple[Value, Value]:
     shifted = x.intrinsic("fmuladd", 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
     small = whole.intrinsic("fmuladd", _LN2_HIGH - math.log(2), whole.intrinsic("fmuladd", -_LN2_HIGH, x))
-    series = polynomial(small, [1 / math.factorial(degree) for degree in range(_DEGREE, 0, -1)])
+    series = polynomial(small, _EXPM1_SERIES)
     return shifted.reinterpreted(INT32) - x.like(_ROUNDER).reinterpreted(INT32), series * small
 
 
 def _two_to(power: Value) -> Value:
+    """0 for a power of -127."""
     return (power + 127 << 23).reinterpreted(FLOAT32)

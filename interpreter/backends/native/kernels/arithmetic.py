@@ -32,7 +32,7 @@ def _gelu(x: Value) -> Value:
     """As the numpy kernel has it."""
     z = x.intrinsic("fabs").at_most(40)
     t = z.like(1) / z.intrinsic("fmuladd", TAIL_SCALE, 1)
-    return x.at_least(0) - floatmath.polynomial(t, TAIL_SERIES) * t * z * floatmath.exp(z * z * -0.5)
+    return x.at_least(0) - floatmath.polynomial(t, TAIL_SERIES) * t * z * floatmath.exp_of_negative(z * z * -0.5)
 
 
 def _gelu_by_tanh(x: Value) -> Value:

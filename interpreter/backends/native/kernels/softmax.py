@@ -67,7 +67,7 @@ class FloatSoftmax(Softmax):
     peak, exponential, total = Greatest(FLOAT32, -math.inf), FLOAT32, FLOAT32
 
     def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
-        values = floatmath.exp((x - peak) * constants.load())
+        values = floatmath.exp_of_negative((x - peak) * constants.load())
         return values, values
 
     def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
@@ -79,7 +79,7 @@ class FloatSoftmax(Softmax):
 class FloatLogSoftmax(FloatSoftmax):
     def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
         below_peak = x - peak
-        return below_peak, floatmath.exp(below_peak)
+        return below_peak, floatmath.exp_of_negative(below_peak)
 
     def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
         logarithm = floatmath.log(total.splat(4)).lane(0)
@@ -169,6 +169,8 @@ def _word_tables(op: Op) -> Array:
 @lowering("SOFTMAX")
 def softmax(op: Op) -> Lowered | None:
     x, output = op.input(0), op.output
+    if not op.options["beta"] > 0:
+        return None
     if x.dtype is DType.FLOAT32:
         return _on_vectors(op, FloatSoftmax, lambda: np.array([op.options["beta"]], np.float32))
     if not is_byte_coded(x):
