@@ -29,4 +29,4 @@ def report(folder: Annotated[str, typer.Argument(metavar="DIR")]) -> None:
         write_report(store, summary)
     except (OSError, ValueError, KeyError) as error:
         raise JobRefused(f"cannot make a report from {folder}: {cause_of(error)}") from error
-    show(f"Report: {store.location}/{REPORT}")
+    show(f"Report: {store.location_of(REPORT)}")

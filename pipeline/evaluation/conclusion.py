@@ -50,7 +50,7 @@ def conclude(evaluation: "Evaluation", tally: Tally, store: Store) -> Conclusion
         "comparisons": comparisons,
         "requirements": check_gates(job.require, models, comparisons),
     }
-    tables, warnings = {}, list(_warnings(evaluation, models, comparisons))
+    tables, warnings = dict[str, pa.Table](), list(_warnings(evaluation, models, comparisons))
     if task:
         own = {name: _task_tally(tally, name) for name in models}
         sections["task"] = {"name": task.name, "label": job.label, "output": task.output, **task.describe(own)}

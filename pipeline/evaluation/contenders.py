@@ -103,7 +103,7 @@ def _as_saved(output: Output, dataset: DataSet, column: str) -> Output:
 
 def _saved(batch: pa.RecordBatch, column: str, spec: TensorSpec) -> Rows:
     rows = arrays_of(batch, column)
-    faults, shaped = {}, []
+    faults, shaped = dict[int, str](), []
     for position, group in enumerate([row[None] for row in rows] if isinstance(rows, list) else [rows]):
         try:
             shaped.append(_in_shape(group, spec))

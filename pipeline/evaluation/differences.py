@@ -48,14 +48,15 @@ class Difference:
             columns["flipped"] = pa.array(~each["top1"])
         columns |= {key: pa.array(each[key], mask=~compared) for key in _COLUMNS}
         errors = np.where(compared, each["mae"], np.nan)
+        flipped = ~each["top1"] if classes else np.zeros(len(rows), bool)
         return columns, {
             **tally,
             **{key: exact_sum(each[key]) for key in (*_MEANS, "mape", "signal", "noise")},
             **{key: int(each[key].sum()) for key in (*_COUNTS, "mape_rows", "top1", "top5")},
             "max_abs": _largest(each["max_abs"][compared]),
             "histogram": histogram(errors),
-            "worst": worst_rows(rows, errors, ~identical, classes),
-            **({"flipped": worst_rows(rows, errors, ~each["top1"], classes)} if classes else {}),
+            "worst": worst_rows(rows, errors, ~identical & ~flipped, classes),
+            **({"flipped": worst_rows(rows, errors, flipped, classes)} if classes else {}),
         }
 
     def _per_row(self, baseline: Array, candidate: Array) -> dict[str, Any]:

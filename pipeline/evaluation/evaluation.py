@@ -88,8 +88,8 @@ class Evaluation:
             tally["layers"] = {study.candidate.name: study.measure(inputs) for study in self.studies}
         return columns.by_name, tally
 
-    def conclude(self, tally: Tally, store: Store | None = None) -> Conclusion:
-        return conclude(self, tally, store or Store(self.job.out))
+    def conclude(self, tally: Tally, store: Store) -> Conclusion:
+        return conclude(self, tally, store)
 
     def _add_tensors(self, columns: ResultColumns, shown: Sequence[Arrays], outputs: Sequence[Arrays]) -> None:
         for index, (contender, own) in enumerate(zip(self.contenders, shown)):
@@ -152,20 +152,10 @@ class Evaluation:
         return tally
 
 
-def plan_evaluation(job: Job, models: Sequence[Model], dataset: DataSet, binding: Binding | None = None) -> Evaluation:
-    if binding is None:
-        from pipeline.data.binding import bind
-
-        binding = bind(job, models, dataset)
+def plan_evaluation(job: Job, models: Sequence[Model], dataset: DataSet, binding: Binding) -> Evaluation:
     modules = [model.module() for model in models]
     contenders = line_up(job, models, modules, dataset)
     baseline, task = contenders[0], choose_task(job, contenders, dataset)
-    heads = {
-        key: head
-        for key, output in baseline.outputs.items()
-        if len(contenders) > 1 and not (task and task.output == key) and (head := output.head(job.threshold))
-        if head.kind != "index" or output.is_decision
-    }
     differences = [
         Difference(index, key, not spec.dtype.hasobject, _fewest_values(spec) >= 5)
         for index, contender in enumerate(contenders[1:], 1)
@@ -177,7 +167,7 @@ def plan_evaluation(job: Job, models: Sequence[Model], dataset: DataSet, binding
         binding,
         contenders,
         _captured(job, models, modules, binding),
-        heads,
+        _heads(job, contenders, task) if differences else {},
         task,
         UserMetrics.of(job, dataset),
         differences,
@@ -185,6 +175,20 @@ def plan_evaluation(job: Job, models: Sequence[Model], dataset: DataSet, binding
     )
     check_requirements(evaluation)
     return evaluation
+
+
+def _heads(job: Job, contenders: Sequence[Contender], task: Task | None) -> dict[str, Head]:
+    heads = {}
+    for key, output in contenders[0].outputs.items():
+        head, specs = output.head(job.threshold), [each.outputs[key].spec for each in contenders if key in each.outputs]
+        # An integer may as well be a count or a length.
+        if (
+            head
+            and (head.kind != "index" or output.is_decision)
+            and all(-1 not in sample_shape(spec) for spec in specs)
+        ):
+            heads[key] = head
+    return {key: head for key, head in heads.items() if not task or key != task.output}
 
 
 def _captured(job: Job, models: Sequence[Model], modules: Sequence[Module], binding: Binding) -> list[list[TensorSpec]]:

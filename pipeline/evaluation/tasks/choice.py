@@ -137,6 +137,10 @@ def _labelled_output(job: Job, contenders: Sequence[Contender], sample: _Sample)
     for contender in contenders:
         if fitting[0] not in contender.outputs:
             raise JobRefused(f"{contender.name} lacks the output {fitting[0]!r}, which the labels are for")
+        if not sample.shape and -1 in sample_shape(contender.outputs[fitting[0]].spec):
+            raise JobRefused(
+                f"the output {fitting[0]!r} of {contender.name} varies in size, and each row has one label"
+            )
     return fitting[0]
 
 

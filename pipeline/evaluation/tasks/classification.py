@@ -113,7 +113,7 @@ class Classification(Task):
         return pa.array([names.get(index) for index in range(max(names) + 1)], pa.string())
 
     def metrics(self, tally: Tally) -> dict[str, float]:
-        confusion, metrics = Confusion(tally), {}
+        confusion, metrics = Confusion(tally), dict[str, float]()
         for k in self.tops:
             hits, count = tally.get("top", {}).get(str(k), 0), confusion.total
             metrics |= with_interval(f"top{k}", ratio(hits, count), statistics.wilson_interval(hits, count))

@@ -72,7 +72,7 @@ class UserMetrics:
         return self._means(tally.get(candidate, {}), "paired", "_drop")
 
     def _means(self, tally: Tally, part: str, suffix: str) -> dict[str, float]:
-        metrics = {}
+        metrics: dict[str, float] = {}
         for name in self.references:
             metrics |= mean_with_interval(name + suffix, tally.get(name, {}).get(part, {}))
         return metrics

@@ -30,7 +30,7 @@ class Classes:
             valid, wide = valid | ignored, np.where(ignored, 0, wide)
         if not valid.all():
             valid, given = flat(valid), flat(numbers)
-            bad = np.flatnonzero(~valid.all(axis=1))
+            bad = np.flatnonzero(~valid.all(axis=1)).tolist()
             raise RowError({at: self._misfit(given[at][~valid[at]][0].item(), ignored is not None) for at in bad})
         return wide.astype(np.int64, copy=False)
 
@@ -72,6 +72,8 @@ class Classes:
     def _misfit(self, label: float, in_mask: bool) -> str:
         if not float(label).is_integer():
             return f"the label {label} is not a class's number; for real targets give --task regression"
+        if in_mask and self.count == 2:
+            return f"the mask has the value {label:.0f}; store the classes as 0 and 1, or give --ignore-label for it"
         shifted = f" with --label-offset {self.offset}" if self.offset else ""
         classes = f"classes, 0 to {self.count - 1}" if self.count else "classes, which start at 0"
         remedy = f"give --ignore-label {label:.0f} to leave such pixels out, or " if in_mask else ""

@@ -28,12 +28,14 @@ class Regression(Task):
     is_scalar: bool
 
     def truth(self, batch: pa.RecordBatch) -> Rows:
-        labels = arrays_of(batch, self.column)
-        bad = [at for where, (rows,) in alike(labels) for at in where[~np.isfinite(as_floats(rows)).all(axis=1)]]
-        if bad:
-            raise RowError(dict.fromkeys(bad, "the label is NaN or infinite"))
-        if self.is_scalar and isinstance(labels, list):
-            raise RowError({at: _misfit(row.shape, ()) for at, row in enumerate(labels) if row.size != 1})
+        labels, faults = arrays_of(batch, self.column), dict[int, str]()
+        for positions, (rows,) in alike(labels):
+            odd = positions[~np.isfinite(as_floats(rows)).all(axis=1)]
+            faults |= dict.fromkeys(odd.tolist(), "the label is NaN or infinite")
+            if self.is_scalar and rows[0].size != 1:
+                faults |= dict.fromkeys(positions.tolist(), _misfit(rows.shape[1:], (1,)))
+        if faults:
+            raise RowError(faults)
         return labels
 
     def truth_columns(self, truth: Rows) -> dict[str, pa.Array]:

@@ -40,7 +40,7 @@ class Segmentation(Task):
             except RowError as error:
                 faults[at] = error.reasons[0]
                 continue
-            accuracy[at] = ratio(np.count_nonzero(labels == predictions), labels.size)
+            accuracy[at] = ratio(int(np.count_nonzero(labels == predictions)), labels.size)
             add_into(confusion, confusion_tally(labels, predictions))
         if faults:
             raise RowError(faults)

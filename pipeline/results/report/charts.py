@@ -62,7 +62,7 @@ def histogram_plot(histogram: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **histogram,
         "bars": [
-            {**each, "x": across(left), "width": across(right) - across(left), "height": up(each["rows"])}
+            {**each, "x": across(left), "width": across(right) - across(left), "height": max(up(each["rows"]), 1.5)}
             for each, (left, right) in zip(bins, edges)
         ],
         "x_ticks": [(across(at), f"{float(f'1e{at}'):g}") for at in range(first, last + 1, 1 + (last - first) // 8)],

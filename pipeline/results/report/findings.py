@@ -85,10 +85,14 @@ def _against_labels(summary: Mapping[str, Any], comparison: Mapping[str, Any]) -
     key, metrics = MAIN_METRICS[summary["task"]["name"]], comparison["metrics"]
     before, after = (figure(key, models[comparison[side]][key]) for side in ("baseline", "candidate"))
     change = str(change_key(metrics, key))
-    between = f" (95% interval {text})" if (text := interval(change, metrics)) else ""
+    direction, ends = change.rpartition("_")[2], [metrics[change + end] for end in ("_low", "", "_high")]
+    if as_number(metrics[change]) < 0:
+        direction = "rise" if direction == "drop" else "drop"
+        ends = [None if end is None else -as_number(end) for end in reversed(ends)]
+    between = interval(change, {f"{change}_low": ends[0], f"{change}_high": ends[2]})
     yield (
         f"{title(key).capitalize()} goes from {before} to {after}: "
-        f"a {change.rpartition('_')[2]} of {figure(change, metrics[change])}{between}."
+        f"a {direction} of {figure(change, ends[1])}{f' (95% interval {between})' if between else ''}."
     )
     if "mcnemar_p" in metrics:
         yield (

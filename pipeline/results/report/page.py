@@ -1,10 +1,12 @@
 """Fills the templates. They escape every value, and the page's policy lets it run and fetch nothing."""
 
+import functools
 from typing import Any
 
 import jinja2
 
 from pipeline.evaluation.examples import EXAMPLES
+from pipeline.evaluation.heads import NO_CLASS
 from pipeline.evaluation.layers.table import LAYERS
 from pipeline.evaluation.tasks.confusion import CLASSES, CONFUSION
 from pipeline.results.report import charts, sections, wording
@@ -14,7 +16,15 @@ from pipeline.results.timings import TIMINGS
 
 _HELPERS = (
     *(wording.counted, wording.figure, wording.interval, wording.number, wording.percent, wording.shortened),
-    *(wording.shown_keys, wording.title, charts.histogram_plot, charts.layer_plot, charts.range_bars, requirement_line),
+    *(
+        wording.shown_keys,
+        wording.tick_label,
+        wording.title,
+        charts.histogram_plot,
+        charts.layer_plot,
+        charts.range_bars,
+        requirement_line,
+    ),
 )
 
 
@@ -22,20 +32,11 @@ def render(store: Store, summary: dict[str, Any]) -> str:
     def rows_of(name: str) -> list[sections.Row]:
         return store.read_table(name).to_pylist() if store.exists(name) else []
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline.results.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     classes, task = rows_of(CLASSES), summary.get("task")
-    names = {row["class"]: row["name"] for row in classes if row["name"]}
-    environment.globals |= {helper.__name__: helper for helper in _HELPERS}
-    environment.globals["class_name"] = lambda index: (
-        "NaN" if index is None or index < 0 else names.get(index, str(index))
-    )
-    return environment.get_template("page.html").render(
+    names = {None: "NaN", NO_CLASS: "NaN"} | {row["class"]: row["name"] for row in classes if row["name"]}
+    return _template().render(
+        class_name=lambda index: names.get(index, str(index)),
+        is_named=any(row["name"] for row in classes),
         summary=summary,
         task=task,
         findings=findings(summary),
@@ -45,6 +46,19 @@ def render(store: Store, summary: dict[str, Any]) -> str:
         layers=sections.grouped(rows_of(LAYERS), lambda row: row["candidate"]),
         times=sections.time_section(rows_of(TIMINGS)),
     )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.results.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {helper.__name__: helper for helper in _HELPERS}
+    return environment.get_template("page.html")
 
 
 def _interval_plots(summary: dict[str, Any]) -> list[dict[str, Any]]:

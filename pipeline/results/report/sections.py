@@ -74,7 +74,17 @@ def time_section(timings: Sequence[Row]) -> dict[str, Any]:
             "kernel_count": len(kernels),
             "operators": _totals(rows, lambda row: row["op"]),
         }
-    return {"models": models, "workers": _totals(timings, lambda row: row["worker"])}
+    by_worker = grouped(timings, lambda row: row["worker"])
+    workers = _totals(timings, lambda row: row["worker"])
+    return {"models": models, "workers": [each | {"rows": _rows_run(by_worker[each["worker"]])} for each in workers]}
+
+
+def _rows_run(timings: Sequence[Row]) -> int:
+    """As one model's first operator saw them: those in a loop's body see a row many times."""
+    operators = grouped(
+        timings, lambda row: (row["node"] is None, row["model"], row["subgraph"], row["node"], row["name"])
+    )
+    return sum(row["rows"] for row in operators[min(operators)])
 
 
 def _totals(timings: Sequence[Row], key: Callable[[Row], Hashable]) -> list[dict[str, Any]]:
@@ -82,11 +92,8 @@ def _totals(timings: Sequence[Row], key: Callable[[Row], Hashable]) -> list[dict
     totals = []
     for rows in grouped(timings, key).values():
         seconds, macs = (sum(row[column] for row in rows) for column in ("seconds", "macs"))
-        # Loops make some kernels see a row many times; the main graph's see it once at most.
-        entry = min(row["subgraph"] for row in rows)
-        handled = max(row["rows"] for row in rows if row["subgraph"] == entry)
         rate = macs / seconds / 1e9 if macs and seconds else None
-        totals.append({**rows[0], "seconds": seconds, "rate": rate, "rows": handled})
+        totals.append({**rows[0], "seconds": seconds, "rate": rate})
     totals.sort(key=lambda total: -total["seconds"])
     whole, slowest = (gather([total["seconds"] for total in totals] or [0]) or 1 for gather in (sum, max))
     return [total | {"share": total["seconds"] / whole, "length": total["seconds"] / slowest} for total in totals]

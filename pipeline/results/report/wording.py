@@ -74,6 +74,11 @@ def figure(key: str, value: Any, *, unit: bool = True) -> str:
     return f"{real:.6f}" if key == "cosine" else number(value) + "%" * (key == "mape")
 
 
+def tick_label(key: str, value: float) -> str:
+    change = _CHANGE.fullmatch(key)
+    return f"{100 * value:g}{'' if change else '%'}" if _RATE.fullmatch(change[1] if change else key) else f"{value:g}"
+
+
 def interval(key: str, metrics: Mapping[str, Any]) -> str:
     if metrics.get(f"{key}_low") is None:
         return ""
