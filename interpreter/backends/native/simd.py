@@ -94,10 +94,10 @@ def lanewise_operands(vectors: Sequence[Value]) -> list[Value]:
     ]
 
 
-def in_channel_order(bundle: Value, element: Type) -> Value:
-    """Undo `bundle_order` on a bundle's concatenated vectors."""
-    order = bundle_order(bundle.code.target, element, bundle.lanes // 2)
-    return bundle.shuffle(map(order.index, range(bundle.lanes)))
+def in_channel_order(low: Value, high: Value) -> Value:
+    """A bundle of integer sums as one vector."""
+    order = bundle_order(low.code.target, low.type, low.lanes)
+    return low.shuffle(map(order.index, range(len(order))), high)
 
 
 def saturated_int16(x: Value) -> Value:

@@ -108,7 +108,7 @@ class WholeSums(Epilogue):
     element, total, result, words = INT16, INT32, INT32, 1
 
     def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
-        return simd.in_channel_order(concatenated(sums), INT16) if len(sums) == 2 else sums[0]
+        return simd.in_channel_order(*sums) if len(sums) == 2 else sums[0]
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,8 @@ class HighProduct(IntegerEpilogue):
 
     The upper half of 4 * sum * mantissa is h = (sum * mantissa) >> 30. The first rounding is (h + 1) >> 1, and the
     second adds half of 2**shift, less 1 below zero, and shifts again. Two shifts that round down merge into one.
+
+    Fields: the mantissa, the whole shift, and what is added above zero and below it.
     """
 
     words, gain = 7, 4
@@ -145,7 +147,7 @@ class HighProduct(IntegerEpilogue):
 
 @dataclass(frozen=True)
 class RoundTwice(IntegerEpilogue):
-    """`Multiplier.round_twice` for any multiplier and any int32."""
+    """`Multiplier.round_twice` for any multiplier and any int32. Fields: the `multiplier_parts`."""
 
     words = 6
 
@@ -168,7 +170,10 @@ def rounding_shift(x: Value, bits: Value | int) -> Value:
 
 @dataclass(frozen=True)
 class DoubleProduct(IntegerEpilogue):
-    """The product in float64, where it is known to fit an int32. A bias too large for the sum is added here."""
+    """The product in float64, where it is known to fit an int32.
+
+    Fields: the multiplier and the bias, as float64. The bias is added here only if the sum has no room for it.
+    """
 
     halves_up: bool
     late_bias: bool

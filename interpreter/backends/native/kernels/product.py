@@ -16,7 +16,7 @@ from interpreter.backends.native.kernels.byte_operands import ByteOperands
 from interpreter.backends.native.kernels.epilogue import Fields, SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, packed_fields
 from interpreter.backends.native.kernels.pixel_table import PixelTable
-from interpreter.backends.native.kernels.tile import PREFETCH_SHARE, Tiling
+from interpreter.backends.native.kernels.tile import PREFETCH_SHIFT, Tiling
 from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, merged_axes, walk
@@ -58,7 +58,7 @@ class Product(SumOfProducts):
                     for first in code.loop((chunk + self.chunk).at_most(total), tiling.pixels, chunk):
                         ahead = panel + fetched.get() if self.prefetch else None
                         self._tile(table + first * 2, x, panel, ahead, fields, y + channel, count)
-                        fetched.set((fetched.get() + panel_size // PREFETCH_SHARE).at_most(2 * panel_size))
+                        fetched.set((fetched.get() + (panel_size >> PREFETCH_SHIFT)).at_most(2 * panel_size))
 
     def _tile(
         self,

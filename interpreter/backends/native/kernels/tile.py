@@ -17,8 +17,8 @@ from interpreter.ir.types import Array
 
 _TILE_OVERHEAD = 0.4
 """What loading the weights costs, in pixels."""
-PREFETCH_SHARE = 4
-"""A tile fetches ahead this many times fewer weights than it uses."""
+PREFETCH_SHIFT = 2
+"""A tile fetches ahead a quarter as many weights as it uses."""
 _CACHE_LINE = 64
 
 
@@ -96,8 +96,8 @@ class Tiling:
         for pixels in walk(code, sources, [(size, (stride,) * len(sources)) for size, stride in loops]):
             panel = weights + used.get()
             if ahead:
-                for at in range(0, unrolled * step_size // PREFETCH_SHARE, _CACHE_LINE // self.element.bytes):
-                    (ahead + (used.get() >> PREFETCH_SHARE.bit_length() - 1) + at).prefetch()
+                for at in range(0, unrolled * step_size >> PREFETCH_SHIFT, _CACHE_LINE // self.element.bytes):
+                    (ahead + (used.get() >> PREFETCH_SHIFT) + at).prefetch()
             for step in range(unrolled):
                 factors = [(panel + (step * step_size + at * width)).load(width) for at in range(len(starts))]
                 for pixel, totals in zip(pixels, sums):

@@ -18,12 +18,9 @@ from interpreter.backends.native.values import INT32, INT64, Pointer, Value
 _CACHED_WEIGHT_BYTES = 256 << 10
 
 
-def _both_ways(
-    transform: Callable[[Sequence[Value]], list[Value]], size: int, load: Callable[[int, int], Value]
-) -> list[Value]:
+def _both_ways(transform: Callable[[Sequence[Value]], list[Value]], square: Sequence[Sequence[Value]]) -> list[Value]:
     """Transform the lines of a square and then its columns. The outcome is listed column by column."""
-    lines = [transform([load(i, j) for j in range(size)]) for i in range(size)]
-    return [value for column in zip(*lines) for value in transform(column)]
+    return [value for column in zip(*map(transform, square)) for value in transform(column)]
 
 
 @dataclass(frozen=True)
@@ -54,19 +51,16 @@ class Winograd(SumOfProducts):
                 fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
                 for block in code.loop(count):
                     result = y + channel + (entries + block * 2 + 1).load()
-                    self._collect_block(
-                        products + block * (self.points * vectors * tiling.lanes), fields, result, channels
-                    )
+                    own = products + block * (self.points * vectors * tiling.lanes)
+                    self._collect_block(own, fields, result, channels)
 
     def _spread_block(self, source: Pointer, points: Pointer) -> None:
-        code, depth = source.code, self.tiling.run
+        code, depth, side = source.code, self.tiling.run, range(self.scheme.inputs)
         lanes = code.target.lanes * 32 // source.element.bits
         for channel, count in code.pieces(depth, lanes):
-
-            def load(i: int, j: int, at: Pointer = source + channel, count: int = count) -> Value:
-                return (at + (i * self.input_line + j * depth)).load(lanes, count)
-
-            for point, value in enumerate(_both_ways(self.scheme.spread, self.scheme.inputs, load)):
+            corner = source + channel
+            square = [[(corner + (i * self.input_line + j * depth)).load(lanes, count) for j in side] for i in side]
+            for point, value in enumerate(_both_ways(self.scheme.spread, square)):
                 (points + channel + point * self.point_stride).store(value, count)
 
     @property
@@ -92,17 +86,16 @@ class Winograd(SumOfProducts):
 
     def _collect_block(self, products: Pointer, fields: list[Fields], result: Pointer, channels: int) -> None:
         scheme, lanes, width = self.scheme, self.tiling.lanes, len(fields) * self.tiling.lanes
-        on_integers = not products.element.is_float
+        side, start_factor = (
+            range(scheme.inputs),
+            1 if products.element.is_float else scheme.factor // self.epilogue.gain,
+        )
 
         def collect(vector: int) -> list[Value]:
-            start = self.epilogue.start(fields[vector])
-            start = start * (scheme.factor // self.epilogue.gain) if on_integers else start
-
-            def load(i: int, j: int) -> Value:
-                product = (products + ((j * scheme.inputs + i) * width + vector * lanes)).load(lanes)
-                return product + start if i == j == 1 else product
-
-            return list(map(scheme.with_gain, _both_ways(scheme.collect, scheme.inputs, load)))
+            first = products + vector * lanes
+            square = [[(first + (j * scheme.inputs + i) * width).load(lanes) for j in side] for i in side]
+            square[1][1] += self.epilogue.start(fields[vector]) * start_factor
+            return list(map(scheme.with_gain, _both_ways(scheme.collect, square)))
 
         for at in range(0, len(fields), 2):
             pixels = list(zip(*map(collect, range(len(fields))[at : at + 2])))

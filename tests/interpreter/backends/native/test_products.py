@@ -41,18 +41,6 @@ def test_batch_matmul(constant, dtype, seed, target):
     assert_native_matches_numpy(*layers.finish(matmul(layers, constant)), target)
 
 
-@each_target
-@pytest.mark.parametrize("activation", ["NONE", "RELU"])
-def test_ties_round_as_the_reference_does(activation, target):
-    """Multipliers with few bits put many sums exactly on the halves of both roundings."""
-    b, scales = Builder(), np.outer([1, 0.75], 0.5 ** np.arange(1, 9)).ravel()
-    x = b.input((1, 1, 256, 1), "int8", scale=1)
-    weights = b.constant(np.ones((16, 1, 1, 1)), "int8", scale=scales)
-    options = {"padding": "SAME", "stride_h": 1, "stride_w": 1, "fused_activation_function": activation}
-    module = b.finish(b.op("CONV_2D", x, weights, None, out=b.tensor((), "int8", scale=1, zero_point=3), **options))
-    assert_native_matches_numpy(module, [np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 1, 256, 1)], target)
-
-
 @pytest.mark.parametrize(("size", "depth", "scheme"), [(7, 115, Fours), (7, 116, Twos), (6, 8, Twos)])
 def test_winograd_at_the_limits_of_its_integers(size, depth, scheme, rng):
     """With 115 channels the greatest sums are just under 2**25. The signs of the third row make inputs grow most."""
@@ -65,4 +53,12 @@ def test_winograd_at_the_limits_of_its_integers(size, depth, scheme, rng):
     inputs, signs = random_rows(module, 3, rng), np.resize([1, -1, -1, 1], size)
     inputs[0][1], inputs[0][2] = 127, np.where(np.outer(signs, signs) > 0, 127, -128)[..., None]
     assert scheme() in [getattr(routine, "scheme", None) for routine in routines_of(module, inputs, target)]
+    assert_native_matches_numpy(module, inputs, target)
+
+
+@each_target
+def test_weights_beyond_the_cache_are_prefetched_and_not_overrun(target):
+    layers = Layers(0, "float32")
+    module, inputs = layers.finish(layers.op("FULLY_CONNECTED", layers.input(30, 520), (130, 520), 0))
+    assert any(getattr(routine, "prefetch", False) for routine in routines_of(module, inputs, target))
     assert_native_matches_numpy(module, inputs, target)

@@ -1,0 +1,39 @@
+"""Each way from sums to codes, on the constants that call for it."""
+
+import numpy as np
+import pytest
+
+from interpreter.backends.native.kernels.epilogue import DoubleProduct, HighProduct, RoundTwice
+from tests.support.builder import Builder
+from tests.support.native import assert_native_matches_numpy, each_target, routines_of
+
+# Multipliers with few bits put many sums exactly on the halves of both roundings.
+TIES = np.outer([1, 0.75], 0.5 ** np.arange(1, 9)).ravel()
+BIG = 2**31 - 1
+
+CASES = {
+    "ties": ("CONV_2D", "int8", TIES, 0, HighProduct),
+    "pruned channels": ("CONV_2D", "int8", [0.5, 1e-9, 3e-8, 1e-12], [0, 2e9, -2e9, 2e9], HighProduct),
+    "multipliers over 1 that wrap": ("CONV_2D", "int8", [*TIES, 1, 3, 2**25 + 2**12], 0, RoundTwice),
+    "sums that wrap": ("CONV_2D", "int8", [4e-8, 4e-8], [BIG, -BIG], RoundTwice),
+    "ties in float64": ("FULLY_CONNECTED", "int8", TIES, 0, DoubleProduct),
+    "ties of short multipliers": ("CONV_2D", "int16", TIES, 0, DoubleProduct),
+    "a bias beyond 32 bits": ("CONV_2D", "int16", [1e-6, 3e-7], [2**34 + 12345, -(2**35)], DoubleProduct),
+}
+
+
+@each_target
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+@pytest.mark.parametrize("case", CASES)
+def test_every_code_through_one_weight(case, activation, target):
+    (name, dtype, scales, bias, expected), b = CASES[case], Builder()
+    codes = np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, 1 if dtype == "int8" else 63).astype(dtype)
+    lead, options = ((1, 1), {"padding": "SAME", "stride_h": 1, "stride_w": 1}) if name == "CONV_2D" else ((), {})
+    x = b.input((*lead, len(codes), 1), dtype, scale=1)
+    weights = b.constant(np.ones((len(scales), *lead, 1)), "int8", scale=scales)
+    biases = b.constant(np.broadcast_to(bias, len(scales)), "int32" if dtype == "int8" else "int64")
+    out = b.tensor((), dtype, scale=1, zero_point=3 if dtype == "int8" else 0)
+    module = b.finish(b.op(name, x, weights, biases, out=out, fused_activation_function=activation, **options))
+    inputs = [codes.reshape(1, *x.type.shape)]
+    assert expected in [type(getattr(routine, "epilogue", None)) for routine in routines_of(module, inputs, target)]
+    assert_native_matches_numpy(module, inputs, target)
