@@ -139,3 +139,18 @@ def center_weights(node: Node, edit: Rewriter) -> bool:
     signed = edit.constant(weights, centered, DType.INT8, Quantization(quantization.scale, 0, quantization.axis))
     edit.replace(node, node.op, [node.inputs[0], signed, *node.inputs[2:]], node.options)
     return True
+
+
+@rule("CONV_2D", exact=True)
+def scale_each_channel(node: Node, edit: Rewriter) -> bool:
+    """LiteRT's grouped dynamic-range convolution wants a scale for each channel, even if all are equal."""
+    x, weights = optional(node, 0), optional(node, 1)
+    if x is None or weights is None or weights.data is None or not is_float(x):
+        return False
+    quantization, shape = weights.type.quantization, weights.type.shape
+    if quantization is None or not quantization.per_tensor or x.type.shape[-1:] == shape[-1:] or shape[0] < 2:
+        return False
+    repeated = Quantization(np.full(shape[0], quantization.scale), quantization.zero_point)
+    inputs = [x, edit.constant(weights, weights.data, weights.type.dtype, repeated), *node.inputs[2:]]
+    edit.replace(node, node.op, inputs, node.options)
+    return True

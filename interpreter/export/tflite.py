@@ -29,6 +29,8 @@ _TYPES_WITHOUT_KERNEL = {
     "DEQUANTIZE": (DType.INT32, DType.INT64),
     "DIV": (DType.INT64,),
 }
+_CONSTANT_OPERANDS = {"REDUCE_WINDOW": (2, 3, 4)}
+_RECURRENT_OUTPUT_WEIGHTS = (8, 25)
 _WEIGHTS_FOR = {
     DType.UINT8: (DType.UINT8,),
     DType.INT8: (DType.INT8, DType.INT4, DType.INT2),
@@ -85,6 +87,23 @@ def _obstacle(node: Node) -> str | None:
     alpha = optional(node, 1) if node.op == "PRELU" else None
     if alpha and alpha.type.quantization and not alpha.type.quantization.per_tensor:
         return "a PRELU with a scale for each channel"
+    return _operand_obstacle(node)
+
+
+def _operand_obstacle(node: Node) -> str | None:
+    """Freedoms that circleval's kernels allow and LiteRT's do not."""
+
+    def shapes(*positions: int) -> set[tuple[int, ...]]:
+        return {value.type.shape for position in positions if (value := optional(node, position))}
+
+    if any((value := optional(node, at)) and not value.is_constant for at in _CONSTANT_OPERANDS.get(node.op, ())):
+        return f"{node.op} with a computed operand"
+    if node.op == "DENSIFY" and any(value and value.sparsity is None for value in node.inputs):
+        return "DENSIFY of a dense tensor"
+    if node.op == "ATAN2" and len(shapes(0, 1)) > 1:
+        return "ATAN2 with broadcasting"
+    if node.op == "BIDIRECTIONAL_SEQUENCE_LSTM" and len(shapes(*_RECURRENT_OUTPUT_WEIGHTS)) > 1:
+        return "a bidirectional LSTM whose directions differ in size"
     return None
 
 
@@ -99,6 +118,8 @@ def _linear_obstacle(node: Node) -> str | None:
         return None
     pair = x.type.dtype, weights.type.dtype
     if pair[0] is DType.FLOAT32:
+        if node.op == "CONV_2D" and quantization.per_tensor and x.type.shape[-1:] != weights.type.shape[-1:]:
+            return "a grouped dynamic-range convolution with computed weights"
         legacy = pair[1] is DType.UINT8 and quantization.per_tensor
         usable = legacy or (pair[1] in _WEIGHTS_FOR[DType.INT8] and not quantization.zero_point.any())
         return None if usable else f"dynamic-range arithmetic on these {pair[1]} weights"

@@ -137,20 +137,20 @@ def test_what_litert_lacks_is_refused_by_name(text, named, tmp_path, rng):
         litert_rows(module, random_rows(module, 1, rng))
 
 
-# They use freedoms that circleval's kernels allow and no exporter takes, such as a computed operand of DENSIFY.
-BEYOND_LITERT = {
-    "atan2_float32",
-    "densify",
-    "reduce_window",
-    "conv_2d_dynamic_range",
-    "bidirectional_lstm_with_an_auxiliary_input",
-}
-
-
-@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in BEYOND_LITERT])
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_litert_loads_every_operator_that_is_not_refused(name, tmp_path, rng):
     module, _ = EXAMPLES[name](rng)
     with suppress(UnsupportedError):
         save(module, tmp_path / "m.tflite")
         resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         LiteRT(str(tmp_path / "m.tflite"), experimental_op_resolver_type=resolver).allocate_tensors()
+
+
+def test_a_grouped_dynamic_range_convolution_with_one_scale_keeps_its_results(tmp_path, rng):
+    b = Builder()
+    weights = b.constant(rng.integers(-127, 128, (6, 3, 3, 2)), "int8", scale=0.01)
+    x, bias = b.input((1, 5, 5, 4)), np.zeros(6, np.float32)
+    module = b.finish(b.op("CONV_2D", x, weights, bias, out=b.tensor((1, 5, 5, 6)), stride_h=1, stride_w=1))
+    save(module, tmp_path / "m.tflite")
+    inputs = random_rows(module, 3, rng)
+    assert_same_outputs(litert_rows(tmp_path / "m.tflite", inputs), run(module, inputs))
