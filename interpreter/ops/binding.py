@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import repeat
 from typing import TypeVar
 
 import numpy as np
@@ -44,6 +46,7 @@ def infer(op: Op) -> Inferred:
         try:
             entry.configure(replace(op, on_returns=end_rule))
         except _RuleEnded as ended:
+            _in_float_if_mixed(entry, op, ended.inferred)
             return _completed(entry, op, ended.inferred)
         raise ModelError("its kernel never said what it returns")
 
@@ -72,7 +75,10 @@ def configure(op: Op) -> Execute:
 
         return simulate
 
-    return _with_float_fallback(op, lambda entry, seen: entry.configure(seen), between_conversions)
+    def prepare(entry: Operator, op: Op) -> Execute:
+        return entry.configure(replace(op, on_returns=partial(_in_float_if_mixed, entry, op)))
+
+    return _with_float_fallback(op, prepare, between_conversions)
 
 
 def _entry(node: Node) -> Operator:
@@ -110,6 +116,15 @@ def _with_float_fallback(op: Op, attempt: Callable[[Operator, Op], _T], adapt: C
         raise UnsupportedError(f"there is no kernel for inputs of {types}") from None
     except KERNEL_FAULTS as fault:
         raise ModelError(f"its operands or options do not fit together ({fault})") from fault
+
+
+def _in_float_if_mixed(entry: Operator, op: Op, inferred: Inferred) -> None:
+    """TICO leaves some tensors of a quantized model in float, with no conversion on either side."""
+    typed = _typed(entry, op)
+    for output, dtype in zip(op.outputs, inferred.dtypes or repeat(typed.dtype)):
+        from_codes = typed.is_quantized and dtype is typed.dtype and output.dtype is F32
+        if from_codes or (dtype is F32 and output.is_quantized):
+            raise NoIntegerKernel
 
 
 def _in_float(tensor: Tensor) -> Tensor:

@@ -60,9 +60,19 @@ def zero_of(tensor: Tensor) -> Array:
     return np.full(1, tensor.zero_point, tensor.dtype.numpy)
 
 
+def is_bare_code(filler: Tensor, result: Tensor) -> bool:
+    """Ahead of a quantized max pool, TICO writes the least code as a plain int64."""
+    plain_integer = filler.is_constant and filler.dtype.is_integer and not filler.is_quantized
+    return plain_integer and result.is_quantized and filler.dtype is not result.dtype
+
+
 def _check_filler(op: Op, filler: Tensor) -> None:
     """A filler is one element in the result's own encoding; any other has to be converted by way of float."""
     require(filler.size == 1, f"{filler.name!r} must hold one value, not {filler.size}")
+    if is_bare_code(filler, op.output):
+        (code,), (least, greatest) = filler.ints(), op.output.dtype.bounds
+        require(least <= code <= greatest, f"its filler {code} is no {op.output.dtype}")
+        return
     rescaled = filler.is_quantized and op.output.is_quantized and filler.quantization != op.output.quantization
     if rescaled or filler.dtype is not op.output.dtype:
         raise NoIntegerKernel

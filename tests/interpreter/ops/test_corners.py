@@ -1,11 +1,13 @@
-"""Nodes that LiteRT runs though few models hold them: odd activations, empty tensors and rare types."""
+"""Nodes that few models hold: odd activations, empty tensors, rare types and the quirks of converters."""
 
+import numpy as np
 import pytest
 
 from interpreter import Interpreter, ModelError
+from tests.support.builder import Builder
 from tests.support.layers import DYNAMIC, FLOAT, INT8, layer
 from tests.support.one_node import coded, one_node, plain
-from tests.support.oracle import assert_matches_litert, random_rows
+from tests.support.oracle import assert_matches_litert, assert_same_outputs, litert_rows, random_rows, run
 
 pytestmark = pytest.mark.parametrize("backend", ["numpy", "auto"])
 curves = pytest.mark.parametrize("curve", ["TANH", "SIGN_BIT"])
@@ -90,3 +92,29 @@ def test_select_on_complex_numbers(rng, backend):
 def test_a_real_function_refuses_integers_without_a_scale(op, backend):
     with pytest.raises(ModelError, match="its input has no scale"):
         Interpreter(one_node(op, [plain((4,), "int8")], plain((4,), "int8")), backend)
+
+
+@pytest.mark.parametrize(("dtype", "least"), [("uint8", 0), ("int16", -32768)])
+def test_a_filler_of_int64_is_a_code(dtype, least, rng, backend):
+    kind, amounts = coded((1, 2, 3, 2), dtype, 0.1, 0 if least else 130), [[0, 0], [1, 1], [1, 1], [0, 0]]
+    module = one_node("PADV2", [kind, amounts, np.int64(least)], kind)
+    proper = one_node("PADV2", [kind, amounts, kind | {"data": least}], kind)
+    rows = random_rows(module, 3, rng)
+    assert_same_outputs(run(module, rows, backend), litert_rows(proper, rows))
+    with pytest.raises(ModelError, match=f"filler {least - 1} is no {dtype}"):
+        Interpreter(one_node("PADV2", [kind, amounts, np.int64(least - 1)], kind), backend)
+
+
+def test_float_tensors_amid_quantized_ones_need_no_conversions(rng, backend):
+    def model(converted):
+        b = Builder()
+        x = b.input(**coded((2, 6), "uint8", 0.1, 130))
+        real = b.op("DEQUANTIZE", x, out=b.tensor((2, 6))) if converted else x
+        padded = b.op("PAD", real, [[0, 0], [1, 1]], out=b.tensor((2, 8)))
+        codes = b.tensor(**coded((8, 2), "uint8", 0.07, 100))
+        turned = b.op("TRANSPOSE", padded, [1, 0], out=b.tensor((8, 2)) if converted else codes)
+        return b.finish(padded, b.op("QUANTIZE", turned, out=codes) if converted else turned)
+
+    interpreter, rows = Interpreter(model(False), backend), random_rows(model(False), 3, rng)
+    assert_same_outputs(run(interpreter, rows), litert_rows(model(True), rows))
+    assert len(interpreter.simulated) == 2
