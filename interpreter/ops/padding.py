@@ -60,6 +60,12 @@ def zero_of(tensor: Tensor) -> Array:
     return np.full(1, tensor.zero_point, tensor.dtype.numpy)
 
 
+def constant_filler(op: Op) -> Array:
+    """What PAD or PADV2 fills with, as one row of the result's type."""
+    given = op.optional(2)
+    return zero_of(op.output) if given is None else given.constant().reshape(1).astype(op.output.dtype.numpy)
+
+
 def is_bare_code(filler: Tensor, result: Tensor) -> bool:
     """Ahead of a quantized max pool, TICO writes the least code as a plain int64."""
     plain_integer = filler.is_constant and filler.dtype.is_integer and not filler.is_quantized
