@@ -1,0 +1,170 @@
+"""What the pipeline costs on top of the interpreter, how it scales, and how it compares with Ray Data. For Linux.
+
+python -m benchmarks.pipeline FOLDER [--only PART]... [--scale FRACTION]
+
+FOLDER holds models/ (the MLPerf Tiny models and MobileNetV2) and datasets/kws_mfcc_int8_1000.parquet. Every figure
+is of the real command in a process of its own, with compiled kernels already in the cache.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from threadpoolctl import threadpool_limits
+
+from benchmarks import peers
+from interpreter import Interpreter
+from tests.support.running import ROOT, descendants
+
+CONVOLUTIONAL = ("kws_int8", "resnet8_int8", "resnet8_f32", "vww_int8", "mobilenet_v2_224_uint8")
+STEADY_SECONDS = 4
+KWS_ROWS = 200_000
+MEMORY_ROWS = 500
+COMMAND = (sys.executable, "-m", "pipeline")
+
+
+class Run(NamedTuple):
+    seconds: float
+    summary: dict
+    driver_megabytes: float
+    actor_megabytes: float
+
+    @property
+    def rate(self) -> float:
+        """From when the first worker is ready until the last shard is committed."""
+        return self.summary["rows"]["ok"] / self.summary["seconds"]["run"]
+
+
+class Bench:
+    def __init__(self, folder: Path, scratch: Path, scale: float) -> None:
+        self.folder, self.scratch, self.scale = folder.absolute(), scratch, scale
+
+    def model(self, name: str) -> Path:
+        return self.folder / "models" / f"{name}.tflite"
+
+    def run(self, name: str, data: Path, workers: int, *flags: str, watch_memory: bool = False) -> Run:
+        out = tempfile.mkdtemp(dir=self.scratch)
+        arguments = ["run", self.model(name), "--data", data, "--out", out, "--workers", str(workers), *flags]
+        peaks, since = dict[int, float](), time.perf_counter()
+        with tempfile.TemporaryFile() as log:
+            with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT, stdout=log, stderr=log) as driver:
+                while watch_memory and driver.poll() is None:
+                    peaks |= peak_megabytes(driver.pid)
+                    time.sleep(0.1)
+            if driver.returncode:
+                log.seek(0)
+                sys.exit(log.read().decode())
+        seconds, summary = time.perf_counter() - since, json.loads(Path(out, "summary.json").read_text())
+        return Run(seconds, summary, peaks.pop(driver.pid, 0), max(peaks.values(), default=0))
+
+    def random_data(self, name: str, rows: int) -> Path:
+        """The model's own type in a list column, as pyarrow writes it by default, in row groups of about 16 MB."""
+        [spec], path = Interpreter(self.model(name)).inputs, self.scratch / "random.parquet"
+        group = min(rows, (16 << 20) // (int(np.prod(spec.shape)) * spec.dtype.itemsize))
+        [values] = peers.random_rows([spec], group)
+        table = pa.table({"input": pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)})
+        with pq.ParquetWriter(path, table.schema) as writer:
+            for start in range(0, rows, group):
+                writer.write_table(table[: rows - start])
+        return path
+
+    def keywords(self, rows: int) -> Path:
+        """The real keyword data over and over, in ten files."""
+        table, folder = pq.read_table(self.folder / "datasets/kws_mfcc_int8_1000.parquet"), self.scratch / f"kws{rows}"
+        if not folder.exists():
+            folder.mkdir()
+            for number in range(10):
+                pq.write_table(table.take(np.arange(rows // 10) % len(table)), folder / f"{number}.parquet")
+        return folder
+
+    def steady(self) -> Iterator[tuple[str, str]]:
+        for name in CONVOLUTIONAL:
+            interpreter = Interpreter(self.model(name))
+            bare = peers.circleval(interpreter, peers.random_rows(interpreter.inputs, 32 if "224" in name else 1024))
+            bare.call()
+            data = self.random_data(name, round(bare.rate(0.3) * STEADY_SECONDS * self.scale))
+            before, ours, after = bare.rate(0.7), self.run(name, data, 1).rate, bare.rate(0.7)
+            yield (
+                f"`{name}`: one actor against the bare interpreter",
+                f"{2 * ours / (before + after):.0%} ({ours:,.0f} rows/s)",
+            )
+
+    def scaling(self) -> Iterator[tuple[str, str]]:
+        one, two = (self.run("kws_int8", self.keywords(round(KWS_ROWS * self.scale)), n).rate for n in (1, 2))
+        yield "`kws_int8`: two actors against one", f"{two / one:.2f}x ({two:,.0f} rows/s)"
+
+    def peer(self) -> Iterator[tuple[str, str]]:
+        rows, model, out = round(KWS_ROWS * self.scale), self.model("kws_int8"), self.scratch / "peer"
+        data, inputs = self.keywords(rows), peers.random_rows(Interpreter(model).inputs, 256)
+        batch = peers.xnnpack_at_best_batch(model, inputs, 0.2).rows
+        self.run("kws_int8", data, 0, "--limit", "100")
+        ours = self.run("kws_int8", data, 2, "--label", "label", "--keep", "id").seconds
+        theirs = timed(sys.executable, "-m", "benchmarks.ray_data_job", model, data, out, "2", str(batch))
+        assert pq.read_table(out, columns=["id"]).num_rows == rows // 10 * 10
+        what = f"`kws_int8`, {rows:,} rows on two workers: the whole command against Ray Data with LiteRT"
+        yield what, f"{theirs / ours:.2f}x ({ours:.1f} s against {theirs:.1f} s)"
+
+    def startup(self) -> Iterator[tuple[str, str]]:
+        data = self.folder / "datasets/kws_mfcc_int8_1000.parquet"
+        runs = [self.run("kws_int8", data, 0, "--label", "label").seconds for _ in range(6)][1:]
+        yield "`kws_int8`, 1,000 rows with `--workers 0`: the whole command", f"{statistics.median(runs):.2f} s"
+        yield "`--help`", f"{statistics.median(timed(*COMMAND, '--help') for _ in range(5)):.2f} s"
+
+    def memory(self) -> Iterator[tuple[str, str]]:
+        cases = {"mobilenet_v2_224_uint8": MEMORY_ROWS, "kws_int8": KWS_ROWS // 5}
+        for name, rows in cases.items():
+            counts = [round(rows * self.scale) * factor for factor in (1, 10)]
+            small, large = (self.run(name, self.random_data(name, count), 2, watch_memory=True) for count in counts)
+            yield (
+                f"`{name}`: peak memory, from {counts[0]:,} rows to {counts[1]:,}",
+                f"actor {small.actor_megabytes:.0f} to {large.actor_megabytes:.0f} MB, "
+                f"driver {small.driver_megabytes:.0f} to {large.driver_megabytes:.0f} MB",
+            )
+
+
+def timed(*command: str | Path) -> float:
+    since = time.perf_counter()
+    if (ended := subprocess.run(command, cwd=ROOT, capture_output=True, text=True)).returncode:
+        sys.exit(ended.stderr)
+    return time.perf_counter() - since
+
+
+def peak_megabytes(driver: int) -> dict[int, float]:
+    """The largest resident size so far of the driver and of each of its actors."""
+    peaks = {}
+    for pid in [driver, *descendants(driver)]:
+        with suppress(OSError, IndexError):
+            if pid == driver or Path(f"/proc/{pid}/cmdline").read_text().startswith("ray::Actor"):
+                peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    return peaks
+
+
+def main() -> None:
+    parts = ["steady", "scaling", "peer", "startup", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", action="append", choices=parts)
+    parser.add_argument("--scale", type=float, default=1.0, help="of every data set's size, for a quick look")
+    arguments = parser.parse_args()
+    threadpool_limits(1)
+    print(f"{peers.cpu_name()}\n\n| What | Measured |\n|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments.folder, Path(scratch), arguments.scale)
+        for part in arguments.only or parts:
+            for what, measured in getattr(bench, part)():
+                print(f"| {what} | {measured} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
