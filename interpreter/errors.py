@@ -1,6 +1,7 @@
 """What can go wrong with a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 
@@ -10,6 +11,20 @@ class ModelError(Exception):
 
 class UnsupportedError(ModelError):
     """The model is well formed, but uses an operator, type or option that has no kernel."""
+
+
+class OutOfMemoryError(ModelError, MemoryError):
+    """A damaged size and a batch that is too large look alike, so this is caught as either."""
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            f"the model needs more memory than there is ({error}); try fewer rows at a time"
+        ) from error
 
 
 class RowError(ModelError):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-from interpreter.errors import ModelError
+from interpreter.errors import ModelError, explaining_memory
 from interpreter.formats.nnpackage import ZIP_MAGIC, read_folder, read_zip
 from interpreter.formats.reader import read_module
 from interpreter.ir.module import Module, WeightMode
@@ -15,6 +15,7 @@ from interpreter.limits import DEFAULT_LIMITS, Limits
 Source: TypeAlias = str | os.PathLike[str] | bytes
 
 
+@explaining_memory()
 def load(source: Source, *, weight_mode: WeightMode | None = None, limits: Limits = DEFAULT_LIMITS) -> Module:
     """Read a `.circle` file, a `.tflite` file or an nnpackage. The content tells the format, not the name."""
     content = model_bytes(source, limits)

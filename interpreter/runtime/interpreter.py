@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from interpreter.backends import open_backends
-from interpreter.errors import ModelError, RowError, UnsupportedError
+from interpreter.errors import ModelError, RowError, UnsupportedError, explaining_memory
 from interpreter.formats import load
 from interpreter.ir.graph import Graph, Value
 from interpreter.ir.module import Module, WeightMode
@@ -49,6 +49,7 @@ class Interpreter:
         simulated: The operators that have no integer definition, and run as dequantize, compute, quantize.
     """
 
+    @explaining_memory()
     def __init__(
         self,
         model: str | os.PathLike[str] | Module,
@@ -90,6 +91,7 @@ class Interpreter:
         self._compiled_shapes: set[tuple[Shape, ...]] = set()
         self._stopwatch = Stopwatch()
 
+    @explaining_memory()
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Rows]:
         """Run a batch.
 

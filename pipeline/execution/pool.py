@@ -43,10 +43,10 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        if isinstance(error, JobError | ModelError):
-            return cls(Fault.FATAL, str(error))
         if isinstance(error, MemoryError):
             return cls(Fault.MEMORY, "out of memory")
+        if isinstance(error, JobError | ModelError):
+            return cls(Fault.FATAL, str(error))
         if isinstance(error, OSError):
             return cls(Fault.PASSING, " ".join(str(error).split()))
         places = [f" ({PurePath(at.filename).name}:{at.lineno})" for at in traceback.extract_tb(error.__traceback__)]

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from interpreter import Interpreter, ModelError, RowError, UnsupportedError, load, save
+from interpreter import Interpreter, Limits, ModelError, RowError, UnsupportedError, load, save
 from interpreter.ir import Module, Signature
 from interpreter.runtime import planner
 from tests.support.builder import Builder
@@ -234,3 +234,13 @@ def test_the_interpreter_imports_neither_the_pipeline_nor_its_libraries():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "numpy" in loaded
     assert not {"pipeline", "ray", "pyarrow", "ai_edge_litert", "onert", "cupy"} & set(loaded)
+
+
+def test_running_out_of_memory_is_both_a_model_error_and_a_memory_error():
+    b = Builder()
+    module = b.finish(b.op("TILE", b.input((1,)), b.constant([1 << 55], "int64")))
+    with pytest.raises(ModelError, match="max_tensor_bytes"):
+        Interpreter(module, "numpy")
+    with pytest.raises(ModelError, match="more memory than there is") as caught:
+        run(module, [np.zeros((1, 1), np.float32)], limits=Limits(max_tensor_bytes=1 << 60))
+    assert isinstance(caught.value, MemoryError)
