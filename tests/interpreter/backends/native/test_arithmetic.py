@@ -64,3 +64,10 @@ def test_truth_values_choose(rng):
     chosen = [b.op(name, condition, x, b.op("ABS", y), out=b.tensor((), "int32")) for name in ("SELECT", "SELECT_V2")]
     module = b.finish(*chosen)
     assert_native_matches_numpy(module, random_rows(module, 9, rng), PORTABLE)
+
+
+def test_rotary_embedding(rng):
+    b = Builder()
+    x, sin, cos = b.input((1, 2, 3, 10)), b.input((3, 10)), b.constant(rng.standard_normal(10), "float32")
+    module = b.finish(b.op("ROPE", x, sin, cos, mode="GPT_NEOX"))
+    assert_native_matches_numpy(module, random_rows(module, 3, rng), PORTABLE, tolerance=0)

@@ -1,8 +1,12 @@
 """Seeded graphs in which views, borders, chains and products meet one another."""
 
+import re
+
 import pytest
 
-from tests.support.native import assert_native_matches_numpy
+from interpreter.backends.native import compiler
+from interpreter.backends.native.targets import TARGETS
+from tests.support.native import assert_native_matches_numpy, routines_of
 from tests.support.random_layers import Layers, seed_of
 from tests.support.vector_widths import each_width
 
@@ -95,3 +99,17 @@ def random_graph(seed, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
 def test_random_graphs(dtype, target):
     assert_native_matches_numpy(*random_graph(seed_of(dtype, target.name), dtype), target)
+
+
+@pytest.mark.parametrize("name", ["avx512-vnni", "neon"])
+def test_intrinsics_become_instructions_on_other_targets(name):
+    """A call would be to a library that need not be in the process."""
+    graphs = Graphs(0, "int8")
+    b, x = graphs.b, graphs.gated(graphs.input(1, 3, 9, 16), None)[0]
+    shares = b.op("SOFTMAX", x, out=b.tensor((), "int8", scale=1 / 256, zero_point=-128), beta=1.0)
+    real = b.op("ROUND", b.op("DEQUANTIZE", b.op("TRANSPOSE", shares, [0, 1, 3, 2]), out=b.tensor(())))
+    peaks = b.op("CAST", b.op("REDUCE_MAX", b.op("LOG", real), [1]), out=b.tensor((), "int64"))
+    routines = routines_of(*graphs.finish(peaks), TARGETS[name])
+    text = "".join(compiler.assembly(routine, TARGETS[name]) for routine in routines)
+    assert {"ByteSoftmax", "Fold", "Transposing"} <= {type(routine).__name__ for routine in routines}
+    assert not re.search(r"\t(callq?|blr?)\t", text)
