@@ -58,6 +58,7 @@ def conclude(evaluation: "Evaluation", tally: Tally, store: Store) -> Conclusion
         warnings += task.warnings(own[contenders[0].name])
     if evaluation.studies:
         tables[LAYERS], sections["layers"] = conclude_layers(evaluation.studies, tally.get("layers", {}))
+        warnings += [warning for study in evaluation.studies for warning in study.warnings()]
     if examples := list(_examples(evaluation, tally)):
         tables[EXAMPLES] = examples_table(examples, evaluation.dataset, evaluation.binding, job.keep)
     stand_ins = [

@@ -48,8 +48,7 @@ def line_up(job: Job, models: Sequence[Model], modules: Sequence[Module], datase
     if job.saved_role == "baseline" and not saved:
         raise JobRefused("--saved-role baseline needs a column of outputs: give --saved")
     baseline, *candidates = [*saved, *found] if job.saved_role == "baseline" else [*found, *saved]
-    specs = [[output.spec for output in each.outputs.values()] for each in (baseline, *candidates)]
-    pairs = pair_outputs(job, specs[0], {each.name: own for each, own in zip(candidates, specs[1:])})
+    pairs = pair_outputs(job, baseline.outputs, {each.name: each.outputs for each in candidates})
     return [baseline, *(_paired(each, pairs[each.name]) for each in candidates)]
 
 

@@ -171,7 +171,7 @@ def plan_evaluation(job: Job, models: Sequence[Model], dataset: DataSet, binding
         task,
         UserMetrics.of(job, dataset),
         differences,
-        plan_studies(job, models),
+        plan_studies(job, models, contenders),
     )
     check_requirements(evaluation)
     return evaluation

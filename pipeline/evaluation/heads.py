@@ -35,6 +35,8 @@ class Output:
     """An output's spec, with what its graph says about it."""
 
     spec: TensorSpec
+    tensor: str
+    """The tensor's own name, where the spec has the signature's."""
     last_op: str = ""
     choices: int | None = None
     """For an index, the number of things that it was chosen from."""
@@ -42,7 +44,7 @@ class Output:
     @classmethod
     def of(cls, spec: TensorSpec, value: Value) -> "Output":
         node = computing_node(value)
-        return cls(spec, node.op, _choices(node)) if node else cls(spec)
+        return cls(spec, value.name, node.op, _choices(node)) if node else cls(spec, value.name)
 
     @property
     def is_numeric(self) -> bool:

@@ -1,56 +1,72 @@
 """Which of a candidate's outputs is compared with which of the baseline's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from interpreter import TensorSpec
 from pipeline.errors import JobRefused
+from pipeline.evaluation.heads import Output
 from pipeline.evaluation.rows import sample_shape
 from pipeline.job.spec import Job
 
+Outputs = Mapping[str, Output]
 
-def pair_outputs(
-    job: Job, baseline: Sequence[TensorSpec], candidates: Mapping[str, Sequence[TensorSpec]]
-) -> dict[str, dict[str, str]]:
+
+def pair_outputs(job: Job, baseline: Outputs, candidates: Mapping[str, Outputs]) -> dict[str, dict[str, str]]:
     """For each candidate, the name of its output for each of the baseline's that it has."""
-    known = {f"{a.name}={b.name}" for specs in candidates.values() for a in baseline for b in specs}
+    known = {f"{a}={b}" for outputs in candidates.values() for a in baseline for b in outputs}
     for entry in job.pair_output:
         if entry not in known:
             raise JobRefused(
-                f"--pair-output {entry} does not name an output of the baseline ({_shown(baseline)}), "
+                f"--pair-output {entry} does not name an output of the baseline ({_shown(baseline, baseline)}), "
                 "then =, then one of a candidate"
             )
-    return {name: _pairs(job, baseline, name, specs) for name, specs in candidates.items()}
+    pairs = {name: _pairs(job, baseline, name, outputs) for name, outputs in candidates.items()}
+    for name, own in pairs.items() if job.raw else ():
+        for a, b in own.items():
+            _require_like_codes(baseline[a].spec, name, candidates[name][b].spec)
+    return pairs
 
 
-def _pairs(job: Job, baseline: Sequence[TensorSpec], name: str, candidate: Sequence[TensorSpec]) -> dict[str, str]:
+def _pairs(job: Job, baseline: Outputs, name: str, candidate: Outputs) -> dict[str, str]:
     pairs: dict[str, str] = {}
 
-    def unpaired() -> list[tuple[TensorSpec, TensorSpec]]:
-        return [(a, b) for a in baseline for b in candidate if a.name not in pairs and b.name not in pairs.values()]
+    def unpaired() -> list[tuple[str, str]]:
+        return [(a, b) for a in baseline for b in candidate if a not in pairs and b not in pairs.values()]
+
+    def possible() -> list[tuple[str, str]]:
+        return [(a, b) for a, b in unpaired() if _comparable(baseline[a].spec, candidate[b].spec)]
+
+    def add_lone(found: list[tuple[str, str]]) -> None:
+        ours, theirs = Counter(a for a, _ in found), Counter(b for _, b in found)
+        pairs.update((a, b) for a, b in found if ours[a] == theirs[b] == 1)
 
     for a, b in unpaired():
-        if f"{a.name}={b.name}" in job.pair_output:
-            if not _comparable(a, b):
-                raise JobRefused(f"--pair-output: {_shown([a])} and {_shown([b])} of {name} differ in shape or kind")
-            pairs[a.name] = b.name
-    pairs |= {a.name: b.name for a, b in unpaired() if a.name == b.name and _comparable(a, b)}
-    possible = [(a.name, b.name) for a, b in unpaired() if _comparable(a, b)]
-    pairs |= {a: b for a, b in possible if sum(a == other[0] or b == other[1] for other in possible) == 1}
+        if f"{a}={b}" in job.pair_output:
+            if (a, b) not in possible():
+                raise JobRefused(f"--pair-output {a}={b}: they differ in shape or kind, or one is paired already")
+            pairs[a] = b
+    add_lone([(a, b) for a, b in possible() if a == b])
+    # A conversion may drop the signature, and leave only the tensors' names.
+    add_lone([(a, b) for a, b in possible() if baseline[a].tensor == candidate[b].tensor != ""])
+    add_lone(possible())
     if rest := unpaired():
-        ours, theirs = ({spec.name: spec for spec in side}.values() for side in zip(*rest))
-        doubtful = [f"{a.name}={b.name}" for a, b in rest if _comparable(a, b)]
+        remedy = [f"say which is which, as in --pair-output {a}={b}" for a, b in possible()]
         raise JobRefused(
-            f"cannot pair the baseline's {_shown([*ours])} with {_shown([*theirs])} of {name}: "
-            + (f"say which is which, as in --pair-output {doubtful[0]}" if doubtful else "they differ in shape or kind")
+            f"cannot pair the baseline's {_shown(baseline, dict(rest))} with "
+            f"{_shown(candidate, dict.fromkeys(b for _, b in rest))} of {name}: "
+            + (remedy[0] if remedy else "they differ in shape or kind")
         )
-    for a, b in ((a, b) for a in baseline for b in candidate if job.raw and pairs.get(a.name) == b.name):
-        if a.dtype != b.dtype and (a.quantization or b.quantization):
-            raise JobRefused(
-                f"--raw compares codes, but {a.name!r} is {a.dtype} in the baseline and {b.dtype} in {name}; "
-                "leave it out to compare real values"
-            )
-    return {spec.name: pairs[spec.name] for spec in baseline if spec.name in pairs}
+    return {key: pairs[key] for key in baseline if key in pairs}
+
+
+def _require_like_codes(a: TensorSpec, name: str, b: TensorSpec) -> None:
+    if a.dtype != b.dtype and (a.quantization or b.quantization):
+        raise JobRefused(
+            f"--raw compares codes, but {a.name!r} is {a.dtype} in the baseline and {b.dtype} in {name}; "
+            "leave it out to compare real values"
+        )
 
 
 def _comparable(a: TensorSpec, b: TensorSpec) -> bool:
@@ -62,5 +78,5 @@ def _comparable(a: TensorSpec, b: TensorSpec) -> bool:
     return first == second or (min(len(first), len(second)) == 1 and math.prod(first) == math.prod(second))
 
 
-def _shown(specs: Sequence[TensorSpec]) -> str:
-    return ", ".join(f"{spec.name!r} {list(spec.shape_signature)}" for spec in specs)
+def _shown(outputs: Outputs, names: Iterable[str]) -> str:
+    return ", ".join(f"{name!r} {list(outputs[name].spec.shape_signature)}" for name in names)

@@ -10,6 +10,7 @@ from interpreter import Interpreter, TensorSpec
 from interpreter.ir import Module, TensorType, Value, extract
 from interpreter.ir.types import Array
 from pipeline.data.binding import Arrays
+from pipeline.evaluation.layers.biases import refresh_biases
 from pipeline.models import Model, limits_of
 
 
@@ -43,6 +44,7 @@ class Piece:
         for value, port in used.items():
             port.type = _as_found(port, tap.specs[value])
         self.sources, graph.inputs = list(used), list(used.values())
+        refresh_biases(graph)
         # Compiling hundreds of small models would take longer than running them on numpy.
         self._interpreter = Interpreter(module, "numpy", "none", limits=limits_of(tap.model.spec))
 

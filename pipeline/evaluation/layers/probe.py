@@ -17,7 +17,8 @@ from pipeline.evaluation.rows import alike, as_floats, squeezed
 from pipeline.models import Model
 from pipeline.tally import Tally, add_into, exact_sum, least
 
-_SLICE_BYTES = 24 << 20
+_SLICE_BYTES = 64 << 20
+_WORKING_BYTES_PER_VALUE = 64
 
 Tensors: TypeAlias = Mapping[Value, Array]
 
@@ -43,19 +44,26 @@ class Probe:
         tally, start = Tally(), 0
         count = len(next(iter(baseline.values()), ())) if self._pairs else 0
         while start < count:
-            part = slice(start, min(start + self._slice_rows, count))
+            rows = range(start, min(start + self._slice_rows, count))
             try:
-                a = self._baseline.run({name: rows[part] for name, rows in baseline.items()})
-                b = self._candidate.run({name: rows[part] for name, rows in candidate.items()})
+                row_bytes = self._add_slice(tally, baseline, candidate, slice(rows.start, rows.stop))
             except RowError as error:
-                raise error.renumbered(range(part.start, part.stop)) from error
-            row_bytes = 1
-            for _, stacked in alike(*a.values(), *b.values()):
-                tensors = dict(zip([*a, *b], stacked))
-                add_into(tally, {str(at): self._measure(at, tensors) for at in range(len(self._pairs))})
-                row_bytes = max(row_bytes, sum(rows[0].size * 4 for rows in stacked))
-            start, self._slice_rows = part.stop, max(1, _SLICE_BYTES // row_bytes)
+                raise error.renumbered(rows) from error
+            start, self._slice_rows = rows.stop, max(1, _SLICE_BYTES // row_bytes)
         return tally
+
+    def _add_slice(self, tally: Tally, baseline: Arrays, candidate: Arrays, part: slice) -> int:
+        """Returns the bytes that a row's tensors took."""
+        found = self._baseline.run({name: rows[part] for name, rows in baseline.items()})
+        found |= self._candidate.run({name: rows[part] for name, rows in candidate.items()})
+        row_bytes = 1
+        for _, stacked in alike(*found.values()):
+            tensors = dict(zip(found, stacked))
+            add_into(tally, {str(at): self._measure(at, tensors) for at in range(len(self._pairs))})
+            # The largest tensor is also held several times over in float64.
+            largest = max(rows.size for rows in stacked) * _WORKING_BYTES_PER_VALUE
+            row_bytes = max(row_bytes, (sum(rows.nbytes for rows in stacked) + largest) // len(stacked[0]))
+        return row_bytes
 
     def _measure(self, at: int, tensors: Tensors) -> Tally:
         pair = self._pairs[at]

@@ -11,9 +11,10 @@ from functools import cached_property
 from interpreter.ir import Module, Value
 from pipeline.data.binding import Arrays
 from pipeline.errors import JobRefused
+from pipeline.evaluation.contenders import Contender
+from pipeline.evaluation.layers.biases import stale_biases
 from pipeline.evaluation.layers.pairing import Pair, pair_tensors
 from pipeline.evaluation.layers.probe import Probe
-from pipeline.evaluation.output_pairs import pair_outputs
 from pipeline.job.spec import Job
 from pipeline.models import Model
 from pipeline.tally import Tally
@@ -34,6 +35,15 @@ class Study:
         b = candidate.entry_point(self.candidate.spec.signature).graph
         return pair_tensors(baseline, candidate, (a, b), [(a.outputs[i], b.outputs[j]) for i, j in self.outputs])
 
+    def warnings(self) -> list[str]:
+        graph = self.candidate.module().entry_point(self.candidate.spec.signature).graph
+        return [
+            f"{self.candidate.name}: the bias of operator {node.origins[0]} has {factor:.3g} times the scale that its "
+            "input and weights call for; was a range changed afterwards? The accumulated error shows what that costs, "
+            "and the layer's own error does not"
+            for node, _, factor in stale_biases(graph)
+        ]
+
     def measure(self, inputs: Sequence[Arrays]) -> Tally:
         return self._probe.measure(inputs[0], inputs[self.position])
 
@@ -43,15 +53,14 @@ class Study:
         return Probe((self.baseline, self.candidate), modules, self.pairing(*modules)[0])
 
 
-def plan_studies(job: Job, models: Sequence[Model]) -> list[Study]:
+def plan_studies(job: Job, models: Sequence[Model], contenders: Sequence[Contender]) -> list[Study]:
     if not job.layers:
         return []
     if len(models) < 2 or job.saved_role == "baseline":
         raise JobRefused("--layers needs a model for a baseline and another for a candidate; use `compare`")
     baseline, studies = models[0], []
-    pairs = pair_outputs(job, baseline.outputs, {model.name: model.outputs for model in models[1:]})
-    for position, model in enumerate(models[1:], 1):
+    for position, (model, contender) in enumerate(zip(models[1:], contenders[1:]), 1):
         ours, theirs = ([spec.name for spec in each.outputs] for each in (baseline, model))
-        outputs = [(ours.index(a), theirs.index(b)) for a, b in pairs[model.name].items()]
+        outputs = [(ours.index(key), theirs.index(output.spec.name)) for key, output in contender.outputs.items()]
         studies.append(Study(baseline, model, position, outputs))
     return studies

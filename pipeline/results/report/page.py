@@ -33,7 +33,9 @@ def render(store: Store, summary: dict[str, Any]) -> str:
         return store.read_table(name).to_pylist() if store.exists(name) else []
 
     classes, task = rows_of(CLASSES), summary.get("task")
-    names = {None: "NaN", NO_CLASS: "NaN"} | {row["class"]: row["name"] for row in classes if row["name"]}
+    names = {None: "NaN", NO_CLASS: "NaN"} | {
+        row["class"]: wording.first_name(row["name"]) for row in classes if row["name"]
+    }
     return _template().render(
         class_name=lambda index: names.get(index, str(index)),
         is_named=any(row["name"] for row in classes),

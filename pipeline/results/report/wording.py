@@ -113,6 +113,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def first_name(names: str, length: int = 24) -> str:
+    """Of a long line of synonyms, as ImageNet's classes have."""
+    return names if len(names) <= length else names.partition(", ")[0]
+
+
 def shortened(name: str, length: int = 60) -> str:
     """Converters join the names of all that they fuse, into hundreds of characters."""
     return name if len(name) <= length else f"{name[: length * 2 // 3]}...{name[-(length // 3 - 3) :]}"

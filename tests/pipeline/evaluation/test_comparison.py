@@ -5,7 +5,7 @@ from scipy.spatial import distance
 from sklearn import metrics as sk
 
 import pipeline
-from interpreter.ir import DType
+from interpreter.ir import DType, Signature
 from pipeline import JobRefused
 from tests.support.builder import Builder
 from tests.support.evaluating import echo
@@ -154,6 +154,13 @@ def test_outputs_in_doubt_are_refused(bench, theirs, mapping, message):
     models = {"a": heads(("p", "NEG", 2), ("q", "ABS", 2)), "b": heads(*theirs)}
     with pytest.raises(JobRefused, match=message):
         bench.run(models, {"x": np.ones((1, 4))}, pair_output=mapping)
+
+
+def test_outputs_pair_by_their_tensors_where_only_one_model_has_a_signature(bench, rng):
+    a, b = heads(("p", "NEG", 2), ("q", "ABS", 2)), heads(("q", "ABS", 2), ("p", "NEG", 2))
+    a.signatures.append(Signature("main", a.graphs[0], {"x": 0}, {"first": 0, "second": 1}))
+    summary = bench.run({"a": a, "b": b}, {"x": rng.random((3, 4))})
+    assert [each["verdict"] for each in summary["comparisons"]] == ["identical"] * 2
 
 
 def test_an_output_that_one_model_lacks_is_named(bench):

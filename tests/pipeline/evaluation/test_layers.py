@@ -59,6 +59,15 @@ def test_the_layer_with_a_spoiled_range_ranks_first_and_its_reader_is_not_blamed
     assert first["own_sqnr_db"] + 8 < second["own_sqnr_db"]
 
 
+def test_a_range_that_was_changed_under_its_readers_bias_is_still_blamed_and_the_bias_is_named(bench):
+    module = load(DIGITS / "digits_int8.circle")
+    rescale(next(iter(module.graphs[0])).outputs[0], 16)
+    summary = digits(bench, module)
+    first, second = summary["layers"][0]["worst"][:2]
+    assert (first["name"], first["own_sqnr_db"] + 8 < second["own_sqnr_db"]) == ("conv1", True)
+    assert "the bias of operator 1 has 0.0625 times the scale" in summary["warnings"][0]
+
+
 def test_the_figures_are_those_of_the_captured_tensors(bench, rng):
     pixels = rng.integers(0, 256, (30, 8, 8, 1)).astype(np.float32)
     a, b = (load(DIGITS / f"digits_{kind}.circle") for kind in ("f32", "int8"))
