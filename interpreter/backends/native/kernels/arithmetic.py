@@ -1,4 +1,7 @@
-"""Elementwise operators on floats, plain integers and truth values, with broadcasting."""
+"""Elementwise operators on floats, plain integers and truth values, with broadcasting.
+
+What IEEE 754 rounds exactly is done in the numpy kernel's order, since a QUANTIZE that follows sees the last bit.
+"""
 
 import math
 import operator
@@ -70,7 +73,7 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "TANH": floatmath.tanh,
     "GELU": _gelu,
     "ELU": lambda x: floatmath.expm1(x.at_most(0)) + x.at_least(0),
-    "HARD_SWISH": lambda x: (x + 3).at_least(0).at_most(6) * x * (1 / 6),
+    "HARD_SWISH": lambda x: (x + 3).at_least(0).at_most(6) * x / 6,
     "PRELU": lambda x, alpha: x.at_most(0) * alpha + x.at_least(0),
 }
 _ON_TRUTHS: dict[str, Callable[..., Value]] = {

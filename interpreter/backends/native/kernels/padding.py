@@ -7,7 +7,7 @@ from interpreter.backends.native.memory import Border, View, as_held, held_alike
 from interpreter.backends.native.program import Program
 from interpreter.ir.types import Array
 from interpreter.ops.context import Op
-from interpreter.ops.padding import Padding, zero_of
+from interpreter.ops.padding import Padding, constant_filler
 
 
 def surround(program: Program, x: View, padding: Padding, filler: Array, result: View) -> None:
@@ -23,10 +23,10 @@ def surround(program: Program, x: View, padding: Padding, filler: Array, result:
 
 @lowering("PAD", "PADV2")
 def pad(op: Op) -> Lowered | None:
-    x, output, padding, given = op.input(0), op.output, Padding.of(op), op.optional(2)
+    x, output, padding = op.input(0), op.output, Padding.of(op)
     if not held_alike(x, output):
         return None
-    filler = as_held(output, zero_of(output) if given is None else given.constant().reshape(1))
+    filler = as_held(output, constant_filler(op))
     before, after = padding.before, padding.after
     if x.rank == 4 and not any(before[::3] + after[::3]) and not filler.view(np.uint8).any():
         # Zeros around images are a border, which the producer leaves room for.

@@ -33,8 +33,8 @@ class Bilinear(Routine):
 
     @property
     def parts(self) -> int:
-        """uint8 codes depend on the order of the float operations, so their two lines are kept apart."""
-        return 2 if self.total.is_float and not self.result.element.is_float else 1
+        """Floats keep their two lines apart, so that they are added in the reference's order."""
+        return 2 if self.total.is_float else 1
 
     def emit(self, code: Code) -> None:
         source, result, (images, height, width, channels) = self.source, self.result, self.result.shape

@@ -9,8 +9,8 @@ from tests.support.oracle import random_rows, run
 from tests.support.vector_widths import each_width, plainest_and_best
 
 SPECIAL = np.float32([0, -0.0, 0.5, -1.5, 2.5, 1e-40, 3e38, -3e38, np.inf, -np.inf, np.nan])
-SMOOTH = ["EXP", "LOG", "LOGISTIC", "TANH", "ELU", "GELU", "HARD_SWISH", "RSQRT"]
-EXACT = ["ABS", "NEG", "SQUARE", "SQRT", "FLOOR", "CEIL", "ROUND", "RELU6", "RELU_0_TO_1"]
+SMOOTH = ["EXP", "LOG", "LOGISTIC", "TANH", "ELU", "GELU"]
+EXACT = ["ABS", "NEG", "SQUARE", "SQRT", "FLOOR", "CEIL", "ROUND", "RELU6", "RELU_0_TO_1", "RSQRT", "HARD_SWISH"]
 ARITHMETIC = ["ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM"]
 COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"]
 
@@ -29,12 +29,18 @@ def test_smooth_functions_keep_their_relative_precision(target):
 
 
 @plainest_and_best
-def test_functions_of_one_float(target, rng):
+def test_exactly_rounded_functions_match_to_the_last_bit(target, rng):
     b = Builder()
     x = b.input((len(SPECIAL),))
-    others = b.op("GELU", x, approximate=True), b.op("LEAKY_RELU", x, alpha=-0.2), b.op("POW", x, 3.0)
-    module = b.finish(*(b.op(name, x) for name in EXACT), *others)
-    assert_native_matches_numpy(module, [np.vstack([SPECIAL, *random_rows(module, 3, rng)])], target)
+    module = b.finish(*(b.op(name, x) for name in EXACT), b.op("LEAKY_RELU", x, alpha=-0.2))
+    assert_native_matches_numpy(module, [np.vstack([SPECIAL, *random_rows(module, 9, rng)])], target, tolerance=0)
+
+
+def test_cubic_functions(rng):
+    b = Builder()
+    x = b.input((len(SPECIAL),))
+    module = b.finish(b.op("GELU", x, approximate=True), b.op("POW", x, 3.0))
+    assert_native_matches_numpy(module, [np.vstack([SPECIAL, *random_rows(module, 3, rng)])], PORTABLE)
 
 
 @plainest_and_best

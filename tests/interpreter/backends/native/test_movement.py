@@ -25,6 +25,13 @@ def test_padding_around_a_convolution(dtype, target):
     assert_native_matches_numpy(*layers.finish(bordered, filled, *convolved), target)
 
 
+def test_a_filler_that_is_a_plain_integer(rng):
+    b = Builder()
+    x = b.input((2, 3), "int16", scale=0.1)
+    module = b.finish(b.op("PADV2", x, [[1, 0], [0, 2]], np.array(-32768, np.int64)))
+    assert_native_matches_numpy(module, random_rows(module, 2, rng), PORTABLE)
+
+
 @plainest_and_best
 def test_joining_rescales_uint8(target, rng):
     b = Builder()

@@ -14,4 +14,4 @@ def test_awkward_sizes(dtype, target):
     x = layers.input(2, layers.pick([1, 4, 9]), layers.pick([3, 30]), layers.pick(CHANNELS[:5]))
     options = layers.pick([{}, {"align_corners": True}, {"half_pixel_centers": True}])
     resized = layers.b.op("RESIZE_BILINEAR", x, [layers.pick([8, 33]), layers.pick([6, 25])], **options)
-    assert_native_matches_numpy(*layers.finish(resized), target)
+    assert_native_matches_numpy(*layers.finish(resized), target, tolerance=0)
