@@ -97,7 +97,7 @@ def multiply(program: Program, filters: Filters, patches: View, result: View) ->
     budget = _FIRST_LEVEL_BYTES if weight_bytes <= _SECOND_LEVEL_BYTES else _SECOND_LEVEL_BYTES
     tiles = max(budget // (groups * (tiling.depth + channels) * tiling.element.bytes * tiling.pixels), _MIN_TILES)
     group_axis = Axis(groups, (patches.strides[rank], result.strides[rank]) if groups > 1 else (0, 0))
-    prefetch = weight_bytes > _SECOND_LEVEL_BYTES
+    prefetch = weight_bytes > _FIRST_LEVEL_BYTES
     routine = Product(filters.epilogue, tiling, group_axis, pixels, tiles * tiling.pixels, prefetch)
     inputs = narrow.convert(program, patches) if narrow else patches
     table = PixelTable(inputs.layout, result.layout, (1,) * rank, tiling.pixels)
