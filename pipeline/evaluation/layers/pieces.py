@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from interpreter import Interpreter, TensorSpec
-from interpreter.ir import Module, TensorType, Value, extract
+from interpreter.ir import Module, Node, TensorType, Value, extract
 from interpreter.ir.types import Array
 from pipeline.data.binding import Arrays
 from pipeline.evaluation.layers.biases import refresh_biases
 from pipeline.models import Model, limits_of
+
+_PRODUCTS = ("CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 
 class Tap:
@@ -45,8 +47,8 @@ class Piece:
             port.type = _as_found(port, tap.specs[value])
         self.sources, graph.inputs = list(used), list(used.values())
         refresh_biases(graph)
-        # Compiling hundreds of small models would take longer than running them on numpy.
-        self._interpreter = Interpreter(module, "numpy", "none", limits=limits_of(tap.model.spec))
+        backend = tap.model.spec.backend if any(map(_is_float_product, graph)) else "numpy"
+        self._interpreter = Interpreter(module, backend, "none", limits=limits_of(tap.model.spec))
 
     def run(self, tensors: Mapping[Value, Array]) -> Array:
         inputs = {
@@ -54,6 +56,11 @@ class Piece:
         }
         (result,) = self._interpreter.run(inputs).values()
         return np.asarray(result)
+
+
+def _is_float_product(node: Node) -> bool:
+    """Only these are worth compiling one by one: on numpy, BLAS rounds them differently for each number of rows."""
+    return node.op in _PRODUCTS and not node.outputs[0].type.is_quantized
 
 
 def _nearest(result: Value, feedable: Container[Value]) -> list[Value]:

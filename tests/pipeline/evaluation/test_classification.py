@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.special import expit
 from sklearn import metrics as sk
 
+import pipeline
 from pipeline import JobFailed, JobRefused
 from tests.support.builder import Builder
 from tests.support.evaluating import echo
@@ -99,6 +101,17 @@ def test_an_output_that_is_the_class_itself(bench):
 def test_every_form_of_label(bench, labels, names, offset):
     found = bench.measure(SURE, labels, labels_file=names and names_file(bench, names), label_offset=offset)
     assert (found["top1"], bench.table()["label"]) == (2 / 3, [1, 1, 2])
+
+
+def test_class_folders_are_numbered_in_order_unless_a_labels_file_says_otherwise(bench):
+    for name, colour in (("green", (0, 255, 0)), ("blue", (0, 0, 255)), ("red", (255, 0, 0))):
+        (bench.folder / "images" / name).mkdir(parents=True)
+        Image.new("RGB", (1, 1), colour).save(bench.folder / "images" / name / "0.png")
+    job = bench.job({"a": echo([1, 1, 3])}, {"unused": [0]}, label="label", data=bench.folder / "images")
+    assert pipeline.run(job)["models"][0]["metrics"]["top1"] == 1 / 3
+    assert all(bench.table("examples.parquet")["thumbnail"])
+    named = pipeline.run(job | {"labels_file": names_file(bench, "red\ngreen\nblue")})
+    assert named["models"][0]["metrics"]["top1"] == 1
 
 
 def test_names_reach_the_results(bench):

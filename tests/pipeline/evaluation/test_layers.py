@@ -93,6 +93,14 @@ def test_layers_change_neither_the_results_nor_what_is_timed(bench):
     assert outcome(True) == outcome(False)
 
 
+def test_layers_do_not_depend_on_how_the_rows_are_cut(bench):
+    def layers(**keys):
+        digits(bench, load(DIGITS / "digits_int8.circle"), backend="native", **keys)
+        return bench.table("layers.parquet")
+
+    assert layers() == layers(shard_rows=37, batch_size=9)
+
+
 def test_memory_does_not_follow_the_batch_times_the_layers(bench):
     b = Builder()
     x = b.op("TILE", b.input((1, 1), name="x"), [1, 20_000], out=b.tensor((1, 20_000)))
