@@ -3,11 +3,13 @@
 python -m benchmarks.pipeline FOLDER [--only PART]... [--scale FRACTION]
 
 FOLDER holds models/ (the MLPerf Tiny models and MobileNetV2) and datasets/kws_mfcc_int8_1000.parquet. Every figure
-is of the real command in a process of its own, with compiled kernels already in the cache.
+is of the real command in a process of its own, with compiled kernels already in the cache. An actor reads
+ahead on a second thread, so one actor alone has the help of a spare core, and two on two cores have not.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -28,7 +30,7 @@ from interpreter import Interpreter
 from tests.support.running import ROOT, descendants
 
 CONVOLUTIONAL = ("kws_int8", "resnet8_int8", "resnet8_f32", "vww_int8", "mobilenet_v2_224_uint8")
-STEADY_SECONDS = 4
+STEADY_SECONDS = 8
 KWS_ROWS = 200_000
 MEMORY_ROWS = 500
 COMMAND = (sys.executable, "-m", "pipeline")
@@ -94,24 +96,27 @@ class Bench:
             bare = peers.circleval(interpreter, peers.random_rows(interpreter.inputs, 32 if "224" in name else 1024))
             bare.call()
             data = self.random_data(name, round(bare.rate(0.3) * STEADY_SECONDS * self.scale))
-            before, ours, after = bare.rate(0.7), self.run(name, data, 1).rate, bare.rate(0.7)
+            before, one, between = bare.rate(0.7), self.run(name, data, 1).rate, bare.rate(0.7)
+            two = self.run(name, data, 2).rate
             yield (
-                f"`{name}`: one actor against the bare interpreter",
-                f"{2 * ours / (before + after):.0%} ({ours:,.0f} rows/s)",
+                f"`{name}`: one actor against the bare interpreter; two actors against one",
+                f"{2 * one / (before + between):.0%} ({one:,.0f} rows/s); {two / one:.2f}x",
             )
 
-    def scaling(self) -> Iterator[tuple[str, str]]:
-        one, two = (self.run("kws_int8", self.keywords(round(KWS_ROWS * self.scale)), n).rate for n in (1, 2))
-        yield "`kws_int8`: two actors against one", f"{two / one:.2f}x ({two:,.0f} rows/s)"
-
     def peer(self) -> Iterator[tuple[str, str]]:
-        rows, model, out = round(KWS_ROWS * self.scale), self.model("kws_int8"), self.scratch / "peer"
+        rows, model = round(KWS_ROWS * self.scale), self.model("kws_int8")
         data, inputs = self.keywords(rows), peers.random_rows(Interpreter(model).inputs, 256)
         batch = peers.xnnpack_at_best_batch(model, inputs, 0.2).rows
         self.run("kws_int8", data, 0, "--limit", "100")
         ours = self.run("kws_int8", data, 2, "--label", "label", "--keep", "id").seconds
-        theirs = timed(sys.executable, "-m", "benchmarks.ray_data_job", model, data, out, "2", str(batch))
-        assert pq.read_table(out, columns=["id"]).num_rows == rows // 10 * 10
+
+        def ray_data(reader: str) -> float:
+            out = self.scratch / reader
+            seconds = timed(sys.executable, "-m", "benchmarks.ray_data_job", model, data, out, "2", str(batch), reader)
+            assert pq.read_table(out, columns=["id"]).num_rows == rows // 10 * 10
+            return seconds
+
+        theirs = min(map(ray_data, ("v1", "v2")))  # Ray Data has two Parquet readers
         what = f"`kws_int8`, {rows:,} rows on two workers: the whole command against Ray Data with LiteRT"
         yield what, f"{theirs / ours:.2f}x ({ours:.1f} s against {theirs:.1f} s)"
 
@@ -151,7 +156,7 @@ def peak_megabytes(driver: int) -> dict[int, float]:
 
 
 def main() -> None:
-    parts = ["steady", "scaling", "peer", "startup", "memory"]
+    parts = ["steady", "peer", "startup", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", action="append", choices=parts)
@@ -159,6 +164,7 @@ def main() -> None:
     arguments = parser.parse_args()
     threadpool_limits(1)
     print(f"{peers.cpu_name()}\n\n| What | Measured |\n|---|---|")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.folder, Path(scratch), arguments.scale)
         for part in arguments.only or parts:

@@ -1,6 +1,6 @@
 """The peer of `benchmarks.pipeline`: the same job as a Ray Data user would write and tune it, with LiteRT actors.
 
-python -m benchmarks.ray_data_job MODEL DATA OUT WORKERS MODEL_BATCH
+python -m benchmarks.ray_data_job MODEL DATA OUT WORKERS MODEL_BATCH v1|v2
 
 It gets circleval's own way of starting Ray, which skips the dashboard and stays on loopback.
 """
@@ -15,7 +15,8 @@ from ai_edge_litert.interpreter import Interpreter
 from pipeline.execution.ray_session import ray_session
 
 BLOCKS_PER_WORKER = 8
-BATCH_ROWS = 4096
+BLOCK_BYTES = 4 << 20
+"""With the default, the whole data set would be one block, and so go to one actor."""
 
 
 class Classifier:
@@ -42,9 +43,11 @@ class Classifier:
         )
 
 
-def main(model: str, data: str, out: str, workers: str, batch: str) -> None:
+def main(model: str, data: str, out: str, workers: str, batch: str, reader: str) -> None:
     with ray_session(None, int(workers), 0):
-        ray.data.DataContext.get_current().enable_progress_bars = False
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars, context.target_max_block_size = False, BLOCK_BYTES
+        context.use_datasource_v2 = reader == "v2"
         # With a whole CPU for each actor, the read and write tasks would find none. These shares let all run.
         blocks = ray.data.read_parquet(data, override_num_blocks=BLOCKS_PER_WORKER * int(workers), num_cpus=0.25)
         blocks.map_batches(
@@ -52,7 +55,7 @@ def main(model: str, data: str, out: str, workers: str, batch: str) -> None:
             fn_constructor_args=(model, int(batch)),
             compute=ray.data.ActorPoolStrategy(size=int(workers)),
             num_cpus=0.5,
-            batch_size=BATCH_ROWS,
+            batch_size=None,
             batch_format="pyarrow",
             zero_copy_batch=True,
         ).write_parquet(out, ray_remote_args={"num_cpus": 0.25})

@@ -11,7 +11,7 @@ from interpreter import Interpreter, TensorSpec
 from pipeline.execution.assignment import Assignment
 from pipeline.job.spec import Job
 
-_BATCH_BYTES = 32 << 20
+_BATCH_BYTES = 16 << 20
 _MAX_BATCH_ROWS = 2048
 _GPU_BATCH_BYTES = 512 << 20
 _MAX_GPU_BATCH_ROWS = 65_536

@@ -4,9 +4,9 @@ import os
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -66,9 +66,8 @@ class Worker:
     def process(self, task: Task) -> ShardOutput:
         """All three steps, for a worker that can read the data itself."""
         self.begin(task)
-        batches = read_shard(self.assignment, task, self.batch_rows)
-        data = self.assignment.job.data
-        self.feed(_read_ahead(batches) if isinstance(data, str) and is_uri(data) else batches)
+        with closing(_read_ahead(read_shard(self.assignment, task, self.batch_rows))) as batches:
+            self.feed(batches)
         return self.finish()
 
     def begin(self, task: Task) -> None:
@@ -166,8 +165,8 @@ def read_shard(assignment: Assignment, task: Task, batch_rows: int) -> Iterator[
     return assignment.dataset.read(task.shard.start, task.shard.stop, assignment.columns, rows)
 
 
-def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Waits for the network while the last batch is computed. Local reading needs the core, and would gain nothing."""
+def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
+    """Reads the next batch while the last is computed. That hides the network, and decoding if a core is spare."""
     with ThreadPoolExecutor(1, "reader") as reader:
         coming = reader.submit(next, batches, None)
         while (batch := coming.result()) is not None:

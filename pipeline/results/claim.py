@@ -61,7 +61,8 @@ class Claim:
 
     def _acquire(self) -> None:
         first_seen: dict[str, dict[str, Any]] = {}
-        while True:
+        deadline = time.monotonic() + 3 * LEASE_SECONDS
+        while time.monotonic() < deadline:
             # A new name each time, so that a rival who is only trying as well is not taken for the holder.
             self.name = f"{_PREFIX}{uuid.uuid4().hex}"
             with suppress(FileNotFoundError):  # the holder has just swept our draft away
@@ -74,6 +75,9 @@ class Claim:
                 return
             self._withdraw()
             time.sleep(random.uniform(0.1, 0.5))
+        raise JobRefused(
+            f"cannot claim {self._store.location}: it does not list what is written to it; choose another --out"
+        )
 
     def _stands(self, name: str, age: float, first_seen: dict[str, dict[str, Any]]) -> bool:
         """Whether a rival's claim may be alive. Deletes it if it is void, and raises if it is known to be held."""

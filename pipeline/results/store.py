@@ -53,7 +53,9 @@ class Store:
 
     def write_table(self, name: str, table: pa.Table, footer: Mapping[str, str] | None = None) -> None:
         sink = pa.BufferOutputStream()
-        with pq.ParquetWriter(sink, table.schema) as writer:
+        # In tensors, dictionaries and statistics take most of the writing time, and no query gains from them.
+        flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+        with pq.ParquetWriter(sink, table.schema, use_dictionary=flat, write_statistics=flat) as writer:
             writer.write_table(table)
             if footer:
                 writer.add_key_value_metadata(footer)

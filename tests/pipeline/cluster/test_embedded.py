@@ -20,7 +20,12 @@ def awkward_place(example):
     (long := example.folder / ("long" * 20)).mkdir()
     return {
         "cwd": example.folder,
-        "env": {"TMPDIR": str(long), "HOME": str(example.folder), "RAY_ADDRESS": "127.0.0.1:1"},
+        "env": {
+            "TMPDIR": str(long),
+            "HOME": str(example.folder),
+            "RAY_ADDRESS": "127.0.0.1:1",
+            "RAY_worker_niceness": "0",
+        },
     }
 
 

@@ -43,7 +43,7 @@ def test_shards_are_enough_for_every_worker_but_neither_tiny_nor_huge(rows, work
     ("shape", "keys", "rows"),
     [
         ((1, 10), {}, 2048),
-        ((1, 224, 224, 3), {}, 27),
+        ((1, 224, 224, 3), {}, 13),
         ((1, 4096, 4096, 3), {}, 1),
         ((1, 10), {"batch_size": 7}, 7),
         ((1, 10), {"backend": "cuda"}, 65_536),
