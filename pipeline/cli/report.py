@@ -23,7 +23,7 @@ def report(folder: Annotated[str, typer.Argument(metavar="DIR")]) -> None:
             raise JobRefused(f"there is no {SUMMARY} in {folder}; give the --out folder of a job")
         summary = json.loads(store.read(SUMMARY))
         if not isinstance(summary, dict) or summary.get("format") != FORMAT:
-            raise JobRefused(f"the {SUMMARY} in {folder} is not of format {FORMAT}, which this circleval reads")
+            raise JobRefused(f"the {SUMMARY} in {folder} is not circleval's, or not of format {FORMAT}")
         if summary["status"] != "complete":
             raise JobRefused(f"the job in {folder} is {summary['status']}, not complete; run it again to finish it")
         write_report(store, summary)

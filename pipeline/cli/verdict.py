@@ -50,7 +50,7 @@ def _show_layers(study: Mapping[str, Any]) -> None:
     show(
         f"\n{study['candidate']}: {counted(study['paired'], 'layer')} paired"
         + (f" ({left} unpaired)" if left else "")
-        + ("; those with the most error of their own" if study["worst"] else "")
+        + ("; those with the most error of their own" if study["worst"] else "; none shows an error of its own")
     )
     if study["worst"]:
         keys = ("own_sqnr_db", "sqnr_db", "clipped")

@@ -25,6 +25,7 @@ from pipeline.evaluation.rows import Rows, flat, moments, real_values, sample_sh
 from pipeline.evaluation.tasks.base import Task
 from pipeline.evaluation.tasks.choice import choose_task
 from pipeline.evaluation.tasks.custom import UserMetrics
+from pipeline.evaluation.tasks.masks import MaskGeometry
 from pipeline.job.spec import Job
 from pipeline.models import Model
 from pipeline.results.store import Store
@@ -155,7 +156,7 @@ class Evaluation:
 def plan_evaluation(job: Job, models: Sequence[Model], dataset: DataSet, binding: Binding) -> Evaluation:
     modules = [model.module() for model in models]
     contenders = line_up(job, models, modules, dataset)
-    baseline, task = contenders[0], choose_task(job, contenders, dataset)
+    baseline, task = contenders[0], choose_task(job, contenders, dataset, MaskGeometry.of(binding))
     differences = [
         Difference(index, key, not spec.dtype.hasobject, _fewest_values(spec) >= 5)
         for index, contender in enumerate(contenders[1:], 1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.errors import JobRefused
+from pipeline.results.report.wording import is_rate
 
 _GATE = re.compile(r"\s*(.+?)\s*(<=|>=|==|<|>)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
 _RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
@@ -39,6 +40,8 @@ def check_gates(
         name, relation, bound = parts.groups()
         if not (named := [figure for figure in figures if name in figure.names]):
             raise JobRefused(f"--require {text!r}: {_unknown(name, figures, bool(comparisons))}")
+        if relation.startswith("<") and float(bound) > 1 and is_rate(named[0].metric):
+            raise JobRefused(f"--require {text!r} cannot be missed: rates are fractions, so one point is 0.01")
         for figure in named:
             subject = {"model": figure.model, "output": figure.output, "metric": figure.metric, "value": figure.value}
             checks.append({"require": text, **subject, "met": bool(_RELATIONS[relation](figure.value, float(bound)))})

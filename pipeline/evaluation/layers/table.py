@@ -38,12 +38,13 @@ def conclude_layers(studies: Sequence[Study], tally: Tally) -> tuple[pa.Table, l
         for rank, layer in enumerate(ranked, 1):
             layer["rank"] = rank
         everything += layers
+        inexact = [layer for layer in ranked if layer["own_sqnr_db"] != math.inf]
         keys = ("node", "op", "name", "own_sqnr_db", "sqnr_db", "clipped")
         section.append(
             {
                 "candidate": name,
                 "paired": len(pairs),
-                "worst": [{key: layer[key] for key in keys} for layer in ranked[:_WORST_LISTED]],
+                "worst": [{key: layer[key] for key in keys} for layer in inexact[:_WORST_LISTED]],
                 "unpaired": {"baseline": list(map(_place, ours)), "candidate": list(map(_place, theirs))},
             }
         )

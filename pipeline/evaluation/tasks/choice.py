@@ -21,6 +21,7 @@ from pipeline.evaluation.tasks.base import Task
 from pipeline.evaluation.tasks.class_names import class_names
 from pipeline.evaluation.tasks.classification import Classification
 from pipeline.evaluation.tasks.labels import Classes, is_one_hot
+from pipeline.evaluation.tasks.masks import MaskGeometry
 from pipeline.evaluation.tasks.regression import MOST_TARGETS, Regression
 from pipeline.evaluation.tasks.segmentation import Segmentation
 from pipeline.job.spec import Job
@@ -65,7 +66,7 @@ class _Sample:
         return bool(self.shape) and bool(is_one_hot(self.values.reshape(-1, *self.shape)).all())
 
 
-def choose_task(job: Job, contenders: Sequence[Contender], dataset: DataSet) -> Task | None:
+def choose_task(job: Job, contenders: Sequence[Contender], dataset: DataSet, geometry: MaskGeometry) -> Task | None:
     if job.label is None:
         _refuse_keys(job, _LABEL_KEYS, "needs --label")
         return None
@@ -84,7 +85,10 @@ def choose_task(job: Job, contenders: Sequence[Contender], dataset: DataSet) -> 
     _refuse_keys(job, _FOREIGN_KEYS[name], f"has no meaning for {name}")
     if not output.is_numeric or (sample.is_text and name != "classification"):
         raise JobRefused(f"{name} cannot measure {_described(output, sample)}")
-    task = _BUILDERS[name](job, dataset, key, output, sample)
+    if name == "segmentation":
+        task = _segmentation(job, dataset, key, output, sample, geometry)
+    else:
+        task = (_classification if name == "classification" else _regression)(job, dataset, key, output, sample)
     try:
         task.truth(head)
     except RowError as error:
@@ -178,7 +182,11 @@ def _inferred(output: Output, sample: _Sample, job: Job) -> str | None:
             return "segmentation"
         if decides and sample.is_whole and (len(shape) != 1 or output.is_decision):
             return "segmentation" if shape else "classification"
-        in_doubt = not sample.is_float or sample.is_binary or output.last_op == "SOFTMAX" or output.is_decision
+        # Two whole numbers may be two classes, and a map of them a mask.
+        are_amounts = sample.is_float or (
+            len(shape) <= 1 and len(np.unique(sample.values)) > 2 and not output.is_discrete
+        )
+        in_doubt = not are_amounts or sample.is_binary or output.last_op == "SOFTMAX" or output.is_decision
         return None if in_doubt else "regression"
     # A mask of another size is still a mask, and its rows will say so.
     return "segmentation" if sample.is_whole and (len(shape) > 1 and len(sample.shape) > 0) else None
@@ -227,8 +235,12 @@ def _regression(job: Job, dataset: DataSet, key: str, output: Output, sample: _S
     return Regression(key, dataset.loaded(str(job.label)), centres, not shape)
 
 
-def _segmentation(job: Job, dataset: DataSet, key: str, output: Output, sample: _Sample) -> Task:
+def _segmentation(
+    job: Job, dataset: DataSet, key: str, output: Output, sample: _Sample, geometry: MaskGeometry
+) -> Task:
     shape, head = sample_shape(output.spec), output.one_unit_head(job.threshold)
+    if sample.values.size and not _could_fit(output, sample):
+        sample = _Sample(geometry.applied(sample.values[0])[None])
     axis = None if output.is_discrete else _class_axis(shape, sample)
     if axis is None and head is None and len(shape) > 1 and shape[-1] > 0 and sample.is_one_hot:
         axis = -1
@@ -242,7 +254,4 @@ def _segmentation(job: Job, dataset: DataSet, key: str, output: Output, sample: 
     if head is None:
         raise JobRefused(f"the output {key!r} has one value for each pixel, and {_NEEDS_THRESHOLD}")
     column = dataset.loaded(str(job.label))
-    return Segmentation(key, column, head, _classes(job, dataset, head), axis == 0, job.ignore_label)
-
-
-_BUILDERS = {"classification": _classification, "regression": _regression, "segmentation": _segmentation}
+    return Segmentation(key, column, head, _classes(job, dataset, head), axis == 0, job.ignore_label, geometry)

@@ -17,6 +17,7 @@ from pipeline.evaluation.statistics import mean_with_interval, ratio
 from pipeline.evaluation.tasks.base import Judgement, Task, verdict_on_loss
 from pipeline.evaluation.tasks.confusion import Confusion, class_tables, confusion_tally
 from pipeline.evaluation.tasks.labels import Classes
+from pipeline.evaluation.tasks.masks import MaskGeometry
 from pipeline.tally import Tally, add_into
 
 
@@ -27,6 +28,7 @@ class Segmentation(Task):
     classes: Classes
     classes_first: bool
     ignore: int | None
+    geometry: MaskGeometry
 
     def truth(self, batch: pa.RecordBatch) -> Rows:
         return arrays_of(batch, self.column)
@@ -58,6 +60,8 @@ class Segmentation(Task):
         scores = np.moveaxis(scores, 0, -1) if self.classes_first else scores
         predictions = self.head.predict(scores)
         shape = squeezed(predictions.shape)
+        if squeezed(mask.shape) != shape:
+            mask = self.geometry.applied(mask)
         if squeezed(mask.shape) in (shape, squeezed((math.prod(shape),))):
             ignored = mask.reshape(1, -1) == (np.nan if self.ignore is None else self.ignore)
             labels = self.classes.of_numbers(mask.reshape(1, -1), ignored)

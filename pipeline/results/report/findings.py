@@ -71,7 +71,7 @@ def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
     ):
         tone = "bad"
     for study in summary.get("layers", []):
-        if study["candidate"] == candidate and study["worst"] and study["worst"][0]["own_sqnr_db"] != "Infinity":
+        if study["candidate"] == candidate and study["worst"]:
             layer = study["worst"][0]
             details.append(
                 f"The layer with the most error of its own is operator {layer['node']}, {layer['op']} "

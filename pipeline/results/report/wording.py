@@ -44,6 +44,11 @@ def as_number(value: Any) -> float:
     return math.nan if value is None else float(value)
 
 
+def is_rate(key: str) -> bool:
+    """Whether it is a fraction, or a difference of two, or an end of the interval of either."""
+    return bool(_RATE.fullmatch(re.sub("(_drop)?(_low|_high)?$", "", key)))
+
+
 def number(value: Any) -> str:
     if isinstance(value, int):
         return f"{value:,}"
@@ -63,7 +68,7 @@ def figure(key: str, value: Any, *, unit: bool = True) -> str:
     real, change = as_number(value), _CHANGE.fullmatch(key)
     if math.isnan(real):
         return "NaN"
-    if change and _RATE.fullmatch(change[1]):
+    if change and is_rate(key):
         return f"{100 * real:.2f}" + " points" * unit
     if _RATE.fullmatch(key):
         return percent(real)
@@ -76,7 +81,7 @@ def figure(key: str, value: Any, *, unit: bool = True) -> str:
 
 def tick_label(key: str, value: float) -> str:
     change = _CHANGE.fullmatch(key)
-    return f"{100 * value:g}{'' if change else '%'}" if _RATE.fullmatch(change[1] if change else key) else f"{value:g}"
+    return f"{100 * value:g}{'' if change else '%'}" if is_rate(key) else f"{value:g}"
 
 
 def interval(key: str, metrics: Mapping[str, Any]) -> str:

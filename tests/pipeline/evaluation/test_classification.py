@@ -150,7 +150,7 @@ def test_a_job_with_no_good_row_still_ends(bench):
         (SURE, ["a", "b", "c"], {}, "--labels-file"),
         (SURE, ["a", "b", "b"], {"labels_file": "a\nb"}, "2 classes and the model 3; give --label-offset 1"),
         (SURE, ["a", "a", "a"], {"labels_file": "a\na\nb"}, r"names the classes \[0, 1\]"),
-        (SURE[:, :1], [0, 1, 2], {}, "give --task"),
+        (SURE[:, :1], [1, 2, 2], {}, "give --task"),
         (SURE, [0.5, 1, 2], {}, "give --task"),
         (SURE, np.ones((3, 3), int), {}, "give --task"),
         (SURE, [0, 1, 2], {"task": "regression"}, "needs one shape"),

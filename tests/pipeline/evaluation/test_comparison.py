@@ -69,7 +69,7 @@ def test_nan_is_counted_shown_first_and_fails_every_gate(bench):
 def test_identical_models(bench, rng):
     a = rng.random((5, 6))
     comparison = bench.compare(a, a, require=["sqnr_db>100", "identical==1", "cosine==1"])
-    assert (comparison["verdict"], comparison["metrics"]["sqnr_db"]) == ("identical", "Infinity")
+    assert (comparison["verdict"], float(comparison["metrics"]["sqnr_db"])) == ("identical", np.inf)
     assert all(check["met"] for check in bench.summary()["requirements"])
 
 

@@ -21,6 +21,10 @@ def test_regression_matches_scikit_learn(bench, rng, targets, mean):
     assert found["r2"] == pytest.approx(sk.r2_score(labels, outputs))
 
 
+def test_whole_amounts_against_one_linear_unit_are_a_regression(bench):
+    assert bench.measure(np.array([[50.0], [71], [65]]), [52, 71, 64])["mae"] == 1
+
+
 def test_a_large_output_is_one_target(bench, rng):
     labels = rng.normal(size=(20, 9, 9))
     outputs = (labels + rng.normal(0, 0.5, labels.shape)).astype(np.float32)
@@ -44,11 +48,16 @@ def test_a_regression_label_must_be_finite(bench):
         bench.measure(np.ones((3, 1), np.float32), [0.5, np.inf, 2.5])
 
 
-def png(mask):
-    image, sink = Image.fromarray(mask.astype(np.uint8)), io.BytesIO()
-    image.putpalette(list(range(256)) * 3)
+def png_of(image):
+    sink = io.BytesIO()
     image.save(sink, "PNG")
     return sink.getvalue()
+
+
+def png(mask):
+    image = Image.fromarray(mask.astype(np.uint8))
+    image.putpalette(list(range(256)) * 3)
+    return png_of(image)
 
 
 @pytest.mark.parametrize("form", ["scores", "classes first", "classes", "flat masks", "palette images"])
@@ -69,6 +78,15 @@ def test_segmentation_by_a_sigmoid_and_against_one_hot_masks(bench, rng):
     masks, scores = rng.integers(0, 2, (6, 4, 5)), rng.normal(size=(6, 4, 5, 2)).astype(np.float32)
     assert bench.measure(scores[..., :1], masks, "LOGISTIC")["pixel_accuracy"] == np.mean((scores[..., 0] > 0) == masks)
     assert bench.measure(scores, np.eye(2)[masks])["pixel_accuracy"] == np.mean(scores.argmax(axis=-1) == masks)
+
+
+@pytest.mark.parametrize("geometry", [{"resize": "model"}, {"resize": "4", "crop": "model"}])
+def test_masks_of_their_photos_size_follow_them(bench, rng, geometry):
+    masks = [np.kron(rng.integers(0, 3, (4, 4 + 2 * wide)), np.ones((3, 3), int)) for wide in (0, 1, 2)]
+    photos = [png_of(Image.fromarray((255 * np.eye(3)[mask]).astype(np.uint8))) for mask in masks]
+    columns = {"a": photos, "y": list(map(png, masks))}
+    summary = bench.run({"a": echo([4, 4, 3])}, columns, label="y", resize_method="nearest", **geometry)
+    assert summary["models"][0]["metrics"]["mean_iou"] == 1
 
 
 def test_masks_that_do_not_fit_say_what_to_do(bench):
