@@ -49,6 +49,8 @@ def class_names(job: Job, dataset: DataSet, classes: int | None) -> ClassNames:
         names, numbered, source = dict(enumerate(folders)), False, "the data has"
     else:
         return ClassNames({})
+    if classes is not None and names.get(classes) == "":
+        names = {index: names[index] for index in range(classes)}  # remarks may follow an empty line
     count = max(names) + 1
     offset = 0 if count == classes else job.label_offset
     if classes is not None and (count + offset > classes or (count + offset < classes and not numbered)):

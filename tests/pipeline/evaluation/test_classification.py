@@ -91,6 +91,7 @@ def test_an_output_that_is_the_class_itself(bench):
         ([0, 0, 1], None, 1),
         (np.eye(2, dtype=bool)[[0, 0, 1]], None, 1),
         (["cat", "cat", "dog"], "none\r\ncat\r\ndog\r\n\r\n", 0),
+        (["cat", "cat", "dog"], "none\ncat\ndog\n\nand a remark", 0),
         (["cat", "cat", "dog"], "cat\ndog", 1),
         (["cat", "cat", "dog"], "none\ncat\ndog", 1),
         (["cat", "cat", "dog"], "1  cat\n2: dog", 0),
