@@ -59,11 +59,24 @@ def _probe(address: str) -> None:
         parts = urlsplit(f"//{address}")
         if not parts.hostname or not parts.port:
             raise ValueError("it has no port")
-        socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
+        with socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS) as server:
+            is_grpc = os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true") or _speaks_http2(server)
     except ValueError:
         raise JobRefused(f"--address takes HOST:PORT, such as 10.0.0.1:6379, or auto; not {address!r}") from None
     except OSError as error:
         raise JobRefused(f"no Ray cluster answers at {address}: {cause_of(error)}; check --address") from None
+    if not is_grpc:
+        raise JobRefused(
+            f"what answers at {address} is not a Ray head; --address takes the port of `ray start`, 6379 by default, "
+            "and the dashboard's is for `circleval submit`"
+        )
+
+
+def _speaks_http2(server: socket.socket) -> bool:
+    settings_frame = b"\0\0\0\x04\0\0\0\0\0"
+    server.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings_frame)
+    with server.makefile("rb") as reply:
+        return reply.read(4)[3:] == settings_frame[3:4]
 
 
 @contextmanager

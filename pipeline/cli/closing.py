@@ -6,6 +6,7 @@ from typing import Any
 from pipeline.cli.console import show, show_table
 from pipeline.cli.verdict import show_verdict
 from pipeline.results.report import REPORT
+from pipeline.results.report.wording import counted
 from pipeline.results.store import Store
 from pipeline.results.timings import TIMINGS
 
@@ -16,7 +17,7 @@ _SHARDS_SHOWN = 20
 def show_summary(summary: dict[str, Any], store: Store) -> None:
     show_verdict(summary)
     rows, seconds, resumed = summary["rows"], summary["seconds"], summary["execution"]["resumed_rows"]
-    parts = [f"{rows['ok']:,} of {rows['total']:,} rows done in {seconds['total']:.1f} s"]
+    parts = [f"{rows['ok']:,} of {counted(rows['total'], 'row')} done in {seconds['total']:.1f} s"]
     if rows["failed"]:
         parts.append(f"{rows['failed']:,} failed (see errors/)")
     if resumed:
@@ -48,7 +49,7 @@ def _show_slowest_kernels(store: Store) -> None:
 def show_rehearsal(rehearsal: dict[str, Any]) -> None:
     shards = rehearsal["shards"]
     resumes = ", as the output folder has them: the job would resume" if rehearsal["resumes"] else ""
-    show(f"{rehearsal['rows']:,} rows in {len(shards):,} shard{'s' * (len(shards) != 1)}{resumes}")
+    show(f"{counted(rehearsal['rows'], 'row')} in {counted(len(shards), 'shard')}{resumes}")
     show_table(
         ["shard", "first row", "rows", "starts at"],
         [

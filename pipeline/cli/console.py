@@ -1,6 +1,5 @@
 """Results go to standard output; progress, warnings and errors to standard error."""
 
-import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -9,6 +8,7 @@ from typing import Annotated
 import typer
 
 from pipeline.location import without_secrets
+from pipeline.strict_json import dumps
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for programs.")]
 
@@ -27,7 +27,7 @@ def show(result: str = "") -> None:
 
 
 def show_json(result: object) -> None:
-    print(json.dumps(result, indent=2))
+    print(dumps(result))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import uuid
 from typing import Annotated, Any
 
 import typer
@@ -16,10 +17,11 @@ from pipeline.job.spec import Job
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the shards and the input binding, and write nothing.")]
 
 
-def job_of(targets: list[str], keys: dict[str, Any]) -> Job:
-    if len(targets) == 1 and targets[0].lower().endswith(".toml"):
-        return as_job(targets[0], keys)
-    return as_job({"models": targets}, keys)
+def job_of(targets: list[str], keys: dict[str, Any], *, dry_run: bool = False) -> Job:
+    is_file = len(targets) == 1 and targets[0].lower().endswith(".toml")
+    # A dry run needs no output folder, so it gets one that does not exist.
+    defaults = {"out": f"/{uuid.uuid4()}"} if dry_run else {}
+    return as_job(targets[0] if is_file else {"models": targets}, keys, defaults)
 
 
 @with_job_flags
@@ -31,7 +33,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a model over a data set, or run a job file."""
-    carry_out(job_of([target], keys), dry_run=dry_run, as_json=as_json)
+    carry_out(job_of([target], keys, dry_run=dry_run), dry_run=dry_run, as_json=as_json)
 
 
 @with_job_flags
@@ -43,7 +45,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Run several models over one data set, and measure each against the first."""
-    carry_out(job_of(targets, keys).as_comparison(), dry_run=dry_run, as_json=as_json)
+    carry_out(job_of(targets, keys, dry_run=dry_run).as_comparison(), dry_run=dry_run, as_json=as_json)
 
 
 def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None:

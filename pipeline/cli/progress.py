@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from pipeline.cli.console import say
+from pipeline.results.report.wording import counted
 
 if TYPE_CHECKING:
     from pipeline.execution.ledger import Progress
@@ -26,7 +27,7 @@ def describe(progress: "Progress") -> str:
         parts.append(f"{rate:,.{0 if rate >= 10 else 2}f} rows/s")
         if progress.rows < progress.total:
             parts.append(f"{timedelta(seconds=math.ceil((progress.total - progress.rows) / rate))} left")
-    parts.append(f"{progress.workers} worker{'s' * (progress.workers != 1)}")
+    parts.append(counted(progress.workers, "worker") if progress.workers else "waiting for a worker")
     return ", ".join(parts)
 
 

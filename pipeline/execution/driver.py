@@ -19,9 +19,10 @@ from pipeline.job.spec import Job
 from pipeline.ray_setup import cluster_to_join
 from pipeline.results.claim import Claim
 from pipeline.results.parts import first_error, recover
-from pipeline.results.plan import Shard, open_plan, plan_to_resume, shards_between
+from pipeline.results.plan import Shard, delete_conclusions, open_plan, plan_to_resume, shards_between
 from pipeline.results.store import Store
-from pipeline.results.summary import publishable, write_conclusion, write_status
+from pipeline.results.summary import write_conclusion, write_status
+from pipeline.strict_json import publishable
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +41,16 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
             for shard, tally in recover(store, plan.id):
                 ledger.add(shard, tally)
             ledger.resumed_rows = ledger.rows
+        shards = [shard for shard in plan.shards if shard.number not in ledger.finished]
+        if not shards:
+            _check_bad_rows(store, job, ledger)  # a lower limit must not undo a complete folder
+        with _refusing_bad_folder(job):
             write_status(store, assignment, ledger, "running")
+            delete_conclusions(store)
         warned = _warn(assignment.warnings({}))
         ledger.end_stage("prepare")
 
         with _recording_the_end(store, assignment, ledger, claim), _failing_on_bad_folder(job):
-            shards = [shard for shard in plan.shards if shard.number not in ledger.finished]
             if shards and ledger.failed_rows <= job.max_errors:
                 destination = Destination(job.out, plan.id, claim.name)
                 with _open_pool(assignment, destination, cluster, len(shards), ray_lifetime) as pool:

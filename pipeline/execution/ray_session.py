@@ -82,15 +82,18 @@ def _replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
 
 
 def _init(options: dict[str, Any], folder: Path) -> None:
+    is_local = options["address"] == "local"
+    # A Ray that is stopped while it starts leaves processes behind.
+    shield = uninterrupted() if is_local else contextlib.nullcontext()
     try:
-        with uninterrupted(), contextlib.chdir(folder), warnings.catch_warnings(action="ignore"):
+        with shield, contextlib.chdir(folder), warnings.catch_warnings(action="ignore"):
             ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
     except SystemExit:  # Ray's own handler of SIGTERM, which it installs half way
         raise Interrupted(signal.SIGTERM) from None
     except AuthenticationError:
         raise JobRefused(f"the cluster at {options['address']} did not accept our token; {TOKEN_REMEDY}") from None
     except Exception as error:
-        if options["address"] == "local":
+        if is_local:
             raise JobRefused(f"Ray did not start: {cause_of(error)}; --workers 0 runs without it") from error
         raise JobRefused(f"cannot join the cluster at {options['address']}: {cause_of(error)}") from error
     finally:

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 
+from pipeline.errors import JobFailed
 from pipeline.execution.pool import Done, Failure, Task
 from pipeline.execution.ray_actor import Abilities, Briefing
 from pipeline.execution.worker import read_shard
@@ -26,6 +27,8 @@ def relay(actor: Any, abilities: Abilities, briefing: Briefing, task: Task) -> D
 
 def _feed(actor: Any, task: Task, chunks: Iterator[bytes]) -> Any:
     outcome, first, chunk = None, True, next(chunks, None)
+    if chunk is None:
+        raise JobFailed("the data has changed since the job was planned")
     following = next(chunks, None)
     while chunk is not None and outcome is None:
         reply = actor.feed.remote(task, chunk, first, following is None)

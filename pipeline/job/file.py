@@ -1,6 +1,7 @@
 """Jobs from TOML files and from plain keys."""
 
 import difflib
+import reprlib
 import tomllib
 from collections.abc import Mapping
 from os import PathLike
@@ -19,7 +20,11 @@ VERSION = 1
 """Of the job file's format. A file that states none is version 1."""
 
 
-def as_job(given: Job | Mapping[str, Any] | str | PathLike[str], flags: Mapping[str, Any] | None = None) -> Job:
+def as_job(
+    given: Job | Mapping[str, Any] | str | PathLike[str],
+    flags: Mapping[str, Any] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+) -> Job:
     """A validated job with absolute paths. `flags` win over what is given, also over a model's own keys."""
     if isinstance(given, Job):
         return given.anchored(Path.cwd())
@@ -30,7 +35,7 @@ def as_job(given: Job | Mapping[str, Any] | str | PathLike[str], flags: Mapping[
     if "model" in keys and "models" in keys:
         raise JobRefused("give either model or models, not both")
     try:
-        return Job.model_validate(_overridden(keys, flags or {})).anchored(folder)
+        return Job.model_validate(_overridden({**(defaults or {}), **keys}, flags or {})).anchored(folder)
     except ValidationError as error:
         raise JobRefused("; ".join(dict.fromkeys(_explained(fault, flags) for fault in error.errors()))) from None
 
@@ -67,11 +72,13 @@ def _explained(fault: ErrorDetails, flags: Mapping[str, Any] | None) -> str:
     if fault["type"] == "missing":
         has_flag = flags is not None and len(place) == 1 and key != "models"
         return f"{'model' if key == 'models' else key} is missing" + (f": give {flag}" if has_flag else "")
+    if fault["type"] == "model_type":
+        return f"a model should be a path or a table, not {reprlib.repr(fault['input'])}"
     subject = flag if place and place[0] in (flags or {}) else key
     if fault["type"] in ("value_error", "assertion_error"):
         return f"{subject}: {fault['ctx']['error']}".removeprefix(": ")
     demand = fault["msg"].removeprefix("Input ").replace("a valid ", "of the type ").replace("dictionary", "table")
-    return f"{subject}{'' if demand.startswith('should') else ':'} {demand}, not {fault['input']!r}"
+    return f"{subject}{'' if demand.startswith('should') else ':'} {demand}, not {reprlib.repr(fault['input'])}"
 
 
 def _unknown(key: str, name: str, *, in_model: bool) -> str:

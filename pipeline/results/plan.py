@@ -18,7 +18,7 @@ FORMAT = 1
 """Of the output folder as a whole: the plan, the parts' tallies and the summary."""
 SUMMARY = "summary.json"
 _PLAN = "plan.json"
-_CONCLUSIONS = (SUMMARY, REPORT, TIMINGS, *TABLES)
+_CONCLUSIONS = (REPORT, TIMINGS, *TABLES)
 _CHANGES_SHOWN = 4
 
 Fingerprint: TypeAlias = dict[str, dict[str, Any]]
@@ -53,7 +53,10 @@ def shards_between(bounds: Sequence[int]) -> list[Shard]:
 def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -> Plan | None:
     """The folder's plan, or None if the job starts afresh. Changes nothing, and refuses what would lose results."""
     if not store.exists(_PLAN):
-        if found := [*filter(store.exists, _CONCLUSIONS), *(name for sub in FOLDERS for name in store.parts(sub))]:
+        if found := [
+            *filter(store.exists, (SUMMARY, *_CONCLUSIONS)),
+            *(name for sub in FOLDERS for name in store.parts(sub)),
+        ]:
             raise _foreign(store, found[0])
         return None
     try:
@@ -69,8 +72,8 @@ def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -
     elif stored["format"] != FORMAT:
         obstacle = f"it is of format {stored['format']}, and this circleval writes {FORMAT}"
     elif changes := _changes(stored["fingerprint"], json.loads(json.dumps(fingerprint))):
-        more = f" and {len(changes) - _CHANGES_SHOWN} more" if len(changes) > _CHANGES_SHOWN else ""
-        obstacle = ", ".join(changes[:_CHANGES_SHOWN]) + more
+        more = f"; and {len(changes) - _CHANGES_SHOWN} more" if len(changes) > _CHANGES_SHOWN else ""
+        obstacle = "; ".join(changes[:_CHANGES_SHOWN]) + more
     else:
         return Plan(stored["id"], stored["fingerprint"], stored["bounds"])
     raise JobRefused(
@@ -81,16 +84,22 @@ def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -
 def open_plan(store: Store, fingerprint: Fingerprint, cut: Callable[[], list[int]], *, overwrite: bool) -> Plan:
     """Resume the folder's plan, or store a new one. Only for the holder of the folder's claim."""
     plan = plan_to_resume(store, fingerprint, overwrite=overwrite)
-    # The summary goes first, and the old plan last: at no moment does the folder claim more than it holds.
-    for name in _CONCLUSIONS:
-        store.delete(name)
     if plan is None:
+        # The summary goes first, and the old plan last: at no moment does the folder claim more than it holds.
+        store.delete(SUMMARY)
+        delete_conclusions(store)
         for folder in FOLDERS:
             for index in stored_indices(store, folder):
                 store.delete(part_name(folder, index))
         plan = Plan(uuid.uuid4().hex, fingerprint, cut())
         store.write(_PLAN, json.dumps({"format": FORMAT, **asdict(plan)}).encode())
     return plan
+
+
+def delete_conclusions(store: Store) -> None:
+    """The files that only a complete job has."""
+    for name in _CONCLUSIONS:
+        store.delete(name)
 
 
 def _foreign(store: Store, name: str) -> JobRefused:

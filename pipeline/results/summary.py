@@ -1,7 +1,5 @@
 """The files that sum a job up."""
 
-import json
-import math
 import platform
 import sys
 from typing import Any
@@ -10,11 +8,11 @@ import pipeline
 from pipeline.evaluation.evaluation import Conclusion
 from pipeline.execution.assignment import Assignment
 from pipeline.execution.ledger import Ledger
-from pipeline.location import without_secrets
 from pipeline.results.plan import FORMAT, SUMMARY
 from pipeline.results.report import write_report
 from pipeline.results.store import Store
 from pipeline.results.timings import TIMINGS, timings_table
+from pipeline.strict_json import dumps, publishable
 
 _LIBRARIES = ("numpy", "pyarrow", "llvmlite", "ray")
 
@@ -63,16 +61,5 @@ def _summary(assignment: Assignment, ledger: Ledger, status: str, conclusion: Co
     return {key: publishable(value) for key, value in summary.items()}
 
 
-def publishable(value: Any) -> Any:
-    """As strict JSON, which has no NaN and no infinity, and without secrets."""
-    if isinstance(value, dict):
-        return {str(key): publishable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(publishable, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    return without_secrets(value) if isinstance(value, str) else value
-
-
 def _write(store: Store, summary: dict[str, Any]) -> None:
-    store.write(SUMMARY, json.dumps(summary, indent=2, allow_nan=False).encode() + b"\n")
+    store.write(SUMMARY, dumps(summary).encode() + b"\n")

@@ -39,7 +39,9 @@ def test_a_dry_run_prints_shards_and_binding_and_writes_nothing(example, capsys)
     assert status == 0
     assert "120 rows in 3 shards" in out
     assert "x" in out.partition("Inputs of net")[2].split()
-    shards = json.loads(call(capsys, "run", example.job_file(shard_rows=50), "--dry-run", "--json")[1])["shards"]
+    shards = json.loads(call(capsys, "run", example.job_file(shard_rows=50, out=None), "--dry-run", "--json")[1])[
+        "shards"
+    ]
     assert [(shard["start"], shard["stop"]) for shard in shards] == [(0, 50), (50, 100), (100, 120)]
     assert not example.out.exists()
 

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.ray_setup import shipped_packages
 from tests.support.loopback import sockets_of
-from tests.support.running import ROWS, Command, descendants, eventually, parent_of
+from tests.support.running import ROWS, Command, call, descendants, eventually, parent_of
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -78,11 +78,18 @@ def test_a_wrong_token_is_refused(cluster, example):
     assert "wrong-token" not in job.err
 
 
-def test_a_ray_that_the_caller_has_started_is_used_and_left_running(cluster, example):
+def test_the_port_of_the_dashboard_is_not_taken_for_the_cluster(cluster, example, capsys):
+    status, _, err = call(capsys, "run", example.job_file(workers=1, address=cluster.dashboard.removeprefix("http://")))
+    assert (status, "is not a Ray head" in err) == (2, True)
+
+
+def test_a_table_is_relayed_in_pieces_to_a_ray_that_the_caller_started_and_keeps(cluster, example):
     script = f"""if True:
-        import json, ray, pipeline
+        import json, ray, pipeline, pipeline.execution.relay, pyarrow.parquet
         ray.init({cluster.address!r}, runtime_env={shipped_packages()!r})
-        pipeline.run({example.job_file(workers=1)!r})
+        pipeline.execution.relay.CHUNK_BYTES = 1000
+        table = pyarrow.parquet.read_table("data.parquet")
+        pipeline.run({example.keys(workers=1, batch_size=3, shard_rows=50)!r} | dict(data=table))
         print(json.dumps(ray.get(ray.put("still here"))))
     """
     job = Command(cwd=example.folder, env=cluster.environment, python=["-c", script]).finish()

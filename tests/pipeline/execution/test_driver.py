@@ -73,6 +73,8 @@ def test_bad_rows_stop_the_job_until_the_limit_is_raised(example):
             pipeline.run(example.keys(max_errors=limit))
         assert example.summary()["status"] == "failed"
     assert pipeline.run(example.keys(max_errors=3))["execution"]["resumed_rows"] == 100
+    with pytest.raises(JobFailed, match="row 34"):
+        pipeline.run(example.keys())
     example.assert_complete(bad=[34, 37, 95])
 
 

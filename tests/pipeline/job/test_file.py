@@ -59,6 +59,7 @@ def test_models_get_names_of_their_own(paths, names):
         (ONE + "workers = -1", "workers should be greater than or equal to 0, not -1"),
         (ONE + 'backend = "nativ"', "backend should be 'auto', 'numpy', 'native' or 'cuda', not 'nativ'"),
         (ONE + "keep = [1]", "keep[0] should be of the type string, not 1"),
+        (BASE + "model = 3", "a model should be a path or a table, not 3"),
         (BASE, "model is missing"),
         ('model = "m"\ndata = "d"', "out is missing: give --out"),
         (ONE + 'models = ["b"]', "either model or models"),

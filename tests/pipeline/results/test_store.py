@@ -1,5 +1,3 @@
-import json
-import math
 import os
 import signal
 
@@ -7,7 +5,6 @@ import pytest
 
 from pipeline.interrupts import stopping_on_signals
 from pipeline.results.store import Store
-from pipeline.results.summary import publishable
 
 
 def test_a_file_is_nowhere_in_its_folder_until_it_is_whole(tmp_path, monkeypatch):
@@ -23,13 +20,3 @@ def test_a_signal_waits_for_the_end_of_a_write(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt, match="SIGTERM"), stopping_on_signals():
         Store(str(tmp_path)).write("file", b"content")
     assert (tmp_path / "file").read_bytes() == b"content"
-
-
-def test_a_summary_is_strict_json_without_secrets():
-    summary = publishable(
-        {"numbers": (math.nan, math.inf, -math.inf, 0.5), "job": {"out": "s3://key:se/cret@bucket/x"}}
-    )
-    assert json.loads(json.dumps(summary, allow_nan=False)) == {
-        "numbers": [None, "Infinity", "-Infinity", 0.5],
-        "job": {"out": "s3://bucket/x"},
-    }
