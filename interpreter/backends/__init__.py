@@ -2,7 +2,7 @@
 
 from interpreter.backends.base import Backend
 
-BACKEND_NAMES = ("auto", "numpy", "native")
+BACKEND_NAMES = ("auto", "numpy", "native", "cuda")
 
 
 def open_backends(name: str) -> list[Backend]:
@@ -11,6 +11,10 @@ def open_backends(name: str) -> list[Backend]:
         raise ValueError(f"there is no backend {name!r}; choose one of {', '.join(BACKEND_NAMES)}")
     if name == "numpy":
         return []
+    if name == "cuda":
+        from interpreter.backends.cuda import open_cuda
+
+        return [open_cuda(), *open_backends("auto")]
     from interpreter.backends import native
 
     if native.is_supported_host():

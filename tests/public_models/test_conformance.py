@@ -4,6 +4,7 @@ import runpy
 
 import pytest
 
+from tests.support.gpu import needs_gpu
 from tests.support.shared import SHARED, needs_shared
 
 pytestmark = needs_shared
@@ -14,7 +15,7 @@ MODELS = [
     for path in sorted((SHARED / folder).glob("*.*"))
     if path.suffix in (".tflite", ".circle")
 ]
-SHARDS = 4
+SHARDS, GPU_SHARDS = 4, 32
 
 
 def faults(models, **options):
@@ -31,3 +32,9 @@ def test_on_numpy(passes):
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_on_native(shard):
     assert faults(MODELS[shard::SHARDS], backend="native", passes="exact") == {}
+
+
+@needs_gpu
+@pytest.mark.parametrize("shard", range(GPU_SHARDS))
+def test_on_cuda(shard):
+    assert faults(MODELS[shard::GPU_SHARDS], backend="cuda", passes="exact") == {}

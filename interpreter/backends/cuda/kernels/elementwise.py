@@ -1,0 +1,50 @@
+"""Operators on codes, as tables, and the way from floats to codes."""
+
+import cupy
+import numpy as np
+
+from interpreter.backends.cuda.lowering import DeviceArray, Lowered, lowering
+from interpreter.backends.tabulation import BINARY, UNARY, code_table
+from interpreter.ops.batching import with_rank
+from interpreter.ops.context import Op
+from interpreter.ops.registry import F32, QUANTIZED
+
+_LOOK_UP = cupy.ElementwiseKernel(
+    "X x, raw T table", "T y", "y = table[sizeof(X) == 1 ? x & 0xFF : x & 0xFFFF]", "look_up"
+)
+_LOOK_UP_PAIR = cupy.ElementwiseKernel(
+    "A a, B b, raw T table", "T y", "y = table[(a & 0xFF) << 8 | (b & 0xFF)]", "look_up_pair"
+)
+_QUANTIZE = cupy.ElementwiseKernel(
+    "float32 x, float32 scale, float32 zero, float32 low, float32 high",
+    "T y",
+    "y = isnan(x) ? 0 : int(fminf(fmaxf(roundf(__fdiv_rn(x, scale)) + zero, low), high))",
+    "quantize",
+)
+
+
+@lowering(*UNARY, *BINARY)
+def by_table(op: Op) -> Lowered | None:
+    if (table := code_table(op)) is None:
+        return None
+    on_device, rank = cupy.asarray(table.ravel()), op.output.rank
+    if table.ndim == 1:
+        return Lowered(lambda x: _LOOK_UP(x, on_device))
+    return Lowered(lambda a, b: _LOOK_UP_PAIR(with_rank(a, rank), with_rank(b, rank), on_device))
+
+
+@lowering("QUANTIZE")
+def quantize(op: Op) -> Lowered | None:
+    output = op.output
+    if (
+        op.input(0).dtype is not F32
+        or output.dtype not in QUANTIZED
+        or not (output.quantization and output.quantization.per_tensor)
+    ):
+        return None
+    parameters = np.array([output.scale, output.zero_point, *output.dtype.bounds], np.float32)
+
+    def kernel(x: DeviceArray) -> DeviceArray:
+        return _QUANTIZE(x, *parameters, cupy.empty(x.shape, output.dtype.numpy))
+
+    return Lowered(kernel)

@@ -1,0 +1,76 @@
+"""Pools, means, sums and softmax."""
+
+import math
+
+import cupy
+import numpy as np
+
+from interpreter.backends.cuda.generation import Constants, clamp_constants, generate, window_constants
+from interpreter.backends.cuda.lowering import DeviceArray, Lowered, lowering
+from interpreter.ops.binding import infer
+from interpreter.ops.context import Op
+from interpreter.ops.elementwise import runs_on_codes
+from interpreter.ops.epilogue import Clamp
+from interpreter.ops.pooling import Pool
+from interpreter.ops.reduction import QuantizedTotal, Reduction
+from interpreter.ops.registry import F32, I8, QUANTIZED, U8
+from interpreter.ops.softmax import SUM_INTEGER_BITS, Exponentials
+
+_MAX_TERMS = 1 << 15
+"""So many 16-bit codes, less their zero points, can be added in 32 bits."""
+
+
+def _thread_each(op: Op, templates: list[str], constants: Constants, per_row: int, *tables: DeviceArray) -> Lowered:
+    launch = generate(templates, {"In": op.input(0).dtype, "Out": op.output.dtype, **constants}, op.output.shape)
+    return Lowered(lambda x, *_: launch(len(x) * per_row, len(x) * per_row, x, *tables), packed=(1,))
+
+
+@lowering("AVERAGE_POOL_2D", "MAX_POOL_2D")
+def pooling(op: Op) -> Lowered | None:
+    pool, dtype = Pool.of(op), op.input(0).dtype
+    if math.prod(pool.window.kernel) > _MAX_TERMS:
+        return None
+    lowest = float(np.finfo(np.float32).min) if dtype is F32 else dtype.bounds[0]
+    constants = {"CHANNELS": pool.shape[3], "AVERAGES": op.node.op == "AVERAGE_POOL_2D", "LOWEST": lowest}
+    geometry = {**window_constants(pool.window), **clamp_constants(pool.clamp, dtype)}
+    return _thread_each(op, ["window.cuh", "pool.cu"], {**constants, **geometry}, op.output.size)
+
+
+@lowering("MEAN", "SUM")
+def total(op: Op) -> Lowered | None:
+    x, reduction = op.input(0), Reduction.of(op)
+    axes, count = reduction.axes, reduction.count
+    if not axes or axes[-1] - axes[0] >= len(axes) or infer(op).simulated:
+        return None
+    constants: dict[str, int | float] = {"COUNT": count, "INNER": math.prod(x.shape[axes[-1] + 1 :])}
+    constants["DIVISOR"] = count if op.node.op == "MEAN" else 1
+    if x.dtype is F32:
+        constants |= dict.fromkeys(("IN_ZERO", "OUT_ZERO", "MANTISSA", "EXPONENT", "LOW", "HIGH"), 0)
+    elif x.dtype in QUANTIZED and runs_on_codes(x, op.output) and count * (abs(x.zero_point) + _MAX_TERMS) < 1 << 31:
+        multiplier, clamp = QuantizedTotal.of(op).multiplier, Clamp.of(op)
+        constants |= {"MANTISSA": int(multiplier.mantissa), "EXPONENT": int(multiplier.exponent)}
+        constants |= {"IN_ZERO": x.zero_point, "OUT_ZERO": op.output.zero_point, "LOW": clamp.low, "HIGH": clamp.high}
+    else:
+        return None
+    return _thread_each(op, ["total.cu"], constants, op.output.size)
+
+
+@lowering("SOFTMAX")
+def softmax(op: Op) -> Lowered | None:
+    x, output = op.input(0), op.output
+    if x.dtype is output.dtype is F32:
+        beta = op.options["beta"]
+
+        def on_floats(rows: DeviceArray) -> DeviceArray:
+            exponentials = cupy.exp((rows - rows.max(axis=-1, keepdims=True)) * beta)
+            return exponentials / exponentials.sum(axis=-1, keepdims=True)
+
+        return Lowered(on_floats)
+    if x.dtype not in (I8, U8) or infer(op).simulated:
+        return None
+    tables = Exponentials.of(op)
+    constants = {"LENGTH": x.shape[-1], "OUT_ZERO": output.zero_point, "HIGH": output.dtype.bounds[1]}
+    constants |= {"SUM_INTEGER_BITS": SUM_INTEGER_BITS}
+    constants |= {"FORTY_EIGHT_SEVENTEENTHS": round(48 / 17 * 2**29), "THIRTY_TWO_SEVENTEENTHS": round(32 / 17 * 2**29)}
+    on_device = (cupy.asarray(table.astype(np.int32)) for table in (tables.values, tables.terms))
+    return _thread_each(op, ["softmax.cu"], constants, x.size // x.shape[-1], *on_device)

@@ -1,0 +1,70 @@
+"""The numpy kernels themselves, on CuPy arrays, wherever they work as they are.
+
+Only operators whose kernels cannot fail on a row, and mean the same in both libraries, are tried. Whether one works
+depends on the functions that its configuration calls, so each node gets a trial run on both.
+"""
+
+import cupy
+import numpy as np
+
+from interpreter.backends.cuda.lowering import Lowered, lowering
+from interpreter.backends.tabulation import BINARY, UNARY
+from interpreter.ir.types import Array
+from interpreter.ops.binding import KERNEL_FAULTS, configure
+from interpreter.ops.context import Op, Tensor
+from interpreter.ops.registry import BOOL, F32
+
+_MOVING = (
+    *(
+        "BATCH_TO_SPACE_ND",
+        "BROADCAST_TO",
+        "CONCATENATION",
+        "DEPTH_TO_SPACE",
+        "EXPAND_DIMS",
+        "MIRROR_PAD",
+        "PACK",
+        "PAD",
+    ),
+    *("PADV2", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2", "SLICE", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH"),
+    *("SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK"),
+)
+_JOINING = ("CONCATENATION", "PACK")
+_ON_FLOATS = (*UNARY, *BINARY, "ADD_N", "CEIL", "FLOOR", "POW", "SELECT", "SELECT_V2")
+
+
+@lowering(*_MOVING)
+def moving(op: Op) -> Lowered | None:
+    # Positions that come with the data may be out of range, and codes that are rescaled are no longer only moved.
+    data = 1 if op.node.op == "SPLIT" else 0
+    moved = op.inputs if op.node.op in _JOINING else [op.input(data)]
+    placed = all(operand is None or operand in moved or operand.is_constant for operand in op.operands)
+    alike = len({tensor.quantization for tensor in (*moved, *op.outputs)}) == 1
+    return _after_trial(op, computes=False) if placed and alike else None
+
+
+@lowering(*_ON_FLOATS)
+def on_floats(op: Op) -> Lowered | None:
+    return _after_trial(op, computes=True) if all(t.dtype in (F32, BOOL) for t in (*op.inputs, op.output)) else None
+
+
+def _after_trial(op: Op, *, computes: bool) -> Lowered | None:
+    execute, rng = configure(op), np.random.default_rng(0)
+    operands = [None if tensor is None else _sample(tensor, rng) for tensor in op.operands]
+    try:
+        with np.errstate(all="ignore"):
+            outcomes = execute(*operands), execute(*(None if x is None else cupy.asarray(x) for x in operands))
+    except (*KERNEL_FAULTS, AttributeError, NotImplementedError):
+        return None
+    for want, got in zip(*(outcome if isinstance(outcome, tuple) else (outcome,) for outcome in outcomes)):
+        if not isinstance(got, cupy.ndarray) or (got.shape, got.dtype) != (np.shape(want), np.asarray(want).dtype):
+            return None
+        if not np.allclose(got.get(), want, rtol=1e-5 * computes, atol=1e-6 * computes, equal_nan=True):
+            return None
+    return Lowered(execute, computes)
+
+
+def _sample(tensor: Tensor, rng: np.random.Generator) -> Array:
+    if tensor.data is not None:
+        return tensor.data[None]
+    numbers = rng.standard_normal((2, *tensor.shape), np.float32)
+    return numbers if tensor.dtype is F32 else (numbers * 20).astype(np.int64).astype(tensor.dtype.numpy)
