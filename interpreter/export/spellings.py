@@ -4,6 +4,8 @@ import numpy as np
 
 from interpreter.ir.graph import Node
 from interpreter.ir.types import DType, Quantization
+from interpreter.ops.context import Tensor
+from interpreter.ops.padding import is_bare_code
 from interpreter.passes.operators import CONVOLUTIONS, constant_ints, is_float, optional
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
@@ -49,6 +51,19 @@ def reduce_bools(node: Node, edit: Rewriter) -> bool:
     if node.outputs[0].type.dtype is not DType.BOOL:
         return False
     edit.replace(node, "REDUCE_ANY" if node.op == "REDUCE_MAX" else "REDUCE_ALL", node.inputs, node.options)
+    return True
+
+
+@rule("PADV2", exact=True)
+def encode_filler(node: Node, edit: Rewriter) -> bool:
+    """It must be typed as the result is."""
+    filler, result = optional(node, 2), node.outputs[0]
+    if filler is None or filler.data is None:
+        return False
+    if not is_bare_code(Tensor.of(filler, filler.type.shape, filler.data), Tensor.of(result, None)):
+        return False
+    code = edit.constant(filler, filler.data, result.type.dtype, result.type.quantization)
+    edit.replace(node, node.op, [*node.inputs[:2], code], node.options)
     return True
 
 

@@ -129,5 +129,7 @@ def _linear_obstacle(node: Node) -> str | None:
         return f"{pair[0]} activations with {pair[1]} weights"
     if pair[0] is DType.UINT8:
         return None if quantization.per_tensor else "channel-wise uint8 weights"
+    if node.op in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and pair[1] is DType.INT8:
+        return None  # their zero points are ignored, there as here
     asymmetric = quantization.zero_point.any() and not (quantization.per_tensor and node.op in LINEAR[-2:])
     return f"{pair[1]} weights with a zero point" if asymmetric else None

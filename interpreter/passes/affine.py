@@ -6,6 +6,7 @@ import numpy as np
 
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import Array, DType
+from interpreter.ops.epilogue import CURVES
 from interpreter.passes.folding import MAX_GROWTH_BYTES
 from interpreter.passes.operators import ACTIVATION, is_float, operand, optional
 from interpreter.passes.rewriter import Rewriter
@@ -78,6 +79,8 @@ def _channel_constant(node: Node, edit: Rewriter) -> _Affine | None:
         x, constant = constant, x
     layer, data = edit.sole_producer(x, *_LAYERS), _float_data(constant)
     if layer is None or data is None or not is_float(x) or layer.options.get(ACTIVATION, "NONE") != "NONE":
+        return None
+    if node.options[ACTIVATION] in CURVES:  # `node` ignores it, and a dense layer would not
         return None
     signature = edit.facts.signature(x)
     if not signature or signature != edit.facts.signature(node.outputs[0]) or (channels := signature[-1]) < 1:

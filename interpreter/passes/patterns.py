@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from interpreter.ir.effects import shared_state
 from interpreter.ir.graph import Node, Value
+from interpreter.ops.epilogue import CURVES
 from interpreter.passes.operators import ACTIVATION, is_float, scalar
 from interpreter.passes.rewriter import Rewriter
 
@@ -113,6 +114,8 @@ class Match:
 
 
 def matches(pattern: Pattern, root: Node, edit: Rewriter) -> Iterator[Match]:
+    if root.options.get(ACTIVATION) in CURVES:  # some operators ignore these, and others apply them
+        return
     for bound in pattern.match(root.outputs[0], {}):
         results = dict.fromkeys(value for part, value in bound.items() if isinstance(part, Call))
         nodes = [value.producer for value in results if value.producer is not None]

@@ -43,6 +43,8 @@ def assert_litert_agrees(module, rows=None):
         "x: int8[1, 4, 4, 2](0.1); y = CONV_2D(x, int8[3, 1, 1, 2](np.array(K) / 50), None, **S)",
         "x: float32[2, 3]; a = TRANSPOSE(x, np.int64([1, 0])); y = MEAN(a, np.int64([1]))",
         "x: float32[4]; y = STRIDED_SLICE(x, np.int64([1]), np.int64([2**63 - 1]), np.int64([2]))",
+        "x: int16[2](0.1); y = PADV2(x, [[1, 2]], np.int64(-32768))",
+        "x: int8[1, 3, 3, 2](0.1); w: int8[1, 1, 1, 2](0.01, 9); y = DEPTHWISE_CONV_2D(x, w, None, **S)",
         "x: bool[6, 2]; y = REDUCE_MAX(x, [1])",
         "x: float32[3]; y = BROADCAST_TO(x, [2, 3])",
         "x: uint8[256](0.03, 128); y: uint8(0.0037) = LOGISTIC(x)",

@@ -5,6 +5,7 @@ import pytest
 
 from interpreter import Interpreter, ModelError
 from tests.support.builder import Builder
+from tests.support.ir_text import parse
 from tests.support.layers import DYNAMIC, FLOAT, INT8, layer
 from tests.support.one_node import coded, one_node, plain
 from tests.support.oracle import assert_matches_litert, assert_same_outputs, litert_rows, random_rows, run
@@ -118,3 +119,12 @@ def test_float_tensors_amid_quantized_ones_need_no_conversions(rng, backend):
     interpreter, rows = Interpreter(model(False), backend), random_rows(model(False), 3, rng)
     assert_same_outputs(run(interpreter, rows), litert_rows(model(True), rows))
     assert len(interpreter.simulated) == 2
+
+
+@curves
+def test_no_fusion_revives_an_ignored_activation(curve, rng, backend):
+    module = parse(f"""
+        x: float32[2, 4]; dense = FULLY_CONNECTED(x, float32[3, 4], None)
+        y = MUL(dense, float32[3], fused_activation_function={curve!r}); return y
+    """)
+    assert_matches_litert(module, random_rows(module, 3, rng), backend=backend, passes="all")
