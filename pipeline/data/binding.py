@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-import numpy as np
 import pyarrow as pa
 
 from interpreter import RowError, TensorSpec
@@ -13,6 +12,7 @@ from pipeline.data.blocks import Block, Faults, merged
 from pipeline.data.codes import with_codings
 from pipeline.data.columns import encoded_cells
 from pipeline.data.dataset import DataSet
+from pipeline.data.doubts import clipping_warning, doubts_on
 from pipeline.data.feed import Feed
 from pipeline.data.matching import match_inputs
 from pipeline.data.readers import Images, Reader
@@ -114,15 +114,16 @@ class Binding:
             for feed in feeds:
                 counts = tally.get(model, {}).get(feed.spec.name)
                 if counts and counts["clipped"] > _HEAVY_CLIPPING * counts["values"]:
-                    warnings.append(_clipping_warning(model, feed, counts["clipped"] / counts["values"]))
+                    warnings.append(clipping_warning(model, feed, counts["clipped"] / counts["values"]))
         return warnings
 
 
 def bind(job: Job, models: Sequence[Model], dataset: DataSet) -> Binding:
     """Raises `JobRefused`."""
     for column in job.keep:
-        if column not in dataset.schema.names:
-            raise JobRefused(f"--keep names {column!r}, but the columns are {', '.join(dataset.schema.names[:20])}")
+        dataset.require(column, "--keep")
+    if job.label is not None:  # else a mistyped label would count as a feature
+        dataset.require(job.label, "--label")
     for model in models:
         if model.spec.preprocess:
             find_function(model.spec.preprocess)
@@ -132,11 +133,8 @@ def bind(job: Job, models: Sequence[Model], dataset: DataSet) -> Binding:
     trials = Trials(job, models, dataset)
     feeds = with_codings(job, models, match_inputs(job, models, dataset, trials))
     doubts = [
-        f"{feed.reader} was taken as real values for {model.name}, although it looks like {feed.spec.dtype} codes; "
-        "if it is, add --input-values codes, and if not, --input-values real"
-        for model, own in zip(models, feeds)
-        for feed in own
-        if _looks_like_codes(feed, trials)
+        *dataset.warnings,
+        *(doubt for model, own in zip(models, feeds) for feed in own for doubt in doubts_on(model.name, feed, trials)),
     ]
     return Binding({model.name: own for model, own in zip(models, feeds)}, list(dict.fromkeys(job.keep)), doubts)
 
@@ -160,36 +158,3 @@ def _described(feed: Feed, counts: Tally | None) -> dict[str, Any]:
     if counts and feed.spec.quantization and not feed.passes_codes:
         description |= {"clipped": counts["clipped"], "clipped_share": counts["clipped"] / max(counts["values"], 1)}
     return description
-
-
-def _clipping_warning(model: str, feed: Feed, share: float) -> str:
-    spec, options = feed.spec, feed.preparation.options
-    bounds = np.array([np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max], spec.dtype)
-    real = spec.dequantize(bounds.reshape(2, *[1] * len(spec.shape)))
-    least, most = float(real.min()), float(real.max())
-    if options.preprocess or feed.preparation.normalizes or feed.coding:
-        remedy = "check that the preprocessing is what this model was trained with"
-    elif feed.reader.dtype == np.uint8 and most < 1.1:
-        remedy = (
-            f"it seems to lack its normalization; try {'--mean 127.5 --std 127.5' if least < -0.5 else '--std 255'}"
-        )
-    else:
-        remedy = "it may lack its normalization (--mean, --std)"
-    return (
-        f"{share:.1%} of the values of {feed.reader} were clipped to the range {least:.4g} to {most:.4g} "
-        f"of the input {spec.name!r} of {model}: {remedy}"
-    )
-
-
-def _looks_like_codes(feed: Feed, trials: Trials) -> bool:
-    """CSV files and lists from Python widen codes, so that their type no longer tells."""
-    spec, options = feed.spec, feed.preparation.options
-    is_open = options.input_values == "auto" and not (feed.coding or options.preprocess or feed.preparation.normalizes)
-    if not is_open or spec.quantization is None or feed.reader.dtype.kind != "i":
-        return False
-    blocks = [block.values for block in feed.reader.blocks(trials.head(feed.reader.columns), {}) if block.values.size]
-    if not blocks or ((spec.quantization.scale == 1) & (spec.quantization.zero_point == 0)).all():
-        return False
-    least, most = min(values.min() for values in blocks), max(values.max() for values in blocks)
-    bounds = np.iinfo(spec.dtype)
-    return bool(bounds.min <= least and most <= bounds.max and (least < 0 or bounds.min == 0))

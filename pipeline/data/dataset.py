@@ -3,6 +3,7 @@
 import bisect
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from pipeline.models import Model
 
 _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
+_SHOWN_COLUMNS = 12
 _LOADED = "\0loaded"
 
 
@@ -30,8 +32,21 @@ class DataSet:
         self._source = source
         self.rows = min(source.rows, limit or source.rows)
         self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
-        self.is_positional = source.is_positional
+        self.is_positional, self.names_its_files = source.is_positional, source.names_its_files
+        self.warnings = source.warnings
         self._image_paths = self._find_image_paths()
+
+    def require(self, column: str, flag: str) -> None:
+        """Raises `JobRefused` if there is no such column."""
+        names = self.schema.names
+        if column not in names:
+            folded = {name.lower(): name for name in names}
+            nearest = "".join(
+                f" (the nearest is {folded[name]!r})" for name in get_close_matches(column.lower(), folded, n=1)
+            )
+            more = f" and {len(names) - _SHOWN_COLUMNS:,} more" if len(names) > _SHOWN_COLUMNS else ""
+            listed = ", ".join(map(repr, names[:_SHOWN_COLUMNS]))
+            raise JobRefused(f"{flag}: the data has no column {column!r}{nearest}; it has {listed}{more}")
 
     def seams(self) -> list[int]:
         """The rows at which reading starts cheaply, in order, from 0 to `rows`."""
@@ -107,7 +122,7 @@ class DataSet:
     def _find_image_paths(self) -> dict[str, str]:
         """The text columns that name image files, each with one of its files that exists."""
         texts = [field.name for field in self.schema if is_text(field.type)]
-        if not texts or self._source.names_its_files:
+        if not texts or self.names_its_files:
             return {}
         head, found = self.head(texts), {}
         for name in texts:

@@ -71,6 +71,8 @@ class Form:
         if len(given) == len(wanted) and all(size in (-1, actual) for size, actual in zip(wanted, given)):
             sizes = iter(given)
             return tuple(1 if size == 1 else next(sizes) for size in self.signature)
+        if given[:1] == [0] and wanted[:1] == (-1,):  # an empty list cannot show its inner sizes
+            return tuple(max(size, 0) for size in self.signature)
         count, fixed = math.prod(shape), abs(math.prod(wanted))
         is_flat = len(_without_ones(shape)) <= 1
         if self.size is not None:

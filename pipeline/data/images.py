@@ -12,21 +12,10 @@ import pyarrow as pa
 from interpreter.ir.types import Array
 
 IMAGE_CELL = pa.struct({"bytes": pa.large_binary(), "path": pa.string()})
-IMAGE_SUFFIXES: tuple[str, ...] = (
-    "png",
-    "jpg",
-    "jpeg",
-    "jfif",
-    "bmp",
-    "gif",
-    "webp",
-    "tif",
-    "tiff",
-    "ppm",
-    "pgm",
-    "pbm",
+IMAGE_SUFFIXES = (
+    *("png", "jpg", "jpeg", "jpe", "jfif", "bmp", "gif", "webp", "tif", "tiff", "ppm", "pgm", "pbm", "pnm"),
+    *("avif", "heic"),  # not decoded, but better a bad row than one that is passed over
 )
-IMAGE_SUFFIXES += ("avif", "heic")  # not decoded, but better a bad row than one that is passed over
 MAX_PIXELS = 250_000_000
 
 # Pillow's other formats are rare, and some of them would claim raw bytes or start other programs.

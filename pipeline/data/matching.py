@@ -11,7 +11,7 @@ from pipeline.data.feed import Feed
 from pipeline.data.forms import Form, show_shape
 from pipeline.data.readers import Images
 from pipeline.data.schemas import describe, is_text
-from pipeline.data.trial import Outcome, Trials, is_feature
+from pipeline.data.trial import Outcome, Trials, is_feature, plain_name
 from pipeline.errors import JobRefused
 from pipeline.job.spec import Job
 from pipeline.models import Model
@@ -44,16 +44,12 @@ def _input_called(model: Model, word: str) -> TensorSpec | None:
     """By its name, by its name before the converter's additions, or by its position."""
     for names in (
         [spec.name for spec in model.inputs],
-        [_plain_name(spec) for spec in model.inputs],
+        [plain_name(spec) for spec in model.inputs],
         [str(index) for index in range(len(model.inputs))],
     ):
         if names.count(word) == 1:
             return model.inputs[names.index(word)]
     return None
-
-
-def _plain_name(spec: TensorSpec) -> str:
-    return spec.name.removeprefix("serving_default_").removesuffix(":0")
 
 
 def _check_names(job: Job, models: Sequence[Model]) -> None:
@@ -97,8 +93,14 @@ class _Matching:
 
     def take_namesakes(self) -> None:
         for spec in self._open:
-            if name := next((n for n in (spec.name, _plain_name(spec)) if n in self.dataset.schema.names), None):
+            name = next((n for n in (spec.name, plain_name(spec)) if n in self.dataset.schema.names), None)
+            if name and not self._is_one_of_its_features(name, spec):
                 self._take(spec, (name,))
+
+    def _is_one_of_its_features(self, column: str, spec: TensorSpec) -> bool:
+        """As `x` is among the columns `x`, `y` and `z`, for an input `x` of three values."""
+        features = self._features()
+        return column in features and len(features) == Form.of(spec).size != 1 and not self.model.spec.preprocess
 
     def take_in_order(self) -> None:
         """ONE's formats hold the inputs in their order: in a column each, or joined in one."""
@@ -144,14 +146,14 @@ class _Matching:
         used = {self.job.label, *(name for feed in self.feeds.values() for name in feed.reader.names)}
         return [name for name in self.dataset.schema.names if name not in used]
 
+    def _features(self) -> list[str]:
+        names = (name for name in self._unused() if name not in self.job.keep and not _NOT_FEATURES.fullmatch(name))
+        return [name for name in names if is_feature(self.dataset.schema.field(name))]
+
     def _attempts(self, spec: TensorSpec) -> list[Outcome]:
         fields = [self.dataset.schema.field(name) for name in self._unused()]
         candidates: list[Columns] = [(field.name,) for field in fields if not is_feature(field)]
-        features = [
-            field.name
-            for field in fields
-            if is_feature(field) and field.name not in self.job.keep and not _NOT_FEATURES.fullmatch(field.name)
-        ]
+        features = self._features()
         if (size := Form.of(spec).size) == 1:
             candidates += [(name,) for name in features]
         elif features and size:  # a free size would take any number of columns, the wrong ones too
@@ -171,7 +173,7 @@ class _Matching:
         return isinstance(feed.reader, Images) and is_text(self.dataset.schema.field(feed.reader.names[0]).type)
 
     def _undecided(self, spec: TensorSpec, feeds: Sequence[Feed], outcomes: Sequence[Outcome]) -> JobRefused:
-        remedy = f"say which with --input {_plain_name(spec) or self.model.inputs.index(spec)}=COLUMN"
+        remedy = f"say which with --input {plain_name(spec) or self.model.inputs.index(spec)}=COLUMN"
         if len(feeds) > 1:
             fitting = " and ".join(str(feed.reader) for feed in feeds[:_SHOWN_REASONS])
             return self._refusal(spec, f"{fitting} fit it; {remedy}")
@@ -196,7 +198,7 @@ class _Matching:
 
 def _counterpart(spec: TensorSpec, model: Model, other: Model) -> TensorSpec | None:
     """By name; else by position, if the shapes agree and no two are alike."""
-    if named := [candidate for candidate in other.inputs if _plain_name(candidate) == _plain_name(spec)]:
+    if named := [candidate for candidate in other.inputs if plain_name(candidate) == plain_name(spec)]:
         return named[0]
     ours, theirs = ([Form.of(each) for each in inputs] for inputs in (model.inputs, other.inputs))
     position = model.inputs.index(spec)

@@ -10,13 +10,17 @@ import pyarrow as pa
 from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
 
+_SHAPED = ("data", "shape")
+
 
 def tensor_column(spec: TensorSpec, rows: Array | Sequence[Array]) -> pa.Array:
     """Results as nested lists: of a fixed size where the spec's is, and without the model's leading 1.
 
     The type follows from the spec and the dtype alone, so all parts share it. Raises `RowError` for a row of
-    another shape.
+    another shape. An output of which not even the rank is known becomes `struct<data, shape>`.
     """
+    if spec.ragged and not spec.shape:
+        return _shaped_column([np.asarray(row) for row in rows], spec.dtype)
     signature = spec.shape_signature
     # A free dimension that is stored as 1 is the batch that the model was exported with.
     has_batch = signature[:1] == (1,) or (spec.shape[:1] == (1,) and not spec.ragged)
@@ -42,6 +46,12 @@ def tensor_column(spec: TensorSpec, rows: Array | Sequence[Array]) -> pa.Array:
             lengths = np.repeat([shape[axis] for shape in shapes], [math.prod(shape[:axis]) for shape in shapes])
             column = pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int32), column)
     return column
+
+
+def _shaped_column(rows: Sequence[Array], dtype: np.dtype[Any]) -> pa.Array:
+    values = _elements(np.concatenate([row.reshape(-1) for row in rows]) if rows else np.empty(0, dtype))
+    data = pa.ListArray.from_arrays(np.cumsum([0, *(row.size for row in rows)], dtype=np.int32), values)
+    return pa.StructArray.from_arrays([data, pa.array([row.shape for row in rows], pa.list_(pa.int64()))], _SHAPED)
 
 
 def fixed_column(rows: Array) -> pa.Array:

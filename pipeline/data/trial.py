@@ -56,7 +56,7 @@ class Trials:
                 return outcomes[-1]
         if outcomes:
             return outcomes[0]
-        if is_text(self._dataset.schema.field(columns[0]).type):
+        if is_text(self._dataset.schema.field(columns[0]).type) and not self._dataset.names_its_files:
             text = self.head((columns[0],))[columns[0]][0].as_py()
             if text and images.is_image_name(text):
                 return Outcome(None, f"column {columns[0]!r} names {text}, but the data's folder has no such file")
@@ -137,9 +137,19 @@ class Trials:
                 misfits[row] = faults[0]
             unread[row] = (FAULTS in head.schema.names and head[FAULTS][row].as_py()) or faults[0]
         if misfits:
-            unit = f" (read as raw {reader.dtype})" if isinstance(reader, RawBytes) else ""
-            return Outcome(None, next(iter(misfits.values())) + unit)
+            return Outcome(None, next(iter(misfits.values())) + self._remark(feed))
         return Outcome(feed, unread[0])
+
+    def _remark(self, feed: Feed) -> str:
+        """What to add to the reason why a feed does not fit."""
+        reader, size = feed.reader, feed.preparation.form.size
+        if isinstance(reader, Features):
+            return f"; name its columns with --input {plain_name(feed.spec)}=A,B,C or a pattern such as 'f*'"
+        if not isinstance(reader, RawBytes):
+            return ""
+        sizes = {len(cell) for cell in encoded_cells(self.head(reader.columns)[reader.columns[0]]) if cell}
+        may_be_real = feed.spec.quantization and size and size * np.dtype(np.float32).itemsize in sizes
+        return f" (read as raw {reader.dtype})" + ("; if it is float32, add --input-values real" if may_be_real else "")
 
     def _form(self, spec: TensorSpec, reader: Reader) -> Form:
         """A free leading dimension is the model's batch, unless the rows spell it out with other sizes than 1."""
@@ -151,6 +161,11 @@ class Trials:
             len(shape) == len(form.signature) and shape[0] != 1 and not form.accepts(shape) for shape in shapes
         )
         return form.unbatched(spec) if varies else form
+
+
+def plain_name(spec: TensorSpec) -> str:
+    """Without what the converter adds."""
+    return spec.name.removeprefix("serving_default_").removesuffix(":0")
 
 
 def is_feature(field: pa.Field) -> bool:

@@ -20,6 +20,10 @@ from pipeline.job.spec import Job
 
 FAULTS = "\0faults"
 """A source with this column says in it why a row could not be read. It is null for a sound row."""
+DOCUMENTS = r"\.(md|txt|json|xml|html|pdf|ya?ml|toml|py|sh|log|crc|lst|list|filelist)$|(^|/)(README|LICENSE)$"
+"""Files that lie beside data, and are none."""
+MARKERS = r"(^|/)_[^/=]*(/|$)"
+"""Spark's and Hive's markers and work folders. A partition may start with an underscore too."""
 
 
 class Source(ABC):
@@ -33,6 +37,7 @@ class Source(ABC):
     """Whether the columns `0`, `1`, ... are a model's inputs in order."""
     names_its_files = False
     """Whether its paths are those of the files that it reads anyway."""
+    warnings: Sequence[str] = ()
 
     def seams(self) -> list[int]:
         """The rows at which reading starts cheaply, from 0 to `rows`. Only those two if all rows are alike in that."""
@@ -126,13 +131,27 @@ def open_files(job: Job, inputs: Sequence[TensorSpec]) -> Source:
             f"the data is files of several kinds: {found}; name one file, use a glob, or give --data-format"
         )
     if claims:
-        return claims[0][0].open(replace(request, files=claims[0][1]))
+        [(claim, files)] = claims
+        source = claim.open(replace(request, files=files))
+        if not job.data_format and (strays := _strays(request.files, files)):
+            source.warnings = [
+                f"only the {claim.name} files of the data were read; of the others ({len(strays):,}), the first is "
+                f"{strays.name(0)}. If they hold rows, give them the same suffix"
+            ]
+        return source
     return (formats[0] if job.data_format else _by_content(request.files)).open(request)
 
 
 def _with_suffix(files: Files, candidate: Format) -> Files:
     pattern = rf"\.({'|'.join(map(re.escape, candidate.suffixes))})$"
     return files.where(pc.match_substring_regex(files.names, pattern, ignore_case=True))
+
+
+def _strays(files: Files, claimed: Files) -> Files:
+    """Those that are left out although they may hold rows."""
+    is_harmless = pc.match_substring_regex(files.names, f"{DOCUMENTS}|{MARKERS}", ignore_case=True)
+    others = files.where(pc.invert(pc.or_(is_harmless, pc.is_in(files.names, claimed.names))))
+    return others.where(others.sizes > 0)
 
 
 def _by_content(files: Files) -> Format:

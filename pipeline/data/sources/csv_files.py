@@ -58,7 +58,7 @@ class CsvFiles(TableFiles):
     def survey(self, name: str, request: Request) -> Contents:
         job = request.job
         with self._lines(name, 0, 1) as lines:
-            layout = find_layout(list(islice(lines, _LAYOUT_LINES)), job.csv_header)
+            layout = find_layout(list(islice(lines, _LAYOUT_LINES)), job.csv_header, {job.label, *job.keep})
         if not (width := len(layout.names)):
             return Contents(pa.schema([]), [])
         census, numbers = Census(width), list[list[int]]()

@@ -2,8 +2,9 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from pipeline.data.images import is_image_name
@@ -44,32 +45,44 @@ def records(lines: Iterable[str], delimiter: str, first_line: int = 1, strict: b
         raise ValueError(f"line {line}: {error}; look for a stray quote") from None
 
 
-def find_layout(lines: Sequence[str], has_header: bool | None) -> Layout:
-    """Raises ValueError if the lines leave it open whether there is a header."""
+def find_layout(lines: Sequence[str], has_header: bool | None, named: Collection[str | None]) -> Layout:
+    """`named` are columns that the job asks for. Raises ValueError if it is left open whether there is a header."""
     start = 2 if lines and lines[0].strip().lower().startswith("sep=") else 1  # Excel's own hint
     splits = {mark: list(records(lines[start - 1 :], mark, start, strict=False)) for mark in _DELIMITERS}
     delimiter = max(splits, key=lambda mark: _regularity(splits[mark]))
     table = splits[delimiter := delimiter if _regularity(splits[delimiter]) else ","]
     if not table:
         return Layout(delimiter, [], start)
-    width = _usual_width(table)
-    # Whatever is narrower above the table is a title, unless it is numbers.
-    top = next(
-        index
-        for index, (_, cells, _) in enumerate(table)
-        if len(cells) >= width or (2 * len(cells) > width and all(map(is_number, cells)))
-    )
-    first, *below = (record._replace(cells=list(map(str.strip, record.cells))) for record in table[top:])
-    if not (_is_header(first, below) if has_header is None else has_header):
-        return Layout(delimiter, [f"column_{index}" for index in range(width)], first.line)
+    table = [record._replace(cells=list(map(str.strip, record.cells))) for record in table]
+    width, words = _usual_width(table), {name for name in named if name and not _is_value(name)}
+    top = _top(table, width, words)
+    first, *below = table[top:]
+    if has_header is None:
+        has_header = bool(words.intersection(first.cells)) or _is_header(first, below)
+    if not has_header:
+        while top and _is_value(table[top - 1].cells[0]):  # a short first row is a bad row, not a title
+            top -= 1
+        return Layout(delimiter, [f"column_{index}" for index in range(width)], table[top].line)
     names = [name or f"unnamed_{index}" for index, name in enumerate(first.cells)]
     return Layout(delimiter, names, below[0].line if below else len(lines) + 1)
 
 
+def _top(table: Sequence[Record], width: int, words: set[str]) -> int:
+    """Where the header or the first whole row is. What is narrower above it is a title."""
+    wide = [index for index, record in enumerate(table) if len(record.cells) >= width]
+    # So are words above further words, if those name the job's columns, or fit the rows better.
+    worded = list(takewhile(lambda index: not any(map(_is_value, table[index].cells)), wide))
+    room = max(record.fields for record in table[max(worded, default=0) :])
+    naming = (index for index in wide[: len(worded) + 1] if words.intersection(table[index].cells))
+    fitting = (index for index in worded if len(table[index].cells) <= room)
+    return next(chain(naming, fitting, wide))
+
+
 def _usual_width(table: Sequence[Record]) -> int:
     """Of the lower half of the records, since titles are at the top; the greatest of those that are most common."""
-    counts = Counter(len(record.cells) for record in table[len(table) // 2 :])
-    return max(counts, key=lambda width: (counts[width], width))
+    widths = [len(record.cells) for record in table]
+    lower, whole = Counter(widths[len(widths) // 2 :]), Counter(widths)
+    return max(lower, key=lambda width: (lower[width], whole[width], width))
 
 
 def _regularity(table: Sequence[Record]) -> float:

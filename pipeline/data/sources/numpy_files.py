@@ -130,7 +130,11 @@ def _of_one_length(headers: dict[str, Header], request: Request) -> dict[str, He
     named = {job.label, *job.keep, *(column for model in job.resolved_models() for column in model.input.values())}
     lengths = {header.shape[0] for header in headers.values()}
     if len(lengths) > 1:
-        lengths = {header.shape[0] for column, header in headers.items() if column in named}
+        forms = [Form.of(spec) for spec in request.inputs]
+        fitting = {column for column, header in headers.items() if any(f.accepts_rows(header.shape) for f in forms)}
+        lengths = {header.shape[0] for column, header in headers.items() if column in (named & {*headers} or fitting)}
+        if not lengths & {header.shape[0] for column, header in headers.items() if column != job.label}:
+            lengths = set()  # the labels alone are no data set
     if len(lengths) != 1:
         shapes = ", ".join(f"{column} {list(header.shape)}" for column, header in headers.items())
         raise ValueError(f"its arrays differ in length ({shapes}); name some of one length with --input and --label")
@@ -149,7 +153,7 @@ class _SampleCell:
 
 @source_format("npy", suffixes=("npy",), magic=(b"\x93NUMPY",))
 def open_npy(request: Request) -> Source:
-    """A file is one sample if the model takes it whole, and does not take its rows."""
+    """A file is one sample if the model takes it whole and not its rows, or if all files have just one row."""
     files = request.files
     for index in np.flatnonzero(files.sizes)[:1].tolist():
         try:
@@ -158,7 +162,10 @@ def open_npy(request: Request) -> Source:
         except (OSError, ValueError) as error:
             raise JobRefused(f"cannot read {files.folder.path_of(files.name(index))}: {error}") from error
         forms = [Form.of(spec) for spec in request.inputs]
-        if any(form.accepts(header.shape) and not form.accepts_rows(header.shape) for form in forms):
+        are_single_rows = header.shape[:1] == (1,) and len(files) > 1 and (files.sizes == files.sizes[0]).all()
+        if any(
+            form.accepts(header.shape) and (are_single_rows or not form.accepts_rows(header.shape)) for form in forms
+        ):
             column = FileColumn(files.names, shaped_type(header.dtype), _SampleCell(header.dtype))
             return folder_of_samples(request, _SINGLE, column)
     return NumpyFiles(request)

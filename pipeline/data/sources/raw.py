@@ -7,11 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.files import Files, Folder
-from pipeline.data.sources.base import Request, source_format
+from pipeline.data.sources.base import DOCUMENTS, Request, source_format
 from pipeline.data.sources.sample_files import FileColumn, SampleFiles, folder_of_samples
 from pipeline.errors import JobRefused
-
-_DOCUMENTS = r"\.(md|txt|json|ya?ml|toml|py|sh|log|lst|list|filelist)$|(^|/)(README|LICENSE)$"
 
 
 def _raw_cell(content: bytes, name: str) -> bytes:
@@ -26,7 +24,7 @@ def _raw_column(names: pa.Array) -> FileColumn:
 def open_raw(request: Request) -> SampleFiles:
     files = request.files
     if not request.job.data_format:
-        files = files.where(pc.invert(pc.match_substring_regex(files.names, _DOCUMENTS, ignore_case=True)))
+        files = files.where(pc.invert(pc.match_substring_regex(files.names, DOCUMENTS, ignore_case=True)))
         if not files or (files.is_single and not files.name(0).lower().endswith((".bin", ".raw"))):
             raise JobRefused(
                 f"{request.files.name(0)} is in no format that can be read; "

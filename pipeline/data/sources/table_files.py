@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -15,12 +16,11 @@ import pyarrow.compute as pc
 
 from interpreter.ir.types import Array
 from pipeline.data.schemas import conformed, plain_schema, unified
-from pipeline.data.sources.base import Request, Source
+from pipeline.data.sources.base import MARKERS, Request, Source
 from pipeline.data.sources.bookmark import Bookmark
 from pipeline.errors import JobFailed, JobRefused
 
-# Spark's and Hive's markers and work folders. A partition may start with an underscore too.
-_MARKERS = r"(^|/)_[^/=]*(/|$)"
+_LFS_POINTER = b"version https://git-lfs"
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -49,7 +49,7 @@ class TableFiles(Source):
     def __init__(self, request: Request) -> None:
         files, self.folder, self._bookmark = request.files, request.files.folder, Bookmark()
         if not files.is_single:
-            files = files.where(pc.invert(pc.match_substring_regex(files.names, _MARKERS)))
+            files = files.where(pc.invert(pc.match_substring_regex(files.names, MARKERS)))
         files = files.where(files.sizes > 0)
         names, blocks, self.notes = files.names.to_pylist(), [], []
         self.schema = previous = pa.schema([])
@@ -68,7 +68,13 @@ class TableFiles(Source):
         try:
             return self.survey(name, request)
         except self.damage as error:
-            raise JobRefused(f"cannot read {self.folder.path_of(name)}: {error}") from error
+            cause = "it is a Git LFS pointer; fetch it with `git lfs pull`" if self._is_pointer(name) else error
+            raise JobRefused(f"cannot read {self.folder.path_of(name)}: {cause}") from error
+
+    def _is_pointer(self, name: str) -> bool:
+        with suppress(OSError), self.folder.open(name) as file:
+            return bool(file.read(len(_LFS_POINTER)) == _LFS_POINTER)
+        return False
 
     def _admit(self, name: str, schema: pa.Schema) -> None:
         try:

@@ -111,3 +111,11 @@ def test_pixels_are_a_uint8_models_codes_and_a_normalized_model_takes_them_as_th
     models = [model(x=tensor((1, 2, 2, 1), "uint8", scale=1 / 128, zero_point=128)), model(x=real)]
     fed = feed([*models, {"path": model(x=real), "mean": 64, "std": 64}], image)
     assert first_rows(fed) == [[0, 64, 128, 255], [-1, -0.5, 0, 127 / 128], [-1, 0, 1, 191 / 64]]
+
+
+def test_values_that_quantizing_flattens_get_a_warning(model):
+    takes_pixels, pixels = model(x=tensor((1, 64), "int8", scale=1.0, zero_point=-128)), np.arange(64.0) * 4
+    [warning] = feed(takes_pixels, table(pixels), std=255).binding.warnings({})
+    assert "span at most 3 codes of the input 'x' of m0, which covers 0 to 255" in warning
+    assert not feed(takes_pixels, table(pixels)).binding.warnings({})
+    assert not feed(takes_pixels, table(pixels > 9, float)).binding.warnings({})

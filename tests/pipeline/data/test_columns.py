@@ -70,6 +70,7 @@ def test_a_null_and_a_short_row_cost_those_two_rows(model, tmp_path):
     [
         ((1, -1, 2), [[[1, 2]], [[1, 2], [3, 4]]], [(1, 2), (2, 2)], False),
         ((1, -1, 2), [[1, 2], [1, 2, 3, 4], [1, 2, 3]], [(1, 2), (2, 2)], False),
+        ((1, -1, 2), [[[1, 2]], []], [(1, 2), (0, 2)], False),
         ((-1, -1), [[1, 2, 3], [1, 2]], [(3,), (2,)], False),
         ((-1, 2), [[1, 2], [1, 2, 3, 4]], [(2,)], False),
         ((-1, 2), [[[1, 2]] * 3, [[1, 2]] * 2], [(3, 2), (2, 2)], True),
@@ -125,3 +126,9 @@ def test_permuted_tensors_of_variable_shape_are_refused(model, tmp_path):
     pq.write_table(pa.table({"v": [{"data": [1, 2, 3, 4], "shape": [2, 2]}]}, schema), tmp_path / "d.parquet")
     with pytest.raises(pipeline.JobRefused, match="permuted tensors"):
         feed(model(x=tensor((1, 2, 2))), tmp_path / "d.parquet")
+
+
+def test_a_result_of_unknown_rank_carries_its_shape():
+    column = tensor_column(spec((), "i4", ragged=True), [np.int32([[1, 2]]), np.int32([3])])
+    assert column.to_pylist() == [{"data": [1, 2], "shape": [1, 2]}, {"data": [3], "shape": [1]}]
+    assert [row.tolist() for row in arrays_of(pa.record_batch({"y": column}), "y")] == [[[1, 2]], [3]]

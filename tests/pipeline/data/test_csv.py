@@ -14,6 +14,8 @@ SAME = {
     "tabs and spaces": "id \ta\tb\tlabel\n007\t 1.5\t-2 \t0\n008\t1.23425E+03\t4\t1\n",
     "blank lines": "\n\nid,a,b,label\n\n007,1.5,-2,0\n,,,\n008,1234.25,4,1\n\n\n",
     "title": 'Run 7, "final"; March;;;\n;;;\nid;a;b;label\n007;1,5;-2;0\n008;1234,25;4;1\n',
+    "wide title": "# Run 7, final, on the device, in March, twice\nid,a,b,label\n007,1.5,-2,0\n008,1234.25,4,1\n",
+    "groups above": "Key,Sensor,Sensor,Truth\nid,a,b,label\n007,1.5,-2,0\n008,1234.25,4,1\n",
     "hint": "sep=;\nid;a;b;label\n007;1.5;-2;0\n008;1234.25;4;1\n",
     "empty last columns": "id,a,b,label,,\n007,1.5,-2,0,,\n008,1234.25,4,1,,\n",
     "pandas index": ",id,0,1,label\n0,007,1.5,-2,0\n1,008,1234.25,4,1\n",
@@ -101,3 +103,17 @@ def test_image_paths_are_relative_to_the_file(model, tmp_path):
     before = fed.dataset.identity()
     (tmp_path / "pictures/é 1.png").write_bytes(encode(np.full((2, 2), 8, np.uint8)))
     assert fed.dataset.identity() != before
+
+
+@pytest.mark.parametrize(
+    ("text", "bad_line"), [("7\n1.5,2\n3,4\n", 1), ("a,b\n1.5,2\n3,4,5\n3,4\n", 3), ("a,b\n3,4,5\n1.5,2\n3,4\n", 2)]
+)
+def test_a_line_of_another_width_is_a_bad_row_wherever_it_is(read, text, bad_line):
+    fed = read(text)
+    assert fed.x.tolist() == [[1.5, 2], [3, 4]]
+    assert list(map(fed.dataset.source_of, fed.errors)) == [f"d.csv, line {bad_line}"]
+
+
+def test_the_header_is_the_line_that_is_as_wide_as_the_rows(read):
+    assert read("Run 7, final, in March\na,b\n1,2\n").dataset.schema.names == ["a", "b"]
+    assert read("a,b\n1,2\n3,4,5\n").dataset.schema.names == ["a", "b"]

@@ -103,6 +103,7 @@ REFUSED = {
     "there are no files": {".hidden": b"x", "_SUCCESS": b""},
     "there are no rows": {"a.parquet": {"n": pa.array([], pa.int8())}, "b.parquet": b""},
     "cannot read .*b.parquet": {"a.parquet": CODES, "b.parquet": b"PAR1 and no more"},
+    "a.parquet: it is a Git LFS pointer": {"a.parquet": b"version https://git-lfs.github.com/spec/v1\n"},
     "cannot read .*a.arrow": {"a.arrow": b"ARROW1\0\0 and no more"},
     "cannot read .*a.h5": {"a.h5": b"no HDF5"},
     "cannot read .*a.npz": {"a.npz": b"no zip"},
@@ -233,3 +234,25 @@ def test_an_archive_of_two_sets_gives_the_one_that_is_named(tmp_path):
     np.savez(tmp_path / "d.npz", x_train=np.zeros((5, 2)), y_train=range(5), x_test=np.ones((2, 2)), y_test=["a", "b"])
     dataset = opened(tmp_path / "d.npz", label="y_test")
     assert (dataset.schema.names, values(dataset, "y_test")) == (["x_test", "y_test"], ["a", "b"])
+
+
+def test_files_that_are_passed_over_get_a_warning_if_they_may_hold_rows(model, tmp_path):
+    write(tmp_path, {"a.parquet": {"v": [1]}, "README.md": b"x", "_metadata": b"x", "empty": b""})
+    scalar = model(x=tensor((1,)))
+    assert not feed(scalar, tmp_path).binding.warnings({})
+    [warning] = feed(scalar, write(tmp_path, {"b.parquet.gzip": {"v": [2]}})).binding.warnings({})
+    assert "only the parquet files of the data were read; of the others (1), the first is b.parquet.gzip" in warning
+
+
+def test_npy_samples_may_keep_their_leading_one(model, tmp_path):
+    write(tmp_path, {"3/a.npy": npy(np.array([[1, 2]])), "5/a.npy": npy(np.array([[3, 4]]))})
+    fed = feed(model(x=tensor((1, 2))), tmp_path, label="label")
+    assert (fed.x.tolist(), fed.column("label")) == ([[1, 2], [3, 4]], [3, 5])
+
+
+def test_of_arrays_that_differ_in_length_those_beside_the_input_are_read(model, tmp_path):
+    write(tmp_path, {"d.npz": npy({"images": np.eye(2), "y": [0, 1], "classes": list("abc")}, np.savez)})
+    pair = model(x=tensor((1, 2)))
+    assert feed(pair, tmp_path).dataset.schema.names == ["images", "y"]
+    with pytest.raises(JobRefused, match="its arrays differ in length"):
+        feed(pair, tmp_path, label="classes")

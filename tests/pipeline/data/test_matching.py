@@ -44,7 +44,8 @@ def test_two_columns_that_fit_are_refused_beside_the_inputs(model):
         ({"input": {"z": "a"}}, "--input names 'z', but the inputs are 'x', 'y'"),
         ({"input": {"x": "c"}}, "the column 'c', which the data lacks"),
         ({"input": {"x": "id"}}, "column 'id' is string, which cannot feed it"),
-        ({"keep": "c"}, "--keep names 'c', but the columns are a, id"),
+        ({"keep": "c"}, "--keep: the data has no column 'c'; it has 'a', 'id'"),
+        ({"label": "ID"}, r"--label: the data has no column 'ID' \(the nearest is 'id'\)"),
         ({}, "column 'a' fits it, and another input too"),
     ],
 )
@@ -129,3 +130,19 @@ def test_kept_columns_never_take_our_names(model):
     binding = feed(model(x=VECTOR), table, keep=["Row", "data_row", "id"]).binding
     kept = binding.kept(table.to_batches()[0], ["row", "output"])
     assert {name: column[0].as_py() for name, column in kept.items()} == {"data_data_Row": 1, "data_row": 3, "id": 5}
+
+
+def test_a_feature_may_have_the_name_of_its_input(model):
+    assert feed(model(x=VECTOR), pa.table({"x": [1], "y": [2], "z": [3]})).x.tolist() == [[1, 2, 3]]
+
+
+def test_a_misfit_gets_its_own_remedy_and_no_other(model, tmp_path):
+    with pytest.raises(JobRefused, match=r"has 2 values, .*; name its columns with --input x=A,B,C"):
+        feed(model(x=VECTOR), pa.table({"a": [1], "b": [2]}))
+    quantized, floats = model(x=tensor((1, 3), "int8", scale=0.5)), pa.table({"v": [np.float32([1, 2, 3]).tobytes()]})
+    with pytest.raises(JobRefused, match="if it is float32, add --input-values real"):
+        feed(quantized, floats)
+    assert feed(quantized, floats, input_values="real").x.tolist() == [[2, 4, 6]]
+    (tmp_path / "a.png").write_bytes(encode(np.zeros((3, 3), np.uint8)))
+    with pytest.raises(JobRefused, match="add --resize model\n"):
+        feed(model(x=tensor((1, 2, 2))), tmp_path)
