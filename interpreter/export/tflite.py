@@ -27,7 +27,11 @@ _WITHOUT_KERNEL = ("CALL", "CONCAT_EMBEDDINGS")
 _TYPES_WITHOUT_KERNEL = {
     "CONV_3D_TRANSPOSE": (DType.INT8, DType.UINT8, DType.INT16),
     "DEQUANTIZE": (DType.INT32, DType.INT64),
-    "DIV": (DType.INT64,),
+    **dict.fromkeys(("ABS", "DIV", "FLOOR_DIV", "POW", "SIGN", "SQUARED_DIFFERENCE"), (DType.INT64,)),
+    **dict.fromkeys(("RELU", "RELU6", "SQUARE"), (DType.INT32, DType.INT64)),
+    **dict.fromkeys(("RELU_0_TO_1", "RELU_N1_TO_1"), (DType.INT16, DType.INT32, DType.INT64)),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "DEPTH_TO_SPACE", "ONE_HOT", "SPACE_TO_DEPTH"), (DType.INT16,)),
+    **dict.fromkeys(("SPLIT", "SPLIT_V"), (DType.BOOL,)),
 }
 _CONSTANT_OPERANDS = {"REDUCE_WINDOW": (2, 3, 4)}
 _RECURRENT_OUTPUT_WEIGHTS = (8, 25)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from interpreter.errors import ModelError, explaining_memory
 from interpreter.formats.nnpackage import ZIP_MAGIC, read_folder, read_zip
+from interpreter.formats.promotion import spell_out_promotions
 from interpreter.formats.reader import read_module
 from interpreter.ir.module import Module, WeightMode
 from interpreter.limits import DEFAULT_LIMITS, Limits
@@ -20,7 +21,10 @@ def load(source: Source, *, weight_mode: WeightMode | None = None, limits: Limit
     """Read a `.circle` file, a `.tflite` file or an nnpackage. The content tells the format, not the name."""
     content = model_bytes(source, limits)
     with _naming(source):
-        return read_module(content, limits).with_weight_mode(weight_mode)
+        module = read_module(content, limits)
+    for graph in module.graphs:
+        spell_out_promotions(graph)
+    return module.with_weight_mode(weight_mode)
 
 
 def model_bytes(source: Source, limits: Limits = DEFAULT_LIMITS) -> bytes:

@@ -124,6 +124,8 @@ def test_state_that_a_node_computes_stays_each_layers_own(rng):
             (f"x: int16[2](0.1, 5); y = {call}", "int16 with a zero point")
             for call in ("ADD(x, x)", "RELU(x)", "MEAN(x, [0])")
         ),
+        ("x: int64[2]; y = RELU(x)", "RELU on int64"),
+        ("x: int16[2](0.1); y: int64 = ARG_MAX(x, 0)", "ARG_MAX on int16"),
         ("x: int16[2](0.1, 5); y = CONCATENATION(x, x)", "int16 with a zero point"),
         ("x: int64[2]; y = DIV(x, x)", "DIV on int64"),
         ("x: float32[2]; y = ATTENTION(x)", "the operator ATTENTION"),
