@@ -4,6 +4,7 @@ python -m benchmarks.kernels MODELS_FOLDER [--only TEXT] [--seconds S] [--minilm
 """
 
 import argparse
+import math
 import os
 import statistics
 import tempfile
@@ -24,14 +25,21 @@ HEADLINE = (
     "vww_int8",
     "mobilenet_v2_224_uint8",
 )
-BATCH_ROWS, BATCH_SECONDS = 1024, 0.1
+BATCH_ROWS, BATCH_SECONDS, BATCH_VALUES = 1024, 0.2, 1 << 18
+
+
+def batch_rows(interpreter: Interpreter, rows_per_second: float) -> int:
+    """1,024 rows a call; fewer for a slow model, and more for one whose rows hold only a few values."""
+    values = sum(math.prod(spec.shape) for spec in interpreter.inputs)
+    most = min(max(BATCH_ROWS, BATCH_VALUES // values), peers.PEER_BATCHES[-1])
+    return most if rows_per_second > 2000 else max(4, round(rows_per_second * BATCH_SECONDS))
 
 
 def measure(path: Path, peer_path: Path, seconds: float, *, with_onert: bool = False) -> tuple[dict[str, float], int]:
     """Each runtime's rate, and XNNPACK's best batch."""
     native, vectorized = Interpreter(path, "native"), Interpreter(path, "numpy")
     trial = peers.race({"": peers.circleval(native, peers.random_rows(native.inputs, 2))}, 0.02, rounds=1)[""]
-    inputs = peers.random_rows(native.inputs, BATCH_ROWS if trial > 2000 else max(4, round(trial * BATCH_SECONDS * 2)))
+    inputs = peers.random_rows(native.inputs, batch_rows(native, trial))
     runners = {
         "xnnpack": peers.xnnpack_at_best_batch(peer_path, inputs, seconds / 5),
         "reference": peers.litert(peer_path, inputs, reference=True),

@@ -14,7 +14,7 @@ from ai_edge_litert.interpreter import OpResolverType
 from interpreter import Interpreter, TensorSpec
 from interpreter.ir.types import Array
 
-PEER_BATCHES = (1, 4, 16, 64, 256, 1024)
+PEER_BATCHES = (1, 4, 16, 64, 256, 1024, 4096, 16384)
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,14 @@ def read_module(content: bytes, limits: Limits) -> Module:
     dialect = next((dialect for dialect in DIALECTS if content[4:8] == dialect.identifier), None)
     if dialect is None:
         raise ModelError(_describe_stranger(content))
-    with _reading("the file's header"):
-        reader = _Reader(content, dialect, limits)
-    module = reader.module()
+    try:
+        module = _Reader(content, dialect, limits).module()
+    except ModelError as error:
+        if isinstance(error.__cause__, _DAMAGE):
+            raise ModelError(
+                f"{error}; the file has {len(content):,} bytes, so copy or export it again"
+            ) from error.__cause__
+        raise
     module.attachments = read_attachments(content, module.metadata)
     verify(module, limits)
     return module
@@ -96,10 +101,13 @@ def _checked(index: int, count: int, what: str) -> int:
 class _Reader:
     def __init__(self, content: bytes, dialect: Dialect, limits: Limits) -> None:
         self.content, self.dialect, self.limits = content, dialect, limits
-        self.model = schema_class("Model").GetRootAs(content, 0)
-        self.codes = [self._operator_code(code) for code in self._tables(self.model, "OperatorCodes")]
-        self.subgraphs = self._tables(self.model, "Subgraphs")
-        self.graphs = [Graph(_text(stored), origin=index) for index, stored in enumerate(self.subgraphs)]
+        with _reading("the header"):
+            self.model = schema_class("Model").GetRootAs(content, 0)
+        with _reading("the list of operator codes"):
+            self.codes = [self._operator_code(code) for code in self._tables(self.model, "OperatorCodes")]
+        with _reading("the list of subgraphs"):
+            self.subgraphs = self._tables(self.model, "Subgraphs")
+            self.graphs = [Graph(_text(stored), origin=index) for index, stored in enumerate(self.subgraphs)]
 
     def module(self) -> Module:
         for graph, stored in zip(self.graphs, self.subgraphs):

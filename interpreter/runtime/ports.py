@@ -105,6 +105,8 @@ def checked_inputs(specs: Sequence[TensorSpec], given: Mapping[str, npt.ArrayLik
 
 
 def _checked(spec: TensorSpec, rows: Array) -> Array:
+    if rows.shape[1:] == spec.shape and rows.ndim and rows.dtype == spec.dtype and not spec.dtype.hasobject:
+        return rows
     if spec.dtype.hasobject and rows.dtype.kind in "OSU":
         encoded = [text.encode() if isinstance(text, str) else text for text in rows.reshape(-1).tolist()]
         rows = np.array(encoded, object).reshape(rows.shape)

@@ -110,6 +110,6 @@ def _dense(rows: Rows, tensor: Tensor, count: int) -> Array:
     # Generated code checks no bounds, so this is checked here whatever the rules have promised.
     if isinstance(rows, list) or rows.shape[1:] != tensor.shape or rows.dtype != tensor.dtype.numpy:
         raise ModelError(f"tensor {tensor.name!r} is not the {tensor.dtype}{list(tensor.shape)} that was planned for")
-    return np.require(
-        rows if len(rows) == count else np.broadcast_to(rows, (count, *tensor.shape)), requirements=["C", "A"]
-    )
+    if len(rows) == count and rows.flags.c_contiguous and rows.flags.aligned:
+        return rows
+    return np.array(np.broadcast_to(rows, (count, *tensor.shape)), order="C")

@@ -16,6 +16,7 @@ from interpreter.ops.binding import infer
 from interpreter.ops.context import DATA_DEPENDENT, NeedsValue, Op, Tensor, require, require_supported
 from interpreter.ops.registry import find_operator
 from interpreter.ops.state import UNSET, resource_key
+from interpreter.runtime.guessing import guess_shapes
 from interpreter.runtime.kernel import Kernel, located
 from interpreter.runtime.trace import Call, Trace
 
@@ -118,9 +119,8 @@ class Tracer:
         except NeedsValue:
             pass
         if call.inferred is None:
-            for output, value in zip(call.outputs, call.node.outputs):
-                if self._guess is not None and value.type.has_rank and value.type.shape_signature is None:
-                    output.known_shape = value.type.shape
+            if self._guess is not None:
+                guess_shapes(call, self._guess)
             return False
         for output, shape in zip(call.outputs, call.inferred.shapes):
             self._limits.check_tensor(output.name, shape, output.dtype.numpy.itemsize)

@@ -17,3 +17,5 @@ def test_every_truncation_is_a_model_error():
     for size in range(len(content.rstrip(b"\0"))):
         with pytest.raises(ModelError):
             load(content[:size])
+    with pytest.raises(ModelError, match="list of operator codes is truncated or damaged; the file has 1,000 bytes"):
+        load(content[:1000])

@@ -244,3 +244,11 @@ def test_running_out_of_memory_is_both_a_model_error_and_a_memory_error():
     with pytest.raises(ModelError, match="more memory than there is") as caught:
         run(module, [np.zeros((1, 1), np.float32)], limits=Limits(max_tensor_bytes=1 << 60))
     assert isinstance(caught.value, MemoryError)
+
+
+@pytest.mark.parametrize(("op", "operand", "rank"), [("SUM", (), 2), ("EXPAND_DIMS", (), 4), ("RESHAPE", (2,), 2)])
+def test_the_rank_behind_a_run_time_operand_is_known_where_the_file_omits_it(op, operand, rank):
+    b = Builder()
+    module = b.finish(b.op(op, b.input((2, 3, 4)), b.input(operand, "int32"), out=b.tensor(())))
+    (spec,) = Interpreter(module).outputs
+    assert (spec.shape_signature, spec.ragged) == ((-1,) * rank, True)
