@@ -1,10 +1,10 @@
 """What the planner sees of this package."""
 
 from collections import deque
-from weakref import WeakKeyDictionary
 
 import interpreter.backends.native.kernels  # noqa: F401  (registers the lowerings)
 from interpreter.backends.base import Region, RegionKernel
+from interpreter.backends.claiming import Claiming
 from interpreter.backends.native import permute
 from interpreter.backends.native.cache import CodeCache
 from interpreter.backends.native.driver import Executable
@@ -17,24 +17,19 @@ from interpreter.ops.context import Tensor
 from interpreter.runtime.trace import Call
 
 
-class NativeBackend:
+class NativeBackend(Claiming[Lowered]):
     name = "native"
     slice_bytes = 16 << 20
 
     def __init__(self, target: Target) -> None:
         self._target, self._cache = target, CodeCache.from_environment()
-        self._claimed: WeakKeyDictionary[Call, Lowered] = WeakKeyDictionary()
+        super().__init__()
 
-    def claims(self, call: Call) -> bool:
-        if (lowered := lower(call)) is not None:
-            self._claimed[call] = lowered
-        return lowered is not None
-
-    def pays_off(self, region: Region) -> bool:
-        return any(self._claimed[call].gains for call in region.calls)
+    def _lower(self, call: Call) -> Lowered | None:
+        return lower(call)
 
     def compile(self, region: Region) -> RegionKernel:
-        nodes = deque(self._claimed.pop(call) for call in region.calls)
+        nodes = deque(self._take(region))
         borders: dict[Tensor, Border] = {}
         for tensor, border in (wish for node in nodes for wish in node.borders.items()):
             borders[tensor] = borders.get(tensor, NO_BORDER).union(border)
