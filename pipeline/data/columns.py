@@ -17,14 +17,18 @@ from pipeline.data.dataset import stored_name
 from pipeline.data.schemas import SHAPE, is_bytes, is_list, is_struct_of, is_text
 
 
-def arrays_of(batch: pa.RecordBatch, name: str) -> Array | list[Array]:
+def arrays_of(batch: pa.RecordBatch, name: str, raw: np.dtype[Any] | None = None) -> Array | list[Array]:
     """Any column of tensors, scalars or masks: `(rows, *shape)`, or a list where the shapes differ.
+
+    Bytes are images, or with `raw` the memory of flat arrays of that dtype.
 
     Raises:
         RowError: For nulls, uneven nesting and damaged images.
     """
-    faults = Faults()
-    if holds_encoded(batch.schema.field(name).type):
+    faults, kind = Faults(), batch.schema.field(name).type
+    if raw is not None and is_bytes(kind):
+        blocks = list(gathered(raw_samples(batch, name, raw, faults)))
+    elif holds_encoded(kind):
         blocks = list(image_blocks(batch, name, faults, images.MAX_PIXELS, stored=True))
     else:
         blocks = list(tensor_blocks(batch, name, faults))
@@ -70,6 +74,15 @@ def present_cells(batch: pa.RecordBatch, name: str, faults: Faults) -> Iterator[
             faults.setdefault(row, f"the file {path} in column {stored_name(name)!r} is missing or unreadable")
         else:
             faults.setdefault(row, f"column {stored_name(name)!r} is null")
+
+
+def raw_samples(batch: pa.RecordBatch, name: str, dtype: np.dtype[Any], faults: Faults) -> Iterator[tuple[int, Array]]:
+    for row, content in present_cells(batch, name, faults):
+        if len(content) % dtype.itemsize:
+            size = f"{len(content):,} bytes, which is no whole number of {dtype}"
+            faults.setdefault(row, f"column {stored_name(name)!r} has {size}")
+        else:
+            yield row, np.frombuffer(content, dtype)
 
 
 def image_blocks(

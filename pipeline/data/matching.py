@@ -144,6 +144,7 @@ class _Matching:
 
     def _unused(self) -> list[str]:
         used = {self.job.label, *(name for feed in self.feeds.values() for name in feed.reader.names)}
+        used.update(column for _, column in self.job.saved_columns(self.dataset.schema.names))
         return [name for name in self.dataset.schema.names if name not in used]
 
     def _features(self) -> list[str]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from interpreter.ir.types import Array
 from pipeline.data.blocks import Block, Faults, gathered
-from pipeline.data.columns import image_blocks, present_cells, tensor_blocks
+from pipeline.data.columns import image_blocks, present_cells, raw_samples, tensor_blocks
 from pipeline.data.dataset import stored_name
 
 
@@ -95,15 +95,14 @@ class RawBytes(Reader):
         return self.columns, self.part
 
     def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
-        return gathered(self._samples(batch, faults))
+        if self.part_bytes:
+            return gathered(self._parts(batch, faults))
+        return gathered(raw_samples(batch, self.columns[0], self.dtype, faults))
 
-    def _samples(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[tuple[int, Array]]:
+    def _parts(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[tuple[int, Array]]:
         total, start = sum(self.part_bytes), sum(self.part_bytes[: self.part])
-        own = slice(start, start + self.part_bytes[self.part]) if total else slice(None)
         for row, content in present_cells(batch, self.columns[0], faults):
-            if total and len(content) != total:
+            if len(content) != total:
                 faults.setdefault(row, f"{self} has {len(content):,} bytes, but the inputs take {total:,} together")
-            elif not total and len(content) % self.dtype.itemsize:
-                faults.setdefault(row, f"{self} has {len(content):,} bytes, which is no whole number of {self.dtype}")
             else:
-                yield row, np.frombuffer(content[own], self.dtype)
+                yield row, np.frombuffer(content[start : start + self.part_bytes[self.part]], self.dtype)

@@ -12,10 +12,11 @@ from interpreter.ir.types import Array
 from pipeline.data.binding import Arrays
 from pipeline.data.columns import arrays_of, element_dtype
 from pipeline.data.dataset import DataSet
+from pipeline.data.schemas import is_bytes
 from pipeline.errors import JobRefused
 from pipeline.evaluation.heads import Output
 from pipeline.evaluation.output_pairs import pair_outputs
-from pipeline.evaluation.refusals import require_column, require_output
+from pipeline.evaluation.refusals import require_output
 from pipeline.evaluation.rows import Rows, sample_shape, squeezed
 from pipeline.job.spec import Job
 from pipeline.models import Model
@@ -60,9 +61,8 @@ def _paired(candidate: Contender, pairs: Mapping[str, str]) -> Contender:
 def _stand_ins(job: Job, models: Sequence[Contender], dataset: DataSet) -> list[Contender]:
     """Each lone column is one stand-in; the columns that name their outputs are one together."""
     outputs, groups, named = models[0].outputs, dict[str, dict[str, str]](), {}
-    for entry in job.saved:
-        output, _, column = ("", "", entry) if entry in dataset.schema.names else entry.rpartition("=")
-        require_column(dataset, column, "--saved")
+    for output, column in job.saved_columns(dataset.schema.names):
+        dataset.require(column, "--saved")
         if output:
             named[require_output(output, list(outputs), "--saved")] = column
         elif len(outputs) > 1:
@@ -80,10 +80,11 @@ def _stand_ins(job: Job, models: Sequence[Contender], dataset: DataSet) -> list[
 
 
 def _as_saved(output: Output, dataset: DataSet, column: str) -> Output:
-    """Integers for a quantized output are its codes; floats are real values."""
-    spec, dtype = output.spec, element_dtype(dataset.schema.field(column))
+    """Integers for a quantized output are its codes; floats are real values; bytes are the memory of its array."""
+    spec, field = output.spec, dataset.schema.field(column)
+    dtype = spec.dtype if is_bytes(field.type) and output.is_numeric else element_dtype(field)
     if dtype is None:
-        raise JobRefused(f"--saved: column {column!r} holds {dataset.schema.field(column).type}, not numbers")
+        raise JobRefused(f"--saved: column {column!r} holds {field.type}, not numbers")
     if dtype.kind != "f" and spec.quantization is None and spec.dtype.kind == "f":
         raise JobRefused(
             f"--saved: column {column!r} holds integers, and {spec.name!r} is float; "
@@ -101,7 +102,7 @@ def _as_saved(output: Output, dataset: DataSet, column: str) -> Output:
 
 
 def _saved(batch: pa.RecordBatch, column: str, spec: TensorSpec) -> Rows:
-    rows = arrays_of(batch, column)
+    rows = arrays_of(batch, column, raw=spec.dtype)
     faults, shaped = dict[int, str](), []
     for position, group in enumerate([row[None] for row in rows] if isinstance(rows, list) else [rows]):
         try:

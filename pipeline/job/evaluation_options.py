@@ -1,5 +1,6 @@
 """Keys on what is written and measured."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat
@@ -36,3 +37,7 @@ class EvaluationOptions(Options):
     require: Annotated[Texts, Trait.OPERATIONAL] = Field(
         [], description="A bound on a metric, such as top1_drop<=0.01; a miss gives exit status 3. Repeatable."
     )
+
+    def saved_columns(self, columns: Collection[str]) -> list[tuple[str, str]]:
+        """Each entry of `saved` as its output, which may be empty, and its column. A column's name may hold `=`."""
+        return [("", entry) if entry in columns else entry.rpartition("=")[::2] for entry in self.saved]

@@ -15,7 +15,7 @@ from pipeline.data.schemas import is_text
 from pipeline.errors import JobRefused
 from pipeline.evaluation.contenders import Contender
 from pipeline.evaluation.heads import Head, Output
-from pipeline.evaluation.refusals import listed, require_column, require_output
+from pipeline.evaluation.refusals import listed, require_output
 from pipeline.evaluation.rows import sample_shape, squeezed
 from pipeline.evaluation.tasks.base import Task
 from pipeline.evaluation.tasks.class_names import class_names
@@ -70,7 +70,6 @@ def choose_task(job: Job, contenders: Sequence[Contender], dataset: DataSet, geo
     if job.label is None:
         _refuse_keys(job, _LABEL_KEYS, "needs --label")
         return None
-    require_column(dataset, job.label, "--label")
     column = dataset.loaded(job.label)
     head = dataset.head([column])
     try:

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -7,6 +9,7 @@ from sklearn import metrics as sk
 import pipeline
 from interpreter.ir import DType, Signature
 from pipeline import JobRefused
+from pipeline.results.report.wording import figure
 from tests.support.builder import Builder
 from tests.support.evaluating import echo
 
@@ -69,7 +72,8 @@ def test_nan_is_counted_shown_first_and_fails_every_gate(bench):
 def test_identical_models(bench, rng):
     a = rng.random((5, 6))
     comparison = bench.compare(a, a, require=["sqnr_db>100", "identical==1", "cosine==1"])
-    assert (comparison["verdict"], float(comparison["metrics"]["sqnr_db"])) == ("identical", np.inf)
+    assert (comparison["verdict"], figure("sqnr_db", comparison["metrics"]["sqnr_db"])) == ("identical", "exact")
+    assert comparison["metrics"]["sqnr_db"] >= sys.float_info.max
     assert all(check["met"] for check in bench.summary()["requirements"])
 
 
@@ -203,3 +207,9 @@ def test_captured_tensors_and_kept_columns(bench):
     assert (results["tensor_inner_b"], results["prediction"], results["data_prediction"]) == ([[0.5, 2]], [1], ["mine"])
     with pytest.raises(JobRefused, match="no tensor 'outer'"):
         bench.run(models, {"x": np.ones((1, 2))}, capture=["outer"])
+
+
+def test_saved_outputs_may_be_raw_bytes_and_are_never_taken_for_the_input(bench):
+    columns = {"stored": CODES, "device": [row.tobytes() for row in CODES // 2]}
+    metrics = bench.run({"a": coded()}, columns, saved=["device"], raw=True)["comparisons"][0]["metrics"]
+    assert metrics["max_abs"] == np.abs(CODES - CODES // 2).max()
