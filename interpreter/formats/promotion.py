@@ -1,4 +1,7 @@
-"""TICO leaves some of PyTorch's type promotions implicit, as in the int64 sum of a bool mask. Here they get a CAST."""
+"""TICO leaves some of PyTorch's type promotions implicit, as in the int64 sum of a bool mask. Here they get a CAST.
+
+Sums and products of two masks, which PyTorch keeps bool, become the logical operators that they are.
+"""
 
 from dataclasses import replace
 
@@ -10,10 +13,14 @@ _PROMOTED_OPERANDS = {
     **dict.fromkeys(("DIV", "POW", "CONCATENATION"), slice(None)),
     **dict.fromkeys(("EXP", "LOG", "SQRT", "RSQRT", "SIN", "COS", "TANH", "LOGISTIC"), slice(None)),
 }
+_ON_BOOLS = {"ADD": "LOGICAL_OR", "MUL": "LOGICAL_AND"}
 _LADDER = (DType.BOOL, DType.UINT8, DType.INT8, DType.INT16, DType.INT32, DType.INT64, DType.FLOAT32)
 
 
 def spell_out_promotions(graph: Graph) -> None:
+    for node in [node for node in graph if node.op in _ON_BOOLS and len(node.outputs) == 1]:
+        if all(value and value.type.dtype is DType.BOOL for value in (*node.inputs, *node.outputs)):
+            graph.replace_node(node, Node(_ON_BOOLS[node.op], node.inputs, node.outputs, origins=node.origins))
     for node in [node for node in graph if node.op in _PROMOTED_OPERANDS and node.outputs]:
         result = node.outputs[0].type
         for position, value in enumerate(node.inputs[_PROMOTED_OPERANDS[node.op]]):

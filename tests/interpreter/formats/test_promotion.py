@@ -38,3 +38,9 @@ def test_operands_are_promoted_to_the_type_of_the_result(op, inputs, dtype, form
 )
 def test_nothing_else_is_cast(operand, result):
     assert [node.op for node in reloaded("SIN", [operand], result).graphs[0]] == ["SIN"]
+
+
+@pytest.mark.parametrize(("op", "expected"), [("ADD", [False, True, True, True]), ("MUL", [False, False, False, True])])
+def test_arithmetic_on_masks_stays_logical(op, expected):
+    module = reloaded(op, [plain((4,), "bool")] * 2, plain((4,), "bool"))
+    assert run(module, [np.array([[0, 0, 1, 1]], bool), np.array([[0, 1, 0, 1]], bool)])[0].tolist() == [expected]
