@@ -2,25 +2,22 @@
 
 import json
 import math
-import re
+import sys
 from typing import Any
 
 from pipeline.location import without_secrets
 
-_STRING_OR_INFINITY = re.compile(r'("(?:\\.|[^"\\])*")|Infinity')
-
 
 def publishable(value: Any) -> Any:
-    """`value` as it will be read back: NaN is None, and URIs are without their credentials."""
+    """`value` as it will be read back: NaN is None, infinity the largest float, and a URI without credentials."""
     if isinstance(value, dict):
         return {str(key): publishable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(publishable, value))
-    if isinstance(value, float) and math.isnan(value):
-        return None
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else math.copysign(sys.float_info.max, value)
     return without_secrets(value) if isinstance(value, str) else value
 
 
 def dumps(value: Any) -> str:
-    """JSON has no word for infinity, but 1e999 is a number that Python and JavaScript read as that."""
-    return _STRING_OR_INFINITY.sub(lambda found: found[1] or "1e999", json.dumps(publishable(value), indent=2))
+    return json.dumps(publishable(value), indent=2, allow_nan=False)

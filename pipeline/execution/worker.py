@@ -161,7 +161,7 @@ class _ShardWork:
 
 
 def read_shard(assignment: Assignment, task: Task, batch_rows: int) -> Iterator[pa.RecordBatch]:
-    rows = max(1, batch_rows // task.shrink)
+    rows = max(1, min(batch_rows, task.shard.stop - task.shard.start) // task.shrink)
     return assignment.dataset.read(task.shard.start, task.shard.stop, assignment.columns, rows)
 
 

@@ -151,7 +151,7 @@ def test_out_of_memory_is_retried_with_a_smaller_batch(example, monkeypatch):
         return run(interpreter, inputs)
 
     monkeypatch.setattr(Interpreter, "run", run)
-    assert pipeline.run(example.keys(batch_size=40, shard_rows=40))["execution"]["retries"] == 1
+    assert pipeline.run(example.keys(shard_rows=40))["execution"]["retries"] == 1
     example.assert_complete()
 
 
