@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -154,8 +154,8 @@ class Files:
 
 
 def find_files(location: str, output: str) -> Files:
-    """The file at `location`, or the visible files below that folder or glob that lie outside the folder `output`."""
-    shown = without_secrets(location)
+    """The file at `location`, or the visible files below that folder or glob that lie outside output folders."""
+    shown, output = without_secrets(location), output.rpartition("://")[2].partition("?")[0].rstrip("/") + "/"
     try:
         filesystem, path = filesystem_of(location)
         path = path.rstrip("/") or path
@@ -164,6 +164,8 @@ def find_files(location: str, output: str) -> Files:
             folder, name = posixpath.split(path)
             return Files(Folder(location, folder), _texts([name]), np.array([info.size]), _texts([]), is_single=True)
         if info.type == pyarrow.fs.FileType.Directory:
+            if output == f"{path}/":
+                raise JobRefused("--out is the data's folder, where results would pass for rows; name a subfolder")
             return _visible(Folder(location, path), _children(filesystem, path, recursive=True), output)
         if wildcard := _WILDCARD.search(path):
             root = posixpath.dirname(path[: wildcard.start()])
@@ -199,18 +201,19 @@ def _expand(filesystem: Any, path: str, patterns: Sequence[str]) -> Iterator[Any
 
 
 def _visible(folder: Folder, infos: Iterable[Any], output: str) -> Files:
-    sizes, subfolders, prefix = dict[str, int](), [], len(folder.path_of(""))
-    skipped = output.rpartition("://")[2].partition("?")[0].rstrip("/") + "/"
-    is_inside = skipped.startswith(folder.path_of("")) and len(skipped) > prefix
-    for info in infos:
-        path = info.path
-        if _HIDDEN.search(name := path[prefix:]) or (is_inside and f"{path}/".startswith(skipped)):
-            continue
-        if info.is_file:
-            sizes[name] = info.size
-        elif info.type == pyarrow.fs.FileType.Directory:
-            subfolders.append(name)
-    if not sizes:
+    prefix = len(folder.path_of(""))
+    found = {name: info for info in infos if not _HIDDEN.search(name := info.path[prefix:])}
+    is_inside = output.startswith(folder.path_of("")) and len(output) > prefix
+    skipped = (*_output_folders(found), *([output[prefix:]] if is_inside else []))
+    found = {name: info for name, info in found.items() if not f"{name}/".startswith(skipped)}
+    if not (names := sorted(name for name, info in found.items() if info.is_file)):
         raise JobRefused(f"the data set is empty: there are no files at {without_secrets(folder.location)}")
-    names = sorted(sizes)
-    return Files(folder, _texts(names), np.array([sizes[name] for name in names]), _texts(sorted(subfolders)))
+    subfolders = sorted(name for name, info in found.items() if info.type == pyarrow.fs.FileType.Directory)
+    return Files(folder, _texts(names), np.array([found[name].size for name in names]), _texts(subfolders))
+
+
+def _output_folders(names: Collection[str]) -> Iterator[str]:
+    """Those of earlier jobs, whose results would pass for more rows."""
+    for name in names:
+        if name.endswith("/plan.json") and (folder := name.removesuffix("plan.json")) + "summary.json" in names:
+            yield folder

@@ -10,6 +10,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
+import pipeline
 from pipeline import JobFailed, JobRefused
 from pipeline.data import files
 from pipeline.data.dataset import open_dataset
@@ -96,6 +97,15 @@ def test_globs_and_the_output_folder(tmp_path):
     assert values(opened(tmp_path / "**/[ac].parquet"), "n") == ["a.parquet", "x/y/c.parquet"]
     assert values(opened(tmp_path / "x*"), "n") == ["x/b.parquet", "x/y/c.parquet"]
     assert opened(tmp_path, out=tmp_path / "out").rows == 3
+
+
+def test_an_earlier_jobs_results_are_not_taken_for_rows(model, tmp_path):
+    job = {"model": model(x=tensor((1,))), "data": write(tmp_path, {"a.parquet": {"x": [1, 2]}}), "keep": "x"}
+    for out in ("first", "second"):
+        assert pipeline.run(job | {"out": tmp_path / out, "workers": 0, "backend": "numpy"})["rows"]["ok"] == 2
+    assert opened(tmp_path / "first/results").rows == 2
+    with pytest.raises(JobRefused, match="--out is the data's folder"):
+        opened(tmp_path, out=tmp_path)
 
 
 CODES = {"v": lists([np.int8([1])])}
