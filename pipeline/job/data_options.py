@@ -32,7 +32,8 @@ def _as_data(given: object) -> str | InMemory:
         return given
     if hasattr(given, "__arrow_c_stream__") or hasattr(given, "scanner"):
         return InMemory(given, f"<{type(given).__name__} from Python>")
-    raise ValueError(f"give a path, a pyarrow Table or Dataset, or an Arrow stream, not {type(given).__name__}")
+    kind = f"{type(given).__module__.partition('.')[0]}.{type(given).__name__}".removeprefix("builtins.")
+    raise ValueError(f"give a path, a pyarrow Table or Dataset, or an Arrow stream, not {kind}")
 
 
 def _as_numbers(given: object) -> object:

@@ -133,11 +133,7 @@ def open_files(job: Job, inputs: Sequence[TensorSpec]) -> Source:
     if claims:
         [(claim, files)] = claims
         source = claim.open(replace(request, files=files))
-        if not job.data_format and (strays := _strays(request.files, files)):
-            source.warnings = [
-                f"only the {claim.name} files of the data were read; of the others ({len(strays):,}), the first is "
-                f"{strays.name(0)}. If they hold rows, give them the same suffix"
-            ]
+        source.warnings = [*_on_splits(files), *([] if job.data_format else _on_strays(request.files, files, claim))]
         return source
     return (formats[0] if job.data_format else _by_content(request.files)).open(request)
 
@@ -147,11 +143,25 @@ def _with_suffix(files: Files, candidate: Format) -> Files:
     return files.where(pc.match_substring_regex(files.names, pattern, ignore_case=True))
 
 
-def _strays(files: Files, claimed: Files) -> Files:
-    """Those that are left out although they may hold rows."""
+def _on_strays(files: Files, claimed: Files, claim: Format) -> Iterator[str]:
+    """A warning on the files that are left out although they may hold rows."""
     is_harmless = pc.match_substring_regex(files.names, f"{DOCUMENTS}|{MARKERS}", ignore_case=True)
     others = files.where(pc.invert(pc.or_(is_harmless, pc.is_in(files.names, claimed.names))))
-    return others.where(others.sizes > 0)
+    if strays := others.where(others.sizes > 0):
+        yield (
+            f"only the {claim.name} files of the data were read; of the others ({len(strays):,}), the first is "
+            f"{strays.name(0)}. If they hold rows, give them the same suffix"
+        )
+
+
+def _on_splits(files: Files) -> Iterator[str]:
+    """A warning where a whole download is read, so that training rows flatter the metrics."""
+    training, held_out = (
+        files.where(pc.match_substring_regex(files.names, rf"(^|[/=])({words})[-_./]", ignore_case=True))
+        for words in ("train", "test|val|validation")
+    )
+    if training and held_out:
+        yield f"the data has both {training.name(0)} and {held_out.name(0)}; for one split, name its folder or a glob"
 
 
 def _by_content(files: Files) -> Format:

@@ -266,3 +266,10 @@ def test_of_arrays_that_differ_in_length_those_beside_the_input_are_read(model, 
     assert feed(pair, tmp_path).dataset.schema.names == ["images", "y"]
     with pytest.raises(JobRefused, match="its arrays differ in length"):
         feed(pair, tmp_path, label="classes")
+
+
+def test_training_rows_beside_test_rows_get_a_warning(tmp_path):
+    write(tmp_path, {f"data/{split}-00000-of-00001.parquet": {"n": [1]} for split in ("train", "test")})
+    [warning] = opened(tmp_path).warnings
+    assert warning.startswith("the data has both data/train-00000-of-00001.parquet and data/test-00000")
+    assert not opened(tmp_path / "data/test-*").warnings
