@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,8 +41,9 @@ _CHANGE = re.compile(r"(.+)_(drop|rise)")
 
 
 def as_number(value: Any) -> float:
-    """The summary has null for NaN."""
-    return math.nan if value is None else float(value)
+    """The summary has null for NaN, and the largest float for infinity."""
+    real = math.nan if value is None else float(value)
+    return math.copysign(math.inf, real) if abs(real) == sys.float_info.max else real
 
 
 def is_rate(key: str) -> bool:

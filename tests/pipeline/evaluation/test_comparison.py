@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -71,7 +73,7 @@ def test_identical_models(bench, rng):
     a = rng.random((5, 6))
     comparison = bench.compare(a, a, require=["sqnr_db>100", "identical==1", "cosine==1"])
     assert (comparison["verdict"], figure("sqnr_db", comparison["metrics"]["sqnr_db"])) == ("identical", "exact")
-    assert comparison["metrics"]["sqnr_db"] == np.inf
+    assert comparison["metrics"]["sqnr_db"] == sys.float_info.max
     assert all(check["met"] for check in bench.summary()["requirements"])
 
 
