@@ -14,7 +14,7 @@ from pipeline.cli.exits import command
 from pipeline.cli.flags import with_job_flags
 from pipeline.cli.jobs import carry_out, job_of
 from pipeline.cli.progress import PROGRESS_PREFIX
-from pipeline.job.file import as_job
+from pipeline.job.spec import Job
 from pipeline.location import without_secrets
 from pipeline.ray_setup import Installer
 
@@ -103,9 +103,10 @@ def list_jobs(address: Address = None, as_json: AsJson = False) -> None:
 @command
 def run_submitted(job_file: str) -> None:
     """The other end of `submit`, on the cluster."""
-    keys = json.loads(Path(job_file).read_text())
-    os.chdir(Path(job_file).parent)
-    carry_out(as_job(keys))
+    path = Path(job_file).absolute()
+    # Where nodes share a disk, Ray deletes and unpacks this folder again once the job has joined the cluster.
+    os.chdir(path.anchor)
+    carry_out(Job.model_validate(json.loads(path.read_text())).anchored(path.parent))
 
 
 def _server(address: str | None) -> "JobServer":
