@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from pipeline.errors import JobRefused
 from pipeline.results.store import Store
 from pipeline.tally import Tally
 
@@ -43,7 +44,7 @@ def stored_indices(store: Store, folder: str) -> set[int]:
 
 def commit(store: Store, plan_id: str, output: ShardOutput, *, repeated: bool) -> None:
     """`repeated` says that an earlier attempt at this shard may have left files."""
-    footer = {_FOOTER_KEY: json.dumps({"plan": plan_id, "tally": output.tally})}
+    footer = {_FOOTER_KEY: json.dumps({"plan": plan_id, "shard": output.index, "tally": output.tally})}
     results, errors = (part_name(folder, output.index) for folder in FOLDERS)
     for name, table in ((results, output.results), (errors, output.errors)):
         if repeated and table is None:
@@ -65,9 +66,14 @@ def recover(store: Store, plan_id: str) -> Iterator[tuple[int, Tally]]:
         except ValueError:
             log.warning("%s is damaged, so its rows are run again", name)
             return None
-        if stored.get("plan") != plan_id or bool(stored["tally"]["rows"]["failed"]) != (index in with_errors):
+        if not stored and index not in with_results:
             return None
-        return dict(stored["tally"])
+        if (stored.get("plan"), stored.get("shard")) != (plan_id, index):
+            raise JobRefused(
+                f"{store.location_of(name)} is not that shard of this job; move it away, or use --overwrite"
+            )
+        tally: Tally = stored["tally"]
+        return tally if bool(tally["rows"]["failed"]) == (index in with_errors) else None
 
     indices = sorted(with_results | with_errors)
     with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as readers:

@@ -252,15 +252,24 @@ def test_a_folder_of_a_later_format_is_refused(example):
         pipeline.run(example.keys())
 
 
-def test_missing_damaged_and_foreign_parts_are_run_again(example):
+@pytest.mark.parametrize(("folder", "number"), [("out", 1), ("out", 99), ("other", 0)])
+def test_a_part_that_was_copied_in_is_refused(example, folder, number):
+    for out in ("out", "other"):
+        pipeline.run(example.keys(out=example.folder / out, shard_rows=60))
+    name = f"results/part-{number:06}.parquet"
+    shutil.copy(example.folder / folder / "results/part-000000.parquet", example.out / name)
+    with pytest.raises(JobRefused, match=f"{name} is not that shard of this job"):
+        pipeline.run(example.keys())
+    assert (example.out / name).exists()
+
+
+def test_missing_and_damaged_parts_are_run_again(example):
     example.trap("reject", 55)
     pipeline.run(example.keys(max_errors=1))
-    pipeline.run(example.keys(out=example.folder / "other", shard_rows=50, max_errors=1))
     (example.out / "results/part-000003.parquet").unlink()
     (example.out / "errors/part-000005.parquet").unlink()
     os.truncate(example.out / "results/part-000007.parquet", 100)
-    shutil.copy(example.folder / "other/results/part-000000.parquet", example.out / "results")
-    assert pipeline.run(example.keys(max_errors=1))["execution"]["resumed_rows"] == ROWS - 40
+    assert pipeline.run(example.keys(max_errors=1))["execution"]["resumed_rows"] == ROWS - 30
     example.assert_complete(bad=[55])
 
 
