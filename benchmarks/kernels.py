@@ -87,7 +87,7 @@ def main() -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # onert starts threads that it does not ask about
     print(peers.cpu_name())
 
-    headline = [arguments.models / f"{name}.tflite" for name in HEADLINE]
+    headline = [path for name in HEADLINE if (path := arguments.models / f"{name}.tflite").exists()]
     others = sorted({*arguments.models.glob("*.tflite"), *arguments.models.glob("*.circle")} - set(headline))
     for group in (headline, others):
         if chosen := [p for p in group if arguments.only in p.name or (arguments.only == "headline" and p in headline)]:

@@ -15,6 +15,7 @@ from interpreter import Interpreter, TensorSpec
 from interpreter.ir.types import Array
 
 PEER_BATCHES = (1, 4, 16, 64, 256, 1024, 4096, 16384)
+_LONGEST_PEER_CALL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,10 @@ def litert(path: Path, inputs: Sequence[Array], batch: int = 1, *, reference: bo
 
 def xnnpack_at_best_batch(path: Path, inputs: Sequence[Array], seconds: float) -> Runner:
     best = litert(path, inputs)
+    rate = best.rate(seconds / 4)
     for batch in PEER_BATCHES[1:]:
-        if batch > 4 * len(inputs[0]):
+        # A call that takes this long has nothing left to gain from a larger batch.
+        if batch > 4 * len(inputs[0]) or batch > 4 + rate * _LONGEST_PEER_CALL_SECONDS:
             break
         try:
             larger = litert(path, inputs, batch)
@@ -96,6 +99,7 @@ def xnnpack_at_best_batch(path: Path, inputs: Sequence[Array], seconds: float) -
             break
         rates = race({"best": best, "larger": larger}, seconds, rounds=3)
         best = larger if rates["larger"] > rates["best"] else best
+        rate = max(rates.values())
     return best
 
 

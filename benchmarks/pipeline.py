@@ -1,6 +1,6 @@
 """What the pipeline costs on top of the interpreter, how it scales, and how it compares with Ray Data. For Linux.
 
-python -m benchmarks.pipeline FOLDER [--only PART]... [--scale FRACTION]
+python -m benchmarks.pipeline FOLDER [--only PART]... [--scale FRACTION] [--arrow]
 
 FOLDER holds models/ (the MLPerf Tiny models and MobileNetV2) and datasets/kws_mfcc_int8_1000.parquet. Every figure
 is of the real command in a process of its own, with compiled kernels already in the cache. An actor reads
@@ -49,8 +49,8 @@ class Run(NamedTuple):
 
 
 class Bench:
-    def __init__(self, folder: Path, scratch: Path, scale: float) -> None:
-        self.folder, self.scratch, self.scale = folder.absolute(), scratch, scale
+    def __init__(self, folder: Path, scratch: Path, scale: float, as_arrow: bool) -> None:
+        self.folder, self.scratch, self.scale, self.as_arrow = folder.absolute(), scratch, scale, as_arrow
 
     def model(self, name: str) -> Path:
         return self.folder / "models" / f"{name}.tflite"
@@ -72,11 +72,14 @@ class Bench:
 
     def random_data(self, name: str, rows: int) -> Path:
         """The model's own type in a list column, as pyarrow writes it by default, in row groups of about 16 MB."""
-        [spec], path = Interpreter(self.model(name)).inputs, self.scratch / "random.parquet"
+        [spec], path = (
+            Interpreter(self.model(name)).inputs,
+            self.scratch / ("random.arrow" if self.as_arrow else "random.parquet"),
+        )
         group = min(rows, (16 << 20) // (int(np.prod(spec.shape)) * spec.dtype.itemsize))
         [values] = peers.random_rows([spec], group)
         table = pa.table({"input": pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)})
-        with pq.ParquetWriter(path, table.schema) as writer:
+        with (pa.ipc.new_file if self.as_arrow else pq.ParquetWriter)(path, table.schema) as writer:
             for start in range(0, rows, group):
                 writer.write_table(table[: rows - start])
         return path
@@ -161,12 +164,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--scale", type=float, default=1.0, help="of every data set's size, for a quick look")
+    parser.add_argument("--arrow", action="store_true", help="random data as Arrow files, which need no decoding")
     arguments = parser.parse_args()
     threadpool_limits(1)
     print(f"{peers.cpu_name()}\n\n| What | Measured |\n|---|---|")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.folder, Path(scratch), arguments.scale)
+        bench = Bench(arguments.folder, Path(scratch), arguments.scale, arguments.arrow)
         for part in arguments.only or parts:
             for what, measured in getattr(bench, part)():
                 print(f"| {what} | {measured} |", flush=True)
