@@ -1,8 +1,11 @@
 """What can go wrong with a model."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, Self, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class ModelError(Exception):
@@ -17,14 +20,17 @@ class OutOfMemoryError(ModelError, MemoryError):
     """A damaged size and a batch that is too large look alike, so this is caught as either."""
 
 
-@contextmanager
-def explaining_memory() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        raise OutOfMemoryError(
-            f"the model needs more memory than there is ({error}); try fewer rows at a time"
-        ) from error
+def explaining_memory(function: Callable[P, T]) -> Callable[P, T]:
+    @wraps(function)
+    def explained(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return function(*arguments, **keywords)
+        except MemoryError as error:
+            raise OutOfMemoryError(
+                f"the model needs more memory than there is ({error}); try fewer rows at a time"
+            ) from error
+
+    return explained
 
 
 class RowError(ModelError):

@@ -16,7 +16,7 @@ from interpreter.limits import DEFAULT_LIMITS, Limits
 Source: TypeAlias = str | os.PathLike[str] | bytes
 
 
-@explaining_memory()
+@explaining_memory
 def load(source: Source, *, weight_mode: WeightMode | None = None, limits: Limits = DEFAULT_LIMITS) -> Module:
     """Read a `.circle` file, a `.tflite` file or an nnpackage. The content tells the format, not the name."""
     content = model_bytes(source, limits)

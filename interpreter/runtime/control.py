@@ -9,8 +9,9 @@ from interpreter.errors import ModelError, RowError
 from interpreter.ir.types import Array
 from interpreter.limits import Limits
 from interpreter.ops.context import Rows
+from interpreter.runtime.plan import Plan
 from interpreter.runtime.rows import merge, row_at, take
-from interpreter.runtime.steps import Plan, Step, present
+from interpreter.runtime.steps import Step, present
 from interpreter.runtime.timing import Meter, Site, Stopwatch
 from interpreter.runtime.trace import Call
 
@@ -29,7 +30,7 @@ class ControlStep(Step):
         route = self._branch if self._node.op == "IF" else self._loop
         parts = route(present(operands), np.arange(count), stopwatch)
         results = [merge([(rows, values[at]) for rows, values in parts], count) for at in range(len(self.outputs))]
-        stopwatch.record(self._meter, count, perf_counter() - start - self._seconds_in_bodies, 0)
+        stopwatch.record(self._meter, count, perf_counter() - start - self._seconds_in_bodies)
         return results
 
     def _branch(self, operands: list[Rows], rows: Array, stopwatch: Stopwatch) -> list[_Part]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 import numpy.typing as npt
@@ -12,17 +11,17 @@ from interpreter.errors import ModelError, RowError, UnsupportedError, explainin
 from interpreter.formats import load
 from interpreter.ir.graph import Graph, Value
 from interpreter.ir.module import Module, WeightMode
-from interpreter.ir.types import Array, Shape
+from interpreter.ir.types import Shape
 from interpreter.ir.verifier import verify
 from interpreter.limits import DEFAULT_LIMITS, Limits
 from interpreter.ops.context import Rows
 from interpreter.passes import optimize
 from interpreter.passes.fake_quantization import fake_quantized
+from interpreter.runtime.plan import Plan
 from interpreter.runtime.planner import Planner
 from interpreter.runtime.ports import TensorSpec, checked_inputs, input_spec, result_specs, result_tensors
 from interpreter.runtime.rows import group, merge, row_at, take
 from interpreter.runtime.shapes import has_free_dimensions, workable_trace
-from interpreter.runtime.steps import Plan, RegionStep
 from interpreter.runtime.support import refusal, unsupported_parts
 from interpreter.runtime.timing import KernelTiming, Stopwatch
 from interpreter.runtime.tracer import Tracer
@@ -49,7 +48,7 @@ class Interpreter:
         simulated: The operators that have no integer definition, and run as dequantize, compute, quantize.
     """
 
-    @explaining_memory()
+    @explaining_memory
     def __init__(
         self,
         model: str | os.PathLike[str] | Module,
@@ -87,11 +86,12 @@ class Interpreter:
         self.outputs: list[TensorSpec] = results[: len(graph.outputs)]
         self.captured: list[TensorSpec] = results[len(graph.outputs) :]
         self.simulated: list[str] = [str(c.node) for c in trace.all_calls() if c.inferred and c.inferred.simulated]
+        self._results = results
         self._plans: dict[tuple[Shape, ...], Plan] = {}
         self._compiled_shapes: set[tuple[Shape, ...]] = set()
         self._stopwatch = Stopwatch()
 
-    @explaining_memory()
+    @explaining_memory
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Rows]:
         """Run a batch.
 
@@ -103,14 +103,13 @@ class Interpreter:
             RowError: With every row that fails. The call then adds nothing to the timings.
         """
         operands, count = checked_inputs(self.inputs, inputs)
-        specs, stopwatch = [*self.outputs, *self.captured], Stopwatch()
+        specs, stopwatch = self._results, Stopwatch()
         if not count:
             return {spec.name: [] if spec.ragged else np.empty((0, *spec.shape), spec.dtype) for spec in specs}
-        with np.errstate(all="ignore"):
-            try:
-                results = self._run_by_shape(operands, count, stopwatch)
-            except RowError as error:
-                raise self._with_later_failures(error, operands, count) from error.__cause__
+        try:
+            results = self._run_by_shape(operands, count, stopwatch)
+        except RowError as error:
+            raise self._with_later_failures(error, operands, count) from error.__cause__
         self._stopwatch.absorb(stopwatch)
         return {
             spec.name: [row_at(rows, at) for at in range(count)] if spec.ragged else rows
@@ -136,32 +135,17 @@ class Interpreter:
         return RowError(reasons)
 
     def _run_by_shape(self, operands: list[Rows], count: int, stopwatch: Stopwatch) -> list[Rows]:
-        if not any(isinstance(rows, list) for rows in operands):
-            return self._run_slices(operands, count, stopwatch)
+        shapes = tuple([rows.shape[1:] for rows in operands if not isinstance(rows, list)])
+        if len(shapes) == len(operands):
+            return self._plan(shapes, count).run_in_slices(operands, count, stopwatch)
         groups = group(tuple(row_at(rows, at).shape for rows in operands) for at in range(count))
         parts = []
         for indices in groups:
             try:
-                parts.append(self._run_slices([take(rows, indices) for rows in operands], len(indices), stopwatch))
+                parts.append(self._run_by_shape([take(rows, indices) for rows in operands], len(indices), stopwatch))
             except RowError as error:
                 raise error.renumbered(indices.tolist()) from error.__cause__
         return [merge(list(zip(groups, results)), count) for results in zip(*parts)]
-
-    def _run_slices(self, operands: list[Rows], count: int, stopwatch: Stopwatch) -> list[Rows]:
-        plan = self._plan(tuple(row_at(rows, 0).shape for rows in operands), count)
-        slices = -(-count // plan.slice_rows)
-        bounds = [count * at // slices for at in range(slices + 1)]
-        parts, failures = [], dict[int, str]()
-        for start, end in pairwise(bounds):
-            try:
-                parts.append(plan.run([rows[start:end] for rows in operands], end - start, stopwatch))
-            except RowError as error:
-                failures |= error.renumbered(range(start, end)).reasons
-        if failures:
-            raise RowError(failures)
-        if slices == len(plan.steps) == 1 and isinstance(plan.steps[0][0], RegionStep):
-            return parts[0]  # a backend's outputs are fresh memory already
-        return [_joined(pieces, np.diff(bounds).tolist()) for pieces in zip(*parts)]
 
     def _plan(self, shapes: tuple[Shape, ...], count: int) -> Plan:
         if (plan := self._plans.pop(shapes, None)) is None:
@@ -176,7 +160,8 @@ class Interpreter:
             if self._compile_every_shape or len(self._compiled_shapes) < _COMPILED_SHAPES:
                 self._compiled_shapes.add(shapes)
             planner = Planner(self._backends if shapes in self._compiled_shapes else [], self._limits, self._subgraph)
-            plan = planner.plan(trace, result_tensors(trace, self._captured))
+            with np.errstate(all="ignore"):
+                plan = planner.plan(trace, result_tensors(trace, self._captured))
             if len(self._plans) >= _KEPT_PLANS:
                 del self._plans[next(iter(self._plans))]
         self._plans[shapes] = plan
@@ -189,14 +174,3 @@ def _find_tensors(graph: Graph, names: Sequence[str]) -> list[Value]:
         if name not in values:
             raise ModelError(f"there is no tensor {name!r} to capture; `circleval inspect --ir` lists them")
     return [values[name] for name in names]
-
-
-def _joined(pieces: Sequence[Rows], counts: Sequence[int]) -> Rows:
-    """The slices of one result, in fresh memory: a kernel's result may be a view of an input or of a weight."""
-    first = row_at(pieces[0], 0)
-    if all(isinstance(piece, np.ndarray) and piece.shape[1:] == first.shape for piece in pieces):
-        whole: Array = np.empty((sum(counts), *first.shape), first.dtype)
-        for piece, end, count in zip(pieces, np.cumsum(counts), counts):
-            whole[end - count : end] = piece
-        return whole
-    return [row_at(piece, at).copy() for piece, count in zip(pieces, counts) for at in range(count)]

@@ -11,11 +11,11 @@ from interpreter.backends.base import Backend, Region
 from interpreter.limits import Limits
 from interpreter.ops.context import Rows, Tensor
 from interpreter.runtime.control import ControlStep
-from interpreter.runtime.steps import KernelStep, PermuteStep, Plan, RegionStep, Step
+from interpreter.runtime.plan import Plan
+from interpreter.runtime.steps import KernelStep, PermuteStep, RegionStep, Step
 from interpreter.runtime.trace import PERMUTE, Call, Trace
 
 _NUMPY_SLICE_BYTES = 4 << 20
-_UNSLICED = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,12 @@ class Planner:
             else:
                 steps += map(self._host_step, run)
         needed = [*(tensor for step in steps for tensor in step.inputs), *outputs]
-        constants: dict[Tensor | None, Rows | None] = {t: t.data[None] for t in needed if t and t.data is not None}
+        constants: dict[Tensor, Rows] = {t: t.data[None] for t in needed if t and t.data is not None}
         lifetimes = list(zip(steps, _deaths(steps, outputs)))
-        if len(steps) == len(used) == 1:
-            rows = _UNSLICED  # the backend slices for itself
-        else:
-            budget = max((backend.slice_bytes for backend in used), default=_NUMPY_SLICE_BYTES)
-            rows = max(1, budget // _peak_row_bytes(inputs, lifetimes))
-        return Plan(inputs, outputs, constants | {None: None}, lifetimes, rows)
+        budget = max((backend.slice_bytes for backend in used), default=_NUMPY_SLICE_BYTES)
+        self_slicing = len(steps) == len(used) == 1 and steps[0].inputs
+        rows = None if self_slicing else max(1, budget // _peak_row_bytes(inputs, lifetimes))
+        return Plan(inputs, outputs, constants, lifetimes, rows)
 
     def _host_step(self, call: Call) -> Step:
         if call.bodies:

@@ -88,19 +88,19 @@ def result_specs(
 
 def checked_inputs(specs: Sequence[TensorSpec], given: Mapping[str, npt.ArrayLike]) -> tuple[list[Rows], int]:
     """The rows of each input, in the model's shapes, and their number."""
-    names = [spec.name for spec in specs]
-    if set(given) != set(names):
-        raise ValueError(f"the model's inputs are {names}, but {list(given)} were given")
+    if set(given) != {spec.name for spec in specs}:
+        raise ValueError(f"the model's inputs are {[spec.name for spec in specs]}, but {list(given)} were given")
     inputs: list[Rows] = []
     for spec in specs:
         rows = given[spec.name]
-        if isinstance(rows, list | tuple) and len({np.shape(row) for row in rows}) > 1:
+        if isinstance(rows, (list, tuple)) and len({np.shape(row) for row in rows}) > 1:
             inputs.append([_checked(spec, np.asarray(row)[None])[0, ...] for row in rows])
         else:
             inputs.append(_checked(spec, np.asarray(rows)))
-    counts = {len(rows) for rows in inputs} or {1}
+    counts = set(map(len, inputs)) or {1}
     if len(counts) > 1:
-        raise ValueError(f"the inputs have different numbers of rows: {dict(zip(names, map(len, inputs)))}")
+        lengths = {spec.name: len(rows) for spec, rows in zip(specs, inputs)}
+        raise ValueError(f"the inputs have different numbers of rows: {lengths}")
     return inputs, counts.pop()
 
 

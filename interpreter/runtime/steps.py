@@ -1,15 +1,15 @@
-"""The run loop, and the steps that it runs which hold no plan of their own."""
+"""The steps of a plan which hold no plan of their own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from interpreter.backends.base import Backend, Region
 from interpreter.errors import ModelError
-from interpreter.ir.types import Array
+from interpreter.ir.types import Array, Shape
 from interpreter.limits import Limits
 from interpreter.ops.context import NeedsValue, Rows, Tensor
 from interpreter.runtime.kernel import GroupedKernel, Kernel, located
@@ -23,25 +23,6 @@ class Step(ABC):
 
     @abstractmethod
     def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]: ...
-
-
-@dataclass(frozen=True)
-class Plan:
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
-    constants: dict[Tensor | None, Rows | None]
-    steps: Sequence[tuple[Step, Sequence[Tensor]]]
-    """Each with the tensors that nothing needs after it."""
-    slice_rows: int
-    """How many rows to take through all the steps at a time."""
-
-    def run(self, inputs: Sequence[Rows], count: int, stopwatch: Stopwatch) -> list[Rows]:
-        live = self.constants | dict(zip(self.inputs, inputs))
-        for step, dead in self.steps:
-            live.update(zip(step.outputs, step.run([live[tensor] for tensor in step.inputs], count, stopwatch)))
-            for tensor in dead:
-                del live[tensor]
-        return present([live[tensor] for tensor in self.outputs])
 
 
 def present(operands: Sequence[Rows | None]) -> list[Rows]:
@@ -83,7 +64,7 @@ class PermuteStep(Step):
     def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]:
         start = perf_counter()
         copies = [[row.copy() for row in x] if isinstance(x, list) else x.copy() for x in present(operands)]
-        stopwatch.record(self._meter, count, perf_counter() - start, 0)
+        stopwatch.record(self._meter, count, perf_counter() - start)
         return copies
 
 
@@ -91,25 +72,28 @@ class RegionStep(Step):
     """Nodes on another backend, between the PERMUTEs that carry values there and back."""
 
     def __init__(self, region: Region, backend: Backend, subgraph: int) -> None:
-        self.inputs, self.outputs, self._region = region.inputs, region.outputs, region
+        self.inputs, self.outputs = region.inputs, region.outputs
         entries, exits = ([Call.permute(tensor, tensor) for tensor in side] for side in (region.inputs, region.outputs))
         calls = [*entries, *region.calls, *exits]
-        self._meter = Meter([Site.of(call, backend.name, subgraph) for call in calls])
-        self._macs = np.array([call.inferred.macs if call.inferred else 0 for call in calls])
+        macs = [call.inferred.macs if call.inferred else 0 for call in calls]
+        self._meter = Meter([Site.of(call, backend.name, subgraph) for call in calls], macs)
+        self._forms = [(tensor.name, tensor.shape, tensor.dtype.numpy) for tensor in region.inputs]
         self._kernel = backend.compile(region)
 
     def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]:
         arrays = present(operands)
-        needed = max(map(len, arrays), default=1)
-        results, seconds = self._kernel([_dense(*pair, needed) for pair in zip(arrays, self._region.inputs)], needed)
-        stopwatch.record(self._meter, count, seconds, self._macs * count)
+        needed = max(map(len, arrays)) if arrays else 1
+        results, seconds = self._kernel([_dense(x, form, needed) for x, form in zip(arrays, self._forms)], needed)
+        stopwatch.record(self._meter, count, seconds)
         return results
 
 
-def _dense(rows: Rows, tensor: Tensor, count: int) -> Array:
+def _dense(rows: Rows, form: tuple[str, Shape, np.dtype[Any]], count: int) -> Array:
     # Generated code checks no bounds, so this is checked here whatever the rules have promised.
-    if isinstance(rows, list) or rows.shape[1:] != tensor.shape or rows.dtype != tensor.dtype.numpy:
-        raise ModelError(f"tensor {tensor.name!r} is not the {tensor.dtype}{list(tensor.shape)} that was planned for")
-    if len(rows) == count and rows.flags.c_contiguous and rows.flags.aligned:
+    name, shape, dtype = form
+    if isinstance(rows, list) or rows.shape[1:] != shape or rows.dtype != dtype:
+        raise ModelError(f"tensor {name!r} is not the {dtype}{list(shape)} that was planned for")
+    flags = rows.flags
+    if len(rows) == count and flags.c_contiguous and flags.aligned:
         return rows
-    return np.array(np.broadcast_to(rows, (count, *tensor.shape)), order="C")
+    return np.array(np.broadcast_to(rows, (count, *shape)), order="C")

@@ -1,6 +1,6 @@
 """The time of every kernel call, kept by the operator of the file that it belongs to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -52,18 +52,22 @@ class Meter:
     """The kernels that one step of a plan calls."""
 
     sites: Sequence[Site]
+    row_macs: Sequence[int] = (0,)
+    """For each site, the multiply-adds that every row takes."""
 
 
 class Stopwatch:
     """Observes runs. Recording is a few additions a step, however many kernels the step has."""
 
     def __init__(self) -> None:
-        self._totals: dict[Meter, tuple[int, int, float | Array, int | Array]] = {}
+        self._totals: dict[Meter, tuple[int, int, float | Array, int]] = {}
 
-    def record(self, meter: Meter, rows: int, seconds: float | Array, macs: int | Array, calls: int = 1) -> None:
-        """`seconds` and `macs` have an entry for each of the meter's sites."""
-        total = self._totals.get(meter, (0, 0, 0.0, 0))
-        self._totals[meter] = total[0] + calls, total[1] + rows, total[2] + seconds, total[3] + macs
+    def record(self, meter: Meter, rows: int, seconds: float | Array, macs: int = 0, calls: int = 1) -> None:
+        """`seconds` has an entry for each of the meter's sites. `macs` are those that its `row_macs` leave out."""
+        if (total := self._totals.get(meter)) is None:
+            self._totals[meter] = calls, rows, seconds, macs
+        else:
+            self._totals[meter] = total[0] + calls, total[1] + rows, total[2] + seconds, total[3] + macs
 
     def absorb(self, other: "Stopwatch") -> None:
         for meter, (calls, rows, seconds, macs) in other._totals.items():
@@ -72,13 +76,9 @@ class Stopwatch:
     def timings(self) -> list[KernelTiming]:
         sums: dict[Site, tuple[int, int, float, int]] = {}
         for meter, (calls, rows, seconds, macs) in self._totals.items():
-            for site, time, work in zip(meter.sites, _each(seconds), _each(macs)):
+            for site, time, row_macs in zip(meter.sites, np.atleast_1d(seconds).tolist(), meter.row_macs):
                 total = sums.get(site, (0, 0, 0.0, 0))
-                sums[site] = total[0] + calls, total[1] + rows, total[2] + time, total[3] + int(work)
+                sums[site] = total[0] + calls, total[1] + rows, total[2] + time, total[3] + rows * row_macs + macs
         return [
             KernelTiming(s.subgraph, s.origins[0] if s.origins else None, *s[1:], *total) for s, total in sums.items()
         ]
-
-
-def _each(numbers: float | Array) -> Iterable[float]:
-    return np.atleast_1d(numbers).tolist()  # type: ignore[no-any-return]

@@ -14,7 +14,7 @@ from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.compiler import Library
 from interpreter.backends.native.memory import Block, View
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.values import INT8, INT64, Value
+from interpreter.backends.native.values import FLOAT64, INT8, INT64, Value
 from interpreter.ir.types import Array
 from interpreter.ops.context import Tensor
 
@@ -27,27 +27,35 @@ _ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 @dataclass(frozen=True)
 class Driver(Routine):
-    """Arguments: the counts (steps, cursors, rows in a slice), the steps, the cursors, and a sum of ticks per step.
+    """Arguments: the counts (steps, cursors, rows in a slice, meters), the steps, the cursors, and the meters' shares.
 
-    A step is a routine's address and that of its arguments. A cursor is the address of an argument that points into
-    one of the caller's arrays, and the bytes that it moves on by after each slice.
+    A step is a routine's address, that of its arguments, and its meter. A cursor is the address of an argument that
+    points into one of the caller's arrays, and the bytes that it moves on by after each slice. The shares of the call's
+    time add up to 1.
     """
 
     def emit(self, code: Code) -> None:
-        counts, steps, cursors, ticks = code.arguments(INT64, INT64, INT64, INT64)
-        step_count, cursor_count, slice_rows = ((counts + at).load() for at in range(3))
+        counts, steps, cursors, shares = code.arguments(INT64, INT64, INT64, FLOAT64)
+        step_count, cursor_count, slice_rows, meter_count = counts.scalars(INT64, 4)
+        ticks, total = shares.cast(INT64), code.variable(code.index(0))
+        for at in code.loop(meter_count):
+            (ticks + at).store(code.index(0))
         clock = code.variable(_read_clock(code))
         for done in code.loop((code.rows + slice_rows - 1) / slice_rows):
             rows = (code.rows - done * slice_rows).at_most(slice_rows)
             for at in code.loop(step_count):
-                routine, arguments = ((steps + at * 2 + field).follow(INT8) for field in range(2))
+                routine, arguments = ((steps + at * 3 + field).follow(INT8) for field in range(2))
                 code.do(f"call void {routine.name}(ptr {arguments.name}, {rows})")
-                now = _read_clock(code)
-                (ticks + at).store((ticks + at).load() + (now - clock.get()).at_least(0))
+                now, meter = _read_clock(code), ticks + (steps + at * 3 + 2).load()
+                lap = (now - clock.get()).at_least(0)
+                meter.store(meter.load() + lap)
+                total.set(total.get() + lap)
                 clock.set(now)
             for at in code.loop(cursor_count):
                 argument = (cursors + at * 2).follow(INT64)
                 argument.store(argument.load() + (cursors + at * 2 + 1).load())
+        for at in code.loop(meter_count):
+            (shares + at).store((ticks + at).load().to(FLOAT64) / total.get().at_least(1).to(FLOAT64))
 
 
 def _read_clock(code: Code) -> Value:
@@ -87,23 +95,20 @@ class Executable:
         self._port_slots = [slots[block] for block in ports]
 
         starts = np.cumsum([0, *(len(step.arguments) for step in steps)])
-        calls = list(zip(routines, map(self._slot, starts)))
+        calls = list(zip(routines, map(self._slot, starts), (step.meter for step in steps)))
         cursors = [(self._slot(slots[block]), rows * block.size * block.element.bytes) for block in ports]
-        self._ticks, self._meters = np.zeros(len(steps), np.int64), np.array([step.meter for step in steps])
-        lists = [np.array(numbers, np.int64) for numbers in ([len(steps), len(ports), rows], calls, cursors)]
-        self._root = self._keep(np.array([*map(self._keep, [*lists, self._ticks])], np.int64))
+        self._shares, counts = np.zeros(program.meters), [len(steps), len(ports), rows, program.meters]
+        lists = [np.array(numbers, np.int64) for numbers in (counts, calls, cursors)]
+        self._root = self._keep(np.array([*map(self._keep, [*lists, self._shares])], np.int64))
 
     def __call__(self, inputs: Sequence[Array], count: int) -> tuple[Sequence[Array], Array]:
         outputs = [memory.for_caller((count, *shape), dtype) for shape, dtype in self._results]
         with self._lock:  # the call releases the GIL, and a second one would write through the first one's pointers
             for slot, array in zip(self._port_slots, (*inputs, *outputs), strict=True):
                 self._arguments[slot] = array.ctypes.data
-            self._ticks.fill(0)
             start = perf_counter()
             self._drive(self._root, count)
-            elapsed = perf_counter() - start
-            ticks = np.bincount(self._meters, self._ticks)
-        return outputs, ticks * (elapsed / max(ticks.sum(), 1))
+            return outputs, self._shares * (perf_counter() - start)
 
     def _address(self, view: View, blocks: Mapping[Block, Array]) -> int:
         """0 for a port, until it is called."""

@@ -1,0 +1,62 @@
+"""The run loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from interpreter.errors import RowError
+from interpreter.ir.types import Array
+from interpreter.ops.context import Rows, Tensor
+from interpreter.runtime.rows import row_at
+from interpreter.runtime.steps import Step
+from interpreter.runtime.timing import Stopwatch
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    constants: dict[Tensor, Rows]
+    steps: Sequence[tuple[Step, Sequence[Tensor]]]
+    """Each with the tensors that nothing needs after it."""
+    slice_rows: int | None
+    """How many rows to take through all the steps at a time. None if the one step is a backend's, which slices."""
+
+    def run(self, inputs: Sequence[Rows], count: int, stopwatch: Stopwatch) -> list[Rows]:
+        live = self.constants.copy()
+        live.update(zip(self.inputs, inputs))
+        for step, dead in self.steps:
+            live.update(zip(step.outputs, step.run(list(map(live.get, step.inputs)), count, stopwatch)))
+            for tensor in dead:
+                del live[tensor]
+        return [live[tensor] for tensor in self.outputs]
+
+    def run_in_slices(self, inputs: Sequence[Rows], count: int, stopwatch: Stopwatch) -> list[Rows]:
+        """As an entry point: each result has all `count` rows, in memory of its own."""
+        if self.slice_rows is None:
+            return self.run(inputs, count, stopwatch)
+        slices = -(-count // self.slice_rows)
+        spans = list(pairwise(count * at // slices for at in range(slices + 1)))
+        parts, failures = [], dict[int, str]()
+        with np.errstate(all="ignore"):
+            for start, end in spans:
+                try:
+                    parts.append(self.run([rows[start:end] for rows in inputs], end - start, stopwatch))
+                except RowError as error:
+                    failures |= error.renumbered(range(start, end)).reasons
+        if failures:
+            raise RowError(failures)
+        return [_joined(pieces, spans) for pieces in zip(*parts)]
+
+
+def _joined(pieces: Sequence[Rows], spans: Sequence[tuple[int, int]]) -> Rows:
+    """The slices of one result, in fresh memory: a kernel's result may be a view of an input or of a weight."""
+    first = row_at(pieces[0], 0)
+    if all(isinstance(piece, np.ndarray) and piece.shape[1:] == first.shape for piece in pieces):
+        whole: Array = np.empty((spans[-1][1], *first.shape), first.dtype)
+        for piece, (start, end) in zip(pieces, spans):
+            whole[start:end] = piece
+        return whole
+    return [row_at(piece, at).copy() for piece, (start, end) in zip(pieces, spans) for at in range(end - start)]
