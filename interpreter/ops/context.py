@@ -53,6 +53,8 @@ class Tensor:
     quantization: Quantization | None
     known_shape: Shape | None
     data: Array | None = None
+    shared: bool = False
+    """Computed at run time, but alike in all rows, as a loop's counter is. Only speed depends on this."""
 
     @classmethod
     def of(cls, value: Value, shape: Shape | None, data: Array | None = None) -> Self:
@@ -78,6 +80,10 @@ class Tensor:
     @property
     def is_constant(self) -> bool:
         return self.data is not None
+
+    @property
+    def varies_by_row(self) -> bool:
+        return self.data is None and not self.shared
 
     @property
     def is_quantized(self) -> bool:

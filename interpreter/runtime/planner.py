@@ -70,9 +70,14 @@ class Planner:
             else KernelStep(call, self.limits, self.subgraph)
         )
 
+    def _owner(self, call: Call) -> Backend | None:
+        # A backend would compute a shared value for each row, and what is indexed by it would go row by row.
+        offered = call.is_static and call.varies_by_row
+        return next((backend for backend in self.backends if offered and backend.claims(call)), None)
+
     def _runs(self, calls: Sequence[Call]) -> Iterator[tuple[Backend | None, list[Call]]]:
         """Order the calls so that each backend goes on for as long as it can, which saves PERMUTEs."""
-        owners = [next((b for b in self.backends if call.is_static and b.claims(call)), None) for call in calls]
+        owners = list(map(self._owner, calls))
         producer = {tensor: at for at, call in enumerate(calls) for tensor in call.outputs}
         waiting = [{producer[tensor] for tensor in call.inputs if tensor in producer} for call in calls]
         followers: defaultdict[int, list[int]] = defaultdict(list)

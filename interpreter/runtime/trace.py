@@ -36,6 +36,10 @@ class Call:
         return [operand for operand in self.op.operands if operand is not None]
 
     @property
+    def varies_by_row(self) -> bool:
+        return any(operand.varies_by_row for operand in self.inputs)
+
+    @property
     def is_static(self) -> bool:
         """Whether the rule has accepted it and every shape is known, which is what a backend may rely on."""
         return self.inferred is not None and all(output.known_shape is not None for output in self.outputs)

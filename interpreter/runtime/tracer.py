@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -106,6 +107,8 @@ class Tracer:
                 output.known_shape = None
         if not folded:
             trace.calls.append(call)
+            for output in call.outputs:
+                output.shared = not call.varies_by_row
         for position, state in zip(updates, call.outputs[len(node.outputs) :]):
             if position in keys:
                 cells[keys[position]] = state
@@ -162,6 +165,9 @@ class Tracer:
             return self._inline(node.subgraphs[0], operands, cells, trace)
         operands = [*operands, *cells.values()]
         bodies, results = self._branch(node, operands) if node.op == "IF" else self._loop(node, operands)
+        if (operands[0] if node.op == "IF" else bodies[0].outputs[0]).varies_by_row:  # the rows part ways
+            for result in results:
+                result.shared = False
         trace.calls.append(Call(node, Op(node, operands, results, self._module.weight_mode), results, bodies=bodies))
         first_cell = len(results) - len(cells)
         cells.update(zip(list(cells), results[first_cell:]))
@@ -191,11 +197,11 @@ class Tracer:
 
     def _loop(self, node: Node, operands: list[Tensor]) -> tuple[tuple[Trace, ...], list[Tensor]]:
         carried = operands
-        while True:  # each round forgets a value or a shape, so this ends
+        while True:  # each round forgets something, so this ends
             body = self._body(node.options["body_subgraph"], carried)
             require(len(body.outputs) == len(carried), "its body does not return as many values as it takes")
             before, carried = carried, list(map(_either, carried, body.outputs))
-            if all(a.known_shape == b.known_shape and a.is_constant == b.is_constant for a, b in zip(before, carried)):
+            if list(map(_knowledge, before)) == list(map(_knowledge, carried)):
                 break
         condition = self._body(node.options["cond_subgraph"], carried)
         require(len(condition.outputs) == 1 + len(self._cells), "its condition must have one output")
@@ -241,6 +247,7 @@ def _seen_as(value: Value, tensor: Tensor, trace: Trace) -> Tensor:
     if seen.quantization == tensor.quantization:
         return tensor
     if not seen.is_constant:
+        seen.shared = tensor.shared
         trace.calls.append(Call.permute(tensor, seen))
     return seen
 
@@ -248,10 +255,15 @@ def _seen_as(value: Value, tensor: Tensor, trace: Trace) -> Tensor:
 def _either(a: Tensor, b: Tensor) -> Tensor:
     """What is known of a tensor that may be `a` or `b`."""
     require(a.dtype is b.dtype, f"it gives {a.dtype} one way and {b.dtype} the other")
+    either = replace(a, shared=not (a.varies_by_row or b.varies_by_row))
     if a.known_shape != b.known_shape:
-        return a.specialized(None)
+        return either.specialized(None)
     comparable = a.data is not None and b.data is not None and a.data.dtype == b.data.dtype
-    return a.specialized(a.known_shape, a.data if a.data is b.data or (comparable and _same_bits(a, b)) else None)
+    return either.specialized(a.known_shape, a.data if a.data is b.data or (comparable and _same_bits(a, b)) else None)
+
+
+def _knowledge(tensor: Tensor) -> tuple[Shape | None, bool, bool]:
+    return tensor.known_shape, tensor.is_constant, tensor.varies_by_row
 
 
 def _same_bits(a: Tensor, b: Tensor) -> bool:
