@@ -4,7 +4,6 @@ python -m benchmarks.kernels MODELS_FOLDER [--only TEXT] [--seconds S] [--minilm
 """
 
 import argparse
-import math
 import os
 import statistics
 import tempfile
@@ -25,21 +24,24 @@ HEADLINE = (
     "vww_int8",
     "mobilenet_v2_224_uint8",
 )
-BATCH_ROWS, BATCH_SECONDS, BATCH_VALUES = 1024, 0.2, 1 << 18
+BATCH_ROWS, BATCH_SECONDS = 2048, 0.2
 
 
-def batch_rows(interpreter: Interpreter, rows_per_second: float) -> int:
-    """1,024 rows a call; fewer for a slow model, and more for one whose rows hold only a few values."""
-    values = sum(math.prod(spec.shape) for spec in interpreter.inputs)
-    most = min(max(BATCH_ROWS, BATCH_VALUES // values), peers.PEER_BATCHES[-1])
-    return most if rows_per_second > 2000 else max(4, round(rows_per_second * BATCH_SECONDS))
+def batch_rows(interpreter: Interpreter) -> int:
+    """The most rows that the pipeline gives to a call, or as many as take a fifth of a second."""
+    rows = 4
+    while rows < BATCH_ROWS:
+        runner = peers.circleval(interpreter, peers.random_rows(interpreter.inputs, rows))
+        if peers.race({"": runner}, 1e-3, rounds=1)[""] * BATCH_SECONDS < 2 * rows:
+            break
+        rows *= 2
+    return rows
 
 
 def measure(path: Path, peer_path: Path, seconds: float, *, with_onert: bool = False) -> tuple[dict[str, float], int]:
     """Each runtime's rate, and XNNPACK's best batch."""
     native, vectorized = Interpreter(path, "native"), Interpreter(path, "numpy")
-    trial = peers.race({"": peers.circleval(native, peers.random_rows(native.inputs, 2))}, 0.02, rounds=1)[""]
-    inputs = peers.random_rows(native.inputs, batch_rows(native, trial))
+    inputs = peers.random_rows(native.inputs, batch_rows(native))
     runners = {
         "xnnpack": peers.xnnpack_at_best_batch(peer_path, inputs, seconds / 5),
         "reference": peers.litert(peer_path, inputs, reference=True),

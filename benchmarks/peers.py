@@ -91,7 +91,7 @@ def xnnpack_at_best_batch(path: Path, inputs: Sequence[Array], seconds: float) -
     rate = best.rate(seconds / 4)
     for batch in PEER_BATCHES[1:]:
         # A call that takes this long has nothing left to gain from a larger batch.
-        if batch > 4 * len(inputs[0]) or batch > 4 + rate * _LONGEST_PEER_CALL_SECONDS:
+        if batch > 4 + rate * _LONGEST_PEER_CALL_SECONDS:
             break
         try:
             larger = litert(path, inputs, batch)
