@@ -118,14 +118,28 @@ def multiply_high(x: Value, factors: Pointer) -> Value:
     lanes = x.lanes
     if x.code.target.dot is Dot.WIDENING:
         return (x.to(INT64) * factors.load(lanes).to(INT64) >> 32).to(INT32)
-
-    def even_products(a: Value, b: Value) -> Value:
-        wide_a, wide_b = (operand.reinterpreted(INT64) << 32 >> 32 for operand in (a, b))
-        return (wide_a * wide_b).reinterpreted(INT32)
-
-    even = even_products(x, factors.load(lanes))
-    odd = even_products(x.shuffle(lane | 1 for lane in range(lanes)), (factors + 1).load(lanes))
+    even = _even_products(x, factors.load(lanes)).reinterpreted(INT32)
+    odd = _even_products(_odd_lanes(x), (factors + 1).load(lanes)).reinterpreted(INT32)
     return even.shuffle((lanes + lane if lane % 2 else lane + 1 for lane in range(lanes)), odd)
+
+
+def multiply_fraction(x: Value, factor: Value) -> Value:
+    """int32 times `factor` / 2**31, which is not negative, with halves rounded up."""
+    lanes, factor = x.lanes, x.like(factor)
+    if x.code.target.dot is Dot.WIDENING or lanes < 2 or lanes % 2:
+        return (x.to(INT64) * factor.to(INT64) + (1 << 30) >> 31).to(INT32)
+    even = (_even_products(x, factor) + (1 << 30) >> 31).reinterpreted(INT32)
+    odd = (_even_products(_odd_lanes(x), _odd_lanes(factor)) + (1 << 30) << 1).reinterpreted(INT32)
+    return even.shuffle((lane + lanes * (lane % 2) for lane in range(lanes)), odd)
+
+
+def _even_products(a: Value, b: Value) -> Value:
+    """x86 multiplies every other int32 into an int64 in one instruction."""
+    return (a.reinterpreted(INT64) << 32 >> 32) * (b.reinterpreted(INT64) << 32 >> 32)
+
+
+def _odd_lanes(x: Value) -> Value:
+    return x.shuffle(lane | 1 for lane in range(x.lanes))
 
 
 def halves(x: Value) -> list[Value]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, INT64, Pointer, Type, Value, concatenated
+from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, Pointer, Type, Value, concatenated
 from interpreter.ir.types import Array
 from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
 from interpreter.ops.fixedpoint import Multiplier
@@ -157,8 +157,7 @@ class RoundTwice(IntegerEpilogue):
 
 def round_twice(x: Value, mantissa: Value, left_shift: Value, right_shift: Value) -> Value:
     """`Multiplier.round_twice` on int32."""
-    high = (((x << left_shift).to(INT64) * x.like(mantissa).to(INT64) + (1 << 30)) >> 31).to(INT32)
-    return rounding_shift(high, right_shift)
+    return rounding_shift(simd.multiply_fraction(x << left_shift, mantissa), right_shift)
 
 
 def rounding_shift(x: Value, bits: Value | int) -> Value:
