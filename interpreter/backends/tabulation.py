@@ -1,5 +1,6 @@
 """Elementwise operators on narrow codes as tables. The numpy kernel fills them, so they are exact on any backend."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,13 +28,17 @@ def code_table(op: Op) -> Array | None:
     None unless the node is a function of 16 bits in all that is the same for every element and never fails.
     """
     inputs = op.inputs
-    elementwise = op.node.op in (UNARY if len(inputs) == 1 else BINARY)
-    narrow = all(x.dtype.numpy.kind in "iu" for x in inputs) and sum(x.dtype.numpy.itemsize for x in inputs) <= 2
-    if not (elementwise and narrow) or any(
-        t.quantization and not t.quantization.per_tensor for t in (*inputs, op.output)
-    ):
+    if any(x.dtype.numpy.kind not in "iu" for x in inputs) or sum(x.dtype.numpy.itemsize for x in inputs) > 2:
         return None
-    grids = np.meshgrid(*(all_codes(x.dtype) for x in inputs), indexing="ij")
+    return tabulated(op, np.meshgrid(*(all_codes(x.dtype) for x in inputs), indexing="ij"))
+
+
+def tabulated(op: Op, grids: Sequence[Array]) -> Array | None:
+    """The results for operands of one shape. None unless every element is treated alike and none of these fails."""
+    inputs = op.inputs
+    elementwise = op.node.op in (UNARY if len(inputs) == 1 else BINARY)
+    if not elementwise or any(t.quantization and not t.quantization.per_tensor for t in (*inputs, op.output)):
+        return None
     try:
         execute = configure(replace(op, operands=[x.specialized(grid.shape) for x, grid in zip(inputs, grids)]))
         with np.errstate(all="ignore"):

@@ -7,8 +7,9 @@ from interpreter.backends.base import Region, RegionKernel
 from interpreter.backends.claiming import Claiming
 from interpreter.backends.native import permute
 from interpreter.backends.native.cache import CodeCache
+from interpreter.backends.native.composition import Compositions
 from interpreter.backends.native.driver import Executable
-from interpreter.backends.native.fusion import fused
+from interpreter.backends.native.fusion import fused, without_unread
 from interpreter.backends.native.lowering import Lowered, lower
 from interpreter.backends.native.memory import NO_BORDER, Border
 from interpreter.backends.native.program import Program
@@ -35,9 +36,13 @@ class NativeBackend(Claiming[Lowered]):
             borders[tensor] = borders.get(tensor, NO_BORDER).union(border)
         program = Program(self._target, borders)
         inputs = [permute.enter(program, tensor) for tensor in region.inputs]
-        while nodes:  # each holds its weights until they are packed
-            nodes.popleft().build(program)
+        compositions = Compositions(program)
+        for call in region.calls:
+            node = nodes.popleft()  # each holds its weights until they are packed
+            if not compositions.builds(call):
+                node.build(program)
             program.close_meter()
         outputs = [permute.leave(program, tensor) for tensor in region.outputs]
-        program.steps = fused(program.steps, range(len(inputs), len(inputs) + len(region.calls)))
+        meters = range(len(inputs), len(inputs) + len(region.calls))
+        program.steps = fused(without_unread(program.steps, meters), meters)
         return Executable(program, inputs, outputs, self._cache)

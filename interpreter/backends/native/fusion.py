@@ -29,6 +29,10 @@ class Chain(Formula):
     """Which operands of `second` are the result of `first`."""
     second_constants: int
 
+    @property
+    def vectors(self) -> int:
+        return max(self.first.vectors, self.second.vectors)
+
     def prepare(self, constants: Pointer) -> Callable[..., Value]:
         first, second = self.first.prepare(constants), self.second.prepare(constants + self.second_constants)
 
@@ -65,6 +69,16 @@ class _Map:
 
 def _views(step: Step) -> list[View]:
     return [argument for argument in step.arguments if isinstance(argument, View)]
+
+
+def without_unread(steps: Sequence[Step], nodes: range) -> list[Step]:
+    """Empty the elementwise steps of `nodes` whose results no later step looks at."""
+    result, seen = list(steps), set[Block]()
+    for at, step in reversed(list(enumerate(steps))):
+        if step.meter in nodes and isinstance(step.routine, Elementwise) and _views(step)[-1].block not in seen:
+            result[at] = Step(Nothing(), (), step.meter)
+        seen.update(view.block for view in _views(result[at]))
+    return result
 
 
 def fused(steps: Sequence[Step], nodes: range) -> list[Step]:

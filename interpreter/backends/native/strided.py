@@ -19,6 +19,11 @@ _MOST_REPEATED = 8192
 class Formula(ABC):
     """A frozen dataclass, since it is part of a routine."""
 
+    @property
+    def vectors(self) -> int:
+        """How many go through the formula side by side. A long chain of float operations needs 4 to hide its waits."""
+        return 2
+
     @abstractmethod
     def prepare(self, constants: Pointer) -> Callable[..., Value]:
         """Load what it needs ahead of the loops, and return the function from operand vectors to the result."""
@@ -112,7 +117,8 @@ class Elementwise(Routine):
     def emit(self, code: Code) -> None:
         constants, *pointers = code.arguments(INT8, *self.elements)
         compute, (size, strides) = self.formula.prepare(constants), self.axes[-1]
-        lanes = 2 * code.target.lanes_for(-(-size // 2))
+        vectors = self.formula.vectors if size > 2 * code.target.lanes else 2
+        lanes = vectors * code.target.lanes_for(-(-size // vectors))
         for line in walk(code, pointers, [(code.rows, self.row_strides), *self.axes[:-1]]):
             for at, count in code.pieces(size, lanes):
                 *sources, destination = (pointer + at * stride for pointer, stride in zip(line, strides))

@@ -93,12 +93,17 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "CUBE": lambda x: x * x * x,
     "IDENTITY": lambda x: x,
 }
+_SERIES = ("EXP", "LOG", "LOGISTIC", "TANH", "GELU", "GELU_BY_TANH", "ELU")
 
 
 @dataclass(frozen=True)
 class Function(Formula):
     name: str
     clamp: Clamp = UNBOUNDED
+
+    @property
+    def vectors(self) -> int:
+        return 4 if self.name in _SERIES else 2
 
     def prepare(self, constants: Pointer) -> Callable[..., Value]:
         return lambda *operands: clamped(_FUNCTIONS[self.name](*operands), self.clamp)
@@ -121,7 +126,7 @@ def _applying(op: Op, function: Function, operands: Sequence[Tensor], *numbers: 
     def build(program: Program) -> None:
         program.map(function, [*map(program.view, operands), *map(scalar, numbers)], program.result(op.output))
 
-    return Lowered(build, gains=op.node.op in (*_ACTIVATIONS, "LEAKY_RELU"))
+    return Lowered(build, gains=op.node.op in (*_ACTIVATIONS, *_SERIES, "LEAKY_RELU"))
 
 
 @lowering(*_ON_NUMBERS, *_ON_FLOATS, *_ACTIVATIONS)

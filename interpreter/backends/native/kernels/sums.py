@@ -11,7 +11,7 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import can_hold, held_offset, held_type, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import INT16, INT32, Pointer, Value
+from interpreter.backends.native.values import INT16, INT32, Pointer, Value, concatenated
 from interpreter.ir.types import Array
 from interpreter.ops.arithmetic import QuantizedSum
 from interpreter.ops.context import Op
@@ -68,6 +68,8 @@ class Plane(Formula):
 
         def compute(*operands: Value) -> Value:
             lanes = operands[0].lanes // 2
+            if lanes > constants.code.target.lanes:  # a chain has made the loop wider than a bundle
+                return concatenated([compute(*half) for half in zip(*map(simd.halves, operands))])
             groups = {at: simd.lanewise_operands(operands[at : at + depth]) for at in range(0, 2, depth)}
 
             def plus_products(total: Value, half: int, part: int) -> Value:

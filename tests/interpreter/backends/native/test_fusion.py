@@ -31,6 +31,17 @@ def test_a_chain_across_types_and_shapes(target, rng):
     assert_native_matches_numpy(module, random_rows(module, 5, rng), target, tolerance=0)
 
 
+@each_width
+def test_a_sum_of_codes_in_a_loop_that_a_series_has_widened(target, rng):
+    b = Builder()
+    x, y = (b.input((150,), "int8", scale=scale) for scale in (0.051, 0.0313))
+    total = b.op("ADD", x, y, out=b.tensor((), "int8", scale=0.0717))
+    module = b.finish(b.op("TANH", b.op("DEQUANTIZE", total, out=b.tensor(()))))
+    inputs = random_rows(module, 5, rng)
+    assert chains(module, inputs) == 1
+    assert_native_matches_numpy(module, inputs, target)
+
+
 def test_no_result_changes_and_each_node_is_timed(rng):
     joined, apart = gated(), gated(all_outputs=True)
     inputs, interpreter = random_rows(joined, 5, rng), Interpreter(joined, "native", "none")
