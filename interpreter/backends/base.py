@@ -22,13 +22,20 @@ class Region:
     outputs: Sequence[Tensor]
 
 
+class RowsAtFault(Exception):
+    """One of a region's first `calls` has met a row that it cannot take. The numpy kernels then say which, and why."""
+
+    def __init__(self, calls: int) -> None:
+        self.calls = calls
+
+
 class RegionKernel(Protocol):
     def __call__(self, inputs: Sequence[Array], count: int) -> tuple[Sequence[Array], Array]:
         """Run `count` rows, at least one.
 
         Each input is C-contiguous, aligned, in its tensor's dtype and of shape `(count, *tensor.shape)`. Returns the
         outputs in the same form, in memory that is the caller's from then on, and the seconds spent on each input,
-        each call and each output, in that order.
+        each call and each output, in that order. Raises `RowsAtFault`.
         """
 
 

@@ -18,7 +18,7 @@ from interpreter.runtime.timing import Stopwatch
 class Plan:
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    constants: dict[Tensor, Rows]
+    constants: dict[Tensor | None, Rows]
     steps: Sequence[tuple[Step, Sequence[Tensor]]]
     """Each with the tensors that nothing needs after it."""
     slice_rows: int | None

@@ -3,7 +3,8 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -48,17 +49,21 @@ class Planner:
             read = dict.fromkeys(t for call in run for t in call.inputs if t not in made and not t.is_constant)
             region = Region(list(read), run, [tensor for tensor in made if last_run.get(tensor, at) > at])
             if backend is not None and region.outputs and backend.pays_off(region):
-                steps.append(RegionStep(region, backend, self.subgraph))
+                steps.append(RegionStep(region, backend, self.subgraph, partial(self._on_numpy, region)))
                 used.append(backend)
             else:
                 steps += map(self._host_step, run)
         needed = [*(tensor for step in steps for tensor in step.inputs), *outputs]
-        constants: dict[Tensor, Rows] = {t: t.data[None] for t in needed if t and t.data is not None}
+        constants: dict[Tensor | None, Rows] = {t: t.data[None] for t in needed if t and t.data is not None}
         lifetimes = list(zip(steps, _deaths(steps, outputs)))
         budget = max((backend.slice_bytes for backend in used), default=_NUMPY_SLICE_BYTES)
         self_slicing = len(steps) == len(used) == 1 and steps[0].inputs
         rows = None if self_slicing else max(1, budget // _peak_row_bytes(inputs, lifetimes))
         return Plan(inputs, outputs, constants, lifetimes, rows)
+
+    def _on_numpy(self, region: Region, calls: int) -> Plan:
+        with np.errstate(all="ignore"):
+            return replace(self, backends=())._plan(region.inputs, region.calls[:calls], [])
 
     def _host_step(self, call: Call) -> Step:
         if call.bodies:

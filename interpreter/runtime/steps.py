@@ -1,13 +1,14 @@
 """The steps of a plan which hold no plan of their own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from interpreter.backends.base import Backend, Region
+from interpreter.backends.base import Backend, Region, RowsAtFault
 from interpreter.errors import ModelError
 from interpreter.ir.types import Array, Shape
 from interpreter.limits import Limits
@@ -15,6 +16,9 @@ from interpreter.ops.context import NeedsValue, Rows, Tensor
 from interpreter.runtime.kernel import GroupedKernel, Kernel, located
 from interpreter.runtime.timing import Meter, Site, Stopwatch
 from interpreter.runtime.trace import Call
+
+if TYPE_CHECKING:
+    from interpreter.runtime.plan import Plan
 
 
 class Step(ABC):
@@ -71,8 +75,9 @@ class PermuteStep(Step):
 class RegionStep(Step):
     """Nodes on another backend, between the PERMUTEs that carry values there and back."""
 
-    def __init__(self, region: Region, backend: Backend, subgraph: int) -> None:
-        self.inputs, self.outputs = region.inputs, region.outputs
+    def __init__(self, region: Region, backend: Backend, subgraph: int, on_numpy: Callable[[int], "Plan"]) -> None:
+        """`on_numpy` plans so many of the region's first calls without a backend."""
+        self.inputs, self.outputs, self._on_numpy = region.inputs, region.outputs, cache(on_numpy)
         entries, exits = ([Call.permute(tensor, tensor) for tensor in side] for side in (region.inputs, region.outputs))
         calls = [*entries, *region.calls, *exits]
         macs = [call.inferred.macs if call.inferred else 0 for call in calls]
@@ -83,7 +88,12 @@ class RegionStep(Step):
     def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]:
         arrays = present(operands)
         needed = max(map(len, arrays)) if arrays else 1
-        results, seconds = self._kernel([_dense(x, form, needed) for x, form in zip(arrays, self._forms)], needed)
+        try:
+            results, seconds = self._kernel([_dense(x, form, needed) for x, form in zip(arrays, self._forms)], needed)
+        except RowsAtFault as fault:
+            every_row = [_dense(x, form, count) for x, form in zip(arrays, self._forms)]
+            self._on_numpy(fault.calls).run_in_slices(every_row, count, Stopwatch())
+            raise AssertionError("a backend has turned down rows that numpy takes") from fault
         stopwatch.record(self._meter, count, seconds)
         return results
 

@@ -8,6 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
+from interpreter.backends.base import RowsAtFault
 from interpreter.backends.native import memory
 from interpreter.backends.native.cache import CodeCache
 from interpreter.backends.native.code import Code, Routine
@@ -85,6 +86,11 @@ class Executable:
         driver, *routines = self._library.addresses
         self._drive, self._lock = _ROUTINE(driver), threading.Lock()
         self._kept: list[Array] = []
+        assert program.alarm.block.data is not None
+        self._alarm = program.alarm.block.data
+        self._fallible_calls = max(
+            (s.meter + 1 - len(inputs) for s in steps if program.alarm in s.arguments), default=0
+        )
 
         arguments = [argument for step in steps for argument in step.arguments]
         blocks = memory.allocate(lifetimes, rows)
@@ -108,7 +114,11 @@ class Executable:
                 self._arguments[slot] = array.ctypes.data
             start = perf_counter()
             self._drive(self._root, count)
-            return outputs, self._shares * (perf_counter() - start)
+            seconds = self._shares * (perf_counter() - start)
+            if self._alarm[0]:
+                self._alarm[0] = 0
+                raise RowsAtFault(self._fallible_calls)
+        return outputs, seconds
 
     def _address(self, view: View, blocks: Mapping[Block, Array]) -> int:
         """0 for a port, until it is called."""

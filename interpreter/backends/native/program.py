@@ -42,6 +42,8 @@ class Program:
         self.target = target
         self.steps: list[Step] = []
         self.meters = 0
+        self.alarm = View.of_constant(np.zeros(1, np.int32))
+        """A routine that meets a bad row sets this to 1, and goes on within its bounds."""
         self._borders = borders
         self._views: dict[Tensor, View] = {}
 
