@@ -28,10 +28,6 @@ def encoded(values: Array, spec: TensorSpec, are_codes: bool) -> tuple[Array, in
 def _quantized(real: Array, spec: TensorSpec) -> tuple[Array, int]:
     if real.dtype.kind == "f":
         _turn_down(real, np.isnan(real), lambda _: "has a NaN, which a quantized input has no code for")
-    elif real.dtype == np.uint8 and spec.quantization and spec.quantization.per_tensor:
-        table, clipped = spec.quantize(np.arange(256, dtype=np.uint8))
-        if not clipped:
-            return table.take(real), 0
     return spec.quantize(real)
 
 

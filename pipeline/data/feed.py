@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
 from pipeline.data.blocks import Block, Faults, gathered
+from pipeline.data.byte_table import ByteTable, every_byte
 from pipeline.data.encoding import encoded
 from pipeline.data.forms import Misfit
 from pipeline.data.geometry import with_channels
@@ -67,10 +69,39 @@ class Feed:
 
     def _from_column(self, values: Array) -> tuple[Array, int]:
         values = self.preparation.arranged(values)
+        if table := self._byte_table(values):
+            values, clipped = table(values)
+            return self.preparation.in_model_order(values), clipped
+        return encoded(self.preparation.in_model_order(self._meaning(values)), self.spec, self.passes_codes)
+
+    def _meaning(self, values: Array) -> Array:
         if self.coding is not None and not self.passes_codes:
             values = self._dequantized(values, self.coding.spec)
-        values = self.preparation.in_model_order(self.preparation.normalized(values))
-        return encoded(values, self.spec, self.passes_codes)
+        return self.preparation.normalized(values)
+
+    def _byte_table(self, values: Array) -> ByteTable | None:
+        """For bytes that take arithmetic, in which only their channel has a say."""
+        options, specs = self.preparation.options, [self.spec, *([self.coding.spec] if self.coding else [])]
+        scales = [spec.quantization for spec in specs if spec.quantization]
+        channels = max(len(options.mean), len(options.std), 1)
+        if values.dtype not in (np.uint8, np.int8) or self.passes_codes or self.spec.dtype.kind not in "iuf":
+            return None
+        if not (scales or self.preparation.normalizes) or not all(scale.per_tensor for scale in scales):
+            return None
+        lengths = {len(options.mean), len(options.std)}
+        if channels > 1 and (values.shape[1:][-1:] != (channels,) or not lengths <= {0, 1, channels}):
+            return None
+        if values.dtype not in self._tables:
+            try:
+                real = self._meaning(every_byte(values.dtype, channels))
+            except RowError:  # some bytes are no codes of the input that the column was quantized for
+                return None
+            self._tables[values.dtype] = ByteTable.of(real, self.spec)
+        return self._tables[values.dtype]
+
+    @cached_property
+    def _tables(self) -> dict[np.dtype[Any], ByteTable | None]:
+        return {}
 
     def _dequantized(self, codes: Array, owner: TensorSpec) -> Array:
         if owner.quantization and not owner.quantization.per_tensor:
