@@ -2,6 +2,7 @@
 
 import io
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +27,7 @@ _PNG_CHUNK = struct.Struct(">I4s")
 _PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB", b"\x08\x06\0\0\0": "RGBA"}
 _EXIF_ORIENTATION = 0x0112
 _SIXTEEN_BITS = 0xFFFF
+_PIXEL_LIMIT_LOCK = threading.Lock()
 
 
 def is_image_name(text: str) -> bool:
@@ -80,16 +82,17 @@ def _opened(content: bytes) -> Iterator[Any]:
     from PIL import Image, UnidentifiedImageError
 
     # Pillow's own limit is a global, which would overrule the job's.
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            yield image
-    except UnidentifiedImageError:
-        raise ValueError(f"its {len(content):,} bytes are none of {', '.join(_FORMATS)}") from None
-    except Exception as error:  # on damaged files Pillow's parsers raise nearly any type
-        raise ValueError(str(error) or type(error).__name__) from error
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
+    with _PIXEL_LIMIT_LOCK:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+                yield image
+        except UnidentifiedImageError:
+            raise ValueError(f"its {len(content):,} bytes are none of {', '.join(_FORMATS)}") from None
+        except Exception as error:  # on damaged files Pillow's parsers raise nearly any type
+            raise ValueError(str(error) or type(error).__name__) from error
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def _eight_bit(image: Any) -> Array:

@@ -78,6 +78,11 @@ def gpus_per_worker(job: Job) -> float:
     return float(uses_cuda(job)) if job.gpus_per_worker is None else job.gpus_per_worker
 
 
+def has_spare_core(job: Job) -> bool:
+    """Whether each worker is known to have a second core, which on a cluster it never is."""
+    return not job.address and job.workers is not None and 2 * max(job.workers, 1) <= usable_cores()
+
+
 def usable_cores() -> int:
     """The cores that this process may use, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -4,10 +4,11 @@ import os
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +18,15 @@ from pipeline.data.binding import Arrays
 from pipeline.errors import JobError
 from pipeline.execution.assignment import Assignment
 from pipeline.execution.pool import Done, Task
-from pipeline.execution.sizing import batch_rows
+from pipeline.execution.sizing import batch_rows, has_spare_core
 from pipeline.location import is_uri, without_secrets
 from pipeline.results.claim import lost_claim
 from pipeline.results.parts import ERROR_SCHEMA, ShardOutput, commit
 from pipeline.results.store import Store
 from pipeline.results.timings import KernelTotals
 from pipeline.tally import Tally, add_into
+
+_Bound: TypeAlias = tuple[list[Arrays], Tally]
 
 _WARM_UP_ROWS = 8
 
@@ -60,27 +63,33 @@ class Worker:
         captures = assignment.evaluation.captures
         self._interpreters = [model.open(captures(index)) for index, model in enumerate(assignment.models)]
         self.batch_rows = batch_rows(assignment.job, self._interpreters)
+        # Without a core of its own, decoding would only add to the kernels' times. Users' code need not suit threads.
+        has_functions = any(model.spec.preprocess for model in assignment.models)
+        self._binds_ahead = has_spare_core(assignment.job) and not has_functions
         self._warm = False
         self._work = _ShardWork(0, 0)
 
     def process(self, task: Task) -> ShardOutput:
         """All three steps, for a worker that can read the data itself."""
         self.begin(task)
-        with closing(_read_ahead(read_shard(self.assignment, task, self.batch_rows))) as batches:
-            self.feed(batches)
+        self.feed(read_shard(self.assignment, task, self.batch_rows))
         return self.finish()
 
     def begin(self, task: Task) -> None:
         self._work = _ShardWork(task.shard.number, task.shard.start, task.shard.stop)
 
     def feed(self, batches: Iterable[pa.RecordBatch]) -> None:
-        stream = iter(batches)
-        while True:
-            with self._work.timing("read"):
-                batch = next(stream, None)
-            if batch is None:
-                return
-            self._add(batch)
+        """A second thread gets the next batch ready. That hides the network, and decoding if a core is spare."""
+        prepared = map(self._prepared, batches)
+        with ThreadPoolExecutor(1, "reader") as reader:
+            coming = reader.submit(next, prepared, None)
+            while True:
+                with self._work.timing("read"):
+                    ready = coming.result()
+                if ready is None:
+                    return
+                coming = reader.submit(next, prepared, None)
+                self._add(*ready)
 
     def finish(self) -> ShardOutput:
         work, self._work = self._work, _ShardWork(0, 0)
@@ -99,25 +108,33 @@ class Worker:
             work.tally | {"rows": rows, "timings": work.kernels.tally(self.name), "seconds": dict(work.seconds)},
         )
 
-    def _add(self, batch: pa.RecordBatch) -> None:
+    def _prepared(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, _Bound | RowError | None]:
+        try:
+            return batch, self.assignment.binding.inputs(batch) if self._binds_ahead else None
+        except RowError as error:
+            return batch, error
+
+    def _add(self, batch: pa.RecordBatch, bound: _Bound | RowError | None) -> None:
         work = self._work
         rows = np.arange(work.next_row, work.next_row + batch.num_rows)
         work.next_row += batch.num_rows
         # Any stage may turn rows down; the batch then starts over without them.
         while rows.size:
             try:
-                return self._run(batch, rows)
+                if isinstance(bound, RowError):
+                    raise bound
+                return self._run(batch, rows, bound)
             except RowError as error:
                 work.failures |= error.renumbered(rows.tolist()).reasons
                 good = np.delete(np.arange(rows.size), error.rows)
-                batch, rows = batch.take(good), rows[good]
+                batch, rows, bound = batch.take(good), rows[good], None
         return None
 
-    def _run(self, batch: pa.RecordBatch, rows: np.ndarray) -> None:
+    def _run(self, batch: pa.RecordBatch, rows: np.ndarray, bound: _Bound | None) -> None:
         """Keeps nothing but the time spent unless every stage succeeds."""
         assignment, work = self.assignment, self._work
         with work.timing("bind"):
-            inputs, fed = assignment.binding.inputs(batch)
+            inputs, fed = bound or assignment.binding.inputs(batch)
         self._warm_up(inputs)
         with work.timing("interpret"):
             for interpreter in self._interpreters:
@@ -163,12 +180,3 @@ class _ShardWork:
 def read_shard(assignment: Assignment, task: Task, batch_rows: int) -> Iterator[pa.RecordBatch]:
     rows = max(1, min(batch_rows, task.shard.stop - task.shard.start) // task.shrink)
     return assignment.dataset.read(task.shard.start, task.shard.stop, assignment.columns, rows)
-
-
-def _read_ahead(batches: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
-    """Reads the next batch while the last is computed. That hides the network, and decoding if a core is spare."""
-    with ThreadPoolExecutor(1, "reader") as reader:
-        coming = reader.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = reader.submit(next, batches, None)
-            yield batch

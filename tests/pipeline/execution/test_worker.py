@@ -1,0 +1,35 @@
+"""Which thread decodes a batch."""
+
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import pipeline
+from pipeline.data import images
+from pipeline.execution import sizing
+from tests.support.feeding import echo_model, encode, tensor
+
+
+@pytest.mark.parametrize(("cores", "function", "ahead"), [(2, None, True), (1, None, False), (2, "numpy:copy", False)])
+def test_images_are_decoded_ahead_on_a_spare_core(tmp_path, monkeypatch, rng, cores, function, ahead):
+    pixels, threads, decode = rng.integers(0, 256, (90, 2, 2, 3), np.uint8), [], images.decode
+    cells = [b"damaged" if row in (70, 89) else encode(image) for row, image in enumerate(pixels)]
+    pq.write_table(pa.table({"image": cells}), tmp_path / "data.parquet")
+    monkeypatch.setattr(sizing, "usable_cores", lambda: cores)
+
+    def watched(content, *details):
+        if content == cells[80]:
+            threads.append(threading.current_thread())
+        return decode(content, *details)
+
+    monkeypatch.setattr(images, "decode", watched)
+    job = {"model": echo_model(tmp_path / "m.circle", x=tensor((1, 2, 2, 3))), "data": tmp_path / "data.parquet"}
+    job |= {"out": tmp_path / "out", "workers": 0, "batch_size": 4, "shard_rows": 44, "max_errors": 2}
+    pipeline.run(job | ({"preprocess": function} if function else {}))
+    results, errors = (pq.read_table(tmp_path / "out" / folder) for folder in ("results", "errors"))
+    assert results["output"].to_pylist() == np.delete(pixels, [70, 89], 0).tolist()
+    assert errors["row"].to_pylist() == [70, 89]
+    assert [thread is not threading.main_thread() for thread in threads] == [ahead]
