@@ -11,10 +11,11 @@ import pytest
 
 from interpreter import Interpreter
 from interpreter.backends import native
-from interpreter.backends.native import backend, memory, simd
+from interpreter.backends.native import backend, driver, memory, simd
 from interpreter.backends.native.code import Code
 from interpreter.backends.native.targets import TARGETS
 from interpreter.backends.native.values import INT32, concatenated
+from tests.support import bochs
 from tests.support.oracle import FLOAT_TOLERANCE, assert_same_outputs, run
 
 PORTABLE = TARGETS["portable"]
@@ -25,7 +26,8 @@ STAND_INS = [
     for name in ("avx512-vnni", "neon-dot")
     if not TARGETS[name].runs_here and (host is not PORTABLE or name == "neon-dot")
 ]
-RUNNABLE = [target for target in (*TARGETS.values(), *STAND_INS) if target.runs_here]
+ON_BOCHS = TARGETS.get(bochs.chosen_target())
+RUNNABLE = [ON_BOCHS, PORTABLE] if ON_BOCHS else [x for x in (*TARGETS.values(), *STAND_INS) if x.runs_here]
 each_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
 
 _GUARD = 0x7F  # as float32 it is huge, and as an integer it is no code
@@ -86,6 +88,8 @@ def on_target(target):
         if target in STAND_INS:
             patch.setattr(Code, "call", _call_or_emulate)
             patch.setattr(simd, "pinned", lambda vector: vector)
+        if target is ON_BOCHS:
+            patch.setattr(driver, "_ROUTINE", bochs.machine_for(target.name).function_at)
         patch.setattr(native, "host_target", lambda: target)
         yield
 
