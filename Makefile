@@ -19,6 +19,7 @@ lint: $(VENV)/.development
 
 bench: $(VENV)/.development
 	$(BIN)/python -m benchmarks.kernels $(SHARED)/models $(if $(MINILM),--minilm $(MINILM))
+	$(BIN)/python -m benchmarks.steady $(SHARED)/models
 	$(BIN)/python -m benchmarks.pipeline $(SHARED)
 
 $(BIN)/python:

@@ -1,14 +1,12 @@
-"""What the pipeline costs on top of the interpreter, how it scales, and how it compares with Ray Data. For Linux.
+"""Whole commands: against Ray Data, on a small job, and in their memory. For Linux.
 
-python -m benchmarks.pipeline FOLDER [--only PART]... [--scale FRACTION] [--arrow]
+python -m benchmarks.pipeline FOLDER [--only PART]... [--scale FRACTION]
 
 FOLDER holds models/ (the MLPerf Tiny models and MobileNetV2) and datasets/kws_mfcc_int8_1000.parquet. Every figure
-is of the real command in a process of its own, with compiled kernels already in the cache. An actor reads
-ahead on a second thread, so one actor alone has the help of a spare core, and two on two cores have not.
+is of the real command in a process of its own, with compiled kernels already in the cache.
 """
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -26,11 +24,9 @@ import pyarrow.parquet as pq
 from threadpoolctl import threadpool_limits
 
 from benchmarks import peers
-from interpreter import Interpreter
+from interpreter import Interpreter, TensorSpec
 from tests.support.running import ROOT, descendants
 
-CONVOLUTIONAL = ("kws_int8", "resnet8_int8", "resnet8_f32", "vww_int8", "mobilenet_v2_224_uint8")
-STEADY_SECONDS = 8
 KWS_ROWS = 200_000
 MEMORY_ROWS = 500
 COMMAND = (sys.executable, "-m", "pipeline")
@@ -38,19 +34,13 @@ COMMAND = (sys.executable, "-m", "pipeline")
 
 class Run(NamedTuple):
     seconds: float
-    summary: dict
     driver_megabytes: float
     actor_megabytes: float
 
-    @property
-    def rate(self) -> float:
-        """From when the first worker is ready until the last shard is committed."""
-        return self.summary["rows"]["ok"] / self.summary["seconds"]["run"]
-
 
 class Bench:
-    def __init__(self, folder: Path, scratch: Path, scale: float, as_arrow: bool) -> None:
-        self.folder, self.scratch, self.scale, self.as_arrow = folder.absolute(), scratch, scale, as_arrow
+    def __init__(self, folder: Path, scratch: Path, scale: float) -> None:
+        self.folder, self.scratch, self.scale = folder.absolute(), scratch, scale
 
     def model(self, name: str) -> Path:
         return self.folder / "models" / f"{name}.tflite"
@@ -67,21 +57,10 @@ class Bench:
             if driver.returncode:
                 log.seek(0)
                 sys.exit(log.read().decode())
-        seconds, summary = time.perf_counter() - since, json.loads(Path(out, "summary.json").read_text())
-        return Run(seconds, summary, peaks.pop(driver.pid, 0), max(peaks.values(), default=0))
+        return Run(time.perf_counter() - since, peaks.pop(driver.pid, 0), max(peaks.values(), default=0))
 
     def random_data(self, name: str, rows: int) -> Path:
-        """The model's own type in a list column, as pyarrow writes it by default, in row groups of about 16 MB."""
-        [spec], path = (
-            Interpreter(self.model(name)).inputs,
-            self.scratch / ("random.arrow" if self.as_arrow else "random.parquet"),
-        )
-        group = min(rows, (16 << 20) // (int(np.prod(spec.shape)) * spec.dtype.itemsize))
-        [values] = peers.random_rows([spec], group)
-        table = pa.table({"input": pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)})
-        with (pa.ipc.new_file if self.as_arrow else pq.ParquetWriter)(path, table.schema) as writer:
-            for start in range(0, rows, group):
-                writer.write_table(table[: rows - start])
+        write_random_data(path := self.scratch / "random.parquet", *Interpreter(self.model(name)).inputs, rows)
         return path
 
     def keywords(self, rows: int) -> Path:
@@ -92,19 +71,6 @@ class Bench:
             for number in range(10):
                 pq.write_table(table.take(np.arange(rows // 10) % len(table)), folder / f"{number}.parquet")
         return folder
-
-    def steady(self) -> Iterator[tuple[str, str]]:
-        for name in CONVOLUTIONAL:
-            interpreter = Interpreter(self.model(name))
-            bare = peers.circleval(interpreter, peers.random_rows(interpreter.inputs, 32 if "224" in name else 1024))
-            bare.call()
-            data = self.random_data(name, round(bare.rate(0.3) * STEADY_SECONDS * self.scale))
-            before, one, between = bare.rate(0.7), self.run(name, data, 1).rate, bare.rate(0.7)
-            two = self.run(name, data, 2).rate
-            yield (
-                f"`{name}`: one actor against the bare interpreter; two actors against one",
-                f"{2 * one / (before + between):.0%} ({one:,.0f} rows/s); {two / one:.2f}x",
-            )
 
     def peer(self) -> Iterator[tuple[str, str]]:
         rows, model = round(KWS_ROWS * self.scale), self.model("kws_int8")
@@ -141,6 +107,16 @@ class Bench:
             )
 
 
+def write_random_data(path: Path, spec: TensorSpec, rows: int) -> None:
+    """The model's own type in a list column, as pyarrow writes it by default, in row groups of about 16 MB."""
+    group = min(rows, (16 << 20) // (int(np.prod(spec.shape)) * spec.dtype.itemsize))
+    [values] = peers.random_rows([spec], group)
+    table = pa.table({"input": pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)})
+    with (pa.ipc.new_file if path.suffix == ".arrow" else pq.ParquetWriter)(path, table.schema) as writer:
+        for start in range(0, rows, group):
+            writer.write_table(table[: rows - start])
+
+
 def timed(*command: str | Path) -> float:
     since = time.perf_counter()
     if (ended := subprocess.run(command, cwd=ROOT, capture_output=True, text=True)).returncode:
@@ -159,18 +135,17 @@ def peak_megabytes(driver: int) -> dict[int, float]:
 
 
 def main() -> None:
-    parts = ["steady", "peer", "startup", "memory"]
+    parts = ["peer", "startup", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--scale", type=float, default=1.0, help="of every data set's size, for a quick look")
-    parser.add_argument("--arrow", action="store_true", help="random data as Arrow files, which need no decoding")
     arguments = parser.parse_args()
     threadpool_limits(1)
     print(f"{peers.cpu_name()}\n\n| What | Measured |\n|---|---|")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.folder, Path(scratch), arguments.scale, arguments.arrow)
+        bench = Bench(arguments.folder, Path(scratch), arguments.scale)
         for part in arguments.only or parts:
             for what, measured in getattr(bench, part)():
                 print(f"| {what} | {measured} |", flush=True)
