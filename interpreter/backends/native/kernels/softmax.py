@@ -1,20 +1,22 @@
 """SOFTMAX: three passes over each vector, for its peak, for the exponentials and their sum, and for the shares."""
 
 import math
+import operator
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
 
-from interpreter.backends.native import floatmath
+from interpreter.backends.native import floatmath, simd
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.kernels.folding import Greatest, LineTotal, Sum, line_lanes
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, held_offset, is_byte_coded
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.strided import walk
+from interpreter.backends.native.strided import gather, scatter, walk
 from interpreter.backends.native.values import FLOAT32, INT16, INT32, INT64, Pointer, Type, Value
 from interpreter.ir.types import Array, DType
 from interpreter.ops.context import Op
@@ -34,10 +36,32 @@ class Softmax(Routine):
     exponential: ClassVar[Type] = INT32
     """Also the type of the constants."""
     total: ClassVar[Type] = INT64
+    longest_side_by_side: ClassVar[int] = 0
+    """Vectors up to this size are faster with a lane each, as a segmentation's are."""
 
     def emit(self, code: Code) -> None:
-        element, size, lanes = self.peak.total, self.size, line_lanes(code.target, self.size)
+        element = self.peak.total
         *operands, constants, kept = code.arguments(element, element, self.exponential, self.exponential)
+        short = self.size <= self.longest_side_by_side and self.vectors >= code.target.lanes
+        if short:
+            self._side_by_side(code, operands, constants)
+        else:
+            self._one_by_one(code, operands, constants, kept)
+
+    def _side_by_side(self, code: Code, operands: list[Pointer], constants: Pointer) -> None:
+        size, lanes = self.size, code.target.lanes
+        for row in walk(code, operands, [(code.rows, (self.row_stride, self.vectors * size))]):
+            for first in code.loop(self.vectors, lanes):  # the last ones overlap those before them
+                source, destination = (pointer + first.at_most(self.vectors - lanes) * size for pointer in row)
+                xs = [gather(source + at, size, lanes, lanes) for at in range(size)]
+                peak = reduce(self.peak.combine, xs, xs[0].like(self.peak.start))
+                values, terms = zip(*(self.exponentials(x, peak, lanes, constants) for x in xs))
+                share = self.normalizer(reduce(operator.add, terms), constants)
+                for at, each in enumerate(values):
+                    scatter(destination + at, size, share(each), lanes)
+
+    def _one_by_one(self, code: Code, operands: list[Pointer], constants: Pointer, kept: Pointer) -> None:
+        size, lanes = self.size, line_lanes(code.target, self.size)
         axes = (code.rows, (self.row_stride, self.vectors * size)), (self.vectors, (size, size))
         for source, destination in walk(code, operands, axes):
             greatest = LineTotal(code, self.peak, lanes)
@@ -47,7 +71,7 @@ class Softmax(Routine):
             for at, count in code.pieces(size, lanes):
                 values, terms = self.exponentials((source + at).load(lanes, count), peak, count, constants)
                 (kept + at).store(values)
-                total.add(terms, count)
+                total.add(terms.to(self.total), count)
             share = self.normalizer(total.result(), constants)
             for at, count in code.pieces(size, lanes):
                 (destination + at).store(share((kept + at).load(lanes)), count)
@@ -65,6 +89,7 @@ class FloatSoftmax(Softmax):
     """Constants: beta."""
 
     peak, exponential, total = Greatest(FLOAT32, -math.inf), FLOAT32, FLOAT32
+    longest_side_by_side = 10
 
     def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
         values = floatmath.exp_of_negative((x - peak) * constants.load())
@@ -82,7 +107,7 @@ class FloatLogSoftmax(FloatSoftmax):
         return below_peak, floatmath.exp_of_negative(below_peak)
 
     def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
-        logarithm = floatmath.log(total.splat(4)).lane(0)
+        logarithm = floatmath.log(total) if total.lanes else floatmath.log(total.splat(4)).lane(0)
         return lambda below_peak: below_peak - logarithm
 
 
@@ -91,19 +116,20 @@ class ByteSoftmax(Softmax):
     """Constants: `Exponentials.values`, and then the result for a share of 0 as it is held."""
 
     result_bits: int
+    longest_side_by_side = 24
 
     def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
         values = _by_distance(constants, x, peak, count)
-        return values, ((values >> SUM_INTEGER_BITS - 1) + 1 >> 1).to(INT64)
+        return values, (values >> SUM_INTEGER_BITS - 1) + 1 >> 1
 
     def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
-        excess = _bit_length(total) - 32
-        inverse = _one_over_one_plus((total << (-excess).at_least(0) >> excess.at_least(0)) - (1 << 31))
-        shift, least = excess + (SUM_INTEGER_BITS + 31 - self.result_bits), (constants + 256).load()
-        half = (shift.like(1) << shift) + 1
+        width, length = total.type.bits, _bit_length(total)
+        fraction = (total << total.like(width) - length >> width - 32).to(INT32) & (1 << 31) - 1
+        inverse, least = _one_over_one_plus(fraction), (constants + 256).load()
+        shift = (length.to(INT32) + (SUM_INTEGER_BITS - 2 - self.result_bits)).at_most(31)
 
         def share(values: Value) -> Value:
-            steps = ((values.to(INT64, unsigned=True) * inverse >> 30) + half >> shift + 1).to(INT32)
+            steps = (simd.multiply_fraction(values, inverse) >> shift) + 1 >> 1
             return (steps.at_most((1 << self.result_bits) - 1) + least).to(INT16)
 
         return share
@@ -117,7 +143,7 @@ class WordSoftmax(Softmax):
 
     def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
         values = _by_distance(constants, x, peak, count)
-        return values, values.to(INT64)
+        return values, values
 
     def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
         length = _bit_length(total)
@@ -133,20 +159,16 @@ def _by_distance(table: Pointer, x: Value, peak: Value, count: int) -> Value:
 
 
 def _bit_length(x: Value) -> Value:
-    return x.like(64) - x.code.call("llvm.ctlz.i64", INT64, x, x.code.constant(Type(1), 0))
+    return x.like(x.type.bits) - x.code.call(f"llvm.ctlz.{x.type.suffix}", x.type, x, x.code.constant(Type(1), 0))
 
 
 def _one_over_one_plus(a: Value) -> Value:
     """Q0 1 / (1 + a) by Newton's division, rounded as in `fixedmath.reciprocal`."""
-
-    def multiply(x: Value, y: Value | int) -> Value:
-        return x * y + (1 << 30) >> 31
-
-    half_sum, one = a + (1 << 31) >> 1, 1 << 29
-    x = multiply(half_sum, round(-32 / 17 * one)) + round(48 / 17 * one)
+    multiply, half_sum, one = simd.multiply_fraction, (a >> 1) + (1 << 30), 1 << 29
+    x = multiply(half_sum, a.like(round(-32 / 17 * one))) + round(48 / 17 * one)
     for _ in range(3):
         x = x + (multiply(x, x.like(one) - multiply(half_sum, x)) << 2)
-    return (x << 1).at_most((1 << 31) - 1)
+    return x.intrinsic("sadd.sat", x)
 
 
 def _on_vectors(op: Op, kind: Callable[..., Softmax], constants: Callable[[], Array], *details: int) -> Lowered:

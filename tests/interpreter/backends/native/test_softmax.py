@@ -28,11 +28,21 @@ def test_codes(dtype, scale, size, result, steps, zero_point, target, rng):
 
 
 @each_width
-def test_floats_with_masked_and_undefined_entries(target, rng):
+@pytest.mark.parametrize(("size", "result", "steps"), [(1, "int8", 256), (2, "int16", 65536), (21, "int8", 256)])
+def test_many_short_vectors_of_codes(size, result, steps, target, rng):
     b = Builder()
-    x = b.input((2, 19))
+    x, out = b.input((37, size), "int8", scale=0.04), b.tensor((), result, scale=1 / steps, zero_point=-steps // 2)
+    module = b.finish(b.op("SOFTMAX", x, out=out, beta=1.0))
+    assert_native_matches_numpy(module, random_rows(module, 1500 // size, rng), target)
+
+
+@each_width
+@pytest.mark.parametrize("shape", [(2, 19), (19, 7)])
+def test_floats_with_masked_and_undefined_entries(shape, target, rng):
+    b = Builder()
+    x = b.input(shape)
     module = b.finish(b.op("SOFTMAX", x, beta=2.0), b.op("LOG_SOFTMAX", x))
     (rows,) = random_rows(module, 5, rng)
     rows[0] -= 1000
-    rows[1, 0, :5], rows[2, 0, 18], rows[3, 0], rows[4, 0, 0] = -np.inf, np.nan, -np.inf, np.inf
+    rows[1, 0, :5], rows[2, 0, -1], rows[3, 0], rows[4, 0, 0] = -np.inf, np.nan, -np.inf, np.inf
     assert_native_matches_numpy(module, [rows], target)
