@@ -7,7 +7,7 @@ channels, then those of the next.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -146,6 +146,19 @@ class HighProduct(IntegerEpilogue):
 
 
 @dataclass(frozen=True)
+class RoundOnce(IntegerEpilogue):
+    """A product in float64 as one in integers, where both step from each code to the next at the same sum.
+
+    Fields: the mantissa, the shift of the product's upper half, and half of 2**shift.
+    """
+
+    words, gain = 6, HighProduct.gain
+
+    def rescale(self, total: Value, fields: Fields) -> Value:
+        return (simd.multiply_high(total, fields.at(3)) + fields.load(5)) >> fields.load(4)
+
+
+@dataclass(frozen=True)
 class RoundTwice(IntegerEpilogue):
     """`Multiplier.round_twice` for any multiplier and any int32. Fields: the `multiplier_parts`."""
 
@@ -203,7 +216,8 @@ def integer_ending(requantizer: Requantizer, bias: Array, span: Array, *, may_ga
     if np.abs(bias.astype(float)).max() >= 2.0**36:
         return None
     if requantizer.rounding is not Rounding.TWICE:
-        return _double_product(requantizer, bias, span)
+        fast = _round_once(requantizer, bias, span + bias) if may_gain else None
+        return fast or _double_product(requantizer, bias, span)
     fast = _high_product(requantizer, bias, span + bias) if may_gain else None
     return fast or general_ending(requantizer, bias)
 
@@ -231,6 +245,32 @@ def _high_product(requantizer: Requantizer, bias: Array, totals: Array) -> Endin
     nudge = np.where(varies, 1 + 2 * (1 << shift >> 1), 2 * ends[0])
     fields = mantissa * varies, shift + 1, nudge, nudge - 2 * (shift > 0)
     return _ending(HighProduct, requantizer, HighProduct.gain * bias, *fields)
+
+
+def _round_once(requantizer: Requantizer, bias: Array, totals: Array) -> Ending | None:
+    if requantizer.rounding is not Rounding.FLOAT64 or requantizer.dtype.numpy.itemsize > 1:
+        return None
+    reals, channel = np.unique(np.broadcast_to(requantizer.real, bias.shape), return_inverse=True)
+    fraction, exponent = np.frexp(reals)
+    if np.abs(totals).max() >= INT32_LIMIT // RoundOnce.gain or not 2.0**-22 <= reals[0] <= reals[-1] < 1:
+        return None
+    # A mantissa that is a little too small steps late, and one too large early. One of the two nearly always fits.
+    shift, mantissa = 1 - exponent.astype(np.int64), np.ldexp(fraction, 31).astype(np.int64) + 1
+    distinct = replace(requantizer, real=reals)
+    misfits = np.flatnonzero(~_steps_alike(distinct, mantissa, shift + 30))
+    mantissa[misfits] -= 1
+    if not _steps_alike(distinct.selected(misfits), mantissa[misfits], shift[misfits] + 30).all():
+        return None
+    fields = (field[channel] for field in (mantissa, shift, 1 << shift - 1))
+    return _ending(RoundOnce, requantizer, RoundOnce.gain * bias, *fields)
+
+
+def _steps_alike(requantizer: Requantizer, mantissa: Array, bits: Array) -> Array:
+    """For each channel, whether sum * mantissa / 2**bits, halves up, gives the same codes. Neither ever falls."""
+    codes = np.arange(requantizer.clamp.low + 1, requantizer.clamp.high + 1, dtype=np.int64)[:, None]
+    first_sums = -(-(2 * (codes - requantizer.zero_point) - 1 << bits - 1) // mantissa)
+    alike = (requantizer(first_sums) >= codes) & (requantizer(first_sums - 1) < codes)
+    return np.asarray(alike.all(axis=0) & (mantissa < INT32_LIMIT))
 
 
 def _double_product(requantizer: Requantizer, bias: Array, span: Array) -> Ending | None:

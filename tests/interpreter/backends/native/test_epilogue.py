@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from interpreter.backends.native.kernels.epilogue import DoubleProduct, HighProduct, RoundTwice
+from interpreter.backends.native.kernels.epilogue import (
+    DoubleProduct,
+    HighProduct,
+    RoundOnce,
+    RoundTwice,
+    integer_ending,
+)
+from interpreter.ir import DType
+from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
 from tests.support.builder import Builder
 from tests.support.native import assert_native_matches_numpy, each_target, routines_of
 
@@ -16,7 +24,8 @@ CASES = {
     "pruned channels": ("CONV_2D", "int8", [0.5, 1e-9, 3e-8, 1e-12], [0, 2e9, -2e9, 2e9], HighProduct),
     "multipliers over 1 that wrap": ("CONV_2D", "int8", [*TIES, 1, 3, 2**25 + 2**12], 0, RoundTwice),
     "sums that wrap": ("CONV_2D", "int8", [4e-8, 4e-8], [BIG, -BIG], RoundTwice),
-    "ties in float64": ("FULLY_CONNECTED", "int8", TIES, 0, DoubleProduct),
+    "ties in float64": ("FULLY_CONNECTED", "int8", TIES, 0, RoundOnce),
+    "float64 multipliers over 1": ("FULLY_CONNECTED", "int8", [*TIES, 1.5], 0, DoubleProduct),
     "ties of short multipliers": ("CONV_2D", "int16", TIES, 0, DoubleProduct),
     "a bias beyond 32 bits": ("CONV_2D", "int16", [1e-6, 3e-7], [2**34 + 12345, -(2**35)], DoubleProduct),
 }
@@ -37,3 +46,26 @@ def test_every_code_through_one_weight(case, activation, target):
     inputs = [codes.reshape(1, *x.type.shape)]
     assert expected in [type(getattr(routine, "epilogue", None)) for routine in routines_of(module, inputs, target)]
     assert_native_matches_numpy(module, inputs, target)
+
+
+def ending_for(reals):
+    requantizer = Requantizer(Rounding.FLOAT64, reals, -20, Clamp(-128, 127), DType.INT8)
+    span = np.outer([-(2**28), 2**28], np.ones(len(reals), np.int64))
+    return requantizer, integer_ending(requantizer, np.zeros(len(reals), np.int64), span, may_gain=True)
+
+
+def test_one_rounding_in_integers_steps_where_float64_does(rng):
+    reals = rng.uniform(2e-4, 4e-4, 400)
+    requantizer, (epilogue, (*_, mantissa, shift, half)) = ending_for(reals)
+    steps = np.rint((np.arange(-140, 160)[:, None] + 0.5) / reals).astype(np.int64)
+    sums = np.concatenate([steps - 1, steps, steps + 1])
+    assert isinstance(epilogue, RoundOnce)
+    np.testing.assert_array_equal(
+        (((4 * sums * mantissa >> 32) + half >> shift) - 20).clip(-128, 127), requantizer(sums)
+    )
+    assert set(mantissa - np.floor(np.ldexp(np.frexp(reals)[0], 31))) == {0, 1}, "both mantissas are needed"
+
+
+def test_a_multiplier_that_no_mantissa_fits_stays_in_float64():
+    """Its steps are a million sums apart, where 31 bits cannot place them."""
+    assert isinstance(ending_for(np.array([0.01, np.pi * 1e-7]))[1].epilogue, DoubleProduct)
