@@ -124,7 +124,7 @@ def multiply_high(x: Value, factors: Pointer) -> Value:
 
 
 def multiply_fraction(x: Value, factor: Value) -> Value:
-    """int32 times `factor` / 2**31, which is not negative, with halves rounded up."""
+    """int32 times `factor` / 2**31, with halves rounded up. They must not both be the least int32."""
     lanes, factor = x.lanes, x.like(factor)
     if x.code.target.dot is Dot.WIDENING or lanes < 2 or lanes % 2:
         return (x.to(INT64) * factor.to(INT64) + (1 << 30) >> 31).to(INT32)
@@ -151,6 +151,18 @@ def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     while vector.lanes > 1:
         vector = combine(*halves(vector))
     return vector.lane(0)
+
+
+def across_each(vectors: Sequence[Value]) -> Value:
+    """The sum of each vector's lanes, in a lane of its own. There are 4 or 8, and all are summed in one order."""
+    lanes = len(vectors)
+    while vectors[0].lanes > lanes:
+        vectors = [low + high for low, high in map(halves, vectors)]
+    while len(vectors) > 1:
+        bit = lanes // len(vectors)
+        own, other = ([(lane ^ flip) + lanes * bool(lane & bit) for lane in range(lanes)] for flip in (0, bit))
+        vectors = [a.shuffle(own, b) + a.shuffle(other, b) for a, b in zip(vectors[::2], vectors[1::2])]
+    return vectors[0]
 
 
 def byte_table(target: Target, entries: Array) -> Array:

@@ -1,16 +1,26 @@
-"""CONV_2D and DEPTHWISE_CONV_2D: which routine takes a node."""
+"""CONV_2D, DEPTHWISE_CONV_2D and CONV_3D: which routine takes a node."""
+
+import math
+
+import numpy as np
 
 from interpreter.backends.native.kernels import depthwise, winograd
 from interpreter.backends.native.kernels.filters import Filters
 from interpreter.backends.native.kernels.linear import on_images
+from interpreter.backends.native.kernels.padding import surround
 from interpreter.backends.native.kernels.product import multiply
 from interpreter.backends.native.kernels.winograd_schemes import best_scheme
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
 from interpreter.backends.native.program import Program
+from interpreter.backends.native.values import FLOAT32
 from interpreter.ops.context import Op
 from interpreter.ops.convolution import Convolution
+from interpreter.ops.padding import Padding
 from interpreter.ops.window import Window
+
+_MOST_GROWTH = 64
+"""Of a volume by its padding."""
 
 
 @lowering("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -32,13 +42,28 @@ def convolution(op: Op) -> Lowered | None:
     return on_images(conv.linear, border, contract)
 
 
+@lowering("CONV_3D")
+def convolution_of_volumes(op: Op) -> Lowered | None:
+    conv, x = Convolution.of(op), op.input(0)
+    window, padding = conv.window, Padding((0, *conv.window.before, 0), (0, *conv.window.after, 0))
+    shape = tuple(map(sum, zip(x.shape, padding.before, padding.after)))
+    if math.prod(shape) > _MOST_GROWTH * x.size or (filters := Filters.of(conv.linear)) is None:
+        return None
+
+    def build(program: Program) -> None:
+        padded = program.temporary(FLOAT32, shape)
+        surround(program, program.view(x), padding, np.zeros(1, np.float32), padded)
+        patches = _grouped(patches_of(padded, window), conv.groups).transposed(0, 1, 2, 3, 7, 4, 5, 6, 8)
+        multiply(program, filters, patches, _grouped(program.result(op.output), conv.groups))
+
+    return Lowered(build)
+
+
 def patches_of(padded: View, window: Window) -> View:
-    """[image, y, x, window's y, window's x, channel]"""
-    image, line, pixel, _ = padded.strides
-    steps = [
-        step * factor for factors in (window.stride, window.dilation) for step, factor in zip((line, pixel), factors)
-    ]
-    return padded.strided((padded.shape[0], *window.output, *window.kernel, padded.shape[3]), (image, *steps, 1))
+    """[image, *place, *place in the window, channel]"""
+    image, *spatial, _ = padded.strides
+    steps = [step * factor for factors in (window.stride, window.dilation) for step, factor in zip(spatial, factors)]
+    return padded.strided((padded.shape[0], *window.output, *window.kernel, padded.shape[-1]), (image, *steps, 1))
 
 
 def _grouped(view: View, groups: int) -> View:

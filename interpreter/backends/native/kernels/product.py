@@ -14,6 +14,7 @@ import numpy as np
 from interpreter.backends.native.code import Code
 from interpreter.backends.native.kernels.byte_operands import ByteOperands
 from interpreter.backends.native.kernels.epilogue import Fields, SumOfProducts
+from interpreter.backends.native.kernels.few_channels import FewChannels
 from interpreter.backends.native.kernels.filters import Filters, packed_fields
 from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.tile import PREFETCH_SHIFT, Tiling
@@ -87,28 +88,34 @@ def multiply(program: Program, filters: Filters, patches: View, result: View) ->
     *taps, run = merged_axes([Layout(patches.element, patches.shape[rank + 1 :], patches.strides[rank + 1 :], 0)])
     if run.strides != (1,):
         taps, run = [*taps, run], Axis(1, (1,))
-    narrow = ByteOperands.of(target, filters, patches, channels, run.size)
-    filters = narrow.filters if narrow else replace(filters, weights=filters.gained())
-    tiling = Tiling.of(target, Type.of(filters.weights.dtype), channels, run.size, taps, pixels)
-    weights, fields = _packed(target, tiling, filters, groups)
-
-    # While the weights stay in the second-level cache, a chunk's pixels are kept in the first.
-    weight_bytes = weights.block.bytes_for(1)
-    budget = _FIRST_LEVEL_BYTES if weight_bytes <= _SECOND_LEVEL_BYTES else _SECOND_LEVEL_BYTES
-    tiles = max(budget // (groups * (tiling.depth + channels) * tiling.element.bytes * tiling.pixels), _MIN_TILES)
-    group_axis = Axis(groups, (patches.strides[rank], result.strides[rank]) if groups > 1 else (0, 0))
-    prefetch = weight_bytes > _FIRST_LEVEL_BYTES
-    routine = Product(filters.epilogue, tiling, group_axis, pixels, tiles * tiling.pixels, prefetch)
-    inputs = narrow.convert(program, patches) if narrow else patches
-    table = PixelTable(inputs.layout, result.layout, (1,) * rank, tiling.pixels)
+    routine: SumOfProducts
+    if groups == 1 and (few := FewChannels.of(target, filters, run.size, taps, pixels)):
+        routine, narrow, tile_pixels, constants = few, None, few.pixels, few.pack(target, filters)
+    else:
+        narrow = ByteOperands.of(target, filters, patches, channels, run.size)
+        filters = narrow.filters if narrow else replace(filters, weights=filters.gained())
+        tiling = Tiling.of(target, Type.of(filters.weights.dtype), channels, run.size, taps, pixels)
+        tile_pixels, constants = tiling.pixels, _packed(target, tiling, filters, groups)
+        group_axis = Axis(groups, (patches.strides[rank], result.strides[rank]) if groups > 1 else (0, 0))
+        routine = _blocked(filters, tiling, group_axis, pixels)
 
     def repeat(other_patches: View, other_result: View) -> None:
         assert (other_patches.layout, other_result.layout) == (patches.layout, result.layout)
-        other_inputs = narrow.convert(program, other_patches) if narrow else other_patches
-        program.call(routine, table, other_inputs, other_result, weights, fields)
+        inputs = narrow.convert(program, other_patches) if narrow else other_patches
+        table = PixelTable(inputs.layout, result.layout, (1,) * rank, tile_pixels)
+        program.call(routine, table, inputs, other_result, *constants)
 
-    program.call(routine, table, inputs, result, weights, fields)
+    repeat(patches, result)
     return repeat
+
+
+def _blocked(filters: Filters, tiling: Tiling, groups: Axis, pixels: int) -> Product:
+    """While the weights stay in the second-level cache, a chunk's pixels are kept in the first."""
+    weight_bytes = groups.size * tiling.padded_channels * tiling.depth * tiling.element.bytes
+    pixel_bytes = groups.size * (tiling.depth + tiling.channels) * tiling.element.bytes
+    budget = _FIRST_LEVEL_BYTES if weight_bytes < _SECOND_LEVEL_BYTES else _SECOND_LEVEL_BYTES
+    chunk = max(budget // (pixel_bytes * tiling.pixels), _MIN_TILES) * tiling.pixels
+    return Product(filters.epilogue, tiling, groups, pixels, chunk, prefetch=weight_bytes >= _FIRST_LEVEL_BYTES)
 
 
 def _packed(target: Target, tiling: Tiling, filters: Filters, groups: int) -> tuple[View, View]:

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+from interpreter.backends.native.kernels.few_channels import FewChannels
 from interpreter.backends.native.kernels.winograd_schemes import Fours, Twos
 from tests.support.builder import Builder
 from tests.support.native import RUNNABLE, assert_native_matches_numpy, each_target, routines_of
@@ -39,6 +40,32 @@ def test_extreme_multipliers_and_biases(kind, dtype, seed, target):
 def test_batch_matmul(constant, dtype, seed, target):
     layers = Layers(seed_of(constant, dtype, seed, target.name), dtype)
     assert_native_matches_numpy(*layers.finish(matmul(layers, constant)), target)
+
+
+@each_target
+@each_seed
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_few_filters(dtype, seed, target):
+    layers = Layers(seed_of(dtype, seed, target.name), dtype)
+    x = layers.input(1, 5, 7, layers.pick([17, 24, 40]))
+    convolutions = [layers.convolution(x, (channels, 3, 3, x.type.shape[3]), stride=(2, 2)) for channels in (1, 3)]
+    module, inputs = layers.finish(
+        *convolutions, *(layers.op("FULLY_CONNECTED", x, (n, 7 * x.type.shape[3]), 0) for n in (2, 4))
+    )
+    assert sum(isinstance(routine, FewChannels) for routine in routines_of(module, inputs, target)) >= 3
+    assert_native_matches_numpy(module, inputs, target)
+
+
+@each_target
+@each_seed
+def test_volumes(seed, target):
+    layers = Layers(seed_of(seed, target.name), "float32")
+    depth, options = layers.pick([1, 3, 17]), {"padding": layers.pick(["SAME", "VALID"])}
+    for axis in "dhw":
+        options |= {f"stride_{axis}": layers.pick([1, 2]), f"dilation_{axis}_factor": layers.pick([1, 2])}
+    shape = *(layers.pick([1, 2, 3]) for _ in "dhw"), depth, layers.pick([1, 3, 17])
+    result = layers.op("CONV_3D", layers.input(2, 5, 6, 7, depth), shape, 4, **options)
+    assert_native_matches_numpy(*layers.finish(result), target)
 
 
 @pytest.mark.parametrize(("size", "depth", "scheme"), [(7, 115, Fours), (7, 116, Twos), (6, 8, Twos)])
