@@ -11,7 +11,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import peers
+from benchmarks import peak, peers
 from interpreter import Interpreter, ModelError, load, save
 
 HEADLINE = (
@@ -39,7 +39,7 @@ def batch_rows(interpreter: Interpreter) -> int:
 
 
 def measure(path: Path, peer_path: Path, seconds: float, *, with_onert: bool = False) -> tuple[dict[str, float], int]:
-    """Each runtime's rate, and XNNPACK's best batch."""
+    """Each runtime's rate, and XNNPACK's best batch. `peak` is the rate if only the multiply-adds took time."""
     native, vectorized = Interpreter(path, "native"), Interpreter(path, "numpy")
     inputs = peers.random_rows(native.inputs, batch_rows(native))
     runners = {
@@ -50,6 +50,10 @@ def measure(path: Path, peer_path: Path, seconds: float, *, with_onert: bool = F
     }
     if with_onert:
         runners["onert"] = peers.onert(path, inputs)
+    if path.stem in HEADLINE:
+        products = peak.multiply_adds(floats=native.inputs[0].dtype.kind == "f")
+        row_macs = sum(timing.macs / timing.rows for timing in native.timings())
+        runners["peak"] = peers.Runner(products.call, products.rows / row_macs)
     return peers.race(runners, seconds), runners["xnnpack"].rows
 
 
@@ -61,7 +65,8 @@ def measure_circle(path: Path, seconds: float, *, with_onert: bool = False) -> t
 
 
 def report(paths: list[Path], seconds: float) -> None:
-    print("\n| Model | XNNPACK rows/s | at batch | reference | numpy | native |\n|---|--:|--:|--:|--:|--:|")
+    columns = ["reference", "numpy", "native", *(["peak"] if paths[0].stem in HEADLINE else [])]
+    print(f"\n| Model | XNNPACK rows/s | at batch | {' | '.join(columns)} |\n|---|{'--:|' * (2 + len(columns))}")
     ratios = []
     for path in paths:
         try:
@@ -70,7 +75,7 @@ def report(paths: list[Path], seconds: float) -> None:
             who = "circleval" if isinstance(error, ModelError) else "LiteRT"
             print(f"| `{path.name}` | refused by {who} | | | | |", flush=True)
             continue
-        ratios.append([rates[key] / rates["xnnpack"] for key in ("reference", "numpy", "native")])
+        ratios.append([rates[key] / rates["xnnpack"] for key in columns])
         cells = " | ".join(f"{ratio:.2f}" for ratio in ratios[-1])
         print(f"| `{path.name}` | {rates['xnnpack']:,.0f} | {batch} | {cells} |", flush=True)
     means = " | ".join(f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*ratios))

@@ -23,7 +23,7 @@ class Runner:
     """One call runs `rows` rows, from arrays in host memory to arrays in host memory."""
 
     call: Callable[[], object]
-    rows: int
+    rows: float
 
     def rate(self, seconds: float) -> float:
         calls, start = 0, time.perf_counter()

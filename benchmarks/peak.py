@@ -1,0 +1,52 @@
+"""The most multiply-adds that this core does in a second with exact instructions, when it does nothing else."""
+
+import ctypes
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.peers import Runner
+from interpreter.backends.native import simd
+from interpreter.backends.native.cache import CodeCache
+from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.compiler import Library
+from interpreter.backends.native.targets import host_architecture, host_target
+from interpreter.backends.native.values import FLOAT32, INT8, INT16, INT32, Type, Value
+
+_SUMS, _STEPS = 12, 100_000
+
+
+@dataclass(frozen=True)
+class Products(Routine):
+    """Argument: memory for the operands and then the sums."""
+
+    element: Type
+
+    def emit(self, code: Code) -> None:
+        (memory,), lanes = code.arguments(self.element), code.target.lanes
+        width, total = lanes * simd.dot_depth(code.target, self.element), FLOAT32 if self.element.is_float else INT32
+        sums = [code.variable(code.constant(total.times(lanes), 0)) for _ in range(_SUMS)]
+        inputs, weights = code.variable(memory.load(width)), (memory + width).load(width)
+        for _ in code.loop(code.rows):
+            for each in sums:
+                inputs.set(_opaque(inputs.get()))
+                each.set(_opaque(simd.dot(each.get(), inputs.get(), weights)))
+        for at, each in enumerate(sums):
+            (memory.cast(total) + at * lanes).store(each.get())
+
+
+def _opaque(x: Value) -> Value:
+    """The same register, with a content that LLVM does not know, so that no product can be left out."""
+    register = "v" if host_architecture() == "x86_64" else "w"
+    return x.code.value(x.type, f'call {x.type} asm sideeffect "", "={register},0"({x})')
+
+
+def multiply_adds(*, floats: bool) -> Runner:
+    """Its rows are multiply-adds."""
+    target, memory = host_target(), np.zeros(4096, np.uint8)
+    element = FLOAT32 if floats else INT8 if target.byte_dot else INT16
+    library, arguments = Library([Products(element)], target, CodeCache(None)), np.array([memory.ctypes.data])
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])
+    function.kept = library, memory
+    products = _STEPS * _SUMS * target.lanes * simd.dot_depth(target, element)
+    return Runner(lambda: function(arguments.ctypes.data, _STEPS), products)
