@@ -67,6 +67,9 @@ class Cluster:
         self._ask("kill", name, {}, {})
         self.nodes.remove(name)
 
+    def wait_until_losses_are_noticed(self):
+        self._ask("wait", None, {}, {})
+
     def _ask(self, *request):
         print(json.dumps(request), file=self.keeper.stdin, flush=True)
         return json.loads(self.keeper.stdout.readline())
@@ -95,6 +98,8 @@ def keep_nodes():
                 for variable in environment:
                     del os.environ[variable]
                 os.environ.update(plain)
+            elif action == "wait":
+                cluster.wait_for_nodes(timeout=120)
             else:
                 cluster.remove_node(nodes.pop(name), allow_graceful=False)
             print(json.dumps(cluster.address), file=replies, flush=True)

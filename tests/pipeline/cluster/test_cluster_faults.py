@@ -66,6 +66,7 @@ def test_a_worker_that_asks_for_a_gpu_is_placed_on_one_and_a_shard_that_kills_it
 
 def test_a_job_that_the_cluster_has_no_room_for_says_why_and_gives_up(cluster, example):
     cluster.kill_node("second")
+    cluster.wait_until_losses_are_noticed()
     job = start(cluster, example, backend="cuda", start_timeout=0.5).finish(1)
     assert "no worker started within 0.5 s (see --start-timeout): a worker needs 1 GPU, and Ray has none" in job.err
 
