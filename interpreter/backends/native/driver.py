@@ -88,9 +88,8 @@ class Executable:
         self._kept: list[Array] = []
         assert program.alarm.block.data is not None
         self._alarm = program.alarm.block.data
-        self._fallible_calls = max(
-            (s.meter + 1 - len(inputs) for s in steps if program.alarm in s.arguments), default=0
-        )
+        alarming = [step.meter for step in steps if program.alarm in step.arguments]
+        self._fallible_calls = max(alarming, default=0) + 1 - len(inputs)
 
         arguments = [argument for step in steps for argument in step.arguments]
         blocks = memory.allocate(lifetimes, rows)
@@ -112,11 +111,10 @@ class Executable:
         with self._lock:  # the call releases the GIL, and a second one would write through the first one's pointers
             for slot, array in zip(self._port_slots, (*inputs, *outputs), strict=True):
                 self._arguments[slot] = array.ctypes.data
-            start = perf_counter()
+            self._alarm[0], start = 0, perf_counter()
             self._drive(self._root, count)
             seconds = self._shares * (perf_counter() - start)
             if self._alarm[0]:
-                self._alarm[0] = 0
                 raise RowsAtFault(self._fallible_calls)
         return outputs, seconds
 

@@ -126,7 +126,7 @@ def _applying(op: Op, function: Function, operands: Sequence[Tensor], *numbers: 
     def build(program: Program) -> None:
         program.map(function, [*map(program.view, operands), *map(scalar, numbers)], program.result(op.output))
 
-    return Lowered(build, gains=op.node.op in (*_ACTIVATIONS, *_SERIES, "LEAKY_RELU"))
+    return Lowered(build, gains=op.node.op in (*_ACTIVATIONS, "LEAKY_RELU"))
 
 
 @lowering(*_ON_NUMBERS, *_ON_FLOATS, *_ACTIVATIONS)
