@@ -1,5 +1,7 @@
 """The `circleval` command. Commands import what is heavy when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -33,4 +35,5 @@ def _options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python's last collections would take a tenth of a small job's time
     app(prog_name="circleval")
