@@ -22,6 +22,7 @@ from pipeline.models import Model
 _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
 _SHOWN_COLUMNS = 12
+_COSTLY_COPY_BYTES = 1 << 20
 _LOADED = "\0loaded"
 
 
@@ -93,7 +94,7 @@ class DataSet:
         return joined(batches)
 
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        """Rows `start` to `stop` in order, `batch_rows` at a time. Raises `JobFailed` for a damaged file.
+        """Rows `start` to `stop` in order, up to `batch_rows` at a time. Raises `JobFailed` for a damaged file.
 
         A batch may have the further column `FAULTS`. Reading on from where the last read ended is always cheap.
         """
@@ -144,6 +145,10 @@ def _portable(path: str) -> str:
 def _resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
     held, count = list[pa.RecordBatch](), 0
     for batch in batches:
+        # One short piece would otherwise put all that follow out of step, and joining them copies them.
+        if held and count + batch.num_rows > size <= 2 * batch.num_rows and batch.nbytes > _COSTLY_COPY_BYTES:
+            yield joined(held)
+            held, count = [], 0
         while count + batch.num_rows >= size:
             yield joined([*held, batch.slice(0, size - count)])
             batch, held, count = batch.slice(size - count), [], 0

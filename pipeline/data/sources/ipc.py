@@ -17,6 +17,9 @@ _DATASETS_CACHE = r"(^|/)cache-[0-9a-f]{16}[_a-z0-9]*\.arrow$"
 
 
 class IpcFiles(TableFiles):
+    _met_compression = False
+    """The driver finds out from the first rows, before it sends the source to the workers."""
+
     def survey(self, name: str, request: Request) -> Contents:
         with self._reader(name, None) as reader:
             schema = reader.schema
@@ -26,8 +29,14 @@ class IpcFiles(TableFiles):
 
     def scan(self, name: str, notes: Any, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         wanted = set(columns)
-        with self._reader(name, [index for index, column in enumerate(notes) if column in wanted]) as reader:
+        fields = [index for index, column in enumerate(notes) if column in wanted]
+        # Arrow copies the fields that it is asked to pick, even from a mapped file.
+        picks = self._met_compression or not self.folder.is_local
+        with self._reader(name, fields if picks else None) as reader:
             for batch in _batches(reader, block):
+                if not picks:
+                    self._met_compression |= not _is_mapped(batch)
+                    batch = batch.select(fields)
                 batch.validate(full=True)  # Arrow trusts the offsets in a file
                 yield batch
 
@@ -43,6 +52,10 @@ class IpcFiles(TableFiles):
                 fields = [index for index, kind in enumerate(kinds) if pa.types.is_primitive(kind)][:1]
             file.seek(0)
             yield opener(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields))
+
+
+def _is_mapped(batch: pa.RecordBatch) -> bool:
+    return not any(buffer.is_mutable for column in batch.columns for buffer in column.buffers() if buffer)
 
 
 def _batches(reader: Any, first: int) -> Iterator[pa.RecordBatch]:

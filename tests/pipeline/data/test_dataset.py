@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.feather as feather
 import pyarrow.parquet as pq
 import pytest
 
@@ -14,7 +15,7 @@ import pipeline
 from pipeline import JobFailed, JobRefused
 from pipeline.data import files
 from pipeline.data.dataset import open_dataset
-from pipeline.data.sources import numpy_files
+from pipeline.data.sources import ipc, numpy_files
 from pipeline.data.sources.parquet import ParquetFiles
 from pipeline.job.file import as_job
 from tests.support.feeding import encode, feed, lists, tensor
@@ -74,6 +75,44 @@ def test_reads_may_overlap_and_batches_are_full(tmp_path):
     ]
     assert dataset.source_of(12) == "2.parquet, row 2"
     assert opened(tmp_path, limit=7).seams() == [0, 5, 7]
+
+
+def test_large_batches_are_not_copied_for_the_sake_of_a_short_one(tmp_path):
+    rows = pa.table({"x": pa.FixedSizeListArray.from_arrays(np.arange(25 << 15), 1 << 15)})
+    with pa.ipc.new_file(tmp_path / "data.arrow", rows.schema) as writer:
+        for start, stop in ((0, 1), (1, 9), (9, 17), (17, 25)):
+            writer.write_table(rows[start:stop])
+    dataset, allocated = opened(tmp_path / "data.arrow"), pa.total_allocated_bytes()
+    batches = list(dataset.read(0, 25, ["x"], 8))
+    assert pa.total_allocated_bytes() - allocated < rows[:1].nbytes
+    assert [batch.num_rows for batch in batches] == [1, 8, 8, 8]
+    assert pa.Table.from_batches(batches) == rows
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "zstd"])
+def test_only_what_is_wanted_of_an_arrow_file_takes_memory(tmp_path, compression, monkeypatch):
+    table = pa.table(
+        {
+            "unwanted": np.arange(1 << 20),
+            "text": pa.repeat("a", 1 << 20).dictionary_encode(),
+            "n": np.ones(1 << 20, np.int8),
+        }
+    )
+    feather.write_feather(table, tmp_path / "data.arrow", compression, chunksize=1 << 19)
+    dataset, taken, batches = opened(tmp_path / "data.arrow"), [], ipc._batches
+    dataset.head(["n"])
+    dataset = pickle.loads(pickle.dumps(dataset))
+
+    def watched(*arguments):
+        before = pa.total_allocated_bytes()
+        for batch in batches(*arguments):
+            taken.append((batch.schema.names, pa.total_allocated_bytes() - before))
+            yield batch
+
+    monkeypatch.setattr(ipc, "_batches", watched)
+    assert values(dataset, "n", 0, 3) == [1] * 3
+    [(names, size)] = taken
+    assert names == ["n"] if compression == "zstd" else size < 1 << 16
 
 
 def test_partitions_become_columns_and_parts_share_a_schema(tmp_path):
