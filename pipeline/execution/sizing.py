@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from interpreter import Interpreter, TensorSpec
+from pipeline.data.dataset import stored_name
 from pipeline.execution.assignment import Assignment
 from pipeline.job.spec import Job
 
@@ -17,6 +18,8 @@ _GPU_BATCH_BYTES = 512 << 20
 _MAX_GPU_BATCH_ROWS = 65_536
 _GPU_SHARD_FACTOR = 16
 _SHARD_BYTES = 256 << 20
+_PASSING_DISCOUNT = 4
+"""Inputs that are not kept take no memory, and a worker waits for the first batch of every shard."""
 _SHARD_WEIGHT_BYTES = 200 << 30
 """Weights that one shard may pass through, summed over its rows: a stand-in for its running time."""
 _MAX_SHARD_ROWS = 65_536
@@ -33,10 +36,13 @@ def shard_bounds(assignment: Assignment) -> list[int]:
     job, rows = assignment.job, assignment.dataset.rows
     if job.shard_rows:
         return [*range(0, rows, job.shard_rows), rows]
-    specs = [spec for model in assignment.models for spec in (*model.inputs, *model.outputs)]
-    specs += [spec for captured in assignment.evaluation.captured for spec in captured]
+    results = [spec for model in assignment.models for spec in model.outputs]
+    results += [spec for captured in assignment.evaluation.captured for spec in captured]
+    inputs = _row_bytes(spec for model in assignment.models for spec in model.inputs)
+    keeps_inputs = set(job.keep) & set(map(stored_name, assignment.binding.columns))
+    row_bytes = _row_bytes(results) + (inputs if keeps_inputs else inputs // _PASSING_DISCOUNT)
     weights = sum(len(model.content) for model in assignment.models)
-    largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // _row_bytes(specs), _SHARD_WEIGHT_BYTES // weights))
+    largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // row_bytes, _SHARD_WEIGHT_BYTES // weights))
     if uses_cuda(job):
         largest, workers = largest * _GPU_SHARD_FACTOR, _ASSUMED_CLUSTER_GPUS if job.address else 1
     else:

@@ -1,9 +1,12 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interpreter import Interpreter
+from interpreter import Interpreter, save
+from pipeline.execution import sizing
+from pipeline.execution.assignment import prepare
 from pipeline.execution.sizing import batch_rows, cut_at_seams, gpus_per_worker, shard_rows
 from pipeline.job.file import as_job
 from tests.support.builder import Builder
@@ -52,6 +55,16 @@ def test_shards_are_enough_for_every_worker_but_neither_tiny_nor_huge(rows, work
 def test_the_batch_follows_from_the_sizes_of_the_model(shape, keys, rows):
     b = Builder()
     assert batch_rows(job(**keys), [Interpreter(b.finish(b.op("NEG", b.input(shape))), "numpy")]) == rows
+
+
+@pytest.mark.parametrize(("keep", "largest"), [([], 1000), (["x"], 250)])
+def test_inputs_that_are_kept_make_for_smaller_shards(tmp_path, monkeypatch, keep, largest):
+    b = Builder()
+    save(b.finish(b.op("SUM", b.input((1, 1000)), [1])), tmp_path / "m.circle")
+    monkeypatch.setattr(sizing, "_SHARD_BYTES", 1001 * 1004)
+    data = pa.table({"x": pa.FixedSizeListArray.from_arrays(np.zeros(10**7, np.float32), 1000)})
+    bounds = sizing.shard_bounds(prepare(job(model=tmp_path / "m.circle", data=data, keep=keep, workers=1)))
+    assert np.diff(bounds).max() == largest
 
 
 def test_the_cuda_backend_asks_for_a_gpu_unless_told_a_share():
