@@ -78,7 +78,7 @@ class Job:
     def _commits(self) -> dict[str, list[tuple[float, int]]]:
         """For each actor, the time and the rows of its shards."""
         if self._driver.poll():
-            sys.exit(self._driver.communicate()[1])
+            sys.exit(f"a job failed: {self._driver.communicate()[1]}")
         for part in set(self._out.glob("results/*")) - set(self._parts):
             metadata = pq.read_metadata(part)
             [worker] = json.loads(metadata.metadata[b"circleval"])["tally"]["timings"]
@@ -101,7 +101,7 @@ def started(model: Path, data: Path, workers: int, rows: int) -> Iterator[Job]:
                 yield job
             finally:
                 job.signal(signal.SIGCONT)
-                driver.communicate()
+                driver.wait()
 
 
 def bare_runner(model: Path) -> peers.Runner:
