@@ -41,13 +41,15 @@ class Job:
     def __init__(self, driver: subprocess.Popen[str], out: Path, rows: int) -> None:
         self._driver, self._out, self._rows = driver, out, rows
         self._parts: dict[Path, tuple[str, float, int]] = {}
-        self._processes, self._switches = [driver.pid], list[float]()
+        self._processes, self._switches = [os.pidfd_open(driver.pid)], list[float]()  # a bare id may be used again
 
     def start(self, workers: int) -> None:
         """Let it run until each actor has committed a shard."""
         while len(self._commits()) < workers:
             time.sleep(0.02)
-        self._processes += descendants(self._driver.pid)
+        for pid in descendants(self._driver.pid):
+            with suppress(ProcessLookupError):
+                self._processes.append(os.pidfd_open(pid))
         self.signal(signal.SIGSTOP)
 
     @property
@@ -71,14 +73,14 @@ class Job:
         return total
 
     def signal(self, number: int) -> None:
-        for pid in self._processes:
+        for process in self._processes:
             with suppress(ProcessLookupError):
-                os.kill(pid, number)
+                signal.pidfd_send_signal(process, number)
 
     def _commits(self) -> dict[str, list[tuple[float, int]]]:
         """For each actor, the time and the rows of its shards."""
         if self._driver.poll():
-            sys.exit(f"a job failed: {self._driver.communicate()[1]}")
+            sys.exit(f"a job ended with status {self._driver.returncode}: {self._driver.communicate()[1]}")
         for part in set(self._out.glob("results/*")) - set(self._parts):
             metadata = pq.read_metadata(part)
             [worker] = json.loads(metadata.metadata[b"circleval"])["tally"]["timings"]
@@ -115,7 +117,7 @@ def measure(model: Path, suffix: str, seconds: float) -> list[float]:
     """Rows a second of one bare interpreter, of two, of one actor and of two."""
     runners = [bare_runner(model), bare_runner(model)]
     rows, bare = round(runners[0].rate(0.5) * seconds), []
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as threads, ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as second, ExitStack() as stack:
         [spec], first = Interpreter(model).inputs, Path(folder, f"0.{suffix}")
         file_rows = _FILE_BYTES // (math.prod(spec.shape) * spec.dtype.itemsize)
         write_random_data(first, spec, file_rows)
@@ -124,7 +126,8 @@ def measure(model: Path, suffix: str, seconds: float) -> list[float]:
         jobs = [stack.enter_context(started(model, Path(folder), workers, workers * rows)) for workers in (1, 2)]
         while unfinished := [job for job in jobs if not job.is_done]:
             # Generated code runs without the GIL, so two threads do as well as two processes.
-            bare.append([sum(threads.map(lambda runner: runner.rate(_TURN_SECONDS), runners[:n])) for n in (1, 2)])
+            alone, beside = runners[0].rate(_TURN_SECONDS), second.submit(runners[1].rate, _TURN_SECONDS)
+            bare.append([alone, runners[0].rate(_TURN_SECONDS) + beside.result()])
             for job in unfinished:
                 job.take_turn()
         return [*np.mean(bare, axis=0), *(job.rate() for job in jobs)]
