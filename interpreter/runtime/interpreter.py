@@ -86,7 +86,6 @@ class Interpreter:
         self.outputs: list[TensorSpec] = results[: len(graph.outputs)]
         self.captured: list[TensorSpec] = results[len(graph.outputs) :]
         self.simulated: list[str] = [str(c.node) for c in trace.all_calls() if c.inferred and c.inferred.simulated]
-        self._results = results
         self._plans: dict[tuple[Shape, ...], Plan] = {}
         self._compiled_shapes: set[tuple[Shape, ...]] = set()
         self._stopwatch = Stopwatch()
@@ -103,7 +102,7 @@ class Interpreter:
             RowError: With every row that fails. The call then adds nothing to the timings.
         """
         operands, count = checked_inputs(self.inputs, inputs)
-        specs, stopwatch = self._results, Stopwatch()
+        specs, stopwatch = [*self.outputs, *self.captured], Stopwatch()
         if not count:
             return {spec.name: [] if spec.ragged else np.empty((0, *spec.shape), spec.dtype) for spec in specs}
         try:
@@ -160,8 +159,7 @@ class Interpreter:
             if self._compile_every_shape or len(self._compiled_shapes) < _COMPILED_SHAPES:
                 self._compiled_shapes.add(shapes)
             planner = Planner(self._backends if shapes in self._compiled_shapes else [], self._limits, self._subgraph)
-            with np.errstate(all="ignore"):
-                plan = planner.plan(trace, result_tensors(trace, self._captured))
+            plan = planner.plan(trace, result_tensors(trace, self._captured))
             if len(self._plans) >= _KEPT_PLANS:
                 del self._plans[next(iter(self._plans))]
         self._plans[shapes] = plan

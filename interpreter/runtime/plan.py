@@ -10,7 +10,7 @@ from interpreter.errors import RowError
 from interpreter.ir.types import Array
 from interpreter.ops.context import Rows, Tensor
 from interpreter.runtime.rows import row_at
-from interpreter.runtime.steps import Step
+from interpreter.runtime.steps import Step, present
 from interpreter.runtime.timing import Stopwatch
 
 
@@ -18,7 +18,7 @@ from interpreter.runtime.timing import Stopwatch
 class Plan:
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
-    constants: dict[Tensor | None, Rows]
+    constants: dict[Tensor | None, Rows | None]
     steps: Sequence[tuple[Step, Sequence[Tensor]]]
     """Each with the tensors that nothing needs after it."""
     slice_rows: int | None
@@ -28,10 +28,10 @@ class Plan:
         live = self.constants.copy()
         live.update(zip(self.inputs, inputs))
         for step, dead in self.steps:
-            live.update(zip(step.outputs, step.run(list(map(live.get, step.inputs)), count, stopwatch)))
+            live.update(zip(step.outputs, step.run([live[tensor] for tensor in step.inputs], count, stopwatch)))
             for tensor in dead:
                 del live[tensor]
-        return [live[tensor] for tensor in self.outputs]
+        return present([live[tensor] for tensor in self.outputs])
 
     def run_in_slices(self, inputs: Sequence[Rows], count: int, stopwatch: Stopwatch) -> list[Rows]:
         """As an entry point: each result has all `count` rows, in memory of its own."""

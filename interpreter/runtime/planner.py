@@ -38,6 +38,7 @@ class Planner:
             taken.add(tensor)
         return self._plan(trace.inputs, calls, distinct)
 
+    @np.errstate(all="ignore")
     def _plan(self, inputs: Sequence[Tensor], calls: Sequence[Call], outputs: Sequence[Tensor]) -> Plan:
         runs = list(self._runs(calls))
         last_run = {tensor: at for at, (_, run) in enumerate(runs) for call in run for tensor in call.inputs}
@@ -54,16 +55,15 @@ class Planner:
             else:
                 steps += map(self._host_step, run)
         needed = [*(tensor for step in steps for tensor in step.inputs), *outputs]
-        constants: dict[Tensor | None, Rows] = {t: t.data[None] for t in needed if t and t.data is not None}
+        constants: dict[Tensor | None, Rows | None] = {t: t.data[None] for t in needed if t and t.data is not None}
         lifetimes = list(zip(steps, _deaths(steps, outputs)))
         budget = max((backend.slice_bytes for backend in used), default=_NUMPY_SLICE_BYTES)
         self_slicing = len(steps) == len(used) == 1 and steps[0].inputs
         rows = None if self_slicing else max(1, budget // _peak_row_bytes(inputs, lifetimes))
-        return Plan(inputs, outputs, constants, lifetimes, rows)
+        return Plan(inputs, outputs, constants | {None: None}, lifetimes, rows)
 
     def _on_numpy(self, region: Region, calls: int) -> Plan:
-        with np.errstate(all="ignore"):
-            return replace(self, backends=())._plan(region.inputs, region.calls[:calls], [])
+        return replace(self, backends=())._plan(region.inputs, region.calls[:calls], [])
 
     def _host_step(self, call: Call) -> Step:
         if call.bodies:
