@@ -215,11 +215,10 @@ def integer_ending(requantizer: Requantizer, bias: Array, span: Array, *, may_ga
     """
     if np.abs(bias.astype(float)).max() >= 2.0**36:
         return None
-    if requantizer.rounding is not Rounding.TWICE:
-        fast = _round_once(requantizer, bias, span + bias) if may_gain else None
-        return fast or _double_product(requantizer, bias, span)
-    fast = _high_product(requantizer, bias, span + bias) if may_gain else None
-    return fast or general_ending(requantizer, bias)
+    twice = requantizer.rounding is Rounding.TWICE
+    if may_gain and (fast := (_high_product if twice else _round_once)(requantizer, bias, span + bias)):
+        return fast
+    return general_ending(requantizer, bias) if twice else _double_product(requantizer, bias, span)
 
 
 def general_ending(requantizer: Requantizer, bias: Array) -> Ending:
