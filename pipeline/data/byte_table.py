@@ -1,5 +1,6 @@
 """What becomes of each of a byte's 256 values, so that pixels are normalized and quantized by one look-up."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,11 +15,6 @@ _PIECE = 1 << 15
 """Values that are looked up at a time: numpy widens their indices to 8 bytes, which then stay in the cache."""
 
 
-def every_byte(dtype: np.dtype[Any], channels: int) -> Array:
-    """`(256, channels)`, in the order of the bits."""
-    return np.arange(256, dtype=np.uint8).view(dtype).repeat(channels).reshape(256, channels)
-
-
 @dataclass(frozen=True)
 class ByteTable:
     entries: Array
@@ -29,10 +25,13 @@ class ByteTable:
     """Where the entries start for each value of a piece."""
 
     @classmethod
-    def of(cls, real: Array, spec: TensorSpec) -> Self | None:
-        """`real` is what `every_byte` stands for. None if the input would turn some of that down."""
-        channels, real = real.shape[1], real.T.ravel()
+    def of(
+        cls, meaning: Callable[[Array], Array], dtype: np.dtype[Any], channels: int, spec: TensorSpec
+    ) -> Self | None:
+        """`meaning` gives the real values of bytes whose channels are last. None if some byte is turned down."""
+        every_byte = np.arange(256, dtype=np.uint8).view(dtype).repeat(channels).reshape(256, channels)
         try:
+            real = meaning(every_byte).T.ravel()
             entries, clipped = encoded(real, spec, are_codes=False)
         except (Misfit, RowError):
             return None

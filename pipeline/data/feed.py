@@ -11,7 +11,7 @@ import numpy as np
 from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
 from pipeline.data.blocks import Block, Faults, gathered
-from pipeline.data.byte_table import ByteTable, every_byte
+from pipeline.data.byte_table import ByteTable
 from pipeline.data.encoding import encoded
 from pipeline.data.forms import Misfit
 from pipeline.data.geometry import with_channels
@@ -92,11 +92,7 @@ class Feed:
         if channels > 1 and (values.shape[1:][-1:] != (channels,) or not lengths <= {0, 1, channels}):
             return None
         if values.dtype not in self._tables:
-            try:
-                real = self._meaning(every_byte(values.dtype, channels))
-            except RowError:  # some bytes are no codes of the input that the column was quantized for
-                return None
-            self._tables[values.dtype] = ByteTable.of(real, self.spec)
+            self._tables[values.dtype] = ByteTable.of(self._meaning, values.dtype, channels, self.spec)
         return self._tables[values.dtype]
 
     @cached_property
