@@ -8,10 +8,10 @@ import numpy as np
 from benchmarks.peers import Runner
 from interpreter.backends.native import simd
 from interpreter.backends.native.cache import CodeCache
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Routine
 from interpreter.backends.native.compiler import Library
 from interpreter.backends.native.targets import host_architecture, host_target
-from interpreter.backends.native.values import FLOAT32, INT8, INT16, INT32, Type, Value
+from interpreter.backends.native.types import FLOAT32, INT8, INT16, INT32, Type
 
 _SUMS, _STEPS = 12, 100_000
 
@@ -35,7 +35,7 @@ class Products(Routine):
             (memory.cast(total) + at * lanes).store(each.get())
 
 
-def _opaque(x: Value) -> Value:
+def _opaque(x: Expr) -> Expr:
     """The same register, with a content that LLVM does not know, so that no product can be left out."""
     register = "v" if host_architecture() == "x86_64" else "w"
     return x.code.value(x.type, f'call {x.type} asm sideeffect "", "={register},0"({x})')

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from interpreter.formats.dialect import OPERATOR_CODES
-from interpreter.ops.registry import ANY, Operator, registered_operators
-from interpreter.runtime.tracer import CONTROL_FLOW
+from interpreter.ops.contract.registry import ANY, Operator, registered_operators
+from interpreter.trace.tracer import CONTROL_FLOW
 
 PAGE = Path(__file__).with_name("operators.md")
 _NO_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}

@@ -9,9 +9,9 @@ from interpreter.ir.graph import Value
 from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.types import Shape, TensorType
 from interpreter.limits import DEFAULT_LIMITS, Limits
-from interpreter.runtime.inference import feed_results_without_kernel, shape_tracer
-from interpreter.runtime.shapes import workable_trace
-from interpreter.runtime.support import unsupported_parts
+from interpreter.trace.inference import feed_results_without_kernel, shape_tracer
+from interpreter.trace.shapes import workable_trace
+from interpreter.trace.support import unsupported_parts
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from interpreter.ir.types import Array
-from interpreter.ops.context import Tensor
-from interpreter.runtime.trace import Call
+from interpreter.ops.contract.context import Tensor
+from interpreter.trace.calls import Call
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 from interpreter.backends.base import Region
 from interpreter.errors import ModelError
-from interpreter.ops.context import NeedsValue, NoIntegerKernel, Op
-from interpreter.runtime.trace import Call
+from interpreter.ops.contract.context import NeedsValue, NoIntegerKernel, Op
+from interpreter.trace.calls import Call
 
 
 class _Lowered(Protocol):

@@ -7,19 +7,11 @@ import numpy as np
 
 from interpreter.errors import ModelError
 from interpreter.ir.types import Array
-from interpreter.ops.batching import EveryRowFails
-from interpreter.ops.binding import configure
-from interpreter.ops.context import Op
-from interpreter.ops.tables import all_codes
-
-UNARY = (
-    *("ABS", "CAST", "COS", "DEQUANTIZE", "ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC", "NEG"),
-    *("QUANTIZE", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "RSQRT", "SIN", "SQRT", "SQUARE", "TANH"),
-)
-BINARY = (
-    *("ADD", "DIV", "MAXIMUM", "MINIMUM", "MUL", "PRELU", "SQUARED_DIFFERENCE", "SUB"),
-    *("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"),
-)
+from interpreter.ops.contract.batching import EveryRowFails
+from interpreter.ops.contract.binding import configure
+from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.registry import Trait, has_trait
+from interpreter.ops.numerics.tables import all_codes
 
 
 def code_table(op: Op) -> Array | None:
@@ -36,7 +28,7 @@ def code_table(op: Op) -> Array | None:
 def tabulated(op: Op, grids: Sequence[Array]) -> Array | None:
     """The results for operands of one shape. None unless every element is treated alike and none of these fails."""
     inputs = op.inputs
-    elementwise = op.node.op in (UNARY if len(inputs) == 1 else BINARY)
+    elementwise = has_trait(op.node, Trait.UNARY if len(inputs) == 1 else Trait.BINARY)
     if not elementwise or any(t.quantization and not t.quantization.per_tensor for t in (*inputs, op.output)):
         return None
     try:

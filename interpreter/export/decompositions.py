@@ -8,8 +8,8 @@ import numpy as np
 from interpreter.export.expression import Expression
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType, Shape
-from interpreter.ops.custom_options import custom_options
-from interpreter.ops.window import Window
+from interpreter.ops.contract.custom_options import custom_options
+from interpreter.ops.numerics.window import Window
 from interpreter.passes.custom import has_stock_kernel
 from interpreter.passes.operators import ACTIVATION, operand
 from interpreter.passes.rewriter import Rewriter

@@ -3,16 +3,16 @@
 import numpy as np
 
 from interpreter.errors import ModelError
-from interpreter.ir.effects import is_pure
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType, Quantization, TensorType
-from interpreter.ops.binding import infer
-from interpreter.ops.context import NeedsValue, Op, Tensor
-from interpreter.passes.operators import CONVOLUTIONS, is_float, optional
+from interpreter.ops.contract.binding import infer
+from interpreter.ops.contract.context import NeedsValue, Op, Tensor
+from interpreter.ops.contract.registry import Trait, is_pure, operators_with
+from interpreter.passes.operators import is_float, optional
 from interpreter.passes.rewriter import Rewriter, reshaped
 from interpreter.passes.rule import rule
 
-LINEAR = (*CONVOLUTIONS, "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
+LINEAR = operators_with(Trait.PRODUCT)
 _LOOKUPS = ("EMBEDDING_LOOKUP", "EMBEDDING_LOOKUP_SPARSE", "HASHTABLE_LOOKUP")
 _SIGNED = (DType.INT8, DType.INT4, DType.INT2)
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from interpreter.ir.graph import Node
 from interpreter.ir.types import DType, Quantization
-from interpreter.ops.context import Tensor
-from interpreter.ops.padding import is_bare_code
+from interpreter.ops.contract.context import Tensor
+from interpreter.ops.families.padding import is_bare_code
 from interpreter.passes.operators import CONVOLUTIONS, constant_ints, is_float, optional
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule

@@ -135,5 +135,7 @@ def _linear_obstacle(node: Node) -> str | None:
         return None if quantization.per_tensor else "channel-wise uint8 weights"
     if node.op in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and pair[1] is DType.INT8:
         return None  # their zero points are ignored, there as here
-    asymmetric = quantization.zero_point.any() and not (quantization.per_tensor and node.op in LINEAR[-2:])
+    asymmetric = quantization.zero_point.any() and not (
+        quantization.per_tensor and node.op in ("FULLY_CONNECTED", "BATCH_MATMUL")
+    )
     return f"{pair[1]} weights with a zero point" if asymmetric else None

@@ -13,11 +13,11 @@ from interpreter.formats.reader import read_module
 from interpreter.ir.module import Module, WeightMode
 from interpreter.limits import DEFAULT_LIMITS, Limits
 
-Source: TypeAlias = str | os.PathLike[str] | bytes
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes
 
 
 @explaining_memory
-def load(source: Source, *, weight_mode: WeightMode | None = None, limits: Limits = DEFAULT_LIMITS) -> Module:
+def load(source: ModelSource, *, weight_mode: WeightMode | None = None, limits: Limits = DEFAULT_LIMITS) -> Module:
     """Read a `.circle` file, a `.tflite` file or an nnpackage. The content tells the format, not the name."""
     content = model_bytes(source, limits)
     with _naming(source):
@@ -27,7 +27,7 @@ def load(source: Source, *, weight_mode: WeightMode | None = None, limits: Limit
     return module.with_weight_mode(weight_mode)
 
 
-def model_bytes(source: Source, limits: Limits = DEFAULT_LIMITS) -> bytes:
+def model_bytes(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> bytes:
     """The model file's content, taken out of its nnpackage if it is in one."""
     with _naming(source):
         if not isinstance(source, bytes) and Path(source).is_dir():
@@ -37,7 +37,7 @@ def model_bytes(source: Source, limits: Limits = DEFAULT_LIMITS) -> bytes:
 
 
 @contextmanager
-def _naming(source: Source) -> Iterator[None]:
+def _naming(source: ModelSource) -> Iterator[None]:
     where = "" if isinstance(source, bytes) else f"{source}: "
     try:
         yield

@@ -3,8 +3,8 @@
 from interpreter.ir.clone import clone_graph, clone_module, clone_node
 from interpreter.ir.extract import extract
 from interpreter.ir.graph import Graph, Node, Use, Value
-from interpreter.ir.module import Module, Signature
-from interpreter.ir.printer import format_graph, format_module
+from interpreter.ir.module import Module, Signature, format_module
+from interpreter.ir.printer import format_graph
 from interpreter.ir.types import DType, Quantization, TensorType
 from interpreter.ir.verifier import verify
 

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 from interpreter.errors import ModelError
 from interpreter.ir.graph import Graph, Value
+from interpreter.ir.printer import format_graph, quoted
 from interpreter.ir.source_table import SOURCE_TABLE, parse_sources
 
 WeightMode: TypeAlias = Literal["dynamic-range", "weight-only"]
@@ -65,9 +66,17 @@ class Module:
         return replace(self, weight_mode=mode or self.weight_mode)
 
     def __str__(self) -> str:
-        from interpreter.ir.printer import format_module
-
         return format_module(self)
+
+
+def format_module(module: Module) -> str:
+    labels = {graph: f"@{index}" for index, graph in enumerate(module.graphs)}
+    signatures = [
+        f"signature {quoted(s.key)} {labels[s.graph]} ({', '.join(map(quoted, s.inputs))})"
+        f" -> ({', '.join(map(quoted, s.outputs))})"
+        for s in module.signatures
+    ]
+    return "\n".join([*signatures, *(format_graph(graph, labels) for graph in module.graphs)])
 
 
 def _port_names(values: list[Value], positions: dict[str, int], fallback: str) -> list[str]:

@@ -6,20 +6,9 @@ from collections import Counter
 from typing import Any
 
 from interpreter.ir.graph import Graph, Node, Value
-from interpreter.ir.module import Module
 from interpreter.ir.options import DEFAULT_OPTIONS
 
 _SHOWN_ELEMENTS = 8
-
-
-def format_module(module: Module) -> str:
-    labels = {graph: f"@{index}" for index, graph in enumerate(module.graphs)}
-    signatures = [
-        f"signature {_quote(s.key)} {labels[s.graph]} ({', '.join(map(_quote, s.inputs))})"
-        f" -> ({', '.join(map(_quote, s.outputs))})"
-        for s in module.signatures
-    ]
-    return "\n".join([*signatures, *(format_graph(graph, labels) for graph in module.graphs)])
 
 
 def format_graph(graph: Graph, labels: dict[Graph, str] | None = None) -> str:
@@ -36,7 +25,7 @@ def format_graph(graph: Graph, labels: dict[Graph, str] | None = None) -> str:
         declared.update(fresh)
         return [f"  {typed(value)} = {_source(value)}" for value in fresh]
 
-    lines = [f"graph {labels.get(graph, '@' + _quote(graph.name))}({', '.join(map(typed, graph.inputs))}) {{"]
+    lines = [f"graph {labels.get(graph, '@' + quoted(graph.name))}({', '.join(map(typed, graph.inputs))}) {{"]
     for node in graph:
         results = f"{', '.join(map(typed, node.outputs))} = " if node.outputs else ""
         arguments = [names[value] if value else "_" for value in node.inputs] + _options(node, labels)
@@ -49,12 +38,12 @@ def _unique_names(graph: Graph) -> dict[Value, str]:
     seen: Counter[str] = Counter()
     names = {}
     for value in graph.values():
-        names[value] = f"%{_quote(value.name)}" + (f"#{seen[value.name]}" if seen[value.name] else "")
+        names[value] = f"%{quoted(value.name)}" + (f"#{seen[value.name]}" if seen[value.name] else "")
         seen[value.name] += 1
     return names
 
 
-def _quote(name: str) -> str:
+def quoted(name: str) -> str:
     return name if re.fullmatch(r"[\w./]+", name, re.ASCII) else json.dumps(name)
 
 
@@ -69,7 +58,7 @@ def _source(value: Value) -> str:
 def _options(node: Node, labels: dict[Graph, str]) -> list[str]:
     def show(option: Any) -> str:
         if isinstance(option, Graph):
-            return labels.get(option, "@" + _quote(option.name))
+            return labels.get(option, "@" + quoted(option.name))
         if isinstance(option, tuple):
             return f"[{', '.join(map(show, option))}]"
         if isinstance(option, bytes):
@@ -77,7 +66,7 @@ def _options(node: Node, labels: dict[Graph, str]) -> list[str]:
         return (
             f"{option:.7g}"
             if isinstance(option, float)
-            else _quote(str(option))
+            else quoted(str(option))
             if type(option) is str
             else str(option)
         )

@@ -2,17 +2,16 @@
 
 import math
 
-from interpreter.ir.effects import is_pure
 from interpreter.ir.graph import Node, Value
-from interpreter.passes.operators import ACTIVATION, CONVOLUTIONS, is_float, operand, optional, same_encoding, scalar
+from interpreter.ops.contract.registry import Trait, is_pure, operators_with
+from interpreter.passes.operators import ACTIVATION, is_float, operand, optional, same_encoding, scalar
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
 
 _BOUNDS = {"NONE": (-math.inf, math.inf), "RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 _NAMED = {bounds: name for name, bounds in _BOUNDS.items() if name != "NONE"}
 CLAMPS = tuple(_NAMED.values())
-_HOSTS = (*CONVOLUTIONS, "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "SUB", "MUL", "AVERAGE_POOL_2D", "MAX_POOL_2D")
-_FLOAT_HOSTS = ("CONV_3D", "DIV", "INSTANCE_NORM", "L2_POOL_2D")
+_HOSTS, _FLOAT_HOSTS = operators_with(Trait.CLAMPS), operators_with(Trait.CLAMPS_FLOATS)
 
 
 def _named_overlap(a: tuple[float, float], b: tuple[float, float]) -> str | None:

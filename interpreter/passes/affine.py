@@ -6,7 +6,7 @@ import numpy as np
 
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import Array, DType
-from interpreter.ops.epilogue import CURVES
+from interpreter.ops.numerics.epilogue import CURVES
 from interpreter.passes.folding import MAX_GROWTH_BYTES
 from interpreter.passes.operators import ACTIVATION, is_float, operand, optional
 from interpreter.passes.rewriter import Rewriter

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
-from interpreter.ir.effects import has_effects, is_pure
+from interpreter.ir.effects import has_effects
 from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
+from interpreter.ops.contract.registry import is_pure
 from interpreter.passes.failure import can_fail
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import graph_rule
-from interpreter.runtime.inference import module_entries
+from interpreter.trace.inference import module_entries
 
 _SAMPLED_ELEMENTS = 16
 

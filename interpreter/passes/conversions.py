@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from interpreter.ir.effects import is_pure
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType
+from interpreter.ops.contract.registry import is_pure
 from interpreter.passes.operators import is_float, operand, optional, same_encoding
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule

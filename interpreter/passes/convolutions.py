@@ -3,8 +3,8 @@
 import numpy as np
 
 from interpreter.ir.graph import Node
-from interpreter.ops.padding import Padding
-from interpreter.ops.window import Window
+from interpreter.ops.families.padding import Padding
+from interpreter.ops.numerics.window import Window
 from interpreter.passes.operators import CONVOLUTIONS, constant_ints, is_float, operand, optional
 from interpreter.passes.rewriter import Rewriter, reshaped
 from interpreter.passes.rule import rule

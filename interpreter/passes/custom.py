@@ -4,10 +4,10 @@ from typing import Any
 
 from interpreter.errors import ModelError
 from interpreter.ir.graph import Node
-from interpreter.ops import tensorflow_ops
-from interpreter.ops.context import Op
-from interpreter.ops.custom_options import custom_options
-from interpreter.ops.registry import find_operator
+from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.custom_options import custom_options
+from interpreter.ops.contract.registry import find_operator
+from interpreter.ops.families import tensorflow_ops
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
 

@@ -11,10 +11,10 @@ from interpreter.ir.graph import Node, Value
 from interpreter.ir.module import Module
 from interpreter.ir.types import DType, Shape
 from interpreter.limits import Limits
-from interpreter.ops.binding import infer
-from interpreter.ops.context import NeedsValue, Op, Tensor
-from interpreter.runtime.inference import module_entries, probed_signatures, proven_shapes
-from interpreter.runtime.shapes import has_free_dimensions
+from interpreter.ops.contract.binding import infer
+from interpreter.ops.contract.context import NeedsValue, Op, Tensor
+from interpreter.trace.inference import module_entries, probed_signatures, proven_shapes
+from interpreter.trace.shapes import has_free_dimensions
 
 
 class Facts:

@@ -10,6 +10,7 @@ from interpreter.ir.clone import clone_node, clone_value
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module
 from interpreter.ir.types import DType
+from interpreter.ops.contract.registry import bias_of
 
 _UNROUNDED = {
     *("CONCATENATION", "PACK", "UNPACK", "SPLIT", "SPLIT_V", "GATHER", "SLICE", "STRIDED_SLICE"),
@@ -18,7 +19,6 @@ _UNROUNDED = {
 """They only move numbers, and ONE does not round after them even where the scales differ."""
 
 _ABOUT_CODES = {"CAST", "BITCAST", "DEQUANTIZE", "DENSIFY", "ASSIGN_VARIABLE", "READ_VARIABLE", "CUSTOM"}
-_BIAS_POSITIONS = {"CONV_2D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, "TRANSPOSE_CONV": 3}
 
 
 def fake_quantized(module: Module) -> Module:
@@ -36,8 +36,7 @@ def fake_quantized(module: Module) -> Module:
 def _stays_on_codes(node: Node) -> bool:
     """It calls a graph, works on the codes as such, keeps quantized state, or has codes of unknown meaning."""
     tensors = [*filter(None, node.inputs), *node.outputs]
-    position = _BIAS_POSITIONS.get(node.op, len(node.inputs))
-    bias = node.inputs[position] if position < len(node.inputs) else None
+    bias = bias_of(node)
     return (
         not any(value.type.is_quantized for value in tensors)
         or node.op in _ABOUT_CODES

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from interpreter.errors import ModelError
-from interpreter.ir.effects import is_pure
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType
-from interpreter.ops.binding import infer
-from interpreter.ops.context import NeedsValue
+from interpreter.ops.contract.binding import infer
+from interpreter.ops.contract.context import NeedsValue
+from interpreter.ops.contract.registry import is_pure
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
-from interpreter.runtime.kernel import Kernel
+from interpreter.trace.kernel import Kernel
 
 MAX_GROWTH_BYTES = 1 << 16
 """By how much one rewrite may grow the model. It keeps float16 and quantized weights as small as they came."""

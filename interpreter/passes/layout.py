@@ -7,17 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from interpreter.ir.effects import is_pure
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.types import Shape, TensorType
+from interpreter.ops.contract.registry import Trait, is_pure, operators_with
 from interpreter.passes.facts import Facts
-from interpreter.passes.operators import BINARY, UNARY, constant_ints, has_one_scale, operand
+from interpreter.passes.operators import constant_ints, has_one_scale, operand
 from interpreter.passes.rewriter import Rewriter, reshaped
 from interpreter.passes.rule import graph_rule
 from interpreter.passes.transposes import inverse, permuted, transpose_order
 
 _PADS = ("PAD", "PADV2", "MIRROR_PAD")
-_ANY_LAYOUT = {*UNARY, *BINARY, *_PADS, "SELECT_V2", "CONCATENATION"}
+_ANY_LAYOUT = {*operators_with(Trait.ELEMENTWISE), *_PADS, "SELECT_V2", "CONCATENATION"}
 
 
 @graph_rule(exact=True)

@@ -6,21 +6,21 @@ import numpy as np
 
 from interpreter.ir.graph import Node
 from interpreter.ir.types import DType
-from interpreter.passes.patterns import Call, Either, Leaf, constant, matches, number, product, replace_match, square
+from interpreter.passes.patterns import Apply, Either, Leaf, constant, matches, number, product, replace_match, square
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
 
 _X = Leaf()
 
-_OVER_ROOT_2 = Either(Call("MUL", _X, number(math.sqrt(0.5))), Call("DIV", _X, number(math.sqrt(2))))
-_ERF = Either(Call("Erf", _OVER_ROOT_2), Call("FlexErf", _OVER_ROOT_2))
-_CUBE = Either(Call("POW", _X, number(3)), Call("MUL", _X, square(_X)))
-_CUBIC = Call("ADD", _X, Either(Call("MUL", number(0.044715), _CUBE), product(number(0.044715), _X, square(_X))))
-_TANH = Call("TANH", Call("MUL", number(math.sqrt(2 / math.pi)), _CUBIC))
+_OVER_ROOT_2 = Either(Apply("MUL", _X, number(math.sqrt(0.5))), Apply("DIV", _X, number(math.sqrt(2))))
+_ERF = Either(Apply("Erf", _OVER_ROOT_2), Apply("FlexErf", _OVER_ROOT_2))
+_CUBE = Either(Apply("POW", _X, number(3)), Apply("MUL", _X, square(_X)))
+_CUBIC = Apply("ADD", _X, Either(Apply("MUL", number(0.044715), _CUBE), product(number(0.044715), _X, square(_X))))
+_TANH = Apply("TANH", Apply("MUL", number(math.sqrt(2 / math.pi)), _CUBIC))
 _CURVE = Either(_ERF, _TANH)
 _GELU = Either(
-    product(_X, number(0.5), Call("ADD", number(1), _CURVE)),
-    Call("MUL", _X, Call("ADD", number(0.5), Call("MUL", number(0.5), _CURVE))),
+    product(_X, number(0.5), Apply("ADD", number(1), _CURVE)),
+    Apply("MUL", _X, Apply("ADD", number(0.5), Apply("MUL", number(0.5), _CURVE))),
 )
 
 
@@ -37,14 +37,14 @@ def recognize_gelu(node: Node, edit: Rewriter) -> bool:
 
 
 _ALPHA = constant()
-_MIRRORED = Call("MUL", _ALPHA, Call("RELU", Call("NEG", _X)))
-_MIRRORED_ADDED = Call("ADD", Call("RELU", _X), _MIRRORED)
+_MIRRORED = Apply("MUL", _ALPHA, Apply("RELU", Apply("NEG", _X)))
+_MIRRORED_ADDED = Apply("ADD", Apply("RELU", _X), _MIRRORED)
 _NEGATIVE_PART = Either(
-    Call("MUL", _ALPHA, Call("MINIMUM", _X, number(0))),
-    product(_ALPHA, number(0.5), Call("SUB", _X, Call("ABS", _X))),
+    Apply("MUL", _ALPHA, Apply("MINIMUM", _X, number(0))),
+    product(_ALPHA, number(0.5), Apply("SUB", _X, Apply("ABS", _X))),
 )
 _PRELU = Either(
-    _MIRRORED_ADDED, Call("SUB", Call("RELU", _X), _MIRRORED), Call("ADD", Call("RELU", _X), _NEGATIVE_PART)
+    _MIRRORED_ADDED, Apply("SUB", Apply("RELU", _X), _MIRRORED), Apply("ADD", Apply("RELU", _X), _NEGATIVE_PART)
 )
 
 

@@ -6,7 +6,7 @@ from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType
 from interpreter.passes.operators import constant_ints, scalar
 from interpreter.passes.patterns import (
-    Call,
+    Apply,
     Either,
     Leaf,
     Match,
@@ -25,31 +25,31 @@ _X, _GAMMA, _BETA, _EPSILON = Leaf(), constant(), constant(), number()
 
 
 def _normalized(x: Pattern, variance: Pattern) -> Pattern:
-    padded = Call("ADD", variance, _EPSILON)
-    inverse = Either(Call("RSQRT", padded), Call("DIV", number(1), Call("SQRT", padded)))
-    return Either(Call("MUL", x, inverse), product(x, inverse, _GAMMA), Call("DIV", x, Call("SQRT", padded)))
+    padded = Apply("ADD", variance, _EPSILON)
+    inverse = Either(Apply("RSQRT", padded), Apply("DIV", number(1), Apply("SQRT", padded)))
+    return Either(Apply("MUL", x, inverse), product(x, inverse, _GAMMA), Apply("DIV", x, Apply("SQRT", padded)))
 
 
 def _spatial_mean(x: Pattern) -> Pattern:
     axes = Leaf(lambda value: {axis % 4 for axis in constant_ints(value) or ()} == {1, 2})
-    return Call("MEAN", x, axes, keep_dims=True)
+    return Apply("MEAN", x, axes, keep_dims=True)
 
 
 _MEAN = _spatial_mean(_X)
-_CENTERED = Call("SUB", _X, _MEAN)
-_PLAIN_VARIANCE = _spatial_mean(Either(Call("SQUARED_DIFFERENCE", _X, _MEAN), square(_CENTERED)))
+_CENTERED = Apply("SUB", _X, _MEAN)
+_PLAIN_VARIANCE = _spatial_mean(Either(Apply("SQUARED_DIFFERENCE", _X, _MEAN), square(_CENTERED)))
 # Keras corrects the variance by the mean of the centered values, which is zero but for rounding.
-_CORRECTED = Call("SUB", _PLAIN_VARIANCE, square(_spatial_mean(_CENTERED)), fused_activation_function="RELU")
+_CORRECTED = Apply("SUB", _PLAIN_VARIANCE, square(_spatial_mean(_CENTERED)), fused_activation_function="RELU")
 _VARIANCE = Either(_PLAIN_VARIANCE, _CORRECTED)
-_INVERSE = Call("RSQRT", Call("ADD", _VARIANCE, _EPSILON))
-_SCALE = Either(Call("MUL", _INVERSE, _GAMMA), _INVERSE)
+_INVERSE = Apply("RSQRT", Apply("ADD", _VARIANCE, _EPSILON))
+_SCALE = Either(Apply("MUL", _INVERSE, _GAMMA), _INVERSE)
 _INSTANCE_NORM = Either(
     _normalized(_CENTERED, _VARIANCE),
-    Call("ADD", Call("MUL", _X, _SCALE), Call("SUB", _BETA, Call("MUL", _MEAN, _SCALE))),
+    Apply("ADD", Apply("MUL", _X, _SCALE), Apply("SUB", _BETA, Apply("MUL", _MEAN, _SCALE))),
 )
 
 _AXES = Leaf(lambda value: len(constant_ints(value) or ()) == 1)
-_RMS_NORM = _normalized(_X, Call("MEAN", square(_X), _AXES, keep_dims=True))
+_RMS_NORM = _normalized(_X, Apply("MEAN", square(_X), _AXES, keep_dims=True))
 
 
 @rule("ADD", "MUL", "DIV", exact=False)

@@ -1,22 +1,12 @@
-"""Families of operators, and small questions about nodes that several rules ask."""
+"""Small questions about nodes that several rules ask."""
 
 from typing import cast
 
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType
-from interpreter.ops.registry import find_operator
+from interpreter.ops.contract.registry import find_operator
 
 ACTIVATION = "fused_activation_function"
-
-UNARY = (
-    "ABS", "CAST", "CEIL", "COS", "DEQUANTIZE", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG",
-    "LOGICAL_NOT", "LOGISTIC", "NEG", "QUANTIZE", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ROUND", "RSQRT",
-    "SIGN", "SIN", "SQRT", "SQUARE", "TANH",
-)  # fmt: skip
-BINARY = (
-    "ADD", "DIV", "EQUAL", "FLOOR_DIV", "FLOOR_MOD", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "LOGICAL_AND",
-    "LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL", "NOT_EQUAL", "POW", "PRELU", "SQUARED_DIFFERENCE", "SUB",
-)  # fmt: skip
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 

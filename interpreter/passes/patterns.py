@@ -1,4 +1,4 @@
-"""Float expressions to look for. `Call("MUL", x, Call("LOGISTIC", x))` matches where both `x` are one value."""
+"""Float expressions to look for. `Apply("MUL", x, Apply("LOGISTIC", x))` matches where both `x` are one value."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,11 +8,10 @@ from typing import Any, TypeAlias
 
 from interpreter.ir.effects import shared_state
 from interpreter.ir.graph import Node, Value
-from interpreter.ops.epilogue import CURVES
+from interpreter.ops.contract.registry import Trait, has_trait
+from interpreter.ops.numerics.epilogue import CURVES
 from interpreter.passes.operators import ACTIVATION, is_float, scalar
 from interpreter.passes.rewriter import Rewriter
-
-_COMMUTATIVE = ("ADD", "MUL", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE")
 
 Bindings: TypeAlias = dict["Pattern", Value]
 
@@ -42,7 +41,7 @@ class Leaf(Pattern):
             yield bound
 
 
-class Call(Pattern):
+class Apply(Pattern):
     """The result of an operator. It has no fused activation, unless `options` say so or it is the root."""
 
     def __init__(self, op: str, *operands: Pattern, **options: Any) -> None:
@@ -55,7 +54,7 @@ class Call(Pattern):
         is_root = value is next(iter(bound.values()))
         wanted = self._options if is_root else {ACTIVATION: "NONE"} | self._options
         if all(node.options.get(name, option) == option for name, option in wanted.items()):
-            for inputs in (node.inputs, node.inputs[::-1]) if self._op in _COMMUTATIVE else (node.inputs,):
+            for inputs in (node.inputs, node.inputs[::-1]) if has_trait(node, Trait.COMMUTES) else (node.inputs,):
                 yield from _match_all(self._operands, inputs, bound)
 
 
@@ -92,11 +91,11 @@ def number(wanted: float | None = None) -> Leaf:
 
 def product(a: Pattern, b: Pattern, c: Pattern) -> Pattern:
     """However it is bracketed."""
-    return Either(*(Call("MUL", last, Call("MUL", x, y)) for x, y, last in ((a, b, c), (a, c, b), (b, c, a))))
+    return Either(*(Apply("MUL", last, Apply("MUL", x, y)) for x, y, last in ((a, b, c), (a, c, b), (b, c, a))))
 
 
 def square(x: Pattern) -> Pattern:
-    return Either(Call("SQUARE", x), Call("MUL", x, x), Call("POW", x, number(2)))
+    return Either(Apply("SQUARE", x), Apply("MUL", x, x), Apply("POW", x, number(2)))
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ def matches(pattern: Pattern, root: Node, edit: Rewriter) -> Iterator[Match]:
     if root.options.get(ACTIVATION) in CURVES:  # some operators ignore these, and others apply them
         return
     for bound in pattern.match(root.outputs[0], {}):
-        results = dict.fromkeys(value for part, value in bound.items() if isinstance(part, Call))
+        results = dict.fromkeys(value for part, value in bound.items() if isinstance(part, Apply))
         nodes = [value.producer for value in results if value.producer is not None]
         inner = [node for node in nodes if node is not root]
         private = all(

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from interpreter.ir.effects import has_effects, is_pure
+from interpreter.ir.effects import has_effects
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module
 from interpreter.ir.types import DType, Quantization, Shape, TensorType
 from interpreter.ir.versions import least_version
 from interpreter.limits import Limits
+from interpreter.ops.contract.registry import is_pure
 from interpreter.passes.facts import Facts
 from interpreter.passes.failure import can_fail
 from interpreter.passes.operators import unmarked_state

@@ -4,20 +4,20 @@ import numpy as np
 
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import Shape
-from interpreter.passes.patterns import Call, Leaf, Match, constant, matches, replace_match
+from interpreter.passes.patterns import Apply, Leaf, Match, constant, matches, replace_match
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
 from interpreter.passes.shapes import SLICES, SPLITS, moved_operand, split_axis, unit_box
 
 _X, _LOW, _HIGH, _SIN, _COS = (Leaf() for _ in range(5))
-_TURNED = Call("CONCATENATION", Call("NEG", _HIGH), _LOW)
-_WHOLE = Call("ADD", Call("MUL", _X, _COS), Call("MUL", _TURNED, _SIN))
+_TURNED = Apply("CONCATENATION", Apply("NEG", _HIGH), _LOW)
+_WHOLE = Apply("ADD", Apply("MUL", _X, _COS), Apply("MUL", _TURNED, _SIN))
 
 _HALF_SIN, _HALF_COS = constant(), constant()
-_BY_HALVES = Call(
+_BY_HALVES = Apply(
     "CONCATENATION",
-    Call("SUB", Call("MUL", _LOW, _HALF_COS), Call("MUL", _HIGH, _HALF_SIN)),
-    Call("ADD", Call("MUL", _LOW, _HALF_SIN), Call("MUL", _HIGH, _HALF_COS)),
+    Apply("SUB", Apply("MUL", _LOW, _HALF_COS), Apply("MUL", _HIGH, _HALF_SIN)),
+    Apply("ADD", Apply("MUL", _LOW, _HALF_SIN), Apply("MUL", _HIGH, _HALF_COS)),
 )
 
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from interpreter.ir.effects import is_pure
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import Shape
-from interpreter.ops.context import Op
-from interpreter.ops.slicing import Box
+from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.registry import is_pure
+from interpreter.ops.families.slicing import Box
 from interpreter.passes.operators import constant_ints, operand, optional, same_encoding
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule

@@ -1,8 +1,8 @@
 """Transposes that the next node can do without."""
 
-from interpreter.ir.effects import is_pure
 from interpreter.ir.graph import Node
 from interpreter.ir.types import Shape
+from interpreter.ops.contract.registry import is_pure
 from interpreter.passes.facts import Facts
 from interpreter.passes.operators import constant_ints, operand, optional, same_encoding
 from interpreter.passes.rewriter import Rewriter, reshaped

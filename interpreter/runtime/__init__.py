@@ -1,1 +1,1 @@
-"""From a module to running rows: trace, plan, run."""
+"""From a trace to running rows: plan, run, time."""

@@ -8,12 +8,11 @@ import numpy as np
 from interpreter.errors import ModelError, RowError
 from interpreter.ir.types import Array
 from interpreter.limits import Limits
-from interpreter.ops.context import Rows
-from interpreter.runtime.plan import Plan
-from interpreter.runtime.rows import merge, row_at, take
-from interpreter.runtime.steps import Step, present
+from interpreter.ops.contract.context import Rows
+from interpreter.runtime.plan import Plan, Step, present
 from interpreter.runtime.timing import Meter, Site, Stopwatch
-from interpreter.runtime.trace import Call
+from interpreter.trace.calls import Call
+from interpreter.trace.rows import merge, row_at, take
 
 _Part = tuple[Array, Sequence[Rows]]
 

@@ -14,17 +14,17 @@ from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.types import Shape
 from interpreter.ir.verifier import verify
 from interpreter.limits import DEFAULT_LIMITS, Limits
-from interpreter.ops.context import Rows
+from interpreter.ops.contract.context import Rows
 from interpreter.passes import optimize
 from interpreter.passes.fake_quantization import fake_quantized
 from interpreter.runtime.plan import Plan
 from interpreter.runtime.planner import Planner
 from interpreter.runtime.ports import TensorSpec, checked_inputs, input_spec, result_specs, result_tensors
-from interpreter.runtime.rows import group, merge, row_at, take
-from interpreter.runtime.shapes import has_free_dimensions, workable_trace
-from interpreter.runtime.support import refusal, unsupported_parts
 from interpreter.runtime.timing import KernelTiming, Stopwatch
-from interpreter.runtime.tracer import Tracer
+from interpreter.trace.rows import group, merge, row_at, take
+from interpreter.trace.shapes import has_free_dimensions, workable_trace
+from interpreter.trace.support import refusal, unsupported_parts
+from interpreter.trace.tracer import Tracer
 
 _KEPT_PLANS = 32
 _COMPILED_SHAPES = 8

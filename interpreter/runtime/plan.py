@@ -1,5 +1,6 @@
 """The run loop."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,10 +9,21 @@ import numpy as np
 
 from interpreter.errors import RowError
 from interpreter.ir.types import Array
-from interpreter.ops.context import Rows, Tensor
-from interpreter.runtime.rows import row_at
-from interpreter.runtime.steps import Step, present
+from interpreter.ops.contract.context import Rows, Tensor
 from interpreter.runtime.timing import Stopwatch
+from interpreter.trace.rows import row_at
+
+
+class Step(ABC):
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+
+    @abstractmethod
+    def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]: ...
+
+
+def present(operands: Sequence[Rows | None]) -> list[Rows]:
+    return [rows for rows in operands if rows is not None]
 
 
 @dataclass(frozen=True)

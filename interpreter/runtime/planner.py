@@ -10,11 +10,11 @@ import numpy as np
 
 from interpreter.backends.base import Backend, Region
 from interpreter.limits import Limits
-from interpreter.ops.context import Rows, Tensor
+from interpreter.ops.contract.context import Rows, Tensor
 from interpreter.runtime.control import ControlStep
-from interpreter.runtime.plan import Plan
-from interpreter.runtime.steps import KernelStep, PermuteStep, RegionStep, Step
-from interpreter.runtime.trace import PERMUTE, Call, Trace
+from interpreter.runtime.plan import Plan, Step
+from interpreter.runtime.steps import KernelStep, PermuteStep, RegionStep
+from interpreter.trace.calls import PERMUTE, Call, Trace
 
 _NUMPY_SLICE_BYTES = 4 << 20
 

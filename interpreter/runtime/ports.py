@@ -9,10 +9,10 @@ import numpy.typing as npt
 
 from interpreter.ir.graph import Graph, Value
 from interpreter.ir.types import Array, DType, Quantization, Shape
-from interpreter.ops.context import Rows, Tensor
-from interpreter.runtime.shapes import DATA_SIZES, FREE_SIZES, common_signature, has_free_dimensions, input_shapes
-from interpreter.runtime.trace import Trace
-from interpreter.runtime.tracer import Tracer
+from interpreter.ops.contract.context import Rows, Tensor
+from interpreter.trace.calls import Trace
+from interpreter.trace.shapes import DATA_SIZES, FREE_SIZES, common_signature, has_free_dimensions, input_shapes
+from interpreter.trace.tracer import Tracer
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """The steps of a plan which hold no plan of their own."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,25 +11,11 @@ from interpreter.backends.base import Backend, Region, RowsAtFault
 from interpreter.errors import ModelError
 from interpreter.ir.types import Array, Shape
 from interpreter.limits import Limits
-from interpreter.ops.context import NeedsValue, Rows, Tensor
-from interpreter.runtime.kernel import GroupedKernel, Kernel, located
+from interpreter.ops.contract.context import NeedsValue, Rows
+from interpreter.runtime.plan import Plan, Step, present
 from interpreter.runtime.timing import Meter, Site, Stopwatch
-from interpreter.runtime.trace import Call
-
-if TYPE_CHECKING:
-    from interpreter.runtime.plan import Plan
-
-
-class Step(ABC):
-    inputs: Sequence[Tensor | None]
-    outputs: Sequence[Tensor]
-
-    @abstractmethod
-    def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]: ...
-
-
-def present(operands: Sequence[Rows | None]) -> list[Rows]:
-    return [rows for rows in operands if rows is not None]
+from interpreter.trace.calls import Call
+from interpreter.trace.kernel import GroupedKernel, Kernel, located
 
 
 class KernelStep(Step):
@@ -75,7 +60,7 @@ class PermuteStep(Step):
 class RegionStep(Step):
     """Nodes on another backend, between the PERMUTEs that carry values there and back."""
 
-    def __init__(self, region: Region, backend: Backend, subgraph: int, on_numpy: Callable[[int], "Plan"]) -> None:
+    def __init__(self, region: Region, backend: Backend, subgraph: int, on_numpy: Callable[[int], Plan]) -> None:
         """`on_numpy` plans so many of the region's first calls without a backend."""
         self.inputs, self.outputs, self._on_numpy = region.inputs, region.outputs, cache(on_numpy)
         entries, exits = ([Call.permute(tensor, tensor) for tensor in side] for side in (region.inputs, region.outputs))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interpreter.ir.types import Array
-from interpreter.runtime.trace import Call
+from interpreter.trace.calls import Call
 
 
 class Site(NamedTuple):

@@ -1,6 +1,6 @@
 import pytest
 
-from interpreter.ops import registry
+from interpreter.ops.contract import registry
 from pipeline.plugins import Plugins
 from tests.support.running import Example
 

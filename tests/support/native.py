@@ -12,9 +12,9 @@ import pytest
 from interpreter import Interpreter
 from interpreter.backends import native
 from interpreter.backends.native import backend, driver, memory, simd
-from interpreter.backends.native.code import Code
+from interpreter.backends.native.code import Code, concatenated
 from interpreter.backends.native.targets import TARGETS
-from interpreter.backends.native.values import INT32, concatenated
+from interpreter.backends.native.types import INT32
 from tests.support import bochs
 from tests.support.oracle import FLOAT_TOLERANCE, assert_same_outputs, run
 

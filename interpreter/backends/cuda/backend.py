@@ -5,7 +5,7 @@ from interpreter.backends.base import Region, RegionKernel
 from interpreter.backends.claiming import Claiming
 from interpreter.backends.cuda.executor import Executor
 from interpreter.backends.cuda.lowering import Lowered, lower
-from interpreter.runtime.trace import Call
+from interpreter.trace.calls import Call
 
 
 class CudaBackend(Claiming[Lowered]):

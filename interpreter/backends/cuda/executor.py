@@ -14,7 +14,7 @@ import numpy as np
 from interpreter.backends.base import Region
 from interpreter.backends.cuda.lowering import MAX_ELEMENTS, DeviceArray, Lowered
 from interpreter.ir.types import Array
-from interpreter.ops.context import Tensor
+from interpreter.ops.contract.context import Tensor
 
 _CHUNK_BYTES = 32 << 20
 """Enough for a chunk to outlast the launches of its kernels."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from interpreter.backends.cuda.lowering import DeviceArray
 from interpreter.ir.types import DType, Shape
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.window import Window
+from interpreter.ops.numerics.epilogue import Clamp
+from interpreter.ops.numerics.window import Window
 
 Constants: TypeAlias = Mapping[str, int | float | DType]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from interpreter.backends.claiming import Lowerings
-from interpreter.runtime.trace import Call
+from interpreter.trace.calls import Call
 
 DeviceArray: TypeAlias = Any
 DeviceKernel: TypeAlias = Callable[..., DeviceArray | tuple[DeviceArray, ...]]

@@ -14,8 +14,8 @@ from interpreter.backends.native.lowering import Lowered, lower
 from interpreter.backends.native.memory import NO_BORDER, Border
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.targets import Target
-from interpreter.ops.context import Tensor
-from interpreter.runtime.trace import Call
+from interpreter.ops.contract.context import Tensor
+from interpreter.trace.calls import Call
 
 
 class NativeBackend(Claiming[Lowered]):

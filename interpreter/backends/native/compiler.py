@@ -12,7 +12,6 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-import interpreter
 from interpreter.backends.native.cache import CodeCache
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.targets import Dot, Target
@@ -21,7 +20,7 @@ from interpreter.backends.native.targets import Dot, Target
 def _generator_version() -> str:
     """Routines take formulas and constants from the operators too, so all of the package's source counts."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
-    for source in sorted(Path(interpreter.__file__).parent.rglob("*.py")):
+    for source in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()
 

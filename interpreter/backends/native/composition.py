@@ -13,9 +13,10 @@ from interpreter.backends.native.kernels.tables import translate
 from interpreter.backends.native.memory import is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.ir.types import Array
-from interpreter.ops.context import Tensor
-from interpreter.ops.tables import all_codes
-from interpreter.runtime.trace import Call
+from interpreter.ops.contract.context import Tensor
+from interpreter.ops.contract.registry import Trait, has_trait
+from interpreter.ops.numerics.tables import all_codes
+from interpreter.trace.calls import Call
 
 _SLOW_ARITHMETIC = ("ADD", "SUB", "MUL", "DIV", "PRELU", "SQUARED_DIFFERENCE")
 """Worth a look-up even as the first node, whose other operand is then one number or the same tensor."""
@@ -44,7 +45,7 @@ class Compositions:
         return True
 
     def _function_of(self, call: Call) -> _Function | None:
-        if call.node.op not in (*tabulation.UNARY, *tabulation.BINARY):
+        if not has_trait(call.node, Trait.ELEMENTWISE):
             return None
         sources = {self._functions[x].source if x in self._functions else x for x in call.inputs if not x.is_constant}
         if len(sources) != 1 or any(x.is_constant and x.size != 1 for x in call.inputs):

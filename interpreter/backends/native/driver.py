@@ -11,13 +11,13 @@ import numpy as np
 from interpreter.backends.base import RowsAtFault
 from interpreter.backends.native import memory
 from interpreter.backends.native.cache import CodeCache
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Routine
 from interpreter.backends.native.compiler import Library
 from interpreter.backends.native.memory import Block, View
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.values import FLOAT64, INT8, INT64, Value
+from interpreter.backends.native.types import FLOAT64, INT8, INT64
 from interpreter.ir.types import Array
-from interpreter.ops.context import Tensor
+from interpreter.ops.contract.context import Tensor
 
 _SLICE_BYTES = 256 << 10
 _MAX_SLICE_BYTES = 16 << 20
@@ -59,7 +59,7 @@ class Driver(Routine):
             (shares + at).store((ticks + at).load().to(FLOAT64) / total.get().at_least(1).to(FLOAT64))
 
 
-def _read_clock(code: Code) -> Value:
+def _read_clock(code: Code) -> Expr:
     """The time stamp counter on x86, and the virtual counter on ARM."""
     return code.call("llvm.readcyclecounter", INT64)
 

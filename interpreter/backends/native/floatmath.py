@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from interpreter.backends.native.values import FLOAT32, INT32, Value
+from interpreter.backends.native.code import Expr
+from interpreter.backends.native.types import FLOAT32, INT32
 
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds a small number to a whole one, which the sum's low bits then hold."""
@@ -12,27 +13,27 @@ _EXPM1_SERIES = (0.00139261761, 0.00836317307, 0.0416665547, 0.16666577, 0.5, 1)
 """expm1(r) / r for |r| up to ln(2) / 2, fitted at Chebyshev's points to within 3e-8."""
 
 
-def exp(x: Value) -> Value:
+def exp(x: Expr) -> Expr:
     power, rest = _reduced(x.at_least(-104).at_most(89))
     # Neither half of the power leaves the normal floats, so the product alone overflows or vanishes.
     return (rest + 1) * _two_to(power >> 1) * _two_to(power - (power >> 1))
 
 
-def exp_of_negative(x: Value) -> Value:
+def exp_of_negative(x: Expr) -> Expr:
     """Faster than `exp`. It gives 0 for results under 1e-38."""
     power, rest = _reduced(x.at_least(-88))
     scale = _two_to(power)
     return rest.intrinsic("fmuladd", scale, scale)
 
 
-def expm1(x: Value) -> Value:
+def expm1(x: Expr) -> Expr:
     """For x up to 80."""
     power, rest = _reduced(x.at_least(-20))
     scale = _two_to(power)
     return rest.intrinsic("fmuladd", scale, scale - 1)
 
 
-def log(x: Value) -> Value:
+def log(x: Expr) -> Expr:
     """x is 2**power * m with m near 1, and log m is 2 atanh((m - 1) / (m + 1))."""
     subnormal = x < 2.0**-126
     bits = subnormal.select(x * 2.0**23, x).reinterpreted(INT32)
@@ -45,7 +46,7 @@ def log(x: Value) -> Value:
     return (x > 0).select((x < math.inf).select(finite, x), not_positive)
 
 
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """Highest power first."""
     result = x.like(coefficients[0])
     for coefficient in coefficients[1:]:
@@ -53,17 +54,17 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
-def logistic(x: Value) -> Value:
+def logistic(x: Expr) -> Expr:
     small = exp_of_negative(-x.intrinsic("fabs"))
     return (x < 0).select(small, 1) / (small + 1)
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Expr) -> Expr:
     less_one = expm1(x.intrinsic("fabs").at_most(10) * 2)
     return (less_one / (less_one + 2)).intrinsic("copysign", x)
 
 
-def _reduced(x: Value) -> tuple[Value, Value]:
+def _reduced(x: Expr) -> tuple[Expr, Expr]:
     """n and r such that exp(x) = 2**n * (1 + r)."""
     shifted = x.intrinsic("fmuladd", 1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
@@ -72,6 +73,6 @@ def _reduced(x: Value) -> tuple[Value, Value]:
     return shifted.reinterpreted(INT32) - x.like(_ROUNDER).reinterpreted(INT32), series * small
 
 
-def _two_to(power: Value) -> Value:
+def _two_to(power: Expr) -> Expr:
     """0 for a power of -127."""
     return (power + 127 << 23).reinterpreted(FLOAT32)

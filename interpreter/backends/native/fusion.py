@@ -10,10 +10,10 @@ from typing import Self
 
 import numpy as np
 
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.memory import ALIGNMENT, Block, View
-from interpreter.backends.native.program import Nothing, Step
+from interpreter.backends.native.program import Launch, Nothing
 from interpreter.backends.native.strided import LONG_LOOP, Elementwise, Formula
-from interpreter.backends.native.values import Pointer, Value
 from interpreter.ir.types import Array
 
 _MOST_FORMULAS = 8
@@ -33,10 +33,10 @@ class Chain(Formula):
     def vectors(self) -> int:
         return max(self.first.vectors, self.second.vectors)
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         first, second = self.first.prepare(constants), self.second.prepare(constants + self.second_constants)
 
-        def compute(*operands: Value) -> Value:
+        def compute(*operands: Expr) -> Expr:
             own = len(operands) - self.fed.count(False)
             passed, others = first(*operands[:own]), iter(operands[own:])
             return second(*(passed if fed else next(others) for fed in self.fed))
@@ -58,7 +58,7 @@ class _Map:
     result: View
 
     @classmethod
-    def of(cls, step: Step) -> Self | None:
+    def of(cls, step: Launch) -> Self | None:
         if not isinstance(step.routine, Elementwise):
             return None
         constants, *operands, result = _views(step)
@@ -67,21 +67,21 @@ class _Map:
         return cls(step.routine, constants.block.data[constants.offset :].view(np.uint8), operands, result)
 
 
-def _views(step: Step) -> list[View]:
+def _views(step: Launch) -> list[View]:
     return [argument for argument in step.arguments if isinstance(argument, View)]
 
 
-def without_unread(steps: Sequence[Step], nodes: range) -> list[Step]:
+def without_unread(steps: Sequence[Launch], nodes: range) -> list[Launch]:
     """Empty the elementwise steps of `nodes` whose results no later step looks at."""
     result, seen = list(steps), set[Block]()
     for at, step in reversed(list(enumerate(steps))):
         if step.meter in nodes and isinstance(step.routine, Elementwise) and _views(step)[-1].block not in seen:
-            result[at] = Step(Nothing(), (), step.meter)
+            result[at] = Launch(Nothing(), (), step.meter)
         seen.update(view.block for view in _views(result[at]))
     return result
 
 
-def fused(steps: Sequence[Step], nodes: range) -> list[Step]:
+def fused(steps: Sequence[Launch], nodes: range) -> list[Launch]:
     """`nodes` are the meters whose steps may be joined: the PERMUTEs keep their own time."""
     result = list(steps)
     users: defaultdict[Block, set[int]] = defaultdict(set)
@@ -98,18 +98,18 @@ def fused(steps: Sequence[Step], nodes: range) -> list[Step]:
         if any(read & _may_write(result[user]) for user in meanwhile) or (second := _Map.of(result[later])) is None:
             continue
         if (chain := _joined(first, second, result[later])) is not None:
-            result[at], result[later] = Step(Nothing(), (), step.meter), chain
+            result[at], result[later] = Launch(Nothing(), (), step.meter), chain
             for block in read:
                 users[block] = users[block] - {at} | {later}
     return result
 
 
-def _may_write(step: Step) -> set[Block]:
+def _may_write(step: Launch) -> set[Block]:
     views = _views(step)
     return {view.block for view in (views[-1:] if isinstance(step.routine, Elementwise) else views)}
 
 
-def _joined(first: _Map, second: _Map, step: Step) -> Step | None:
+def _joined(first: _Map, second: _Map, step: Launch) -> Launch | None:
     """`second` must read the result of `first` element for element, in whatever shape."""
     shape, block = second.result.shape, first.result.block
     if np.prod(shape) != np.prod(first.result.shape) or second.result.block is block:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from interpreter.backends.claiming import Lowerings
 from interpreter.backends.native.memory import Border, can_hold
 from interpreter.backends.native.program import Program
-from interpreter.ops.context import Tensor
-from interpreter.runtime.trace import Call
+from interpreter.ops.contract.context import Tensor
+from interpreter.trace.calls import Call
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from interpreter.backends.native.values import INT16, Type
+from interpreter.backends.native.types import INT16, Type
 from interpreter.ir.types import Array, DType, Shape
-from interpreter.ops.context import Tensor
+from interpreter.ops.contract.context import Tensor
 
 ALIGNMENT = 64
 _MAX_ELEMENTS = 1 << 26

@@ -11,9 +11,9 @@ from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, a
 from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula, lengthened
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.transposing import Transposing
-from interpreter.backends.native.values import Type
+from interpreter.backends.native.types import Type
 from interpreter.ir.types import Array, Shape
-from interpreter.ops.context import Tensor
+from interpreter.ops.contract.context import Tensor
 
 Table: TypeAlias = Callable[[int], Array]
 """Makes constants that depend on the number of rows in a slice. Steps whose tables are equal share them."""
@@ -22,7 +22,7 @@ _NO_CONSTANTS = np.zeros(1, np.uint8)
 
 
 @dataclass(frozen=True)
-class Step:
+class Launch:
     routine: Routine
     arguments: Sequence[View | Table]
     meter: int
@@ -40,7 +40,7 @@ class Program:
 
     def __init__(self, target: Target, borders: Mapping[Tensor, Border]) -> None:
         self.target = target
-        self.steps: list[Step] = []
+        self.steps: list[Launch] = []
         self.meters = 0
         self.alarm = View.of_constant(np.zeros(1, np.int32))
         """A routine that meets a bad row sets this to 1, and goes on within its bounds."""
@@ -88,7 +88,7 @@ class Program:
 
     def call(self, routine: Routine, *arguments: View | Array | Table) -> None:
         kept = [View.of_constant(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
-        self.steps.append(Step(routine, kept, self.meters))
+        self.steps.append(Launch(routine, kept, self.meters))
 
     def map(
         self, formula: Formula, operands: Sequence[View], result: View, constants: Array | View = _NO_CONSTANTS

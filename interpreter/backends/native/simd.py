@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from interpreter.backends.native.code import Code
+from interpreter.backends.native.code import Code, Expr, Pointer, concatenated
 from interpreter.backends.native.targets import ByteDot, Dot, Target
-from interpreter.backends.native.values import INT8, INT16, INT32, INT64, Pointer, Type, Value, concatenated
+from interpreter.backends.native.types import INT8, INT16, INT32, INT64, Type
 from interpreter.ir.types import Array
 
 _FLUSH_OPERANDS_AND_RESULTS = 0x8040
@@ -28,7 +28,7 @@ def dot_depth(target: Target, element: Type) -> int:
     return 1 if element.is_float or target.dot is Dot.WIDENING else 2
 
 
-def dot(total: Value, inputs: Value, weights: Value) -> Value:
+def dot(total: Expr, inputs: Expr, weights: Expr) -> Expr:
     """`total` plus the products of operands that have `dot_depth` neighbouring elements for each of its lanes."""
     code, target, lanes = total.code, total.code.target, total.lanes
     if total.type.is_float:
@@ -43,7 +43,7 @@ def dot(total: Value, inputs: Value, weights: Value) -> Value:
     return code.call(name, total.type, total, inputs.reinterpreted(INT32), weights.reinterpreted(INT32))
 
 
-def pinned(x: Value) -> Value:
+def pinned(x: Expr) -> Expr:
     """The same vector, in a register at this point of the code.
 
     Left to itself, LLVM reassociates the integer sums of an x86 tile and starts their products early, and spills them.
@@ -70,7 +70,7 @@ def flushing_subnormals(code: Code, element: Type) -> Iterator[None]:
     code.call_for_effect("llvm.x86.sse.ldmxcsr", f"ptr {control.slot}")
 
 
-def broadcast_operand(source: Pointer, lanes: int) -> Value:
+def broadcast_operand(source: Pointer, lanes: int) -> Expr:
     """The `dot_depth` elements at `source`, for each of `lanes` sums."""
     if dot_depth(source.code.target, source.element) == 1:
         return source.load().splat(lanes)
@@ -84,7 +84,7 @@ def bundle_order(target: Target, element: Type, lanes: int) -> list[int]:
     return list(channels) if in_order else sorted(channels, key=lambda at: at // 4 % 2)
 
 
-def lanewise_operands(vectors: Sequence[Value]) -> list[Value]:
+def lanewise_operands(vectors: Sequence[Expr]) -> list[Expr]:
     """From `dot_depth` vectors with a bundle's channels each, the operands for the bundle's two sums."""
     first, lanes = vectors[0], vectors[0].lanes // 2
     order = bundle_order(first.code.target, first.type, lanes)
@@ -94,17 +94,17 @@ def lanewise_operands(vectors: Sequence[Value]) -> list[Value]:
     ]
 
 
-def in_channel_order(low: Value, high: Value) -> Value:
+def in_channel_order(low: Expr, high: Expr) -> Expr:
     """A bundle of integer sums as one vector."""
     order = bundle_order(low.code.target, low.type, low.lanes)
     return low.shuffle(map(order.index, range(len(order))), high)
 
 
-def saturated_int16(x: Value) -> Value:
+def saturated_int16(x: Expr) -> Expr:
     return x.at_least(-(1 << 15)).at_most((1 << 15) - 1).to(INT16)
 
 
-def narrowed(vectors: Sequence[Value], *, unsigned: bool = False) -> Value:
+def narrowed(vectors: Sequence[Expr], *, unsigned: bool = False) -> Expr:
     """A bundle or a single vector of int32, saturated to 16 bits and in channel order."""
     code, lanes = vectors[0].code, vectors[0].lanes
     if len(vectors) == 2 and code.target.dot is not Dot.WIDENING:
@@ -113,7 +113,7 @@ def narrowed(vectors: Sequence[Value], *, unsigned: bool = False) -> Value:
     return wide.at_least(0).at_most((1 << 16) - 1).to(INT16) if unsigned else saturated_int16(wide)
 
 
-def multiply_high(x: Value, factors: Pointer) -> Value:
+def multiply_high(x: Expr, factors: Pointer) -> Expr:
     """The upper halves of the products of int32. One more factor than `x` has lanes is read."""
     lanes = x.lanes
     if x.code.target.dot is Dot.WIDENING:
@@ -123,7 +123,7 @@ def multiply_high(x: Value, factors: Pointer) -> Value:
     return even.shuffle((lanes + lane if lane % 2 else lane + 1 for lane in range(lanes)), odd)
 
 
-def multiply_fraction(x: Value, factor: Value) -> Value:
+def multiply_fraction(x: Expr, factor: Expr) -> Expr:
     """int32 times `factor` / 2**31, with halves rounded up. They must not both be the least int32."""
     lanes, factor = x.lanes, x.like(factor)
     if x.code.target.dot is Dot.WIDENING or lanes < 2 or lanes % 2:
@@ -133,27 +133,27 @@ def multiply_fraction(x: Value, factor: Value) -> Value:
     return even.shuffle((lane + lanes * (lane % 2) for lane in range(lanes)), odd)
 
 
-def _even_products(a: Value, b: Value) -> Value:
+def _even_products(a: Expr, b: Expr) -> Expr:
     """x86 multiplies every other int32 into an int64 in one instruction."""
     return (a.reinterpreted(INT64) << 32 >> 32) * (b.reinterpreted(INT64) << 32 >> 32)
 
 
-def _odd_lanes(x: Value) -> Value:
+def _odd_lanes(x: Expr) -> Expr:
     return x.shuffle(lane | 1 for lane in range(x.lanes))
 
 
-def halves(x: Value) -> list[Value]:
+def halves(x: Expr) -> list[Expr]:
     return [x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes))]
 
 
-def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def across(vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     """All the lanes combined into a scalar."""
     while vector.lanes > 1:
         vector = combine(*halves(vector))
     return vector.lane(0)
 
 
-def across_each(vectors: Sequence[Value]) -> Value:
+def across_each(vectors: Sequence[Expr]) -> Expr:
     """The sum of each vector's lanes, in a lane of its own. There are 4 or 8, and all are summed in one order."""
     lanes = len(vectors)
     while vectors[0].lanes > lanes:
@@ -173,7 +173,7 @@ def byte_table(target: Target, entries: Array) -> Array:
     return np.concatenate([pieces[:1], pieces[1:] ^ pieces[:-1]]).ravel()
 
 
-def look_up_bytes(table: Pointer, indices: Value) -> Value:
+def look_up_bytes(table: Pointer, indices: Expr) -> Expr:
     """The entries of a `byte_table` at unsigned bytes.
 
     x86 shuffles 16 entries at a time, and gives 0 for a negative index. Each half of a register serves half of the

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine, vector_of
 from interpreter.backends.native.memory import Border, Layout, View
-from interpreter.backends.native.values import INT8, Pointer, Type, Value, vector_of
+from interpreter.backends.native.types import INT8, Type
 from interpreter.ir.types import Shape
 
 LONG_LOOP = 16
@@ -25,13 +25,13 @@ class Formula(ABC):
         return 2
 
     @abstractmethod
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         """Load what it needs ahead of the loops, and return the function from operand vectors to the result."""
 
 
 @dataclass(frozen=True)
 class Copy(Formula):
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         return lambda x: x
 
 
@@ -72,7 +72,7 @@ def lengthened(views: Sequence[View]) -> Sequence[View]:
     return list(map(repeated, views))
 
 
-def walk(code: Code, pointers: Sequence[Pointer], axes: Sequence[tuple[Value | int, Shape]]) -> Iterator[list[Pointer]]:
+def walk(code: Code, pointers: Sequence[Pointer], axes: Sequence[tuple[Expr | int, Shape]]) -> Iterator[list[Pointer]]:
     """Nested loops over `axes`, in which each pointer moves by its own strides."""
     if not axes:
         yield list(pointers)
@@ -82,7 +82,7 @@ def walk(code: Code, pointers: Sequence[Pointer], axes: Sequence[tuple[Value | i
         yield from walk(code, [pointer + at * stride for pointer, stride in zip(pointers, strides)], axes[1:])
 
 
-def gather(source: Pointer, stride: int, lanes: int, count: int) -> Value:
+def gather(source: Pointer, stride: int, lanes: int, count: int) -> Expr:
     """`count` elements that lie `stride` apart, in a vector of `lanes`."""
     if stride == 0:
         return source.load().splat(lanes)
@@ -91,7 +91,7 @@ def gather(source: Pointer, stride: int, lanes: int, count: int) -> Value:
     return vector_of([(source + lane * stride).load() for lane in range(count)]).resized(lanes)
 
 
-def scatter(destination: Pointer, stride: int, vector: Value, count: int) -> None:
+def scatter(destination: Pointer, stride: int, vector: Expr, count: int) -> None:
     if stride == 1:
         destination.store(vector, count)
         return

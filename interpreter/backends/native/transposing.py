@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Routine, concatenated
 from interpreter.backends.native.strided import Axis, Elementwise, walk
-from interpreter.backends.native.values import INT8, Value, concatenated
+from interpreter.backends.native.types import INT8
 
 _SIDES = (8, 4)
 
@@ -44,12 +44,12 @@ class Transposing(Routine):
                             values = pair.shuffle(range(line * side, (line + 1) * side))
                             (corner + (at + line) * down.strides[1]).store(values)
 
-    def _inside(self, start: Value, axis: Axis) -> Value:
+    def _inside(self, start: Expr, axis: Axis) -> Expr:
         """The last square moves back over the one before it, so there is no remainder."""
         return start.at_most(axis.size - self.side) if axis.size % self.side else start
 
 
-def _turned(lines: list[Value]) -> list[Value]:
+def _turned(lines: list[Expr]) -> list[Expr]:
     """Each round swaps one bit of a line's number with that bit of a lane's."""
     side = len(lines)
     for bit in (1 << power for power in range(side.bit_length() - 1)):

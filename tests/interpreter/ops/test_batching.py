@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from interpreter.ir import clone_module
-from interpreter.ops.registry import registered_operators
+from interpreter.ops.contract.registry import registered_operators
 from tests.support.examples import EXAMPLES
 from tests.support.oracle import assert_batch_equals_rows, assert_same_outputs, run
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from interpreter import Interpreter, ModelError
 from interpreter.ir import DType, Quantization, clone_module
-from interpreter.ops import convolution
+from interpreter.ops.families import convolution
 from tests.support.layers import (
     DYNAMIC,
     DYNAMIC_PER_TENSOR,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from interpreter import Interpreter, ModelError, RowError, UnsupportedError, register_kernel
-from interpreter.ops import registry
+from interpreter.ops.contract import registry
 from tests.support.builder import Builder
 from tests.support.examples.custom import custom
 from tests.support.oracle import assert_same_outputs, run

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from interpreter.ir import DType
-from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
-from interpreter.ops.float_requantizer import FloatRequantizer
+from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.numerics.float_requantizer import FloatRequantizer
 from tests.support.layers import seeds
 
 CHANNELS = 64

@@ -8,7 +8,7 @@ import pytest
 
 from interpreter.ir import DType, Quantization
 from interpreter.ir.types import Sparsity
-from interpreter.ops.fixedpoint import Multiplier
+from interpreter.ops.numerics.fixedpoint import Multiplier
 from tests.support.builder import Builder
 from tests.support.layers import DYNAMIC, INT8, INT16X8, INT16X16, UINT8, layer, only_node
 from tests.support.oracle import assert_matches_litert, random_rows, run

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interpreter.ops.product import exact_type, sum_bounds
+from interpreter.ops.numerics.product import exact_type, sum_bounds
 
 
 @given(weights=st.lists(st.integers(-128, 127), min_size=1, max_size=5), ends=st.tuples(*[st.integers(-255, 255)] * 2))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from interpreter import Interpreter, ModelError
 from interpreter.ir import DType, Quantization, Value
-from interpreter.ops.minifloat import microscaled
+from interpreter.ops.numerics.minifloat import microscaled
 from tests.support.builder import Builder
 from tests.support.one_node import check, coded, every_code, generators, one_node, plain, random_coded, result
 from tests.support.oracle import run

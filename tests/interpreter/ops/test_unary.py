@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.special import expit, ndtr
 
 from interpreter import RowError
-from interpreter.ops import fixedmath
-from interpreter.ops.tables import look_up
+from interpreter.ops.numerics import fixedmath
+from interpreter.ops.numerics.tables import look_up
 from tests.support.builder import Builder
 from tests.support.one_node import (
     assert_nearest_codes,

@@ -4,10 +4,10 @@ import cupy
 import numpy as np
 
 from interpreter.backends.cuda.lowering import DeviceArray, Lowered, lowering
-from interpreter.backends.tabulation import BINARY, UNARY, code_table
-from interpreter.ops.batching import with_rank
-from interpreter.ops.context import Op
-from interpreter.ops.registry import F32, QUANTIZED
+from interpreter.backends.tabulation import code_table
+from interpreter.ops.contract.batching import with_rank
+from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.registry import F32, QUANTIZED, Trait, operators_with
 
 _LOOK_UP = cupy.ElementwiseKernel(
     "X x, raw T table", "T y", "y = table[sizeof(X) == 1 ? x & 0xFF : x & 0xFFFF]", "look_up"
@@ -23,7 +23,7 @@ _QUANTIZE = cupy.ElementwiseKernel(
 )
 
 
-@lowering(*UNARY, *BINARY)
+@lowering(*operators_with(Trait.ELEMENTWISE, without=Trait.PARTIAL))
 def by_table(op: Op) -> Lowered | None:
     if (table := code_table(op)) is None:
         return None

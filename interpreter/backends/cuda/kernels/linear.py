@@ -9,14 +9,14 @@ import numpy as np
 from interpreter.backends.cuda.generation import Constants, clamp_constants, generate, window_constants
 from interpreter.backends.cuda.lowering import DeviceArray, Lowered, lowering
 from interpreter.ir.types import Array, Shape
-from interpreter.ops.context import Op
-from interpreter.ops.convolution import Convolution
-from interpreter.ops.dense import Dense
-from interpreter.ops.epilogue import Clamp, Rounding
-from interpreter.ops.linear import Arithmetic, Linear
-from interpreter.ops.matmul import MatrixProduct
-from interpreter.ops.registry import F32, I8, U8
-from interpreter.ops.window import Window
+from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.registry import F32, I8, U8
+from interpreter.ops.families.convolution import Convolution
+from interpreter.ops.families.dense import Dense
+from interpreter.ops.families.matmul import MatrixProduct
+from interpreter.ops.numerics.epilogue import Clamp, Rounding
+from interpreter.ops.numerics.linear import Arithmetic, Linear
+from interpreter.ops.numerics.window import Window
 
 _PIXELS = 4
 _POINTWISE = Window((1, 1), (1, 1), (1, 1), (1, 1), (1, 1), (0, 0), (0, 0))

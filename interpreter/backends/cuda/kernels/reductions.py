@@ -7,14 +7,14 @@ import numpy as np
 
 from interpreter.backends.cuda.generation import Constants, clamp_constants, generate, window_constants
 from interpreter.backends.cuda.lowering import DeviceArray, Lowered, lowering
-from interpreter.ops.binding import infer
-from interpreter.ops.context import Op
-from interpreter.ops.elementwise import runs_on_codes
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.pooling import Pool
-from interpreter.ops.reduction import QuantizedTotal, Reduction
-from interpreter.ops.registry import F32, I8, QUANTIZED, U8
-from interpreter.ops.softmax import SUM_INTEGER_BITS, Exponentials
+from interpreter.ops.contract.binding import infer
+from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.registry import F32, I8, QUANTIZED, U8
+from interpreter.ops.families.pooling import Pool
+from interpreter.ops.families.reduction import QuantizedTotal, Reduction
+from interpreter.ops.families.softmax import SUM_INTEGER_BITS, Exponentials
+from interpreter.ops.numerics.elementwise import runs_on_codes
+from interpreter.ops.numerics.epilogue import Clamp
 
 _MAX_TERMS = 1 << 15
 """So many 16-bit codes, less their zero points, can be added in 32 bits."""

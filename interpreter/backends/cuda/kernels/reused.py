@@ -8,41 +8,23 @@ import cupy
 import numpy as np
 
 from interpreter.backends.cuda.lowering import Lowered, lowering
-from interpreter.backends.tabulation import BINARY, UNARY
 from interpreter.ir.types import Array
-from interpreter.ops.binding import KERNEL_FAULTS, configure
-from interpreter.ops.context import Op, Tensor
-from interpreter.ops.registry import BOOL, F32
-
-_MOVING = (
-    *(
-        "BATCH_TO_SPACE_ND",
-        "BROADCAST_TO",
-        "CONCATENATION",
-        "DEPTH_TO_SPACE",
-        "EXPAND_DIMS",
-        "MIRROR_PAD",
-        "PACK",
-        "PAD",
-    ),
-    *("PADV2", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2", "SLICE", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH"),
-    *("SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK"),
-)
-_JOINING = ("CONCATENATION", "PACK")
-_ON_FLOATS = (*UNARY, *BINARY, "ADD_N", "CEIL", "FLOOR", "POW", "SELECT", "SELECT_V2")
+from interpreter.ops.contract.binding import KERNEL_FAULTS, configure
+from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.contract.registry import BOOL, F32, Trait, has_trait, operators_with
 
 
-@lowering(*_MOVING)
+@lowering(*operators_with(Trait.MOVES | Trait.JOINS))
 def moving(op: Op) -> Lowered | None:
     # Positions that come with the data may be out of range, and codes that are rescaled are no longer only moved.
     data = 1 if op.node.op == "SPLIT" else 0
-    moved = op.inputs if op.node.op in _JOINING else [op.input(data)]
+    moved = op.inputs if has_trait(op.node, Trait.JOINS) else [op.input(data)]
     placed = all(operand is None or operand in moved or operand.is_constant for operand in op.operands)
     alike = len({tensor.quantization for tensor in (*moved, *op.outputs)}) == 1
     return _after_trial(op, computes=False) if placed and alike else None
 
 
-@lowering(*_ON_FLOATS)
+@lowering(*operators_with(Trait.ELEMENTWISE, without=Trait.PARTIAL), "ADD_N", "SELECT", "SELECT_V2")
 def on_floats(op: Op) -> Lowered | None:
     return _after_trial(op, computes=True) if all(t.dtype in (F32, BOOL) for t in (*op.inputs, op.output)) else None
 

@@ -12,37 +12,38 @@ from functools import reduce
 import numpy as np
 
 from interpreter.backends.native import floatmath
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import clamped
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, can_hold, held_alike, held_type
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import INT8, INT16, Pointer, Value
+from interpreter.backends.native.types import INT8, INT16
 from interpreter.ir.types import DType
-from interpreter.ops.activation import TAIL_SCALE, TAIL_SERIES, rectifier_clamp
-from interpreter.ops.context import Op, Tensor
-from interpreter.ops.elementwise import arithmetic_clamp
-from interpreter.ops.epilogue import Clamp
+from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.families.activation import TAIL_SCALE, TAIL_SERIES, rectifier_clamp
+from interpreter.ops.numerics.elementwise import arithmetic_clamp
+from interpreter.ops.numerics.epilogue import Clamp
 
 UNBOUNDED = Clamp(-math.inf, math.inf)
 
 
-def _square(x: Value) -> Value:
+def _square(x: Expr) -> Expr:
     return x * x
 
 
-def _gelu(x: Value) -> Value:
+def _gelu(x: Expr) -> Expr:
     """As the numpy kernel has it."""
     z = x.intrinsic("fabs").at_most(40)
     t = z.like(1) / z.intrinsic("fmuladd", TAIL_SCALE, 1)
     return x.at_least(0) - floatmath.polynomial(t, TAIL_SERIES) * t * z * floatmath.exp_of_negative(z * z * -0.5)
 
 
-def _gelu_by_tanh(x: Value) -> Value:
+def _gelu_by_tanh(x: Expr) -> Expr:
     return x * floatmath.logistic(x * (x * x * 0.044715 + 1) * (2 * math.sqrt(2 / math.pi)))
 
 
-_ON_NUMBERS: dict[str, Callable[..., Value]] = {
+_ON_NUMBERS: dict[str, Callable[..., Expr]] = {
     "ADD": operator.add,
     "SUB": operator.sub,
     "MUL": operator.mul,
@@ -58,7 +59,7 @@ _ON_NUMBERS: dict[str, Callable[..., Value]] = {
     "GREATER": lambda x, y: (x > y).to(INT8, unsigned=True),
     "GREATER_EQUAL": lambda x, y: (x >= y).to(INT8, unsigned=True),
 }
-_ON_FLOATS: dict[str, Callable[..., Value]] = {
+_ON_FLOATS: dict[str, Callable[..., Expr]] = {
     "DIV": operator.truediv,
     "SQRT": lambda x: x.intrinsic("sqrt"),
     "RSQRT": lambda x: x.like(1) / x.intrinsic("sqrt"),
@@ -68,7 +69,7 @@ _ON_FLOATS: dict[str, Callable[..., Value]] = {
     "EXP": floatmath.exp,
     "LOG": floatmath.log,
 }
-_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+_ACTIVATIONS: dict[str, Callable[..., Expr]] = {
     "LOGISTIC": floatmath.logistic,
     "TANH": floatmath.tanh,
     "GELU": _gelu,
@@ -76,12 +77,12 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "HARD_SWISH": lambda x: (x + 3).at_least(0).at_most(6) * x / 6,
     "PRELU": lambda x, alpha: x.at_most(0) * alpha + x.at_least(0),
 }
-_ON_TRUTHS: dict[str, Callable[..., Value]] = {
+_ON_TRUTHS: dict[str, Callable[..., Expr]] = {
     "LOGICAL_AND": operator.and_,
     "LOGICAL_OR": operator.or_,
     "LOGICAL_NOT": lambda x: x ^ 1,
 }
-_FUNCTIONS: dict[str, Callable[..., Value]] = {
+_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **_ON_NUMBERS,
     **_ON_FLOATS,
     **_ACTIVATIONS,
@@ -105,7 +106,7 @@ class Function(Formula):
     def vectors(self) -> int:
         return 4 if self.name in _SERIES else 2
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         return lambda *operands: clamped(_FUNCTIONS[self.name](*operands), self.clamp)
 
 

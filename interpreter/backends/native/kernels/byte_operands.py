@@ -16,7 +16,7 @@ from interpreter.backends.native.memory import View
 from interpreter.backends.native.permute import Narrow
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.targets import ByteDot, Target
-from interpreter.backends.native.values import INT8, INT16
+from interpreter.backends.native.types import INT8, INT16
 
 _COPY_COST = 3
 """Of a vector's worth of inputs, in dot products."""

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.arithmetic import are_floats
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import held_offset, held_type, is_byte_coded
 from interpreter.backends.native.permute import Narrow, Widen
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import FLOAT32, INT8, INT16, INT32, Pointer, Type, Value
+from interpreter.backends.native.types import FLOAT32, INT8, INT16, INT32, Type
 from interpreter.ir.types import DType
-from interpreter.ops.context import Op, Tensor
+from interpreter.ops.contract.context import Op, Tensor
 
 _ALMOST_HALF = 0.5 - 2.0**-25
 
@@ -22,11 +23,11 @@ _ALMOST_HALF = 0.5 - 2.0**-25
 class Quantize(Formula):
     """Constants, as floats: the scale; the steps to the least code, the greatest and 0; and how 0 steps are held."""
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         scale, low, high, if_undefined, zero = constants.scalars(FLOAT32, 5)
         held_zero = zero.to(INT32)
 
-        def compute(x: Value) -> Value:
+        def compute(x: Expr) -> Expr:
             steps = x / scale
             steps = steps.equals(steps).select(steps, if_undefined).at_least(low).at_most(high)
             return ((steps + steps.like(_ALMOST_HALF).intrinsic("copysign", steps)).to(INT32) + held_zero).to(INT16)
@@ -38,7 +39,7 @@ class Quantize(Formula):
 class Dequantize(Formula):
     """Constants, as floats: the scale, and the zero point as it is held."""
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         scale, zero = constants.scalars(FLOAT32, 2)
         return lambda x: (x.to(FLOAT32) - zero) * scale
 
@@ -50,10 +51,10 @@ class Cast(Formula):
     source: DType
     target: DType
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         element = Type.of(self.target.numpy)
 
-        def compute(x: Value) -> Value:
+        def compute(x: Expr) -> Expr:
             if self.target is DType.BOOL:
                 return x.equals(0).to(INT8, unsigned=True) ^ 1
             if not x.type.is_float or element.is_float:

@@ -13,11 +13,11 @@ from interpreter.backends.native.kernels.winograd_schemes import best_scheme
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.values import FLOAT32
-from interpreter.ops.context import Op
-from interpreter.ops.convolution import Convolution
-from interpreter.ops.padding import Padding
-from interpreter.ops.window import Window
+from interpreter.backends.native.types import FLOAT32
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.convolution import Convolution
+from interpreter.ops.families.padding import Padding
+from interpreter.ops.numerics.window import Window
 
 _MOST_GROWTH = 64
 """Of a volume by its padding."""

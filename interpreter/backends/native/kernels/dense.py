@@ -2,8 +2,8 @@
 
 from interpreter.backends.native.kernels.linear import on_vectors
 from interpreter.backends.native.lowering import Lowered, lowering
-from interpreter.ops.context import Op
-from interpreter.ops.dense import Dense
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.dense import Dense
 
 
 @lowering("FULLY_CONNECTED")

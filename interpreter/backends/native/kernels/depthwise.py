@@ -8,15 +8,15 @@ from functools import cache
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code
+from interpreter.backends.native.code import Code, Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, lane_channels, packed_fields
 from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, walk
-from interpreter.backends.native.values import INT32, Pointer, Value
+from interpreter.backends.native.types import INT32
 from interpreter.ir.types import Shape
-from interpreter.ops.convolution import Convolution
+from interpreter.ops.families.convolution import Convolution
 
 _MAX_TAPS = 128
 """The code for a window is unrolled."""
@@ -84,11 +84,11 @@ class Depthwise(SumOfProducts):
         width, fields = self.lanes * len(groups[0]), self.epilogue.fields(constants, self.lanes, 2)
 
         @cache
-        def load(offset: int) -> Value:
+        def load(offset: int) -> Expr:
             return (source + offset).load(2 * self.lanes, count)
 
         @cache
-        def operands(*offsets: int) -> list[Value]:
+        def operands(*offsets: int) -> list[Expr]:
             return simd.lanewise_operands(list(map(load, offsets)))
 
         # Float sums are long chains, so all of a tile's advance together. Integers need the registers for operands.

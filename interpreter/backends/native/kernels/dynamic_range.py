@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Self
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine, vector_of
 from interpreter.backends.native.kernels.epilogue import clamped
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula, walk
-from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, Pointer, Value, vector_of
+from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32
 from interpreter.ir.types import Array
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.linear import DynamicRange, Linear
+from interpreter.ops.numerics.epilogue import Clamp
+from interpreter.ops.numerics.linear import DynamicRange, Linear
 
 _PARAMETERS = 4
 """A vector's scale, the inverse of that, and its least and greatest code less the zero point."""
@@ -40,18 +40,18 @@ class Ranges(Routine):
                 low.set(low.get().at_most(values))
                 high.set(high.get().at_least(values))
                 flaw.set(flaw.get() + values * 0)
-            ends = simd.across(low.get(), Value.at_most), simd.across(high.get(), Value.at_least)
+            ends = simd.across(low.get(), Expr.at_most), simd.across(high.get(), Expr.at_least)
             scale, *others = (_asymmetric if self.asymmetric else _symmetric)(*ends)
-            parameters.store(vector_of([scale + simd.across(flaw.get(), Value.__add__), *others]))
+            parameters.store(vector_of([scale + simd.across(flaw.get(), Expr.__add__), *others]))
 
 
-def _symmetric(low: Value, high: Value) -> list[Value]:
+def _symmetric(low: Expr, high: Expr) -> list[Expr]:
     reach, top = high.at_least(-low), low.like(127)
     reach = reach.equals(0).select(top, reach)
     return [reach / top, top / reach, -top, top]
 
 
-def _asymmetric(low: Value, high: Value) -> list[Value]:
+def _asymmetric(low: Expr, high: Expr) -> list[Expr]:
     step = (high - low).to(FLOAT64) / 255
     step = low.equals(high).select(step.like(1), step)
     below, above = low.to(FLOAT64) / step, high.to(FLOAT64) / step
@@ -60,7 +60,7 @@ def _asymmetric(low: Value, high: Value) -> list[Value]:
     return [scale, scale.like(1) / scale, -zero_point - 128, -zero_point + 127]
 
 
-def _nearest_within(x: Value, low: Value, high: Value) -> Value:
+def _nearest_within(x: Expr, low: Expr, high: Expr) -> Expr:
     """As int32, halves away from zero. NaN gives `low`."""
     x = (x > low).select(x, low).at_most(high)
     almost_half = math.nextafter(0.5, 0) if x.type.bits == 64 else 0.5 - 2.0**-25
@@ -69,7 +69,7 @@ def _nearest_within(x: Value, low: Value, high: Value) -> Value:
 
 @dataclass(frozen=True)
 class Codes(Formula):
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         return lambda x, inverse, low, high: _nearest_within(x * inverse, low, high).to(INT16)
 
 
@@ -78,8 +78,8 @@ class Restore(Formula):
     scales_in_turn: bool
     clamp: Clamp
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        def compute(sums: Value, of_vector: Value, of_channel: Value, bias: Value) -> Value:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def compute(sums: Expr, of_vector: Expr, of_channel: Expr, bias: Expr) -> Expr:
             x = sums.to(FLOAT32)
             scaled = x * of_channel * of_vector if self.scales_in_turn else x * (of_vector * of_channel)
             return clamped(scaled + bias, self.clamp)

@@ -9,11 +9,11 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import as_held
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import walk
-from interpreter.backends.native.values import INT32, Type
+from interpreter.backends.native.types import INT32, Type
 from interpreter.ir.types import Array, DType
-from interpreter.ops.binding import configure
-from interpreter.ops.context import Op, Tensor
-from interpreter.ops.gathering import Gather
+from interpreter.ops.contract.binding import configure
+from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.families.gathering import Gather
 
 _MOST_ELEMENTS = 1 << 22
 """The table is copied. A model with a larger one has enough other work that numpy's look-up does not show."""

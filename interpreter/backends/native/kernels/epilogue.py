@@ -14,11 +14,11 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, Pointer, Type, Value, concatenated
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine, concatenated
+from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32, Type
 from interpreter.ir.types import Array
-from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
-from interpreter.ops.fixedpoint import Multiplier
+from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.numerics.fixedpoint import Multiplier
 
 INT32_LIMIT = 1 << 31
 
@@ -33,7 +33,7 @@ class Fields(NamedTuple):
         """The field that has `word` 32-bit words of each channel ahead of it."""
         return (self.start + word * self.lanes).cast(element)
 
-    def load(self, word: int, element: Type = INT32) -> Value:
+    def load(self, word: int, element: Type = INT32) -> Expr:
         return self.at(word, element).load(self.lanes)
 
 
@@ -52,11 +52,11 @@ class Epilogue(ABC):
     def fields(self, constants: Pointer, lanes: int, vectors: int) -> list[Fields]:
         return [Fields(constants + vector * lanes * self.words, lanes) for vector in range(vectors)]
 
-    def start(self, fields: Fields) -> Value:
+    def start(self, fields: Fields) -> Expr:
         return fields.load(0, self.total)
 
     def store(
-        self, pixels: Sequence[Sequence[Value]], fields: Sequence[Fields], destinations: Iterable[Pointer], count: int
+        self, pixels: Sequence[Sequence[Expr]], fields: Sequence[Fields], destinations: Iterable[Pointer], count: int
     ) -> None:
         """Finish `count` channels of some pixels, whose sums are whole bundles and then at most one single vector."""
         lanes, bundles = fields[0].lanes, range(0, len(fields), 2)
@@ -67,7 +67,7 @@ class Epilogue(ABC):
                 (destination + at * lanes).store(vector, min(count - at * lanes, vector.lanes))
 
     @abstractmethod
-    def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
+    def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         """The results of a bundle or of a single vector, in channel order."""
 
 
@@ -85,7 +85,7 @@ class SumOfProducts(Routine):
     def emit_loops(self, code: Code) -> None: ...
 
 
-def clamped(x: Value, clamp: Clamp) -> Value:
+def clamped(x: Expr, clamp: Clamp) -> Expr:
     x = x.at_least(clamp.low) if clamp.low > -math.inf else x
     return x.at_most(clamp.high) if clamp.high < math.inf else x
 
@@ -97,7 +97,7 @@ class FloatEpilogue(Epilogue):
     clamp: Clamp
     element, total, result, words = FLOAT32, FLOAT32, FLOAT32, 1
 
-    def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
+    def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         return concatenated([clamped(total, self.clamp) for total in sums])
 
 
@@ -107,7 +107,7 @@ class WholeSums(Epilogue):
 
     element, total, result, words = INT16, INT32, INT32, 1
 
-    def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
+    def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         return simd.in_channel_order(*sums) if len(sums) == 2 else sums[0]
 
 
@@ -119,13 +119,13 @@ class IntegerEpilogue(Epilogue):
     """The least result is 0, so it does not matter how negative sums are rounded."""
     element, total, result = INT16, INT32, INT16
 
-    def finish(self, sums: Sequence[Value], fields: Sequence[Fields]) -> Value:
+    def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         results = simd.narrowed(list(map(self.rescale, sums, fields)), unsigned=self.rectified)
         low, high = (fields[0].at(word, INT16).load(results.lanes) for word in (1, 2))
         return results.intrinsic("umin", high) if self.rectified else results.at_least(low).at_most(high)
 
     @abstractmethod
-    def rescale(self, total: Value, fields: Fields) -> Value: ...
+    def rescale(self, total: Expr, fields: Fields) -> Expr: ...
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class HighProduct(IntegerEpilogue):
 
     words, gain = 7, 4
 
-    def rescale(self, total: Value, fields: Fields) -> Value:
+    def rescale(self, total: Expr, fields: Fields) -> Expr:
         high, nudge = simd.multiply_high(total, fields.at(3)), fields.load(5)
         return (high + (nudge if self.rectified else (high < 0).select(fields.load(6), nudge))) >> fields.load(4)
 
@@ -154,7 +154,7 @@ class RoundOnce(IntegerEpilogue):
 
     words, gain = 6, HighProduct.gain
 
-    def rescale(self, total: Value, fields: Fields) -> Value:
+    def rescale(self, total: Expr, fields: Fields) -> Expr:
         return (simd.multiply_high(total, fields.at(3)) + fields.load(5)) >> fields.load(4)
 
 
@@ -164,16 +164,16 @@ class RoundTwice(IntegerEpilogue):
 
     words = 6
 
-    def rescale(self, total: Value, fields: Fields) -> Value:
+    def rescale(self, total: Expr, fields: Fields) -> Expr:
         return round_twice(total, fields.load(3), fields.load(4), fields.load(5))
 
 
-def round_twice(x: Value, mantissa: Value, left_shift: Value, right_shift: Value) -> Value:
+def round_twice(x: Expr, mantissa: Expr, left_shift: Expr, right_shift: Expr) -> Expr:
     """`Multiplier.round_twice` on int32."""
     return rounding_shift(simd.multiply_fraction(x << left_shift, mantissa), right_shift)
 
 
-def rounding_shift(x: Value, bits: Value | int) -> Value:
+def rounding_shift(x: Expr, bits: Expr | int) -> Expr:
     """int32 / 2**bits, halves away from zero."""
     mask = (x.like(1) << bits) - 1
     rounds_up = (x & mask) > (mask >> 1) - (x >> 31)
@@ -191,7 +191,7 @@ class DoubleProduct(IntegerEpilogue):
     late_bias: bool
     words = 7
 
-    def rescale(self, total: Value, fields: Fields) -> Value:
+    def rescale(self, total: Expr, fields: Fields) -> Expr:
         exact = total.to(FLOAT64) + fields.load(5, FLOAT64) if self.late_bias else total.to(FLOAT64)
         scaled = exact * fields.load(3, FLOAT64)
         half = scaled.like(0.5 if self.halves_up else math.nextafter(0.5, 0))

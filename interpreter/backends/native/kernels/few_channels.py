@@ -11,13 +11,13 @@ from typing import Self
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code
+from interpreter.backends.native.code import Code, Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, in_dot_groups, packed_fields
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.values import INT32, INT64, Pointer, Value
+from interpreter.backends.native.types import INT32, INT64
 
 _MOST_CHANNELS = 4
 _COST_OF_ADDING_UP = 6
@@ -67,7 +67,7 @@ class FewChannels(SumOfProducts):
             for pixel, entry in enumerate(entries):
                 (y + (entry + 1).load()).store(results.shuffle(range(pixel * channels, (pixel + 1) * channels)))
 
-    def _accumulate(self, sources: Sequence[Pointer], weights: Pointer) -> list[Value]:
+    def _accumulate(self, sources: Sequence[Pointer], weights: Pointer) -> list[Expr]:
         code, width, channels = weights.code, self._width(weights.code.target), self.channels
         sums = [code.variable(code.constant(self.epilogue.total.times(code.target.lanes), 0)) for _ in range(self.sums)]
         used = code.variable(code.index(0))

@@ -17,13 +17,13 @@ from interpreter.backends.native.kernels.epilogue import (
 )
 from interpreter.backends.native.memory import is_byte_coded
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.values import Type
+from interpreter.backends.native.types import Type
 from interpreter.ir.types import Array, DType
-from interpreter.ops.context import Tensor
-from interpreter.ops.dynamic_range import CODE_REACH
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.linear import Arithmetic, Linear
-from interpreter.ops.linear_kernel import code_range
+from interpreter.ops.contract.context import Tensor
+from interpreter.ops.numerics.dynamic_range import CODE_REACH
+from interpreter.ops.numerics.epilogue import Clamp
+from interpreter.ops.numerics.linear import Arithmetic, Linear
+from interpreter.ops.numerics.linear_kernel import code_range
 
 INT16_MAX = (1 << 15) - 1
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, gather, merged_axes, scatter, walk
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.values import Pointer, Type, Value
+from interpreter.backends.native.types import Type
 
 _UNROLLED_TERMS = 9
 _SHORTEST_LINE = 8
@@ -24,19 +24,19 @@ class Folding(ABC):
     total: Type
     start: float
 
-    def term(self, x: Value, position: Value, step: int) -> Value:
+    def term(self, x: Expr, position: Expr, step: int) -> Expr:
         """What elements contribute. Along the last axis, the first is at `position` and the others `step` apart."""
         return x.to(self.total)
 
     @abstractmethod
-    def combine(self, total: Value, term: Value) -> Value: ...
+    def combine(self, total: Expr, term: Expr) -> Expr: ...
 
 
 @dataclass(frozen=True)
 class Sum(Folding):
     start: float = 0
 
-    def combine(self, total: Value, term: Value) -> Value:
+    def combine(self, total: Expr, term: Expr) -> Expr:
         return total + term
 
 
@@ -44,7 +44,7 @@ class Sum(Folding):
 class Greatest(Folding):
     """Passes over NaN."""
 
-    def combine(self, total: Value, term: Value) -> Value:
+    def combine(self, total: Expr, term: Expr) -> Expr:
         return (term > total).select(term, total)
 
 
@@ -55,13 +55,13 @@ class LineTotal:
         self._folding, self._start = folding, code.constant(folding.total.times(lanes), folding.start)
         self._total = code.variable(self._start)
 
-    def add(self, terms: Value, count: int) -> None:
+    def add(self, terms: Expr, count: int) -> None:
         """Only the first `count` lanes count."""
         if count < terms.lanes:
             terms = terms.shuffle((lane + terms.lanes * (lane >= count) for lane in range(terms.lanes)), self._start)
         self._total.set(self._folding.combine(self._total.get(), terms))
 
-    def result(self) -> Value:
+    def result(self) -> Expr:
         return simd.across(self._total.get(), self._folding.combine)
 
 
@@ -96,7 +96,7 @@ class Fold(Routine):
                     total.set(self.folding.combine(total.get(), term))
                 scatter(destination + at * result_stride, result_stride, total.get(), count)
 
-    def _along_lines(self, source: Pointer) -> Value:
+    def _along_lines(self, source: Pointer) -> Expr:
         code, size = source.code, self.folded[-1].size
         lanes = line_lanes(code.target, size // 2, 4)
         total = LineTotal(code, self.folding, lanes)
@@ -105,7 +105,7 @@ class Fold(Routine):
                 total.add(self.folding.term((line + at).load(lanes, count), at, 1), count)
         return total.result()
 
-    def _terms(self, source: Pointer) -> Iterator[tuple[Pointer, Value]]:
+    def _terms(self, source: Pointer) -> Iterator[tuple[Pointer, Expr]]:
         code, (size, (stride,)) = source.code, self.folded[-1]
         if math.prod(axis.size for axis in self.folded) <= _UNROLLED_TERMS:
             for place in itertools.product(*(range(axis.size) for axis in self.folded)):

@@ -4,9 +4,9 @@ from interpreter.backends.native.kernels.tables import translate
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import can_hold, held_alike
 from interpreter.backends.native.program import Program
-from interpreter.ops.context import Op
-from interpreter.ops.joining import Pieces, rescaling_table
-from interpreter.ops.tables import all_codes
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.joining import Pieces, rescaling_table
+from interpreter.ops.numerics.tables import all_codes
 
 
 @lowering("CONCATENATION", "PACK")

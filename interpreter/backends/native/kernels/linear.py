@@ -9,8 +9,8 @@ from interpreter.backends.native.kernels.product import multiply_vectors
 from interpreter.backends.native.lowering import Lowered
 from interpreter.backends.native.memory import Border, View
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.values import INT16, INT32
-from interpreter.ops.linear import Arithmetic, Linear
+from interpreter.backends.native.types import INT16, INT32
+from interpreter.ops.numerics.linear import Arithmetic, Linear
 
 Contract: TypeAlias = Callable[[Program, Filters, View, View], None]
 """Appends the steps from the activations to the result."""

@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 
 from interpreter.backends.native import floatmath, simd
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import multiplier_parts, round_twice, rounding_shift
 from interpreter.backends.native.kernels.filters import Filters
 from interpreter.backends.native.kernels.product import multiply_vectors
@@ -19,13 +20,13 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, can_hold
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import INT16, INT32, Pointer, Value
+from interpreter.backends.native.types import INT16, INT32
 from interpreter.ir.types import Array, DType
-from interpreter.ops.context import Op
-from interpreter.ops.recurrent.integer import EVERY_INT16, logistic16, tanh16
-from interpreter.ops.recurrent.lstm_integer import IntegerLstm
-from interpreter.ops.recurrent.lstm_operands import Lstm, Positions
-from interpreter.ops.recurrent.sequence import Timeline
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.recurrent.integer import EVERY_INT16, logistic16, tanh16
+from interpreter.ops.families.recurrent.lstm_integer import IntegerLstm
+from interpreter.ops.families.recurrent.lstm_operands import Lstm, Positions
+from interpreter.ops.families.recurrent.sequence import Timeline
 
 _MAX_STEPS = 2048
 """Time is unrolled into the program."""
@@ -33,16 +34,16 @@ _MAX_STEPS = 2048
 
 @dataclass(frozen=True)
 class FloatGates(Formula):
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        return Value.__add__
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        return Expr.__add__
 
 
 @dataclass(frozen=True)
 class FloatState(Formula):
     clip: float
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        def compute(admit: Value, forget: Value, candidate: Value, cell: Value) -> Value:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def compute(admit: Expr, forget: Expr, candidate: Expr, cell: Expr) -> Expr:
             cell = floatmath.logistic(forget) * cell + floatmath.logistic(admit) * floatmath.tanh(candidate)
             return cell.at_most(self.clip).at_least(-self.clip) if self.clip > 0 else cell
 
@@ -51,11 +52,11 @@ class FloatState(Formula):
 
 @dataclass(frozen=True)
 class FloatOutput(Formula):
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         return lambda gate, cell: floatmath.logistic(gate) * floatmath.tanh(cell)
 
 
-def _activated(tables: Pointer, which: int, x: Value) -> Value:
+def _activated(tables: Pointer, which: int, x: Expr) -> Expr:
     """The tables of `_tables` are 0 for the logistic function, 1 for a gate's tanh and 2 for the state's."""
     return (tables.cast(INT16) + ((which << 16) + (1 << 15))).lookup(x).to(INT32)
 
@@ -67,8 +68,8 @@ def _tables(exponent: int) -> Array:
 
 @dataclass(frozen=True)
 class IntegerGates(Formula):
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        def compute(drive: Value, sums: Value, *multiplier: Value) -> Value:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def compute(drive: Expr, sums: Expr, *multiplier: Expr) -> Expr:
             recurrent = round_twice(sums, *multiplier).at_least(-(1 << 16)).at_most(1 << 16)
             return simd.saturated_int16(drive.to(INT32) + recurrent)
 
@@ -80,8 +81,8 @@ class IntegerState(Formula):
     exponent: int
     clip: int
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        def compute(admit: Value, forget: Value, candidate: Value, cell: Value) -> Value:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def compute(admit: Expr, forget: Expr, candidate: Expr, cell: Expr) -> Expr:
             added = rounding_shift(
                 _activated(constants, 0, admit) * _activated(constants, 1, candidate), 30 + self.exponent
             )
@@ -98,8 +99,8 @@ class IntegerOutput(Formula):
     hidden_zero_point: int
     zero_point: int
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        def compute(gate: Value, cell: Value) -> Value:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def compute(gate: Expr, cell: Expr) -> Expr:
             product = _activated(constants, 0, gate) * _activated(constants, 2, cell)
             steps = round_twice(product, *map(product.like, self.multiplier))
             code = steps.at_least(-128 - self.hidden_zero_point).at_most(127 - self.hidden_zero_point)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interpreter.backends.native.code import Code
+from interpreter.backends.native.code import Code, Pointer
 from interpreter.backends.native.kernels.epilogue import Ending, FloatEpilogue, SumOfProducts, integer_ending
 from interpreter.backends.native.kernels.filters import packed_fields
 from interpreter.backends.native.kernels.linear import on_vectors
@@ -14,12 +14,12 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Layout, View, can_hold, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, gather, walk
-from interpreter.backends.native.values import INT32, Pointer
+from interpreter.backends.native.types import INT32
 from interpreter.ir.types import DType
-from interpreter.ops.context import Op
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.linear_kernel import code_range
-from interpreter.ops.matmul import MatrixProduct
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.matmul import MatrixProduct
+from interpreter.ops.numerics.epilogue import Clamp
+from interpreter.ops.numerics.linear_kernel import code_range
 
 _TILES_IN_A_CHUNK = 2
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.arithmetic import Function, are_floats
 from interpreter.backends.native.kernels.epilogue import clamped
 from interpreter.backends.native.kernels.folding import Sum, totals_over
@@ -12,16 +13,16 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import FLOAT32, FLOAT64, Pointer, Value
-from interpreter.ops.context import Op
-from interpreter.ops.epilogue import Clamp
+from interpreter.backends.native.types import FLOAT32, FLOAT64
+from interpreter.ops.contract.context import Op
+from interpreter.ops.numerics.epilogue import Clamp
 
 _LEAST_LENGTH = 1e-6
 
 
 @dataclass(frozen=True)
 class SumOfSquares(Sum):
-    def term(self, x: Value, position: Value, step: int) -> Value:
+    def term(self, x: Expr, position: Expr, step: int) -> Expr:
         wide = x.to(self.total)
         return wide * wide
 
@@ -30,7 +31,7 @@ class SumOfSquares(Sum):
 class InverseRoot(Formula):
     """1 / sqrt(max(sum / count + epsilon, floor)). Constants, as float64: count, epsilon and floor."""
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         count, epsilon, floor = constants.scalars(FLOAT64, 3)
         return lambda total: (total.like(1) / (total / count + epsilon).at_least(floor).intrinsic("sqrt")).to(FLOAT32)
 
@@ -39,7 +40,7 @@ class InverseRoot(Formula):
 class Deviation(Formula):
     """Constants: the inverse of the count, as float64."""
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         share = constants.cast(FLOAT64).load()
         return lambda x, total: (x.to(FLOAT64) - total * share).to(FLOAT32)
 
@@ -48,8 +49,8 @@ class Deviation(Formula):
 class Scaled(Formula):
     clamp: Clamp
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        def compute(x: Value, inverse: Value, gain: Value, offset: Value | None = None) -> Value:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def compute(x: Expr, inverse: Expr, gain: Expr, offset: Expr | None = None) -> Expr:
             scaled = x * inverse * gain
             return clamped(scaled if offset is None else scaled + offset, self.clamp)
 

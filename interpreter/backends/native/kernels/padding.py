@@ -6,8 +6,8 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View, as_held, held_alike
 from interpreter.backends.native.program import Program
 from interpreter.ir.types import Array
-from interpreter.ops.context import Op
-from interpreter.ops.padding import Padding, constant_filler
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.padding import Padding, constant_filler
 
 
 def surround(program: Program, x: View, padding: Padding, filler: Array, result: View) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.convolution import patches_of
 from interpreter.backends.native.kernels.epilogue import clamped
 from interpreter.backends.native.kernels.folding import Greatest, Sum, fold
@@ -13,18 +14,18 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View, held_alike, held_offset, held_type
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import FLOAT32, FLOAT64, INT16, INT32, INT64, Pointer, Value
-from interpreter.ops.context import Op
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.padding import Padding
-from interpreter.ops.pooling import Pool
+from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32, INT64
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.padding import Padding
+from interpreter.ops.families.pooling import Pool
+from interpreter.ops.numerics.epilogue import Clamp
 
 
 @dataclass(frozen=True)
 class FloatAverage(Formula):
     clamp: Clamp
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         return lambda total, count: clamped(total / count, self.clamp)
 
 
@@ -32,10 +33,10 @@ class FloatAverage(Formula):
 class AverageCode(Formula):
     """Halves go away from the code 0. Constants, as int32: the held offset, the least and the greatest code."""
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         offset, low, high = constants.scalars(INT32, 3)
 
-        def compute(total: Value, count: Value) -> Value:
+        def compute(total: Expr, count: Expr) -> Expr:
             codes = total.to(FLOAT64) + count * offset.to(FLOAT64)
             average = (codes + (count * 0.5).intrinsic("copysign", codes)) / count
             return (average.to(INT32).at_least(low).at_most(high) - offset).to(INT16)
@@ -47,8 +48,8 @@ class AverageCode(Formula):
 class Bounded(Formula):
     """Constants: the least and the greatest result, in the operand's type."""
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        def compute(x: Value) -> Value:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def compute(x: Expr) -> Expr:
             low, high = constants.scalars(x.type.times(0), 2)
             return x.at_least(low).at_most(high)
 

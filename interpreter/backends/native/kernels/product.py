@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from interpreter.backends.native.code import Code
+from interpreter.backends.native.code import Code, Pointer
 from interpreter.backends.native.kernels.byte_operands import ByteOperands
 from interpreter.backends.native.kernels.epilogue import Fields, SumOfProducts
 from interpreter.backends.native.kernels.few_channels import FewChannels
@@ -22,7 +22,7 @@ from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, merged_axes, walk
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.values import INT8, INT32, INT64, Pointer, Type
+from interpreter.backends.native.types import INT8, INT32, INT64, Type
 
 Repeat: TypeAlias = Callable[[View, View], None]
 """Appends the same product for other views of the same layouts, without packing the filters again."""

@@ -9,12 +9,12 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import as_held, held_alike
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import walk
-from interpreter.backends.native.values import INT32, Type
+from interpreter.backends.native.types import INT32, Type
 from interpreter.ir.types import Array, DType
-from interpreter.ops.batching import EveryRowFails
-from interpreter.ops.binding import configure
-from interpreter.ops.context import Op
-from interpreter.ops.padding import zero_of
+from interpreter.ops.contract.batching import EveryRowFails
+from interpreter.ops.contract.binding import configure
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.padding import zero_of
 
 _MOST_NUMBERED = 1 << 24
 

@@ -5,11 +5,11 @@ import numpy as np
 from interpreter.backends.native.kernels.epilogue import INT32_LIMIT, FloatEpilogue, WholeSums, integer_ending
 from interpreter.backends.native.kernels.filters import Filters, sum_span
 from interpreter.ir.types import Array, DType
-from interpreter.ops.context import Tensor
-from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
-from interpreter.ops.fixedpoint import Multiplier
-from interpreter.ops.linear_kernel import code_range
-from interpreter.ops.recurrent.integer import IntegerProduct
+from interpreter.ops.contract.context import Tensor
+from interpreter.ops.families.recurrent.integer import IntegerProduct
+from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.numerics.fixedpoint import Multiplier
+from interpreter.ops.numerics.linear_kernel import code_range
 
 _MAX_WEIGHT = 255
 

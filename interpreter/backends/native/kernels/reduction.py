@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interpreter.backends.native.code import Expr, Pointer, vector_of
 from interpreter.backends.native.kernels.arithmetic import Function, are_floats, are_numbers, scalar
 from interpreter.backends.native.kernels.epilogue import INT32_LIMIT
 from interpreter.backends.native.kernels.folding import Folding, Greatest, Sum, totals_over
@@ -13,12 +14,12 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, held_alike, held_offset, held_type
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import FLOAT32, INT16, INT32, INT64, Pointer, Type, Value, vector_of
+from interpreter.backends.native.types import FLOAT32, INT16, INT32, INT64, Type
 from interpreter.ir.types import DType
-from interpreter.ops.batching import normal_axis
-from interpreter.ops.context import Op
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.reduction import QuantizedTotal, Reduction, finite_bounds
+from interpreter.ops.contract.batching import normal_axis
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.reduction import QuantizedTotal, Reduction, finite_bounds
+from interpreter.ops.numerics.epilogue import Clamp
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Extreme(Folding):
 
     intrinsic: str
 
-    def combine(self, total: Value, term: Value) -> Value:
+    def combine(self, total: Expr, term: Expr) -> Expr:
         return total.intrinsic(self.intrinsic, term)
 
 
@@ -37,7 +38,7 @@ class Ranking(Greatest):
 
     ascending: bool
 
-    def term(self, x: Value, position: Value, step: int) -> Value:
+    def term(self, x: Expr, position: Expr, step: int) -> Expr:
         rank = _ordered_bits(x) if x.type.is_float else x
         rank = rank if self.ascending else rank ^ -1
         if x.type.is_float:
@@ -47,7 +48,7 @@ class Ranking(Greatest):
         return rank.to(self.total) << half | lanes - position.to(self.total)
 
 
-def _ordered_bits(x: Value) -> Value:
+def _ordered_bits(x: Expr) -> Expr:
     bits = (x + 0).reinterpreted(INT32)  # adding 0 turns -0 into +0
     return bits ^ (bits >> 31 & INT32_LIMIT - 1)
 
@@ -56,7 +57,7 @@ def _ordered_bits(x: Value) -> Value:
 class RankedPosition(Formula):
     result: Type
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         return lambda total: ((total ^ -1) & (1 << total.type.bits // 2) - 1).to(self.result)
 
 

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import multiplier_parts, round_twice
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import can_hold, held_offset, held_type
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import INT16, INT32, Pointer, Value
+from interpreter.backends.native.types import INT16, INT32
 from interpreter.ir.types import Array
-from interpreter.ops.activation import QuantizedPrelu
-from interpreter.ops.arithmetic import QuantizedProduct
-from interpreter.ops.context import Op, Tensor
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.fixedpoint import Multiplier
+from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.families.activation import QuantizedPrelu
+from interpreter.ops.families.arithmetic import QuantizedProduct
+from interpreter.ops.numerics.epilogue import Clamp
+from interpreter.ops.numerics.fixedpoint import Multiplier
 
 _WORDS = 5
 
@@ -29,14 +30,14 @@ def rescaling(multiplier: Multiplier, clamp: Clamp, output: Tensor) -> Array:
 
 @dataclass(frozen=True)
 class Rescale(Formula):
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         *parts, low, high = constants.scalars(INT32, _WORDS)
         return lambda x: round_twice(x, *parts).at_least(low).at_most(high).to(INT16)
 
 
 @dataclass(frozen=True)
 class Product(Formula):
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         rescale = Rescale().prepare(constants)
         return lambda x, y: rescale(x.to(INT32) * y.to(INT32))
 
@@ -45,7 +46,7 @@ class Product(Formula):
 class Prelu(Formula):
     """Constants: the rescaling above zero, and then that below."""
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         above, below = Rescale().prepare(constants), Product().prepare(constants.cast(INT32) + _WORDS)
         return lambda x, alpha: (x >= 0).select(above(x.to(INT32)), below(x, alpha))
 

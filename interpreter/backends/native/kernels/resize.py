@@ -5,16 +5,16 @@ from functools import reduce
 
 import numpy as np
 
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.folding import line_lanes
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Layout, View, held_alike, held_offset, held_type
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import walk
-from interpreter.backends.native.values import FLOAT32, INT16, INT32, INT64, Pointer, Type, Value
+from interpreter.backends.native.types import FLOAT32, INT16, INT32, INT64, Type
 from interpreter.ir.types import Array, DType
-from interpreter.ops.context import Op
-from interpreter.ops.resize import FRACTION_BITS, Neighbours, Resize
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.resize import FRACTION_BITS, Neighbours, Resize
 
 _TOTALS = {DType.FLOAT32: FLOAT32, DType.UINT8: FLOAT32, DType.INT8: INT32, DType.INT16: INT64}
 
@@ -42,7 +42,7 @@ class Bilinear(Routine):
         offset, lanes = (positions + 2 * (height + width)).load().to(self.total), line_lanes(code.target, channels, 1)
         parts = [lines + part * source.shape[2] * channels for part in range(self.parts)]
 
-        def neighbours(at: Value) -> list[tuple[Value, Value]]:
+        def neighbours(at: Expr) -> list[tuple[Expr, Expr]]:
             return [((positions + at * 2 + end).load().to(INT64), (weights + at * 2 + end).load()) for end in (0, 1)]
 
         rows, each = (source.row_stride, result.row_stride), (source.strides[0], result.strides[0])
@@ -53,17 +53,17 @@ class Bilinear(Routine):
                     taps = [(part + at * channels, weight) for at, weight in neighbours(x + height) for part in parts]
                     pixel = resized + y * result.strides[1] + x * channels
                     for at, count in code.pieces(channels, lanes):
-                        total = reduce(Value.__add__, ((tap + at).load(lanes) * weight for tap, weight in taps))
+                        total = reduce(Expr.__add__, ((tap + at).load(lanes) * weight for tap, weight in taps))
                         (pixel + at).store(self._rounded(total, offset), count)
 
-    def _weigh(self, lines: list[tuple[Pointer, Value]], offset: Value, parts: list[Pointer]) -> None:
+    def _weigh(self, lines: list[tuple[Pointer, Expr]], offset: Expr, parts: list[Pointer]) -> None:
         code = offset.code
         for at, count in code.pieces(self.source.shape[2] * self.source.shape[3], code.target.lanes):
             above, below = (((line + at).load(count).to(self.total) + offset) * weight for line, weight in lines)
             for part, values in zip(parts, [above, below] if len(parts) == 2 else [above + below]):
                 (part + at).store(values)
 
-    def _rounded(self, total: Value, offset: Value) -> Value:
+    def _rounded(self, total: Expr, offset: Expr) -> Expr:
         if self.result.element.is_float:
             return total
         if total.type.is_float:

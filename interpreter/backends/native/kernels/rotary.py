@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.arithmetic import are_floats
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import Pointer, Value
-from interpreter.ops.context import Op
+from interpreter.ops.contract.context import Op
 
 
 @dataclass(frozen=True)
 class Rotate(Formula):
     upper_half: bool
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         return lambda other, own, sin, cos: own * cos + (other if self.upper_half else -other) * sin
 
 

@@ -11,16 +11,16 @@ from typing import ClassVar
 import numpy as np
 
 from interpreter.backends.native import floatmath, simd
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.folding import Greatest, LineTotal, Sum, line_lanes
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, held_offset, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import gather, scatter, walk
-from interpreter.backends.native.values import FLOAT32, INT16, INT32, INT64, Pointer, Type, Value
+from interpreter.backends.native.types import FLOAT32, INT16, INT32, INT64, Type
 from interpreter.ir.types import Array, DType
-from interpreter.ops.context import Op
-from interpreter.ops.softmax import SUM_INTEGER_BITS, Exponentials, Softmax16
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.softmax import SUM_INTEGER_BITS, Exponentials, Softmax16
 
 _CODES_16 = 1 << 16
 
@@ -77,11 +77,11 @@ class Softmax(Routine):
                 (destination + at).store(share((kept + at).load(lanes)), count)
 
     @abstractmethod
-    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+    def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
         """What is kept of the first `count` lanes, and what they add to the sum."""
 
     @abstractmethod
-    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]: ...
+    def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]: ...
 
 
 @dataclass(frozen=True)
@@ -91,22 +91,22 @@ class FloatSoftmax(Softmax):
     peak, exponential, total = Greatest(FLOAT32, -math.inf), FLOAT32, FLOAT32
     longest_side_by_side = 10
 
-    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+    def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
         values = floatmath.exp_of_negative((x - peak) * constants.load())
         return values, values
 
-    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
+    def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]:
         inverse = total.like(1) / total
         return lambda values: values * inverse
 
 
 @dataclass(frozen=True)
 class FloatLogSoftmax(FloatSoftmax):
-    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+    def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
         below_peak = x - peak
         return below_peak, floatmath.exp_of_negative(below_peak)
 
-    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
+    def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]:
         logarithm = floatmath.log(total) if total.lanes else floatmath.log(total.splat(4)).lane(0)
         return lambda below_peak: below_peak - logarithm
 
@@ -118,17 +118,17 @@ class ByteSoftmax(Softmax):
     result_bits: int
     longest_side_by_side = 24
 
-    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+    def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
         values = _by_distance(constants, x, peak, count)
         return values, (values >> SUM_INTEGER_BITS - 1) + 1 >> 1
 
-    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
+    def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]:
         width, length = total.type.bits, _bit_length(total)
         fraction = (total << total.like(width) - length >> width - 32).to(INT32) & (1 << 31) - 1
         inverse, least = _one_over_one_plus(fraction), (constants + 256).load()
         shift = (length.to(INT32) + (SUM_INTEGER_BITS - 2 - self.result_bits)).at_most(31)
 
-        def share(values: Value) -> Value:
+        def share(values: Expr) -> Expr:
             steps = (simd.multiply_fraction(values, inverse) >> shift) + 1 >> 1
             return (steps.at_most((1 << self.result_bits) - 1) + least).to(INT16)
 
@@ -141,11 +141,11 @@ class WordSoftmax(Softmax):
 
     exponential = INT16
 
-    def exponentials(self, x: Value, peak: Value, count: int, constants: Pointer) -> tuple[Value, Value]:
+    def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
         values = _by_distance(constants, x, peak, count)
         return values, values
 
-    def normalizer(self, total: Value, constants: Pointer) -> Callable[[Value], Value]:
+    def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]:
         length = _bit_length(total)
         fraction = ((total << 18 >> length) + 1 >> 1) - _CODES_16
         inverse = (constants + _CODES_16 + fraction.at_least(0).at_most(_CODES_16 - 1)).load().to(INT32)
@@ -153,16 +153,16 @@ class WordSoftmax(Softmax):
         return lambda values: ((values.to(INT32) * inverse >> shift) + 1 >> 1).at_least(0).at_most(32767).to(INT16)
 
 
-def _by_distance(table: Pointer, x: Value, peak: Value, count: int) -> Value:
+def _by_distance(table: Pointer, x: Expr, peak: Expr, count: int) -> Expr:
     distances = (x.like(peak) - x).to(INT32, unsigned=True)
     return table.lookup(distances.resized(count)).resized(x.lanes)
 
 
-def _bit_length(x: Value) -> Value:
+def _bit_length(x: Expr) -> Expr:
     return x.like(x.type.bits) - x.code.call(f"llvm.ctlz.{x.type.suffix}", x.type, x, x.code.constant(Type(1), 0))
 
 
-def _one_over_one_plus(a: Value) -> Value:
+def _one_over_one_plus(a: Expr) -> Expr:
     """Q0 1 / (1 + a) by Newton's division, rounded as in `fixedmath.reciprocal`."""
     multiply, half_sum, one = simd.multiply_fraction, (a >> 1) + (1 << 30), 1 << 29
     x = multiply(half_sum, a.like(round(-32 / 17 * one))) + round(48 / 17 * one)

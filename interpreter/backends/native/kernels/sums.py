@@ -6,16 +6,17 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from interpreter.backends.native import simd
+from interpreter.backends.native.code import Expr, Pointer, concatenated
 from interpreter.backends.native.kernels.epilogue import multiplier_parts, round_twice
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import can_hold, held_offset, held_type, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import INT16, INT32, Pointer, Value, concatenated
+from interpreter.backends.native.types import INT16, INT32
 from interpreter.ir.types import Array
-from interpreter.ops.arithmetic import QuantizedSum
-from interpreter.ops.context import Op
-from interpreter.ops.elementwise import runs_on_codes, scaled_pair
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.arithmetic import QuantizedSum
+from interpreter.ops.numerics.elementwise import runs_on_codes, scaled_pair
 
 _LOW_BITS = 14
 
@@ -31,11 +32,11 @@ class StepByStep(Formula):
     subtract: bool
     left_shift: int
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         numbers = [(constants.cast(INT32) + at).load() for at in range(14)]
         *inputs, (zero_point, *to_output), (low, high) = (numbers[at : at + 4] for at in range(0, 16, 4))
 
-        def compute(*operands: Value) -> Value:
+        def compute(*operands: Expr) -> Expr:
             a, b = (round_twice(x.to(INT32) - z << self.left_shift, *parts) for x, (z, *parts) in zip(operands, inputs))
             total = round_twice(a - b if self.subtract else a + b, *to_output)
             return (total.at_least(low).at_most(high) + zero_point).to(INT16)
@@ -61,18 +62,18 @@ class Plane(Formula):
     and the shift that remains after the lower parts' own, as int32.
     """
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         factors, depth = constants.cast(INT16), simd.dot_depth(constants.code.target, INT16)
         low, high = (factors + 4).load(), (factors + 5).load()
         offset, shift = ((constants.cast(INT32) + at).load() for at in (3, 4))
 
-        def compute(*operands: Value) -> Value:
+        def compute(*operands: Expr) -> Expr:
             lanes = operands[0].lanes // 2
             if lanes > constants.code.target.lanes:  # a chain has made the loop wider than a bundle
                 return concatenated([compute(*half) for half in zip(*map(simd.halves, operands))])
             groups = {at: simd.lanewise_operands(operands[at : at + depth]) for at in range(0, 2, depth)}
 
-            def plus_products(total: Value, half: int, part: int) -> Value:
+            def plus_products(total: Expr, half: int, part: int) -> Expr:
                 for at, group in groups.items():
                     total = simd.dot(total, group[half], simd.broadcast_operand(factors + 2 * part + at, lanes))
                 return total

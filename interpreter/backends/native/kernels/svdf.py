@@ -10,9 +10,9 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import can_hold
 from interpreter.backends.native.program import Program
 from interpreter.ir.types import DType
-from interpreter.ops.context import Op
-from interpreter.ops.epilogue import Clamp
-from interpreter.ops.recurrent.svdf import BIAS, FEATURE_WEIGHTS, STATE, TIME_WEIGHTS, IntegerSvdf
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.recurrent.svdf import BIAS, FEATURE_WEIGHTS, STATE, TIME_WEIGHTS, IntegerSvdf
+from interpreter.ops.numerics.epilogue import Clamp
 
 
 def _filters(op: Op) -> tuple[Filters, Filters] | None:

@@ -7,14 +7,16 @@ import numpy as np
 
 from interpreter.backends import tabulation
 from interpreter.backends.native import simd
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, as_held, can_hold, held_offset
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.values import INT8, INT16, INT32, Pointer, Type, Value
+from interpreter.backends.native.types import INT8, INT16, INT32, Type
 from interpreter.ir.types import Array
-from interpreter.ops.context import Op, Tensor
-from interpreter.ops.tables import all_codes
+from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.contract.registry import Trait, operators_with
+from interpreter.ops.numerics.tables import all_codes
 
 _COMPUTED = ("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "PRELU", "CAST", "DEQUANTIZE")
 """Faster in arithmetic, or of operands too wide for a table."""
@@ -27,8 +29,8 @@ class Lookup(Formula):
     index: Type
     entry: Type
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
-        def compute(*operands: Value) -> Value:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def compute(*operands: Expr) -> Expr:
             first, *second = (x.to(self.index).to(INT32, unsigned=True) for x in operands)
             return constants.cast(self.entry).lookup(first << 8 | second[0] if second else first)
 
@@ -39,7 +41,7 @@ class Lookup(Formula):
 class ByteLookup(Formula):
     """Constants: a `simd.byte_table` of the results less the least, and then the least as int16."""
 
-    def prepare(self, constants: Pointer) -> Callable[..., Value]:
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         least = (constants + 256).cast(INT16).load()
         return lambda x: simd.look_up_bytes(constants, x.to(INT8)).to(INT16, unsigned=True) + least
 
@@ -61,7 +63,7 @@ def translate(program: Program, table: Array, inputs: list[Tensor], output: Tens
         program.map(Lookup(Type.of(inputs[0].dtype.numpy), destination.element), operands, destination, held)
 
 
-@lowering(*(name for name in (*tabulation.UNARY, *tabulation.BINARY) if name not in _COMPUTED))
+@lowering(*(name for name in operators_with(Trait.ELEMENTWISE, without=Trait.PARTIAL) if name not in _COMPUTED))
 def tabulated(op: Op) -> Lowered | None:
     if not all(map(can_hold, op.inputs)) or (table := tabulation.code_table(op)) is None:
         return None

@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code
+from interpreter.backends.native.code import Code, Expr, Pointer
 from interpreter.backends.native.kernels.filters import in_dot_groups, in_lanes, lane_channels
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.targets import Dot, Target
-from interpreter.backends.native.values import Pointer, Type, Value
+from interpreter.backends.native.types import Type
 from interpreter.ir.types import Array
 
 _TILE_OVERHEAD = 0.4
@@ -74,14 +74,14 @@ class Tiling:
         panels = [in_lanes(words, order[at : at + width]).T.ravel() for at in range(0, len(order), width)]
         return np.concatenate(panels).view(weights.dtype)
 
-    def panels(self, code: Code) -> Iterator[tuple[Value, int, int]]:
+    def panels(self, code: Code) -> Iterator[tuple[Expr, int, int]]:
         """Each panel's first channel, number of channels and number of vectors."""
         for first, count in code.pieces(self.channels, self.vectors * self.lanes):
             yield first, count, -(-count // self.lanes)
 
     def accumulate(
-        self, starts: Sequence[Value], sources: Sequence[Pointer], weights: Pointer, ahead: Pointer | None = None
-    ) -> list[list[Value]]:
+        self, starts: Sequence[Expr], sources: Sequence[Pointer], weights: Pointer, ahead: Pointer | None = None
+    ) -> list[list[Expr]]:
         """For each source pixel, `starts` plus its products with a panel's weights.
 
         A run is read up to a multiple of `dot_depth`, and the inputs past its end meet weights of 0. Meanwhile the

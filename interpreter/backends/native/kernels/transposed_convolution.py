@@ -11,9 +11,9 @@ from interpreter.backends.native.kernels.product import multiply
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
 from interpreter.backends.native.program import Program
-from interpreter.ops.context import Op
-from interpreter.ops.transposed_convolution import TransposedConvolution
-from interpreter.ops.window import Window
+from interpreter.ops.contract.context import Op
+from interpreter.ops.families.transposed_convolution import TransposedConvolution
+from interpreter.ops.numerics.window import Window
 
 _MAX_PHASES = 256
 

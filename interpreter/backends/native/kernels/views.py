@@ -7,10 +7,10 @@ import numpy as np
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, held_alike
 from interpreter.backends.native.program import Program
-from interpreter.ops.context import Op, Tensor
-from interpreter.ops.joining import Pieces
-from interpreter.ops.reshaping import permutation
-from interpreter.ops.slicing import Box
+from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.families.joining import Pieces
+from interpreter.ops.families.reshaping import permutation
+from interpreter.ops.families.slicing import Box
 
 
 def _viewing(op: Op, x: Tensor, select: Callable[[View], list[View]]) -> Lowered | None:

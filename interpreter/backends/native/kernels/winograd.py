@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from interpreter.backends.native.code import Code
+from interpreter.backends.native.code import Code, Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import Fields, SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, packed_fields
 from interpreter.backends.native.kernels.pixel_table import PixelTable
@@ -13,12 +13,12 @@ from interpreter.backends.native.kernels.tile import Tiling
 from interpreter.backends.native.kernels.winograd_schemes import Scheme
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.values import INT32, INT64, Pointer, Value
+from interpreter.backends.native.types import INT32, INT64
 
 _CACHED_WEIGHT_BYTES = 256 << 10
 
 
-def _both_ways(transform: Callable[[Sequence[Value]], list[Value]], square: Sequence[Sequence[Value]]) -> list[Value]:
+def _both_ways(transform: Callable[[Sequence[Expr]], list[Expr]], square: Sequence[Sequence[Expr]]) -> list[Expr]:
     """Transform the lines of a square and then its columns. The outcome is listed column by column."""
     return [value for column in zip(*map(transform, square)) for value in transform(column)]
 
@@ -72,7 +72,7 @@ class Winograd(SumOfProducts):
         """A cache line more than a point needs, or the points would all fall into the same sets."""
         return self.chunk * self.tiling.depth + 64 // self.tiling.element.bytes
 
-    def _multiply(self, points: Pointer, weights: Pointer, products: Pointer, count: Value, vectors: int) -> None:
+    def _multiply(self, points: Pointer, weights: Pointer, products: Pointer, count: Expr, vectors: int) -> None:
         code, tiling, width = points.code, self.tiling, vectors * self.tiling.lanes
         zeros = [code.constant(products.element.times(tiling.lanes), 0)] * vectors
         for point in code.loop(self.points):
@@ -91,7 +91,7 @@ class Winograd(SumOfProducts):
             1 if products.element.is_float else scheme.factor // self.epilogue.gain,
         )
 
-        def collect(vector: int) -> list[Value]:
+        def collect(vector: int) -> list[Expr]:
             first = products + vector * lanes
             square = [[(first + (j * scheme.inputs + i) * width).load(lanes) for j in side] for i in side]
             square[1][1] += self.epilogue.start(fields[vector]) * start_factor

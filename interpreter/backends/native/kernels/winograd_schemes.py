@@ -12,14 +12,14 @@ from typing import ClassVar
 
 import numpy as np
 
+from interpreter.backends.native.code import Expr
 from interpreter.backends.native.kernels.epilogue import HighProduct
 from interpreter.backends.native.kernels.filters import INT16_MAX, Filters, sum_span
 from interpreter.backends.native.memory import is_byte_coded
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.values import Value
 from interpreter.ir.types import Array
-from interpreter.ops.convolution import Convolution
-from interpreter.ops.linear_kernel import code_range
+from interpreter.ops.families.convolution import Convolution
+from interpreter.ops.numerics.linear_kernel import code_range
 
 _MIN_DEPTH = 8
 _MAX_WEIGHTS = 1 << 20
@@ -43,13 +43,13 @@ class Scheme(ABC):
         return np.asarray(np.kron(shares, shares) @ weights.swapaxes(1, 2).reshape(len(weights), 9, -1))
 
     @abstractmethod
-    def spread(self, d: Sequence[Value]) -> list[Value]: ...
+    def spread(self, d: Sequence[Expr]) -> list[Expr]: ...
 
     @abstractmethod
-    def collect(self, m: Sequence[Value]) -> list[Value]:
+    def collect(self, m: Sequence[Expr]) -> list[Expr]:
         """Every result holds the second point once."""
 
-    def with_gain(self, total: Value) -> Value:
+    def with_gain(self, total: Expr) -> Expr:
         """An integer result times `HighProduct.gain` rather than `factor`."""
         return total
 
@@ -61,10 +61,10 @@ class Twos(Scheme):
     outputs, factor = 2, 4
     weights = (2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)
 
-    def spread(self, d: Sequence[Value]) -> list[Value]:
+    def spread(self, d: Sequence[Expr]) -> list[Expr]:
         return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]]
 
-    def collect(self, m: Sequence[Value]) -> list[Value]:
+    def collect(self, m: Sequence[Expr]) -> list[Expr]:
         return [m[0] + m[1] + m[2], m[1] - m[2] - m[3]]
 
 
@@ -80,15 +80,15 @@ class Fours(Scheme):
     weights = (6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)
     SUM_LIMIT: ClassVar[int] = 1 << 25
 
-    def spread(self, d: Sequence[Value]) -> list[Value]:
+    def spread(self, d: Sequence[Expr]) -> list[Expr]:
         a, b, c, e = d[4] - d[2] * 4, d[3] - d[1] * 4, d[4] - d[2], (d[3] - d[1]) * 2
         return [(d[0] - d[2]) * 4 + c, a + b, a - b, c + e, c - e, d[5] - d[3] - e * 2]
 
-    def collect(self, m: Sequence[Value]) -> list[Value]:
+    def collect(self, m: Sequence[Expr]) -> list[Expr]:
         a, b, c, e = m[1] + m[2], m[1] - m[2], m[3] + m[4], (m[3] - m[4]) * 2
         return [m[0] + a + c, b + e, a + c * 4, b + (e + m[5]) * 4]
 
-    def with_gain(self, total: Value) -> Value:
+    def with_gain(self, total: Expr) -> Expr:
         return total * pow(9, -1, 1 << 32) >> 4
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from interpreter.ir import DType
-from interpreter.ops.tables import all_codes
+from interpreter.ops.numerics.tables import all_codes
 from tests.support.builder import Builder
 from tests.support.native import PORTABLE, assert_native_matches_numpy
 from tests.support.oracle import random_rows

@@ -7,7 +7,7 @@ from interpreter import Interpreter
 from interpreter.backends.native.kernels.tables import ByteLookup
 from interpreter.backends.native.program import Nothing
 from interpreter.ir import DType
-from interpreter.ops.tables import all_codes
+from interpreter.ops.numerics.tables import all_codes
 from tests.support.builder import Builder
 from tests.support.native import PORTABLE, assert_native_matches_numpy, routines_of
 from tests.support.oracle import assert_matches_litert

@@ -11,7 +11,7 @@ from interpreter.backends.native.kernels.epilogue import (
     integer_ending,
 )
 from interpreter.ir import DType
-from interpreter.ops.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
 from tests.support.builder import Builder
 from tests.support.native import assert_native_matches_numpy, each_target, routines_of
 

@@ -8,7 +8,7 @@ import pytest
 from interpreter import Interpreter
 from interpreter.backends.native import memory
 from interpreter.backends.native.memory import Block, View
-from interpreter.backends.native.values import FLOAT32
+from interpreter.backends.native.types import FLOAT32
 from tests.support.native import PORTABLE, assert_native_matches_numpy, each_target
 from tests.support.oracle import random_rows, run
 from tests.support.random_layers import Layers, dense

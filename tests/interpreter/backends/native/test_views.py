@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from interpreter.backends.native.memory import View
-from interpreter.backends.native.values import INT32
+from interpreter.backends.native.types import INT32
 from tests.support.builder import Builder
 from tests.support.native import PORTABLE, assert_native_matches_numpy
 from tests.support.oracle import random_rows

@@ -1,0 +1,1 @@
+"""What an operator is. `context` says how to write one."""

@@ -1,0 +1,128 @@
+"""The table of operators, which the runtime, the refusal of a model and the docs all read."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import TypeAlias
+
+from interpreter.ir.graph import Node, Value
+from interpreter.ir.types import DType
+from interpreter.ops.contract.context import Execute, Op
+
+Configure: TypeAlias = Callable[[Op], Execute]
+
+F32, I8, U8, I16, I32, I64 = DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32, DType.INT64
+BOOL = DType.BOOL
+QUANTIZED = (I8, U8, I16)
+ANY = tuple(DType)
+
+
+class Trait(Flag):
+    """What passes and backends may know of a builtin operator without naming it."""
+
+    NONE = 0
+    UNARY = auto()
+    """Each element of the result is a function of that element of the one operand."""
+    BINARY = auto()
+    """The same of two operands, which are broadcast."""
+    COMMUTES = auto()
+    MOVES = auto()
+    """It only moves or repeats the elements of the input that it is typed by, whose scale they keep."""
+    JOINS = auto()
+    """It moves the elements of all its inputs."""
+    PRODUCT = auto()
+    """It sums products of its input and weights."""
+    CLAMPS = auto()
+    """A fused activation clamps its result, whether floats or codes."""
+    CLAMPS_FLOATS = auto()
+    PARTIAL = auto()
+    """Some values of its operands fail their row, as an index out of range does."""
+    PARTIAL_ON_CODES = auto()
+    ELEMENTWISE = UNARY | BINARY
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    configure: Configure
+    dtypes: tuple[DType, ...]
+    typed_by: int | None
+    updates: Callable[[Node], tuple[int, ...]]
+    shape_only: bool
+    traits: Trait
+    bias: int | None
+    custom: bool
+    note: str
+
+
+_OPERATORS: dict[tuple[str, bool], Operator] = {}
+
+
+def operator(
+    *names: str,
+    dtypes: Iterable[DType],
+    typed_by: int | None = 0,
+    updates: tuple[int, ...] | Callable[[Node], tuple[int, ...]] = (),
+    shape_only: bool = False,
+    traits: Trait = Trait.NONE,
+    bias: int | None = None,
+    custom: bool = False,
+    note: str = "",
+) -> Callable[[Configure], Configure]:
+    """Register a configure function.
+
+    Args:
+        names: Builtin names, or custom codes if `custom`.
+        dtypes: What input `typed_by` may be. Quantized types that are not listed run in float, if float32 is.
+        typed_by: The input that selects the kernel; None for the first result.
+        updates: Inputs that hold state: variables, or resources, whose content the kernel gets in place of the
+            handle. `execute` returns their new values after its results, and the runtime keeps them for each row.
+            `Op.returns` may give their shapes after those of the results, if they change. A function of the node where
+            its options decide which inputs they are.
+        shape_only: The result does not depend on the operands' values, so `execute` is called with None for each.
+        bias: The input that is added to a `Trait.PRODUCT`'s sums.
+        note: A remark for the operator table in the docs.
+    """
+
+    updated = updates if callable(updates) else lambda _: updates
+
+    def register(configure: Configure) -> Configure:
+        for name in names:
+            if not custom and (name, custom) in _OPERATORS:
+                raise ValueError(f"{name} is registered twice")
+            entry = Operator(name, configure, tuple(dtypes), typed_by, updated, shape_only, traits, bias, custom, note)
+            _OPERATORS[name, custom] = entry
+        return configure
+
+    return register
+
+
+def find_operator(node: Node) -> Operator | None:
+    return _OPERATORS.get((node.label, node.op == "CUSTOM"))
+
+
+def has_trait(node: Node, traits: Trait) -> bool:
+    """Whether its operator has any of them."""
+    return (entry := find_operator(node)) is not None and bool(entry.traits & traits)
+
+
+def operators_with(traits: Trait, *, without: Trait = Trait.NONE) -> tuple[str, ...]:
+    return tuple(each.name for each in registered_operators() if each.traits & traits and not each.traits & without)
+
+
+def bias_of(node: Node) -> Value | None:
+    at = entry.bias if (entry := find_operator(node)) else None
+    return node.inputs[at] if at is not None and at < len(node.inputs) else None
+
+
+def is_pure(node: Node) -> bool:
+    """Whether its results follow from its operands' values alone, so that it may be moved, merged or run early."""
+    entry = find_operator(node)
+    if entry is None or entry.custom or not node.outputs:
+        return False
+    values = filter(None, (*node.inputs, *node.outputs))
+    return not any(value.is_variable or value.type.dtype is DType.RESOURCE for value in values)
+
+
+def registered_operators() -> list[Operator]:
+    return sorted(_OPERATORS.values(), key=lambda entry: (entry.custom, entry.name))

@@ -1,0 +1,1 @@
+"""Shape rules and numpy kernels, one module a family."""

@@ -1,0 +1,87 @@
+"""LOGISTIC and TANH."""
+
+from functools import cache
+
+import numpy as np
+
+from interpreter.ir.types import Array
+from interpreter.ops.contract.context import Execute, Op
+from interpreter.ops.contract.registry import I16, QUANTIZED, Trait, operator
+from interpreter.ops.families.unary import unary
+from interpreter.ops.numerics.elementwise import BF16, FLOATS, has_parameters, in_float_unless, runs_on_codes
+from interpreter.ops.numerics.fixedpoint import power_of_two
+from interpreter.ops.numerics.tables import Unary, c_math, sampled
+
+
+def logistic(x: Array) -> Array:
+    result: Array = np.negative(x)
+    np.exp(result, out=result)
+    result += 1
+    return np.divide(1, result, out=result)
+
+
+@operator(
+    "LOGISTIC",
+    "TANH",
+    dtypes=(*FLOATS, BF16, *QUANTIZED),
+    note="int16 in float if the output's scale is not LiteRT's",
+    traits=Trait.UNARY,
+)
+def sigmoid(op: Op) -> Execute:
+    x = op.input(0)
+    if x.dtype is I16 and runs_on_codes(x, op.output):
+        in_float_unless(has_parameters(op.output, 2**-15, 0) and x.scale < 1)
+    if op.node.op == "TANH":
+        return unary(op, np.tanh, _tanh_codes)
+    return unary(op, logistic, _logistic_codes)
+
+
+def _logistic_codes(op: Op) -> Unary:
+    if op.output.dtype is not I16:
+        return sampled(op, lambda x: 1 / (1 + c_math("exp")(-x)))
+
+    def on_codes(codes: Array) -> Array:
+        position = _position(codes, op.input(0).scale, exact_powers=(-12,))
+        upper = _upper_half(position, fraction_bits=9, beyond=0x7FFF << 10)
+        return np.asarray((np.where(position >= 0, upper, (1 << 25) - 1 - upper) + (1 << 9)) >> 10).astype(np.int16)
+
+    return on_codes
+
+
+def _tanh_codes(op: Op) -> Unary:
+    if op.output.dtype is not I16:
+        return sampled(op, c_math("tanh"))
+
+    def on_codes(codes: Array) -> Array:
+        position = _position(codes, op.input(0).scale, exact_powers=(-12, -11))
+        upper = _upper_half(position, fraction_bits=8, beyond=0xFFFF << 8) - (1 << 23)  # tanh x = 2 logistic 2x - 1
+        return np.asarray((np.where(position >= 0, upper, -1 - upper) + (1 << 7)) >> 8).astype(np.int16)
+
+    return on_codes
+
+
+def _position(codes: Array, scale: np.float32, exact_powers: tuple[int, ...]) -> Array:
+    """int16 codes in units of 1 / (3 * 4096), by a multiplier that is cut to 15 bits."""
+    power = power_of_two(scale)
+    multiplier, shift = 3 * 4096 * (2.0**power if power is not None and power in exact_powers else float(scale)), 0
+    while multiplier <= 32767 / 2 and shift <= 30:
+        multiplier, shift = 2 * multiplier, shift + 1
+    return np.asarray((codes.astype(np.int64) * int(multiplier) + ((1 << shift) >> 1)) >> shift)
+
+
+def _upper_half(position: Array, fraction_bits: int, beyond: int) -> Array:
+    """The logistic of |position|, interpolated between the knots, with 16 + `fraction_bits` bits."""
+    knots = _knots()
+    piece, along = np.divmod(np.abs(position), 1 << fraction_bits)
+    within = np.minimum(piece, 254)
+    return np.where(piece > 254, beyond, (knots[within] << fraction_bits) + along * np.diff(knots)[within])
+
+
+@cache
+def _knots() -> Array:
+    """65536 * logistic(i / 24), each raised by half of what the chord to the next knot sags below the curve."""
+    curve = 65536 / (1 + np.exp(-np.arange(513) / 48))
+    at_knots, midway = curve[::2], curve[1::2]
+    knots = np.rint(at_knots[:-1] + (midway - (at_knots[:-1] + at_knots[1:]) / 2) / 2).astype(np.int64)
+    knots[-1] = 0xFFFF
+    return np.asarray(knots)

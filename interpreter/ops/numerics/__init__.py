@@ -1,0 +1,1 @@
+"""The reference's arithmetic, which families and backends share."""

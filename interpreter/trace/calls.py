@@ -1,0 +1,59 @@
+"""A graph specialized to the shapes of its inputs: straight-line calls on tensors, with all state made explicit.
+
+Variables and resources are cells. While tracing, each cell maps to the tensor that last wrote it, and a body takes
+and returns every cell beside its own inputs and outputs. So nothing that runs later knows of state.
+"""
+
+from dataclasses import dataclass, field
+
+from interpreter.errors import ModelError
+from interpreter.ir.graph import Node, Value
+from interpreter.ops.contract.context import Inferred, Op, Tensor
+
+PERMUTE = "PERMUTE"
+
+
+@dataclass(eq=False)
+class Call:
+    """One node at work. Updated state follows its results in `outputs`."""
+
+    node: Node
+    op: Op
+    outputs: list[Tensor]
+    inferred: Inferred | None = None
+    """None where the shape rule can only run once the data is there."""
+    bodies: tuple["Trace", ...] = ()
+    """Then and else of an IF; condition and body of a WHILE."""
+
+    @classmethod
+    def permute(cls, source: Tensor, copy: Tensor) -> "Call":
+        """An internal copy, which no file holds."""
+        node = Node(PERMUTE, [], [])
+        return cls(node, Op(node, [source], [copy], "dynamic-range"), [copy])
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [operand for operand in self.op.operands if operand is not None]
+
+    @property
+    def varies_by_row(self) -> bool:
+        return any(operand.varies_by_row for operand in self.inputs)
+
+    @property
+    def is_static(self) -> bool:
+        """Whether the rule has accepted it and every shape is known, which is what a backend may rely on."""
+        return self.inferred is not None and all(output.known_shape is not None for output in self.outputs)
+
+
+@dataclass(eq=False)
+class Trace:
+    inputs: list[Tensor]
+    outputs: list[Tensor] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    """Without the nodes whose results are known already: those became constant tensors."""
+    tensors: dict[Value, Tensor] = field(default_factory=dict)
+    problems: list[ModelError] = field(default_factory=list)
+    """Why no row can get through. A fault in a branch is not among them, since rows may never go there."""
+
+    def all_calls(self) -> list[Call]:
+        return [inner for call in self.calls for inner in (call, *(c for b in call.bodies for c in b.all_calls()))]

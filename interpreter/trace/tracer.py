@@ -1,0 +1,276 @@
+"""Runs the shape rules through a graph, and the kernels too wherever all their operands are known."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from interpreter.errors import ModelError, RowError, UnsupportedError
+from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
+from interpreter.ir.module import Module
+from interpreter.ir.types import Array, DType, Shape
+from interpreter.limits import Limits
+from interpreter.ops.contract.binding import infer
+from interpreter.ops.contract.context import DATA_DEPENDENT, NeedsValue, Op, Tensor, require, require_supported
+from interpreter.ops.contract.registry import find_operator
+from interpreter.ops.families.state import UNSET, resource_key
+from interpreter.trace.calls import Call, Trace
+from interpreter.trace.guessing import guess_shapes
+from interpreter.trace.kernel import Kernel, located
+
+Cells: TypeAlias = dict[Value | str, Tensor]
+
+INLINED = ("CALL", "CALL_ONCE", "STABLEHLO_COMPOSITE")
+CONTROL_FLOW = ("IF", "WHILE", *INLINED)
+_REHEARSAL_NODES = 50_000
+_TRACED_NODES = 2_000_000
+
+
+class Tracer:
+    """Traces one graph of a module, any number of times.
+
+    With a `guess` the trace is no longer fit to run, and only tells shapes: each dimension that depends on the data
+    is taken to have that size, and where a rule needs run-time values the shape that the converter stated is taken.
+    """
+
+    def __init__(self, module: Module, graph: Graph, limits: Limits, *, max_folded_bytes: float = math.inf) -> None:
+        """Constant results over `max_folded_bytes` are left to be computed at run time."""
+        self._module, self._graph, self._limits, self._max_folded_bytes = module, graph, limits, max_folded_bytes
+        self._cells = _fresh_cells(graph)
+        self._folded: dict[Node, tuple[list[Array | None], list[Array]]] = {}
+
+    def trace(self, shapes: Sequence[Shape | None], guess: int | None = None) -> Trace:
+        self._guess, self._initialized, self._depth = guess, set[Graph](), 0
+        self._nodes, self._rehearsal_budget = 0, _REHEARSAL_NODES
+        trace = Trace([Tensor.of(value, shape) for value, shape in zip(self._graph.inputs, shapes)])
+        trace.outputs = self._inline(self._graph, trace.inputs, dict(self._cells), trace)
+        return trace
+
+    def _inline(self, graph: Graph, arguments: Sequence[Tensor], cells: Cells, trace: Trace) -> list[Tensor]:
+        require(len(arguments) == len(graph.inputs), f"it passes {len(arguments)} values to {len(graph.inputs)} inputs")
+        self._nodes += len(graph) + 1
+        if self._nodes > _TRACED_NODES:
+            raise UnsupportedError("its subgraphs call one another so often that they cannot be planned")
+        scope = {value: _seen_as(value, tensor, trace) for value, tensor in zip(graph.inputs, arguments)}
+
+        def tensor_of(value: Value) -> Tensor:
+            if value.is_variable:
+                return cells[value]
+            if value not in scope:
+                scope[value] = Tensor.of(value, value.type.shape, value.data)
+            return scope[value]
+
+        for node in graph:
+            operands = [tensor_of(value) if value else None for value in node.inputs]
+            try:
+                if node.op in CONTROL_FLOW:
+                    results = self._control_flow(node, [operand for operand in operands if operand], cells, trace)
+                    require(len(results) == len(node.outputs), f"its subgraph has {len(results)} outputs")
+                    results = [_seen_as(value, result, trace) for value, result in zip(node.outputs, results)]
+                else:
+                    results = self._kernel(node, operands, cells, trace)
+            except ModelError as error:
+                if self._depth:
+                    raise located(error, node) from error.__cause__
+                trace.problems.append(located(error, node))
+                results = [Tensor.of(value, None) for value in node.outputs]
+            scope.update(zip(node.outputs, results))
+        outputs = [tensor_of(value) for value in graph.outputs]
+        trace.tensors.update(scope)
+        return outputs
+
+    def _kernel(self, node: Node, operands: list[Tensor | None], cells: Cells, trace: Trace) -> list[Tensor]:
+        keys: dict[int, Value | str] = {
+            at: value for at, value in enumerate(node.inputs) if value and value.is_variable
+        }
+        for position, operand in enumerate(operands):
+            if operand is not None and operand.dtype is DType.RESOURCE:
+                key = None if operand.data is None or operand.size != 1 else operand.data.item()
+                require_supported(key in cells, "a resource handle that is chosen at run time")
+                keys[position] = str(key)
+                operands[position] = cells[str(key)]
+        entry = find_operator(node)
+        updates = entry.updates(node) if entry else ()
+        op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], self._module.weight_mode)
+        call = Call(node, op, [*op.outputs, *(op.input(position).specialized(None) for position in updates)])
+        try:
+            folded = self._resolve(call, shape_only=entry is not None and entry.shape_only)
+        except ModelError as error:
+            if isinstance(error, UnsupportedError) or not self._depth:
+                raise
+            # Only the rows that come this way are at fault, and they find out when they do.
+            folded, call.inferred = False, None
+            for output in call.outputs:
+                output.known_shape = None
+        if not folded:
+            trace.calls.append(call)
+            for output in call.outputs:
+                output.shared = not call.varies_by_row
+        for position, state in zip(updates, call.outputs[len(node.outputs) :]):
+            if position in keys:
+                cells[keys[position]] = state
+        return call.outputs[: len(node.outputs)]
+
+    def _resolve(self, call: Call, *, shape_only: bool) -> bool:
+        """Find what can be known of the call's results, and say whether that is everything."""
+        try:
+            if all(operand.known_shape is not None for operand in call.inputs):
+                call.inferred = infer(call.op)
+        except NeedsValue:
+            pass
+        if call.inferred is None:
+            if self._guess is not None:
+                guess_shapes(call, self._guess)
+            return False
+        for output, shape in zip(call.outputs, call.inferred.shapes):
+            self._limits.check_tensor(output.name, shape, output.dtype.numpy.itemsize)
+            if DATA_DEPENDENT not in shape:
+                output.known_shape = shape
+            elif self._guess is not None:
+                output.known_shape = tuple(self._guess if dim == DATA_DEPENDENT else dim for dim in shape)
+        if not shape_only and not all(operand.is_constant for operand in call.inputs):
+            return False
+        sizes = (math.prod(shape) * t.dtype.numpy.itemsize for t, shape in zip(call.outputs, call.inferred.shapes))
+        if sum(sizes) > self._max_folded_bytes:
+            return False
+        for output, data in zip(call.outputs, self._fold(call, shape_only)):
+            output.known_shape, output.data = data.shape, data
+        return True
+
+    def _fold(self, call: Call, shape_only: bool) -> list[Array]:
+        # Weights that a node expands are the same for every input shape, so they are expanded once.
+        data = [None if operand is None or shape_only else operand.data for operand in call.op.operands]
+        earlier = self._folded.get(call.node)
+        if shape_only or earlier is None or not all(map(operator.is_, data, earlier[0])):
+            try:
+                with np.errstate(all="ignore"):
+                    results = Kernel(call.op, self._limits)([None if x is None else x[None] for x in data], 1)
+            except RowError as error:
+                raise ModelError(error.reasons[0]) from None
+            arrays = [np.asarray(rows[0] if isinstance(rows, list) else rows[0, ...], order="C") for rows in results]
+            earlier = self._folded[call.node] = data, arrays
+        return earlier[1]
+
+    def _control_flow(self, node: Node, operands: list[Tensor], cells: Cells, trace: Trace) -> list[Tensor]:
+        if node.op == "CALL_ONCE":
+            require_supported(not self._depth, "CALL_ONCE inside IF or WHILE")
+            if node.subgraphs[0] not in self._initialized:
+                self._initialized.add(node.subgraphs[0])
+                self._inline(node.subgraphs[0], [], cells, trace)
+            return []
+        if node.op in INLINED:
+            return self._inline(node.subgraphs[0], operands, cells, trace)
+        operands = [*operands, *cells.values()]
+        bodies, results = self._branch(node, operands) if node.op == "IF" else self._loop(node, operands)
+        if (operands[0] if node.op == "IF" else bodies[0].outputs[0]).varies_by_row:  # the rows part ways
+            for result in results:
+                result.shared = False
+        trace.calls.append(Call(node, Op(node, operands, results, self._module.weight_mode), results, bodies=bodies))
+        first_cell = len(results) - len(cells)
+        cells.update(zip(list(cells), results[first_cell:]))
+        return results[:first_cell]
+
+    def _body(self, graph: Graph, arguments: Sequence[Tensor]) -> Trace:
+        trace = Trace([tensor.specialized(tensor.known_shape, tensor.data) for tensor in arguments])
+        first_cell = len(arguments) - len(self._cells)
+        cells = dict(zip(self._cells, trace.inputs[first_cell:]))
+        self._depth += 1
+        try:
+            trace.outputs = self._inline(graph, trace.inputs[:first_cell], cells, trace)
+        finally:
+            self._depth -= 1
+        trace.outputs += cells.values()
+        return trace
+
+    def _branch(self, node: Node, operands: list[Tensor]) -> tuple[tuple[Trace, ...], list[Tensor]]:
+        require(len(operands) > len(self._cells), "it has no condition")
+        _require_condition(operands[0])
+        then, otherwise = (self._body(node.options[key], operands[1:]) for key in ("then_subgraph", "else_subgraph"))
+        require(len(then.outputs) == len(otherwise.outputs), "its branches have different numbers of outputs")
+        if operands[0].data is not None:
+            taken = (then if operands[0].data.item() else otherwise).outputs
+            return (then, otherwise), list(map(_either, taken, taken))
+        return (then, otherwise), list(map(_either, then.outputs, otherwise.outputs))
+
+    def _loop(self, node: Node, operands: list[Tensor]) -> tuple[tuple[Trace, ...], list[Tensor]]:
+        carried = operands
+        while True:  # each round forgets something, so this ends
+            body = self._body(node.options["body_subgraph"], carried)
+            require(len(body.outputs) == len(carried), "its body does not return as many values as it takes")
+            before, carried = carried, list(map(_either, carried, body.outputs))
+            if list(map(_knowledge, before)) == list(map(_knowledge, carried)):
+                break
+        condition = self._body(node.options["cond_subgraph"], carried)
+        require(len(condition.outputs) == 1 + len(self._cells), "its condition must have one output")
+        _require_condition(condition.outputs[0])
+        pure = all(map(operator.is_, condition.outputs[1:], condition.inputs[len(carried) - len(self._cells) :]))
+        require_supported(pure, "a loop condition that changes variables")
+        if any(tensor.known_shape is None for tensor in carried):
+            for result, final in zip(carried, self._rehearse(node, operands)):
+                result.known_shape = final.known_shape
+        return (condition, body), carried
+
+    def _rehearse(self, node: Node, carried: list[Tensor]) -> list[Tensor]:
+        """Follow a loop whose trip count does not depend on the data, to learn the shapes that it ends with."""
+        condition, body = node.options["cond_subgraph"], node.options["body_subgraph"]
+        while self._rehearsal_budget > 0:
+            self._rehearsal_budget -= len(condition) + len(body) + 1
+            again = self._body(condition, carried).outputs[0].data
+            if again is None or again.size != 1:
+                break
+            if not again.item():
+                return carried
+            carried = self._body(body, carried).outputs
+        return []
+
+
+def _fresh_cells(graph: Graph) -> Cells:
+    cells: Cells = {}
+    for reached in reachable_graphs([graph]):
+        for key in filter(None, map(resource_key, reached)):
+            cells[key] = Tensor(key, DType.RESOURCE, None, UNSET.shape, UNSET)
+        for value in (value for value in reached.values() if value.is_variable):
+            kind = value.type
+            # LiteRT resets int8 state to its zero point, and all other state to zero bytes.
+            zero = kind.quantization.zero_point.flat[0] if kind.dtype is DType.INT8 and kind.quantization else 0
+            cells[value] = Tensor.of(value, kind.shape, np.full(kind.shape, zero).astype(kind.dtype.numpy))
+    return cells
+
+
+def _seen_as(value: Value, tensor: Tensor, trace: Trace) -> Tensor:
+    """Bytes cross into and out of a subgraph as they are, and each side reads them with its own quantization."""
+    seen = Tensor.of(value, tensor.known_shape, tensor.data)
+    require(seen.dtype is tensor.dtype, f"it passes {tensor.dtype} as {value.name!r}, which is {seen.dtype}")
+    if seen.quantization == tensor.quantization:
+        return tensor
+    if not seen.is_constant:
+        seen.shared = tensor.shared
+        trace.calls.append(Call.permute(tensor, seen))
+    return seen
+
+
+def _either(a: Tensor, b: Tensor) -> Tensor:
+    """What is known of a tensor that may be `a` or `b`."""
+    require(a.dtype is b.dtype, f"it gives {a.dtype} one way and {b.dtype} the other")
+    either = replace(a, shared=not (a.varies_by_row or b.varies_by_row))
+    if a.known_shape != b.known_shape:
+        return either.specialized(None)
+    comparable = a.data is not None and b.data is not None and a.data.dtype == b.data.dtype
+    return either.specialized(a.known_shape, a.data if a.data is b.data or (comparable and _same_bits(a, b)) else None)
+
+
+def _knowledge(tensor: Tensor) -> tuple[Shape | None, bool, bool]:
+    return tensor.known_shape, tensor.is_constant, tensor.varies_by_row
+
+
+def _same_bits(a: Tensor, b: Tensor) -> bool:
+    x, y = a.constant(), b.constant()
+    return x.tolist() == y.tolist() if x.dtype.hasobject else x.tobytes() == y.tobytes()
+
+
+def _require_condition(tensor: Tensor) -> None:
+    single = tensor.known_shape is None or tensor.size == 1
+    require(tensor.dtype is DType.BOOL and single, "its condition must be one bool")
