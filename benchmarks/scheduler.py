@@ -18,13 +18,13 @@ import time
 from pathlib import Path
 
 from benchmarks.peers import cpu_name
-from pipeline.execution.driver import execute
-from pipeline.execution.ledger import Ledger
+from pipeline.driver.ledger import Ledger
+from pipeline.driver.preparation import prepare
+from pipeline.driver.run import execute
 from pipeline.execution.pool import Done, Failure, Fault
 from pipeline.job.file import as_job
 from pipeline.results.parts import part_name
-from pipeline.results.store import Store
-from pipeline.tally import Tally
+from pipeline.storage.store import Store
 from tests.support.simulation import SimulatedPool
 
 DIGITS = Path(__file__).parents[1] / "jobs/digits"
@@ -34,7 +34,7 @@ KERNELS = 50
 LOSS_RATE = 0.001
 
 
-def typical_tally() -> Tally:
+def typical_tally() -> dict:
     """A shard's of the digits example, with as many kernels as a mobile network has."""
     with tempfile.TemporaryDirectory() as out:
         execute(as_job(JOB | {"out": out, "workers": 0}))
@@ -56,11 +56,14 @@ def simulate(shards: int, workers: int) -> tuple[float, float]:
         return Done(tally | {"timings": {f"worker {worker}": tally["timings"]}})
 
     memory, since = peak_megabytes(), time.process_time()
-    scheduler, ledger = SimulatedPool(work, room=workers).scheduler(shards), Ledger()
+    scheduler, ledger = (
+        SimulatedPool(work, room=workers).scheduler(shards),
+        Ledger(prepare(as_job(JOB | {"out": "unused"})).sweep.start()),
+    )
     while not scheduler.finished:
         for shard, tally in scheduler.step():
             ledger.add(shard.number, tally)
-        ledger.progress(shards, len(scheduler.crew))
+        ledger.progress(shards, len(scheduler.workers))
     assert len(ledger.finished) == shards
     return (time.process_time() - since) / shards, peak_megabytes() - memory
 

@@ -5,10 +5,11 @@ from os import PathLike
 from typing import Any
 
 from pipeline.errors import JobError, JobFailed, JobRefused
+from pipeline.job.file import as_job
 from pipeline.job.spec import Job
+from pipeline.version import __version__ as __version__
 
 __all__ = ["Job", "JobError", "JobFailed", "JobRefused", "compare", "run"]
-__version__ = "0.1.0"
 
 
 def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
@@ -20,14 +21,11 @@ def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
         KeyboardInterrupt: On Ctrl-C or SIGTERM; the same call resumes.
     """
     # Imported here so that the command's help does not wait for numpy and Arrow.
-    from pipeline.execution.driver import execute
-    from pipeline.job.file import as_job
+    from pipeline.driver.run import execute
 
     return execute(as_job(job))
 
 
 def compare(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
     """`run`, for a job with a baseline and one or more candidates."""
-    from pipeline.job.file import as_job
-
     return run(as_job(job).as_comparison())

@@ -1,8 +1,15 @@
 """How a job can end badly. Each message names the cause and the remedy."""
 
 import os
+import re
 
-from pipeline.location import without_secrets
+_CREDENTIALS = re.compile(r"(?<=://)[^/:@\s]*:[^@\s]*@")
+_SECRET_OPTION = re.compile(r"([?&]\w*(?:secret|token|key|sig|password)\w*=)[^&\s\"']*", re.IGNORECASE)
+
+
+def without_secrets(text: str) -> str:
+    """`text` with the credentials of any URI in it left out."""
+    return _SECRET_OPTION.sub(r"\1***", _CREDENTIALS.sub("", text))
 
 
 class JobError(Exception):

@@ -1,41 +1,67 @@
-"""A job's models: read once by the driver, and opened by every worker from the same bytes."""
+"""A job's models. Each is a reference to a file: the driver checks it, and workers open it where they are."""
 
 import dataclasses
 import hashlib
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from interpreter import Interpreter, Limits, ModelError, TensorSpec, load
 from interpreter.formats import model_bytes
 from interpreter.ir import Module
 from pipeline.errors import JobRefused, cause_of
-from pipeline.job.spec import ModelSpec
-from pipeline.location import is_uri, read_bytes
+from pipeline.job.model_options import InterpreterOptions, ModelSpec
+from pipeline.storage.location import is_uri, read_bytes
+
+RECEIVED: dict[str, Any] = {}
+"""In an actor, by SHA-256, the content of the files that its node cannot see. It lies in the node's shared memory."""
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: str
+    sha256: str
+    size: int
+    stamp: tuple[int, int] | None
+    """What tells a process that the file at `path` is the one which the driver checked."""
+    content: bytes | None = field(default=None, repr=False)
+    """In the driver, of a model that is no local file. It is never pickled."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"content": None}
+
+    @property
+    def is_here(self) -> bool:
+        return bool(self.content or self.sha256 in RECEIVED or (self.stamp and _stamp(self.path) == self.stamp))
+
+    def source(self) -> str | bytes:
+        if not self.is_here:
+            raise JobRefused(f"the model {self.path} has changed since the job began; run it again")
+        return bytes(RECEIVED[self.sha256]) if self.sha256 in RECEIVED else self.content or self.path
 
 
 @dataclass(frozen=True)
 class Model:
     name: str
     spec: ModelSpec
-    content: bytes = field(repr=False)
-    sha256: str
+    file: ModelFile
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     simulated: list[str]
 
+    @property
+    def identity(self) -> str:
+        """Equal for models whose interpreters are."""
+        return self.file.sha256 + self.spec.model_dump_json(include=set(InterpreterOptions.model_fields))
+
     def module(self) -> Module:
-        return _load(self.content, self.spec)
+        return _load(self.file.source(), self.spec)
 
-    def open(self, capture: Iterable[str]) -> Interpreter:
-        return self._open(self.spec.backend, capture)
-
-    def describe(self, tensors: Iterable[str]) -> list[TensorSpec]:
-        """The specs of inner tensors."""
-        return self._open("numpy", tensors).captured
-
-    def _open(self, backend: str, capture: Iterable[str]) -> Interpreter:
+    def open(self, capture: Iterable[str] = (), backend: str | None = None) -> Interpreter:
         try:
-            return _interpreter(self.module(), self.spec, backend, capture)
+            return _interpreter(self.module(), self.spec, backend or self.spec.backend, capture)
         except (ModelError, ValueError) as error:
             raise JobRefused(f"{self.name}: {error}") from error
 
@@ -48,27 +74,28 @@ def limits_of(spec: ModelSpec) -> Limits:
 def read_model(spec: ModelSpec) -> Model:
     """Refuses a model that cannot run, so that no actor starts for it."""
     try:
+        stamp = None if is_uri(spec.path) else _stamp(spec.path)
         content = model_bytes(read_bytes(spec.path) if is_uri(spec.path) else spec.path, limits_of(spec))
         # The driver only needs the specs, and may lack the workers' hardware.
         interpreter = _interpreter(_load(content, spec), spec, "numpy")
     except (ModelError, OSError, ValueError) as error:
         cause = cause_of(error) if isinstance(error, OSError) else str(error).removeprefix(f"{spec.path}: ")
         raise JobRefused(f"cannot use the model {spec.path}: {cause}") from error
-    digest = hashlib.sha256(content).hexdigest()
-    return Model(str(spec.name), spec, content, digest, interpreter.inputs, interpreter.outputs, interpreter.simulated)
+    file = ModelFile(spec.path, hashlib.sha256(content).hexdigest(), len(content), stamp, None if stamp else content)
+    return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, interpreter.simulated)
 
 
-def _load(content: bytes, spec: ModelSpec) -> Module:
-    return load(content, weight_mode=spec.weight_mode, limits=limits_of(spec))
+def _stamp(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        return (status.st_size, status.st_mtime_ns) if os.path.isfile(path) else None
+    return None
+
+
+def _load(source: str | bytes, spec: ModelSpec) -> Module:
+    return load(source, weight_mode=spec.weight_mode, limits=limits_of(spec))
 
 
 def _interpreter(module: Module, spec: ModelSpec, backend: str, capture: Iterable[str] = ()) -> Interpreter:
-    return Interpreter(
-        module,
-        backend,
-        spec.passes,
-        spec.signature,
-        capture=capture,
-        fake_quantize=spec.fake_quantize,
-        limits=limits_of(spec),
-    )
+    options: dict[str, Any] = {"capture": capture, "fake_quantize": spec.fake_quantize, "limits": limits_of(spec)}
+    return Interpreter(module, backend, spec.passes, spec.signature, **options)

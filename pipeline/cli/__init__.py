@@ -6,13 +6,16 @@ from typing import Annotated
 
 import typer
 
-import pipeline
 from pipeline.cli import cluster, jobs, models, report
 from pipeline.cli.console import show
 from pipeline.cli.exits import command
+from pipeline.cli.flags import GroupedHelp
+from pipeline.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _function in (jobs.run, jobs.compare, report.report, cluster.submit, cluster.status, cluster.logs, cluster.stop):
+for _function in (jobs.run, jobs.compare, cluster.submit):
+    app.command(cls=GroupedHelp)(command(_function))
+for _function in (report.report, cluster.status, cluster.logs, cluster.stop):
     app.command()(command(_function))
 app.command("list")(command(cluster.list_jobs))
 for _function in (models.inspect, models.optimize):
@@ -21,7 +24,7 @@ for _function in (models.inspect, models.optimize):
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        show(f"circleval {pipeline.__version__}")
+        show(f"circleval {__version__}")
         raise typer.Exit
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from pipeline.cli.console import show, show_table
 from pipeline.cli.verdict import show_verdict
-from pipeline.results.report import REPORT
-from pipeline.results.report.wording import counted
-from pipeline.results.store import Store
-from pipeline.results.timings import TIMINGS
+from pipeline.report.wording import counted
+from pipeline.results.layout import REPORT, TIMINGS
+from pipeline.storage.store import Store
 
 _KERNELS_SHOWN = 5
 _SHARDS_SHOWN = 20

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,9 +15,9 @@ from pipeline.cli.exits import command
 from pipeline.cli.flags import with_job_flags
 from pipeline.cli.jobs import carry_out, job_of
 from pipeline.cli.progress import PROGRESS_PREFIX
+from pipeline.errors import without_secrets
+from pipeline.execution.ray_setup import Installer
 from pipeline.job.spec import Job
-from pipeline.location import without_secrets
-from pipeline.ray_setup import Installer
 
 if TYPE_CHECKING:
     from pipeline.submission.client import JobServer, Submission
@@ -45,7 +46,9 @@ def submit(
     job = job_of(targets, keys)
     server = _server(job.address)
     with tempfile.TemporaryDirectory() as folder:
-        job_id = server.submit(pack(job, Path(folder), install), without_secrets(job.out))
+        job_id = server.submit(
+            pack(job, Path(__file__).with_name("start.py"), Path(folder), install), without_secrets(job.out)
+        )
     if not as_json:
         show(job_id)
     if wait:
@@ -106,7 +109,9 @@ def run_submitted(job_file: str) -> None:
     path = Path(job_file).absolute()
     # Where nodes share a disk, Ray deletes and unpacks this folder again once the job has joined the cluster.
     os.chdir(path.anchor)
-    carry_out(Job.model_validate(json.loads(path.read_text())).anchored(path.parent))
+    with tempfile.TemporaryDirectory(prefix="circleval-") as folder:
+        shutil.copytree(path.parent, folder, dirs_exist_ok=True)
+        carry_out(Job.model_validate(json.loads(path.read_text())).anchored(Path(folder)))
 
 
 def _server(address: str | None) -> "JobServer":

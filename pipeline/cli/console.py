@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from pipeline.location import without_secrets
-from pipeline.strict_json import dumps
+from pipeline.errors import without_secrets
+from pipeline.storage.strict_json import dumps
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for programs.")]
 

@@ -8,19 +8,41 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
+from pipeline.job.fields import Options
+from pipeline.job.model_options import InputOptions, InterpreterOptions
 from pipeline.job.spec import Job
 
-_FLAGGED = {
-    key: Job.model_fields[key]
-    for group in (DataOptions, ExecutionOptions, EvaluationOptions, Job)  # the order of the help
-    for key, field in group.model_fields.items()
-    if field.description
+_COMMON = ("data", "out", "label", "keep", "require", "workers", "limit", "overwrite")
+_GROUPS: dict[str, type[Options]] = {
+    "Data": DataOptions,
+    "Inputs": InputOptions,
+    "Metrics and comparing": EvaluationOptions,
+    "Running": ExecutionOptions,
+    "Interpreter": InterpreterOptions,
 }
+_GROUP_OF = dict.fromkeys(_COMMON, "Common options")
+for _title, _group in _GROUPS.items():
+    _GROUP_OF |= {key: _title for key in _group.model_fields if key not in _GROUP_OF}
+_FLAGGED = {key: Job.model_fields[key] for key in _GROUP_OF}
+
+
+class GroupedHelp(TyperCommand):
+    """Typer's own groups need Rich, whose import would double the time that the help takes."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if parameter.param_type_name == "option" and (record := parameter.get_help_record(ctx)):
+                groups.setdefault(_GROUP_OF.get(str(parameter.name), "Common options"), []).append(record)
+        for title, records in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:

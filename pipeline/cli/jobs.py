@@ -51,9 +51,9 @@ def compare(
 def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None:
     from pipeline.cli.closing import show_rehearsal, show_summary
     from pipeline.cli.verdict import say_unmet
-    from pipeline.execution.driver import execute, rehearse
+    from pipeline.driver.run import execute, rehearse
     from pipeline.execution.startup import spare_pandas_import
-    from pipeline.results.store import Store
+    from pipeline.storage.store import Store
 
     spare_pandas_import()
     # Standard output is for results alone, whatever users' code or Ray prints on the way.

@@ -120,14 +120,12 @@ def _checked(original: "Module", written: "Module", model: str) -> dict[str, Any
 
 def _read(location: str, plugins: list[str] | None) -> "Module":
     from interpreter import load
-    from pipeline.location import is_uri, read_bytes
+    from pipeline.storage.location import is_uri, read_bytes
 
     if plugins:
-        from pipeline.job.spec import Job
-        from pipeline.plugins import gather_plugins
+        from pipeline.job.plugins import gather_plugins
 
-        # They are found as a job's are, and nothing else of a job is needed for that.
-        gather_plugins(Job.model_construct(models=[], plugin=plugins)).load()
+        gather_plugins(plugins, [Path.cwd()]).load()
     with _refusing(location if is_uri(location) else None):
         return load(read_bytes(location) if is_uri(location) else location)
 
@@ -135,7 +133,7 @@ def _read(location: str, plugins: list[str] | None) -> "Module":
 @contextmanager
 def _refusing(subject: object) -> Iterator[None]:
     from interpreter import ModelError
-    from pipeline.location import without_secrets
+    from pipeline.errors import without_secrets
 
     try:
         yield

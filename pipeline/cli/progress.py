@@ -10,10 +10,10 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from pipeline.cli.console import say
-from pipeline.results.report.wording import counted
+from pipeline.report.wording import counted
 
 if TYPE_CHECKING:
-    from pipeline.execution.ledger import Progress
+    from pipeline.driver.ledger import Progress
 
 PROGRESS_PREFIX = "progress: "
 _SECONDS_BETWEEN_LINES = (2.0, 30.0)

@@ -4,31 +4,31 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipeline.cli.console import say, show, show_table
-from pipeline.results.report.findings import findings, requirement_line
-from pipeline.results.report.wording import counted, figure, shortened, shown_keys
-
-_DIFFERENCES = ("mae", "mse", "mape", "mpeir", "max_abs", "cosine", "sqnr_db", "top1_match", "top5_match", "identical")
+from pipeline.report.findings import findings, requirement_line
+from pipeline.report.wording import Wording, counted, shortened
 
 
 def show_verdict(summary: Mapping[str, Any]) -> None:
     """Ends with an empty line, and prints nothing for a run that measured nothing."""
     models, comparisons = summary["models"], summary["comparisons"]
-    keys = shown_keys([model["metrics"] for model in models], summary.get("task", {}).get("classes"))
+    keys = (words := Wording(summary)).shown_keys([model["metrics"] for model in models])
     if not (keys or comparisons or summary["requirements"]):
         return
     for finding in findings(summary):
         show("\n  ".join([finding.headline, *finding.details]))
     for check in summary["requirements"]:
         show(f"{'Met' if check['met'] else 'NOT MET'}: {requirement_line(check, summary)}")
-    _show_metrics(["model"], [([model["name"]], model["metrics"]) for model in models], keys)
+    _show_metrics(words, ["model"], [([model["name"]], model["metrics"]) for model in models], keys)
     rows = [([each["candidate"], each["output"]], each["metrics"]) for each in comparisons]
-    _show_metrics(["candidate", "output"], rows, [key for key in _DIFFERENCES if any(key in own for _, own in rows)])
+    shown = [words.metrics[key] for key in words.shown_keys([own for _, own in rows])]
+    distances = [each.key for each in shown if not each.change_of and each.unit not in ("oddity", "count", "chance")]
+    _show_metrics(words, ["candidate", "output"], rows, distances)
     for each in comparisons:
-        zeros = [key for key in shown_keys([each["metrics"]], None) if "_zero_" in key]
+        zeros = [metric.key for metric in shown if metric.unit == "oddity" and each["metrics"].get(metric.key)]
         if counts := ", ".join(f"{key} {each['metrics'][key]:,}" for key in zeros):
             show(f"{each['candidate']}, {each['output']}: {counts}")
     for study in summary.get("layers", []):
-        _show_layers(study)
+        _show_layers(words, study)
     show()
 
 
@@ -38,14 +38,16 @@ def say_unmet(summary: Mapping[str, Any]) -> None:
             say(f"requirement not met: {requirement_line(check, summary)}")
 
 
-def _show_metrics(header: list[str], rows: Sequence[tuple[list[str], Mapping[str, Any]]], keys: list[str]) -> None:
+def _show_metrics(
+    words: Wording, header: list[str], rows: Sequence[tuple[list[str], Mapping[str, Any]]], keys: list[str]
+) -> None:
     if keys:
         show()
-        cells = [[*names, *(figure(key, own[key]) if key in own else "-" for key in keys)] for names, own in rows]
+        cells = [[*names, *(words.figure(key, own[key]) if key in own else "-" for key in keys)] for names, own in rows]
         show_table([*header, *keys], cells)
 
 
-def _show_layers(study: Mapping[str, Any]) -> None:
+def _show_layers(words: Wording, study: Mapping[str, Any]) -> None:
     left = ", ".join(f"{len(tensors):,} of the {side}'s" for side, tensors in study["unpaired"].items() if tensors)
     show(
         f"\n{study['candidate']}: {counted(study['paired'], 'layer')} paired"
@@ -57,7 +59,12 @@ def _show_layers(study: Mapping[str, Any]) -> None:
         show_table(
             ["node", "op", *keys, "name"],
             [
-                [layer["node"], layer["op"], *(figure(key, layer[key]) for key in keys), shortened(layer["name"], 42)]
+                [
+                    layer["node"],
+                    layer["op"],
+                    *(words.figure(key, layer[key]) for key in keys),
+                    shortened(layer["name"], 42),
+                ]
                 for layer in study["worst"]
             ],
         )

@@ -9,21 +9,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.images import IMAGE_CELL, is_image_name
-from pipeline.data.schemas import CLASSES, is_struct_of, is_text, joined
+from pipeline.data.arrow.images import IMAGE_CELL, is_image_name
+from pipeline.data.arrow.schemas import CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
 from pipeline.data.sources.base import FAULTS, Source, open_files
 from pipeline.data.sources.memory import MemorySource
-from pipeline.errors import JobFailed, JobRefused
-from pipeline.job.data_options import InMemory
-from pipeline.job.spec import Job
-from pipeline.location import without_secrets
+from pipeline.errors import JobFailed, JobRefused, without_secrets
+from pipeline.job.data_options import DataOptions, InMemory
 from pipeline.models import Model
 
 _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
 _SHOWN_COLUMNS = 12
 _COSTLY_COPY_BYTES = 1 << 20
-_LOADED = "\0loaded"
 
 
 class DataSet:
@@ -34,7 +31,7 @@ class DataSet:
         self.rows = min(source.rows, limit or source.rows)
         self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
         self.is_positional, self.names_its_files = source.is_positional, source.names_its_files
-        self.warnings = source.warnings
+        self.warnings, self.is_in_memory = source.warnings, isinstance(source, MemorySource)
         self._image_paths = self._find_image_paths()
 
     def require(self, column: str, flag: str) -> None:
@@ -79,7 +76,7 @@ class DataSet:
     def loaded(self, column: str) -> str:
         """The name under which `read` gives the images whose paths `column` holds; for any other column its own."""
         is_image = column in self._image_paths or is_struct_of(self.schema.field(column).type, "bytes", "path")
-        return column + _LOADED if is_image else column
+        return column + LOADED if is_image else column
 
     def head(self, columns: Sequence[str]) -> pa.RecordBatch:
         """The first rows, for what can be refused before any work."""
@@ -102,7 +99,7 @@ class DataSet:
         faults = [FAULTS] if FAULTS in self._source.schema.names else []
         for batch in _resized(self._source.read(start, stop, stored + faults, batch_rows), batch_rows):
             for name in dict.fromkeys(columns):
-                if name.endswith(_LOADED):
+                if name.endswith(LOADED):
                     batch = batch.append_column(name, self._images(batch[stored_name(name)]))
             yield batch
 
@@ -133,11 +130,6 @@ class DataSet:
         return found
 
 
-def stored_name(column: str) -> str:
-    """The inverse of `DataSet.loaded`."""
-    return column.removesuffix(_LOADED)
-
-
 def _portable(path: str) -> str:
     return path.replace("\\", "/")
 
@@ -159,12 +151,12 @@ def _resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Record
         yield joined(held)
 
 
-def open_dataset(job: Job, models: Sequence[Model] = ()) -> DataSet:
-    """Raises `JobRefused`. The models tell where a sample ends, in the formats that do not."""
+def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet:
+    """Raises `JobRefused`. The models tell where a sample ends, in the formats that do not. `out` is no data."""
     if isinstance(job.data, InMemory):
         source: Source = MemorySource(job.data)
     else:
-        source = open_files(job, models[0].inputs if models else [])
+        source = open_files(job, models, out)
     if not source.rows:
         raise JobRefused(f"the data set is empty: there are no rows in {without_secrets(str(job.data))}")
     return DataSet(source, job.limit)

@@ -1,6 +1,7 @@
 """How far a candidate's output is from the baseline's. The formulas are in docs/metrics.md."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,56 +9,73 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter.ir.types import Array
-from pipeline.evaluation.heads import NO_CLASS, top_class
-from pipeline.evaluation.rows import Rows, alike, as_floats, flat, histogram, squeezed, worst_rows
-from pipeline.evaluation.statistics import decibels, ratio
-from pipeline.tally import Tally, entries_of, exact_sum, least, mean_of
+from pipeline.evaluation.heads import Head, class_column, top_class
+from pipeline.evaluation.predictors import Lineup
+from pipeline.evaluation.rows import Rows, alike, as_floats, flat, squeezed
+from pipeline.execution.sweep import Batch, Consumer
+from pipeline.measures.accumulators import Columns, Count, Extreme, Histogram, Keyed, Record, Sum, Worst
+from pipeline.measures.confusion import NO_CLASS
+from pipeline.measures.metrics import Metric
+from pipeline.measures.statistics import decibels, ratio
 
-_MEANS = ("mae", "mse", "mpeir", "cosine")
-_COUNTS = ("mape_zero_denominators", "mpeir_zero_ranges", "cosine_zero_norms")
+METRICS = (
+    Metric("mae", "mean absolute error", better="lower"),
+    Metric("mse", "mean squared error", better="lower"),
+    Metric("mape", "mean absolute percentage error", "percent", "lower"),
+    Metric("mpeir", "mean peak error to interval ratio", better="lower"),
+    Metric("max_abs", "largest error", better="lower"),
+    Metric("cosine", "cosine similarity", "cosine"),
+    Metric("sqnr_db", "signal to noise", "decibels"),
+    Metric("top1_match", "same top class", "rate"),
+    Metric("top5_match", "overlap of the top five", "rate"),
+    Metric("identical", "identical rows", "rate"),
+    Metric("shape_mismatches", "rows of another shape", "oddity"),
+    Metric("mape_zero_denominators", "zeros left out of MAPE", "oddity"),
+    Metric("mpeir_zero_ranges", "rows with no range, in MPEIR", "oddity"),
+    Metric("cosine_zero_norms", "rows with a zero vector, in the cosine", "oddity"),
+)
+_ODDITIES = ("mape_zero_denominators", "mpeir_zero_ranges", "cosine_zero_norms")
+_COUNTS = ("rows", "compared", "identical", "mape_rows", "top1", "top5", *_ODDITIES)
+_SUMS = ("mae", "mse", "mpeir", "cosine", "mape", "signal", "noise")
 _COLUMNS = ("mae", "mse", "max_abs", "cosine")
+_FACTS = ("baseline_prediction", "prediction", "label")
 _TOP = 5
+
+
+class DifferenceTally(Record):
+    def __init__(self, _: str = "") -> None:
+        super().__init__(**{key: Count(key) for key in _COUNTS}, **{key: Sum(key) for key in _SUMS})
+        self.max_abs, self.histogram = Extreme("max_abs", largest=True), Histogram("error")
+        self.worst, self.flipped = Worst("error", "differs", _FACTS), Worst("error", "flipped", _FACTS)
 
 
 @dataclass(frozen=True)
 class Difference:
     """One output of one candidate."""
 
-    contender: int
+    predictor: int
     output: str
     is_numeric: bool
     has_top5: bool
+    head: Head | None
 
-    def measure(
-        self, rows: Array, baseline: Rows, candidate: Rows, classes: dict[str, Array]
-    ) -> tuple[dict[str, pa.Array], Tally]:
-        """`classes` has `baseline_prediction` and `prediction` if the output names a class, and perhaps `label`."""
-        each: dict[str, Array] = defaultdict(lambda: np.zeros(len(rows)))
-        compared, identical = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
+    def measure(self, baseline: Rows, candidate: Rows, classes: Sequence[Array]) -> tuple[Columns, Columns]:
+        """Result columns, and what a `DifferenceTally` takes. `classes` are the two sides', if the output names one."""
+        each: dict[str, Array] = {key: np.zeros(len(baseline)) for key in (*_COUNTS, *_SUMS, "max_abs")}
         for positions, (a, b) in alike(baseline, candidate):
             if _same_shape(a, b):
-                compared[positions], identical[positions] = True, _identical(flat(a), flat(b))
-                for key, values in self._per_row(a, b).items():
+                found = {"compared": 1, "identical": _identical(flat(a), flat(b)), **self._per_row(a, b)}
+                for key, values in found.items():
                     each[key][positions] = values
-        tally = {"rows": len(rows), "compared": int(compared.sum()), "identical": int(identical.sum())}
-        columns = {"identical": pa.array(identical)}
-        if not self.is_numeric:
-            return columns, tally
+        compared, identical, flipped = each["compared"] > 0, each["identical"] > 0, np.zeros(len(baseline), bool)
+        columns = {"identical": identical}
         if classes:
-            each["top1"] = _agree(classes["baseline_prediction"], classes["prediction"])
-            columns["flipped"] = pa.array(~each["top1"])
-        columns |= {key: pa.array(each[key], mask=~compared) for key in _COLUMNS}
-        errors = np.where(compared, each["mae"], np.nan)
-        flipped = ~each["top1"] if classes else np.zeros(len(rows), bool)
-        return columns, {
-            **tally,
-            **{key: exact_sum(each[key]) for key in (*_MEANS, "mape", "signal", "noise")},
-            **{key: int(each[key].sum()) for key in (*_COUNTS, "mape_rows", "top1", "top5")},
-            "max_abs": _largest(each["max_abs"][compared]),
-            "histogram": histogram(errors),
-            "worst": worst_rows(rows, errors, ~identical & ~flipped, classes),
-            **({"flipped": worst_rows(rows, errors, flipped, classes)} if classes else {}),
-        }
+            each["top1"] = _agree(*classes)
+            columns["flipped"] = flipped = ~each["top1"]
+        columns |= {key: pa.array(each[key], mask=~compared) for key in _COLUMNS if self.is_numeric}
+        each |= {"rows": each["rows"] + 1, "flipped": flipped, "differs": ~identical & ~flipped & self.is_numeric}
+        each["error"] = np.where(compared, each["mae"], np.nan) if self.is_numeric else each["mae"]
+        return columns, each | dict(zip(_FACTS, classes))
 
     def _per_row(self, baseline: Array, candidate: Array) -> dict[str, Any]:
         if not self.is_numeric:
@@ -87,23 +105,45 @@ class Difference:
             "top5": _shared_top(a, b) if self.has_top5 else 0,
         }
 
-    def metrics(self, tally: Tally) -> dict[str, float]:
-        rows, compared = tally.get("rows", 0), tally.get("compared", 0)
-        metrics = {"identical": ratio(tally.get("identical", 0), rows), "shape_mismatches": rows - compared}
-        if not self.is_numeric:
-            return metrics
-        means = {key: mean_of(tally.get(key), compared) for key in (*_MEANS, "signal", "noise")}
-        largest = entries_of(tally.get("max_abs"))
-        return {
-            **{key: means[key] for key in _MEANS},
-            "mape": mean_of(tally.get("mape"), tally.get("mape_rows", 0)),
-            "max_abs": -largest[0] if largest and np.isfinite(means["mae"]) else means["mae"],
-            "sqnr_db": decibels(means["signal"], means["noise"]),
-            "top1_match": ratio(tally.get("top1", 0), rows),
-            **({"top5_match": ratio(tally.get("top5", 0), _TOP * rows)} if self.has_top5 else {}),
-            **metrics,
-            **{key: tally.get(key, 0) for key in _COUNTS},
-        }
+    def figures(self, tally: DifferenceTally) -> dict[str, float]:
+        counts = {key: getattr(tally, key).value for key in _COUNTS}
+        rows, compared = counts["rows"], counts["compared"]
+        figures = {"identical": ratio(counts["identical"], rows), "shape_mismatches": rows - compared}
+        if self.is_numeric:
+            means = {key: getattr(tally, key).over(counts["mape_rows"] if key == "mape" else compared) for key in _SUMS}
+            figures |= means | {key: counts[key] for key in _ODDITIES}
+            figures["max_abs"] = tally.max_abs.value or 0.0 if np.isfinite(means["mae"]) else means["mae"]
+            figures["sqnr_db"] = decibels(means["signal"], means["noise"])
+            figures["top1_match"] = ratio(counts["top1"], rows)
+            figures |= {"top5_match": ratio(counts["top5"], _TOP * rows)} if self.has_top5 else {}
+        return {metric.key: figures[metric.key] for metric in METRICS if metric.key in figures}
+
+
+@dataclass(frozen=True)
+class Comparing(Consumer):
+    lineup: Lineup
+    differences: Sequence[Difference]
+    labelled: str | None
+    """The output whose predictions and labels a task has written."""
+
+    def start(self) -> Keyed[Keyed[DifferenceTally]]:
+        return Keyed(lambda candidate: Keyed(DifferenceTally))
+
+    def consume(self, batch: Batch) -> Columns:
+        lineup, measured, classes = self.lineup, defaultdict[str, dict[str, Columns]](dict), {}
+        for difference in self.differences:
+            index, key, head = difference.predictor, difference.output, difference.head
+            for side in (0, index):
+                if head and (side, key) not in classes:
+                    classes[side, key] = head.predict(flat(np.asarray(lineup.real(batch)[side][key])))
+                    if key != self.labelled:
+                        lineup.write(batch, {"prediction": class_column(classes[side, key])}, side, key)
+            shown, pair = lineup.shown(batch), [classes[side, key] for side in (0, index) if head]
+            columns, each = difference.measure(shown[0][key], shown[index][key], pair)
+            lineup.write(batch, columns, index, key)
+            label = {"label": batch.results["label"]} if head and key == self.labelled else {}
+            measured[lineup.names[index]][key] = {"row": batch.rows, **each, **label}
+        return measured
 
 
 def row_cosines(aa: Array, bb: Array, ab: Array) -> tuple[Array, Array]:
@@ -123,11 +163,6 @@ def _identical(a: Array, b: Array) -> Array:
 
 def _agree(a: Array, b: Array) -> Array:
     return np.asarray((a == b) & (a != NO_CLASS))
-
-
-def _largest(values: Array) -> list[Any]:
-    finite = values[np.isfinite(values)]
-    return least(1, [-float(finite.max())] if finite.size else [])
 
 
 def _shared_top(a: Array, b: Array) -> Array:

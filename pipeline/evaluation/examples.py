@@ -7,12 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.data.binding import Binding
+from pipeline.data.binding.binding import Binding
 from pipeline.data.dataset import DataSet
-from pipeline.errors import JobError, cause_of
-from pipeline.location import without_secrets
+from pipeline.errors import JobError, cause_of, without_secrets
 
-EXAMPLES = "examples.parquet"
 _SCHEMA = pa.schema(
     {
         **dict.fromkeys(("kind", "model", "output"), pa.string()),

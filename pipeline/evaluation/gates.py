@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.errors import JobRefused
-from pipeline.results.report.wording import is_rate
+from pipeline.evaluation import differences, scoring
+from pipeline.evaluation.task import TASKS
+from pipeline.measures.metrics import Metric, glossary
 
 _GATE = re.compile(r"\s*(.+?)\s*(<=|>=|==|<|>)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
 _RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
-_LABEL_METRICS = ("top1", "top5", "top1_drop", "mcnemar_p", "roc_auc", "rmse", "r2", "pixel_accuracy", "mean_iou")
-_COMPARISON_METRICS = ("top1_drop", "mcnemar_p", "mse", "mape", "mpeir", "max_abs", "cosine", "sqnr_db", "top1_match")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,10 @@ class _Figure:
 
 
 def check_gates(
-    requirements: Sequence[str], models: Mapping[str, Mapping[str, float]], comparisons: Sequence[Mapping[str, Any]]
+    requirements: Sequence[str],
+    models: Mapping[str, Mapping[str, float]],
+    comparisons: Sequence[Mapping[str, Any]],
+    defined: Mapping[str, Metric],
 ) -> list[dict[str, Any]]:
     """An entry for each figure that a requirement applies to. Raises `JobRefused` for one that applies to none."""
     figures, checks = list(_figures(models, comparisons)), []
@@ -39,8 +42,8 @@ def check_gates(
             )
         name, relation, bound = parts.groups()
         if not (named := [figure for figure in figures if name in figure.names]):
-            raise JobRefused(f"--require {text!r}: {_unknown(name, figures, bool(comparisons))}")
-        if relation.startswith("<") and float(bound) > 1 and is_rate(named[0].metric):
+            raise JobRefused(f"--require {text!r}: {_unknown(name, figures, bool(comparisons), defined)}")
+        if relation.startswith("<") and float(bound) > 1 and defined[named[0].metric].unit in ("rate", "points"):
             raise JobRefused(f"--require {text!r} cannot be missed: rates are fractions, so one point is 0.01")
         for figure in named:
             subject = {"model": figure.model, "output": figure.output, "metric": figure.metric, "value": figure.value}
@@ -64,13 +67,14 @@ def _figures(models: Mapping[str, Mapping[str, float]], comparisons: Sequence[Ma
             yield _Figure(model, None, metric, value, names)
 
 
-def _unknown(name: str, figures: Sequence[_Figure], is_comparison: bool) -> str:
-    if name in _COMPARISON_METRICS and not is_comparison:
+def _unknown(name: str, figures: Sequence[_Figure], is_comparison: bool, defined: Mapping[str, Metric]) -> str:
+    labelled = glossary([*scoring.METRICS, *(metric for task in TASKS.values() for metric in task.declared)])
+    is_change = name in labelled and (labelled[name].change_of or labelled[name] in scoring.METRICS)
+    if not is_comparison and (is_change or (name not in labelled and name in glossary(differences.METRICS))):
         return f"{name} needs a second model; use `compare`"
-    metrics = list(dict.fromkeys(figure.metric for figure in figures))
-    if name in _LABEL_METRICS and not set(metrics) & set(_LABEL_METRICS):
+    if name in labelled and not any(metric.headline for metric in defined.values()):
         return f"{name} needs labels; give --label"
     nearest = difflib.get_close_matches(name, [each for figure in figures for each in figure.names], n=1)
     hint = f" (the nearest is {nearest[0]})" if nearest else ""
-    plain = (metric for metric in metrics if not metric.endswith(("_low", "_high")))
+    plain = dict.fromkeys(figure.metric for figure in figures if defined[figure.metric].shown)
     return f"this job has no metric {name!r}{hint}; it has {', '.join(plain)}"

@@ -11,9 +11,7 @@ from interpreter.ir import Node, Value
 from interpreter.ir.types import Array
 from pipeline.evaluation.graphs import computing_node
 from pipeline.evaluation.rows import sample_shape
-
-NO_CLASS = -1
-"""The prediction from scores with a NaN among them. It is never right."""
+from pipeline.measures.confusion import NO_CLASS
 
 
 @dataclass(frozen=True)

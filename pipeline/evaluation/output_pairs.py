@@ -8,12 +8,14 @@ from interpreter import TensorSpec
 from pipeline.errors import JobRefused
 from pipeline.evaluation.heads import Output
 from pipeline.evaluation.rows import sample_shape
-from pipeline.job.spec import Job
+from pipeline.job.evaluation_options import EvaluationOptions
 
 Outputs = Mapping[str, Output]
 
 
-def pair_outputs(job: Job, baseline: Outputs, candidates: Mapping[str, Outputs]) -> dict[str, dict[str, str]]:
+def pair_outputs(
+    job: EvaluationOptions, baseline: Outputs, candidates: Mapping[str, Outputs]
+) -> dict[str, dict[str, str]]:
     """For each candidate, the name of its output for each of the baseline's that it has."""
     known = {f"{a}={b}" for outputs in candidates.values() for a in baseline for b in outputs}
     for entry in job.pair_output:
@@ -29,7 +31,7 @@ def pair_outputs(job: Job, baseline: Outputs, candidates: Mapping[str, Outputs])
     return pairs
 
 
-def _pairs(job: Job, baseline: Outputs, name: str, candidate: Outputs) -> dict[str, str]:
+def _pairs(job: EvaluationOptions, baseline: Outputs, name: str, candidate: Outputs) -> dict[str, str]:
     pairs: dict[str, str] = {}
 
     def unpaired() -> list[tuple[str, str]]:

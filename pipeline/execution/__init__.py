@@ -1,1 +1,1 @@
-"""Running a job: the driver, its scheduler, and the workers."""
+"""Worker groups, and the sweeps that they run: shards through models into consumers."""

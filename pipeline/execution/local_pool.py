@@ -1,19 +1,21 @@
 """The pool of `--workers 0`: one worker, in this process, that works while the scheduler waits."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-from pipeline.execution.assignment import Assignment
-from pipeline.execution.pool import Event, Failure, Ready, Task
-from pipeline.execution.startup import use_one_core
-from pipeline.execution.worker import Destination, Worker
+from pipeline.execution.pool import Done, Event, Failure, Ready, WorkItem
+from pipeline.execution.sweep import Sweep
+from pipeline.execution.worker import Worker
+from pipeline.job.execution_options import ExecutionOptions
 
 
 class LocalPool:
-    def __init__(self, assignment: Assignment, destination: Destination) -> None:
-        self._worker, self._destination = Worker(assignment), destination
-        self._next: tuple[int, Task | None] | None = None
+    def __init__(self, options: ExecutionOptions) -> None:
+        self._worker = Worker(options)
+        self._next: tuple[int, WorkItem | None] | None = None
+
+    def begin(self, sweep: Sweep) -> None:
+        self._worker.join(sweep)
 
     def limit(self) -> int:
         return 1
@@ -21,8 +23,8 @@ class LocalPool:
     def spawn(self, worker: int) -> None:
         self._next = worker, None
 
-    def assign(self, worker: int, task: Task) -> None:
-        self._next = worker, task
+    def assign(self, worker: int, item: WorkItem) -> None:
+        self._next = worker, item
 
     def dismiss(self, worker: int) -> None:
         self._next = None
@@ -31,19 +33,13 @@ class LocalPool:
         if self._next is None:
             time.sleep(seconds)
             return []
-        (worker, task), self._next = self._next, None
-        if task is None:
+        (worker, item), self._next = self._next, None
+        if item is None:
             return [(worker, Ready("this process"))]
         try:
-            return [(worker, self._destination.commit(task, self._worker.process(task)))]
+            return [(worker, Done.after_commit(self._worker.sweep, item, self._worker.process(item)))]
         except Exception as error:
             return [(worker, Failure.of(error))]
 
     def why_pending(self) -> str:
         return "the worker in this process has not started"
-
-
-@contextmanager
-def local_pool(assignment: Assignment, destination: Destination) -> Iterator[LocalPool]:
-    with use_one_core():
-        yield LocalPool(assignment, destination)

@@ -8,16 +8,20 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from interpreter import ModelError
 from pipeline.errors import JobError, cause_of
+from pipeline.execution.sweep import Sweep
+from pipeline.results.parts import ShardOutput, Stored
 from pipeline.results.plan import Shard
-from pipeline.tally import Tally
 
 
-class Task(NamedTuple):
+class WorkItem(NamedTuple):
     shard: Shard
     repeated: bool = False
     """Whether the shard has been handed out before."""
     shrink: int = 1
     """What the batch size is divided by."""
+
+    def batch_rows(self, usual: int) -> int:
+        return max(1, min(usual, self.shard.stop - self.shard.start) // self.shrink)
 
 
 class Ready(NamedTuple):
@@ -25,9 +29,15 @@ class Ready(NamedTuple):
 
 
 class Done(NamedTuple):
-    """The task's shard is committed."""
+    """The item's shard is committed."""
 
-    tally: Tally
+    tally: Stored
+
+    @classmethod
+    def after_commit(cls, sweep: Sweep, item: WorkItem, output: ShardOutput) -> "Done":
+        if sweep.destination:
+            sweep.destination.commit(output, repeated=item.repeated)
+        return cls(output.tally)
 
 
 class Fault(Enum):
@@ -54,11 +64,14 @@ class Failure(NamedTuple):
 
 
 Event: TypeAlias = tuple[int, Ready | Done | Failure]
-"""A worker's id, and how its start or its task ended."""
+"""A worker's id, and how its start or its item ended."""
 
 
 class Pool(Protocol):
-    """Nothing but `wait` blocks. A worker has one task at a time."""
+    """Nothing but `wait` blocks. A worker has one item at a time."""
+
+    def begin(self, sweep: Sweep) -> None:
+        """Workers are numbered afresh, and those that the last sweep left idle are the first to start."""
 
     def limit(self) -> int:
         """How many workers are worth asking for now."""
@@ -66,7 +79,7 @@ class Pool(Protocol):
     def spawn(self, worker: int) -> None:
         """Ask for a worker. It may stay pending for ever."""
 
-    def assign(self, worker: int, task: Task) -> None: ...
+    def assign(self, worker: int, item: WorkItem) -> None: ...
 
     def dismiss(self, worker: int) -> None:
         """End a worker in any state. Events of it may still arrive."""

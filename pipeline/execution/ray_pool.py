@@ -5,22 +5,23 @@ import math
 import os
 import queue
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
-import pipeline
+from interpreter.formats import model_bytes
 from pipeline.errors import JobRefused
-from pipeline.execution.assignment import Assignment
-from pipeline.execution.pool import Done, Event, Failure, Fault, Ready, Task
-from pipeline.execution.ray_actor import Abilities, Actor, Briefing
+from pipeline.execution.pool import Done, Event, Failure, Fault, Ready, WorkItem
+from pipeline.execution.ray_actor import Abilities, Actor, ActorSetup, Missing
 from pipeline.execution.relay import relay
-from pipeline.execution.sizing import gpus_per_worker
-from pipeline.execution.worker import Destination
+from pipeline.execution.sweep import Sweep
+from pipeline.job.execution_options import ExecutionOptions
+from pipeline.job.plugins import Plugins
+from pipeline.version import __version__
 
 _CENSUS_SECONDS = 1.0
 _RELAYS_AT_ONCE = 32
@@ -29,11 +30,17 @@ log = logging.getLogger(__name__)
 
 
 class RayPool:
-    def __init__(self, briefing: Briefing, *, can_grow: bool) -> None:
-        job = briefing.assignment.job
-        self._briefing, self._shared_briefing = briefing, ray.put(briefing)
-        self._wanted, self._can_grow = job.workers, can_grow
-        self._needs = {"CPU": 1.0} | ({"GPU": gpus} if (gpus := gpus_per_worker(job)) else {})
+    def __init__(self, options: ExecutionOptions, plugins: Plugins, gpus: float, *, can_grow: bool) -> None:
+        own = ExecutionOptions.model_construct(**{key: getattr(options, key) for key in ExecutionOptions.model_fields})
+        self._setup, self._wanted, self._can_grow = (
+            ray.put(ActorSetup(own, plugins, __version__, os.getcwd())),
+            own.workers,
+            can_grow,
+        )
+        self._needs = {"CPU": 1.0} | ({"GPU": gpus} if gpus else {})
+        self._warm: list[Any] = []
+        self._contents: dict[str, Any] = {}
+        """Of the models that some node lacks. Ray brings each to a node once, into memory that actors share."""
         self._actor_class = ray.remote(num_cpus=1, num_gpus=gpus, max_restarts=0)(Actor)
         self._actors: dict[int, Any] = {}
         self._abilities: dict[int, Abilities] = {}
@@ -45,6 +52,13 @@ class RayPool:
         if not can_grow and not self._count_room():
             raise JobRefused(f"{self.why_pending()}; choose another --backend, or join a cluster with --address")
 
+    def begin(self, sweep: Sweep) -> None:
+        self._sweep, self._shared_sweep = sweep, ray.put(sweep)
+        self._warm += [self._actors.pop(worker) for worker in list(self._abilities)]
+        for worker in list(self._actors):
+            self.dismiss(worker)
+        self._abilities, self._ended = {}, queue.SimpleQueue()
+
     def limit(self) -> int:
         room = self._count_room()
         if not self._can_grow:
@@ -53,16 +67,15 @@ class RayPool:
         return self._wanted or room + max(2, room // 2)
 
     def spawn(self, worker: int) -> None:
-        actor: Any = self._actor_class.remote()
-        self._actors[worker] = actor
-        self._watch(worker, actor.start.remote(self._shared_briefing).future())
+        self._actors[worker] = self._warm.pop() if self._warm else self._actor_class.remote()
+        self._join(worker, [])
 
-    def assign(self, worker: int, task: Task) -> None:
+    def assign(self, worker: int, item: WorkItem) -> None:
         actor, abilities = self._actors[worker], self._abilities[worker]
         if abilities.reads and abilities.writes:
-            self._watch(worker, actor.run.remote(task).future())
+            self._watch(worker, actor.run.remote(item).future())
         else:
-            self._watch(worker, self._relays.submit(relay, actor, abilities, self._briefing, task))
+            self._watch(worker, self._relays.submit(relay, actor, abilities, self._sweep, item))
 
     def dismiss(self, worker: int) -> None:
         self._abilities.pop(worker, None)
@@ -74,7 +87,8 @@ class RayPool:
         except queue.Empty:
             return []
         ended += [self._ended.get() for _ in range(self._ended.qsize())]
-        return [(worker, self._outcome(worker, future)) for worker, future in ended if worker in self._actors]
+        outcomes = [(worker, self._outcome(worker, future)) for worker, future in ended if worker in self._actors]
+        return [(worker, outcome) for worker, outcome in outcomes if outcome]
 
     def why_pending(self) -> str:
         total, free = ray.cluster_resources(), ray.available_resources()
@@ -87,8 +101,8 @@ class RayPool:
         return "the actors have their resources, but are still starting or loading the models"
 
     def close(self) -> None:
-        for worker in list(self._actors):
-            self.dismiss(worker)
+        for actor in [*self._warm, *self._actors.values()]:
+            ray.kill(actor)
         self._relays.shutdown(cancel_futures=True)
 
     def _count_room(self) -> int:
@@ -103,18 +117,31 @@ class RayPool:
             )
         return self._room
 
-    def _watch(self, worker: int, future: Future[Any]) -> None:
-        future.add_done_callback(lambda _: self._ended.put((worker, future)))
+    def _join(self, worker: int, missing: Sequence[str]) -> None:
+        for file in (model.file for model in self._sweep.models):
+            if file.sha256 in missing and file.sha256 not in self._contents:
+                self._contents[file.sha256] = ray.put(np.frombuffer(model_bytes(file.source()), np.uint8))
+        shared = {"sweep": self._shared_sweep} | {sha256: self._contents[sha256] for sha256 in missing}
+        self._watch(worker, self._actors[worker].join.remote(self._setup, shared).future())
 
-    def _outcome(self, worker: int, future: Future[Any]) -> Ready | Done | Failure:
+    def _watch(self, worker: int, future: Future[Any]) -> None:
+        ended = self._ended  # this sweep's
+        future.add_done_callback(lambda _: ended.put((worker, future)))
+
+    def _outcome(self, worker: int, future: Future[Any]) -> Ready | Done | Failure | None:
         if error := future.exception():
             return _failure_of(error) if isinstance(error, RayError) else Failure.of(error)
-        outcome: Abilities | Done | Failure = future.result()
+        outcome: Abilities | Missing | Done | Failure = future.result()
+        if isinstance(outcome, Missing):
+            self._join(worker, outcome.files)
+            return None
         if not isinstance(outcome, Abilities):
             return outcome
         self._abilities[worker] = outcome
-        job = self._briefing.assignment.job
-        unseen = {"the data": not outcome.reads and isinstance(job.data, str), "the output folder": not outcome.writes}
+        unseen = {
+            "the data": not outcome.reads and not self._sweep.dataset.is_in_memory,
+            "the output folder": not outcome.writes,
+        }
         if any(unseen.values()) and not self._relaying:
             self._relaying = True
             what = " or ".join(name for name, hidden in unseen.items() if hidden)
@@ -129,12 +156,3 @@ def _failure_of(error: RayError) -> Failure:
         last = str(error).strip().splitlines()[-1].strip()
         return Failure(Fault.FATAL, f"an actor cannot run circleval ({last}); install it alike on every node")
     return Failure(Fault.LOST, "the actor crashed, was killed, or lost its node")
-
-
-@contextmanager
-def ray_pool(assignment: Assignment, destination: Destination, *, can_grow: bool) -> Iterator[RayPool]:
-    pool = RayPool(Briefing(assignment, destination, pipeline.__version__, os.getcwd()), can_grow=can_grow)
-    try:
-        yield pool
-    finally:
-        pool.close()

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import secrets
 import shutil
 import signal
 import tempfile
@@ -13,16 +14,16 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants
-from ray._private.node import Node
 from ray.exceptions import AuthenticationError
 
 from pipeline.errors import JobRefused, cause_of
+from pipeline.execution.ray_internals import ignore_uv, keep_local
+from pipeline.execution.ray_setup import PACKAGES, TOKEN_REMEDY, environment, is_submitted, shipped_packages
 from pipeline.interrupts import Interrupted, reclaim_signals, uninterrupted
-from pipeline.ray_setup import PACKAGES, TOKEN_REMEDY, environment, is_submitted, shipped_packages
 
 _LONGEST_TEMP_ROOT = 24
 """Ray puts sockets below its folder, and a socket's path ends at about 104 bytes."""
+_TOKEN = Path("~/.ray/auth_token")
 _OBJECT_STORE_BYTES = 512 << 20
 
 
@@ -40,12 +41,13 @@ def ray_session(address: str | None, cores: int, model_bytes: int) -> Iterator[N
             # A submitted job's packages are on the nodes already.
             options = {"address": address, "runtime_env": None if is_submitted() else shipped_packages()}
         else:
-            _keep_local(stack)
             memory = _OBJECT_STORE_BYTES + model_bytes
+            if not (os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} or _TOKEN.expanduser().exists()):
+                # Ray would make one too, but leave it in the home folder and print a line of its log.
+                stack.enter_context(environment(RAY_AUTH_TOKEN=secrets.token_hex(32)))
             options = {"address": "local", "num_cpus": cores, "include_dashboard": False}
-            options |= {"object_store_memory": memory, "_temp_dir": str(folder)}
-        # Under `uv run` Ray would upload the current folder, data and all, and build an environment from it.
-        _replace(stack, ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+            options |= {"object_store_memory": memory} | keep_local(stack, str(folder))
+        ignore_uv(stack)
         stack.callback(ray.shutdown)
         _init(options, _import_folder(folder))
         yield
@@ -63,22 +65,6 @@ def _import_folder(parent: Path) -> Path:
     for package in PACKAGES:
         (folder / package.name).symlink_to(package)
     return folder
-
-
-def _keep_local(stack: ExitStack) -> None:
-    """By default Ray listens on the outward address, and its API server asks cloud metadata services where it is.
-
-    Ray has no public switch for all of this. If these names move, the job fails here rather than reaching out.
-    """
-    # Despite its name, the first is what keeps Ray on loopback on Linux too.
-    stack.enter_context(environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"))
-    _replace(stack, ray_constants, "ENABLE_RAY_CLUSTER", False)
-    _replace(stack, Node, "start_api_server", lambda *_, **__: None)
-
-
-def _replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
-    stack.callback(setattr, owner, name, getattr(owner, name))
-    setattr(owner, name, value)
 
 
 def _init(options: dict[str, Any], folder: Path) -> None:

@@ -8,30 +8,30 @@ import pyarrow as pa
 import ray
 
 from pipeline.errors import JobFailed
-from pipeline.execution.pool import Done, Failure, Task
-from pipeline.execution.ray_actor import Abilities, Briefing
-from pipeline.execution.worker import read_shard
+from pipeline.execution.pool import Done, Failure, WorkItem
+from pipeline.execution.ray_actor import Abilities
+from pipeline.execution.sweep import Sweep
 from pipeline.results.parts import ShardOutput
 
 CHUNK_BYTES = 8 << 20
 
 
-def relay(actor: Any, abilities: Abilities, briefing: Briefing, task: Task) -> Done | Failure:
-    """Blocks until the task has ended. Holds a few chunks of the shard at a time, and then its results."""
+def relay(actor: Any, abilities: Abilities, sweep: Sweep, item: WorkItem) -> Done | Failure:
+    """Blocks until the item has ended. Holds a few chunks of the shard at a time, and then its results."""
     if abilities.reads:
-        outcome = ray.get(actor.run.remote(task))
+        outcome = ray.get(actor.run.remote(item))
     else:
-        outcome = _feed(actor, task, _chunks(read_shard(briefing.assignment, task, abilities.batch_rows)))
-    return briefing.destination.commit(task, outcome) if isinstance(outcome, ShardOutput) else outcome
+        outcome = _feed(actor, item, _chunks(sweep.read(item.shard, item.batch_rows(abilities.batch_rows))))
+    return Done.after_commit(sweep, item, outcome) if isinstance(outcome, ShardOutput) else outcome
 
 
-def _feed(actor: Any, task: Task, chunks: Iterator[bytes]) -> Any:
+def _feed(actor: Any, item: WorkItem, chunks: Iterator[bytes]) -> Any:
     outcome, first, chunk = None, True, next(chunks, None)
     if chunk is None:
         raise JobFailed("the data has changed since the job was planned")
     following = next(chunks, None)
     while chunk is not None and outcome is None:
-        reply = actor.feed.remote(task, chunk, first, following is None)
+        reply = actor.feed.remote(item, chunk, first, following is None)
         first, chunk, following = False, following, next(chunks, None)
         outcome = ray.get(reply)
     return outcome

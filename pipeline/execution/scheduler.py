@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from pipeline.errors import JobFailed
-from pipeline.execution.crew import Crew, Policy
-from pipeline.execution.pool import Done, Failure, Fault, Pool, Task
+from pipeline.execution.pool import Done, Failure, Fault, Pool, WorkItem
+from pipeline.execution.workers import Policy, Workers
+from pipeline.results.parts import Stored
 from pipeline.results.plan import Shard
-from pipeline.tally import Tally
 
 _REVIEW_SECONDS = 0.2
 _DURATIONS_KEPT = 101
@@ -29,7 +29,7 @@ class Scheduler:
         self, pool: Pool, shards: Iterable[Shard], policy: Policy, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._pool, self._policy, self._clock = pool, policy, clock
-        self.crew = Crew(pool, policy, clock)
+        self.workers = Workers(pool, policy, clock)
         self._queue = sorted(shards)
         """A heap, so that the earliest rows go first."""
         self._paused: list[tuple[float, Shard]] = []
@@ -45,7 +45,7 @@ class Scheduler:
     def finished(self) -> bool:
         return not (self._queue or self._paused or self._attempts)
 
-    def step(self) -> list[tuple[Shard, Tally]]:
+    def step(self) -> list[tuple[Shard, Stored]]:
         """Wait a moment for news, and return the shards that were committed, each once.
 
         Raises:
@@ -53,12 +53,12 @@ class Scheduler:
         """
         if self._clock() >= self._next_review:
             self._review()
-        while self._queue and (worker := self.crew.take()) is not None:
+        while self._queue and (worker := self.workers.take()) is not None:
             self._assign(worker, heapq.heappop(self._queue))
         committed = []
         for worker, event in self._pool.wait(_REVIEW_SECONDS):
             if worker not in self._attempts:
-                self.crew.hear_of_start(worker, event)
+                self.workers.hear_of_start(worker, event)
             elif isinstance(event, Done):
                 committed.append((self._finish(worker), event.tally))
             elif isinstance(event, Failure):
@@ -72,29 +72,29 @@ class Scheduler:
     def _assign(self, worker: int, shard: Shard) -> None:
         failures, workers = self._failures[shard], self._workers_on.setdefault(shard, [])
         # A worker that the kernel kills for its memory only seems lost, so a second failure shrinks the batch too.
-        task = Task(shard, bool(failures or workers), self._shrink * _SHRINK_STEP ** max(0, failures - 1))
+        item = WorkItem(shard, bool(failures or workers), self._shrink * _SHRINK_STEP ** max(0, failures - 1))
         workers.append(worker)
-        self._attempts[worker] = _Attempt(task, self._clock(), self._shrink)
-        self._pool.assign(worker, task)
+        self._attempts[worker] = _Attempt(item, self._clock(), self._shrink)
+        self._pool.assign(worker, item)
 
     def _finish(self, worker: int) -> Shard:
         attempt = self._attempts[worker]
-        shard = attempt.task.shard
+        shard = attempt.item.shard
         self._durations.append(self._clock() - attempt.since)
         self._failures.pop(shard, None)
         for each in self._workers_on.pop(shard):
             del self._attempts[each]
-            (self.crew.put_back if each == worker else self.crew.dismiss)(each)
+            (self.workers.put_back if each == worker else self.workers.dismiss)(each)
         return shard
 
     def _fail(self, worker: int, failure: Failure) -> None:
         attempt = self._attempts.pop(worker)
-        shard = attempt.task.shard
+        shard = attempt.item.shard
         if failure.fault is Fault.FATAL:
             raise JobFailed(f"{shard}: {failure.reason}")
         if failure.fault is Fault.MEMORY:
             self._shrink = max(self._shrink, attempt.job_shrink * _SHRINK_STEP)
-        self.crew.hear_of_failure(worker, failure)
+        self.workers.hear_of_failure(worker, failure)
         self._failures[shard] += 1
         self._workers_on[shard].remove(worker)
         if self._workers_on[shard]:
@@ -115,7 +115,7 @@ class Scheduler:
         while self._paused and self._paused[0][0] <= now:
             heapq.heappush(self._queue, heapq.heappop(self._paused)[1])
         overdue = 0 if self._queue else self._double_stragglers(now)
-        self.crew.resize(len(self._queue) + len(self._paused) + len(self._attempts) + overdue)
+        self.workers.resize(len(self._queue) + len(self._paused) + len(self._attempts) + overdue)
 
     def _double_stragglers(self, now: float) -> int:
         """Give late shards to a second worker. Returns for how many there was none."""
@@ -124,10 +124,10 @@ class Scheduler:
         late = self._policy.late_after(statistics.median(self._durations))
         overdue = 0
         for first, attempt in list(self._attempts.items()):
-            shard = attempt.task.shard
+            shard = attempt.item.shard
             alone = len(self._workers_on[shard]) == 1
             if alone and now - attempt.since > late and self._failures[shard] < self._policy.retries:
-                if (second := self.crew.take(away_from=first)) is None:
+                if (second := self.workers.take(away_from=first)) is None:
                     overdue += 1
                 else:
                     self._assign(second, shard)
@@ -135,6 +135,6 @@ class Scheduler:
 
 
 class _Attempt(NamedTuple):
-    task: Task
+    item: WorkItem
     since: float
     job_shrink: int

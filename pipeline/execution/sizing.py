@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from interpreter import Interpreter, TensorSpec
-from pipeline.data.dataset import stored_name
-from pipeline.execution.assignment import Assignment
-from pipeline.job.spec import Job
+from interpreter import TensorSpec
+from pipeline.data.arrow.schemas import stored_name
+from pipeline.execution.sweep import Sweep
+from pipeline.job.execution_options import ExecutionOptions
+from pipeline.models import Model
 
 _BATCH_BYTES = 16 << 20
 _MAX_BATCH_ROWS = 2048
@@ -31,24 +32,22 @@ _ASSUMED_CLUSTER_GPUS = 8
 _ASSUMED_FREE_SIZE = 128
 
 
-def shard_bounds(assignment: Assignment) -> list[int]:
+def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
     """The first row of each shard, and then the number of rows."""
-    job, rows = assignment.job, assignment.dataset.rows
+    rows = sweep.dataset.rows
     if job.shard_rows:
         return [*range(0, rows, job.shard_rows), rows]
-    results = [spec for model in assignment.models for spec in model.outputs]
-    results += [spec for captured in assignment.evaluation.captured for spec in captured]
-    inputs = _row_bytes(spec for model in assignment.models for spec in model.inputs)
-    keeps_inputs = set(job.keep) & set(map(stored_name, assignment.binding.columns))
-    row_bytes = _row_bytes(results) + (inputs if keeps_inputs else inputs // _PASSING_DISCOUNT)
-    weights = sum(len(model.content) for model in assignment.models)
+    inputs = _row_bytes(spec for model in sweep.models for spec in model.inputs)
+    keeps_inputs = set(sweep.keep) & set(map(stored_name, sweep.binding.columns))
+    row_bytes = _row_bytes(_results(sweep)) + (inputs if keeps_inputs else inputs // _PASSING_DISCOUNT)
+    weights = sum(model.file.size for model in sweep.models)
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // row_bytes, _SHARD_WEIGHT_BYTES // weights))
-    if uses_cuda(job):
+    if uses_cuda(sweep.models):
         largest, workers = largest * _GPU_SHARD_FACTOR, _ASSUMED_CLUSTER_GPUS if job.address else 1
     else:
         workers = _ASSUMED_CLUSTER_CORES if job.address else usable_cores()
     workers = workers if job.workers is None else job.workers
-    return cut_at_seams(rows, assignment.dataset.seams(), shard_rows(rows, max(workers, 1), largest))
+    return cut_at_seams(rows, sweep.dataset.seams(), shard_rows(rows, max(workers, 1), largest))
 
 
 def shard_rows(rows: int, workers: int, largest: int) -> int:
@@ -69,22 +68,24 @@ def cut_at_seams(rows: int, seams: Sequence[int], size: int) -> list[int]:
     return [*bounds, rows]
 
 
-def batch_rows(job: Job, interpreters: Sequence[Interpreter]) -> int:
+def batch_rows(job: ExecutionOptions, sweep: Sweep) -> int:
     """The interpreter slices a batch to fit the cache, so only what enters and leaves it counts here."""
-    specs = [spec for each in interpreters for spec in (*each.inputs, *each.outputs, *each.captured)]
-    budget, most = (_GPU_BATCH_BYTES, _MAX_GPU_BATCH_ROWS) if uses_cuda(job) else (_BATCH_BYTES, _MAX_BATCH_ROWS)
+    specs = [*(spec for model in sweep.models for spec in model.inputs), *_results(sweep)]
+    budget, most = (
+        (_GPU_BATCH_BYTES, _MAX_GPU_BATCH_ROWS) if uses_cuda(sweep.models) else (_BATCH_BYTES, _MAX_BATCH_ROWS)
+    )
     return job.batch_size or max(1, min(most, budget // _row_bytes(specs)))
 
 
-def uses_cuda(job: Job) -> bool:
-    return any(model.backend == "cuda" for model in job.resolved_models())
+def uses_cuda(models: Sequence[Model]) -> bool:
+    return any(model.spec.backend == "cuda" for model in models)
 
 
-def gpus_per_worker(job: Job) -> float:
-    return float(uses_cuda(job)) if job.gpus_per_worker is None else job.gpus_per_worker
+def gpus_per_worker(job: ExecutionOptions, models: Sequence[Model]) -> float:
+    return float(uses_cuda(models)) if job.gpus_per_worker is None else job.gpus_per_worker
 
 
-def has_spare_core(job: Job) -> bool:
+def has_spare_core(job: ExecutionOptions) -> bool:
     """Whether each worker is known to have a second core, which on a cluster it never is."""
     return not job.address and job.workers is not None and 2 * max(job.workers, 1) <= usable_cores()
 
@@ -98,6 +99,10 @@ def usable_cores() -> int:
             if quota > 0:
                 return max(1, min(cores, quota // period))
     return cores
+
+
+def _results(sweep: Sweep) -> list[TensorSpec]:
+    return [spec for model in sweep.models for spec in (*model.outputs, *sweep.captured.get(model.name, ()))]
 
 
 def _row_bytes(specs: Iterable[TensorSpec]) -> int:

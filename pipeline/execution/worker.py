@@ -6,77 +6,53 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from interpreter import RowError
-from pipeline.data.binding import Arrays
-from pipeline.errors import JobError
-from pipeline.execution.assignment import Assignment
-from pipeline.execution.pool import Done, Task
+from interpreter import Interpreter, RowError
+from pipeline.data.binding.binding import Arrays, Bound
+from pipeline.errors import JobError, without_secrets
+from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import batch_rows, has_spare_core
-from pipeline.location import is_uri, without_secrets
-from pipeline.results.claim import lost_claim
-from pipeline.results.parts import ERROR_SCHEMA, ShardOutput, commit
-from pipeline.results.store import Store
+from pipeline.execution.sweep import Batch, Sweep, SweepTally
+from pipeline.job.execution_options import ExecutionOptions
+from pipeline.results.columns import results_table
+from pipeline.results.parts import ERROR_SCHEMA, ShardOutput
+from pipeline.results.plan import Shard
 from pipeline.results.timings import KernelTotals
-from pipeline.tally import Tally, add_into
-
-_Bound: TypeAlias = tuple[list[Arrays], Tally]
 
 _WARM_UP_ROWS = 8
 
 
-@dataclass(frozen=True)
-class Destination:
-    """Where shards are committed, and by what right."""
-
-    location: str
-    plan_id: str
-    claim: str
-
-    def is_reachable(self) -> bool:
-        """Whether this process can write to the very folder that the driver holds, and not only to one of its name."""
-        with suppress(OSError, JobError):
-            writable = is_uri(self.location) or os.access(self.location, os.W_OK)
-            return writable and Store(self.location).exists(self.claim)
-        return False
-
-    def commit(self, task: Task, output: ShardOutput) -> Done:
-        store, since = Store(self.location), time.perf_counter()
-        if not store.exists(self.claim):
-            raise lost_claim(store)
-        commit(store, self.plan_id, output, repeated=task.repeated)
-        return Done(add_into(output.tally, {"seconds": {"write": time.perf_counter() - since}}))
-
-
 class Worker:
-    """Opens the models once. Then for each shard: `begin`, `feed` its rows in order, and `finish`."""
+    """Keeps its models open. For each sweep `join`; then for each shard `begin`, `feed` its rows in order, `finish`."""
 
-    def __init__(self, assignment: Assignment) -> None:
-        self.assignment, self.name = assignment, f"{socket.gethostname()}:{os.getpid()}"
-        assignment.plugins.load()
-        captures = assignment.evaluation.captures
-        self._interpreters = [model.open(captures(index)) for index, model in enumerate(assignment.models)]
-        self.batch_rows = batch_rows(assignment.job, self._interpreters)
+    def __init__(self, options: ExecutionOptions) -> None:
+        self._options, self._name = options, f"{socket.gethostname()}:{os.getpid()}"
+        self._open: dict[tuple[str, ...], Interpreter] = {}
+
+    def join(self, sweep: Sweep) -> None:
+        self.sweep, self._interpreters, self._warm = sweep, [], False
+        for model in sweep.models:
+            capture = [spec.name for spec in sweep.captured.get(model.name, ())]
+            if (key := (model.name, model.identity, *capture)) not in self._open:
+                self._open[key] = model.open(capture)
+            self._interpreters.append(self._open[key])
+        self.batch_rows = batch_rows(self._options, sweep)
         # Without a core of its own, decoding would only add to the kernels' times. Users' code need not suit threads.
-        has_functions = any(model.spec.preprocess for model in assignment.models)
-        self._binds_ahead = has_spare_core(assignment.job) and not has_functions
-        self._warm = False
-        self._work = _ShardWork(0, 0)
+        self._binds_ahead = has_spare_core(self._options) and not any(model.spec.preprocess for model in sweep.models)
 
-    def process(self, task: Task) -> ShardOutput:
+    def process(self, item: WorkItem) -> ShardOutput:
         """All three steps, for a worker that can read the data itself."""
-        self.begin(task)
-        self.feed(read_shard(self.assignment, task, self.batch_rows))
+        self.begin(item)
+        self.feed(self.sweep.read(item.shard, item.batch_rows(self.batch_rows)))
         return self.finish()
 
-    def begin(self, task: Task) -> None:
-        self._work = _ShardWork(task.shard.number, task.shard.start, task.shard.stop)
+    def begin(self, item: WorkItem) -> None:
+        self._work = _ShardWork(item.shard, item.shard.start, self.sweep.start())
 
     def feed(self, batches: Iterable[pa.RecordBatch]) -> None:
         """A second thread gets the next batch ready. That hides the network, and decoding if a core is spare."""
@@ -92,29 +68,31 @@ class Worker:
                 self._add(*ready)
 
     def finish(self) -> ShardOutput:
-        work, self._work = self._work, _ShardWork(0, 0)
-        if work.next_row != work.stop:
+        work = self._work
+        del self._work
+        if work.next_row != work.shard.stop:
             raise JobError(f"the data ended at row {work.next_row}; it has changed since the job was planned")
-        source_of = self.assignment.dataset.source_of
+        source_of = self.sweep.dataset.source_of
         errors = [
             {"row": row, "source": without_secrets(source_of(row)), "reason": without_secrets(reason)}
             for row, reason in sorted(work.failures.items())
         ]
         rows = {"ok": sum(table.num_rows for table in work.results), "failed": len(errors)}
         return ShardOutput(
-            work.number,
+            work.shard.number,
             pa.concat_tables(work.results) if work.results else None,
             pa.Table.from_pylist(errors, ERROR_SCHEMA) if errors else None,
-            work.tally | {"rows": rows, "timings": work.kernels.tally(self.name), "seconds": dict(work.seconds)},
+            work.tally.stored()
+            | {"rows": rows, "timings": work.kernels.stored(self._name), "seconds": dict(work.seconds)},
         )
 
-    def _prepared(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, _Bound | RowError | None]:
+    def _prepared(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Bound | RowError | None]:
         try:
-            return batch, self.assignment.binding.inputs(batch) if self._binds_ahead else None
+            return batch, self.sweep.binding.inputs(batch) if self._binds_ahead else None
         except RowError as error:
             return batch, error
 
-    def _add(self, batch: pa.RecordBatch, bound: _Bound | RowError | None) -> None:
+    def _add(self, batch: pa.RecordBatch, bound: Bound | RowError | None) -> None:
         work = self._work
         rows = np.arange(work.next_row, work.next_row + batch.num_rows)
         work.next_row += batch.num_rows
@@ -130,23 +108,23 @@ class Worker:
                 batch, rows, bound = batch.take(good), rows[good], None
         return None
 
-    def _run(self, batch: pa.RecordBatch, rows: np.ndarray, bound: _Bound | None) -> None:
+    def _run(self, batch: pa.RecordBatch, rows: np.ndarray, bound: Bound | None) -> None:
         """Keeps nothing but the time spent unless every stage succeeds."""
-        assignment, work = self.assignment, self._work
+        sweep, work = self.sweep, self._work
         with work.timing("bind"):
-            inputs, fed = bound or assignment.binding.inputs(batch)
-        self._warm_up(inputs)
+            bound = bound or sweep.binding.inputs(batch)
+        self._warm_up(inputs := bound.inputs)
         with work.timing("interpret"):
             for interpreter in self._interpreters:
                 interpreter.reset_timings()
             outputs = [interpreter.run(arrays) for interpreter, arrays in zip(self._interpreters, inputs)]
             timings = [interpreter.timings() for interpreter in self._interpreters]
-        with work.timing("evaluate"):
-            columns, measured = assignment.evaluation.evaluate(batch, rows, self._interpreters, inputs, outputs)
-            kept = assignment.binding.kept(batch, ["row", *columns])
-            work.results.append(pa.table({"row": rows, **kept, **columns}))
-            add_into(work.tally, {"binding": fed, "evaluation": measured})
-        for model, kernels in zip(assignment.models, timings):
+        with work.timing("evaluate"), np.errstate(all="ignore"):
+            computed = Batch(batch, rows, bound, outputs)
+            work.tally.consumed.add({name: each.consume(computed) for name, each in sweep.consumers.items()})
+            work.tally.binding.merge(bound.clipping.stored())
+            work.results.append(results_table(rows, batch, sweep.keep, computed.results))
+        for model, kernels in zip(sweep.models, timings):
             work.kernels.add(model.name, kernels)
 
     def _warm_up(self, inputs: list[Arrays]) -> None:
@@ -159,12 +137,11 @@ class Worker:
 
 @dataclass
 class _ShardWork:
-    number: int
+    shard: Shard
     next_row: int
-    stop: int = 0
+    tally: SweepTally
     results: list[pa.Table] = field(default_factory=list)
     failures: dict[int, str] = field(default_factory=dict)
-    tally: Tally = field(default_factory=dict)
     kernels: KernelTotals = field(default_factory=KernelTotals)
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -175,8 +152,3 @@ class _ShardWork:
             yield
         finally:
             self.seconds[stage] += time.perf_counter() - since
-
-
-def read_shard(assignment: Assignment, task: Task, batch_rows: int) -> Iterator[pa.RecordBatch]:
-    rows = max(1, min(batch_rows, task.shard.stop - task.shard.start) // task.shrink)
-    return assignment.dataset.read(task.shard.start, task.shard.stop, assignment.columns, rows)

@@ -1,17 +1,16 @@
 """Keys on what is written and measured."""
 
-from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat
 
-from pipeline.job.fields import AcceptsPath, Options, Texts, Trait
+from pipeline.job.data_options import ColumnOptions
+from pipeline.job.fields import AcceptsPath, Texts, Trait
 
 
-class EvaluationOptions(Options):
-    label: str | None = Field(None, description="The column of true labels.")
-    task: Literal["classification", "regression", "segmentation"] | None = Field(
-        None, description="What the labels are for; by default the model and the labels tell."
+class EvaluationOptions(ColumnOptions):
+    task: str | None = Field(
+        None, description="classification, regression, segmentation or a plugin's; by default model and labels tell."
     )
     label_output: str | None = Field(None, description="The output that the labels are for, if there are several.")
     labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
@@ -29,15 +28,8 @@ class EvaluationOptions(Options):
     raw: bool = Field(False, description="Write and compare quantized outputs as codes.")
     capture: Texts = Field([], description="An inner tensor to add as a result column. Repeatable.")
     pair_output: Texts = Field([], description="NAME=NAME: the baseline's output, and a candidate's. Repeatable.")
-    saved: Texts = Field(
-        [], description="COLUMN or OUTPUT=COLUMN: saved outputs, which stand in for a further model. Repeatable."
-    )
     saved_role: Literal["candidate", "baseline"] = Field("candidate", description="What the saved outputs stand for.")
     layers: bool = Field(False, description="Also compare the models layer by layer.")
     require: Annotated[Texts, Trait.OPERATIONAL] = Field(
         [], description="A bound on a metric, such as top1_drop<=0.01; a miss gives exit status 3. Repeatable."
     )
-
-    def saved_columns(self, columns: Collection[str]) -> list[tuple[str, str]]:
-        """Each entry of `saved` as its output, which may be empty, and its column. A column's name may hold `=`."""
-        return [("", entry) if entry in columns else entry.rpartition("=")[::2] for entry in self.saved]

@@ -46,5 +46,5 @@ class ExecutionOptions(Options):
         600.0, gt=0, description="Seconds to wait while no actor can start; by default 600."
     )
     plugin: Annotated[Texts, Trait.CODE] = Field(
-        [], description="A module or .py file to import on every worker, to register kernels. Repeatable."
+        [], description="A module or .py file to import on every worker, to register kernels or tasks. Repeatable."
     )

@@ -4,7 +4,7 @@ This package imports neither numpy nor Arrow, because `--help` reads it.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Annotated, Any, Self
 
@@ -27,6 +27,10 @@ class Options(BaseModel):
     @classmethod
     def keys_with(cls, trait: Trait) -> set[str]:
         return {key for key, field in cls.model_fields.items() if trait in field.metadata}
+
+    def given(self, keys: Iterable[str]) -> dict[str, Any]:
+        """Those that are not at their default."""
+        return {key: value for key in keys if (value := getattr(self, key)) != type(self).model_fields[key].default}
 
     def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
         """A copy in which `change` was applied to every string under the keys with `trait`."""

@@ -13,8 +13,9 @@ from pydantic_core import ErrorDetails
 
 from pipeline.errors import JobRefused, cause_of
 from pipeline.job.fields import Trait, map_texts
-from pipeline.job.spec import Job, ModelOptions, ModelSpec
-from pipeline.location import absolute
+from pipeline.job.model_options import ModelOptions, ModelSpec
+from pipeline.job.spec import Job
+from pipeline.storage.location import absolute
 
 VERSION = 1
 """Of the job file's format. A file that states none is version 1."""

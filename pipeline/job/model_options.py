@@ -1,13 +1,78 @@
-"""Keys on how a model is interpreted. Each can be set for the job, or for one of its models."""
+"""Keys on how a model is fed and interpreted. Each can be set for the job, or for one of its models."""
 
-from typing import Annotated, Literal
+import re
+from os import PathLike
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from pipeline.job.fields import Options, Trait
+from pipeline.job.fields import AcceptsPath, Options, Trait
 
 
-class InterpreterOptions(Options):
+def _as_numbers(given: object) -> object:
+    if isinstance(given, str):
+        try:
+            return [float(number) for number in given.split(",")]
+        except ValueError:
+            raise ValueError("give a number, or one for each channel with commas between") from None
+    return [given] if isinstance(given, int | float) else list(given) if isinstance(given, tuple) else given
+
+
+def _without_zero(numbers: list[float]) -> list[float]:
+    if 0 in numbers:
+        raise ValueError("values cannot be divided by 0")
+    return numbers
+
+
+def _as_size(given: object) -> str | None:
+    text = "x".join(map(str, given)) if isinstance(given, list | tuple) else str(given).lower()
+    if given is not None and not re.fullmatch(r"model|[1-9][0-9]{0,4}(x[1-9][0-9]{0,4})?", text):
+        raise ValueError("give HEIGHTxWIDTH, one number, or `model`")
+    return None if given is None else text
+
+
+Numbers = Annotated[list[FiniteFloat], BeforeValidator(_as_numbers)]
+Size = Annotated[str | None, BeforeValidator(_as_size)]
+
+
+class InputOptions(Options):
+    input: dict[str, str] = Field(
+        {}, description="NAME=COLUMN: feed a column, or several (a,b,c or f*), to a model's input. Repeatable."
+    )
+    input_values: Literal["auto", "codes", "real"] = Field(
+        "auto", description="What the data is to a quantized input; auto takes the input's own type as codes."
+    )
+    layout: Literal["hwc", "chw"] | None = Field(
+        None, description="The order of the axes in a column of tensors, where it is not the model's."
+    )
+    resize: Size = Field(
+        None, description="Resize images to HEIGHTxWIDTH, to a shorter side of N, or to the `model`'s."
+    )
+    resize_method: Literal["nearest", "bilinear", "bicubic", "lanczos", "area"] = Field(
+        "bilinear", description="How to resize."
+    )
+    crop: Size = Field(None, description="Then keep the centre: HEIGHTxWIDTH, N by N, or the `model`'s size.")
+    channel_order: Literal["rgb", "bgr"] = Field("rgb", description="The order of colours that the model expects.")
+    mean: Numbers = Field([], description="Subtract this: a number, or one for each channel (a,b,c).")
+    std: Annotated[Numbers, AfterValidator(_without_zero)] = Field(
+        [], description="Then divide by this; 255 brings pixels to 0..1."
+    )
+    preprocess: Annotated[str | None, Trait.CODE] = Field(
+        None, description="MODULE:FUNCTION that makes the input from a row's value."
+    )
+
+    @property
+    def normalizes(self) -> bool:
+        return bool(self.mean or self.std)
+
+
+class SizeLimit(Options):
+    max_tensor_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
+        None, ge=1, description="The largest tensor that a model may have, for one row."
+    )
+
+
+class InterpreterOptions(SizeLimit):
     backend: Annotated[Literal["auto", "numpy", "native", "cuda"], Trait.OPERATIONAL] = Field(
         "auto", description="Where kernels run; auto is native if this CPU is supported."
     )
@@ -17,9 +82,6 @@ class InterpreterOptions(Options):
         None, description="What integer weights under float activations mean; by default the format decides."
     )
     fake_quantize: bool = Field(False, description="Compute in float and round each result to its codes, as ONE does.")
-    max_tensor_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
-        None, ge=1, description="The largest tensor that a model may have, for one row."
-    )
     max_nesting: Annotated[int | None, Trait.OPERATIONAL] = Field(
         None, ge=1, description="How deep a model's subgraphs may call one another."
     )
@@ -27,3 +89,17 @@ class InterpreterOptions(Options):
     max_unpacked_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
         None, ge=1, description="The largest model that a zipped nnpackage may hold."
     )
+
+
+class ModelOptions(InputOptions, InterpreterOptions):
+    """The keys that a model takes from its job unless it sets them itself."""
+
+
+class ModelSpec(ModelOptions):
+    path: Annotated[str, AcceptsPath, Trait.PATH, Trait.OPERATIONAL]
+    name: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | PathLike) else given

@@ -2,33 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable
-from os import PathLike
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
 from pipeline.errors import JobRefused
-from pipeline.job.data_options import DataOptions, InputOptions
+from pipeline.job.data_options import DataOptions
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.job.fields import AcceptsPath, Trait
-from pipeline.job.model_options import InterpreterOptions
-from pipeline.location import absolute, file_name
-
-
-class ModelOptions(InputOptions, InterpreterOptions):
-    """The keys that a model takes from its job unless it sets them itself."""
-
-
-class ModelSpec(ModelOptions):
-    path: Annotated[str, AcceptsPath, Trait.PATH, Trait.OPERATIONAL]
-    name: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str | PathLike) else given
+from pipeline.job.fields import Trait, texts_in
+from pipeline.job.model_options import ModelOptions, ModelSpec
+from pipeline.job.plugins import Plugins, gather_plugins
+from pipeline.storage.location import absolute, file_name
 
 
 class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
@@ -44,10 +30,11 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
             return {key: value for key, value in given.items() if key != "model"} | {"models": [given["model"]]}
         return given
 
-    @property
-    def code_folders(self) -> list[Path]:
-        """Where the modules that the job names are looked for."""
-        return list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()]))
+    def plugins(self) -> Plugins:
+        """Every module that the job names: from beside the job file, else from the current folder."""
+        values = (getattr(each, key) for each in (self, *self.models) for key in sorted(each.keys_with(Trait.CODE)))
+        folders = list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()]))
+        return gather_plugins((reference for value in values for reference in texts_in(value)), folders)
 
     def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
         models = [model.with_texts(trait, change) for model in self.models]

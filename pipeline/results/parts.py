@@ -6,16 +6,26 @@ there. It is the results part; for a shard with no good row, which has none, it 
 
 import json
 import logging
+import os
 import re
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from pipeline.errors import JobRefused
-from pipeline.results.store import Store
-from pipeline.tally import Tally
+from pipeline.errors import JobError, JobRefused
+from pipeline.results.format1 import upgraded_tally
+from pipeline.results.layout import FORMAT
+from pipeline.storage.claim import lost_claim
+from pipeline.storage.location import is_uri
+from pipeline.storage.store import Store
+
+Stored: TypeAlias = dict[str, Any]
+"""A shard's tally as JSON."""
 
 ERROR_SCHEMA = pa.schema({"row": pa.int64(), "source": pa.string(), "reason": pa.string()})
 FOLDERS = ("results", "errors")
@@ -30,7 +40,31 @@ class ShardOutput:
     index: int
     results: pa.Table | None
     errors: pa.Table | None
-    tally: Tally
+    tally: Stored
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where shards are committed, and by what right."""
+
+    location: str
+    plan_id: str
+    claim: str
+
+    def is_reachable(self) -> bool:
+        """Whether this process can write to the very folder that the driver holds, and not only to one of its name."""
+        with suppress(OSError, JobError):
+            writable = is_uri(self.location) or os.access(self.location, os.W_OK)
+            return writable and Store(self.location).exists(self.claim)
+        return False
+
+    def commit(self, output: ShardOutput, *, repeated: bool) -> None:
+        """Adds the time that it took to the tally."""
+        store, since = Store(self.location), time.perf_counter()
+        if not store.exists(self.claim):
+            raise lost_claim(store)
+        commit(store, self.plan_id, output, repeated=repeated)
+        output.tally["seconds"]["write"] = time.perf_counter() - since
 
 
 def part_name(folder: str, index: int) -> str:
@@ -44,7 +78,9 @@ def stored_indices(store: Store, folder: str) -> set[int]:
 
 def commit(store: Store, plan_id: str, output: ShardOutput, *, repeated: bool) -> None:
     """`repeated` says that an earlier attempt at this shard may have left files."""
-    footer = {_FOOTER_KEY: json.dumps({"plan": plan_id, "shard": output.index, "tally": output.tally})}
+    footer = {
+        _FOOTER_KEY: json.dumps({"format": FORMAT, "plan": plan_id, "shard": output.index, "tally": output.tally})
+    }
     results, errors = (part_name(folder, output.index) for folder in FOLDERS)
     for name, table in ((results, output.results), (errors, output.errors)):
         if repeated and table is None:
@@ -55,11 +91,11 @@ def commit(store: Store, plan_id: str, output: ShardOutput, *, repeated: bool) -
         store.write_table(results, output.results, footer)
 
 
-def recover(store: Store, plan_id: str) -> Iterator[tuple[int, Tally]]:
+def recover(store: Store, plan_id: str) -> Iterator[tuple[int, Stored]]:
     """The finished shards and their tallies, in order. Files of unfinished shards are deleted on the way."""
     with_results, with_errors = (stored_indices(store, folder) for folder in FOLDERS)
 
-    def tally_of(index: int) -> Tally | None:
+    def tally_of(index: int) -> Stored | None:
         name = part_name("results" if index in with_results else "errors", index)
         try:
             stored = json.loads(store.read_footer(name).get(_FOOTER_KEY.encode(), b"{}"))
@@ -72,7 +108,7 @@ def recover(store: Store, plan_id: str) -> Iterator[tuple[int, Tally]]:
             raise JobRefused(
                 f"{store.location_of(name)} is not that shard of this job; move it away, or use --overwrite"
             )
-        tally: Tally = stored["tally"]
+        tally: Stored = stored["tally"] if "format" in stored else upgraded_tally(stored["tally"])
         return tally if bool(tally["rows"]["failed"]) == (index in with_errors) else None
 
     indices = sorted(with_results | with_errors)

@@ -8,17 +8,10 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from pipeline.errors import JobRefused
-from pipeline.evaluation.evaluation import TABLES
+from pipeline.results.layout import CONCLUSIONS, FORMAT, PLAN, SUMMARY
 from pipeline.results.parts import FOLDERS, part_name, stored_indices
-from pipeline.results.report import REPORT
-from pipeline.results.store import Store
-from pipeline.results.timings import TIMINGS
+from pipeline.storage.store import Store
 
-FORMAT = 1
-"""Of the output folder as a whole: the plan, the parts' tallies and the summary."""
-SUMMARY = "summary.json"
-_PLAN = "plan.json"
-_CONCLUSIONS = (REPORT, TIMINGS, *TABLES)
 _CHANGES_SHOWN = 4
 
 Fingerprint: TypeAlias = dict[str, dict[str, Any]]
@@ -35,7 +28,7 @@ class Shard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ShardPlan:
     id: str
     fingerprint: Fingerprint
     bounds: list[int]
@@ -50,38 +43,38 @@ def shards_between(bounds: Sequence[int]) -> list[Shard]:
     return [Shard(number, *ends) for number, ends in enumerate(itertools.pairwise(bounds))]
 
 
-def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -> Plan | None:
+def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -> ShardPlan | None:
     """The folder's plan, or None if the job starts afresh. Changes nothing, and refuses what would lose results."""
-    if not store.exists(_PLAN):
+    if not store.exists(PLAN):
         if found := [
-            *filter(store.exists, (SUMMARY, *_CONCLUSIONS)),
+            *filter(store.exists, (SUMMARY, *CONCLUSIONS)),
             *(name for sub in FOLDERS for name in store.parts(sub)),
         ]:
             raise _foreign(store, found[0])
         return None
     try:
-        stored = json.loads(store.read(_PLAN))
+        stored = json.loads(store.read(PLAN))
     except ValueError:
         stored = None
     if stored is not None and not (isinstance(stored, dict) and stored.keys() >= {"format", "fingerprint"}):
-        raise _foreign(store, _PLAN)
+        raise _foreign(store, PLAN)
     if overwrite or (stored and not any(stored_indices(store, folder) for folder in FOLDERS)):
         return None
     if stored is None:
-        obstacle = f"its {_PLAN} is damaged"
-    elif stored["format"] != FORMAT:
+        obstacle = f"its {PLAN} is damaged"
+    elif stored["format"] not in range(1, FORMAT + 1):
         obstacle = f"it is of format {stored['format']}, and this circleval writes {FORMAT}"
     elif changes := _changes(stored["fingerprint"], json.loads(json.dumps(fingerprint))):
         more = f"; and {len(changes) - _CHANGES_SHOWN} more" if len(changes) > _CHANGES_SHOWN else ""
         obstacle = "; ".join(changes[:_CHANGES_SHOWN]) + more
     else:
-        return Plan(stored["id"], stored["fingerprint"], stored["bounds"])
+        return ShardPlan(stored["id"], stored["fingerprint"], stored["bounds"])
     raise JobRefused(
         f"cannot resume in {store.location}: {obstacle}. Use --overwrite to start afresh, or another --out"
     )
 
 
-def open_plan(store: Store, fingerprint: Fingerprint, cut: Callable[[], list[int]], *, overwrite: bool) -> Plan:
+def open_plan(store: Store, fingerprint: Fingerprint, cut: Callable[[], list[int]], *, overwrite: bool) -> ShardPlan:
     """Resume the folder's plan, or store a new one. Only for the holder of the folder's claim."""
     plan = plan_to_resume(store, fingerprint, overwrite=overwrite)
     if plan is None:
@@ -91,14 +84,15 @@ def open_plan(store: Store, fingerprint: Fingerprint, cut: Callable[[], list[int
         for folder in FOLDERS:
             for index in stored_indices(store, folder):
                 store.delete(part_name(folder, index))
-        plan = Plan(uuid.uuid4().hex, fingerprint, cut())
-        store.write(_PLAN, json.dumps({"format": FORMAT, **asdict(plan)}).encode())
+        plan = ShardPlan(uuid.uuid4().hex, fingerprint, cut())
+    # Also on a resume, so that an older release does not take new parts for its own.
+    store.write(PLAN, json.dumps({"format": FORMAT, **asdict(plan)}).encode())
     return plan
 
 
 def delete_conclusions(store: Store) -> None:
     """The files that only a complete job has."""
-    for name in _CONCLUSIONS:
+    for name in CONCLUSIONS:
         store.delete(name)
 
 

@@ -7,9 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from interpreter import KernelTiming
-from pipeline.tally import Tally
 
-TIMINGS = "timings.parquet"
 _KEYS = {
     "model": pa.string(),
     "subgraph": pa.int32(),
@@ -32,11 +30,11 @@ class KernelTotals:
             calls, rows, seconds, macs = self._sums.get(key, (0, 0, 0.0, 0))
             self._sums[key] = calls + t.calls, rows + t.rows, seconds + t.seconds, macs + t.macs
 
-    def tally(self, worker: str) -> Tally:
+    def stored(self, worker: str) -> dict[str, Any]:
         return {worker: {json.dumps(key): dict(zip(_SUMS, sums)) for key, sums in self._sums.items()}}
 
 
-def timings_table(tally: Tally) -> pa.Table:
+def timings_table(tally: dict[str, Any]) -> pa.Table:
     rows = [
         dict(zip(_KEYS, json.loads(key)), worker=worker, **sums)
         for worker, kernels in tally.items()

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import JobRefused
+from pipeline.execution.ray_setup import PACKAGES, Installer, shipped_packages
 from pipeline.job.fields import Trait
+from pipeline.job.plugins import portable
 from pipeline.job.spec import Job
-from pipeline.location import is_uri
-from pipeline.plugins import gather_plugins, portable
-from pipeline.ray_setup import PACKAGES, Installer, shipped_packages
+from pipeline.storage.location import is_uri
 
 SHIPPED_BYTES = 90 << 20
 """Ray's job server takes uploads up to 100 MiB."""
@@ -31,12 +31,12 @@ class Bundle(NamedTuple):
     runtime_env: dict[str, Any]
 
 
-def pack(job: Job, folder: Path, installer: Installer | None) -> Bundle:
-    """Fills `folder`, which must last until the bundle has been submitted."""
+def pack(job: Job, script: Path, folder: Path, installer: Installer | None) -> Bundle:
+    """Fills `folder`, which must last until the bundle has been submitted. The cluster runs `script` on the job."""
     inside = (folder / _JOB).parent
     inside.mkdir()
-    shutil.copy(Path(__file__).with_name("start.py"), folder)
-    for name, source in gather_plugins(job).sources.items():
+    shutil.copy(script, folder)
+    for name, source in job.plugins().sources.items():
         path = inside.joinpath(*name.split("."))
         path = path / "__init__.py" if source.is_package else path.with_suffix(".py")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,7 +45,7 @@ def pack(job: Job, folder: Path, installer: Installer | None) -> Bundle:
     keys = job.model_dump(mode="json", exclude_unset=True) | {"address": "auto"}
     (folder / _JOB).write_text(json.dumps(keys))
     installing = {installer.value: requirements(job)} if installer else {}
-    return Bundle(f"python start.py {_JOB}", {"working_dir": str(folder), **shipped_packages(), **installing})
+    return Bundle(f"python {script.name} {_JOB}", {"working_dir": str(folder), **shipped_packages(), **installing})
 
 
 def requirements(job: Job) -> list[str]:

@@ -8,16 +8,16 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobSubmissionClient
 
 from pipeline.errors import JobError, JobFailed, JobRefused
-from pipeline.ray_setup import CONNECT_SECONDS, TOKEN_REMEDY, environment
+from pipeline.execution.ray_internals import job_client
+from pipeline.execution.ray_setup import CONNECT_SECONDS, RAY_VERSION, TOKEN_REMEDY, environment
 from pipeline.submission.bundle import Bundle
 
-OLDEST_RAY = (2, 61)
 _REQUEST_SECONDS = 120.0
 _POLL_SECONDS = (0.5, 5.0)
 _OUTAGE_SECONDS = 60.0
@@ -44,15 +44,6 @@ class Submission(NamedTuple):
         return cls(str(job.submission_id), status, exit_status, started, (job.metadata or {}).get(_MARK, ""), error)
 
 
-class _Client(JobSubmissionClient):
-    """Ray's own waits for ever on a server that does not answer."""
-
-    patience = CONNECT_SECONDS
-
-    def _do_request(self, *arguments: Any, **keywords: Any) -> Any:
-        return super()._do_request(*arguments, timeout=(CONNECT_SECONDS, self.patience), **keywords)
-
-
 class JobServer:
     def __init__(self, address: str | None) -> None:
         address = address or next(filter(None, map(os.environ.get, _ADDRESS_VARIABLES)), None)
@@ -63,12 +54,11 @@ class JobServer:
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         # Ray lets these variables win over an address that the user has just typed.
         with self._explaining(), environment(**dict.fromkeys(_ADDRESS_VARIABLES)):
-            self._client = _Client(self.address)
-            version = self._client._do_request("GET", "/api/version").json()["ray_version"]
-        self._client.patience = _REQUEST_SECONDS
+            self._client: JobSubmissionClient
+            self._client, version = job_client(self.address, CONNECT_SECONDS, _REQUEST_SECONDS)
         major, minor = map(int, re.findall(r"[0-9]+", version)[:2])
-        if major != OLDEST_RAY[0] or minor < OLDEST_RAY[1]:
-            wanted = "Ray {0}.{1} or a later {0}.x".format(*OLDEST_RAY)
+        if major != RAY_VERSION[0] or minor < RAY_VERSION[1]:
+            wanted = "Ray {0}.{1} or a later {0}.x".format(*RAY_VERSION)
             raise JobRefused(f"the cluster at {self.address} runs Ray {version}, and circleval needs {wanted}")
 
     def submit(self, bundle: Bundle, out: str) -> str:

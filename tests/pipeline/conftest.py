@@ -1,7 +1,7 @@
 import pytest
 
 from interpreter.ops.contract import registry
-from pipeline.plugins import Plugins
+from pipeline.job.plugins import Plugins
 from tests.support.running import Example
 
 

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.location import absolute, file_name, relocated, without_secrets
+from pipeline.errors import without_secrets
+from pipeline.storage.location import absolute, file_name, relocated
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 from pipeline import JobRefused
 from pipeline.job.file import as_job
-from pipeline.plugins import Plugins, find_function, gather_plugins
+from pipeline.job.plugins import Plugins, find_function
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def write(folder, files):
 
 
 def plugins_of(*names):
-    return gather_plugins(as_job({"model": "m", "data": "d", "out": "o", "plugin": names}))
+    return as_job({"model": "m", "data": "d", "out": "o", "plugin": names}).plugins()
 
 
 def test_a_module_travels_with_the_neighbours_that_it_imports(folder):
@@ -47,7 +47,7 @@ def test_the_folder_of_the_job_file_comes_before_the_current_one(folder):
         folder,
         {"jobs/job.toml": job, "jobs/mine.py": "f = lambda: 1", "mine.py": "f = lambda: 2", "here.py": "f = int"},
     )
-    gather_plugins(as_job("jobs/job.toml")).load()
+    as_job("jobs/job.toml").plugins().load()
     assert (find_function("mine:f")(), find_function("here:f")()) == (1, 0)
 
 

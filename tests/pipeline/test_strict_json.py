@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pipeline.strict_json import dumps
+from pipeline.storage.strict_json import dumps
 
 
 def test_json_has_no_words_that_the_standard_lacks_and_no_secrets():

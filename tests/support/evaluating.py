@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pipeline
 from interpreter import save
 from interpreter.ir import DType
-from pipeline.data.tensor_columns import fixed_column
+from pipeline.data.arrow.tensor_columns import fixed_column
 from tests.support.builder import Builder
 
 

@@ -8,11 +8,10 @@ import pyarrow as pa
 from PIL import Image
 
 from interpreter import RowError, save
-from pipeline.data.binding import Binding, bind
+from pipeline.data.binding.binding import Binding, bind, clipping_tally
 from pipeline.data.dataset import DataSet, open_dataset
 from pipeline.job.file import as_job
 from pipeline.models import read_model
-from pipeline.tally import add_into
 from tests.support.builder import Builder
 
 
@@ -45,7 +44,7 @@ class Fed:
     models: list
     """For each model and input, the sound rows without a leading 1."""
     errors: dict
-    tally: dict
+    tally: object
 
     @property
     def x(self):
@@ -61,18 +60,24 @@ def feed(models, data, **keys):
     models = models if isinstance(models, list) else [models]
     job = as_job({"models": models, "data": data, "out": "unused"} | keys)
     loaded = [read_model(spec) for spec in job.resolved_models()]
-    dataset = open_dataset(job, loaded)
-    fed = Fed(dataset, bind(job, loaded, dataset), [{s.name: [] for s in model.inputs} for model in loaded], {}, {})
+    dataset = open_dataset(job, loaded, job.out)
+    fed = Fed(
+        dataset,
+        bind(job, loaded, dataset),
+        [{s.name: [] for s in model.inputs} for model in loaded],
+        {},
+        clipping_tally(),
+    )
     for start in range(0, dataset.rows, 11):
         for batch in dataset.read(start, min(start + 11, dataset.rows), fed.binding.columns, 11):
             try:
-                inputs, tally = fed.binding.inputs(batch)
+                inputs, tally, _ = fed.binding.inputs(batch)
             except RowError as error:
                 fed.errors |= {start + row: reason for row, reason in error.reasons.items()}
                 if not (rest := np.delete(np.arange(batch.num_rows), error.rows)).size:
                     continue
-                inputs, tally = fed.binding.inputs(batch.take(rest))
-            add_into(fed.tally, tally)
+                inputs, tally, _ = fed.binding.inputs(batch.take(rest))
+            fed.tally.merge(tally.stored())
             for gathered, arrays in zip(fed.models, inputs):
                 for name, rows in arrays.items():
                     gathered[name] += [row[0, ...] if row.shape[:1] == (1,) else row for row in rows]

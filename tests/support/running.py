@@ -14,7 +14,7 @@ import pytest
 
 from interpreter import save
 from pipeline.cli import app
-from pipeline.results.store import Store
+from pipeline.storage.store import Store
 from tests.support.builder import Builder
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -4,18 +4,18 @@ import heapq
 import itertools
 import math
 
-from pipeline.execution.crew import Policy
 from pipeline.execution.pool import Done, Ready
 from pipeline.execution.scheduler import Scheduler
+from pipeline.execution.workers import Policy
 from pipeline.results.plan import shards_between
 
 
 class SimulatedPool:
-    """`work(worker, task)` is a generator: it yields the seconds that each step takes, and returns the event."""
+    """`work(worker, item)` is a generator: it yields the seconds that each step takes, and returns the event."""
 
     def __init__(self, work=None, *, room=4, wanted=None, start=None):
         self.now, self.room, self.wanted = 0.0, room, wanted
-        self.work = work or (lambda worker, task: after(1, Done({})))
+        self.work = work or (lambda worker, item: after(1, Done({})))
         self.start = start or (lambda worker: after(1, Ready(f"node {worker}")))
         self.pending, self.placed, self.tasks = [], set(), []
         self._timeline, self._order = [], itertools.count()
@@ -26,13 +26,13 @@ class SimulatedPool:
     def spawn(self, worker):
         self.pending.append(worker)
 
-    def assign(self, worker, task):
+    def assign(self, worker, item):
         assert worker in self.placed
-        self.tasks.append((worker, task))
-        self._schedule(0, worker, self.work(worker, task))
+        self.tasks.append((worker, item))
+        self._schedule(0, worker, self.work(worker, item))
 
     def dismiss(self, worker):
-        """Its task goes on, as that of an actor on a cut-off node would."""
+        """Its item goes on, as that of an actor on a cut-off node would."""
         (self.pending if worker in self.pending else self.placed).remove(worker)
 
     def wait(self, seconds):

@@ -14,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from interpreter import Limits, TensorSpec
-from pipeline.data.files import Files, Folder, find_files
+from pipeline.data.sources.files import Files, Folder, find_files
 from pipeline.errors import JobRefused
-from pipeline.job.spec import Job
+from pipeline.job.data_options import DataOptions
+from pipeline.models import Model
 
 FAULTS = "\0faults"
 """A source with this column says in it why a row could not be read. It is null for a sound row."""
@@ -61,9 +62,13 @@ class Source(ABC):
 @dataclass(frozen=True)
 class Request:
     files: Files
-    job: Job
-    inputs: Sequence[TensorSpec]
-    """The first model's, for the formats that do not say where one sample ends."""
+    job: DataOptions
+    models: Sequence[Model]
+
+    @property
+    def inputs(self) -> Sequence[TensorSpec]:
+        """The first model's, for the formats that do not say where one sample ends."""
+        return self.models[0].inputs if self.models else []
 
     @property
     def max_sample_bytes(self) -> int:
@@ -113,12 +118,12 @@ def source_format(
     return register
 
 
-def open_files(job: Job, inputs: Sequence[TensorSpec]) -> Source:
+def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{module.name}")
     if job.data_format not in (None, *_FORMATS):
         raise JobRefused(f"there is no data format {job.data_format!r}; choose from {', '.join(sorted(_FORMATS))}")
-    request = Request(find_files(job.data, job.out), job, inputs)
+    request = Request(find_files(job.data, out), job, models)
     formats = [_FORMATS[job.data_format]] if job.data_format else list(_FORMATS.values())
     claims = [
         (candidate, files)

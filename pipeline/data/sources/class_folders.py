@@ -6,8 +6,8 @@ import posixpath
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.files import Files
-from pipeline.data.schemas import CLASSES
+from pipeline.data.arrow.schemas import CLASSES
+from pipeline.data.sources.files import Files
 from pipeline.errors import JobRefused
 
 

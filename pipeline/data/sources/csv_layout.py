@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, takewhile
 from typing import NamedTuple
 
-from pipeline.data.images import is_image_name
+from pipeline.data.arrow.images import is_image_name
 from pipeline.data.sources.csv_numbers import is_number
 
 _DELIMITERS = "\t;|,"

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pipeline.data.arrow.tensor_columns import shaped_cell, shaped_type
 from pipeline.data.sources.base import FAULTS, Request, check_sample_size, source_format
 from pipeline.data.sources.table_files import Contents, TableFiles
-from pipeline.data.tensor_columns import shaped_cell, shaped_type
 from pipeline.errors import JobRefused
 
 _BLOCK_ROWS = 64

@@ -1,6 +1,6 @@
 """A folder of images."""
 
-from pipeline.data.images import IMAGE_CELL, IMAGE_SUFFIXES
+from pipeline.data.arrow.images import IMAGE_CELL, IMAGE_SUFFIXES
 from pipeline.data.sources.base import Request, source_format
 from pipeline.data.sources.sample_files import FileColumn, SampleFiles, folder_of_samples
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.data.files import HASHED_BYTES, Folder, spread
-from pipeline.data.schemas import conformed, joined, plain_schema
+from pipeline.data.arrow.schemas import conformed, joined, plain_schema
 from pipeline.data.sources.base import Source
 from pipeline.data.sources.bookmark import Bookmark
+from pipeline.data.sources.files import HASHED_BYTES, Folder, spread
 from pipeline.errors import JobFailed, JobRefused
 from pipeline.job.data_options import InMemory
 

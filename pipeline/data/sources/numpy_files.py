@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter.ir.types import Array, Shape
+from pipeline.data.arrow.tensor_columns import fixed_column, shaped_cell, shaped_type
 from pipeline.data.forms import Form
 from pipeline.data.sources.base import Request, Source, check_sample_size, source_format
 from pipeline.data.sources.sample_files import FileColumn, folder_of_samples
 from pipeline.data.sources.table_files import Contents, TableFiles
-from pipeline.data.tensor_columns import fixed_column, shaped_cell, shaped_type
 from pipeline.errors import JobRefused
 
 _SLAB_BYTES = 64 << 20
@@ -127,7 +127,7 @@ def _of_one_length(headers: dict[str, Header], request: Request) -> dict[str, He
     if not headers:
         raise ValueError("it holds no array with rows")
     job = request.job
-    named = {job.label, *job.keep, *(column for model in job.resolved_models() for column in model.input.values())}
+    named = {job.label, *job.keep, *(column for model in request.models for column in model.spec.input.values())}
     lengths = {header.shape[0] for header in headers.values()}
     if len(lengths) > 1:
         forms = [Form.of(spec) for spec in request.inputs]

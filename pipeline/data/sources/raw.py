@@ -6,8 +6,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.files import Files, Folder
 from pipeline.data.sources.base import DOCUMENTS, Request, source_format
+from pipeline.data.sources.files import Files, Folder
 from pipeline.data.sources.sample_files import FileColumn, SampleFiles, folder_of_samples
 from pipeline.errors import JobRefused
 

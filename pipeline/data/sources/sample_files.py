@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.data.files import Files, Folder
 from pipeline.data.sources.base import FAULTS, Request, Source
 from pipeline.data.sources.class_folders import class_labels
+from pipeline.data.sources.files import Files, Folder
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from interpreter.ir.types import Array
-from pipeline.data.schemas import conformed, plain_schema, unified
+from pipeline.data.arrow.schemas import conformed, plain_schema, unified
 from pipeline.data.sources.base import MARKERS, Request, Source
 from pipeline.data.sources.bookmark import Bookmark
 from pipeline.errors import JobFailed, JobRefused

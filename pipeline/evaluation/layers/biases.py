@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from interpreter.ir import Graph, Node, Quantization, Value
+from interpreter.ops.contract.registry import bias_of
 
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _TOLERANCE = 0.02
 
 
@@ -19,7 +19,7 @@ def stale_biases(graph: Graph) -> list[tuple[Node, Value, float]]:
     found = []
     for node in graph:
         operands = [value for value in node.inputs[:3] if value and value.type.is_quantized]
-        if node.op not in _WEIGHTED or len(operands) < 3 or not operands[2].is_constant:
+        if len(operands) < 3 or operands[2] is not bias_of(node) or not operands[2].is_constant:
             continue
         x, weights, bias = (value.type.quantization.scale for value in operands if value.type.quantization)
         if x.ndim or weights.shape != bias.shape or not (weights * x > 0).all():

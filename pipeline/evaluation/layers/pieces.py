@@ -9,11 +9,10 @@ import numpy as np
 from interpreter import Interpreter, TensorSpec
 from interpreter.ir import Module, Node, TensorType, Value, extract
 from interpreter.ir.types import Array
-from pipeline.data.binding import Arrays
+from interpreter.ops.contract.registry import Trait, has_trait
+from pipeline.data.binding.binding import Arrays
 from pipeline.evaluation.layers.biases import refresh_biases
 from pipeline.models import Model, limits_of
-
-_PRODUCTS = ("CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 
 class Tap:
@@ -60,7 +59,7 @@ class Piece:
 
 def _is_float_product(node: Node) -> bool:
     """Only these are worth compiling one by one: on numpy, BLAS rounds them differently for each number of rows."""
-    return node.op in _PRODUCTS and not node.outputs[0].type.is_quantized
+    return has_trait(node, Trait.PRODUCT) and not node.outputs[0].type.is_quantized
 
 
 def _nearest(result: Value, feedable: Container[Value]) -> list[Value]:

@@ -2,25 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from interpreter import ModelError, RowError
 from interpreter.ir import Module, Value
 from interpreter.ir.types import Array
-from pipeline.data.binding import Arrays
+from pipeline.data.binding.binding import Arrays
 from pipeline.evaluation.differences import row_cosines
 from pipeline.evaluation.layers.pairing import Pair
 from pipeline.evaluation.layers.pieces import Piece, Tap
 from pipeline.evaluation.rows import alike, as_floats, squeezed
+from pipeline.measures.accumulators import Columns, Count, Extreme, Keyed, Record, Sum
 from pipeline.models import Model
-from pipeline.tally import Tally, add_into, exact_sum, least
 
 _SLICE_BYTES = 64 << 20
 _WORKING_BYTES_PER_VALUE = 64
 
 Tensors: TypeAlias = Mapping[Value, Array]
+
+
+class LayerTally(Record):
+    """One pair of tensors."""
+
+    def __init__(self, _: str = "") -> None:
+        self.rows, self.values, self.clipped, self.own_failures = map(
+            Count, ("rows", "values", "clipped", "own_failures")
+        )
+        self.signal, self.noise, self.cosine = map(Sum, ("signal", "noise", "cosine"))
+        self.own_signal, self.own_noise = Sum("own_signal"), Sum("own_noise")
+        self.baseline_min, self.baseline_max = (Extreme("baseline", largest=largest) for largest in (False, True))
+        self.candidate_min, self.candidate_max = (Extreme("candidate", largest=largest) for largest in (False, True))
 
 
 class Probe:
@@ -40,8 +53,8 @@ class Probe:
         except ModelError:
             return None
 
-    def measure(self, baseline: Arrays, candidate: Arrays) -> Tally:
-        tally, start = Tally(), 0
+    def measure(self, baseline: Arrays, candidate: Arrays) -> Keyed[LayerTally]:
+        tally, start = Keyed(LayerTally), 0
         count = len(next(iter(baseline.values()), ())) if self._pairs else 0
         while start < count:
             rows = range(start, min(start + self._slice_rows, count))
@@ -52,20 +65,20 @@ class Probe:
             start, self._slice_rows = rows.stop, max(1, _SLICE_BYTES // row_bytes)
         return tally
 
-    def _add_slice(self, tally: Tally, baseline: Arrays, candidate: Arrays, part: slice) -> int:
+    def _add_slice(self, tally: Keyed[LayerTally], baseline: Arrays, candidate: Arrays, part: slice) -> int:
         """Returns the bytes that a row's tensors took."""
         found = self._baseline.run({name: rows[part] for name, rows in baseline.items()})
         found |= self._candidate.run({name: rows[part] for name, rows in candidate.items()})
         row_bytes = 1
         for _, stacked in alike(*found.values()):
             tensors = dict(zip(found, stacked))
-            add_into(tally, {str(at): self._measure(at, tensors) for at in range(len(self._pairs))})
+            tally.add({str(at): own for at in range(len(self._pairs)) if (own := self._measure(at, tensors))})
             # The largest tensor is also held several times over in float64.
             largest = max(rows.size for rows in stacked) * _WORKING_BYTES_PER_VALUE
             row_bytes = max(row_bytes, (sum(rows.nbytes for rows in stacked) + largest) // len(stacked[0]))
         return row_bytes
 
-    def _measure(self, at: int, tensors: Tensors) -> Tally:
+    def _measure(self, at: int, tensors: Tensors) -> Columns:
         pair = self._pairs[at]
         expected, found = (_real(value, tensors[value]) for value in (pair.baseline, pair.candidate))
         if not expected.size or squeezed(expected.shape[1:]) != squeezed(found.shape[1:]):
@@ -75,16 +88,16 @@ class Probe:
         return {
             "rows": len(a),
             "values": a.size,
-            "signal": exact_sum(signal),
-            "noise": exact_sum(np.vecdot(gaps, gaps)),
-            "cosine": exact_sum(row_cosines(signal, np.vecdot(b, b), np.vecdot(a, b))[0]),
+            "signal": signal,
+            "noise": np.vecdot(gaps, gaps),
+            "cosine": row_cosines(signal, np.vecdot(b, b), np.vecdot(a, b))[0],
             "clipped": _clipped(pair.candidate, expected.reshape(found.shape)),
             "baseline": _extremes(expected),
             "candidate": _extremes(found),
             **self._own_error(at, tensors),
         }
 
-    def _own_error(self, at: int, tensors: Tensors) -> Tally:
+    def _own_error(self, at: int, tensors: Tensors) -> Columns:
         """Both layers get the baseline's inputs as the candidate's encoding holds them.
 
         Were the baseline's layer given them unrounded, a bad range would also be blamed on the layers that read it.
@@ -102,8 +115,8 @@ class Probe:
                     fed[partner] = _recoded(value, fed[value], partner, tensors[partner].shape)
                 a = as_floats(_real(pair.baseline, theirs.run(fed) if theirs else fed[pair.baseline]))
                 gaps = a - as_floats(_real(pair.candidate, ours.run(fed)))
-                return {"own_signal": exact_sum(np.vecdot(a, a)), "own_noise": exact_sum(np.vecdot(gaps, gaps))}
-        return {"own_failures": len(next(iter(tensors.values())))}
+                return {"own_failures": 0, "own_signal": np.vecdot(a, a), "own_noise": np.vecdot(gaps, gaps)}
+        return {"own_failures": len(next(iter(tensors.values()))), "own_signal": [], "own_noise": []}
 
 
 def _real(value: Value, rows: Array) -> Array:
@@ -130,7 +143,5 @@ def _clipped(target: Value, real: Array) -> int:
     return int(np.count_nonzero(codes < lowest) + np.count_nonzero(codes > highest))
 
 
-def _extremes(values: Array) -> dict[str, list[Any]]:
-    """NaN is passed over here, as it shows in every other figure."""
-    low, high = (float(extreme.reduce(values, axis=None)) + 0.0 for extreme in (np.fmin, np.fmax))
-    return {} if np.isnan(low) else {"min": least(1, [low]), "negated_max": least(1, [-high])}
+def _extremes(values: Array) -> list[float]:
+    return [float(extreme.reduce(values, axis=None)) for extreme in (np.fmin, np.fmax)]

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from interpreter.ir import Module, Value
-from pipeline.data.binding import Arrays
 from pipeline.errors import JobRefused
-from pipeline.evaluation.contenders import Contender
 from pipeline.evaluation.layers.biases import stale_biases
 from pipeline.evaluation.layers.pairing import Pair, pair_tensors
-from pipeline.evaluation.layers.probe import Probe
-from pipeline.job.spec import Job
+from pipeline.evaluation.layers.probe import LayerTally, Probe
+from pipeline.evaluation.predictors import Predictor
+from pipeline.execution.sweep import Batch, Consumer
+from pipeline.job.evaluation_options import EvaluationOptions
+from pipeline.measures.accumulators import Columns, Keyed
 from pipeline.models import Model
-from pipeline.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -44,23 +44,40 @@ class Study:
             for node, _, factor in stale_biases(graph)
         ]
 
-    def measure(self, inputs: Sequence[Arrays]) -> Tally:
-        return self._probe.measure(inputs[0], inputs[self.position])
-
     @cached_property
-    def _probe(self) -> Probe:
+    def probe(self) -> Probe:
         modules = self.baseline.module(), self.candidate.module()
         return Probe((self.baseline, self.candidate), modules, self.pairing(*modules)[0])
 
 
-def plan_studies(job: Job, models: Sequence[Model], contenders: Sequence[Contender]) -> list[Study]:
+class _Studies(Keyed[Keyed[LayerTally]]):
+    def add(self, columns: Columns) -> None:
+        """A probe adds up its own slices, so that it holds only one slice's tensors."""
+        self.merge(columns)
+
+
+@dataclass(frozen=True)
+class Probing(Consumer):
+    studies: Sequence[Study]
+
+    def start(self) -> _Studies:
+        return _Studies(lambda candidate: Keyed(LayerTally))
+
+    def consume(self, batch: Batch) -> Columns:
+        inputs = batch.bound.inputs
+        return {
+            each.candidate.name: each.probe.measure(inputs[0], inputs[each.position]).stored() for each in self.studies
+        }
+
+
+def plan_studies(job: EvaluationOptions, models: Sequence[Model], predictors: Sequence[Predictor]) -> list[Study]:
     if not job.layers:
         return []
     if len(models) < 2 or job.saved_role == "baseline":
         raise JobRefused("--layers needs a model for a baseline and another for a candidate; use `compare`")
     baseline, studies = models[0], []
-    for position, (model, contender) in enumerate(zip(models[1:], contenders[1:]), 1):
+    for position, (model, predictor) in enumerate(zip(models[1:], predictors[1:]), 1):
         ours, theirs = ([spec.name for spec in each.outputs] for each in (baseline, model))
-        outputs = [(ours.index(key), theirs.index(output.spec.name)) for key, output in contender.outputs.items()]
+        outputs = [(ours.index(key), theirs.index(output.spec.name)) for key, output in predictor.outputs.items()]
         studies.append(Study(baseline, model, position, outputs))
     return studies

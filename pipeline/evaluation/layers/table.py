@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from interpreter.ir import Value
 from pipeline.evaluation.layers.pairing import Pair
+from pipeline.evaluation.layers.probe import LayerTally
 from pipeline.evaluation.layers.study import Study
-from pipeline.evaluation.statistics import decibels, ratio
-from pipeline.tally import Tally, entries_of, mean_of
+from pipeline.measures.accumulators import Keyed
+from pipeline.measures.metrics import Metric
+from pipeline.measures.statistics import decibels, ratio
 
-LAYERS = "layers.parquet"
+METRICS = (Metric("own_sqnr_db", "own signal to noise", "decibels"), Metric("clipped", "clipped values", "rate"))
 _WORST_LISTED = 5
 _SCHEMA = pa.schema(
     {"candidate": pa.string(), "node": pa.int32(), "op": pa.string(), "name": pa.string(), "rank": pa.int32()}
@@ -25,15 +27,13 @@ _SCHEMA = pa.schema(
 )
 
 
-def conclude_layers(studies: Sequence[Study], tally: Tally) -> tuple[pa.Table, list[dict[str, Any]]]:
+def conclude_layers(studies: Sequence[Study], tally: Keyed[Keyed[LayerTally]]) -> tuple[pa.Table, list[dict[str, Any]]]:
     """The table has each candidate's layers in the order of its graph."""
     everything, section = [], []
     for study in studies:
         name = study.candidate.name
         pairs, ours, theirs = study.pairing(study.baseline.module(), study.candidate.module())
-        layers = [
-            {"candidate": name} | _layer(pair, tally.get(name, {}).get(str(at), {})) for at, pair in enumerate(pairs)
-        ]
+        layers = [{"candidate": name} | _layer(pair, tally[name][str(at)]) for at, pair in enumerate(pairs)]
         ranked = sorted((layer for layer in layers if layer["own_sqnr_db"] is not None), key=_own_quality)
         for rank, layer in enumerate(ranked, 1):
             layer["rank"] = rank
@@ -60,28 +60,25 @@ def _place(value: Value) -> dict[str, Any]:
     return {"node": node.origins[0] if node else None, "op": node.label if node else None, "name": value.name}
 
 
-def _layer(pair: Pair, tally: Tally) -> dict[str, Any]:
-    rows, values = tally.get("rows", 0), tally.get("values", 0)
-    power = {key: mean_of(tally.get(key), values) for key in ("signal", "noise", "own_signal", "own_noise")}
-    has_own = rows and not tally.get("own_failures")
+def _layer(pair: Pair, tally: LayerTally) -> dict[str, Any]:
+    rows, values = tally.rows.value, tally.values.value
+    power = {key: getattr(tally, key).over(values) for key in ("signal", "noise", "own_signal", "own_noise")}
+    has_own = rows and not tally.own_failures.value
     layer = _place(pair.candidate) | {
         "sqnr_db": decibels(power["signal"], power["noise"]),
         "own_sqnr_db": decibels(power["own_signal"], power["own_noise"]) if has_own else None,
         "mse": power["noise"],
         "own_mse": power["own_noise"] if has_own else None,
-        "cosine": mean_of(tally.get("cosine"), rows),
-        "clipped": ratio(tally.get("clipped", 0), values),
+        "cosine": tally.cosine.over(rows),
+        "clipped": ratio(tally.clipped.value, values),
         "dtype": str(pair.candidate.type.dtype),
         "baseline_node": _place(pair.baseline)["node"],
         "baseline_name": pair.baseline.name,
         "paired_by": pair.paired_by,
         "rows": rows,
     }
-    for side in ("baseline", "candidate"):
-        if extremes := tally.get(side):
-            layer[f"{side}_min"] = entries_of(extremes["min"])[0]
-            layer[f"{side}_max"] = -entries_of(extremes["negated_max"])[0]
-    return layer | _quantized_range(pair.candidate)
+    ends = (f"{side}_{end}" for side in ("baseline", "candidate") for end in ("min", "max"))
+    return layer | {end: getattr(tally, end).value for end in ends} | _quantized_range(pair.candidate)
 
 
 def _quantized_range(value: Value) -> dict[str, float]:

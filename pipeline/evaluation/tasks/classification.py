@@ -1,43 +1,95 @@
 """One class for each row."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from interpreter import RowError
 from interpreter.ir.types import Array
-from pipeline.data.columns import arrays_of
-from pipeline.data.schemas import is_text
-from pipeline.evaluation import statistics
-from pipeline.evaluation.heads import NO_CLASS, Head, class_column
-from pipeline.evaluation.result_columns import column_name
-from pipeline.evaluation.rows import Rows, alike, flat, worst_rows
-from pipeline.evaluation.statistics import ratio, with_interval
-from pipeline.evaluation.tasks.base import Judgement, Task
-from pipeline.evaluation.tasks.confusion import Confusion, class_tables, confusion_tally
-from pipeline.evaluation.tasks.labels import Classes
-from pipeline.results.store import Store
-from pipeline.tally import Tally
+from pipeline.data.arrow.columns import arrays_of
+from pipeline.data.arrow.schemas import is_text
+from pipeline.errors import JobRefused
+from pipeline.evaluation.class_tables import class_tables
+from pipeline.evaluation.heads import Head, class_column
+from pipeline.evaluation.labels import Classes
+from pipeline.evaluation.rows import alike, flat
+from pipeline.evaluation.setup import NEEDS_THRESHOLD, TaskSetup
+from pipeline.evaluation.task import Predicted, Task, task
+from pipeline.measures.accumulators import Columns, Record, Worst
+from pipeline.measures.confusion import NO_CLASS, Confusion
+from pipeline.measures.metrics import Metric
+from pipeline.measures.statistics import ratio
 
 
+class _Tally(Record):
+    def __init__(self) -> None:
+        self.confusion, self.worst = Confusion(), Worst("_confidence", "_wrong", ("label", "prediction"))
+
+
+def top_metric(k: int, classes: int | None = None) -> Metric:
+    """One that nothing can miss is not shown."""
+    column, shown = "correct" if k == 1 else f"_top{k}", k < (classes or math.inf)
+    return Metric(
+        f"top{k}", f"top-{k} accuracy", "rate", interval="wilson", column=column, headline=k == 1, shown=shown
+    )
+
+
+_MACRO = [Metric(f"macro_{rate.lower()}", f"{rate}, macro", "rate") for rate in ("precision", "recall", "F1")]
+_AUC = Metric("roc_auc", "ROC AUC")
+
+
+@task("classification")
 @dataclass(frozen=True)
 class Classification(Task):
-    name = "classification"
+    declared = (top_metric(1), top_metric(5), *_MACRO, _AUC)
+    keys = ("label_output", "labels_file", "label_offset", "top_k", "threshold")
+    worst_rows = ("Most confident mistakes", "confidence")
+
     head: Head
     classes: Classes
     tops: Sequence[int]
     gives_probabilities: bool
 
-    def truth(self, batch: pa.RecordBatch) -> Array:
-        if is_text(batch.schema.field(self.column).type):
-            return self.classes.of_names(batch[self.column])
-        labels = np.empty(batch.num_rows, np.int64)
-        for positions, (given,) in alike(arrays_of(batch, self.column)):
+    @classmethod
+    def fits(cls, setup: TaskSetup) -> bool:
+        sample, shape = setup.sample, setup.shape
+        if sample.is_text or sample.shape:
+            return sample.is_text or (len(shape) == 1 and sample.is_one_hot and not setup.output.is_decision)
+        return sample.is_whole and (len(shape) == 1 or (not shape and setup.decides))
+
+    @classmethod
+    def plan(cls, setup: TaskSetup) -> Self:
+        output, key = setup.output, setup.output.spec.name
+        if (head := output.head(setup.options.threshold)) is None:
+            why = "is not one score for each class" if setup.shape else f"is one value, and {NEEDS_THRESHOLD}"
+            raise JobRefused(f"the output {key!r} {list(output.spec.shape_signature)} {why}")
+        if head.kind == "scores":
+            setup.refuse_keys(["threshold"], f"is for an output of one value, and {key!r} has {head.classes}")
+        if head.kind == "index":
+            setup.refuse_keys(["top_k"], f"needs scores, and the output {key!r} is a class")
+        tops = [1] if head.kind == "index" else sorted({1, 5, setup.options.top_k or 1})
+        planned = cls(key, setup.column, head, setup.classes(head.classes), tops, output.is_probability)
+        setup.try_labels(planned.truth)
+        return planned
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        return [*(top_metric(k, self.classes.count) for k in self.tops), *_MACRO, *[_AUC] * self._has_curve]
+
+    @property
+    def class_head(self) -> Head:
+        return self.head
+
+    def truth(self, records: pa.RecordBatch) -> Array:
+        if is_text(records.schema.field(self.column).type):
+            return self.classes.of_names(records[self.column])
+        labels = np.empty(records.num_rows, np.int64)
+        for positions, (given,) in alike(arrays_of(records, self.column)):
             try:
                 labels[positions] = self._indices(flat(given))
             except RowError as error:
@@ -57,32 +109,28 @@ class Classification(Task):
     def truth_columns(self, truth: Array) -> dict[str, pa.Array]:
         return self._class_columns("label", truth)
 
-    def judge(self, rows: Array, values: Rows, truth: Array) -> Judgement:
-        scores = flat(np.asarray(values))
+    def score(self, predicted: Predicted, truth: Array) -> Columns:
+        scores = flat(np.asarray(predicted.outputs[self.output]))
         predictions = self.head.predict(scores)
-        correct = predictions == truth
-        columns = self._class_columns("prediction", predictions) | {"correct": pa.array(correct)}
-        if self._has_curve:
-            columns["score"] = pa.array(self._positive_score(scores))
-        ranks = self._ranks(scores, truth, predictions, np.flatnonzero(~correct))
-        tally = {
-            "top": {str(k): int(correct.sum() + np.sum(ranks < k)) for k in self.tops},
-            "confusion": confusion_tally(truth, predictions),
-            "worst": worst_rows(
-                rows, self._confidence(scores, predictions), ~correct, {"label": truth, "prediction": predictions}
-            ),
+        correct, ranks = predictions == truth, self._ranks(scores, truth, predictions)
+        return {
+            **self._class_columns("prediction", predictions),
+            "correct": correct,
+            **({"score": self._positive_score(scores)} if self._has_curve else {}),
+            **{f"_top{k}": ranks < k for k in self.tops},
+            "_wrong": ~correct,
+            "_confidence": self._confidence(scores, predictions),
         }
-        return Judgement(columns, tally, correct.astype(np.float64), slice(None), predictions)
 
-    def _ranks(self, scores: Array, truth: Array, predictions: Array, wrong: Array) -> Array:
-        """For the wrong rows that have a prediction, how many classes come before the true one."""
-        wrong = wrong[predictions[wrong] != NO_CLASS]
-        if self.head.kind != "scores":
-            return np.ones(len(wrong))
-        scores, truth = scores[wrong], truth[wrong, None]
-        own = np.take_along_axis(scores, truth, axis=1)
-        earlier = np.arange(scores.shape[1]) < truth
-        return np.asarray(np.count_nonzero((scores > own) | (earlier & (scores == own)), axis=1))
+    def _ranks(self, scores: Array, truth: Array, predictions: Array) -> Array:
+        """How many classes come before the true one."""
+        ranks = np.where(predictions == NO_CLASS, np.inf, predictions != truth)
+        if self.head.kind == "scores":
+            wrong = np.flatnonzero(ranks == 1)
+            scores, truth = scores[wrong], truth[wrong, None]
+            own, earlier = np.take_along_axis(scores, truth, axis=1), np.arange(scores.shape[1]) < truth
+            ranks[wrong] = np.count_nonzero((scores > own) | (earlier & (scores == own)), axis=1)
+        return ranks
 
     def _confidence(self, scores: Array, predictions: Array) -> Array:
         if self.head.kind == "scores":
@@ -112,57 +160,31 @@ class Classification(Task):
         names = self.classes.names.by_index
         return pa.array([names.get(index) for index in range(max(names) + 1)], pa.string())
 
-    def metrics(self, tally: Tally) -> dict[str, float]:
-        confusion, metrics = Confusion(tally), dict[str, float]()
-        for k in self.tops:
-            hits, count = tally.get("top", {}).get(str(k), 0), confusion.total
-            metrics |= with_interval(f"top{k}", ratio(hits, count), statistics.wilson_interval(hits, count))
-        rates = ("precision", "recall", "f1")
-        return metrics | {f"macro_{rate}": mean for rate, mean in zip(rates, confusion.means(rates))}
+    def start(self) -> _Tally:
+        return _Tally()
 
-    def read_back(self, store: Store | None, candidate: str | None) -> dict[str, float]:
-        if not self._has_curve:
+    def measure(self, tally: _Tally) -> dict[str, float]:
+        return dict(zip((metric.key for metric in _MACRO), tally.confusion.means(("precision", "recall", "f1"))))
+
+    def read_back(self, scores: Callable[..., Iterable[Columns]]) -> dict[str, float]:
+        if not (parts := list(scores("label", "score")) if self._has_curve else []):
             return {}
-        if store is None or not store.parts("results"):
-            return {"roc_auc": math.nan}
-        score = column_name("score", None, candidate)
-        results = store.read_table("results", ["label", score])
-        return {"roc_auc": roc_auc(results["label"].to_numpy() == 1, results[score].to_numpy())}
+        labels, values = (np.concatenate([part[name] for part in parts]) for name in ("label", "score"))
+        return {_AUC.key: roc_auc(labels == 1, values)}
 
-    def contrast(
-        self, baseline: Mapping[str, float], candidate: Mapping[str, float], paired: Tally
-    ) -> dict[str, float]:
-        lost, gained, count = (paired.get(key, 0) for key in ("lost", "gained", "rows"))
-        interval = statistics.paired_rate_interval(lost, gained, count)
-        # In whole rows, so that a drop of exactly the bound meets it.
-        further = {k: np.rint((baseline[f"top{k}"] - candidate[f"top{k}"]) * count).item() for k in self.tops[1:]}
-        return {
-            **with_interval("top1_drop", ratio(lost - gained, count), interval),
-            "lost": lost,
-            "gained": gained,
-            "mcnemar_p": statistics.mcnemar_p(lost, gained) if count else math.nan,
-            **{f"top{k}_drop": ratio(rows, count) for k, rows in further.items()},
-            **{f"{key}_drop": baseline[key] - candidate[key] for key in ("macro_f1", "roc_auc") if key in baseline},
-        }
-
-    def verdict(self, contrast: Mapping[str, float]) -> str:
-        if contrast["mcnemar_p"] < statistics.SIGNIFICANCE:
-            return "worse" if contrast["top1_drop"] > 0 else "better"
-        return "no significant difference"
-
-    def describe(self, tallies: Mapping[str, Tally]) -> dict[str, Any]:
+    def describe(self, tallies: Mapping[str, _Tally]) -> dict[str, Any]:
         return {"classes": self.classes.count}
 
-    def tables(self, tallies: Mapping[str, Tally]) -> dict[str, pa.Table]:
+    def tables(self, tallies: Mapping[str, _Tally]) -> dict[str, pa.Table]:
         return class_tables(tallies, self.classes.names)
 
-    def warnings(self, tally: Tally) -> list[str]:
-        confusion = Confusion(tally)
+    def warnings(self, tally: _Tally) -> list[str]:
+        shares = {shift: tally.confusion.share_right(shift) for shift in (1, -1)}
         return [
-            f"{confusion.hits(shift) / confusion.total:.0%} of the predictions are the label {shift:+}; "
+            f"{share:.0%} of the predictions are the label {shift:+}; "
             f"should --label-offset be {self.classes.offset + shift}?"
-            for shift in (1, -1)
-            if len(confusion.cells) > 2 and confusion.hits(shift) > max(confusion.total / 2, 4 * confusion.hits())
+            for shift, share in shares.items()
+            if len(tally.confusion.counts) > 2 and share > max(0.5, 4 * tally.confusion.share_right())
         ]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import pipeline
 from pipeline.cli.progress import describe
-from pipeline.execution.ledger import Progress
+from pipeline.driver.ledger import Progress
 from tests.support.running import ROOT, Command, call
 
 

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from pipeline.ray_setup import shipped_packages
+from pipeline.execution.ray_setup import shipped_packages
 from tests.support.loopback import sockets_of
 from tests.support.running import ROWS, Command, call, descendants, eventually, parent_of
 

@@ -40,6 +40,7 @@ def test_it_stays_local_leaves_nothing_after_ctrl_c_and_resumes(example, awkward
         first.finish(128 + signal.SIGINT)
     assert sockets and all(sockets.values()), sockets
     assert "raylet" in commands
+    assert not [line for line in first.err.splitlines() if line.startswith("[")], "Ray's log shows"
     assert "dashboard.py" not in commands, "the API server runs, which asks cloud metadata services"
     assert "40 of 120 rows are done and kept; run the same command again to resume" in first.err
     eventually(lambda: not any(map(parent_of, processes)), seconds=20)
@@ -50,3 +51,10 @@ def test_it_stays_local_leaves_nothing_after_ctrl_c_and_resumes(example, awkward
     second = Command("run", example.job_file(workers=1, shard_timeout=3), "--json", **awkward_place).finish()
     assert json.loads(second.out) == example.assert_complete()
     assert "trying rows 70 to 79 again: no result within 3 s" in second.err
+
+
+def test_two_sweeps_on_one_actor_open_the_models_once(example, awkward_place):
+    program = "import pathlib, pytest; from tests.support import running, sweeping\n"
+    program += "example = running.Example(pathlib.Path('own').absolute())\n"
+    program += "sweeping.assert_models_open_once(example, pytest.MonkeyPatch(), None, workers=1)"
+    Command(program, python=("-P", "-c"), **awkward_place).finish()

@@ -2,8 +2,8 @@ import pytest
 
 import pipeline
 from pipeline import JobFailed, JobRefused
-from pipeline.results.claim import Claim
-from pipeline.results.store import Store
+from pipeline.storage.claim import Claim
+from pipeline.storage.store import Store
 from tests.support.running import call
 from tests.support.s3 import KEY, SECRET
 

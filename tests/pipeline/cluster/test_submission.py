@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.results.store import Store
+from pipeline.storage.store import Store
 from tests.support.cluster import use_token
 from tests.support.running import ROOT, call, eventually
 from tests.support.s3 import BUCKET, SECRET

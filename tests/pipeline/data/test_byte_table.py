@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pipeline.data.byte_table import ByteTable
+from pipeline.data.transforms.byte_table import ByteTable
 from tests.support.feeding import feed, lists, tensor
 
 SHAPE = (1, 37, 41, 3)
@@ -30,7 +30,7 @@ def test_a_table_gives_the_values_and_counts_of_the_arithmetic(model, kind, step
     )
     assert set(looked_up) == {np.dtype(dtype)}
     np.testing.assert_array_equal(narrow.x, wide.x, strict=True)
-    assert narrow.tally == wide.tally
+    assert narrow.tally.stored() == wide.tally.stored()
 
 
 def test_only_the_rows_with_a_byte_that_does_not_fit_are_bad(model):

@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 from pipeline import JobRefused
+from pipeline.data.binding.binding import clipping_tally
 from tests.support.feeding import encode, feed, lists, tensor
 
 REAL = tensor((1, 4))
@@ -41,7 +42,7 @@ def test_heavy_clipping_suggests_the_missing_normalization(model):
 def test_the_models_own_type_is_codes_unless_the_user_says_otherwise(model):
     path = model(x=HALVES)
     assert first_rows(fed := feed(path, table(CODES))) == [CODES.tolist()]
-    assert fed.binding.describe({})[0][0]["values"] == "codes"
+    assert fed.binding.describe(clipping_tally())[0][0]["values"] == "codes"
     assert first_rows(feed(path, table(CODES), input_values="real")) == [[-30, 10, 30, 110]]
 
 
@@ -49,10 +50,10 @@ def test_wider_integers_are_real_but_suspected(model):
     path, wide = model(x=HALVES), table(CODES, np.int64)
     fed = feed(path, wide)
     assert first_rows(fed) == [[-30, 10, 30, 110]]
-    assert "looks like int8 codes" in fed.binding.warnings({})[0]
+    assert "looks like int8 codes" in fed.binding.warnings(clipping_tally())[0]
     fed = feed(path, wide, input_values="codes")
     assert first_rows(fed) == [CODES.tolist()]
-    assert not fed.binding.warnings({})
+    assert not fed.binding.warnings(clipping_tally())
 
 
 def test_bytes_are_never_wrapped_into_int8(model):
@@ -86,7 +87,7 @@ def test_one_models_codes_are_dequantized_for_the_others(model, data):
     wide = tensor((1, 4), "int16", scale=0.125)
     fed = feed([model(x=REAL), model(x=HALVES), model(x=wide), model(x=HALVES)], data)
     assert first_rows(fed) == [[-15, -5, 0, 20], CODES.tolist(), [-120, -40, 0, 160], CODES.tolist()]
-    assert {entries[0]["codes_of"] for entries in fed.binding.describe({})} == {"m1", "m3"}
+    assert {entries[0]["codes_of"] for entries in fed.binding.describe(clipping_tally())} == {"m1", "m3"}
 
 
 def test_codes_that_two_models_could_claim_need_an_owner(model):
@@ -115,7 +116,7 @@ def test_pixels_are_a_uint8_models_codes_and_a_normalized_model_takes_them_as_th
 
 def test_values_that_quantizing_flattens_get_a_warning(model):
     takes_pixels, pixels = model(x=tensor((1, 64), "int8", scale=1.0, zero_point=-128)), np.arange(64.0) * 4
-    [warning] = feed(takes_pixels, table(pixels), std=255).binding.warnings({})
+    [warning] = feed(takes_pixels, table(pixels), std=255).binding.warnings(clipping_tally())
     assert "span at most 3 codes of the input 'x' of m0, which covers 0 to 255" in warning
-    assert not feed(takes_pixels, table(pixels)).binding.warnings({})
-    assert not feed(takes_pixels, table(pixels > 9, float)).binding.warnings({})
+    assert not feed(takes_pixels, table(pixels)).binding.warnings(clipping_tally())
+    assert not feed(takes_pixels, table(pixels > 9, float)).binding.warnings(clipping_tally())

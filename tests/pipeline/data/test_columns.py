@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import pipeline
 from interpreter import RowError, TensorSpec
-from pipeline.data.columns import arrays_of, tensor_blocks
-from pipeline.data.tensor_columns import tensor_column
+from pipeline.data.arrow.columns import arrays_of, tensor_blocks
+from pipeline.data.arrow.tensor_columns import tensor_column
 from tests.support.feeding import feed, tensor
 
 

@@ -13,9 +13,9 @@ import pytest
 
 import pipeline
 from pipeline import JobFailed, JobRefused
-from pipeline.data import files
+from pipeline.data.binding.binding import clipping_tally
 from pipeline.data.dataset import open_dataset
-from pipeline.data.sources import ipc, numpy_files
+from pipeline.data.sources import files, ipc, numpy_files
 from pipeline.data.sources.parquet import ParquetFiles
 from pipeline.job.file import as_job
 from tests.support.feeding import encode, feed, lists, tensor
@@ -24,7 +24,8 @@ IMAGE = encode(np.zeros((2, 2), np.uint8))
 
 
 def opened(data, **keys):
-    return open_dataset(as_job({"model": "unused", "data": data, "out": "unused"} | keys))
+    job = as_job({"model": "unused", "data": data, "out": "unused"} | keys)
+    return open_dataset(job, [], job.out)
 
 
 def values(dataset, column, start=0, stop=None):
@@ -224,11 +225,11 @@ def test_identity_samples_a_large_file(tmp_path, monkeypatch, offset):
 def test_data_from_python_stays_with_the_driver(wrap):
     table = pa.table({"n": range(50_000), "t": pa.array(["a"] * 50_000, pa.string_view())})
     job = as_job({"model": "unused", "data": wrap(table), "out": "unused"})
-    dataset = open_dataset(job)
+    dataset = open_dataset(job, [], job.out)
     assert len(sent := pickle.dumps((job, dataset))) < 5000
     assert (dataset.is_reachable(), pickle.loads(sent)[1].is_reachable()) == (True, False)
     assert job.model_dump(mode="json")["data"].endswith("from Python>")
-    assert values(open_dataset(job), "n", 49_998) == [49_998, 49_999]
+    assert values(open_dataset(job, [], job.out), "n", 49_998) == [49_998, 49_999]
     assert opened(wrap(pa.concat_tables([table[:7], table[7:]]))).identity() == dataset.identity()
     assert opened(wrap(pa.concat_tables([table[7:], table[:7]]))).identity() != dataset.identity()
 
@@ -288,8 +289,8 @@ def test_an_archive_of_two_sets_gives_the_one_that_is_named(tmp_path):
 def test_files_that_are_passed_over_get_a_warning_if_they_may_hold_rows(model, tmp_path):
     write(tmp_path, {"a.parquet": {"v": [1]}, "README.md": b"x", "_metadata": b"x", "empty": b""})
     scalar = model(x=tensor((1,)))
-    assert not feed(scalar, tmp_path).binding.warnings({})
-    [warning] = feed(scalar, write(tmp_path, {"b.parquet.gzip": {"v": [2]}})).binding.warnings({})
+    assert not feed(scalar, tmp_path).binding.warnings(clipping_tally())
+    [warning] = feed(scalar, write(tmp_path, {"b.parquet.gzip": {"v": [2]}})).binding.warnings(clipping_tally())
     assert "only the parquet files of the data were read; of the others (1), the first is b.parquet.gzip" in warning
 
 

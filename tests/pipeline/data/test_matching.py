@@ -4,6 +4,8 @@ import pyarrow as pa
 import pytest
 
 from pipeline import JobRefused
+from pipeline.data.binding.binding import clipping_tally
+from pipeline.results.columns import results_table
 from tests.support.feeding import encode, feed, lists, tensor
 
 A, B = np.arange(6.0).reshape(2, 3), -np.arange(6.0).reshape(2, 3)
@@ -11,7 +13,9 @@ VECTOR = tensor((1, 3))
 
 
 def columns(fed):
-    return [{entry["input"]: entry["column"] for entry in entries} for entries in fed.binding.describe({})]
+    return [
+        {entry["input"]: entry["column"] for entry in entries} for entries in fed.binding.describe(clipping_tally())
+    ]
 
 
 def test_columns_bind_by_name_before_shape(model):
@@ -125,11 +129,10 @@ def test_text_feeds_an_input_of_strings(model):
     assert feed(model(x=tensor((1,), "string")), pa.table({"t": ["é", "b"], "n": [1, 2]})).x.tolist() == ["é", "b"]
 
 
-def test_kept_columns_never_take_our_names(model):
+def test_kept_columns_never_take_our_names():
     table = pa.table({"v": lists(A), "Row": [1, 2], "data_row": [3, 4], "id": [5, 6]})
-    binding = feed(model(x=VECTOR), table, keep=["Row", "data_row", "id"]).binding
-    kept = binding.kept(table.to_batches()[0], ["row", "output"])
-    assert {name: column[0].as_py() for name, column in kept.items()} == {"data_data_Row": 1, "data_row": 3, "id": 5}
+    kept = results_table([0, 1], table.to_batches()[0], ["Row", "data_row", "id"], {})
+    assert kept.to_pylist()[0] == {"row": 0, "data_data_Row": 1, "data_row": 3, "id": 5}
 
 
 def test_a_feature_may_have_the_name_of_its_input(model):

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from pipeline import JobRefused
-from pipeline.data import images
-from pipeline.data.columns import arrays_of
+from pipeline.data.arrow import images
+from pipeline.data.arrow.columns import arrays_of
 from tests.support.feeding import encode, feed, lists, tensor
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 18, 3), np.uint8)

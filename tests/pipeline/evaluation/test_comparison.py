@@ -9,7 +9,7 @@ from sklearn import metrics as sk
 import pipeline
 from interpreter.ir import DType, Signature
 from pipeline import JobRefused
-from pipeline.results.report.wording import figure
+from pipeline.report.wording import Wording
 from tests.support.builder import Builder
 from tests.support.evaluating import echo
 
@@ -72,7 +72,10 @@ def test_nan_is_counted_shown_first_and_fails_every_gate(bench):
 def test_identical_models(bench, rng):
     a = rng.random((5, 6))
     comparison = bench.compare(a, a, require=["sqnr_db>100", "identical==1", "cosine==1"])
-    assert (comparison["verdict"], figure("sqnr_db", comparison["metrics"]["sqnr_db"])) == ("identical", "exact")
+    assert (comparison["verdict"], Wording(bench.summary()).figure("sqnr_db", comparison["metrics"]["sqnr_db"])) == (
+        "identical",
+        "exact",
+    )
     assert comparison["metrics"]["sqnr_db"] == sys.float_info.max
     assert all(check["met"] for check in bench.summary()["requirements"])
 

@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn import metrics as sk
 
 from pipeline import JobFailed, JobRefused
-from pipeline.plugins import Plugins
+from pipeline.job.plugins import Plugins
 from tests.support.evaluating import echo
 
 

@@ -15,8 +15,8 @@ import pytest
 import pipeline
 from interpreter import Interpreter
 from pipeline import JobFailed, JobRefused
-from pipeline.execution.crew import Policy
-from pipeline.results.store import Store
+from pipeline.execution.workers import Policy
+from pipeline.storage.store import Store
 from tests.support.running import ROWS, WEIGHTS
 
 
@@ -247,8 +247,8 @@ def test_a_folder_with_the_files_of_another_program_is_refused_even_with_overwri
 def test_a_folder_of_a_later_format_is_refused(example):
     pipeline.run(example.keys())
     plan = example.out / "plan.json"
-    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"format": 2}))
-    with pytest.raises(JobRefused, match="of format 2"):
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"format": 99}))
+    with pytest.raises(JobRefused, match="of format 99"):
         pipeline.run(example.keys())
 
 

@@ -8,11 +8,12 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.execution.ledger import Ledger
+from pipeline.driver.ledger import Ledger
 from pipeline.execution.pool import Done, Failure, Fault
+from pipeline.execution.sweep import SweepTally
 from pipeline.results.parts import ERROR_SCHEMA, ShardOutput, commit, recover
 from pipeline.results.plan import shards_between
-from pipeline.results.store import Store
+from pipeline.storage.store import Store
 from tests.support.simulation import SimulatedPool
 
 SCHEDULES, ROWS = 300, 20
@@ -24,7 +25,7 @@ GOOD = [row for row in range(ROWS) if row not in BAD]
 def output_of(shard):
     good, bad = ([row for row in rows if shard.start <= row < shard.stop] for rows in (GOOD, BAD))
     errors = pa.Table.from_pylist([{"row": row} for row in bad], ERROR_SCHEMA)
-    tally = {"rows": {"ok": len(good), "failed": len(bad)}, "sum": sum(good)}
+    tally = {"rows": {"ok": len(good), "failed": len(bad)}, "seconds": {"sum": sum(good)}}
     return ShardOutput(shard.number, pa.table({"row": good}) if good else None, errors if bad else None, tally)
 
 
@@ -45,9 +46,9 @@ class StepRecorder(Store):
 
 
 def faulty_work(store, rng, seen):
-    def work(worker, task):
+    def work(worker, item):
         recorder = StepRecorder(store)
-        commit(recorder, "plan", OUTPUTS[task.shard.number], repeated=task.repeated)
+        commit(recorder, "plan", OUTPUTS[item.shard.number], repeated=item.repeated)
         for step, act in [*recorder.steps, ("report", lambda: None)]:
             fault = rng.choice([None] * 20 + [Fault.LOST, Fault.MEMORY, Fault.PASSING, "hang", "stall"])
             seen[step, fault] += 1
@@ -56,7 +57,7 @@ def faulty_work(store, rng, seen):
             # A stalled worker is doubled or given up on, and then wakes and goes on writing.
             yield {"hang": math.inf, "stall": rng.uniform(3, 9)}.get(fault, rng.uniform(0, 0.4))
             act()
-        return Done(OUTPUTS[task.shard.number].tally)
+        return Done(OUTPUTS[item.shard.number].tally)
 
     return work
 
@@ -68,7 +69,7 @@ def rows_in(store, folder):
 
 def run_schedule(store, rng, seen):
     while True:
-        ledger = Ledger()
+        ledger = Ledger(SweepTally({}))
         for number, tally in recover(store, "plan"):
             ledger.add(number, tally)
         pool = SimulatedPool(faulty_work(store, rng, seen), room=rng.randint(1, 4))
@@ -92,7 +93,8 @@ def test_every_schedule_ends_as_an_undisturbed_run_does(tmp_path, monkeypatch):
     for seed in range(SCHEDULES):
         store = Store(str(tmp_path / str(seed)))
         ledger = run_schedule(store, random.Random(seed), seen)
-        assert ledger.total == {"rows": {"ok": len(GOOD), "failed": len(BAD)}, "sum": sum(GOOD)}, seed
+        assert ledger.total.rows.counts == {"ok": len(GOOD), "failed": len(BAD)}, seed
+        assert ledger.total.seconds.counts == {"sum": sum(GOOD)}, seed
         assert (rows_in(store, "results"), rows_in(store, "errors")) == (GOOD, BAD), seed
         assert dict(recover(store, "plan")) == {output.index: output.tally for output in OUTPUTS}, seed
     assert pq.read_table(f"{store.location}/results")["row"].to_pylist() == GOOD

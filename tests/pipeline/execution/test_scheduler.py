@@ -116,7 +116,7 @@ def test_the_pool_starts_with_what_it_gets_and_grows():
         pending.add(len(pool.pending))
         pool.room = 4 if pool.now > 10 else 1
 
-    assert run(pool, 50, join).crew.peak == 4
+    assert run(pool, 50, join).workers.peak == 4
     assert 3 in pending
     assert pool.now < 25
 

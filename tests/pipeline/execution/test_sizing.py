@@ -4,16 +4,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interpreter import Interpreter, save
+from interpreter import save
+from pipeline.driver.preparation import prepare
 from pipeline.execution import sizing
-from pipeline.execution.assignment import prepare
 from pipeline.execution.sizing import batch_rows, cut_at_seams, gpus_per_worker, shard_rows
 from pipeline.job.file import as_job
 from tests.support.builder import Builder
 
 
-def job(**keys):
-    return as_job({"model": "m", "data": "d", "out": "o"} | keys)
+def planned(folder, module, data, **keys):
+    save(module, folder / "m.circle")
+    prepared = prepare(as_job({"model": folder / "m.circle", "data": data, "out": "o"} | keys))
+    return prepared.job, prepared.sweep
 
 
 @given(st.integers(1, 5000), st.integers(1, 600), st.sets(st.integers(0, 5000)))
@@ -52,21 +54,23 @@ def test_shards_are_enough_for_every_worker_but_neither_tiny_nor_huge(rows, work
         ((1, 10), {"backend": "cuda"}, 65_536),
     ],
 )
-def test_the_batch_follows_from_the_sizes_of_the_model(shape, keys, rows):
-    b = Builder()
-    assert batch_rows(job(**keys), [Interpreter(b.finish(b.op("NEG", b.input(shape))), "numpy")]) == rows
+def test_the_batch_follows_from_the_sizes_of_the_model(tmp_path, shape, keys, rows):
+    b, data = Builder(), pa.table({"x": [np.zeros(np.prod(shape), np.uint8)]})
+    assert batch_rows(*planned(tmp_path, b.finish(b.op("NEG", b.input(shape))), data, **keys)) == rows
 
 
 @pytest.mark.parametrize(("keep", "largest"), [([], 1000), (["x"], 250)])
 def test_inputs_that_are_kept_make_for_smaller_shards(tmp_path, monkeypatch, keep, largest):
     b = Builder()
-    save(b.finish(b.op("SUM", b.input((1, 1000)), [1])), tmp_path / "m.circle")
+    module = b.finish(b.op("SUM", b.input((1, 1000)), [1]))
     monkeypatch.setattr(sizing, "_SHARD_BYTES", 1001 * 1004)
     data = pa.table({"x": pa.FixedSizeListArray.from_arrays(np.zeros(10**7, np.float32), 1000)})
-    bounds = sizing.shard_bounds(prepare(job(model=tmp_path / "m.circle", data=data, keep=keep, workers=1)))
+    bounds = sizing.shard_bounds(*planned(tmp_path, module, data, keep=keep, workers=1))
     assert np.diff(bounds).max() == largest
 
 
-def test_the_cuda_backend_asks_for_a_gpu_unless_told_a_share():
-    jobs = job(), job(backend="cuda"), job(backend="cuda", gpus_per_worker=0.25)
-    assert list(map(gpus_per_worker, jobs)) == [0, 1, 0.25]
+def test_the_cuda_backend_asks_for_a_gpu_unless_told_a_share(tmp_path):
+    b, given = Builder(), [{}, {"backend": "cuda"}, {"backend": "cuda", "gpus_per_worker": 0.25}]
+    module = b.finish(b.op("NEG", b.input((1, 1))))
+    jobs = [planned(tmp_path, module, pa.table({"x": [1.0]}), **keys) for keys in given]
+    assert [gpus_per_worker(job, sweep.models) for job, sweep in jobs] == [0, 1, 0.25]

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
-from pipeline.data import images
+from pipeline.data.arrow import images
 from pipeline.execution import sizing
 from tests.support.feeding import echo_model, encode, tensor
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pipeline import JobRefused
-from pipeline.results import claim
-from pipeline.results.claim import Claim
-from pipeline.results.store import Store
+from pipeline.storage import claim
+from pipeline.storage.claim import Claim
+from pipeline.storage.store import Store
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from pipeline.interrupts import stopping_on_signals
-from pipeline.results.store import Store
+from pipeline.storage.store import Store
 
 
 def test_a_file_is_nowhere_in_its_folder_until_it_is_whole(tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ def test_an_address_that_is_no_dashboard_url(capsys, flags):
 
 @pytest.mark.parametrize("listens", [False, True])
 def test_a_closed_port_and_a_server_that_never_answers(capsys, monkeypatch, listens):
-    monkeypatch.setattr("pipeline.submission.client._Client.patience", 0.2)
+    monkeypatch.setattr("pipeline.submission.client.CONNECT_SECONDS", 0.2)
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
         if listens:

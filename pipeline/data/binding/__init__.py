@@ -1,0 +1,1 @@
+"""Which column feeds which input, and through which transforms."""

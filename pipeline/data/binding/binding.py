@@ -1,0 +1,170 @@
+"""What a job's batches become for its models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from interpreter import RowError, TensorSpec
+from interpreter.ir.types import Array
+from pipeline.data.arrow import images
+from pipeline.data.arrow.blocks import Block, Faults, merged
+from pipeline.data.arrow.columns import encoded_cells
+from pipeline.data.binding.codes import with_codings
+from pipeline.data.binding.doubts import clipping_warning, doubts_on
+from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.matching import match_inputs
+from pipeline.data.binding.readers import Images, Reader
+from pipeline.data.binding.trial import Trials
+from pipeline.data.dataset import DataSet
+from pipeline.data.sources.base import FAULTS
+from pipeline.errors import JobRefused
+from pipeline.job.data_options import DataOptions
+from pipeline.job.plugins import find_function
+from pipeline.measures.accumulators import Counts, Keyed
+from pipeline.models import Model
+
+Arrays: TypeAlias = dict[str, Any]
+"""What `Interpreter.run` takes and gives: for each name, an array of rows or a list of them."""
+
+_HEAVY_CLIPPING = 0.05
+_BUILT_IN_STEPS = ("layout", "resize", "crop", "channel_order", "mean", "std")
+
+
+Clipping: TypeAlias = Keyed[Keyed[Counts]]
+"""For each model and input, the number of `values` and of the `clipped` among them."""
+
+
+def clipping_tally() -> Clipping:
+    return Keyed(lambda _: Keyed(lambda _: Counts()))
+
+
+class Bound(NamedTuple):
+    inputs: list[Arrays]
+    """For each model."""
+    clipping: Clipping
+    picture_sizes: Array | None
+    """Each row's height and width as it is stored, if it is an image."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Made by the driver, which refuses what is ambiguous, and pickled to the workers."""
+
+    feeds: dict[str, list[Feed]]
+    """By the models' names, in their order."""
+    doubts: Sequence[str]
+
+    @property
+    def _readers(self) -> list[Reader]:
+        return list(dict.fromkeys(feed.reader for feeds in self.feeds.values() for feed in feeds))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for reader in self._readers for column in reader.columns))
+
+    @property
+    def image_columns(self) -> list[str]:
+        return [reader.columns[0] for reader in self._readers if isinstance(reader, Images)]
+
+    def inputs(self, batch: pa.RecordBatch) -> Bound:
+        """Raises `RowError` with all bad rows."""
+        faults, counts = Faults(), clipping_tally()
+        sizes = dict[Reader, Array]()
+        if FAULTS in batch.schema.names and batch[FAULTS].null_count < batch.num_rows:
+            faults = {row: reason for row, reason in enumerate(batch[FAULTS].to_pylist()) if reason}
+        parts = {model: {feed.spec.name: list[Block]() for feed in feeds} for model, feeds in self.feeds.items()}
+        for reader in self._readers:
+            takers = [(model, feed) for model, feeds in self.feeds.items() for feed in feeds if feed.reader == reader]
+            for block in reader.blocks(batch, faults):
+                if isinstance(reader, Images):
+                    sizes.setdefault(reader, np.zeros((batch.num_rows, 2), int))[block.rows] = block.values.shape[1:3]
+                for model, feed in takers:
+                    for part, clipped in feed.convert(block, faults):
+                        parts[model][feed.spec.name].append(part)
+                        counts[model][feed.spec.name].merge({"values": part.values.size, "clipped": clipped})
+        if faults:
+            raise RowError(faults)
+        inputs = [{name: merged(blocks) for name, blocks in own.items()} for own in parts.values()]
+        return Bound(inputs, counts, next(iter(sizes.values()), None))
+
+    def picture_feed(self, model: int) -> Feed:
+        """The one that brings that model its picture, as far as can be told."""
+        feeds = list(self.feeds.values())[model]
+        return max(feeds, key=lambda feed: (isinstance(feed.reader, Images), bool(feed.chain.geometry)))
+
+    def thumbnail(self, batch: pa.RecordBatch, position: int, side: int = 96) -> bytes | None:
+        """A PNG of the first image that the row feeds to a model."""
+        contents = [encoded_cells(batch[name].slice(position, 1))[0] for name in self.image_columns[:1]]
+        return images.thumbnail(contents[0], side) if contents and contents[0] else None
+
+    def result_spec(self, model: int, spec: TensorSpec) -> TensorSpec:
+        """`spec`, marked as ragged if its free leading dimension is not just a batch of one."""
+        feeds = list(self.feeds.values())[model]
+        signatures = [feed.form.signature for feed in feeds]
+        has_batch = any(own[:1] != feed.spec.shape_signature[:1] for own, feed in zip(signatures, feeds))
+        varies = any(-1 in (own[:1] if has_batch else own) for own in signatures)
+        return replace(spec, ragged=True) if varies and spec.shape_signature[:1] == (-1,) else spec
+
+    def settled(self, models: Sequence[Model]) -> list[Model]:
+        """The models, with `result_spec` applied to their outputs."""
+        return [
+            replace(model, outputs=[self.result_spec(index, spec) for spec in model.outputs])
+            for index, model in enumerate(models)
+        ]
+
+    def describe(self, tally: Clipping) -> list[list[dict[str, Any]]]:
+        """For each model, JSON on each input: for the summary and, with an empty tally, for a dry run."""
+        return [
+            [_described(feed, tally[model][feed.spec.name].counts) for feed in feeds]
+            for model, feeds in self.feeds.items()
+        ]
+
+    def warnings(self, tally: Clipping) -> list[str]:
+        warnings = list(self.doubts)
+        for model, feeds in self.feeds.items():
+            for feed in feeds:
+                counts = tally[model][feed.spec.name].counts
+                if counts and counts["clipped"] > _HEAVY_CLIPPING * counts["values"]:
+                    warnings.append(clipping_warning(model, feed, counts["clipped"] / counts["values"]))
+        return warnings
+
+
+def bind(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> Binding:
+    """Raises `JobRefused`."""
+    for column in job.keep:
+        dataset.require(column, "--keep")
+    if job.label is not None:  # else a mistyped label would count as a feature
+        dataset.require(job.label, "--label")
+    for model in models:
+        if model.spec.preprocess:
+            find_function(model.spec.preprocess)
+            if steps := model.spec.given(_BUILT_IN_STEPS):
+                flag = next(iter(steps)).replace("_", "-")
+                raise JobRefused(f"--preprocess takes the place of --{flag}; do that in {model.spec.preprocess}")
+    trials = Trials(job, models, dataset)
+    feeds = with_codings(job, models, match_inputs(job, models, dataset, trials))
+    doubts = [
+        *dataset.warnings,
+        *(doubt for model, own in zip(models, feeds) for feed in own for doubt in doubts_on(model.name, feed, trials)),
+    ]
+    return Binding({model.name: own for model, own in zip(models, feeds)}, doubts)
+
+
+def _described(feed: Feed, counts: Mapping[str, int]) -> dict[str, Any]:
+    options, names = feed.options, feed.reader.names
+    description: dict[str, Any] = {
+        "input": feed.spec.name,
+        "column": names[0] if len(names) == 1 else list(names),
+        "read_as": feed.reader.kind,
+        "values": "function" if options.preprocess else "codes" if feed.coding else "real",
+        "preprocessing": {"preprocess": options.preprocess} if options.preprocess else options.given(_BUILT_IN_STEPS),
+        "transforms": [{"name": "function"}] if options.preprocess else feed.chain.describe(),
+    }
+    if feed.coding:
+        description["codes_of"] = feed.coding.model
+    if counts and feed.spec.quantization and not feed.chain.passes_codes:
+        description |= {"clipped": counts["clipped"], "clipped_share": counts["clipped"] / max(counts["values"], 1)}
+    return description

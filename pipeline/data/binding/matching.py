@@ -1,0 +1,207 @@
+"""Which columns feed which input: by the user's word, by name, as in another model, or as the only ones that fit."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from itertools import zip_longest
+
+from interpreter import TensorSpec
+from pipeline.data.arrow.schemas import describe, is_text
+from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.readers import Images
+from pipeline.data.binding.trial import Outcome, Trials, is_feature, plain_name
+from pipeline.data.dataset import DataSet
+from pipeline.data.forms import Form, show_shape
+from pipeline.errors import JobRefused
+from pipeline.job.data_options import DataOptions
+from pipeline.models import Model
+
+_NOT_FEATURES = re.compile(r"id|index|row|label|target|class|__index_level_\d+__|unnamed.*", re.IGNORECASE)
+_SHOWN_COLUMNS = 12
+_SHOWN_REASONS = 3
+
+Columns = tuple[str, ...]
+
+
+def match_inputs(job: DataOptions, models: Sequence[Model], dataset: DataSet, trials: Trials) -> list[list[Feed]]:
+    """For each model a feed for each input. Raises `JobRefused`."""
+    _check_names(models)
+    matchings = [_Matching(job, model, dataset, trials) for model in models]
+    for matching in matchings:
+        matching.take_chosen()
+    for matching in matchings:
+        for other in matchings:
+            matching.follow(other, chosen_only=True)
+        matching.take_namesakes()
+        for other in matchings:
+            matching.follow(other, chosen_only=False)
+        matching.take_in_order()
+        matching.take_fitting()
+    return [[matching.feeds[spec.name] for spec in matching.model.inputs] for matching in matchings]
+
+
+def _input_called(model: Model, word: str) -> TensorSpec | None:
+    """By its name, by its name before the converter's additions, or by its position."""
+    for names in (
+        [spec.name for spec in model.inputs],
+        [plain_name(spec) for spec in model.inputs],
+        [str(index) for index in range(len(model.inputs))],
+    ):
+        if names.count(word) == 1:
+            return model.inputs[names.index(word)]
+    return None
+
+
+def _check_names(models: Sequence[Model]) -> None:
+    for model in models:
+        # The job's own mapping serves all models, which may call their inputs differently.
+        concerned = [other for other in models if other.spec.input == model.spec.input]
+        for word in model.spec.input:
+            if not any(_input_called(other, word) for other in concerned):
+                names = ", ".join(dict.fromkeys(repr(spec.name) for other in concerned for spec in other.inputs))
+                raise JobRefused(f"--input names {word!r}, but the inputs are {names}")
+
+
+class _Matching:
+    """The feeds of one model, as far as they are known."""
+
+    def __init__(self, job: DataOptions, model: Model, dataset: DataSet, trials: Trials) -> None:
+        self.job, self.model, self.dataset, self.trials = job, model, dataset, trials
+        self.feeds = dict[str, Feed]()
+        self.chosen = set[str]()
+
+    @property
+    def _open(self) -> list[TensorSpec]:
+        return [spec for spec in self.model.inputs if spec.name not in self.feeds]
+
+    def take_chosen(self) -> None:
+        for word, given in self.model.spec.input.items():
+            if spec := _input_called(self.model, word):
+                self._take(spec, self._columns_called(given))
+                self.chosen.add(spec.name)
+
+    def follow(self, other: "_Matching", chosen_only: bool) -> None:
+        """Give inputs the columns that their counterparts in another model have."""
+        for spec in self._open:
+            counterpart = _counterpart(spec, self.model, other.model)
+            feed = other.feeds.get(counterpart.name) if counterpart else None
+            if feed is not None and (feed.spec.name in other.chosen or not chosen_only):
+                outcome = self.trials.attempt_like(self.model, spec, feed.reader)
+                # The user's choice for one model holds for all. One that we made need not suit another model.
+                if chosen_only or outcome.is_proven:
+                    self._accept(spec, outcome)
+
+    def take_namesakes(self) -> None:
+        for spec in self._open:
+            name = next((n for n in (spec.name, plain_name(spec)) if n in self.dataset.schema.names), None)
+            if name and not self._is_one_of_its_features(name, spec):
+                self._take(spec, (name,))
+
+    def _is_one_of_its_features(self, column: str, spec: TensorSpec) -> bool:
+        """As `x` is among the columns `x`, `y` and `z`, for an input `x` of three values."""
+        features = self._features()
+        return column in features and len(features) == Form.of(spec).size != 1 and not self.model.spec.preprocess
+
+    def take_in_order(self) -> None:
+        """ONE's formats hold the inputs in their order: in a column each, or joined in one."""
+        if len(self._open) == len(self.model.inputs) > 1:
+            attempts = (self.trials.attempt_joined(self.model, name) for name in self.dataset.schema.names)
+            if len(joined := list(filter(None, attempts))) == 1:
+                self.feeds = {feed.spec.name: feed for feed in joined[0]}
+        stored = [name for name in self.dataset.schema.names if name.isdigit()]
+        for spec in self._open if self.dataset.is_positional else []:
+            if len(stored) != len(self.model.inputs):
+                raise self._refusal(spec, f"a sample has {len(stored)} inputs, and the model {len(self.model.inputs)}")
+            self._take(spec, (stored[self.model.inputs.index(spec)],))
+
+    def take_fitting(self) -> None:
+        outcomes = {spec.name: self._attempts(spec) for spec in self._open}
+        while self._open:
+            choices = {spec.name: self._best(outcomes[spec.name]) for spec in self._open}
+            sole = [feeds[0] for feeds in choices.values() if len(feeds) == 1]
+            settled = [feed for feed in sole if sum(other.reader.names == feed.reader.names for other in sole) == 1]
+            if not settled:
+                spec = next((spec for spec in self._open if not choices[spec.name]), self._open[0])
+                raise self._undecided(spec, choices[spec.name], outcomes[spec.name])
+            self.feeds |= {feed.spec.name: feed for feed in settled}
+
+    def _columns_called(self, given: str) -> Columns:
+        names, columns = self.dataset.schema.names, list[str]()
+        for pattern in [given] if given in names else map(str.strip, given.split(",")):
+            found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+            if not found:
+                raise JobRefused(f"--input names the column {pattern!r}, which the data lacks\n{self._overview()}")
+            columns += [name for name in found if name == pattern or name != self.job.label]
+        return tuple(columns or found)
+
+    def _take(self, spec: TensorSpec, columns: Columns) -> None:
+        self._accept(spec, self.trials.attempt(self.model, spec, columns))
+
+    def _accept(self, spec: TensorSpec, outcome: Outcome) -> None:
+        if outcome.feed is None:
+            raise self._refusal(spec, outcome.reason)
+        self.feeds[spec.name] = outcome.feed
+
+    def _unused(self) -> list[str]:
+        used = {self.job.label, *(name for feed in self.feeds.values() for name in feed.reader.names)}
+        used.update(column for _, column in self.job.saved_columns(self.dataset.schema.names))
+        return [name for name in self.dataset.schema.names if name not in used]
+
+    def _features(self) -> list[str]:
+        names = (name for name in self._unused() if name not in self.job.keep and not _NOT_FEATURES.fullmatch(name))
+        return [name for name in names if is_feature(self.dataset.schema.field(name))]
+
+    def _attempts(self, spec: TensorSpec) -> list[Outcome]:
+        fields = [self.dataset.schema.field(name) for name in self._unused()]
+        candidates: list[Columns] = [(field.name,) for field in fields if not is_feature(field)]
+        features = self._features()
+        if (size := Form.of(spec).size) == 1:
+            candidates += [(name,) for name in features]
+        elif features and size:  # a free size would take any number of columns, the wrong ones too
+            candidates.append(tuple(features))
+        return [self.trials.attempt(self.model, spec, columns) for columns in candidates]
+
+    def _best(self, outcomes: Sequence[Outcome]) -> list[Feed]:
+        unused = set(self._unused())
+        usable = [outcome for outcome in outcomes if outcome.feed and unused.issuperset(outcome.feed.reader.names)]
+        proven = [outcome for outcome in usable if outcome.is_proven]
+        feeds = [outcome.feed for outcome in proven or usable if outcome.feed]
+        # Beside the images themselves, a column with their paths is no second choice.
+        embedded = [feed for feed in feeds if not self._is_paths(feed)]
+        return embedded if any(isinstance(feed.reader, Images) for feed in embedded) else feeds
+
+    def _is_paths(self, feed: Feed) -> bool:
+        return isinstance(feed.reader, Images) and is_text(self.dataset.schema.field(feed.reader.names[0]).type)
+
+    def _undecided(self, spec: TensorSpec, feeds: Sequence[Feed], outcomes: Sequence[Outcome]) -> JobRefused:
+        remedy = f"say which with --input {plain_name(spec) or self.model.inputs.index(spec)}=COLUMN"
+        if len(feeds) > 1:
+            fitting = " and ".join(str(feed.reader) for feed in feeds[:_SHOWN_REASONS])
+            return self._refusal(spec, f"{fitting} fit it; {remedy}")
+        if feeds:
+            return self._refusal(spec, f"{feeds[0].reader} fits it, and another input too; {remedy}")
+        reasons = [outcome.reason for outcome in outcomes if outcome.was_tried and outcome.reason]
+        return self._refusal(spec, "; ".join(reasons[:_SHOWN_REASONS]) or f"no column fits it; {remedy}")
+
+    def _refusal(self, spec: TensorSpec, reason: str) -> JobRefused:
+        return JobRefused(f"cannot feed the input {spec.name!r} of {self.model.name}: {reason}\n{self._overview()}")
+
+    def _overview(self) -> str:
+        fields = list(self.dataset.schema)
+        columns = ["columns", *(f"{field.name}: {describe(field)}" for field in fields[:_SHOWN_COLUMNS])]
+        if len(fields) > _SHOWN_COLUMNS:
+            columns.append(f"and {len(fields) - _SHOWN_COLUMNS:,} more, up to {fields[-1].name}")
+        inputs = ["inputs", *(f"{s.name}: {s.dtype}{show_shape(s.shape_signature)}" for s in self.model.inputs)]
+        width = max(map(len, columns))
+        lines = (f"  {left:{width}}    {right}" for left, right in zip_longest(columns, inputs, fillvalue=""))
+        return "\n".join(map(str.rstrip, lines))
+
+
+def _counterpart(spec: TensorSpec, model: Model, other: Model) -> TensorSpec | None:
+    """By name; else by position, if the shapes agree and no two are alike."""
+    if named := [candidate for candidate in other.inputs if plain_name(candidate) == plain_name(spec)]:
+        return named[0]
+    ours, theirs = ([Form.of(each) for each in inputs] for inputs in (model.inputs, other.inputs))
+    position = model.inputs.index(spec)
+    is_clear = len(ours) == len(theirs) == 1 or (ours == theirs and ours.count(ours[position]) == 1)
+    return other.inputs[position] if is_clear else None

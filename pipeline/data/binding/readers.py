@@ -1,0 +1,108 @@
+"""The ways in which columns can be read as samples. Equal readers read a batch once for all models."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from interpreter.ir.types import Array
+from pipeline.data.arrow.blocks import Block, Faults, gathered
+from pipeline.data.arrow.columns import image_blocks, present_cells, raw_samples, tensor_blocks
+from pipeline.data.arrow.schemas import stored_name
+
+
+@dataclass(frozen=True)
+class Reader(ABC):
+    columns: tuple[str, ...]
+    dtype: np.dtype[Any]
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]: ...
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns as the user knows them."""
+        return tuple(map(stored_name, self.columns))
+
+    @property
+    def origin(self) -> object:
+        """Equal for readers of the same stored values, whatever they make of them."""
+        return self.columns
+
+    def __str__(self) -> str:
+        first, *others = self.names
+        return f"the group of columns {first!r} to {others[-1]!r}" if others else f"column {first!r}"
+
+
+class Tensors(Reader):
+    kind = "tensors"
+
+    def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
+        return tensor_blocks(batch, self.columns[0], faults)
+
+
+class Features(Reader):
+    """Several columns of scalars, side by side."""
+
+    kind = "features"
+
+    def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
+        values, own = np.empty((batch.num_rows, len(self.columns)), self.dtype), Faults()
+        for index, name in enumerate(self.columns):
+            column = batch[name]
+            if pa.types.is_primitive(column.type) and not column.null_count:
+                values[:, index] = column.to_numpy(zero_copy_only=False)
+                continue
+            for block in tensor_blocks(batch, name, own):
+                values[block.rows, index] = block.values
+        faults.update(own | faults)
+        if (rows := np.delete(np.arange(batch.num_rows), list(own))).size:
+            yield Block(rows, values[rows] if own else values)
+
+
+@dataclass(frozen=True)
+class Images(Reader):
+    max_pixels: int
+    kind = "images"
+
+    def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
+        return image_blocks(batch, self.columns[0], faults, self.max_pixels)
+
+
+class Blobs(Reader):
+    """Bytes as they are, for an input of strings or for the user's function."""
+
+    kind = "bytes"
+
+    def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
+        return gathered((row, np.array(cell, object)) for row, cell in present_cells(batch, self.columns[0], faults))
+
+
+@dataclass(frozen=True)
+class RawBytes(Reader):
+    """The memory of an array of `dtype`, or of all inputs' arrays one after another."""
+
+    part: int = 0
+    part_bytes: tuple[int, ...] = ()
+    kind = "raw"
+
+    @property
+    def origin(self) -> object:
+        return self.columns, self.part
+
+    def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
+        if self.part_bytes:
+            return gathered(self._parts(batch, faults))
+        return gathered(raw_samples(batch, self.columns[0], self.dtype, faults))
+
+    def _parts(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[tuple[int, Array]]:
+        total, start = sum(self.part_bytes), sum(self.part_bytes[: self.part])
+        for row, content in present_cells(batch, self.columns[0], faults):
+            if len(content) != total:
+                faults.setdefault(row, f"{self} has {len(content):,} bytes, but the inputs take {total:,} together")
+            else:
+                yield row, np.frombuffer(content[start : start + self.part_bytes[self.part]], self.dtype)

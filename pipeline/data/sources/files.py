@@ -1,0 +1,219 @@
+"""The files of a data set: finding them, reading them, and telling when they have changed."""
+
+import hashlib
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.fs
+
+from interpreter.ir.types import Array
+from pipeline.errors import JobRefused, without_secrets
+from pipeline.storage.location import filesystem_of
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_HIDDEN = re.compile(r"(^|/)(\.|__MACOSX(/|$)|(Thumbs\.db|desktop\.ini|_SUCCESS)$)")
+_WILDCARD = re.compile(r"[*?[]")
+_REMOTE_REQUESTS = 16
+HASHED_BYTES = 32 << 20
+_HASHED_FILES = 2048
+_NAMED_FILES = 256
+_HASHED_PIECE_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class Folder:
+    """What the names in a data set are relative to."""
+
+    location: str
+    """The job's own words for the data, which lead to its file system."""
+    root: str
+
+    @property
+    def _filesystem(self) -> Any:
+        return filesystem_of(self.location)[0]
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self._filesystem, pyarrow.fs.LocalFileSystem)
+
+    def path_of(self, name: str) -> str:
+        return posixpath.join(self.root, name)
+
+    def size_of(self, name: str) -> int | None:
+        """None if there is no such file."""
+        try:
+            size: int | None = self._filesystem.get_file_info(self.path_of(name)).size
+        except (OSError, ValueError):
+            return None
+        return size
+
+    def open(self, name: str) -> pa.NativeFile:
+        return self._filesystem.open_input_file(self.path_of(name))
+
+    def read_each(self, names: Sequence[str]) -> list[bytes | str]:
+        """For each file its content, or the reason why there is none."""
+
+        def read(name: str) -> bytes | str:
+            try:
+                with self.open(name) as file:
+                    return bytes(file.read())
+            except FileNotFoundError:
+                return f"there is no file {self.path_of(name)}"
+            except (OSError, ValueError) as error:
+                if self.may_pass(error):
+                    raise
+                return f"cannot read {name}: {error}"
+
+        return list(self.map(read, names))
+
+    def may_pass(self, error: Exception) -> bool:
+        """Whether `error` may be the network's and not the file's, so that reading is worth another try."""
+        return isinstance(error, OSError) and not self.is_local
+
+    def map(self, visit: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+        """`map`, with several requests in flight where each has to cross a network."""
+        if self.is_local:
+            yield from map(visit, items)
+        else:
+            with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
+                yield from pool.map(visit, items)
+
+    def digest(self, names: pa.Array) -> str:
+        return hashlib.sha256("".join(self.digests(names)).encode()).hexdigest()
+
+    def digests(self, names: pa.Array) -> list[str]:
+        """Hashes of the files' content: of all of it if there is little, else of evenly spread files and pieces."""
+        picked = names.take(spread(len(names), _HASHED_FILES)).to_pylist()
+        sizes = [size or 0 for size in self.map(self.size_of, picked)]
+        share = HASHED_BYTES if sum(sizes) <= HASHED_BYTES else HASHED_BYTES // len(picked)
+
+        def sample(index: int) -> str:
+            size, digest = sizes[index], hashlib.sha256(str(sizes[index]).encode())
+            length = size if size <= share else min(share // 2, _HASHED_PIECE_BYTES)
+            try:
+                with self.open(picked[index]) as file:
+                    for offset in spread(size - length + 1, min(share // max(length, 1), 64)).tolist():
+                        digest.update(file.read_at(length, offset))
+            except (OSError, ValueError) as error:
+                if size and self.may_pass(error):
+                    raise
+                return "unreadable"  # reading its rows will say why
+            return digest.hexdigest()
+
+        return list(self.map(sample, range(len(picked))))
+
+
+def spread(count: int, most: int) -> Array:
+    """Up to `most` of the numbers below `count`, evenly apart, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Files:
+    """Held as arrays, so that a million of them pickle in an instant."""
+
+    folder: Folder
+    names: pa.Array
+    """In order."""
+    sizes: Array
+    subfolders: pa.Array
+    """Empty ones too. None are listed for a glob."""
+    is_single: bool = False
+    """Whether the job names this very file."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def name(self, index: int) -> str:
+        return str(self.names[index].as_py())
+
+    def where(self, mask: Any) -> Self:
+        chosen = np.asarray(mask, bool)
+        return replace(self, names=self.names.filter(chosen), sizes=self.sizes[chosen])
+
+    def are_reachable(self) -> bool:
+        return all(self.folder.size_of(self.name(index)) == self.sizes[index] for index in (0, len(self) - 1))
+
+    def identity(self) -> dict[str, str]:
+        if self.is_single:  # renaming a lone file only moves it; other names decide the order and the labels
+            return {"the file": self.folder.digest(self.names)}
+        names = self.names.to_pylist()
+        if len(names) <= _NAMED_FILES:
+            return dict(zip(names, self.folder.digests(self.names)))
+        listing = hashlib.sha256("\0".join(names).encode() + self.sizes.astype("<i8").tobytes())
+        return {"the files' names and sizes": listing.hexdigest(), "the files": self.folder.digest(self.names)}
+
+
+def find_files(location: str, output: str) -> Files:
+    """The file at `location`, or the visible files below that folder or glob that lie outside output folders."""
+    shown, output = without_secrets(location), output.rpartition("://")[2].partition("?")[0].rstrip("/") + "/"
+    try:
+        filesystem, path = filesystem_of(location)
+        path = path.rstrip("/") or path
+        info = filesystem.get_file_info(path)
+        if info.is_file:
+            folder, name = posixpath.split(path)
+            return Files(Folder(location, folder), _texts([name]), np.array([info.size]), _texts([]), is_single=True)
+        if info.type == pyarrow.fs.FileType.Directory:
+            if output == f"{path}/":
+                raise JobRefused("--out is the data's folder, where results would pass for rows; name a subfolder")
+            return _visible(Folder(location, path), _children(filesystem, path, recursive=True), output)
+        if wildcard := _WILDCARD.search(path):
+            root = posixpath.dirname(path[: wildcard.start()])
+            matches = _expand(filesystem, root, path[len(root) :].lstrip("/").split("/"))
+            return _visible(Folder(location, root), (info for info in matches if info.is_file), output)
+    except (OSError, ValueError) as error:
+        raise JobRefused(f"cannot list the data at {shown}: {error}") from error
+    raise JobRefused(f"there is no data at {shown}; --data takes a file, a folder or a glob")
+
+
+def _texts(names: Sequence[str]) -> pa.Array:
+    return pa.array(names, pa.large_string())
+
+
+def _children(filesystem: Any, path: str, recursive: bool) -> list[Any]:
+    return list(filesystem.get_file_info(pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=recursive)))
+
+
+def _expand(filesystem: Any, path: str, patterns: Sequence[str]) -> Iterator[Any]:
+    """One level at a time, so that only folders on the way are listed. A folder that matches gives all its files."""
+    if not patterns or list(patterns) == ["**"]:
+        yield from _children(filesystem, path, recursive=True)
+        return
+    if patterns[0] == "**":
+        yield from _expand(filesystem, path, patterns[1:])
+    for info in _children(filesystem, path, recursive=False):
+        if patterns[0] == "**" or fnmatchcase(info.base_name, patterns[0]):
+            rest = patterns if patterns[0] == "**" else patterns[1:]
+            if info.type == pyarrow.fs.FileType.Directory:
+                yield from _expand(filesystem, info.path, rest)
+            elif not rest:
+                yield info
+
+
+def _visible(folder: Folder, infos: Iterable[Any], output: str) -> Files:
+    prefix = len(folder.path_of(""))
+    found = {name: info for info in infos if not _HIDDEN.search(name := info.path[prefix:])}
+    is_inside = output.startswith(folder.path_of("")) and len(output) > prefix
+    skipped = (*_output_folders(found), *([output[prefix:]] if is_inside else []))
+    found = {name: info for name, info in found.items() if not f"{name}/".startswith(skipped)}
+    if not (names := sorted(name for name, info in found.items() if info.is_file)):
+        raise JobRefused(f"the data set is empty: there are no files at {without_secrets(folder.location)}")
+    subfolders = sorted(name for name, info in found.items() if info.type == pyarrow.fs.FileType.Directory)
+    return Files(folder, _texts(names), np.array([found[name].size for name in names]), _texts(subfolders))
+
+
+def _output_folders(names: Collection[str]) -> Iterator[str]:
+    """Those of earlier jobs, whose results would pass for more rows."""
+    for name in names:
+        if name.endswith("/plan.json") and (folder := name.removesuffix("plan.json")) + "summary.json" in names:
+            yield folder

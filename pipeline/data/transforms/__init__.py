@@ -1,0 +1,1 @@
+"""The steps between a stored value and a model's input."""

@@ -1,0 +1,50 @@
+"""What becomes of each of a byte's 256 values, so that pixels are normalized and quantized by one look-up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from interpreter import RowError, TensorSpec
+from interpreter.ir.types import Array
+from pipeline.data.forms import Misfit
+from pipeline.data.transforms.numbers import encoded
+
+_PIECE = 1 << 15
+"""Values that are looked up at a time: numpy widens their indices to 8 bytes, which then stay in the cache."""
+
+
+@dataclass(frozen=True)
+class ByteTable:
+    entries: Array
+    """Channel after channel."""
+    clipped: Array | None
+    """Which entries are, if any."""
+    offsets: Array
+    """Where the entries start for each value of a piece."""
+
+    @classmethod
+    def of(
+        cls, meaning: Callable[[Array], Array], dtype: np.dtype[Any], channels: int, spec: TensorSpec
+    ) -> Self | None:
+        """`meaning` gives the real values of bytes whose channels are last. None if some byte is turned down."""
+        every_byte = np.arange(256, dtype=np.uint8).view(dtype).repeat(channels).reshape(256, channels)
+        try:
+            real = meaning(every_byte).T.ravel()
+            entries, clipped = encoded(real, spec, are_codes=False)
+        except (Misfit, RowError):
+            return None
+        is_clipped = spec.quantization.unclipped_codes(real, 1) != entries if spec.quantization and clipped else None
+        return cls(entries, is_clipped, np.tile(256 * np.arange(channels), max(_PIECE // channels, 1)))
+
+    def __call__(self, values: Array) -> tuple[Array, int]:
+        """The entries for bytes whose channels are last, and how many were clipped."""
+        flat, step, clipped = values.reshape(-1).view(np.uint8), len(self.offsets), 0
+        results = np.empty(flat.size, self.entries.dtype)
+        for start in range(0, flat.size, step):
+            indices = flat[start : start + step] + self.offsets[: flat.size - start]
+            self.entries.take(indices, out=results[start : start + step], mode="wrap")  # "raise" would copy `out`
+            if self.clipped is not None:
+                clipped += int(np.count_nonzero(self.clipped.take(indices)))
+        return results.reshape(values.shape), clipped

@@ -1,0 +1,1 @@
+"""A job from its keys to its output folder."""

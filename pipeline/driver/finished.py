@@ -1,0 +1,38 @@
+"""The summary of a finished job, of any format so far."""
+
+import json
+from dataclasses import asdict, replace
+from typing import Any
+
+from pipeline.errors import JobRefused
+from pipeline.evaluation.conclusion import COMMON_METRICS
+from pipeline.evaluation.task import TASKS
+from pipeline.evaluation.tasks.classification import top_metric
+from pipeline.evaluation.user_metrics import name_of, user_metric
+from pipeline.results.layout import FORMAT, SUMMARY
+from pipeline.storage.store import Store
+
+_JUDGED_IN_FORMAT_1 = {"classification": "top1", "regression": "mae", "segmentation": "row_accuracy"}
+
+
+def read_summary(store: Store, folder: str) -> dict[str, Any]:
+    """`folder` is what the user calls it. Raises `JobRefused`, or what reading and parsing raise."""
+    if not store.exists(SUMMARY):
+        raise JobRefused(f"there is no {SUMMARY} in {folder}; give the --out folder of a job")
+    summary = json.loads(store.read(SUMMARY))
+    if not isinstance(summary, dict) or summary.get("format") not in range(1, FORMAT + 1):
+        raise JobRefused(f"the {SUMMARY} in {folder} is not circleval's, or not of format {FORMAT} or earlier")
+    if summary["status"] != "complete":
+        raise JobRefused(f"the job in {folder} is {summary['status']}, not complete; run it again to finish it")
+    return _with_definitions(summary) if summary["format"] == 1 else summary
+
+
+def _with_definitions(summary: dict[str, Any]) -> dict[str, Any]:
+    job, metrics = summary["job"], list(COMMON_METRICS)
+    if task := summary.get("task"):
+        kind = TASKS[task["name"]]
+        task |= {"counts": kind.counts, "worst_rows": kind.worst_rows}
+        metrics += [replace(each, headline=each.key == _JUDGED_IN_FORMAT_1[kind.name]) for each in kind.declared]
+        metrics += [top_metric(k, task.get("classes")) for k in {5, job["top_k"] or 5} - {1}]
+    metrics += map(user_metric, map(name_of, job["metric"]))
+    return summary | {"definitions": list(map(asdict, metrics))}

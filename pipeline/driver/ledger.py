@@ -1,0 +1,53 @@
+"""What a job has done so far, in this run and in those before it."""
+
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pipeline.execution.sweep import SweepTally
+from pipeline.results.parts import Stored
+
+
+class Progress(NamedTuple):
+    rows: int
+    """Finished, good or bad."""
+    failed: int
+    total: int
+    workers: int
+    rows_per_second: float | None
+
+
+@dataclass
+class Ledger:
+    total: SweepTally
+    finished: set[int] = field(default_factory=set)
+    first_bad_shard: int | None = None
+    resumed_rows: int = 0
+    workers: int = 0
+    """The most that this run had at one time."""
+    retries: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+    """How long each stage of this run took."""
+    stage_since: float = field(default_factory=time.monotonic)
+
+    @property
+    def failed_rows(self) -> int:
+        return self.total.rows.counts["failed"]
+
+    @property
+    def rows(self) -> int:
+        return self.total.rows.counts.total()
+
+    def add(self, shard: int, tally: Stored) -> None:
+        self.finished.add(shard)
+        self.total.merge(tally)
+        if tally["rows"]["failed"] and (self.first_bad_shard is None or shard < self.first_bad_shard):
+            self.first_bad_shard = shard
+
+    def end_stage(self, name: str) -> None:
+        now = time.monotonic()
+        self.seconds[name], self.stage_since = now - self.stage_since, now
+
+    def progress(self, total: int, workers: int) -> Progress:
+        fresh, elapsed = self.rows - self.resumed_rows, time.monotonic() - self.stage_since
+        return Progress(self.rows, self.failed_rows, total, workers, fresh / elapsed if fresh and elapsed else None)

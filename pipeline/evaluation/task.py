@@ -1,0 +1,108 @@
+"""What a task is: a way to score a model's outputs against labels. A module registers one with `@task`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
+
+import pyarrow as pa
+
+from pipeline.data.transforms.base import Placement
+from pipeline.evaluation.heads import Head
+from pipeline.evaluation.rows import Rows
+from pipeline.evaluation.setup import TaskSetup
+from pipeline.measures.accumulators import Accumulator, Columns, Record
+from pipeline.measures.metrics import Metric
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """What one model made of a batch."""
+
+    predictor: int
+    outputs: Mapping[str, Rows]
+    """All of them, in real units, under the baseline's names."""
+    placements: Callable[[], list[Placement] | None]
+    """Where each row's picture lies in the model's input, if the data holds pictures."""
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    name: ClassVar[str]
+    declared: ClassVar[Sequence[Metric]]
+    """Its metrics. The mean of a `column` is computed for it, and so are all intervals and changes."""
+    keys: ClassVar[Sequence[str]] = ()
+    """Of the job's keys that only some tasks have a use for, those that this one has."""
+    counts: ClassVar[str] = "rows"
+    worst_rows: ClassVar[tuple[str, str]] = ("Worst rows", "error")
+    """What the report calls the rows in its tally's `worst`, and the figure that they are ranked by."""
+
+    output: str
+    """The one that its comparisons are listed under."""
+    column: str
+    """Of the labels."""
+
+    @classmethod
+    def fits(cls, setup: TaskSetup) -> bool:
+        """Whether the model and the first labels leave no doubt that it is meant."""
+        return False
+
+    @classmethod
+    def plan(cls, setup: TaskSetup) -> Self:
+        """Raises `JobRefused`."""
+        return cls(next(iter(setup.predictors[0].outputs)), setup.column)
+
+    @property
+    def metrics(self) -> Sequence[Metric]:
+        return self.declared
+
+    @property
+    def class_head(self) -> Head | None:
+        """How `output` names a class, if that is what is scored."""
+        return None
+
+    def truth(self, records: pa.RecordBatch) -> Any:
+        """The labels, as `score` takes them. Raises `RowError`."""
+        return records[self.column]
+
+    def truth_columns(self, truth: Any) -> Columns:
+        return {}
+
+    @abstractmethod
+    def score(self, predicted: Predicted, truth: Any) -> Columns:
+        """Scores for each row, which are results unless their name starts with `_`. Raises `RowError`."""
+
+    def start(self) -> Accumulator:
+        """For one model's scores, with `row` and the truth's columns, where means are not enough."""
+        return Record()
+
+    def measure(self, tally: Any) -> dict[str, float]:
+        """The metrics that follow from that accumulator."""
+        return {}
+
+    def read_back(self, scores: Callable[..., Iterable[Columns]]) -> dict[str, float]:
+        """The metrics that no small tally can hold, from the stored scores of those names."""
+        return {}
+
+    def describe(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
+        return {}
+
+    def tables(self, tallies: Mapping[str, Any]) -> dict[str, pa.Table]:
+        return {}
+
+    def warnings(self, tally: Any) -> list[str]:
+        return []
+
+
+TASKS: dict[str, type[Task]] = {}
+T = TypeVar("T", bound=type[Task])
+
+
+def task(name: str) -> Callable[[T], T]:
+    """Register a task for `--task NAME`."""
+
+    def register(kind: T) -> T:
+        kind.name, TASKS[name] = name, kind
+        return kind
+
+    return register

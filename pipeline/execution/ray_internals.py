@@ -1,0 +1,59 @@
+"""All that we use of Ray's private names. It has no public switch for these, so pyproject.toml pins its version."""
+
+import pkgutil
+from contextlib import ExitStack
+from typing import Any
+
+import ray
+
+from pipeline.errors import JobRefused
+from pipeline.execution.ray_setup import CONNECT_SECONDS, RAY_VERSION, environment
+
+_CONSTANTS = "ray._private.ray_constants"
+
+
+def keep_local(stack: ExitStack, folder: str) -> dict[str, Any]:
+    """Further arguments of `ray.init`, for a Ray that stays on loopback and in `folder` until `stack` closes.
+
+    By default Ray listens on the outward address, and its API server asks cloud metadata services where it is.
+    """
+    # Despite its name, the first is what keeps Ray on loopback on Linux too.
+    stack.enter_context(environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"))
+    _replace(stack, _CONSTANTS, "ENABLE_RAY_CLUSTER", False)
+    _replace(stack, "ray._private.node:Node", "start_api_server", lambda *_, **__: None)
+    return {"_temp_dir": folder}
+
+
+def ignore_uv(stack: ExitStack) -> None:
+    """Under `uv run` Ray would upload the current folder, data and all, and build an environment from it."""
+    _replace(stack, _CONSTANTS, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+
+
+def job_client(address: str, first_seconds: float, later_seconds: float) -> tuple[Any, str]:
+    """A client of the job server, and the server's version of Ray. Ray's own client waits for ever for an answer."""
+    from ray.job_submission import JobSubmissionClient
+
+    request, patience = _find("ray.job_submission:JobSubmissionClient", "_do_request")[1], first_seconds
+
+    class Client(JobSubmissionClient):
+        def _do_request(self, *arguments: Any, **keywords: Any) -> Any:
+            return request(self, *arguments, timeout=(CONNECT_SECONDS, patience), **keywords)
+
+    client = Client(address)
+    version, patience = client._do_request("GET", "/api/version").json()["ray_version"], later_seconds
+    return client, version
+
+
+def _replace(stack: ExitStack, path: str, name: str, value: object) -> None:
+    owner, before = _find(path, name)
+    stack.callback(setattr, owner, name, before)
+    setattr(owner, name, value)
+
+
+def _find(path: str, name: str) -> tuple[Any, Any]:
+    try:
+        owner = pkgutil.resolve_name(path)
+        return owner, getattr(owner, name)
+    except (ImportError, AttributeError):
+        remedy = "install ray=={}.{}.*, or run without it by --workers 0".format(*RAY_VERSION)
+        raise JobRefused(f"Ray {ray.__version__} lacks {path}.{name}, which circleval needs; {remedy}") from None

@@ -1,0 +1,1 @@
+"""What is counted while rows go by, and what the counts mean."""

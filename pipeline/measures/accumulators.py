@@ -1,0 +1,251 @@
+"""Small summaries that merge in any order, so that a shard's can be stored with it and added to the others'."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from interpreter.ir.types import Array
+
+Columns: TypeAlias = Mapping[str, Any]
+"""A batch: for each name a numpy or Arrow array with a value for each row. Nulls are not counted."""
+
+_MANTISSA_BITS = 53
+_EXPONENT_STEP = 64
+_BINS_PER_DECADE = 4
+_ROWS_KEPT = 12
+
+
+class Accumulator(ABC):
+    """It starts empty. Any split of the same rows, added and merged in any order, gives the same value."""
+
+    @abstractmethod
+    def add(self, columns: Columns) -> None: ...
+
+    @abstractmethod
+    def stored(self) -> Any:
+        """As JSON, which is part of the output folder's format."""
+
+    @abstractmethod
+    def merge(self, stored: Any) -> None:
+        """Take in what another of its kind has stored."""
+
+
+A = TypeVar("A", bound=Accumulator)
+
+
+def present(column: Any) -> Array:
+    return np.asarray(column.drop_null() if isinstance(column, pa.Array) else column)
+
+
+class Count(Accumulator):
+    """The total of a column of truths or whole numbers."""
+
+    def __init__(self, column: str) -> None:
+        self._column, self.value = column, 0
+
+    def add(self, columns: Columns) -> None:
+        self.value += int(present(columns[self._column]).sum())
+
+    def stored(self) -> int:
+        return self.value
+
+    def merge(self, stored: int) -> None:
+        self.value += stored
+
+
+class Counts(Accumulator):
+    """Numbers by name. As it stands, it adds up each of a batch's entries."""
+
+    def __init__(self) -> None:
+        self.counts = Counter[str]()
+
+    def add(self, columns: Columns) -> None:
+        self.counts.update({name: np.sum(column).item() for name, column in columns.items()})
+
+    def stored(self) -> dict[str, int]:
+        return dict(self.counts)
+
+    def merge(self, stored: Mapping[str, int]) -> None:
+        self.counts.update(stored)
+
+    def _count_each(self, values: Array) -> None:
+        distinct, counts = np.unique(values, return_counts=True)
+        self.merge(dict(zip(map(str, distinct.tolist()), counts.tolist())))
+
+
+class Sum(Counts):
+    """Without rounding: whole multiples of powers of two. NaN and the infinities are counted under their names."""
+
+    def __init__(self, column: str, power: int = 1) -> None:
+        super().__init__()
+        self._column, self._power = column, power
+
+    def add(self, columns: Columns) -> None:
+        if (given := present(columns[self._column])).dtype == bool:
+            self.counts["0"] += int(np.count_nonzero(given))
+            return
+        numbers = given.astype(np.float64) ** self._power
+        if not (finite := np.isfinite(numbers)).all():
+            self._count_each(numbers[~finite])
+        fractions, exponents = np.frexp(numbers[finite & (numbers != 0)])
+        if fractions.size:
+            base = (int(exponents.min()) - _MANTISSA_BITS) // _EXPONENT_STEP * _EXPONENT_STEP
+            mantissas = np.ldexp(fractions, _MANTISSA_BITS).astype(np.int64).tolist()
+            self.counts[str(base)] += sum(map(int.__lshift__, mantissas, (exponents - _MANTISSA_BITS - base).tolist()))
+
+    def over(self, count: int) -> float:
+        """The sum divided by `count` and rounded once; NaN where there is nothing to average."""
+        if odd := [float(key) for key in self.counts if not math.isfinite(float(key))]:
+            return sum(odd)
+        exact = sum(multiple * Fraction(2) ** int(exponent) for exponent, multiple in self.counts.items())
+        return float(Fraction(exact, count)) if count else math.nan
+
+
+class Histogram(Counts):
+    """Bins of equal width on a logarithmic axis. A null counts as not finite."""
+
+    def __init__(self, column: str) -> None:
+        super().__init__()
+        self._column = column
+
+    def add(self, columns: Columns) -> None:
+        with np.errstate(all="ignore"):  # the sum makes -0.0 into 0.0
+            self._count_each(np.floor(np.log10(np.asarray(columns[self._column])) * _BINS_PER_DECADE) + 0.0)
+
+    def bins(self) -> dict[str, Any]:
+        finite = sorted((float(key), rows) for key, rows in self.counts.items() if math.isfinite(float(key)))
+        bins = [
+            {"from": 10 ** (step / _BINS_PER_DECADE), "to": 10 ** ((step + 1) / _BINS_PER_DECADE), "rows": rows}
+            for step, rows in finite
+        ]
+        return {"zero": self.counts["-inf"], "not_finite": self.counts["inf"] + self.counts["nan"], "bins": bins}
+
+
+class _Least(Accumulator):
+    def __init__(self, limit: int) -> None:
+        self._limit, self._entries = limit, list[Any]()
+
+    def stored(self) -> list[Any]:
+        return [self._limit, *self._entries]
+
+    def merge(self, stored: Sequence[Any]) -> None:
+        self._keep(stored[1:])
+
+    def _keep(self, entries: Iterable[Any]) -> None:
+        self._entries = sorted([*self._entries, *entries])[: self._limit]
+
+
+class Extreme(_Least):
+    """The largest value, or the smallest. NaN is passed over."""
+
+    def __init__(self, column: str, *, largest: bool) -> None:
+        super().__init__(1)
+        self._column, self._sign = column, -1.0 if largest else 1.0
+
+    def add(self, columns: Columns) -> None:
+        least = float(np.fmin.reduce(self._sign * present(columns[self._column]), initial=math.nan))
+        self._keep([] if math.isnan(least) else [least + 0.0])
+
+    @property
+    def value(self) -> float | None:
+        return self._sign * self._entries[0] + 0.0 if self._entries else None
+
+
+class Worst(_Least):
+    """The rows with the most of `column` that `among` marks: NaN first, and among equals the earlier `row`."""
+
+    def __init__(self, column: str, among: str, facts: Sequence[str] = ()) -> None:
+        """`facts` are columns of whole numbers to keep with each row, as far as the batch has them."""
+        super().__init__(_ROWS_KEPT)
+        self._column, self._among, self._facts = column, among, facts
+
+    def add(self, columns: Columns) -> None:
+        rows, badness = np.asarray(columns["row"]), np.asarray(columns[self._column], np.float64)
+        positions = np.flatnonzero(columns[self._among])
+        order = -np.nan_to_num(badness, nan=np.finfo(np.float64).max)
+        facts = {key: np.nan_to_num(np.asarray(columns[key]), nan=-1) for key in self._facts if key in columns}
+        self._keep(
+            [float(order[at]), int(rows[at]), str(float(badness[at])), {key: int(facts[key][at]) for key in facts}]
+            for at in positions[np.lexsort((rows[positions], order[positions]))[: self._limit]]
+        )
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [{"row": row, "value": float(value), **facts} for _, row, value, facts in self._entries]
+
+
+class Record(Accumulator):
+    """Its attributes are accumulators, which all take the same batch."""
+
+    def __init__(self, **parts: Accumulator) -> None:
+        vars(self).update(parts)
+
+    def add(self, columns: Columns) -> None:
+        for part in vars(self).values():
+            part.add(columns)
+
+    def stored(self) -> dict[str, Any]:
+        return {name: part.stored() for name, part in vars(self).items()}
+
+    def merge(self, stored: Mapping[str, Any]) -> None:
+        for name in stored.keys() & vars(self).keys():
+            vars(self)[name].merge(stored[name])
+
+
+class _Rows(Count):
+    def add(self, columns: Columns) -> None:
+        self.value += len(present(columns[self._column]))
+
+
+class Moments(Record):
+    def __init__(self, column: str) -> None:
+        self.rows, self.sum, self.squares = _Rows(column), Sum(column), Sum(column, 2)
+
+    @property
+    def mean(self) -> float:
+        return self.sum.over(self.rows.value)
+
+    @property
+    def variance(self) -> float:
+        return max(self.squares.over(self.rows.value) - self.mean * self.mean, 0.0)
+
+
+class Keyed(Accumulator, Generic[A]):
+    """An accumulator for each name. It takes a batch for each name."""
+
+    def __init__(self, start: Callable[[str], A]) -> None:
+        self._start, self.parts = start, dict[str, A]()
+
+    def __getitem__(self, name: str) -> A:
+        if name not in self.parts:
+            self.parts[name] = self._start(name)
+        return self.parts[name]
+
+    def add(self, columns: Columns) -> None:
+        for name, own in columns.items():
+            self[name].add(own)
+
+    def stored(self) -> dict[str, Any]:
+        return {name: part.stored() for name, part in self.parts.items()}
+
+    def merge(self, stored: Mapping[str, Any]) -> None:
+        for name, own in stored.items():
+            self[name].merge(own)
+
+
+class Grouped(Keyed[A]):
+    """An accumulator for each value in a column of text."""
+
+    def __init__(self, start: Callable[[], A], column: str) -> None:
+        super().__init__(lambda _: start())
+        self._column = column
+
+    def add(self, columns: Columns) -> None:
+        values, which = np.unique(np.asarray(columns[self._column]), return_inverse=True)
+        for at, value in enumerate(values.tolist()):
+            self[value].add({name: column.take(np.flatnonzero(which == at)) for name, column in columns.items()})

@@ -1,0 +1,52 @@
+"""What a metric is. Verdicts, gates and reports read these declarations, and never a metric's name."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    title: str
+    unit: Literal["number", "rate", "points", "percent", "decibels", "cosine", "chance", "count", "oddity"] = "number"
+    """A rate is a fraction, and points are a difference of two. An oddity is a count that is shown unless it is 0."""
+    better: Literal["higher", "lower"] = "higher"
+    interval: Literal["wilson", "student", "bootstrap"] | None = None
+    """The first two need a `column`, of truths and of numbers. The last is for a metric of the whole set."""
+    column: str | None = None
+    """The score of each row whose mean it is, if it is one."""
+    headline: bool = False
+    """The one that a task's verdict goes by."""
+    shown: bool = True
+    change_of: str | None = None
+    """For the loss from a baseline to a candidate, the key of what is lost."""
+
+    @property
+    def change(self) -> "Metric":
+        word = "drop" if self.better == "higher" else "rise"
+        unit = "points" if self.unit == "rate" else self.unit
+        return Metric(
+            f"{self.key}_{word}", f"{word} in {self.title}", unit, "lower", shown=self.shown, change_of=self.key
+        )
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The keys of its interval."""
+        return f"{self.key}_low", f"{self.key}_high"
+
+    def with_interval(self, value: float, interval: tuple[float, float]) -> dict[str, float]:
+        return {self.key: value, **dict(zip(self.ends, interval))}
+
+
+def glossary(metrics: Iterable[Metric]) -> dict[str, Metric]:
+    """By key, with the changes and the ends of intervals that follow from them."""
+    declared = {metric.key: metric for metric in metrics}
+    whole = {metric.change.key: metric.change for metric in declared.values()} | declared
+    return {
+        key: replace(metric, key=key, shown=False, headline=False) for metric in whole.values() for key in metric.ends
+    } | whole
+
+
+def headline_of(metrics: Iterable[Metric]) -> Metric:
+    return next(metric for metric in metrics if metric.headline)

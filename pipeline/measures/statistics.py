@@ -1,0 +1,56 @@
+"""95% intervals and tests, which tell a loss from noise. SciPy is imported by those that need it."""
+
+import math
+from statistics import NormalDist
+
+from pipeline.measures.accumulators import Moments
+
+SIGNIFICANCE = 0.05
+FEWEST_ROWS = 5
+"""For an interval that is estimated from the rows' own spread."""
+_Z = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2)
+
+Interval = tuple[float, float]
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole if whole else math.nan
+
+
+def decibels(signal: float, noise: float) -> float:
+    if noise == 0:
+        return math.inf
+    return -math.inf if signal / noise == 0 else 10 * math.log10(signal / noise)
+
+
+def wilson_interval(hits: int, count: int) -> Interval:
+    if not count:
+        return math.nan, math.nan
+    centre, spread = hits + _Z**2 / 2, _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4)
+    low, high = ((centre + sign * spread) / (count + _Z**2) for sign in (-1, 1))
+    return low if hits else 0.0, high if hits < count else 1.0
+
+
+def paired_rate_interval(lost: int, gained: int, count: int) -> Interval:
+    """For (lost - gained) / count, by Bonett and Price's adjustment, which holds for few or no changed rows too."""
+    if not count:
+        return math.nan, math.nan
+    loss, gain = (lost + 1) / (count + 2), (gained + 1) / (count + 2)
+    spread = _Z * math.sqrt((loss + gain - (loss - gain) ** 2) / (count + 2))
+    return max(loss - gain - spread, -1.0), min(loss - gain + spread, 1.0)
+
+
+def mcnemar_p(lost: int, gained: int) -> float:
+    """The exact two-sided test: how likely a split this uneven is, if each changed row is a coin toss."""
+    from scipy.special import betainc
+
+    return 1.0 if lost == gained else min(1.0, 2 * float(betainc(max(lost, gained), min(lost, gained) + 1, 0.5)))
+
+
+def student_interval(moments: Moments) -> Interval:
+    if (count := moments.rows.value) < FEWEST_ROWS:
+        return math.nan, math.nan
+    from scipy.special import stdtrit
+
+    spread = float(stdtrit(count - 1, 1 - SIGNIFICANCE / 2)) * math.sqrt(moments.variance / (count - 1))
+    return moments.mean - spread, moments.mean + spread

@@ -1,0 +1,1 @@
+"""A finished job for people, made from its output folder alone."""

@@ -1,0 +1,111 @@
+"""The verdict in sentences."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pipeline.measures.metrics import headline_of
+from pipeline.report.wording import Wording, as_number, counted, percent, shortened
+
+Tone = Literal["good", "bad", "plain"]
+
+_VERDICTS: dict[str, tuple[Tone, str]] = {
+    "worse": ("bad", "{} is significantly worse than {}"),
+    "better": ("good", "{} is significantly better than {}"),
+    "no significant difference": ("good", "{} shows no significant loss against {}"),
+    "identical": ("good", "{} gives the same outputs as {}"),
+    "different": ("plain", "{} differs from {}"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    tone: Tone
+    headline: str
+    details: list[str]
+
+
+def findings(summary: Mapping[str, Any]) -> list[Finding]:
+    """One for each candidate, or one for a run's model."""
+    if not summary["rows"]["ok"]:
+        return [Finding("bad", "No row could be run", ["errors/ has the reasons."])]
+    if not summary["comparisons"]:
+        return [_of_run(summary)]
+    candidates = dict.fromkeys(comparison["candidate"] for comparison in summary["comparisons"])
+    return [_of_candidate(summary, candidate) for candidate in candidates]
+
+
+def requirement_line(check: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
+    """The value is given as the requirement writes it: a rate as a fraction."""
+    several = len({comparison["output"] for comparison in summary["comparisons"]}) > 1
+    where = f" on {check['output']}" if several and check["output"] else ""
+    return f"{check['require']}: {check['model']} has {as_number(check['value']):.6g}{where}"
+
+
+def _of_run(summary: Mapping[str, Any]) -> Finding:
+    (model,), rows = summary["models"], counted(summary["rows"]["ok"], "row")
+    if (words := Wording(summary)).headline is None:
+        return Finding("plain", f"{model['name']} ran on {rows}", [])
+    key, metrics = words.headline.key, model["metrics"]
+    between = words.interval(key, metrics)
+    headline = f"{model['name']}: {words.title(key)} {words.figure(key, metrics[key])}"
+    return Finding("plain", headline, [f"On {rows}" + (f"; 95% interval {between}." if between else ".")])
+
+
+def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
+    comparisons = [each for each in summary["comparisons"] if each["candidate"] == candidate]
+    words, differing = Wording(summary), [each for each in comparisons if each["verdict"] != "identical"]
+    judged = [each for each in comparisons if each["output"] == summary.get("task", {}).get("output")]
+    # A labelled output that is identical does not speak for the others.
+    tone, headline = _VERDICTS[
+        ([each for each in judged if each in differing] or differing or comparisons)[0]["verdict"]
+    ]
+    details = [sentence for each in judged for sentence in _against_labels(summary, each, words)]
+    details += [_distance(each, words, named=len(comparisons) > 1) for each in differing]
+    if any(
+        each["metrics"].get("candidate_nan_count", 0) > each["metrics"]["baseline_nan_count"] for each in comparisons
+    ):
+        tone = "bad"
+    for study in summary.get("layers", []):
+        if study["candidate"] == candidate and study["worst"]:
+            layer = study["worst"][0]
+            details.append(
+                f"The layer with the most error of its own is operator {layer['node']}, {layer['op']} "
+                f"({shortened(layer['name'])}), at {words.figure('sqnr_db', layer['own_sqnr_db'])}."
+            )
+    return Finding(tone, headline.format(candidate, comparisons[0]["baseline"]), details)
+
+
+def _against_labels(summary: Mapping[str, Any], comparison: Mapping[str, Any], words: Wording) -> Iterator[str]:
+    models = {model["name"]: model["metrics"] for model in summary["models"]}
+    headline, metrics = headline_of(words.metrics.values()), comparison["metrics"]
+    key, change = headline.key, headline.change.key
+    before, after = (words.figure(key, models[comparison[side]][key]) for side in ("baseline", "candidate"))
+    direction, ends = (
+        "drop" if headline.better == "higher" else "rise",
+        [metrics.get(change + end) for end in ("_low", "", "_high")],
+    )
+    if as_number(metrics[change]) < 0:
+        direction = "rise" if direction == "drop" else "drop"
+        ends = [None if end is None else -as_number(end) for end in reversed(ends)]
+    between = words.interval(change, {f"{change}_low": ends[0], f"{change}_high": ends[2]})
+    yield (
+        f"{words.title(key).capitalize()} goes from {before} to {after}: "
+        f"a {direction} of {words.figure(change, ends[1])}{f' (95% interval {between})' if between else ''}."
+    )
+    if "mcnemar_p" in metrics:
+        yield (
+            f"Of {counted(summary['rows']['ok'], 'row')}, {metrics['lost']:,} became wrong and {metrics['gained']:,} "
+            f"became right; McNemar's p is {words.figure('mcnemar_p', metrics['mcnemar_p'])}."
+        )
+
+
+def _distance(comparison: Mapping[str, Any], words: Wording, *, named: bool) -> str:
+    metrics, parts = comparison["metrics"], []
+    if "sqnr_db" in metrics:
+        parts += [f"{words.title(key)} {words.figure(key, metrics[key])}" for key in ("sqnr_db", "max_abs")]
+    key = "top1_match" if comparison["names_a_class"] else "identical"
+    parts.append(
+        f"{'the same class' if comparison['names_a_class'] else 'identical'} in {percent(metrics[key])} of rows"
+    )
+    return f"{'Output ' + comparison['output'] if named else 'Outputs'}: {', '.join(parts)}."

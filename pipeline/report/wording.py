@@ -1,0 +1,78 @@
+"""Metrics as people read them, on the page and on the terminal alike."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeline.measures.metrics import Metric, glossary
+
+
+def as_number(value: Any) -> float:
+    """The summary has null for NaN, and the largest float for infinity."""
+    real = math.nan if value is None else float(value)
+    return math.copysign(math.inf, real) if abs(real) == sys.float_info.max else real
+
+
+def number(value: Any) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    real = as_number(value)
+    return "NaN" if math.isnan(real) else f"{real:,.0f}" if 1e4 <= abs(real) < 1e9 else f"{real:.4g}"
+
+
+def percent(value: Any) -> str:
+    """Only all and nothing read as 100% and 0%."""
+    share = as_number(value)
+    if math.isnan(share):
+        return "NaN"
+    return "<0.01%" if 0 < share < 5e-5 else ">99.99%" if 1 - 5e-5 < share < 1 else f"{share:.2%}"
+
+
+class Wording:
+    """By what a summary's `definitions` declare."""
+
+    def __init__(self, summary: Mapping[str, Any]) -> None:
+        self.metrics = glossary(Metric(**definition) for definition in summary["definitions"])
+        self.headline = next((metric for metric in self.metrics.values() if metric.headline), None)
+
+    def title(self, key: str) -> str:
+        return self.metrics[key].title
+
+    def figure(self, key: str, value: Any, *, with_unit: bool = True) -> str:
+        real, unit = as_number(value), self.metrics[key].unit
+        if math.isnan(real) or unit == "rate":
+            return percent(real)
+        if unit == "points":
+            return f"{100 * real:.2f}" + " points" * with_unit
+        if unit == "decibels":
+            return "exact" if real == math.inf else f"{real:.1f} dB"
+        if unit == "chance" and real < 1e-300:
+            return "below 1e-300"
+        return f"{real:.6f}" if unit == "cosine" else number(value) + "%" * (unit == "percent")
+
+    def tick_label(self, key: str, value: float) -> str:
+        return {"rate": f"{100 * value:g}%", "points": f"{100 * value:g}"}.get(self.metrics[key].unit, f"{value:g}")
+
+    def interval(self, key: str, figures: Mapping[str, Any]) -> str:
+        ends = [figures.get(end) for end in self.metrics[key].ends]
+        return "" if None in ends else " to ".join(self.figure(key, end, with_unit=False) for end in ends)
+
+    def shown_keys(self, sets: Sequence[Mapping[str, Any]]) -> list[str]:
+        """Those that say something in any of these sets of figures."""
+        metrics = [self.metrics[key] for key in dict.fromkeys(key for figures in sets for key in figures)]
+        return [m.key for m in metrics if m.shown and (m.unit != "oddity" or any(own.get(m.key) for own in sets))]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def first_name(names: str, length: int = 24) -> str:
+    """Of a long line of synonyms, as ImageNet's classes have."""
+    return names if len(names) <= length else names.partition(", ")[0]
+
+
+def shortened(name: str, length: int = 60) -> str:
+    """Converters join the names of all that they fuse, into hundreds of characters."""
+    return name if len(name) <= length else f"{name[: length * 2 // 3]}...{name[-(length // 3 - 3) :]}"

@@ -1,0 +1,121 @@
+"""The files of an output folder, on a disk or in object storage. A file appears whole or not at all."""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+
+from pipeline.errors import JobFailed, cause_of
+from pipeline.interrupts import uninterrupted
+from pipeline.storage.location import filesystem_of, is_uri, relocated
+
+_DRAFTS = ".drafts"
+_REMEDIES = {
+    errno.ENOSPC: "free some space",
+    errno.EDQUOT: "free some space",
+    errno.EFBIG: "lower --shard-rows or lift the limit",
+    errno.EACCES: "make the folder writable",
+    errno.EPERM: "make the folder writable",
+    errno.EROFS: "make the folder writable",
+}
+
+
+class Store:
+    """Names are relative to the folder, with `/` between their parts.
+
+    A fault that may pass comes out as `OSError`; one that will not, as `JobFailed`.
+    """
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self._filesystem, self._root = filesystem_of(location)
+
+    def location_of(self, name: str) -> str:
+        return relocated(self.location, self._path(name))
+
+    def write(self, name: str, content: bytes) -> None:
+        try:
+            with uninterrupted():
+                (self._upload if is_uri(self.location) else self._rename_into_place)(name, content)
+        except OSError as error:
+            if error.errno in _REMEDIES:
+                message = f"cannot write {name} in {self.location}: {cause_of(error)}; {_REMEDIES[error.errno]}"
+                raise JobFailed(message) from error
+            raise
+
+    def write_table(self, name: str, table: pa.Table, footer: Mapping[str, str] | None = None) -> None:
+        sink = pa.BufferOutputStream()
+        # In tensors, dictionaries and statistics take most of the writing time, and no query gains from them.
+        flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+        with pq.ParquetWriter(sink, table.schema, use_dictionary=flat, write_statistics=flat) as writer:
+            writer.write_table(table)
+            if footer:
+                writer.add_key_value_metadata(footer)
+        self.write(name, sink.getvalue())
+
+    def read(self, name: str) -> bytes:
+        with self._filesystem.open_input_file(self._path(name)) as file:
+            return bytes(file.read())
+
+    def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        """A Parquet file, or a folder of parts."""
+        # `pq.read_table` would import Arrow's data set layer, and pandas with it.
+        if not name.endswith(".parquet"):
+            return pa.concat_tables(self.read_table(part, columns) for part in self.parts(name))
+        with pq.ParquetFile(self._path(name), filesystem=self._filesystem) as reader:
+            return reader.read(columns, use_threads=False)
+
+    def read_footer(self, name: str) -> Mapping[bytes, bytes]:
+        return pq.read_metadata(self._path(name), filesystem=self._filesystem).metadata or {}
+
+    def exists(self, name: str) -> bool:
+        return bool(self._filesystem.get_file_info(self._path(name)).type != pyarrow.fs.FileType.NotFound)
+
+    def files(self, folder: str = "") -> dict[str, float]:
+        """The files directly in a folder, in name order, each with the time of its last write by the store's clock."""
+        selector = pyarrow.fs.FileSelector(self._path(folder), allow_not_found=True)
+        infos: list[Any] = sorted(self._filesystem.get_file_info(selector), key=lambda info: info.path)
+        return {f"{folder}/{info.base_name}".lstrip("/"): (info.mtime_ns or 0) / 1e9 for info in infos if info.is_file}
+
+    def parts(self, folder: str) -> list[str]:
+        return [name for name in self.files(folder) if name.startswith(f"{folder}/part-") and name.endswith(".parquet")]
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._filesystem.delete_file(self._path(name))
+
+    def sweep_drafts(self) -> None:
+        """Delete what killed writers left behind. Only for the holder of the folder's claim."""
+        if not is_uri(self.location):
+            shutil.rmtree(self._path(_DRAFTS), ignore_errors=True)
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}" if name else self._root
+
+    def _upload(self, name: str, content: bytes) -> None:
+        """An object appears when its upload is closed."""
+        with self._filesystem.open_output_stream(self._path(name), compression=None) as stream:
+            stream.write(content)
+
+    def _rename_into_place(self, name: str, content: bytes) -> None:
+        # Drafts have a folder of their own, so that no reader of results/ can meet one.
+        path, draft = Path(self._path(name)), Path(self._path(_DRAFTS), uuid.uuid4().hex)
+        for folder in (path.parent, draft.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise

@@ -1,0 +1,2 @@
+def largest_gap(output, label):
+    return abs(output - label).max()
