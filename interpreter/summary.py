@@ -9,8 +9,8 @@ from interpreter.ir.graph import Value
 from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.types import Shape, TensorType
 from interpreter.limits import DEFAULT_LIMITS, Limits
-from interpreter.trace.inference import feed_results_without_kernel, shape_tracer
-from interpreter.trace.shapes import workable_trace
+from interpreter.trace.inference import feed_results_without_kernel, inferred_signatures, shape_tracer
+from interpreter.trace.shapes import has_free_dimensions, workable_trace
 from interpreter.trace.support import unsupported_parts
 
 
@@ -20,7 +20,7 @@ class EntrySummary:
     subgraph: int
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType]
-    """As the file states them."""
+    """With the shapes that the operators give, or else as the file states them."""
     macs: int
     """Multiply-adds for one row with `input_shapes`; the bodies of IF and WHILE count once each."""
     macs_complete: bool
@@ -68,11 +68,18 @@ def _entry(module: Module, key: str | None, limits: Limits) -> EntrySummary:
     calls, unsupported = trace.all_calls(), unsupported_parts(entry.graph, trace)
     problems: list[ModelError] = [problem for problem in trace.problems if not isinstance(problem, UnsupportedError)]
     unknown = any(call.inferred is None and call.node.outputs for call in calls)
+    shapes = [tensor.known_shape for tensor in trace.outputs]
+    if None in shapes or has_free_dimensions(graph):
+        shapes = list(map(inferred_signatures(probed, limits).get, graph.outputs))
+    outputs = [
+        value.type if shape is None or shape == value.type.signature else value.type.with_shape(shape)
+        for value, shape in zip(entry.graph.outputs, shapes)
+    ]
     return EntrySummary(
         key,
         module.graphs.index(entry.graph),
         {name: value.type for name, value in zip(entry.input_names, entry.graph.inputs)},
-        {name: value.type for name, value in zip(entry.output_names, entry.graph.outputs)},
+        dict(zip(entry.output_names, outputs)),
         sum(call.inferred.macs for call in calls if call.inferred),
         not (unsupported or problems or unknown),
         [tensor.shape for tensor in trace.inputs[: len(entry.graph.inputs)]],

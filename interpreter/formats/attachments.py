@@ -5,12 +5,12 @@ import zipfile
 from collections.abc import Mapping
 from typing import BinaryIO
 
-_METADATA_KEY = "TFLITE_METADATA"
+METADATA_KEY = "TFLITE_METADATA"
 
 
 def read_attachments(content: bytes, metadata: Mapping[str, bytes]) -> dict[str, bytes]:
     """No model needs them to run, so a damaged zip counts as none."""
-    if _METADATA_KEY not in metadata:
+    if METADATA_KEY not in metadata:
         return {}
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:

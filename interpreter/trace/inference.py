@@ -44,11 +44,15 @@ def infer_shapes(module: Module, *, limits: Limits = DEFAULT_LIMITS) -> Module:
         feed_results_without_kernel(graph)
         for problem in workable_trace(shape_tracer(probed, graph, limits), graph).problems:
             raise problem
-    found = probed_signatures(probed, limits, DATA_SIZES) | proven_shapes(probed, limits)
+    found = inferred_signatures(probed, limits)
     for value, twin in twins:
         if (signature := found.get(twin)) is not None and signature != value.type.signature:
             value.type = replace(value.type.with_shape(signature), has_rank=True)
     return result
+
+
+def inferred_signatures(module: Module, limits: Limits) -> dict[Value, Shape]:
+    return probed_signatures(module, limits, DATA_SIZES) | proven_shapes(module, limits)
 
 
 def module_entries(module: Module) -> list[Graph]:

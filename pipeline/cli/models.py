@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +13,7 @@ from pipeline.cli.console import say, show, show_json, show_table
 from pipeline.errors import JobFailed, JobRefused
 
 if TYPE_CHECKING:
+    from interpreter.formats.metadata import ModelMetadata, TensorMetadata
     from interpreter.ir import Module, TensorType
 
 _Model = Annotated[str, typer.Argument(metavar="MODEL")]
@@ -27,8 +29,9 @@ def inspect(
     as_json: _Json = False,
     plugins: _Plugins = None,
 ) -> None:
-    """Show a model's inputs, outputs, operators and size, and whether it can run."""
-    from interpreter import summarize
+    """Show a model's inputs, outputs, metadata, operators and size, and whether it can run."""
+    from interpreter import ModelError, summarize
+    from interpreter.formats.metadata import read_metadata
 
     module = _read(model, plugins)
     if ir and not as_json:
@@ -36,12 +39,18 @@ def inspect(
         return
     with _refusing(model):
         summary = summarize(module)
+    try:
+        metadata = read_metadata(module)
+    except ModelError as error:
+        metadata = None
+        say(f"warning: {error}")
     entries = [
         vars(entry) | {side: [_port(*port) for port in vars(entry)[side].items()] for side in ("inputs", "outputs")}
         for entry in summary.entries
     ]
     if as_json:
-        show_json(vars(summary) | {"entries": entries} | ({"ir": str(module)} if ir else {}))
+        found = {"entries": entries, "metadata": metadata and asdict(metadata)}
+        show_json(vars(summary) | found | ({"ir": str(module)} if ir else {}))
         return
     totals = {"subgraph": summary.subgraphs, "node": sum(summary.operators.values()), "parameter": summary.parameters}
     show(", ".join(_counted(count, noun) for noun, count in totals.items()))
@@ -58,8 +67,39 @@ def inspect(
         for title, parts in notes.items():
             for part in parts:
                 show(f"{title}: {part}")
+    if metadata:
+        _show_metadata(metadata, module)
     show()
     show_table(["operator", "nodes"], summary.operators.items())
+
+
+def _show_metadata(metadata: "ModelMetadata", module: "Module") -> None:
+    show(f"\n{': '.join(filter(None, ('metadata', metadata.name, metadata.description)))}")
+    entry = module.entry_point()
+    sides = (("input", entry.input_names, metadata.inputs), ("output", entry.output_names, metadata.outputs))
+    rows = [
+        (side, name, tensor.name, "; ".join(_facts(tensor)))
+        for side, names, tensors in sides
+        for name, tensor in zip(names, tensors)
+    ]
+    if rows:
+        show_table(["", "name", "role", "meaning"], rows)
+
+
+def _facts(tensor: "TensorMetadata") -> Iterator[str]:
+    if tensor.content:
+        yield " ".join(filter(None, (tensor.color_space, tensor.content.replace("_", " "))))
+    for name, numbers in (("mean", tensor.mean), ("std", tensor.std)):
+        if numbers:
+            yield f"{name} {','.join(f'{number:g}' for number in numbers)}"
+    if box := tensor.box:
+        yield f"{box.type or 'numbers'} at {list(box.index)}, as {box.coordinate_type}s"
+    if labels := tensor.labels:
+        yield f"{_counted(len(labels), 'label')} ({', '.join(labels[:3])}{', ...' if labels[3:] else ''})"
+    if tensor.calibration:
+        yield f"calibrated scores ({tensor.calibration.transformation})"
+    if tensor.score_threshold is not None:
+        yield f"threshold {tensor.score_threshold:g}"
 
 
 def optimize(

@@ -7,6 +7,7 @@ from interpreter import load, save
 from interpreter.ir import Signature
 from pipeline.cli import main
 from tests.support.ir_text import parse
+from tests.support.metadata import image, tensor, with_metadata
 
 LAYER = "x: float32[-1, 4]; a = FULLY_CONNECTED(x, float32[3, 4], float32[3]); b = MUL(a, 2.0); y = RELU(b); return y"
 CANNOT_RUN = "x: int8[1, 4](0.5, 3); y = CUSTOM(x, code='Mine'); return y"
@@ -43,6 +44,24 @@ def test_inspect_for_programs_of_a_model_that_cannot_run(circleval):
     (entry,) = json.loads(out)["entries"]
     assert (status, entry["unsupported"]) == (0, ["custom Mine"])
     assert entry["inputs"][0]["quantization"] == {"scale": 0.5, "zero_point": 3, "axis": None}
+
+
+def test_inspect_shows_metadata_and_the_shapes_that_the_file_leaves_out(circleval, tmp_path):
+    module = parse(LAYER)
+    output = module.graphs[0].outputs[0]
+    output.type = output.type.with_shape(())
+    scores = tensor("probability", labels="abc", calibration="1,1,0\n\n1,1,0")
+    module = with_metadata(module, name="Pets", inputs=[image(mean=[127.5], std=[2])], outputs=[scores])
+    save(module, tmp_path / "pets.tflite")
+    lines = {" ".join(line.split()) for line in circleval(LAYER, "inspect", "pets.tflite")[1].splitlines()}
+    assert lines >= {"output y float32[?,3]", "metadata: Pets", "input x image rgb image; mean 127.5; std 2"}
+    metadata = json.loads(circleval(LAYER, "inspect", "pets.tflite", "--json")[1])["metadata"]
+    assert (metadata["inputs"][0]["mean"], metadata["outputs"][0]["labels"]) == ([127.5], ["a", "b", "c"])
+
+    module.attachments = {}
+    save(module, tmp_path / "pets.tflite")
+    status, _, error = circleval(LAYER, "inspect", "pets.tflite")
+    assert (status, "is not attached" in error) == (0, True)
 
 
 def test_optimize_converts_reports_and_leaves_only_its_file(circleval, tmp_path):

@@ -1,0 +1,155 @@
+"""TFLite's metadata: what a model's inputs expect and what its outputs mean."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, TypeVar, get_args
+
+from interpreter.errors import ModelError
+from interpreter.formats.attachments import METADATA_KEY
+from interpreter.formats.calibration import ScoreCalibration, Transformation, parse_sigmoids
+from interpreter.formats.table import Table
+from interpreter.ir.module import Module
+
+Content: TypeAlias = Literal["feature", "image", "bounding_box", "audio"]
+ColorSpace: TypeAlias = Literal["rgb", "grayscale"]
+BoxType: TypeAlias = Literal["boundaries", "upper_left", "center"]
+CoordinateType: TypeAlias = Literal["ratio", "pixel"]
+
+_T = TypeVar("_T")
+_LABEL_FILES, _CALIBRATION_FILES = (2, 3), (4,)
+_NORMALIZATION, _CALIBRATION, _THRESHOLD = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class BoxLayout:
+    index: tuple[int, ...]
+    """Where in the tensor each of the type's four numbers lies: `boxes[..., index]` has them in the type's order."""
+    type: BoxType | None
+    """Left, top, right, bottom; or left, top, width, height; or the centre's x and y, width, height."""
+    coordinate_type: CoordinateType
+
+
+@dataclass(frozen=True)
+class TensorMetadata:
+    name: str = ""
+    description: str = ""
+    content: Content | None = None
+    color_space: ColorSpace | None = None
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    """The model's real input is `(x - mean) / std`. Each has one value, or one for each channel, or none."""
+    labels: tuple[str, ...] = ()
+    box: BoxLayout | None = None
+    calibration: ScoreCalibration | None = None
+    score_threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    name: str
+    description: str
+    inputs: tuple[TensorMetadata, ...]
+    """In the order of subgraph 0's inputs, or empty."""
+    outputs: tuple[TensorMetadata, ...]
+
+
+def read_metadata(module: Module) -> ModelMetadata | None:
+    """None if the model has none. Raises a `ModelError` if it is damaged, or a file that it names is missing."""
+    if (content := module.metadata.get(METADATA_KEY)) is None:
+        return None
+    try:
+        return _model(content, module)
+    except ValueError as error:
+        raise ModelError("the model's metadata is damaged: it is truncated, or an offset points outside it") from error
+    except ModelError as error:
+        raise ModelError(f"the model's metadata is damaged: {error}") from None
+
+
+def _model(content: bytes, module: Module) -> ModelMetadata:
+    if content[4:8] != b"M001":
+        raise ModelError("bytes 4 to 7 are not M001")
+    model, graph = Table.root(content), module.graphs[0]
+    subgraphs = model.tables(3)
+
+    def side(field: int, count: int, noun: str) -> tuple[TensorMetadata, ...]:
+        tensors = subgraphs[0].tables(field) if subgraphs else []
+        if len(tensors) not in (0, count):
+            raise ModelError(f"it describes {len(tensors)} {noun}, but the model has {count}")
+        return tuple(_tensor(tensor, module.attachments) for tensor in tensors)
+
+    inputs, outputs = side(2, len(graph.inputs), "inputs"), side(3, len(graph.outputs), "outputs")
+    return ModelMetadata(model.text(0), model.text(1), inputs, outputs)
+
+
+def _tensor(tensor: Table, attachments: Mapping[str, bytes]) -> TensorMetadata:
+    name, stated = tensor.text(0), tensor.table(3)
+    properties = stated and stated.table(1)
+    # A kind of content or of processing from a later schema says nothing about those that are read here.
+    content = dict(enumerate(get_args(Content), 1)).get(stated.scalar(0, "B")) if stated else None
+    units = {unit.scalar(0, "B"): unit.table(1) for unit in reversed(tensor.tables(4))}
+    mean, std = _normalization(units.get(_NORMALIZATION), name)
+    threshold, calibration = units.get(_THRESHOLD), units.get(_CALIBRATION)
+    _, labels = _attached(tensor, _LABEL_FILES, attachments)
+    color_space = None
+    if properties and content == "image":
+        color_space = _chosen(properties.scalar(0, "b"), (None, *get_args(ColorSpace)), "color space")
+    return TensorMetadata(
+        name,
+        tensor.text(1),
+        content,
+        color_space,
+        mean,
+        std,
+        tuple(labels if labels and labels[-1] else labels[:-1]),
+        _box(properties) if properties and content == "bounding_box" else None,
+        _calibration(calibration, *_attached(tensor, _CALIBRATION_FILES, attachments)) if calibration else None,
+        _finite(threshold.scalar(0, "f"), "score threshold") if threshold else None,
+    )
+
+
+def _normalization(unit: Table | None, name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    if unit is None:
+        return (), ()
+    mean, std = (tuple(_finite(x, "mean or std") for x in unit.vector(field, "<f4").tolist()) for field in (0, 1))
+    if 0 in std or len({len(mean), len(std)} - {0, 1}) > 1:
+        raise ModelError(f"{name!r} has a std of zero, or unlike numbers of means and stds")
+    return mean, std
+
+
+def _box(properties: Table) -> BoxLayout:
+    index = tuple(properties.vector(0, "<u4").tolist()) or (0, 1, 2, 3)
+    if sorted(index) != [0, 1, 2, 3]:
+        raise ModelError("the index of its boxes is not an order of 0, 1, 2 and 3")
+    kind = _chosen(properties.scalar(1, "b"), (None, *get_args(BoxType)), "box type")
+    return BoxLayout(index, kind, _chosen(properties.scalar(2, "b"), get_args(CoordinateType), "coordinate type"))
+
+
+def _calibration(unit: Table, file: str, lines: list[str]) -> ScoreCalibration | None:
+    if not lines:
+        return None  # the schema applies none without a file
+    transformation = _chosen(unit.scalar(0, "b"), get_args(Transformation), "score transformation")
+    return ScoreCalibration(transformation, _finite(unit.scalar(1, "f"), "default score"), parse_sigmoids(lines, file))
+
+
+def _attached(tensor: Table, kinds: tuple[int, ...], attachments: Mapping[str, bytes]) -> tuple[str, list[str]]:
+    """The name and lines of the first file of those kinds; later ones are for other locales."""
+    for file in tensor.tables(6):
+        if file.scalar(2, "b") in kinds:
+            if (name := file.text(0)) not in attachments:
+                raise ModelError(f"it names the file {name!r}, which is not attached to the model")
+            text = attachments[name].decode("utf-8-sig", errors="replace")
+            return name, [line.removesuffix("\r") for line in text.split("\n")]
+    return "", []
+
+
+def _chosen(code: int, meanings: Sequence[_T], what: str) -> _T:
+    if not 0 <= code < len(meanings):
+        raise ModelError(f"it has the unknown {what} {code}")
+    return meanings[code]
+
+
+def _finite(number: float, what: str) -> float:
+    if not math.isfinite(number):
+        raise ModelError(f"it has a {what} of {number}")
+    return float(number)
