@@ -9,6 +9,7 @@ from interpreter.ir.graph import Value
 from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.types import Shape, TensorType
 from interpreter.limits import DEFAULT_LIMITS, Limits
+from interpreter.trace.departures import find_departures
 from interpreter.trace.inference import feed_results_without_kernel, inferred_signatures, shape_tracer
 from interpreter.trace.shapes import has_free_dimensions, workable_trace
 from interpreter.trace.support import unsupported_parts
@@ -30,6 +31,8 @@ class EntrySummary:
     unsupported: list[str]
     problems: list[str]
     """Nodes whose operands do not fit together."""
+    departures: list[str]
+    """Where LiteRT would give something else, or refuse the model."""
 
 
 @dataclass(frozen=True)
@@ -86,4 +89,5 @@ def _entry(module: Module, key: str | None, limits: Limits) -> EntrySummary:
         [str(call.node) for call in calls if call.inferred and call.inferred.simulated],
         unsupported,
         list(map(str, problems)),
+        find_departures(module, key, limits),
     )

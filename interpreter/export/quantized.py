@@ -11,21 +11,17 @@ from interpreter.ops.contract.registry import Trait, is_pure, operators_with
 from interpreter.passes.operators import is_float, optional
 from interpreter.passes.rewriter import Rewriter, reshaped
 from interpreter.passes.rule import rule
+from interpreter.trace.refusals import activations_of, has_odd_logistic_scale, reads_block_shape
 
 LINEAR = operators_with(Trait.PRODUCT)
 _LOOKUPS = ("EMBEDDING_LOOKUP", "EMBEDDING_LOOKUP_SPARSE", "HASHTABLE_LOOKUP")
 _SIGNED = (DType.INT8, DType.INT4, DType.INT2)
 
 
-def activations_of(node: Node) -> Value | None:
-    """The input of a linear operator that is not its weights, bias or output shape."""
-    return optional(node, 2 if node.op == "TRANSPOSE_CONV" else 0)
-
-
 def _dequantizes_in_litert(kind: TensorType) -> bool:
     quantization = kind.quantization
     if quantization is None or quantization.block_size:
-        return False
+        return bool(quantization and quantization.block_shape)
     if kind.dtype is DType.INT16:
         return quantization.per_tensor and not quantization.zero_point
     return kind.dtype in (DType.UINT8, *_SIGNED)
@@ -61,14 +57,6 @@ def _is_simulated(node: Node, edit: Rewriter) -> bool:
         return False
 
 
-def _has_odd_logistic_scale(node: Node) -> bool:
-    """LiteRT's table for 8 bits holds the same numbers as the float kernel gives, but insists on one output scale."""
-    kind = node.outputs[0].type
-    if node.op != "LOGISTIC" or kind.dtype not in (DType.INT8, DType.UINT8):
-        return False
-    return kind.quantization != Quantization(1 / 256, kind.dtype.bounds[0])
-
-
 @rule(exact=True)
 def spell_out_simulation(node: Node, edit: Rewriter) -> bool:
     """An operator with no integer definition runs between DEQUANTIZE and QUANTIZE, as it does here."""
@@ -76,7 +64,7 @@ def spell_out_simulation(node: Node, edit: Rewriter) -> bool:
         return False
     if node.op in ("QUANTIZE", "DEQUANTIZE") or not is_pure(node):
         return False
-    if not (_is_simulated(node, edit) or _has_odd_logistic_scale(node)):
+    if not (_is_simulated(node, edit) or has_odd_logistic_scale(node)):
         return False
     inputs = [_as_float(value, node, edit) if value and value.type.is_quantized else value for value in node.inputs]
     results = [
@@ -111,6 +99,10 @@ def _means_floats(value: Value, node: Node, edit: Rewriter) -> bool:
     kind, quantization = value.type, value.type.quantization
     if quantization is None or not kind.is_quantized:
         return False
+    if node.options.get("quant_spec"):
+        return False
+    if reads_block_shape(node):
+        return node.op == "FULLY_CONNECTED" and edit.module.weight_mode == "weight-only"
     if node.op == "DEQUANTIZE":
         return value.is_constant and not _dequantizes_in_litert(kind)
     symmetric = kind.dtype in (DType.UINT8, *_SIGNED) and not quantization.zero_point.any()
@@ -131,7 +123,7 @@ def center_weights(node: Node, edit: Rewriter) -> bool:
     if x is None or weights is None or weights.data is None or x.type.dtype not in (DType.INT8, DType.INT16):
         return False
     quantization = weights.type.quantization
-    if quantization is None or weights.type.dtype not in (DType.UINT4, DType.UINT8):
+    if quantization is None or quantization.block_size or weights.type.dtype not in (DType.UINT4, DType.UINT8):
         return False
     centered = quantization.centered(weights.data, weights.data.ndim)
     if np.abs(centered).max(initial=0) > 127:

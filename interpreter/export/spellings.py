@@ -9,21 +9,14 @@ from interpreter.ops.families.padding import is_bare_code
 from interpreter.passes.operators import CONVOLUTIONS, constant_ints, is_float, optional
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
-
-_INT32_OPERANDS = {
-    **dict.fromkeys(("RESHAPE", "TRANSPOSE", "CUMSUM", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), (1,)),
-    **dict.fromkeys(("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL"), (1,)),
-    **dict.fromkeys(("SPLIT", "TRANSPOSE_CONV"), (0,)),
-    "SPLIT_V": (2,),
-    "STRIDED_SLICE": (1, 2, 3),
-}
+from interpreter.trace.refusals import INT32_OPERANDS
 
 
-@rule(*_INT32_OPERANDS, exact=True)
+@rule(*INT32_OPERANDS, exact=True)
 def narrow_indices(node: Node, edit: Rewriter) -> bool:
     """Axes, sizes and bounds are int32. The largest int64, which means "to the end", becomes the largest int32."""
     inputs = list(node.inputs)
-    for position in _INT32_OPERANDS[node.op]:
+    for position in INT32_OPERANDS[node.op]:
         value = optional(node, position)
         if value and value.type.dtype is DType.INT64 and (numbers := constant_ints(value)):
             inputs[position] = edit.ints(value, np.clip(numbers, *DType.INT32.bounds).reshape(value.type.shape))

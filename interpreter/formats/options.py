@@ -10,6 +10,7 @@ import numpy as np
 
 from interpreter.errors import ModelError
 from interpreter.formats.dialect import Dialect, enumeration, schema_class
+from interpreter.formats.fields import LATER_VECTORS, WithLaterVector, later_vector, require_known
 from interpreter.ir.graph import Graph, Node
 
 # Operators whose table is not named after them.
@@ -88,6 +89,7 @@ def read_options(op: str, operator: Any, dialect: Dialect, graph_at: Callable[[i
     )
     if tag != table.tag or stored is None:
         return {}
+    require_known(table.name, stored)
     unpacked = schema_class(table.name, "T").InitFromBuf(stored.Bytes, stored.Pos)
     options = {}
     for attribute, name in table.fields.items():
@@ -107,6 +109,8 @@ def read_options(op: str, operator: Any, dialect: Dialect, graph_at: Callable[[i
         elif name.endswith("subgraphs"):
             option = tuple(map(graph_at, option or ()))
         options[name] = option
+    if table.name in LATER_VECTORS:
+        options[LATER_VECTORS[table.name][0]] = later_vector(table.name, stored).tobytes() or None
     return options
 
 
@@ -129,6 +133,8 @@ def write_options(node: Node, operator: Any, dialect: Dialect, graph_index: dict
         elif isinstance(option, str):
             option = option.encode(errors="surrogateescape")
         setattr(packed, attribute, option)
+    if table.name in LATER_VECTORS and (later := node.options[LATER_VECTORS[table.name][0]]):
+        packed = WithLaterVector(packed, np.frombuffer(later, np.uint8))
     if table.second_union:
         operator.builtinOptions2Type, operator.builtinOptions2 = table.tag, packed
     else:

@@ -19,8 +19,8 @@ GGML_LAYOUTS = {
 
 
 def _leading(raw: Array, size: int, dtype: DType) -> Array:
-    """Converters pad buffers to an alignment, so a few zeros at the end are no fault."""
-    if not size <= raw.size < size + 64 or raw[size:].any():
+    """Converters pad buffers, and LiteRT passes over whatever follows the elements."""
+    if raw.size < size:
         raise ModelError(f"its buffer holds {raw.size:,} bytes, but its shape and type ({dtype}) need {size:,}")
     return raw[:size]
 

@@ -17,9 +17,11 @@ from interpreter.formats.dialect import (
     Dialect,
     schema_class,
 )
+from interpreter.formats.fields import checked, later_vector, require_known
 from interpreter.formats.options import read_options
 from interpreter.formats.packing import GGML_LAYOUTS, unpack, unpack_ggml
 from interpreter.formats.sparsity import dense_positions, read_sparsity
+from interpreter.ir.forms import form_of
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module, Signature, WeightMode
 from interpreter.ir.types import Array, DType, Quantization, TensorType
@@ -37,7 +39,7 @@ _STRING_SLOTS = {
     "SignatureDef": 8,
     "TensorMap": 4,
 }
-_MX_TAG = 2
+_CUSTOM_TAG, _MX_TAG, _MULTI_AXIS_TAG = 1, 2, 3
 _TENSOR_SLOT_10 = 24  # compression in Circle, an external buffer in TFLite
 
 
@@ -55,6 +57,8 @@ def read_module(content: bytes, limits: Limits) -> Module:
         raise
     module.attachments = read_attachments(content, module.metadata)
     verify(module, limits)
+    module.file_suffix = dialect.suffix
+    module.file_forms = frozenset(form_of(node, module.weight_mode) for graph in module.graphs for node in graph)
     return module
 
 
@@ -92,7 +96,7 @@ def _ints(table: Any, field: str) -> tuple[int, ...]:
     return tuple(vector.tolist()) if isinstance(vector, np.ndarray) else ()
 
 
-def _checked(index: int, count: int, what: str) -> int:
+def _in_range(index: int, count: int, what: str) -> int:
     if not 0 <= index < count:
         raise ModelError(f"it refers to {what} {index}, but there are {count}")
     return index
@@ -102,7 +106,7 @@ class _Reader:
     def __init__(self, content: bytes, dialect: Dialect, limits: Limits) -> None:
         self.content, self.dialect, self.limits = content, dialect, limits
         with _reading("the header"):
-            self.model = schema_class("Model").GetRootAs(content, 0)
+            self.model = checked(schema_class("Model").GetRootAs(content, 0))
         with _reading("the list of operator codes"):
             self.codes = [self._operator_code(code) for code in self._tables(self.model, "OperatorCodes")]
         with _reading("the list of subgraphs"):
@@ -114,7 +118,9 @@ class _Reader:
             with _reading(f"subgraph {graph.origin}"):
                 self._fill_graph(graph, stored)
         with _reading("the list of signatures"):
-            signatures = [self._signature(stored) for stored in self._tables(self.model, "SignatureDefs")]
+            listed = self._tables(self.model, "SignatureDefs")
+            # LiteRT looks at a signature only when it is asked to run it.
+            signatures = [self._signature(stored) for stored in listed if stored.SubgraphIndex() < len(self.graphs)]
         with _reading("the metadata"):
             entries = self._tables(self.model, "Metadata")
             metadata = {_text(entry): self._buffer(entry.Buffer()).tobytes() for entry in entries}
@@ -127,7 +133,7 @@ class _Reader:
         count = getattr(owner, f"{field}Length")()
         if 4 * count > len(self.content):
             raise ValueError(f"{count} {field}")
-        return [getattr(owner, field)(index) for index in range(count)]
+        return [checked(getattr(owner, field)(index)) for index in range(count)]
 
     def _operator_code(self, stored: Any) -> tuple[str, str, int]:
         # Old files have only the signed byte, in which Circle's own operators are negative.
@@ -143,7 +149,7 @@ class _Reader:
     def _buffer(self, index: int) -> Array:
         if index == 0 and not self.model.BuffersLength():
             return self._file_range(0, 0)
-        stored = self.model.Buffers(_checked(index, self.model.BuffersLength(), "buffer"))
+        stored = checked(self.model.Buffers(_in_range(index, self.model.BuffersLength(), "buffer")))
         if stored.Offset() > 1:
             return self._file_range(stored.Offset(), stored.Size())
         return stored.DataAsNumpy() if stored.DataLength() else self._file_range(0, 0)
@@ -155,7 +161,7 @@ class _Reader:
                 values.append(self._value(tensor, stored))
 
         def lookup(owner: Any, field: str) -> list[Value]:
-            return [values[_checked(index, len(values), "tensor")] for index in _ints(owner, field)]
+            return [values[_in_range(index, len(values), "tensor")] for index in _ints(owner, field)]
 
         operators = self._tables(stored, "Operators")
         graph.inputs, graph.outputs = lookup(stored, "Inputs"), lookup(stored, "Outputs")
@@ -168,9 +174,9 @@ class _Reader:
                 value.data = np.zeros(value.type.shape, value.type.dtype.numpy)
         for index, operator in enumerate(operators):
             with _reading(f"operator {index}"):
-                op, custom_code, version = self.codes[_checked(operator.OpcodeIndex(), len(self.codes), "opcode")]
+                op, custom_code, version = self.codes[_in_range(operator.OpcodeIndex(), len(self.codes), "opcode")]
                 inputs = [
-                    values[_checked(i, len(values), "tensor")] if i != -1 else None for i in _ints(operator, "Inputs")
+                    values[_in_range(i, len(values), "tensor")] if i != -1 else None for i in _ints(operator, "Inputs")
                 ]
                 node = Node(
                     op,
@@ -196,7 +202,7 @@ class _Reader:
         return {"code": custom_code, "data": data}
 
     def _graph_at(self, index: int) -> Graph:
-        return self.graphs[_checked(index, len(self.graphs), "subgraph")]
+        return self.graphs[_in_range(index, len(self.graphs), "subgraph")]
 
     def _value(self, tensor: Any, subgraph: Any | None) -> Value:
         """`subgraph` is where blockwise scales are found; None while reading those scales themselves."""
@@ -215,7 +221,7 @@ class _Reader:
             raise ModelError(f"{name!r} has the impossible shape {list(shape)}")
         self.limits.check_tensor(name, shape, dtype.numpy.itemsize)
 
-        parameters = tensor.Quantization()
+        parameters = checked(tensor.Quantization())
         quantization = parameters and subgraph and self._quantization(parameters, dtype, len(shape), subgraph)
         raw, data = self._buffer(tensor.Buffer()), None
         sparsity = read_sparsity(tensor.Sparsity()) if tensor.Sparsity() else None
@@ -244,14 +250,15 @@ class _Reader:
             # ONE has a table for the axis; TICO puts it where other quantization has its own.
             if stored.DetailsType() != _MX_TAG:
                 return Quantization.microscaled(stored.QuantizedDimension())
-            table = stored.Details()
+            require_known("MXQuantization", table := stored.Details())
             return Quantization.microscaled(
                 schema_class("MXQuantization", "T").InitFromBuf(table.Bytes, table.Pos).axis
             )
         if stored.DetailsType() == self.dialect.blockwise_tag:
-            return self._blockwise(stored.Details(), subgraph)
-        if stored.DetailsType() and self.dialect is not CIRCLE and not stored.ScaleLength():
-            raise UnsupportedError("its custom or multi-axis quantization is not supported")
+            return self._blockwise(stored.Details(), stored.QuantizedDimension(), subgraph)
+        if (tag := stored.DetailsType()) > _CUSTOM_TAG or (tag and not stored.ScaleLength()):
+            kind = {_CUSTOM_TAG: "custom", _MULTI_AXIS_TAG: "multi-axis"}.get(tag, f"unknown (kind {tag})")
+            raise UnsupportedError(f"it has {kind} quantization, for which LiteRT has no reference kernel either")
         if not stored.ScaleLength():
             return None
         scale = stored.ScaleAsNumpy()
@@ -263,29 +270,37 @@ class _Reader:
         # A vector has one axis to mean; widely shipped models give their biases the axis of the weights.
         return Quantization(scale, zero_point, 0 if rank == 1 else stored.QuantizedDimension())
 
-    def _blockwise(self, table: Any, subgraph: Any) -> Quantization:
+    def _blockwise(self, table: Any, axis: int, subgraph: Any) -> Quantization:
+        require_known("BlockwiseQuantization", table)
         details = schema_class("BlockwiseQuantization", "T").InitFromBuf(table.Bytes, table.Pos)
+        block_shape = tuple(later_vector("BlockwiseQuantization", table).tolist())
 
         def constant(index: int) -> Array:
-            value = self._value(subgraph.Tensors(_checked(index, subgraph.TensorsLength(), "tensor")), None)
-            if value.data is None or details.blockSize <= 0:
+            value = self._value(subgraph.Tensors(_in_range(index, subgraph.TensorsLength(), "tensor")), None)
+            if value.data is None or min(block_shape, default=details.blockSize) <= 0:
                 raise ModelError("its blockwise quantization has no scales or no block size")
             return value.data
 
         zero_point = 0 if details.zeroPoints == -1 else constant(details.zeroPoints)
-        return Quantization(constant(details.scales), zero_point, block_size=details.blockSize)
+        if block_shape:
+            return Quantization.in_blocks(constant(details.scales), zero_point, block_shape)
+        if np.any(np.mod(zero_point, 1)):
+            raise ModelError("its zero points are fractions, which only a block_shape allows")
+        return Quantization(constant(details.scales), zero_point, axis, details.blockSize)
 
     def _signature(self, stored: Any) -> Signature:
-        graph = self._graph_at(stored.SubgraphIndex())
-        subgraph = self.subgraphs[stored.SubgraphIndex()]
+        graph, subgraph = self.graphs[stored.SubgraphIndex()], self.subgraphs[stored.SubgraphIndex()]
+        stale: dict[tuple[str, str], str] = {}
 
         def positions(field: str) -> dict[str, int]:
             listed, found = _ints(subgraph, field), dict[str, int]()
             for entry in self._tables(stored, field):
                 places = [place for place, index in enumerate(listed) if index == entry.TensorIndex()]
-                if not places:
-                    raise ModelError(f"{_text(entry)!r} is not among its subgraph's {field.lower()}")
-                found[_text(entry)] = next((p for p in places if p not in found.values()), places[0])
+                if places:
+                    found[_text(entry)] = next((p for p in places if p not in found.values()), places[0])
+                else:
+                    exists = entry.TensorIndex() < subgraph.TensorsLength()
+                    stale[field.lower(), _text(entry)] = _text(subgraph.Tensors(entry.TensorIndex())) if exists else ""
             return found
 
-        return Signature(_text(stored), graph, positions("Inputs"), positions("Outputs"))
+        return Signature(_text(stored), graph, positions("Inputs"), positions("Outputs"), stale)

@@ -7,6 +7,7 @@ import numpy as np
 
 from interpreter.errors import ModelError
 from interpreter.formats.dialect import schema_class
+from interpreter.formats.fields import checked
 from interpreter.ir.types import Array, Shape, Sparsity
 
 _INDEX_VECTORS = {1: ("Int32Vector", np.int32), 2: ("Uint16Vector", np.uint16), 3: ("Uint8Vector", np.uint8)}
@@ -46,7 +47,9 @@ def dense_positions(sparsity: Sparsity, shape: Shape) -> Array:
 
 
 def read_sparsity(stored: Any) -> Sparsity:
-    parameters = schema_class("SparsityParameters", "T").InitFromObj(stored)
+    parameters = schema_class("SparsityParameters", "T").InitFromObj(checked(stored))
+    for index in range(stored.DimMetadataLength()):
+        checked(stored.DimMetadata(index))
 
     def vector(values: Array | None) -> Array:
         return np.zeros(0, np.int32) if values is None else values

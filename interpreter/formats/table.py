@@ -20,9 +20,10 @@ class Table:
     def root(cls, content: bytes) -> Self:
         return cls(content, cls(content, 0)._follow(0))
 
-    def fields(self) -> list[int]:
-        """The numbers of the fields that are stored."""
-        return [field for field, offset in enumerate(self._offsets()) if offset]
+    def last_field(self) -> int:
+        """The number of the last field that is stored, or -1."""
+        offsets = self._offsets()
+        return next((field for field in reversed(range(len(offsets))) if offsets[field]), -1)
 
     def scalar(self, field: int, code: str) -> Any:
         """`code` is `struct`'s. An absent field is zero."""

@@ -8,6 +8,7 @@ from circle_schema import circle
 
 from interpreter.errors import UnsupportedError
 from interpreter.formats.dialect import CIRCLE, OPERATOR_CODES, WEIGHT_MODE_KEY, Dialect, schema_class
+from interpreter.formats.fields import WithLaterVector
 from interpreter.formats.options import write_options
 from interpreter.formats.packing import GGML_LAYOUTS, pack, pack_ggml
 from interpreter.formats.sparsity import dense_positions, write_sparsity
@@ -148,16 +149,19 @@ class _Writer:
         if quantization and value.type.dtype in (DType.MXFP4, DType.MXINT8):
             stored.detailsType, stored.details = _MX_TAG, _table("MXQuantization", axis=quantization.axis)
         elif quantization and quantization.block_size:
-            details = _table(
-                "BlockwiseQuantization", scales=len(values), zeroPoints=-1, blockSize=quantization.block_size
-            )
-            halves = quantization.scale.astype(np.float16)
+            blocks = quantization.block_shape
+            size = 0 if blocks else quantization.block_size
+            details = _table("BlockwiseQuantization", scales=len(values), zeroPoints=-1, blockSize=size)
+            with np.errstate(over="ignore"):
+                halves = quantization.scale.astype(np.float16)
             scales = halves if np.array_equal(halves, quantization.scale) else quantization.scale
             values.append(Value.constant(f"{value.name}_scales", scales))
             if quantization.zero_point.any():
                 details.zeroPoints = len(values)
-                values.append(Value.constant(f"{value.name}_zero_points", quantization.zero_point, DType.INT32))
-            stored.detailsType, stored.details = self.dialect.blockwise_tag, details
+                dtype = DType.FLOAT32 if quantization.zero_point.dtype.kind == "f" else DType.INT32
+                values.append(Value.constant(f"{value.name}_zero_points", quantization.zero_point, dtype))
+            stored.detailsType, stored.quantizedDimension = self.dialect.blockwise_tag, quantization.axis
+            stored.details = WithLaterVector(details, np.array(blocks)) if blocks else details
         elif quantization:
             stored.scale, stored.zeroPoint = quantization.scale.flatten(), quantization.zero_point.flatten()
             stored.quantizedDimension = quantization.axis
@@ -192,15 +196,19 @@ class _Writer:
     def _signature(self, signature: Signature) -> Any:
         graph, index = signature.graph, self.tensor_index[signature.graph]
 
-        def entries(positions: dict[str, int], values: list[Value]) -> list[Any]:
-            return [_table("TensorMap", name=name, tensorIndex=index[values[at]]) for name, at in positions.items()]
+        def entries(side: str) -> list[Any]:
+            named = {name: getattr(graph, side)[at] for name, at in getattr(signature, side).items()}
+            for (its_side, name), tensor in signature.stale.items():
+                if its_side == side and (found := [value for value in index if value.name == tensor]):
+                    named.setdefault(name, found[0])
+            return [_table("TensorMap", name=name, tensorIndex=index[value]) for name, value in named.items()]
 
         return _table(
             "SignatureDef",
             signatureKey=signature.key,
             subgraphIndex=self.graph_index[graph],
-            inputs=entries(signature.inputs, graph.inputs),
-            outputs=entries(signature.outputs, graph.outputs),
+            inputs=entries("inputs"),
+            outputs=entries("outputs"),
         )
 
 

@@ -58,6 +58,8 @@ def clone_graph(graph: Graph, graphs: MutableMapping[Graph, Graph] | None = None
 def clone_module(module: Module) -> Module:
     graphs: dict[Graph, Graph] = {}
     copies = [clone_graph(graph, graphs) for graph in module.graphs]
-    signatures = [Signature(s.key, graphs[s.graph], dict(s.inputs), dict(s.outputs)) for s in module.signatures]
+    signatures = [
+        Signature(s.key, graphs[s.graph], dict(s.inputs), dict(s.outputs), dict(s.stale)) for s in module.signatures
+    ]
     metadata, attachments = dict(module.metadata), dict(module.attachments)
     return replace(module, graphs=copies, signatures=signatures, metadata=metadata, attachments=attachments)

@@ -1,6 +1,7 @@
 """The part of a model that lies between named tensors."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from interpreter.errors import ModelError
 from interpreter.ir.clone import clone_node, clone_value
@@ -33,7 +34,7 @@ def extract(
         # A node may be needed for one result while another of its results is fed.
         copies.update((value, fed[value]) for value in node.outputs if value in fed)
     graph.outputs = [copies[value] for value in results]
-    return Module(reachable_graphs([graph]), description=module.description, weight_mode=module.weight_mode)
+    return replace(module, graphs=reachable_graphs([graph]), signatures=[], metadata={}, attachments={})
 
 
 def _resolve(entry: EntryPoint, wanted: Iterable[str | Value]) -> list[Value]:

@@ -1,5 +1,6 @@
 """A whole model: graphs, signatures and metadata."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias, get_args
 
@@ -19,6 +20,8 @@ class Signature:
     graph: Graph
     inputs: dict[str, int]
     outputs: dict[str, int]
+    stale: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By "inputs" or "outputs" and name: a tensor's name that a quantizer left behind when it moved the graph's end."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Module:
     """What float activations with integer weights mean: quantize the activations, or dequantize the weights."""
     attachments: dict[str, bytes] = field(default_factory=dict)
     """The files that TFLite's metadata refers to, such as labels, by name."""
+    file_suffix: str | None = None
+    """The format that it was read from."""
+    file_forms: frozenset[Hashable] = field(default=frozenset(), repr=False)
+    """`form_of` each node of that file, by which saving tells them from what passes and edits have made."""
 
     def entry_point(self, signature: str | None = None) -> EntryPoint:
         """The signature of that key; None is subgraph 0, under its first signature's names if it has one."""

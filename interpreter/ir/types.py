@@ -86,9 +86,12 @@ class Quantization:
 
     Per tensor, `scale` and `zero_point` have no dimensions. Per channel they are vectors along `axis`. Blockwise
     they have the tensor's shape, with the last axis divided by `block_size`. Only GGML's Q4_1 has an `offset`.
+
+    With a `block_shape`, blocks span every axis and the last ones may be short. `scale` and `zero_point` then have the
+    tensor's rank, with a length of 1 wherever all blocks share them, and `zero_point` may hold fractions.
     """
 
-    __slots__ = ("axis", "block_size", "offset", "scale", "zero_point")
+    __slots__ = ("axis", "block_shape", "block_size", "offset", "scale", "zero_point")
 
     def __init__(
         self,
@@ -107,6 +110,14 @@ class Quantization:
         self.axis = axis
         self.block_size = block_size
         self.offset = offset
+        self.block_shape: Shape | None = None
+
+    @classmethod
+    def in_blocks(cls, scale: npt.ArrayLike, zero_point: npt.ArrayLike, block_shape: Shape) -> Self:
+        quantization, zero_points = cls(scale, block_size=block_shape[-1]), np.array(zero_point, ndmin=len(block_shape))
+        quantization.zero_point = zero_points.astype(np.float32 if zero_points.dtype.kind == "f" else np.int64)
+        quantization.block_shape = block_shape
+        return quantization
 
     @classmethod
     def microscaled(cls, axis: int) -> Self:
@@ -121,7 +132,8 @@ class Quantization:
 
     def _key(self) -> tuple[object, ...]:
         offset = None if self.offset is None else self.offset.tobytes()
-        return self.scale.tobytes(), self.zero_point.tobytes(), self.axis, self.block_size, offset
+        blocks = self.block_shape and (self.block_shape, self.scale.shape, self.zero_point.shape)
+        return self.scale.tobytes(), self.zero_point.tobytes(), self.axis, self.block_size, blocks, offset
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Quantization) and self._key() == other._key()
@@ -132,29 +144,52 @@ class Quantization:
     def __repr__(self) -> str:
         if self.per_tensor:
             return f"scale={self.scale[()]!s} zero={int(self.zero_point)}"
-        return f"blocks of {self.block_size}" if self.block_size else f"{self.scale.size} scales on axis {self.axis}"
+        if self.block_size:
+            return f"blocks of {'x'.join(map(str, self.block_shape or [self.block_size]))}"
+        return f"{self.scale.size} scales on axis {self.axis}"
 
-    def _spread(self, parameter: Array, rank: int) -> Array:
+    def _spread(self, parameter: Array, over: Array, rank: int) -> Array:
+        if self.block_shape:
+            for axis, (block, size) in enumerate(zip(self.block_shape, over.shape[-rank:])):
+                if block > 1 and parameter.shape[axis] > 1:
+                    parameter = parameter.take(np.arange(size) // block, axis)
+            return parameter
         if self.block_size:
             return np.repeat(parameter, self.block_size, axis=-1)
         return parameter if self.per_tensor else parameter.reshape(-1, *[1] * (rank - self.axis - 1))
 
     def centered(self, codes: Array, rank: int) -> Array:
         """`code - zero_point`, without overflow. `rank` is the tensor's: `codes` may have a row axis in front."""
-        wide = np.int64 if codes.itemsize > 2 else np.int32
-        return np.subtract(codes, self._spread(self.zero_point.astype(wide), rank), dtype=wide)
+        wide = np.float64 if self.zero_point.dtype.kind == "f" else np.int64 if codes.itemsize > 2 else np.int32
+        return np.asarray(np.subtract(codes, self._spread(self.zero_point.astype(wide), codes, rank), dtype=wide))
+
+    def scaled(self, steps: Array, rank: int) -> Array:
+        """Float `steps` times their scales, at the width of `steps`."""
+        return np.asarray(steps * self._spread(self.scale, steps, rank))
 
     def dequantize(self, codes: Array, rank: int) -> Array:
         """Real values as float32."""
-        real: Array = np.multiply(self.centered(codes, rank), self._spread(self.scale, rank), dtype=np.float32)
-        return np.asarray(real if self.offset is None else real + self._spread(self.offset, rank))
+        real: Array = np.multiply(self.centered(codes, rank), self._spread(self.scale, codes, rank), dtype=np.float32)
+        return np.asarray(real if self.offset is None else real + self._spread(self.offset, codes, rank))
 
     def unclipped_codes(self, real: Array, rank: int) -> Array:
         """The nearest codes as floats, halves away from zero, with the division in float32 as in LiteRT."""
         with np.errstate(all="ignore"):
-            codes = round_half_away(np.divide(real, self._spread(self.scale, rank), dtype=np.float32))
-        codes += self._spread(self.zero_point.astype(np.float32), rank)
+            codes = round_half_away(np.divide(real, self._spread(self.scale, real, rank), dtype=np.float32))
+        codes += self._spread(self.zero_point.astype(np.float32), real, rank)
         return codes
+
+    def fits(self, shape: Shape) -> bool:
+        """Whether it has a scale for each element of a tensor of that shape."""
+        if blocks := self.block_shape:
+            grid = [-(-size // block) for size, block in zip(shape, blocks) if block > 0]
+            return len(grid) == len(shape) == len(blocks) and all(
+                parameter.ndim == len(grid) and all(size in (1, count) for size, count in zip(parameter.shape, grid))
+                for parameter in (self.scale, self.zero_point)
+            )
+        if self.block_size:
+            return self.scale.ndim > 0 and (*self.scale.shape[:-1], self.scale.shape[-1] * self.block_size) == shape
+        return self.per_tensor or (self.axis >= 0 and self.scale.shape == shape[self.axis : self.axis + 1])
 
     def quantize(self, real: Array, rank: int, dtype: DType) -> Array:
         codes = self.unclipped_codes(real, rank)

@@ -65,17 +65,12 @@ def _verify_value(value: Value, limits: Limits) -> None:
     if (quantization := kind.quantization) is None or not kind.is_quantized:
         return
     # A constant may have zero scales: ONE keeps PRelu's alpha in its scales, and GGML's may be negative too.
-    if not np.isfinite(quantization.scale).all() or (value.data is None and (quantization.scale <= 0).any()):
+    unsound = not np.isfinite(quantization.scale).all() or (value.data is None and (quantization.scale <= 0).any())
+    if unsound and kind.dtype.numpy.itemsize <= 2:  # integer kernels never read the scale of a bias or an index
         raise ModelError(f"{where} has a scale that is not finite and positive")
-    if np.abs(quantization.zero_point).max(initial=0) >= 1 << 31:
+    if not np.abs(quantization.zero_point).max(initial=0) < 1 << 31:
         raise ModelError(f"{where} has a zero point out of range")
-    if block := quantization.block_size:
-        blocks = (*kind.shape[:-1], kind.shape[-1] // block) if kind.shape and block > 0 else None
-        fits = quantization.scale.shape == blocks and kind.shape[-1] % block == 0
-    else:
-        axis = quantization.axis
-        fits = quantization.per_tensor or (axis >= 0 and quantization.scale.shape == kind.shape[axis : axis + 1])
-    if not fits:
+    if not quantization.fits(kind.shape):
         raise ModelError(f"{where} of shape {list(kind.shape)} does not fit its quantization ({quantization})")
 
 

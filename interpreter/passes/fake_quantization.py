@@ -42,6 +42,7 @@ def _stays_on_codes(node: Node) -> bool:
         or node.op in _ABOUT_CODES
         or bool(node.subgraphs)
         or node.options.get("weights_format", "DEFAULT") != "DEFAULT"
+        or bool(node.options.get("quant_spec"))
         or any(value.is_variable and value.type.is_quantized for value in tensors)
         or any(_lacks_scale(value) for value in tensors if value is bias or value.type.dtype.numpy.itemsize <= 2)
     )

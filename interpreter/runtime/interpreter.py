@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import numpy.typing as npt
@@ -21,6 +22,7 @@ from interpreter.runtime.plan import Plan
 from interpreter.runtime.planner import Planner
 from interpreter.runtime.ports import TensorSpec, checked_inputs, input_spec, result_specs, result_tensors
 from interpreter.runtime.timing import KernelTiming, Stopwatch
+from interpreter.trace.departures import REFERENCE, find_departures
 from interpreter.trace.rows import group, merge, row_at, take
 from interpreter.trace.shapes import has_free_dimensions, workable_trace
 from interpreter.trace.support import refusal, unsupported_parts
@@ -46,6 +48,7 @@ class Interpreter:
     Attributes:
         inputs, outputs, captured: Specs, in the order of the file's subgraph and of `capture`.
         simulated: The operators that have no integer definition, and run as dequantize, compute, quantize.
+        arithmetic: What the results follow: `reference`, `weight_mode` and `fake_quantize`.
     """
 
     @explaining_memory
@@ -67,6 +70,8 @@ class Interpreter:
             module = model.with_weight_mode(weight_mode)
         else:
             module = load(model, weight_mode=weight_mode, limits=limits)
+        self._find_departures = partial(find_departures, module, signature, limits)
+        self.arithmetic = {"reference": REFERENCE, "weight_mode": module.weight_mode, "fake_quantize": fake_quantize}
         module = fake_quantized(module) if fake_quantize else module
         entry = module.entry_point(signature)
         wanted = [name for name in dict.fromkeys(capture) if name not in entry.output_names]
@@ -89,6 +94,11 @@ class Interpreter:
         self._plans: dict[tuple[Shape, ...], Plan] = {}
         self._compiled_shapes: set[tuple[Shape, ...]] = set()
         self._stopwatch = Stopwatch()
+
+    @cached_property
+    def departures(self) -> list[str]:
+        """Where LiteRT would give something else, or refuse the model: each names an operator and says how."""
+        return self._find_departures()
 
     @explaining_memory
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Rows]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from interpreter.errors import ModelError
 from interpreter.ir.graph import Node, Value
 from interpreter.ops.contract.context import Inferred, Op, Tensor
+from interpreter.ops.contract.gain import EXTREME_GAIN, gain
 
 PERMUTE = "PERMUTE"
 
@@ -41,8 +42,9 @@ class Call:
 
     @property
     def is_static(self) -> bool:
-        """Whether the rule has accepted it and every shape is known, which is what a backend may rely on."""
-        return self.inferred is not None and all(output.known_shape is not None for output in self.outputs)
+        """What a backend may rely on: the rule has accepted it, every shape is known, and no shift overflows."""
+        known = self.inferred is not None and all(output.known_shape is not None for output in self.outputs)
+        return known and gain(self.op) < EXTREME_GAIN
 
 
 @dataclass(eq=False)

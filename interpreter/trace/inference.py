@@ -103,7 +103,7 @@ def shape_tracer(module: Module, graph: Graph, limits: Limits) -> Tracer:
 def _sightings(module: Module, traces: Iterable[Trace]) -> _Sightings:
     """Every shape that each value took, in the bodies of IF and WHILE too."""
     sightings: _Sightings = defaultdict(set)
-    for trace in _with_bodies(traces):
+    for trace in with_bodies(traces):
         for value, tensor in trace.tensors.items():
             sightings[value].add(tensor.known_shape)
     # A trace keeps only the last of several visits to a graph that it has inlined.
@@ -114,10 +114,10 @@ def _sightings(module: Module, traces: Iterable[Trace]) -> _Sightings:
     return sightings
 
 
-def _with_bodies(traces: Iterable[Trace]) -> Iterator[Trace]:
+def with_bodies(traces: Iterable[Trace]) -> Iterator[Trace]:
     for trace in traces:
         yield trace
-        yield from _with_bodies(body for call in trace.calls for body in call.bodies)
+        yield from with_bodies(body for call in trace.calls for body in call.bodies)
 
 
 def feed_results_without_kernel(graph: Graph) -> None:

@@ -67,6 +67,8 @@ def inspect(
         for title, parts in notes.items():
             for part in parts:
                 show(f"{title}: {part}")
+        for departure in entry.departures:
+            show(f"warning: {departure}")
     if metadata:
         _show_metadata(metadata, module)
     show()
@@ -125,15 +127,17 @@ def optimize(
         interpreter.save(optimized, draft)
         written = interpreter.load(draft)
         checked = _checked(original, written, model) if check else None
+        departures = [found for entry in interpreter.summarize(written).entries for found in entry.departures]
         draft.replace(target)
 
     before, after = (sum(map(len, module.graphs)) for module in (original, written))
     if output.suffix.lower() == ".circle" and "recognize_rope" in fired:
         say("warning: ONE's runtimes read only the first row of ROPE's tables; for them, leave out recognize_rope")
+    for departure in dict.fromkeys(departures):
+        say(f"warning: {departure}")
     if as_json:
-        show_json(
-            {"output": str(output), "fired": fired, "nodes": {"before": before, "after": after}, "check": checked}
-        )
+        nodes = {"before": before, "after": after}
+        show_json({"output": str(output), "fired": fired, "nodes": nodes, "check": checked, "departures": departures})
         return
     if fired:
         show_table(["pass", "fired"], fired.items())

@@ -10,9 +10,9 @@ import numpy as np
 
 from interpreter.errors import ModelError, UnsupportedError
 from interpreter.ir.graph import Node
-from interpreter.ir.types import Array, DType
+from interpreter.ir.types import Array, DType, Quantization
 from interpreter.ops.contract.context import Execute, Inferred, NeedsValue, NoIntegerKernel, Op, Rows, Tensor, require
-from interpreter.ops.contract.registry import F32, Operator, find_operator
+from interpreter.ops.contract.registry import F32, QUANTIZED, Operator, Trait, find_operator
 
 KERNEL_FAULTS = (ArithmeticError, LookupError, TypeError, ValueError)
 """What numpy and Python raise when a kernel meets a node that no check foresaw."""
@@ -53,11 +53,12 @@ def infer(op: Op) -> Inferred:
     def as_declared(_: Op, in_float: Inferred) -> Inferred:
         return replace(in_float, dtypes=tuple(result.dtype for result in _results(op)), simulated=True)
 
-    return _with_float_fallback(op, rule, as_declared)
+    return _with_float_fallback(_with_zero_scales(_entry(op.node), op), rule, as_declared)
 
 
 def configure(op: Op) -> Execute:
     """The function that runs the node, which `infer` has accepted."""
+    op = _with_zero_scales(_entry(op.node), op)
 
     def between_conversions(in_float: Op, execute: Execute) -> Execute:
         results = _results(op)
@@ -94,6 +95,19 @@ def _results(op: Op) -> list[Tensor]:
 
 def _typed(entry: Operator, op: Op) -> Tensor:
     return op.output if entry.typed_by is None else op.input(entry.typed_by)
+
+
+def _with_zero_scales(entry: Operator, op: Op) -> Op:
+    """Where codes are due, narrow integers without a scale have the scale 0. Converters store dead tensors so."""
+    bare = [x for x in op.operands if x and x.dtype in QUANTIZED and not x.is_quantized]
+    if not bare or not op.outputs or not entry.traits & (Trait.PRODUCT | Trait.ELEMENTWISE):
+        return op
+    dynamic_range = entry.traits & Trait.PRODUCT and op.output.dtype is F32 and op.weight_mode == "dynamic-range"
+    if not (op.output.is_quantized or dynamic_range or op.node.op == "DEQUANTIZE"):
+        return op
+    return replace(
+        op, operands=[x and replace(x, quantization=Quantization(0)) if x in bare else x for x in op.operands]
+    )
 
 
 def _with_float_fallback(op: Op, attempt: Callable[[Operator, Op], _T], adapt: Callable[[Op, _T], _T]) -> _T:

@@ -11,14 +11,16 @@ _Kind = TypeVar("_Kind", bool, int, float, str, list[Any])
 
 
 def custom_options(op: Op) -> dict[str, Any]:
-    if not op.options["data"]:
-        return {}
+    return flex_map(op.options["data"], "its options") if op.options["data"] else {}
+
+
+def flex_map(content: bytes, what: str) -> dict[str, Any]:
     try:
-        options = flexbuffers.Loads(bytes(op.options["data"]))
+        found = flexbuffers.Loads(bytes(content))
     except Exception as fault:  # the decoder checks nothing, so damage can raise anything
-        raise ModelError("its options are damaged, or are not a FlexBuffers map") from fault
-    require(isinstance(options, dict), "its options are not a FlexBuffers map")
-    return dict(options)
+        raise ModelError(f"{what} cannot be read: damaged, or not a FlexBuffers map") from fault
+    require(isinstance(found, dict), f"{what} cannot be read: not a FlexBuffers map")
+    return dict(found)
 
 
 def typed_option(options: dict[str, Any], name: str, kind: type[_Kind], default: _Kind | None = None) -> _Kind:

@@ -74,9 +74,21 @@ def _decoding(gather: Gather, table: Tensor, dtype: DType) -> Callable[[Array, A
     assert quantization is not None
     block, behind = quantization.block_size, table.rank - gather.axis - 1
 
+    def read_blocks(parameter: Array, indices: Array, blocks: Shape) -> Array:
+        found = parameter[indices // blocks[0] if len(parameter) > 1 else np.zeros_like(indices)]
+        for axis in range(-behind, 0):
+            if parameter.shape[axis] > 1:
+                found = found.take(np.arange(table.shape[axis]) // blocks[axis], axis)
+        return np.asarray(found)
+
+    if quantization.block_shape and gather.axis:
+        return lambda codes, indices: gather(table.real(codes), indices).astype(dtype.numpy, copy=False)
+
     def read(parameter: Array, indices: Array) -> Array:
         if quantization.per_tensor:
             return parameter
+        if quantization.block_shape:
+            return read_blocks(parameter, indices, quantization.block_shape)
         if block and gather.axis == table.rank - 1:
             return gather(parameter[None], indices // block)
         if block:
@@ -105,7 +117,8 @@ def _lookup(op: Op, gather: Gather, table: Tensor, indices: Tensor) -> Callable[
     decoded = table.is_quantized and dtype in (F32, DType.FLOAT16)
     if table.quantization and op.output.quantization and not decoded:
         # Scales that differ along the gathered axis cannot follow their codes into the result.
-        along_gathered = not table.quantization.per_tensor and table.quantization.axis == gather.axis
+        scales = table.quantization
+        along_gathered = scales.block_size or (not scales.per_tensor and scales.axis == gather.axis)
         if dtype is not table.dtype or (along_gathered and op.output.quantization.per_tensor):
             raise NoIntegerKernel
     op.returns(gather.shape, dtype=dtype if decoded else table.dtype)
@@ -130,7 +143,8 @@ def embedding_lookup(op: Op) -> Execute:
     indices, table = op.inputs
     require(table.rank >= 1, "its table is a scalar")
     read = _lookup(op, Gather(table.shape, indices.shape), table, indices)
-    symmetric = table.quantization is not None and not table.quantization.zero_point.any()
+    scales = table.quantization
+    symmetric = scales is not None and not scales.block_shape and not scales.zero_point.any()
     if table.dtype is U8 and symmetric and not op.output.dtype.is_integer:
         return lambda positions, rows: read(rows.view(np.int8), positions)  # old converters labelled int8 as uint8
     return lambda positions, rows: read(rows, positions)

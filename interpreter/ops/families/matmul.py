@@ -8,11 +8,12 @@ import numpy as np
 
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.contract.batching import broadcast_shape, with_rank
-from interpreter.ops.contract.context import Execute, Op, require
+from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, require
 from interpreter.ops.contract.registry import F32, I8, I16, I32, Trait, operator
 from interpreter.ops.families.padding import zero_of
+from interpreter.ops.numerics.block_products import BlockProduct, is_block_product
 from interpreter.ops.numerics.linear import Linear
-from interpreter.ops.numerics.linear_kernel import Contraction, linear_kernel
+from interpreter.ops.numerics.linear_kernel import Contraction, linear_kernel, once
 from interpreter.ops.numerics.product import holding_type, matrix_product
 
 
@@ -52,6 +53,11 @@ def batch_matmul(op: Op) -> Execute:
         return lambda a, b: matrix_product(
             form.oriented(0, np.ascontiguousarray(a)), form.oriented(1, b.copy() if a is b else np.ascontiguousarray(b))
         )
+    if is_block_product(op):
+        blocks = BlockProduct.of(op)
+        op.returns(form.shape, macs=macs)
+        packed = once(y, lambda b: form.oriented(1, blocks.weights(b)))
+        return lambda a, b: blocks.finish(form.oriented(0, blocks.activations(a)) @ packed(b), None)
     if x.dtype is y.dtype is I8 and op.output.dtype is I32:
         op.returns(form.shape, dtype=I32, macs=macs)
         return _of_raw_codes(form)
@@ -59,6 +65,8 @@ def batch_matmul(op: Op) -> Execute:
         op.returns(form.shape, dtype=op.output.dtype)
         zero = zero_of(op.output)
         return lambda *_: np.broadcast_to(zero, (1, *form.shape))
+    if x.quantization and not x.quantization.per_tensor:
+        raise NoIntegerKernel
     linear = form.linear(op)
     op.returns(form.shape, dtype=linear.result_type, macs=macs)
     kernel = linear_kernel(linear, Contraction(lambda b: form.oriented(1, b), matrix_product, form.shape, form.depth))

@@ -18,8 +18,7 @@ def _require_fitting_scales(tensor: Tensor, shape: Shape) -> None:
     quantization = tensor.quantization
     require(quantization, f"{tensor.name!r} has no scale")
     if quantization and quantization.block_size:
-        blocks = quantization.scale.shape
-        require((*blocks[:-1], blocks[-1] * quantization.block_size) == shape, "its blocks do not fit its shape")
+        require(quantization.fits(shape), "its blocks do not fit its shape")
     elif quantization and not quantization.per_tensor:
         channels = shape[normal_axis(quantization.axis, len(shape))]
         require(channels == quantization.scale.size, f"it has {quantization.scale.size} scales for {channels} channels")

@@ -35,7 +35,7 @@ class Multiplier:
     def of(cls, real: npt.ArrayLike) -> Self:
         """Compute `real` at the width that the reference does: float32 and float64 give different mantissas."""
         reals = np.asarray(real, np.float64)
-        require(np.isfinite(reals).all() and (np.abs(reals) < 2**30).all(), "its scales are too far apart")
+        require(np.isfinite(reals).all(), "its scales are too far apart")
         fraction, exponent = np.frexp(reals)
         mantissa = round_half_away(fraction * 2.0**31).astype(np.int64)
         carried = mantissa == 1 << 31
@@ -46,7 +46,8 @@ class Multiplier:
     def _steps(self) -> tuple[Array | None, Array, Array, Array]:
         """Both roundings as one shift: (left shift if any, addend, what negative products add besides, right shift)."""
         right = np.maximum(-self.exponent, 0).astype(np.int64)
-        left = np.maximum(self.exponent, 0) if (self.exponent > 0).any() else None
+        # x86 takes the count of a shift modulo the width.
+        left = np.maximum(self.exponent, 0) % 32 if (self.exponent > 0).any() else None
         addend = (1 << 30) + (((1 << right) >> 1) << 31)
         return left, addend, np.where(right > 0, -(1 << 31), 0), right + 31
 
@@ -69,6 +70,6 @@ class Multiplier:
 
     def round_short(self, x: Array) -> Array:
         """For 64-bit sums under 2**47: the mantissa is cut to 15 bits, and the product rounded once, halves up."""
-        shift = 15 - self.exponent
+        shift = (15 - self.exponent) % 64
         product = np.multiply(x, self.short_mantissa, dtype=np.int64)
-        return np.asarray((product + (np.int64(1) << (shift - 1))) >> shift).astype(np.int32).astype(np.int64)
+        return np.asarray((product + (np.int64(1) << (shift - 1) % 64)) >> shift).astype(np.int32).astype(np.int64)

@@ -9,6 +9,7 @@ import numpy as np
 from interpreter.ir.types import Array, DType, Quantization
 from interpreter.ops.contract.context import NoIntegerKernel, Op, Tensor, require, require_supported
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED, U8
+from interpreter.ops.numerics.block_products import is_block_product
 from interpreter.ops.numerics.dynamic_range import signed_codes
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
 
@@ -46,6 +47,7 @@ class Linear:
     @classmethod
     def of(cls, op: Op, x: Tensor, weights: Tensor, bias: Tensor | None, channel_axis: int) -> Self:
         """Part of a shape rule: it checks, and reads no operand's value."""
+        require_supported(not is_block_product(op), "a product in blocks, which is a `BlockProduct`")
         channels = weights.shape[channel_axis]
         require(weights.size > 0, "its weights are empty")
         require(bias is None or bias.size == channels, f"its bias does not have {channels} elements")
@@ -146,10 +148,11 @@ def _arithmetic(op: Op, x: Tensor, weights: Tensor, bias: Tensor | None, channel
             )
         dynamic = by_channel and op.weight_mode == "dynamic-range" and not op.node.op.startswith("CONV_3D")
         return Arithmetic.DYNAMIC_RANGE if dynamic else Arithmetic.FLOAT
+    require_supported(x.dtype.is_integer, f"{x.dtype} activations with these weights")
     whole_bias = bias is None or bias.dtype in (I32, I64)
     if not (by_channel and whole_bias and x.is_quantized and op.output.is_quantized and op.output.dtype in QUANTIZED):
         raise NoIntegerKernel
-    require_supported(x.scale > 0 and op.output.scale > 0, "activations whose scale is not positive")
+    require_supported(x.scale >= 0 and op.output.scale > 0, "activations whose scale is not positive")
     return Arithmetic.INTEGER
 
 

@@ -44,7 +44,7 @@ def code_range(tensor: Tensor) -> tuple[int, int]:
     return least - int(zero_points.max()), greatest - int(zero_points.min())
 
 
-def _once(tensor: Tensor, prepare: Callable[[Array], Array]) -> Callable[[Array], Array]:
+def once(tensor: Tensor, prepare: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """`prepare`, done ahead if `tensor` is constant."""
     if tensor.data is None:
         return prepare
@@ -67,7 +67,7 @@ def _float_epilogue(linear: Linear, shape: Shape) -> Callable[[Array, Array | No
 
 
 def _float(linear: Linear, contraction: Contraction) -> LinearKernel:
-    packed = _once(linear.weights, lambda rows: contraction.pack(linear.real_weights(rows)))
+    packed = once(linear.weights, lambda rows: contraction.pack(linear.real_weights(rows)))
     finish = _float_epilogue(linear, contraction.shape)
     return lambda x, weights, bias: finish(contraction.multiply(x, packed(weights)), bias)
 
@@ -83,7 +83,7 @@ def _exact_weights(
         largest = max(map(abs, code_range(linear.weights))) * max(-low, high)
         bounds = np.full(linear.channels, largest * contraction.depth)
     dtype = holding_type(bounds)
-    return _once(linear.weights, lambda rows: contraction.pack(linear.integer_weights(rows).astype(dtype))), bounds
+    return once(linear.weights, lambda rows: contraction.pack(linear.integer_weights(rows).astype(dtype))), bounds
 
 
 def _integer_epilogue(linear: Linear, shape: Shape, bounds: Array) -> Callable[[Array, Array | None], Array]:

@@ -7,6 +7,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from interpreter import Limits, ModelError, UnsupportedError, load
 from interpreter.formats.dialect import CIRCLE, OPERATOR_CODES, TFLITE
+from interpreter.formats.fields import LATER_VECTORS
 from interpreter.formats.options import option_table
 from interpreter.formats.packing import pack, pack_ggml, unpack, unpack_ggml
 from interpreter.formats.writer import write_module
@@ -42,7 +43,8 @@ def test_the_option_defaults_are_the_schemas():
     for op in OPERATOR_CODES:
         if op != "CUSTOM" and (op in DEFAULT_OPTIONS or not op.startswith("STABLEHLO_")):
             table = option_table(op)
-            assert set(table.fields.values() if table else ()) == set(DEFAULT_OPTIONS.get(op, ())), op
+            later = LATER_VECTORS.get(table.name, ())[:1] if table else ()
+            assert {*(table.fields.values() if table else ()), *later} == set(DEFAULT_OPTIONS.get(op, ())), op
 
 
 @pytest.mark.parametrize(
@@ -76,6 +78,11 @@ def test_a_buffer_after_the_flatbuffer_is_found():
         load(content)
 
 
+def test_what_follows_a_constant_in_its_buffer_is_passed_over():
+    content = edited(setting(lambda m: m.buffers[tensor(m, "w").buffer], data=np.arange(1, 200, dtype=np.uint8)))
+    assert next(iter(load(content).graphs[0])).inputs[1].data.tolist() == [1, 2, 3, 4]
+
+
 def test_a_bias_with_the_axis_of_its_weights_is_accepted():
     edit = setting(lambda m: tensor(m, "w").quantization, scale=[1.0, 2, 3, 4], zeroPoint=[0] * 4, quantizedDimension=3)
     assert next(iter(load(edited(edit)).graphs[0])).inputs[1].type.quantization.axis == 0
@@ -92,7 +99,6 @@ def test_a_bias_with_the_axis_of_its_weights_is_accepted():
         (setting(lambda m: m.subgraphs[0], outputs=[-1]), "tensor -1"),
         (setting(lambda m: tensor(m, "w"), buffer=50), "tensor 1: it refers to buffer 50"),
         (setting(lambda m: tensor(m, "w"), shape=[5]), "tensor 1: its buffer holds 4 bytes"),
-        (setting(lambda m: tensor(m, "w"), shape=[2]), "tensor 1: its buffer holds 4 bytes"),
         (setting(lambda m: tensor(m, "x"), shape=[1, -4]), "impossible shape"),
         (setting(lambda m: tensor(m, "x"), shape=[2**30, 2**30]), "max_tensor_bytes"),
         (setting(lambda m: tensor(m, "x"), type=99), "unknown element type 99"),

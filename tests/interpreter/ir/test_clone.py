@@ -25,7 +25,7 @@ TEXTS = ("location", "signature", "name", "container", "shared_name")
 def other_than(default, name, position):
     if name.endswith("subgraph"):
         return parse(f"x: float32[{position + 1}]; return x").graphs[0]
-    if name in ("data", "composite_attributes"):
+    if name in ("data", "composite_attributes", "quant_spec"):
         return b"\x00\xff"
     if default is None:
         return f"text {position}" if name in TEXTS else (position, 7)

@@ -181,7 +181,8 @@ def test_refusals(x_shape, weights_shape, options, message, rng):
         Interpreter(layer("FULLY_CONNECTED", FLOAT, rng, x_shape, weights_shape, 0, **options), "numpy")
 
 
-def test_integer_weights_need_scales():
+def test_integer_weights_that_are_meant_alone_need_scales():
     b = Builder()
+    module = b.finish(b.op("FULLY_CONNECTED", b.input((1, 2)), np.ones((2, 2), np.int8), None))
     with pytest.raises(ModelError, match="int8 without scales"):
-        Interpreter(b.finish(b.op("FULLY_CONNECTED", b.input((1, 2)), np.ones((2, 2), np.int8), None)), "numpy")
+        Interpreter(module, "numpy", weight_mode="weight-only")

@@ -163,7 +163,7 @@ def test_bucketize(rng, dtype):
     ("op", "x", "out", "options", "problem"),
     [
         ("QUANTIZE", plain((3,)), plain((3,), "int8"), {}, "has no scale"),
-        ("DEQUANTIZE", plain((3,), "int8"), plain((3,)), {}, "has no scale"),
+        ("DEQUANTIZE", plain((3,), "int32"), plain((3,)), {}, "has no scale"),
         ("DEQUANTIZE", coded((3,), "int8", [1, 2]), plain((3,)), {}, "2 scales"),
         ("BITCAST", plain((3,), "int8"), plain((), "int32"), {}, "must hold 4"),
         ("BUCKETIZE", plain((3,)), plain((3,), "int32"), {"boundaries": (2.0, 1.0)}, "not sorted"),

@@ -1,0 +1,30 @@
+"""What decides whether a runtime has a kernel for a node, apart from the node's place in the graph."""
+
+from collections.abc import Hashable
+
+from interpreter.ir.graph import Node, Value
+
+
+def form_of(node: Node, weight_mode: str) -> Hashable:
+    # Passes give a dense layer a bias, which it may have or lack.
+    inputs = node.inputs[:2] if node.op == "FULLY_CONNECTED" else node.inputs
+    return (
+        node.label,
+        weight_mode,
+        *(tuple(value and _encoding(value) for value in side) for side in (inputs, node.outputs)),
+    )
+
+
+def _encoding(value: Value) -> Hashable:
+    dtype, quantization = value.type.dtype, value.type.quantization
+    if quantization is None:
+        return dtype
+    if quantization.per_tensor:
+        return dtype, float(quantization.scale), int(quantization.zero_point)
+    return (
+        dtype,
+        quantization.axis,
+        quantization.block_size,
+        quantization.block_shape,
+        bool(quantization.zero_point.any()),
+    )

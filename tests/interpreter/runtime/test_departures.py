@@ -1,0 +1,214 @@
+"""A departure is reported where LiteRT, run live, differs or fails; and its near miss agrees and is not reported."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from interpreter import Interpreter, load, optimize, save, summarize
+from interpreter.formats.dialect import TFLITE
+from interpreter.formats.writer import write_module
+from interpreter.ir import DType, Quantization, Signature, Value
+from interpreter.trace.differences import RULES
+from tests.support.ir_text import parse
+from tests.support.isolated import litert_or_none
+from tests.support.oracle import assert_matches_litert, assert_same_outputs, litert_rows, random_rows, run
+from tests.support.recurrent import Layers, LstmForm
+from tests.support.rewrites import UNIT_STRIDES, litert_rows_after_saving, saved
+
+IMAGE = "x: float32[1, 4, 4, 4]; y = "
+IN_FLOAT, REFUSED = "here it runs in float", "reference has no kernel for"
+CASES = [
+    # What is reported; a model, with {} for the part that departs and for its near miss.
+    ("matmul_by_channel", "x: int8[2, 8](0.1); y: int8(0.2) = BATCH_MATMUL(x, int8[8, 3]({}))", "K, 0, 1", "0.01"),
+    ("matmul_batch_axes", "x: float32[{0}, 3, 2, 8]; y = BATCH_MATMUL(x, int8[{0}, 3, 8, 3](0.1))", "2", "1"),
+    ("mixed_product", "x: int8[2, 8](0.1); y: {}(0.2) = FULLY_CONNECTED(x, int8[3, 8](0.01), None)", "int16", "int8"),
+    (
+        "computed_filter",
+        "x: int16[1, 3, 3, 2](0.01); w: {}[3, 1, 1, 2](0.01); y: int16(9) = CONV_2D(x, w, int64[3](1e-4), **S)",
+        *("int16", "int8"),
+    ),
+    ("packed_filter", IMAGE + "CONV_2D(x, {}[3, 2, 2, 4](K), float32[3], **S)", "int2", "int4"),
+    (
+        "depthwise_with_one_scale",
+        IMAGE + "DEPTHWISE_CONV_2D(x, int8[1, 2, 2, 4]({}), float32[4], **S)",
+        *("0.1", "[*K, 1], 0, 3"),
+    ),
+    ("offset_filter", IMAGE + "CONV_2D(x, int8[3, 2, 2, 4](0.1, {}), float32[3], **S)", "9", "0"),
+    ("blocks_as_zeros", "x: float32[4, 32]; v: float32 = DEQUANTIZE({}); y = ADD(x, v)", "B", "int4[4, 32](0.1)"),
+    ("gather_to_floats", "x: int8[3, 4](0.1, 5); y: {} = GATHER(x, [1, 2])", "float32", "int8(0.1, 5)"),
+    ("negated_codes", "x: int8[9](0.1, {}); y = NEG(x)", "5", "0"),
+    (
+        "offset_table",
+        "x: float32[2, 4]; v: float32 = EMBEDDING_LOOKUP([1, 2], int8[3, 4](K, {})); y = ADD(x, v)",
+        *("[0, 5, 5]", "0"),
+    ),
+    (
+        "packed_table",
+        "x: float32[2, {0}]; v: float32 = EMBEDDING_LOOKUP([1, 2], int4[3, {0}](K)); y = ADD(x, v)",
+        *("5", "6"),
+    ),
+    ("quantized_quotient", "x: int8[64](0.1); y: int8(90) = {}(x, int8[1](0.1))", "DIV", "ADD"),
+    ("wide_alpha", "x: int16[1, 64](0.01); y = PRELU(x, {}[64](0.01))", "int16", "int8"),
+    ("coarse_comparison", "x: int8[64]({0}); z: int8[64]({0}); y: bool = LESS(x, z)", "30", "0.3"),
+    ("plain_narrow_integers", "x: {}[2, 9]; y = MEAN(x, [1])", "int8", "int32"),
+    ("missing_scale", "x: uint8[9]{}; y: uint8(0.1, 5) = CONCATENATION(x, x)", "", "(0.2, 3)"),
+    ("overflow", "x: int8[4, 8](0.1); y: int8({}) = FULLY_CONNECTED(x, int8[3, 8](0.1), None)", "3e-35", "0.1"),
+    (
+        "narrow_window",
+        IMAGE + "LOCAL_RESPONSE_NORMALIZATION(x, radius={}, bias=1.0, alpha=1.0, beta=0.5)",
+        *("1", "4"),
+    ),
+    ("long_softmax", "x: int8[1, {}](0.001); y: int8(1 / 256, -128) = SOFTMAX(x, beta=1.0)", "2000", "400"),
+    ("shrunk_backwards", "x: int32[4, 3]; y = STRIDED_SLICE(x, [2], [3], [{}], shrink_axis_mask=1)", "-1", "1"),
+    (
+        IN_FLOAT,
+        "x: uint8[1, 4, 4, 2](0.1); y: uint8({}) = MAX_POOL_2D(x, filter_height=2, filter_width=2, **S)",
+        *("0.3", "0.1"),
+    ),
+    (IN_FLOAT, "x: int8[1, 2, 2, 2](0.1); y: int8({}) = RESIZE_BILINEAR(x, [3, 3])", "0.3", "0.1"),
+    (IN_FLOAT, "x: int16[9](0.1); z: int16[9]({}); y = CONCATENATION(x, z)", "0.3", "0.1"),
+    (IN_FLOAT, "x: int8[9](0.1); z: int8[9]({}); y = MAXIMUM(x, z)", "0.3", "0.1"),
+    (IN_FLOAT, "x: int16[64](0.1); z: int16[64]({}); y: bool = LESS(x, z)", "0.7", "0.1"),
+    (IN_FLOAT, "x: uint8[1, 4](0.01); y: uint8(1 / {}) = SOFTMAX(x, beta=1.0)", "200", "256"),
+    (REFUSED, "x: float32[9]; y = FAKE_QUANT(x, min=-1.0, max=1.0, num_bits=8, narrow_range={})", "True", "False"),
+    (REFUSED, "x: float32[1, 32]; y = FULLY_CONNECTED(x, {}, None)", "B", "int4[4, 32](0.1)"),
+    (REFUSED, "x: {}[9]; y = RELU6(x)", "float16", "float32"),
+    (REFUSED, "x: float32[2, 3]; y = MEAN(x, np.{}([1]))", "int64", "int32"),
+    (REFUSED, "x: int8[9](0.1); y: int8(1 / {}, -128) = LOGISTIC(x)", "255", "256"),
+    (REFUSED, "x: int8[1, 2, 2, 2](0.1); y = CONV_2D(x, int8[3, 1, 1, 2](0.01, {}), int32[3](0.001), **S)", "3", "0"),
+]
+
+
+def lstm(kind, form=None, by_channel=False, **options):
+    b = Layers(np.random.default_rng(0), kind)
+    operands = b.lstm_operands(form := form or LstmForm(), 1, 3)
+    if by_channel:
+        operands[1].type = replace(operands[1].type, quantization=Quantization([0.001, 0.002, 0.003, 0.004]))
+    return b.finish(b.lstm(b.signal(1, 3), operands, **options))
+
+
+def two_way_rnn(time_major):
+    b = Layers(np.random.default_rng(0))
+    return b.finish(*b.bidirectional_rnn(b.signal(2, 2, 3), 2, (4, 4), merge_outputs=True, time_major=time_major))
+
+
+RECURRENT = {
+    "lstm_without_activation": lambda on: lstm("float", fused_activation_function="NONE" if on else "TANH"),
+    "recurrent_weights": lambda on: lstm("integer", by_channel=on),
+    "bidirectional": lambda on: two_way_rnn(time_major=not on),
+    "wide_peepholes": lambda on: lstm("integer", LstmForm(projection=6 if on else 3, peephole=True)),
+}
+
+
+def model(text, part):
+    blocks = Value.constant("b", np.full((4, 32), 3), DType.INT4, Quantization(np.ones((4, 1)), block_size=32))
+    return parse(f"{text.format(part)}; return y", S=UNIT_STRIDES, K=[0.01, 0.02, 0.03], B=blocks)
+
+
+def sentence(name):
+    return RULES[name][1] if name in RULES else name
+
+
+@pytest.fixture(scope="module")
+def in_litert():
+    modules = [model(text, departing) for _, text, departing, _ in CASES]
+    samples = [[rows[0] for rows in random_rows(module, 1, np.random.default_rng(1))] for module in modules]
+    return list(zip(modules, samples, litert_or_none(list(zip(modules, samples)))))
+
+
+@pytest.mark.parametrize("at", range(len(CASES)), ids=[case[0] for case in CASES])
+def test_a_departure_is_real_and_reported(at, in_litert, rng):
+    (name, text, _, near_miss), (module, sample, theirs) = CASES[at], in_litert[at]
+    interpreter = Interpreter(module, "numpy")
+    (line,) = interpreter.departures
+    assert sentence(name) in line
+    assert line.startswith(tuple(str(node) for node in module.graphs[0]))
+    assert summarize(module).entries[0].departures == [line]
+    ours = run(interpreter, [array[None] for array in sample])
+    if theirs is not None:
+        with pytest.raises(AssertionError):
+            assert_same_outputs(ours, [[output] for output in theirs])
+
+    sound = model(text, near_miss)
+    assert Interpreter(sound, "numpy").departures == []
+    assert_matches_litert(sound, random_rows(sound, 2, rng))
+
+
+def test_every_rule_has_a_case():
+    assert {name for name, *_ in CASES} | RECURRENT.keys() >= RULES.keys()
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_recurrent_departure_is_reported(name, rng):
+    """Most of these overrun LiteRT's buffers, so only their near misses run there."""
+    (line,) = Interpreter(RECURRENT[name](True), "numpy").departures
+    assert sentence(name) in line
+    sound = RECURRENT[name](False)
+    assert Interpreter(sound, "numpy").departures == []
+    assert_matches_litert(sound, random_rows(sound, 2, rng))
+
+
+def test_a_circle_file_is_not_held_to_what_litert_would_refuse():
+    module = model("x: float32[2, 3]; y = MEAN(x, np.{}([1]))", "int64")
+    assert Interpreter(saved(module, ".circle")).departures == []
+    assert Interpreter(saved(model(*CASES[0][1:3]), ".circle"), fake_quantize=True).departures
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("scale", [3e-35, 1e-20, 7e-13, 2e-11, 1e-8])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x: uint8[64](0.1, 128); z: uint8[64](0.02, 3); y: uint8({}, 7) = MUL(x, z)",
+        "x: int16[64](0.1); z: int16[64](0.02); y: int16({}) = MUL(x, z)",
+        "x: int8[8, 8](0.1, 3); y: int8({}) = MEAN(x, [1])",
+        "x: int8[8, 8](0.1, 3); y: int8({}) = BATCH_MATMUL(x, int8[8, 3](0.1))",
+        "x: int8[64](0.1, 3); y: int8({}) = QUANTIZE(x)",
+        "x: int8[64](0.1, 3); y: int8({}) = LEAKY_RELU(x, alpha=0.2)",
+        "x: int8[1, 4, 4, 2](0.1, 3); y: int8({}) = CONV_2D(x, int8[3, 2, 2, 2](K), int32[3](np.array(K) / 10), **S)",
+        "x: int16[1, 4, 4, 2](0.1); y: int16({}) = CONV_2D(x, int8[3, 2, 2, 2](K), int64[3](np.array(K) / 10), **S)",
+    ],
+)
+def test_scales_that_are_far_apart_give_litert_s_integers(text, scale, backend, rng):
+    module = model(text, scale)
+    assert_matches_litert(module, random_rows(module, 2, rng), backend=backend)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x: float32[2, 8]; y = FULLY_CONNECTED(x, int8[3, 8], float32[3])",
+        "x: int8[1, 2, 2, 2](1.0); y: int8(0.1, 5) = CONV_2D(x, int8[3, 1, 1, 2](K), int32[3], **S)",
+        "x: int8[9]; y: int8(1 / 256, -128) = LOGISTIC(x)",
+        "x: uint8[9]; y: float32 = DEQUANTIZE(x)",
+    ],
+)
+def test_codes_without_a_scale_count_as_zero(text, backend, rng):
+    module = model(text, "")
+    x = module.graphs[0].inputs[0]
+    x.type = replace(x.type, quantization=x.type.quantization and Quantization(0))
+    rows = random_rows(module, 2, rng)
+    assert_same_outputs(run(load(write_module(module, TFLITE)), rows, backend), litert_rows(module, rows))
+
+
+@pytest.mark.parametrize(("side", "tensor"), [("outputs", "a"), ("inputs", "a"), ("outputs", "x")])
+def test_a_stale_signature_runs_is_reported_and_is_saved(side, tensor, rng):
+    module = parse("x: float32[4]; a = RELU(x); y = TANH(a); return y")
+    named = {"inputs": {"in": 0}, "outputs": {"out": 0}, side: {}}
+    module.signatures = [Signature("serve", module.graphs[0], **named, stale={(side, "old"): tensor})]
+    module, rows = load(write_module(module, TFLITE)), random_rows(module, 2, rng)
+    interpreter = Interpreter(module, signature="serve")
+    assert_same_outputs(run(interpreter, rows), litert_rows_after_saving(module, rows))
+    assert [line.split(",")[0] for line in interpreter.departures] == [
+        f"signature 'serve': its 'old' is none of the subgraph's {side}"
+    ]
+    assert saved(module, ".tflite").signatures[0].stale == {(side, "old"): tensor}
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case[0] for case in CASES])
+def test_saving_to_the_same_format_keeps_what_the_file_had(case, tmp_path):
+    content = write_module(model(*case[1:3]), TFLITE)
+    save(optimize(load(content), "none"), tmp_path / "m.tflite")
+    assert (tmp_path / "m.tflite").read_bytes() == content
