@@ -5,8 +5,8 @@ from typing import Any
 
 from pipeline.cli.console import show, show_table
 from pipeline.cli.verdict import show_verdict
-from pipeline.report.wording import counted
-from pipeline.results.layout import REPORT, TIMINGS
+from pipeline.report.wording import counted, rate_text
+from pipeline.results.layout import GROUPS, REPORT, TIMINGS
 from pipeline.storage.store import Store
 
 _KERNELS_SHOWN = 5
@@ -14,7 +14,7 @@ _SHARDS_SHOWN = 20
 
 
 def show_summary(summary: dict[str, Any], store: Store) -> None:
-    show_verdict(summary)
+    show_verdict(summary, store.read_table(GROUPS).to_pylist() if store.exists(GROUPS) else [])
     rows, seconds, resumed = summary["rows"], summary["seconds"], summary["execution"]["resumed_rows"]
     parts = [f"{rows['ok']:,} of {counted(rows['total'], 'row')} done in {seconds['total']:.1f} s"]
     if rows["failed"]:
@@ -22,7 +22,7 @@ def show_summary(summary: dict[str, Any], store: Store) -> None:
     if resumed:
         parts.append(f"{resumed:,} kept from an earlier run")
     if seconds.get("run"):
-        parts.append(f"{(rows['total'] - resumed) / seconds['run']:,.0f} rows/s once started")
+        parts.append(f"{rate_text((rows['total'] - resumed) / seconds['run'])} once started")
     show(", ".join(parts))
     _show_slowest_kernels(store)
     show(f"\nResults: {store.location_of('results')}\nReport: {store.location_of(REPORT)}")

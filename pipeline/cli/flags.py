@@ -15,7 +15,7 @@ from pipeline.job.data_options import DataOptions
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.fields import Options
-from pipeline.job.model_options import InputOptions, InterpreterOptions
+from pipeline.job.model_options import DecoderOptions, InputOptions, InterpreterOptions
 from pipeline.job.spec import Job
 
 _COMMON = ("data", "out", "label", "keep", "require", "workers", "limit", "overwrite")
@@ -23,6 +23,7 @@ _GROUPS: dict[str, type[Options]] = {
     "Data": DataOptions,
     "Inputs": InputOptions,
     "Metrics and comparing": EvaluationOptions,
+    "Detection": DecoderOptions,
     "Running": ExecutionOptions,
     "Interpreter": InterpreterOptions,
 }
@@ -64,8 +65,16 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def _kind(field: FieldInfo) -> Any:
     if get_origin(field.annotation) in (Union, UnionType):
-        return next(member for member in get_args(field.annotation) if member is not NoneType)
-    return field.annotation
+        return _bare(next(member for member in get_args(field.annotation) if member is not NoneType))
+    return (
+        list[str]
+        if get_origin(field.annotation) is list and _bare(get_args(field.annotation)[0]) is str
+        else field.annotation
+    )
+
+
+def _bare(kind: Any) -> Any:
+    return get_args(kind)[0] if get_origin(kind) is Annotated else kind
 
 
 def _parameter(key: str, field: FieldInfo) -> inspect.Parameter:

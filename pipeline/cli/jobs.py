@@ -10,6 +10,7 @@ import typer
 from pipeline.cli.console import AsJson, show_json
 from pipeline.cli.flags import with_job_flags
 from pipeline.cli.progress import showing_progress
+from pipeline.cli.verdict import say_unmet
 from pipeline.errors import UNMET_REQUIREMENT_STATUS
 from pipeline.job.file import as_job
 from pipeline.job.spec import Job
@@ -50,7 +51,6 @@ def compare(
 
 def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None:
     from pipeline.cli.closing import show_rehearsal, show_summary
-    from pipeline.cli.verdict import say_unmet
     from pipeline.driver.run import execute, rehearse
     from pipeline.execution.startup import spare_pandas_import
     from pipeline.storage.store import Store
@@ -65,6 +65,10 @@ def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None
         show_rehearsal(result)
     else:
         show_summary(result, Store(job.out))
-    if not all(check["met"] for check in result.get("requirements", [])):
-        say_unmet(result)
+    exit_unless_met(result)
+
+
+def exit_unless_met(summary: dict[str, Any]) -> None:
+    if not all(check["met"] for check in summary.get("requirements", [])):
+        say_unmet(summary)
         raise SystemExit(UNMET_REQUIREMENT_STATUS)

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from pipeline.cli.console import say
-from pipeline.report.wording import counted
+from pipeline.report.wording import counted, rate_text
 
 if TYPE_CHECKING:
     from pipeline.driver.ledger import Progress
@@ -24,7 +24,7 @@ def describe(progress: "Progress") -> str:
     if progress.failed:
         parts.append(f"{progress.failed:,} failed")
     if rate := progress.rows_per_second:
-        parts.append(f"{rate:,.{0 if rate >= 10 else 2}f} rows/s")
+        parts.append(rate_text(rate))
         if progress.rows < progress.total:
             parts.append(f"{timedelta(seconds=math.ceil((progress.total - progress.rows) / rate))} left")
     parts.append(counted(progress.workers, "worker") if progress.workers else "waiting for a worker")
@@ -33,17 +33,20 @@ def describe(progress: "Progress") -> str:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"{record.levelname.lower()}: {record.getMessage()}")
+        say(f"{'note' if record.levelno == logging.INFO else record.levelname.lower()}: {record.getMessage()}")
 
 
 @contextmanager
 def showing_warnings() -> Iterator[None]:
     logger, handler = logging.getLogger("pipeline"), _Warnings()
     logger.addHandler(handler)
+    level = logger.level
+    logger.setLevel(logging.INFO)
     try:
         yield
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

@@ -1,11 +1,13 @@
-"""`report`."""
+"""`report` and `diff`, which work on the folders of finished jobs."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pipeline.cli.console import show
+from pipeline.cli.console import AsJson, say, show, show_json
+from pipeline.cli.jobs import exit_unless_met
+from pipeline.cli.verdict import show_verdict
 from pipeline.errors import JobRefused, cause_of
 from pipeline.results.layout import REPORT
 from pipeline.storage.location import absolute
@@ -23,3 +25,31 @@ def report(folder: Annotated[str, typer.Argument(metavar="DIR")]) -> None:
     except (OSError, ValueError, KeyError) as error:
         raise JobRefused(f"cannot make a report from {folder}: {cause_of(error)}") from error
     show(f"Report: {store.location_of(REPORT)}")
+
+
+def diff(
+    baseline: Annotated[str, typer.Argument(metavar="DIR_A")],
+    candidate: Annotated[str, typer.Argument(metavar="DIR_B")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the summary and the report.")],
+    require: Annotated[
+        list[str] | None, typer.Option(help="A bound on a metric, as for `compare`. Repeatable.")
+    ] = None,
+    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write the gates as JUnit's XML.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two finished runs on the same data, without their models."""
+    from pipeline.driver.diff import diff as compare_folders
+    from pipeline.report.junit import write_junit
+
+    baseline, candidate, out = (absolute(folder, Path.cwd()) for folder in (baseline, candidate, out))
+    summary = compare_folders([baseline, candidate], out, require or [])
+    if junit:
+        write_junit(absolute(junit, Path.cwd()), summary)
+    for warning in summary["warnings"]:
+        say(f"warning: {warning}")
+    if as_json:
+        show_json(summary)
+    else:
+        show_verdict(summary, [])
+        show(f"Report: {out}/{REPORT}")
+    exit_unless_met(summary)

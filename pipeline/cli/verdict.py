@@ -4,24 +4,32 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pipeline.cli.console import say, show, show_table
+from pipeline.report import tables
 from pipeline.report.findings import findings, requirement_line
 from pipeline.report.wording import Wording, counted, shortened
 
+_DETAILED = 3
+"""Of more candidates the ranking tells."""
 
-def show_verdict(summary: Mapping[str, Any]) -> None:
+
+def show_verdict(summary: Mapping[str, Any], groups: Sequence[Mapping[str, Any]]) -> None:
     """Ends with an empty line, and prints nothing for a run that measured nothing."""
     models, comparisons = summary["models"], summary["comparisons"]
     keys = (words := Wording(summary)).shown_keys([model["metrics"] for model in models])
-    if not (keys or comparisons or summary["requirements"]):
+    if summary["rows"]["ok"] and not (keys or comparisons or summary["requirements"]):
         return
-    for finding in findings(summary):
-        show("\n  ".join([finding.headline, *finding.details]))
+    for finding in (found := findings(summary)):
+        show("\n  ".join([finding.headline, *finding.details[: None if len(found) <= _DETAILED else 1]]))
     for check in summary["requirements"]:
         show(f"{'Met' if check['met'] else 'NOT MET'}: {requirement_line(check, summary)}")
-    _show_metrics(words, ["model"], [([model["name"]], model["metrics"]) for model in models], keys)
+    for table in filter(
+        None, [tables.ranking(summary), tables.model_metrics(summary), tables.worst_slices(summary, groups)]
+    ):
+        show(f"\n{table.title}")
+        show_table(table.header, table.rows)
     rows = [([each["candidate"], each["output"]], each["metrics"]) for each in comparisons]
     shown = [words.metrics[key] for key in words.shown_keys([own for _, own in rows])]
-    distances = [each.key for each in shown if not each.change_of and each.unit not in ("oddity", "count", "chance")]
+    distances = [each.key for each in shown if not each.change_of and each.unit != "oddity"]
     _show_metrics(words, ["candidate", "output"], rows, distances)
     for each in comparisons:
         zeros = [metric.key for metric in shown if metric.unit == "oddity" and each["metrics"].get(metric.key)]

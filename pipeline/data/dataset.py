@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.arrow.images import IMAGE_CELL, is_image_name
-from pipeline.data.arrow.schemas import CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
+from pipeline.data.arrow.schemas import CATEGORIES, CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
 from pipeline.data.sources.base import FAULTS, Source, open_files
+from pipeline.data.sources.files import Folder, folder_at
 from pipeline.data.sources.memory import MemorySource
 from pipeline.errors import JobFailed, JobRefused, without_secrets
-from pipeline.job.data_options import DataOptions, InMemory
-from pipeline.models import Model
+from pipeline.job.data_options import DataOptions
+from pipeline.job.given import InMemory
+from pipeline.models.model import Model
 
 _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
@@ -26,12 +28,13 @@ _COSTLY_COPY_BYTES = 1 << 20
 class DataSet:
     """Made by the driver from metadata, and pickled to the workers."""
 
-    def __init__(self, source: Source, limit: int | None = None) -> None:
-        self._source = source
+    def __init__(self, source: Source, limit: int | None = None, pictures: Folder | None = None) -> None:
+        self._source, self._pictures = source, pictures or source.folder
         self.rows = min(source.rows, limit or source.rows)
         self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
         self.is_positional, self.names_its_files = source.is_positional, source.names_its_files
         self.warnings, self.is_in_memory = source.warnings, isinstance(source, MemorySource)
+        self.row_ids, self.annotations = source.row_ids, ["label"] * source.is_annotated
         self._image_paths = self._find_image_paths()
 
     def require(self, column: str, flag: str) -> None:
@@ -56,12 +59,12 @@ class DataSet:
         identity: dict[str, Any] = {"the number of rows": self.rows, **self._source.identity()}
         for name in self._image_paths:
             paths = [_portable(path) for path in self.head([name])[name].to_pylist() if path]
-            identity[f"the images of {name}"] = self._source.folder.digest(pa.array(paths))
+            identity[f"the images of {name}"] = self._pictures.digest(pa.array(paths))
         return identity
 
     def is_reachable(self) -> bool:
         """Whether this process can read the data."""
-        found = (self._source.folder.size_of(path) is not None for path in self._image_paths.values())
+        found = (self._pictures.size_of(path) is not None for path in self._image_paths.values())
         return self._source.is_reachable() and all(found)
 
     def source_of(self, row: int) -> str:
@@ -72,6 +75,16 @@ class DataSet:
         """All the names in a column that comes from class folders, sorted."""
         names: list[str] | None = json.loads((self.schema.field(column).metadata or {}).get(CLASSES, "null"))
         return names
+
+    def categories(self, column: str) -> dict[int, str]:
+        """The names that the data gives to the numbers in a column of labels."""
+        return {int(number): name for number, name in self._told(column).get("names", {}).items()}
+
+    def numbers_its_categories(self, column: str) -> bool:
+        return bool(self._told(column).get("numbered"))
+
+    def _told(self, column: str) -> dict[str, Any]:
+        return dict(json.loads((self.schema.field(column).metadata or {}).get(CATEGORIES, "{}")))
 
     def loaded(self, column: str) -> str:
         """The name under which `read` gives the images whose paths `column` holds; for any other column its own."""
@@ -113,7 +126,7 @@ class DataSet:
             return pa.StructArray.from_arrays([contents, paths], ["bytes", "path"]).cast(IMAGE_CELL)
         cells = list(zip(contents.to_pylist(), paths.to_pylist()))
         wanted = [index for index, (content, path) in enumerate(cells) if content is None and path]
-        for index, content in zip(wanted, self._source.folder.read_each([_portable(cells[i][1]) for i in wanted])):
+        for index, content in zip(wanted, self._pictures.read_each([_portable(cells[i][1]) for i in wanted])):
             cells[index] = (None if isinstance(content, str) else content, cells[index][1])
         return pa.array(cells, IMAGE_CELL)
 
@@ -125,7 +138,7 @@ class DataSet:
         head, found = self.head(texts), {}
         for name in texts:
             paths = (_portable(text) for text in head[name].to_pylist() if text and is_image_name(text))
-            if path := next((path for path in paths if self._source.folder.size_of(path) is not None), None):
+            if path := next((path for path in paths if self._pictures.size_of(path) is not None), None):
                 found[name] = path
         return found
 
@@ -157,6 +170,8 @@ def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet
         source: Source = MemorySource(job.data)
     else:
         source = open_files(job, models, out)
+    if job.masks and not source.is_annotated:
+        raise JobRefused("--masks goes with a folder of pictures, or with COCO, YOLO or Pascal VOC annotations")
     if not source.rows:
         raise JobRefused(f"the data set is empty: there are no rows in {without_secrets(str(job.data))}")
-    return DataSet(source, job.limit)
+    return DataSet(source, job.limit, folder_at(job.images) if job.images else None)

@@ -31,8 +31,8 @@ def _with_definitions(summary: dict[str, Any]) -> dict[str, Any]:
     job, metrics = summary["job"], list(COMMON_METRICS)
     if task := summary.get("task"):
         kind = TASKS[task["name"]]
-        task |= {"counts": kind.counts, "worst_rows": kind.worst_rows}
+        task |= kind.wording()
         metrics += [replace(each, headline=each.key == _JUDGED_IN_FORMAT_1[kind.name]) for each in kind.declared]
         metrics += [top_metric(k, task.get("classes")) for k in {5, job["top_k"] or 5} - {1}]
     metrics += map(user_metric, map(name_of, job["metric"]))
-    return summary | {"definitions": list(map(asdict, metrics))}
+    return summary | {"definitions": list(map(asdict, metrics)), "doubts": {}, "notes": []}

@@ -7,18 +7,20 @@ from typing import Any
 from pipeline.data.binding.binding import bind
 from pipeline.data.dataset import open_dataset
 from pipeline.errors import JobRefused, cause_of
-from pipeline.evaluation.conclusion import measure
+from pipeline.evaluation.conclusion import check_requirements
 from pipeline.evaluation.evaluation import Evaluation, plan_evaluation
+from pipeline.execution.sizing import row_bytes_of
 from pipeline.execution.sweep import Sweep, SweepTally
 from pipeline.job.fields import Options, Trait, map_texts
 from pipeline.job.model_options import ModelOptions
 from pipeline.job.plugins import Plugins, portable
 from pipeline.job.spec import Job
-from pipeline.models import read_model
-from pipeline.results.plan import Fingerprint
+from pipeline.models.model import read_model
+from pipeline.results.plan import Fingerprint, was_begun_in_format_1
 from pipeline.storage.location import read_bytes
 
 _OPERATORS_SHOWN = 3
+_LARGE_RESULTS = 10e9
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,19 @@ class Prepared:
     evaluation: Evaluation
     sweep: Sweep
     """Without its destination."""
+    as_format_1: bool
+    """Whether it goes on in a folder of that format, and so must read models and name columns as that did."""
 
     def fingerprint(self) -> Fingerprint:
         """Paths are no part of it, so that a job can be moved; nor are defaults, so that a release can add keys."""
-        options = _deciding_keys(self.job, Job.model_fields.keys() - {"data", "models", *ModelOptions.model_fields})
+        options = _deciding_keys(
+            self.job, Job.model_fields.keys() - {"models", *Job.keys_with(Trait.DATA), *ModelOptions.model_fields}
+        )
         for model in self.sweep.models:
             suffix = f" of {model.name}" if len(self.sweep.models) > 1 else ""
-            own = _deciding_keys(model.spec, set(ModelOptions.model_fields))
+            own = _deciding_keys(
+                model.spec, set(ModelOptions.model_fields) - ({"metadata"} if self.as_format_1 else set())
+            )
             options |= {key + suffix: value for key, value in own.items()}
         if len(self.sweep.models) > 1:
             options["models"] = [model.name for model in self.sweep.models]
@@ -43,6 +51,7 @@ class Prepared:
             "data": self.sweep.dataset.identity(),
             "module": {name: _digest(source.text) for name, source in self.plugins.sources.items()},
             "option": options,
+            "reading": dict.fromkeys(self.evaluation.corrections, True),
         }
 
     def warnings(self, total: SweepTally) -> list[str]:
@@ -54,24 +63,51 @@ class Prepared:
                     f"{model.name}: with no integer definition, and so run as dequantize, compute, quantize: "
                     f"{', '.join(model.simulated[:_OPERATORS_SHOWN])}{more}"
                 )
-        return [*found, *self.sweep.binding.warnings(total.binding)]
+            found += [f"{model.name} is not what LiteRT would run: {departure}" for departure in model.departures]
+            found += [f"{model.name}: {model.metadata.problem}; it is not used"] * bool(model.metadata.problem)
+        if (size := self.sweep.dataset.rows * row_bytes_of(self.sweep.stored)) > _LARGE_RESULTS:
+            found.append(
+                f"results/ will take about {size / 1e9:,.0f} GB; store fewer outputs with --outputs, or --outputs none"
+            )
+        return [*found, *self.evaluation.warnings, *self.sweep.binding.warnings(total.binding)]
+
+    def notes(self) -> list[str]:
+        """What was taken from the models and the data that the job does not say."""
+        notes = [*self.sweep.binding.notes(), *self.evaluation.notes]
+        if self.as_format_1:
+            notes.append(
+                "the folder goes on as an earlier release began it: with its columns, and without the models' metadata"
+            )
+        if self.sweep.dataset.annotations and not self.job.label:
+            notes.append("the data has labels; --label label scores the models against them")
+        return notes
 
 
 def prepare(job: Job) -> Prepared:
     """Refuses whatever can be refused from the job alone."""
     plugins = job.plugins()
     plugins.load()
-    models = [read_model(spec) for spec in job.resolved_models()]
+    as_format_1 = not job.overwrite and was_begun_in_format_1(job.out)
+    specs = job.resolved_models(by_folder=not as_format_1)
+    models = [read_model(spec.model_copy(update={"metadata": False}) if as_format_1 else spec) for spec in specs]
     try:
         dataset = open_dataset(job, models, job.out)
     except OSError as error:
         raise JobRefused(f"cannot read the data {job.data}: {cause_of(error)}") from error
+    if dataset.annotations and not job.label and (job.masks or (job.task and len(models) == 1)):
+        job = job.model_copy(update={"label": "label"})
     binding = bind(job, models, dataset)
     models = binding.settled(models)
-    evaluation = plan_evaluation(job, models, dataset, binding)
-    sweep = Sweep(dataset, binding, models, evaluation.consumers, evaluation.captured, list(dict.fromkeys(job.keep)))
-    measure(evaluation, sweep.start().consumed, None)
-    return Prepared(job, plugins, evaluation, sweep)
+    evaluation = plan_evaluation(job, models, dataset, binding, needs_labels=as_format_1)
+    outputs, ids = evaluation.outputs, [] if as_format_1 else dataset.row_ids
+    if evaluation.task and evaluation.task.finds_objects:
+        ids = [*ids, *({"image_id"} & set(dataset.schema.names))]
+    stored = [spec for index in range(len(evaluation.lineup.names)) for spec in outputs.stored(index).values()]
+    stored += [spec for specs in outputs.captured.values() for spec in specs]
+    keep = list(dict.fromkeys([*job.keep, *ids, *job.group_by]))
+    sweep = Sweep(dataset, binding, models, evaluation.consumers, outputs.captured, keep, stored)
+    check_requirements(evaluation, sweep.start().consumed)
+    return Prepared(job, plugins, evaluation, sweep, as_format_1)
 
 
 def _deciding_keys(options: Options, keys: set[str]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from pipeline.execution.scheduler import Scheduler
 from pipeline.execution.sizing import shard_bounds
 from pipeline.interrupts import stopping_on_signals
 from pipeline.job.spec import Job
+from pipeline.report.junit import write_junit
 from pipeline.results.parts import Destination, first_error, recover
 from pipeline.results.plan import delete_conclusions, open_plan, plan_to_resume, shards_between
 from pipeline.storage.claim import Claim
@@ -48,13 +49,17 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
         with _refusing_bad_folder(job):
             write_status(store, prepared, ledger, "running")
             delete_conclusions(store)
+        _note(prepared.notes())
         warned = _warn(prepared.warnings(prepared.sweep.start()))
         ledger.end_stage("prepare")
 
         with _recording_the_end(store, prepared, ledger, claim), _failing_on_bad_folder(job):
             if shards and ledger.failed_rows <= job.max_errors:
                 group = worker_group(job, prepared.plugins, prepared.sweep.models, cluster, len(shards))
-                sweep = replace(prepared.sweep, destination=Destination(job.out, plan.id, claim.name))
+                sweep = replace(
+                    prepared.sweep,
+                    destination=Destination(job.out, plan.id, claim.name, _columns_so_far(store, prepared)),
+                )
                 for progress in _follow(ray_lifetime.enter_context(group).begin(sweep, shards), prepared, ledger):
                     claim.check()
                     on_progress(progress)
@@ -62,6 +67,8 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
             _check_bad_rows(store, job, ledger)
             summary = write_conclusion(store, prepared, ledger)
         _warn([warning for warning in summary["warnings"] if warning not in warned])
+        if job.junit:
+            write_junit(job.junit, summary)
         return summary
 
 
@@ -77,6 +84,7 @@ def rehearse(job: Job) -> dict[str, Any]:
         "resumes": plan is not None,
         "shards": [{"start": shard.start, "stop": shard.stop, "source": source_of(shard.start)} for shard in shards],
         "models": [{"name": model.name, "inputs": inputs} for model, inputs in zip(prepared.sweep.models, bindings)],
+        "notes": _note(prepared.notes()),
         "warnings": _warn(prepared.warnings(prepared.sweep.start())),
     }
     return dict(publishable(rehearsal))
@@ -90,6 +98,13 @@ def _check_placement(prepared: Prepared) -> str | None:
         if cluster is None and model.spec.backend not in ("auto", "numpy"):
             model.open()
     return cluster
+
+
+def _columns_so_far(store: Store, prepared: Prepared) -> list[str] | None:
+    for part in store.parts("results")[:1] if prepared.as_format_1 else ():
+        with store.open_table(part) as reader:
+            return list(reader.schema_arrow.names)
+    return None
 
 
 def _follow(scheduler: Scheduler, prepared: Prepared, ledger: Ledger) -> Iterator[Progress]:
@@ -114,6 +129,12 @@ def _check_bad_rows(store: Store, job: Job, ledger: Ledger) -> None:
             f"{first_error(store, ledger.first_bad_shard)}\n{ledger.failed_rows:,} of the {ledger.rows:,} rows so far "
             f"failed (see errors/), and --max-errors is {job.max_errors:,}; raise it to go on from here without them"
         )
+
+
+def _note(notes: list[str]) -> list[str]:
+    for note in notes:
+        log.info("%s", note)
+    return notes
 
 
 def _warn(warnings: list[str]) -> list[str]:

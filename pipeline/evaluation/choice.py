@@ -2,29 +2,37 @@
 
 import pipeline.evaluation.tasks  # noqa: F401 - registers them
 from pipeline.errors import JobRefused
+from pipeline.evaluation.objects.annotations import fields_of
 from pipeline.evaluation.setup import TaskSetup
 from pipeline.evaluation.task import TASKS, Task
 
-_LABEL_KEYS = ("label_output", "labels_file", "label_offset", "ignore_label", "top_k")
+_LABEL_KEYS = ("label_output", "labels_file", "label_offset", "ignore_label", "top_k", "mask_resolution", "box_format")
 
 
-def choose_task(setup: TaskSetup) -> Task | None:
+def choose_task(setup: TaskSetup, *, needs_labels: bool) -> type[Task] | None:
+    """Unless it `needs_labels`, a task may be inferred from the models alone."""
     options = setup.options
     if options.task not in (None, *TASKS):
         raise JobRefused(f"there is no task {options.task!r}; choose from {', '.join(TASKS)}, or add it by --plugin")
+    kind = TASKS.get(options.task or "")
     if options.label is None:
-        setup.refuse_keys(("task", *_LABEL_KEYS), "needs --label")
-        return None
-    try:
-        kind = TASKS[options.task] if options.task else _inferred(setup)
-    except JobRefused:
-        if options.metric and not options.given(_LABEL_KEYS):
+        fitting = (each for each in TASKS.values() if each.agreement and not needs_labels and each.fits(setup))
+        if (kind := kind or next(fitting, None)) is None or not kind.agreement:
+            setup.refuse_keys(("task", *_LABEL_KEYS), "needs --label")
+            return None
+    elif kind is None:
+        is_users = options.metric and not options.given(_LABEL_KEYS)
+        try:
+            kind = _inferred(setup)
+        except JobRefused:
+            if not is_users:
+                raise
+        if kind is None or (is_users and kind.finds_objects and not setup.dataset.annotations):
             return None  # the labels are for the user's metric alone
-        raise
     setup.refuse_keys(
         [key for key in (*_LABEL_KEYS, "threshold") if key not in kind.keys], f"has no meaning for {kind.name}"
     )
-    return kind.plan(setup)
+    return kind
 
 
 def _inferred(setup: TaskSetup) -> type[Task]:
@@ -36,6 +44,8 @@ def _inferred(setup: TaskSetup) -> type[Task]:
             refusals.append(refusal)
     if len(fitting) == 1:
         return fitting[0]
+    if fields_of(setup.dataset.schema.field(str(setup.options.label)).type):
+        raise JobRefused("the labels have both boxes and keypoints; give --task detection or --task keypoints")
     if refusals:
         raise refusals[0]
     *names, last = TASKS

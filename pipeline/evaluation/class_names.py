@@ -2,16 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
-from pipeline.data.dataset import DataSet
-from pipeline.errors import JobRefused, cause_of
-from pipeline.job.evaluation_options import EvaluationOptions
-from pipeline.storage.location import read_bytes
+import pyarrow as pa
 
-_NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*:\s*|\s+)(\S.*)")
+from pipeline.data.dataset import DataSet
+from pipeline.errors import JobRefused
+from pipeline.evaluation.names_file import read_names
+from pipeline.job.evaluation_options import EvaluationOptions
+
 _SYNSET = re.compile(r"(n[0-9]{8})\s+(.*)")
 
 
@@ -28,6 +29,9 @@ class ClassNames:
             raise ValueError(f"the label {name!r} is not among the classes' names; add it to --labels-file")
         return found[0]
 
+    def knows(self, name: str) -> bool:
+        return len(self._by_name.get(name.strip(), [])) == 1
+
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
         """A line such as `n01440764 tench, Tinca tinca` also answers to its parts, unless another line is just that."""
@@ -41,37 +45,72 @@ class ClassNames:
         return parts | whole
 
 
-def class_names(job: EvaluationOptions, dataset: DataSet, classes: int | None) -> ClassNames:
-    """From the labels file, else from the data's class folders, else none."""
+@dataclass
+class Naming:
+    names: ClassNames
+    by_number: dict[int, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def name_classes(job: EvaluationOptions, dataset: DataSet, classes: int | None, stated: Sequence[str]) -> Naming:
+    """From the labels file, else as the model's metadata has `stated` them, else from the data."""
+    folders, numbered = (dataset.classes(job.label), dataset.categories(job.label)) if job.label else (None, {})
+    naming = Naming(ClassNames(dict(enumerate(stated))))
     if job.labels_file:
-        (names, numbered), source = _read(job.labels_file), f"{job.labels_file} has"
-    elif folders := dataset.classes(str(job.label)):
-        names, numbered, source = dict(enumerate(folders)), False, "the data has"
-    else:
-        return ClassNames({})
-    if classes is not None and names.get(classes) == "":
-        names = {index: names[index] for index in range(classes)}  # remarks may follow an empty line
+        naming.names = _fitted(
+            *read_names(job.labels_file, classes), f"{job.labels_file} has", classes, job.label_offset
+        )
+    elif stated and all(map(naming.names.knows, folders or ())):
+        naming.notes.append("the classes have the names that the model's metadata states")
+    elif folders:
+        naming.names = _fitted(dict(enumerate(folders)), False, "the data has", classes, job.label_offset)
+        if unknown := [name for name in folders if stated and not ClassNames(dict(enumerate(stated))).knows(name)]:
+            naming.warnings.append(
+                f"the model's metadata has no class {unknown[0]!r}, so the folders are numbered in sorted order; "
+                "give --labels-file if the model has another order"
+            )
+    elif not all(map(str.isdecimal, numbered.values())):
+        return Naming(ClassNames({number + job.label_offset: name for number, name in numbered.items()}))
+    if job.label and "label_offset" not in job.model_fields_set:
+        _match_numbers(naming, numbered, pa.types.is_integer(dataset.schema.field(job.label).type))
+    return naming
+
+
+def _match_numbers(naming: Naming, numbered: Mapping[int, str], are_numbers: bool) -> None:
+    """The data's numbers go by their names, where it has names for them that the model knows."""
+    names = naming.names
+    is_digits = bool(names.by_index) and all(map(str.isdecimal, names.by_index.values()))
+    if is_digits:  # `7` and `007` are one folder
+        names, numbered = (
+            ClassNames({at: str(int(name)) for at, name in names.by_index.items()}),
+            {at: str(at) for at in numbered} if all(map(str.isdecimal, numbered.values())) else numbered,
+        )
+    if numbered and (all(map(names.knows, numbered.values())) or is_digits):
+        found = {number: names.index_of(name) for number, name in numbered.items() if names.knows(name)}
+        if found and (any(number != index for number, index in found.items()) or len(found) < len(numbered)):
+            naming.by_number = found
+            naming.notes.append("the data numbers its classes otherwise than the model, so they are matched by name")
+    elif moved := [name for number, name in numbered.items() if names.knows(name) and names.index_of(name) != number]:
+        naming.warnings.append(
+            f"the data and the model give {moved[0]!r} different numbers, but not all names match, so labels are "
+            "taken as the model's numbers; give a --labels-file in the data's words"
+        )
+    elif are_numbers and is_digits and any(int(name) != index for index, name in names.by_index.items()):
+        naming.warnings.append(
+            "the classes' names are numbers in another order than their own, and the labels are taken as the classes' "
+            "positions; if they are their names, store them as text"
+        )
+
+
+def _fitted(names: Mapping[int, str], is_numbered: bool, source: str, classes: int | None, offset: int) -> ClassNames:
+    if is_numbered and min(names) == 1 and max(names) == classes:
+        names = {index - 1: name for index, name in names.items()}
     count = max(names) + 1
-    offset = 0 if count == classes else job.label_offset
-    if classes is not None and (count + offset > classes or (count + offset < classes and not numbered)):
+    offset = 0 if count == classes else offset
+    if classes is not None and (count + offset > classes or (count + offset < classes and not is_numbered)):
         remedy = "--label-offset 1 if the first is a background class, or " if count + 1 == classes else ""
         raise JobRefused(
             f"{source} {count:,} classes and the model {classes:,}; give {remedy}a --labels-file with the model's"
         )
     return ClassNames({index + offset: name for index, name in names.items() if name})
-
-
-def _read(path: str) -> tuple[dict[int, str], bool]:
-    """The names, and whether each line states its index."""
-    try:
-        lines = [line.strip() for line in read_bytes(path).decode("utf-8-sig").rstrip().split("\n")]
-    except (OSError, UnicodeDecodeError) as error:
-        raise JobRefused(f"cannot read the labels file {path}: {cause_of(error)}") from error
-    if not any(lines):
-        raise JobRefused(f"the labels file {path} is empty")
-    matches = [_NUMBERED.fullmatch(line) for line in lines if line]
-    indices = [int(match[1]) for match in matches if match]
-    # Names may start with a number too, as in `20 km/h`.
-    if len(indices) == len(matches) and indices[0] <= 1 and indices == sorted(set(indices)):
-        return {int(match[1]): match[2] for match in matches if match}, True
-    return dict(enumerate(lines)), False

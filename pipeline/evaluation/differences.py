@@ -46,6 +46,7 @@ class DifferenceTally(Record):
     def __init__(self, _: str = "") -> None:
         super().__init__(**{key: Count(key) for key in _COUNTS}, **{key: Sum(key) for key in _SUMS})
         self.max_abs, self.histogram = Extreme("max_abs", largest=True), Histogram("error")
+        self.least_class, self.most_class = (Extreme("baseline_class", largest=largest) for largest in (False, True))
         self.worst, self.flipped = Worst("error", "differs", _FACTS), Worst("error", "flipped", _FACTS)
 
 
@@ -58,6 +59,13 @@ class Difference:
     is_numeric: bool
     has_top5: bool
     head: Head | None
+    has_amounts: bool = True
+    """False for classes' numbers and for ranked lists, of which one can only ask whether they are the same."""
+
+    def means_something(self, key: str) -> bool:
+        if key in ("top1_match", "top5_match"):
+            return self.head is not None
+        return self.has_amounts or key in ("identical", "shape_mismatches")
 
     def measure(self, baseline: Rows, candidate: Rows, classes: Sequence[Array]) -> tuple[Columns, Columns]:
         """Result columns, and what a `DifferenceTally` takes. `classes` are the two sides', if the output names one."""
@@ -75,6 +83,7 @@ class Difference:
         columns |= {key: pa.array(each[key], mask=~compared) for key in _COLUMNS if self.is_numeric}
         each |= {"rows": each["rows"] + 1, "flipped": flipped, "differs": ~identical & ~flipped & self.is_numeric}
         each["error"] = np.where(compared, each["mae"], np.nan) if self.is_numeric else each["mae"]
+        each["baseline_class"] = classes[0] if classes else np.full(len(baseline), np.nan)
         return columns, each | dict(zip(_FACTS, classes))
 
     def _per_row(self, baseline: Array, candidate: Array) -> dict[str, Any]:
@@ -135,7 +144,7 @@ class Comparing(Consumer):
             index, key, head = difference.predictor, difference.output, difference.head
             for side in (0, index):
                 if head and (side, key) not in classes:
-                    classes[side, key] = head.predict(flat(np.asarray(lineup.real(batch)[side][key])))
+                    classes[side, key] = head.predict(flat(np.asarray(lineup.calibrated(batch)[side][key])))
                     if key != self.labelled:
                         lineup.write(batch, {"prediction": class_column(classes[side, key])}, side, key)
             shown, pair = lineup.shown(batch), [classes[side, key] for side in (0, index) if head]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from interpreter import TensorSpec
 from pipeline.data.binding.binding import Binding
@@ -10,10 +10,11 @@ from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
 from pipeline.evaluation.choice import choose_task
 from pipeline.evaluation.differences import Comparing, Difference
+from pipeline.evaluation.groups import Slicing, check_groups
 from pipeline.evaluation.heads import Head
 from pipeline.evaluation.layers.study import Probing, plan_studies
-from pipeline.evaluation.outputs import Outputs
-from pipeline.evaluation.predictors import Lineup, line_up
+from pipeline.evaluation.outputs import Outputs, wanted_outputs
+from pipeline.evaluation.predictors import Lineup, line_up, paired
 from pipeline.evaluation.rows import sample_shape
 from pipeline.evaluation.scoring import Scoring
 from pipeline.evaluation.setup import TaskSetup
@@ -21,7 +22,7 @@ from pipeline.evaluation.task import Task
 from pipeline.evaluation.user_metrics import UserMetrics
 from pipeline.execution.sweep import Consumer
 from pipeline.job.evaluation_options import EvaluationOptions
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -29,49 +30,80 @@ class Evaluation:
     options: EvaluationOptions
     dataset: DataSet
     lineup: Lineup
-    captured: Mapping[str, Sequence[TensorSpec]]
+    outputs: Outputs
     task: Task | None
     user_metrics: UserMetrics | None
     comparing: Comparing
     probing: Probing
+    differences_of_baseline: Mapping[str, Difference]
+    """How each of its outputs would be compared."""
+    notes: Sequence[str]
+    warnings: Sequence[str]
+    corrections: Sequence[str]
 
     @property
     def consumers(self) -> dict[str, Consumer]:
-        scorers = {"task": self.task, "user": self.user_metrics}
-        return {
-            "values": Outputs(self.lineup, self.captured),
-            **{name: Scoring(task, self.lineup) for name, task in scorers.items() if task},
-            "differences": self.comparing,
-            "layers": self.probing,
+        scorers = {
+            name: Scoring(task, self.lineup)
+            for name, task in (("task", self.task), ("user", self.user_metrics))
+            if task
         }
+        by_row: dict[str, Consumer] = {**scorers, "differences": self.comparing}
+        groups = {"groups": Slicing(self.options.group_by, by_row)} if self.options.group_by else {}
+        return {"values": self.outputs, **by_row, **groups, "layers": self.probing}
 
 
 def plan_evaluation(
-    options: EvaluationOptions, models: Sequence[Model], dataset: DataSet, binding: Binding
+    options: EvaluationOptions,
+    models: Sequence[Model],
+    dataset: DataSet,
+    binding: Binding,
+    *,
+    needs_labels: bool = False,
 ) -> Evaluation:
     """Refuses what cannot be measured."""
-    lineup = Lineup(line_up(options, models, dataset), binding, options.raw)
-    setup = TaskSetup(options, lineup.predictors, dataset, binding)
-    task, baseline = choose_task(setup), lineup.predictors[0]
+    check_groups(options.group_by, dataset)
+    predictors = line_up(options, models, dataset)
+    setup = TaskSetup(options, paired(options, predictors, keep_all=True), dataset, binding, models)
+    kind = choose_task(setup, needs_labels=needs_labels)
+    if not (kind and kind.decodes):
+        setup = replace(setup, predictors=paired(options, predictors, keep_all=False))
+    task, lineup = kind.plan(setup) if kind else None, Lineup(setup.predictors, binding, options.raw)
     differences = [
-        Difference(index, key, not spec.dtype.hasobject, _fewest_values(spec) >= 5, _head(setup, key, task))
-        for index, predictor in enumerate(lineup.predictors[1:], 1)
-        for key, spec in ((key, baseline.outputs[key].spec) for key in predictor.outputs)
+        _difference(setup, index, key, task) for index, each in enumerate(lineup.predictors) for key in each.compared
     ]
     return Evaluation(
         options,
         dataset,
         lineup,
-        _captured(options.capture, models, binding),
+        Outputs(lineup, _captured(options.capture, models, binding), wanted_outputs(options.outputs, lineup)),
         task,
         UserMetrics.of(setup, task),
         Comparing(lineup, differences, task.output if task else None),
         Probing(plan_studies(options, models, lineup.predictors)),
+        {key: _difference(setup, 0, key, task) for key in lineup.predictors[0].outputs},
+        setup.notes,
+        setup.warnings,
+        setup.corrections,
+    )
+
+
+def _difference(setup: TaskSetup, index: int, key: str, task: Task | None) -> Difference:
+    output = setup.predictors[0].outputs[key]
+    is_index = output.is_decision and output.spec.dtype.kind != "b"
+    has_amounts = not is_index and (task is None or task.compares_values(key))
+    return Difference(
+        index,
+        key,
+        not output.spec.dtype.hasobject,
+        _fewest_values(output.spec) >= 5,
+        _head(setup, key, task),
+        has_amounts,
     )
 
 
 def _head(setup: TaskSetup, key: str, task: Task | None) -> Head | None:
-    if task and task.output == key:
+    if task and (task.output == key or task.finds_objects):
         return task.class_head
     output = setup.predictors[0].outputs[key]
     head, specs = (

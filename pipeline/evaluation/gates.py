@@ -4,11 +4,12 @@ import difflib
 import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline.errors import JobRefused
-from pipeline.evaluation import differences, scoring
+from pipeline.evaluation import differences, judging
+from pipeline.evaluation.comparisons import Comparison
 from pipeline.evaluation.task import TASKS
 from pipeline.measures.metrics import Metric, glossary
 
@@ -29,11 +30,19 @@ class _Figure:
 def check_gates(
     requirements: Sequence[str],
     models: Mapping[str, Mapping[str, float]],
-    comparisons: Sequence[Mapping[str, Any]],
+    comparisons: Sequence[Comparison],
     defined: Mapping[str, Metric],
+    doubts: Mapping[str, str],
+    *,
+    is_empty: bool = False,
 ) -> list[dict[str, Any]]:
-    """An entry for each figure that a requirement applies to. Raises `JobRefused` for one that applies to none."""
+    """An entry for each figure that a requirement applies to. Raises `JobRefused` for one that applies to none.
+
+    No change is within its bound if the baseline is among the `doubts`, and no figure at all if there is no row.
+    """
     figures, checks = list(_figures(models, comparisons)), []
+    others = list(_figures({}, [replace(each, figures=each.meaningless, details={}) for each in comparisons]))
+    baseline = next(iter(models))
     for text in requirements:
         if not (parts := _GATE.fullmatch(text)):
             raise JobRefused(
@@ -41,24 +50,28 @@ def check_gates(
                 "write rates as fractions, as in top1_drop<=0.01"
             )
         name, relation, bound = parts.groups()
-        if not (named := [figure for figure in figures if name in figure.names]):
+        if not (
+            named := [figure for figure in figures if name in figure.names] or [f for f in others if name in f.names]
+        ):
             raise JobRefused(f"--require {text!r}: {_unknown(name, figures, bool(comparisons), defined)}")
         if relation.startswith("<") and float(bound) > 1 and defined[named[0].metric].unit in ("rate", "points"):
             raise JobRefused(f"--require {text!r} cannot be missed: rates are fractions, so one point is 0.01")
         for figure in named:
             subject = {"model": figure.model, "output": figure.output, "metric": figure.metric, "value": figure.value}
             checks.append({"require": text, **subject, "met": bool(_RELATIONS[relation](figure.value, float(bound)))})
+            if baseline in doubts and (is_empty or defined[figure.metric].change_of):
+                checks[-1] |= {"met": False, "why": f"{baseline} {doubts[baseline]}"}
     return checks
 
 
-def _figures(models: Mapping[str, Mapping[str, float]], comparisons: Sequence[Mapping[str, Any]]) -> Iterator[_Figure]:
+def _figures(models: Mapping[str, Mapping[str, float]], comparisons: Sequence[Comparison]) -> Iterator[_Figure]:
     for comparison in comparisons:
-        model, output = comparison["candidate"], comparison["output"]
-        for metric, value in comparison["metrics"].items():
+        model, output = comparison.candidate, comparison.output
+        for metric, value in comparison.figures.items():
             names = [prefix + metric for prefix in ("", f"{model}.", f"{output}.", f"{model}.{output}.")]
             yield _Figure(model, output, metric, value, names)
-    compared = {metric for comparison in comparisons for metric in comparison["metrics"]}
-    baselines = {comparison["baseline"] for comparison in comparisons}
+    compared = {metric for comparison in comparisons for metric in comparison.figures}
+    baselines = {comparison.baseline for comparison in comparisons}
     for model, metrics in models.items():
         for metric, value in metrics.items():
             # A regression has a `mae` against the labels, and a comparison one against the baseline.
@@ -68,8 +81,8 @@ def _figures(models: Mapping[str, Mapping[str, float]], comparisons: Sequence[Ma
 
 
 def _unknown(name: str, figures: Sequence[_Figure], is_comparison: bool, defined: Mapping[str, Metric]) -> str:
-    labelled = glossary([*scoring.METRICS, *(metric for task in TASKS.values() for metric in task.declared)])
-    is_change = name in labelled and (labelled[name].change_of or labelled[name] in scoring.METRICS)
+    labelled = glossary([*judging.METRICS, *(metric for task in TASKS.values() for metric in task.declared)])
+    is_change = name in labelled and labelled[name].change_of
     if not is_comparison and (is_change or (name not in labelled and name in glossary(differences.METRICS))):
         return f"{name} needs a second model; use `compare`"
     if name in labelled and not any(metric.headline for metric in defined.values()):

@@ -17,9 +17,8 @@ def is_conversion(node: Node) -> bool:
     return node.op in ("QUANTIZE", "DEQUANTIZE")
 
 
-def computing_node(value: Value) -> Node | None:
-    """The last node that did more to `value` than reshape or convert it."""
-    node = value.producer
-    while node and node.op in _REARRANGING and node.inputs[0]:
-        node = node.inputs[0].producer
-    return node
+def computed_value(value: Value) -> Value:
+    """What `value` is only reshaped or converted from."""
+    while (node := value.producer) and node.op in _REARRANGING and (source := node.inputs[0]):
+        value = source
+    return value

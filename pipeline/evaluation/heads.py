@@ -7,11 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter import TensorSpec
+from interpreter.formats.calibration import ScoreCalibration
+from interpreter.formats.metadata import TensorMetadata
 from interpreter.ir import Node, Value
 from interpreter.ir.types import Array
-from pipeline.evaluation.graphs import computing_node
+from interpreter.ops.contract.custom_options import flex_map
+from pipeline.evaluation.graphs import computed_value
 from pipeline.evaluation.rows import sample_shape
 from pipeline.measures.confusion import NO_CLASS
+from pipeline.models.metadata import NOTHING
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,17 @@ class Output:
     """The tensor's own name, where the spec has the signature's."""
     last_op: str = ""
     choices: int | None = None
-    """For an index, the number of things that it was chosen from."""
+    """For an index, the number of things that it was chosen from; for detections, the number of classes."""
+    position: int = 0
+    """Among the results of `last_op`."""
+    metadata: TensorMetadata = NOTHING
 
     @classmethod
-    def of(cls, spec: TensorSpec, value: Value) -> "Output":
-        node = computing_node(value)
-        return cls(spec, value.name, node.op, _choices(node)) if node else cls(spec, value.name)
+    def of(cls, spec: TensorSpec, value: Value, metadata: TensorMetadata) -> "Output":
+        computed = computed_value(value)
+        if (node := computed.producer) is None:
+            return cls(spec, value.name, metadata=metadata)
+        return cls(spec, value.name, node.label, _choices(node), node.outputs.index(computed), metadata)
 
     @property
     def is_numeric(self) -> bool:
@@ -59,6 +68,13 @@ class Output:
     @property
     def is_decision(self) -> bool:
         return self.spec.dtype.kind == "b" or self.last_op in ("ARG_MAX", "ARG_MIN")
+
+    @property
+    def calibration(self) -> ScoreCalibration | None:
+        """If there is one for just its classes. A detector's scores are calibrated as they are decoded."""
+        found, shape = self.metadata.calibration, sample_shape(self.spec)
+        fits = found and len(shape) == 1 and shape == self.spec.shape[-1:] and len(found.sigmoids) - shape[0] in (0, 1)
+        return found if fits and self.last_op != "TFLite_Detection_PostProcess" else None
 
     def one_unit_head(self, threshold: float | None) -> Head | None:
         """How one value names a class, if that is known."""
@@ -90,6 +106,8 @@ def class_column(classes: Array) -> pa.Array:
 
 
 def _choices(node: Node) -> int | None:
+    if node.label == "TFLite_Detection_PostProcess":
+        return int(flex_map(node.options["data"], "its options")["num_classes"])
     if node.op not in ("ARG_MAX", "ARG_MIN"):
         return None
     scores, axis = node.inputs[:2]

@@ -1,5 +1,6 @@
 """Labels as indices of the model's classes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,10 +18,17 @@ class Classes:
     count: int | None
     offset: int
     names: ClassNames
+    by_number: Mapping[int, int]
+    """The class that each of the data's numbers is the name of, if they are not the classes themselves."""
 
     def of_numbers(self, numbers: Array, ignored: Array | None = None) -> Array:
         """`numbers` has any shape after its rows. Raises `RowError`, at positions among those."""
         wide = numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64) + self.offset
+        if self.by_number:
+            distinct, which = np.unique(numbers, return_inverse=True)
+            wide = np.array([self.by_number.get(number, -1) for number in distinct.tolist()])[which].reshape(
+                numbers.shape
+            )
         valid = (wide >= 0) & (wide < (self.count or MOST_CLASSES))
         if numbers.dtype.kind == "f":
             valid &= wide == np.floor(wide)

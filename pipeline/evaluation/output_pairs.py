@@ -14,9 +14,9 @@ Outputs = Mapping[str, Output]
 
 
 def pair_outputs(
-    job: EvaluationOptions, baseline: Outputs, candidates: Mapping[str, Outputs]
+    job: EvaluationOptions, baseline: Outputs, candidates: Mapping[str, Outputs], *, strict: bool
 ) -> dict[str, dict[str, str]]:
-    """For each candidate, the name of its output for each of the baseline's that it has."""
+    """For each candidate, the name of its output for each of the baseline's that it has; `strict`, for all."""
     known = {f"{a}={b}" for outputs in candidates.values() for a in baseline for b in outputs}
     for entry in job.pair_output:
         if entry not in known:
@@ -24,14 +24,14 @@ def pair_outputs(
                 f"--pair-output {entry} does not name an output of the baseline ({_shown(baseline, baseline)}), "
                 "then =, then one of a candidate"
             )
-    pairs = {name: _pairs(job, baseline, name, outputs) for name, outputs in candidates.items()}
+    pairs = {name: _pairs(job, baseline, name, outputs, strict) for name, outputs in candidates.items()}
     for name, own in pairs.items() if job.raw else ():
         for a, b in own.items():
             _require_like_codes(baseline[a].spec, name, candidates[name][b].spec)
     return pairs
 
 
-def _pairs(job: EvaluationOptions, baseline: Outputs, name: str, candidate: Outputs) -> dict[str, str]:
+def _pairs(job: EvaluationOptions, baseline: Outputs, name: str, candidate: Outputs, strict: bool) -> dict[str, str]:
     pairs: dict[str, str] = {}
 
     def unpaired() -> list[tuple[str, str]]:
@@ -53,7 +53,7 @@ def _pairs(job: EvaluationOptions, baseline: Outputs, name: str, candidate: Outp
     # A conversion may drop the signature, and leave only the tensors' names.
     add_lone([(a, b) for a, b in possible() if baseline[a].tensor == candidate[b].tensor != ""])
     add_lone(possible())
-    if rest := unpaired():
+    if strict and (rest := unpaired()):
         remedy = [f"say which is which, as in --pair-output {a}={b}" for a, b in possible()]
         raise JobRefused(
             f"cannot pair the baseline's {_shown(baseline, dict(rest))} with "

@@ -21,7 +21,8 @@ from pipeline.evaluation.rows import Rows, real_values, sample_shape, squeezed
 from pipeline.execution.sweep import Batch
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.measures.accumulators import Columns
-from pipeline.models import Model
+from pipeline.models.metadata import NOTHING
+from pipeline.models.model import Model
 from pipeline.results.columns import column_name
 
 
@@ -35,6 +36,8 @@ class Predictor:
     """For saved outputs, the column of each, by its spec's name."""
     surplus: Sequence[str] = ()
     """Its outputs that the baseline lacks."""
+    compared: Sequence[str] = ()
+    """The keys of `outputs` whose values are compared with the baseline's."""
 
     def results(self, batch: pa.RecordBatch, of_models: Sequence[Arrays]) -> dict[str, Rows]:
         if self.columns is not None:
@@ -68,14 +71,34 @@ class Lineup:
             ]
         return list(batch.shared["real"])
 
+    def calibrated(self, batch: Batch) -> list[dict[str, Rows]]:
+        """Real values, with the calibration that the metadata states for a vector of scores."""
+        if "calibrated" not in batch.shared:
+            batch.shared["calibrated"] = [
+                own | {key: how(own[key]) for key, output in each.outputs.items() if (how := output.calibration)}
+                for each, own in zip(self.predictors, self.real(batch))
+            ]
+        return list(batch.shared["calibrated"])
+
     def shown(self, batch: Batch) -> list[dict[str, Rows]]:
         return self.codes(batch) if self.raw else self.real(batch)
 
-    def placements(self, batch: Batch, predictor: int) -> list[Placement] | None:
-        chain, sizes = self.binding.picture_feed(self.predictors[predictor].model or 0).chain, batch.bound.picture_sizes
-        return None if sizes is None else [chain.placement(*size) for size in sizes.tolist()]
+    def placements(self, batch: Batch, predictor: int) -> list[Placement]:
+        model = self.predictors[predictor].model or 0
+        feed = self.binding.picture_feed(model)
+        return [
+            feed.placement(*size) if all(size) else Placement.of(0, 0)
+            for size in batch.bound.picture_sizes[model].tolist()
+        ]
 
-    def write(self, batch: Batch, columns: Columns, predictor: int = 0, output: str | None = None) -> None:
+    def write(
+        self,
+        batch: Batch,
+        columns: Columns,
+        predictor: int = 0,
+        output: str | None = None,
+        notes: dict[str, str] | None = None,
+    ) -> None:
         """Add those to the results whose names do not start with `_`."""
         candidate, several = self.predictors[predictor].name if predictor else None, len(self.predictors[0].outputs) > 1
         for stem in (stem for stem in columns if not stem.startswith("_")):
@@ -83,24 +106,42 @@ class Lineup:
             while name in batch.results or name == "row":
                 name += "_"
             batch.results[name] = columns[stem]
+            batch.notes.update({name: notes} if notes else {})
 
 
 def line_up(job: EvaluationOptions, models: Sequence[Model], dataset: DataSet) -> list[Predictor]:
+    """The baseline first, and each with its outputs under their own names."""
     found = []
     for index, model in enumerate(models):
-        outputs = map(Output.of, model.outputs, model.module().entry_point(model.spec.signature).graph.outputs)
+        values = model.module().entry_point(model.spec.signature).graph.outputs
+        outputs = [
+            Output.of(spec, value, model.metadata.outputs.get(spec.name, NOTHING))
+            for spec, value in zip(model.outputs, values)
+        ]
         found.append(Predictor(model.name, {output.spec.name: output for output in outputs}, index))
     saved = _stand_ins(job, found, dataset)
     if job.saved_role == "baseline" and not saved:
         raise JobRefused("--saved-role baseline needs a column of outputs: give --saved")
-    baseline, *candidates = [*saved, *found] if job.saved_role == "baseline" else [*found, *saved]
-    pairs = pair_outputs(job, baseline.outputs, {each.name: each.outputs for each in candidates})
-    return [baseline, *(_paired(each, pairs[each.name]) for each in candidates)]
+    return [*saved, *found] if job.saved_role == "baseline" else [*found, *saved]
 
 
-def _paired(candidate: Predictor, pairs: Mapping[str, str]) -> Predictor:
-    surplus = [name for name in candidate.outputs if name not in pairs.values()]
-    return replace(candidate, outputs={key: candidate.outputs[name] for key, name in pairs.items()}, surplus=surplus)
+def paired(job: EvaluationOptions, predictors: Sequence[Predictor], *, keep_all: bool) -> list[Predictor]:
+    """With the candidates' outputs under the baseline's names. With `keep_all` they need not pair, and all stay."""
+    baseline, *candidates = predictors
+    pairs, found = (
+        pair_outputs(job, baseline.outputs, {each.name: each.outputs for each in candidates}, strict=not keep_all),
+        [baseline],
+    )
+    for each in candidates:
+        own = pairs[each.name]
+        surplus = [name for name in each.outputs if name not in own.values()]
+        if keep_all:
+            keys = {name: key for key, name in own.items()} | {name: name + "_" * (name in own) for name in surplus}
+            outputs = {keys[name]: output for name, output in each.outputs.items()}
+        else:
+            outputs = {key: each.outputs[name] for key, name in own.items()}
+        found.append(replace(each, outputs=outputs, surplus=surplus, compared=list(own)))
+    return found
 
 
 def _stand_ins(job: EvaluationOptions, models: Sequence[Predictor], dataset: DataSet) -> list[Predictor]:

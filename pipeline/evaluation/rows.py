@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from interpreter import TensorSpec
+from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array, Shape
 
+T = TypeVar("T")
 Rows: TypeAlias = Array | list[Array]
 """A tensor for each row of a batch; a list where their shapes may differ."""
 
@@ -49,3 +51,21 @@ def alike(*tensors: Rows) -> Iterator[tuple[Array, list[Array]]]:
         groups[tuple(map(np.shape, row))].append(position)
     for positions in groups.values():
         yield np.array(positions), [np.stack([rows[at] for at in positions]) for rows in tensors]
+
+
+def by_row(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
+    """Raises `RowError` for all the rows on which `function` raises ValueError."""
+    results, faults = [], {}
+    for at, row in enumerate(zip(*columns)):
+        try:
+            results.append(function(*row))
+        except ValueError as error:
+            faults[at] = str(error)
+    if faults:
+        raise RowError(faults)
+    return results
+
+
+def lazily(function: Callable[..., Any], *columns: Iterable[Any]) -> Array:
+    """A column of calls, of which only a few will be made."""
+    return np.array([partial(function, *row) for row in zip(*columns)], object)

@@ -1,9 +1,8 @@
-"""A task at work: each model's scores, and how far a candidate's fall behind the baseline's."""
+"""A task at work on a batch: each model's scores, and by how much a candidate's fall behind the baseline's."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ import pyarrow as pa
 from pipeline.evaluation.predictors import Lineup
 from pipeline.evaluation.task import Predicted, Task
 from pipeline.execution.sweep import Batch, Consumer
-from pipeline.measures import statistics
-from pipeline.measures.accumulators import Accumulator, Columns, Count, Keyed, Moments, Record
+from pipeline.measures.accumulators import Accumulator, Columns, Count, Keyed, Moments, Record, Worst, present
 from pipeline.measures.metrics import Metric
+
+_LOSS = "_loss "
 
 
 class Losses(Moments):
@@ -30,11 +30,14 @@ class ScoreTally(Record):
         self.own: Any = own
         self.means = Record(**{metric.key: Moments(metric.column) for metric in metrics if metric.column})
         self.losses = Keyed(Losses)
+        self.behind = Worst("_behind", "_is_behind", sketches=("_truth_sketch", "_baseline_sketch", "_sketch"))
 
     def add(self, columns: Columns) -> None:
-        self.own.add(columns)
-        self.means.add(columns)
-        self.losses.add(columns.get("_losses", {}))
+        for part in (self.own, self.means, *[self.behind] * ("_behind" in columns)):
+            part.add(columns)
+        for name in (name for name in columns if name.startswith(_LOSS)):
+            loss = present(columns[name])
+            self.losses[name.removeprefix(_LOSS)].add({"loss": loss, "lost": loss > 0, "gained": loss < 0})
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,18 @@ class Scoring(Consumer):
         return Keyed(lambda _: ScoreTally(self.task.metrics, self.task.start()))
 
     def consume(self, batch: Batch) -> Columns:
-        truth, scored = self.task.truth(batch.records), dict[str, Columns]()
-        self.lineup.write(batch, known := self.task.truth_columns(truth))
-        for index, (name, outputs) in enumerate(zip(self.lineup.names, self.lineup.real(batch))):
-            scores = self.task.score(Predicted(index, outputs, partial(self.lineup.placements, batch, index)), truth)
-            self.lineup.write(batch, scores, index)
-            losses = row_losses(self.task.metrics, next(iter(scored.values())), scores) if index else {}
-            scored[name] = {"row": batch.rows, **known, **scores, "_losses": losses}
+        task, lineup, scored = self.task, self.lineup, dict[str, Columns]()
+        predicted = [
+            Predicted(index, outputs, cache(partial(lineup.placements, batch, index)))
+            for index, outputs in enumerate(lineup.calibrated(batch))
+        ]
+        is_agreement = task.agreement and not task.column
+        truth = task.as_truth(predicted[0]) if is_agreement else task.truth(batch.records, predicted[0].placements)
+        lineup.write(batch, known := task.truth_columns(truth))
+        for name, own in zip(lineup.names, predicted):
+            lineup.write(batch, scores := task.score(own, truth), own.predictor)
+            against = row_losses(task.metrics, scored[lineup.names[0]], scores) if own.predictor else {}
+            scored[name] = {"row": batch.rows, **known, **scores, **against}
         return scored
 
 
@@ -64,66 +72,15 @@ def is_paired(metric: Metric) -> bool:
     return metric.interval == "student" or (metric.interval == "wilson" and metric.headline)
 
 
-def row_losses(metrics: Sequence[Metric], baseline: Columns, candidate: Columns) -> dict[str, Columns]:
-    losses: dict[str, Columns] = {}
+def row_losses(metrics: Sequence[Metric], baseline: Columns, candidate: Columns) -> Columns:
+    """Further columns for a candidate's `ScoreTally`."""
+    losses = {}
     for metric in filter(is_paired, metrics):
         a, b = (pa.array(side[str(metric.column)]) for side in (baseline, candidate))
-        counted = np.asarray(a.is_valid()) & np.asarray(b.is_valid())
-        ours, theirs = (np.asarray(side.filter(counted), np.float64) for side in (a, b))
-        loss = ours - theirs if metric.better == "higher" else theirs - ours
-        losses[metric.key] = {"loss": loss, "lost": loss > 0, "gained": loss < 0}
+        loss = np.asarray(a, np.float64) - np.asarray(b, np.float64)
+        uncounted = np.asarray(a.is_null()) | np.asarray(b.is_null())
+        losses[_LOSS + metric.key] = pa.array(loss if metric.better == "higher" else -loss + 0.0, mask=uncounted)
+    if "_sketch" in candidate:
+        behind = candidate["_error"] - baseline["_error"]
+        losses |= {"_behind": behind, "_is_behind": behind > 0, "_baseline_sketch": baseline["_sketch"]}
     return losses
-
-
-def own_figures(metrics: Sequence[Metric], tally: ScoreTally, measured: Mapping[str, float]) -> dict[str, float]:
-    """A model's metrics in their declared order: the means from its tally, and the others as `measured`."""
-    figures = dict[str, float]()
-    for metric in metrics:
-        mean: Moments | None = getattr(tally.means, metric.key, None)
-        if mean is None or metric.interval is None:
-            figures[metric.key] = mean.mean if mean else measured.get(metric.key, math.nan)
-        elif metric.interval == "wilson":
-            hits = round(mean.sum.over(1))
-            figures |= metric.with_interval(mean.mean, statistics.wilson_interval(hits, mean.rows.value))
-        else:
-            figures |= metric.with_interval(mean.mean, statistics.student_interval(mean))
-    return figures
-
-
-def changes(
-    metrics: Sequence[Metric], baseline: Mapping[str, float], candidate: Mapping[str, float], tally: ScoreTally
-) -> dict[str, float]:
-    """Positive where the candidate, whose `tally` it is, is worse."""
-    figures = dict[str, float]()
-    for metric in metrics:
-        change, losses = metric.change, tally.losses[metric.key]
-        lost, gained, rows = losses.lost.value, losses.gained.value, losses.rows.value
-        loss = (baseline[metric.key] - candidate[metric.key]) * (1 if metric.better == "higher" else -1)
-        if metric.interval == "student":
-            figures |= change.with_interval(losses.mean, statistics.student_interval(losses))
-        elif is_paired(metric):
-            figures |= change.with_interval(losses.mean, statistics.paired_rate_interval(lost, gained, rows))
-            chance = statistics.mcnemar_p(lost, gained) if rows else math.nan
-            figures |= {"lost": lost, "gained": gained, "mcnemar_p": chance}
-        elif metric.interval == "wilson":  # in whole rows, so that a drop of exactly the bound meets it
-            rows = getattr(tally.means, metric.key).rows.value
-            figures[change.key] = statistics.ratio(np.rint(loss * rows).item(), rows)
-        else:
-            figures[change.key] = loss + 0.0
-    return figures
-
-
-def verdict_on(headline: Metric, figures: Mapping[str, float]) -> str:
-    """Without an interval, nothing can be said but that the outputs differ."""
-    low, high = (figures.get(end, math.nan) for end in headline.change.ends)
-    if headline.interval == "wilson":
-        is_clear = figures["mcnemar_p"] < statistics.SIGNIFICANCE
-        low = high = figures[headline.change.key] if is_clear else 0
-    return "worse" if low > 0 else "better" if high < 0 else "no significant difference" if low <= high else "different"
-
-
-METRICS = (
-    Metric("lost", "rows that became wrong", "count"),
-    Metric("gained", "rows that became right", "count"),
-    Metric("mcnemar_p", "McNemar's p", "chance"),
-)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -15,13 +16,15 @@ from pipeline.data.arrow.schemas import is_text
 from pipeline.data.binding.binding import Binding
 from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
-from pipeline.evaluation.class_names import class_names
+from pipeline.evaluation.class_names import name_classes
 from pipeline.evaluation.heads import Output
 from pipeline.evaluation.labels import Classes, is_one_hot
+from pipeline.evaluation.masks import WHITE, without_colours
 from pipeline.evaluation.predictors import Predictor
 from pipeline.evaluation.refusals import listed, require_output
 from pipeline.evaluation.rows import sample_shape, squeezed
 from pipeline.job.evaluation_options import EvaluationOptions
+from pipeline.models.model import Model
 
 NEEDS_THRESHOLD = "is not a sigmoid's; give --threshold, as a rule 0 for a logit and 0.5 for a probability"
 
@@ -65,6 +68,20 @@ class TaskSetup:
     predictors: Sequence[Predictor]
     dataset: DataSet
     binding: Binding
+    models: Sequence[Model]
+    notes: list[str] = field(default_factory=list)
+    """What was taken from a model or the data that the job does not say."""
+    warnings: list[str] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)
+    """How labels are read otherwise than format 1 read them, so that such a folder is not resumed."""
+
+    def model_of(self, predictor: int) -> Model:
+        """Saved outputs stand for the first."""
+        return self.models[self.predictors[predictor].model or 0]
+
+    @property
+    def has_pictures_for_labels(self) -> bool:
+        return holds_encoded(self.first_labels.schema.field(self.column).type)
 
     @property
     def column(self) -> str:
@@ -96,8 +113,17 @@ class TaskSetup:
         """Whether each of the output's values names a class."""
         return self.output.is_decision or self.output.last_op == "LOGISTIC" or self.options.threshold is not None
 
-    def classes(self, count: int | None) -> Classes:
-        return Classes(count, self.options.label_offset, class_names(self.options, self.dataset, count))
+    def classes(self, count: int | None, output: Output) -> Classes:
+        lists = [
+            output.metadata.labels,
+            *(out.metadata.labels for each in self.predictors for out in each.outputs.values()),
+        ]
+        stated = next((labels for labels in lists if len(labels) == count or (labels and count is None)), ())
+        found = name_classes(self.options, self.dataset, count, stated)
+        self.notes.extend(found.notes)
+        self.warnings.extend(found.warnings)
+        self.corrections.extend(["of labels by their names"] * bool(found.by_number))
+        return Classes(count, self.options.label_offset, found.names, found.by_number)
 
     def try_labels(self, read: Callable[[pa.RecordBatch], object]) -> None:
         """Wrong names or widths are the job's fault; a number out of range may be its row's alone."""
@@ -131,8 +157,16 @@ def _sample(head: pa.RecordBatch, column: str) -> LabelSample:
         if field.type.num_fields or holds_encoded(field.type):
             raise JobRefused(f"none of the first labels can be read: {error.reasons[0]}") from None
         return LabelSample(np.empty(0, element_dtype(field)))
+    if holds_encoded(field.type):
+        rows = list(map(_as_mask, rows))
     values = np.stack([row for row in rows if row.shape == rows[0].shape])
     return LabelSample(values[np.isfinite(values).reshape(len(values), values[0].size).all(axis=1)])
+
+
+def _as_mask(picture: Array) -> Array:
+    with suppress(ValueError):  # its row will say why not
+        return without_colours(picture, WHITE)
+    return picture
 
 
 def _labelled_output(job: EvaluationOptions, predictors: Sequence[Predictor], sample: LabelSample) -> str:
@@ -150,6 +184,8 @@ def _labelled_output(job: EvaluationOptions, predictors: Sequence[Predictor], sa
         raise JobRefused(f"say which output the labels are for with --label-output; there are {listed(list(outputs))}")
     for predictor in predictors:
         if fitting[0] not in predictor.outputs:
+            if len(sample.shape) > 1:
+                continue  # its mask may be of another size or kind
             raise JobRefused(f"{predictor.name} lacks the output {fitting[0]!r}, which the labels are for")
         if not sample.shape and -1 in sample_shape(predictor.outputs[fitting[0]].spec):
             raise JobRefused(

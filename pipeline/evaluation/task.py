@@ -12,6 +12,7 @@ from pipeline.evaluation.heads import Head
 from pipeline.evaluation.rows import Rows
 from pipeline.evaluation.setup import TaskSetup
 from pipeline.measures.accumulators import Accumulator, Columns, Record
+from pipeline.measures.bootstrap import Pool
 from pipeline.measures.metrics import Metric
 
 
@@ -22,8 +23,8 @@ class Predicted:
     predictor: int
     outputs: Mapping[str, Rows]
     """All of them, in real units, under the baseline's names."""
-    placements: Callable[[], list[Placement] | None]
-    """Where each row's picture lies in the model's input, if the data holds pictures."""
+    placements: Callable[[], list[Placement]]
+    """Where each row's picture lies in the model's input."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,21 @@ class Task(ABC):
     counts: ClassVar[str] = "rows"
     worst_rows: ClassVar[tuple[str, str]] = ("Worst rows", "error")
     """What the report calls the rows in its tally's `worst`, and the figure that they are ranked by."""
+    class_rates: ClassVar[Sequence[str]] = ()
+    """The columns of its `classes.parquet` that the report shows. The first tells which classes lost most."""
+    pool: ClassVar[type[Pool] | None] = None
+    """What computes its metrics of the whole set, and their bootstrap, from the stored scores."""
+    decodes: ClassVar[bool] = False
+    """Whether it makes sense of each model's outputs by itself, so that they need not be like the baseline's."""
+    finds_objects: ClassVar[bool] = False
+    """Whether all of a model's outputs together are what it found, so that none is a vector of classes."""
+    agreement: ClassVar[Sequence[str]] = ()
+    """Without labels, the metrics to give of a candidate against the baseline's predictions."""
 
     output: str
     """The one that its comparisons are listed under."""
     column: str
-    """Of the labels."""
+    """Of the labels; empty without any."""
 
     @classmethod
     def fits(cls, setup: TaskSetup) -> bool:
@@ -61,7 +72,27 @@ class Task(ABC):
         """How `output` names a class, if that is what is scored."""
         return None
 
-    def truth(self, records: pa.RecordBatch) -> Any:
+    @classmethod
+    def wording(cls) -> dict[str, Any]:
+        return {"counts": cls.counts, "worst_rows": cls.worst_rows, "class_rates": cls.class_rates}
+
+    def agreement_metrics(self) -> dict[str, Metric]:
+        """By the key of the metric that each is."""
+        own = {metric.key: metric for metric in self.metrics}
+        return {
+            key: Metric(f"{key}_agreement", f"{own[key].title} against the baseline", own[key].unit, agrees_in=key)
+            for key in self.agreement
+        }
+
+    def compares_values(self, output: str) -> bool:
+        """Whether two models' numbers for that output can be compared place by place."""
+        return True
+
+    def as_truth(self, predicted: Predicted) -> Any:
+        """The baseline's predictions as labels, for a task with an `agreement`."""
+        raise NotImplementedError
+
+    def truth(self, records: pa.RecordBatch, placements: Callable[[], list[Placement]]) -> Any:
         """The labels, as `score` takes them. Raises `RowError`."""
         return records[self.column]
 
@@ -80,14 +111,18 @@ class Task(ABC):
         """The metrics that follow from that accumulator."""
         return {}
 
-    def read_back(self, scores: Callable[..., Iterable[Columns]]) -> dict[str, float]:
-        """The metrics that no small tally can hold, from the stored scores of those names."""
-        return {}
+    def doubt(self, tally: Any, figures: Mapping[str, float]) -> str | None:
+        """What follows a model's name if it is no better than chance, so that nothing can be concluded from it."""
+        return None
 
     def describe(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
         return {}
 
-    def tables(self, tallies: Mapping[str, Any]) -> dict[str, pa.Table]:
+    def tables(self, tallies: Mapping[str, Any], pools: Mapping[str, Any]) -> dict[str, pa.Table]:
+        return {}
+
+    def files(self, candidate: str | None, scores: Callable[..., Iterable[Columns]]) -> dict[str, Iterable[bytes]]:
+        """Further files for a model, from the parts of its stored scores of those names."""
         return {}
 
     def warnings(self, tally: Any) -> list[str]:

@@ -51,9 +51,11 @@ class UserMetrics(Task):
     def metrics(self) -> list[Metric]:
         return list(map(user_metric, self.references))
 
-    def truth(self, records: pa.RecordBatch) -> Any:
-        if self.task or not self.column:
-            return self.task.truth(records) if self.task else [None] * records.num_rows
+    def truth(self, records: pa.RecordBatch, placements: object = None) -> Any:
+        if self.task and self.task.class_head:
+            return self.task.truth(records, list)
+        if not self.column:
+            return [None] * records.num_rows
         is_numeric = element_dtype(records.schema.field(self.column)) is not None
         return arrays_of(records, self.column) if is_numeric else records[self.column].to_pylist()
 

@@ -12,7 +12,7 @@ from pipeline.execution.sweep import Sweep, SweepTally
 from pipeline.execution.workers import Policy
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.plugins import Plugins
-from pipeline.models import Model
+from pipeline.models.model import Model
 from pipeline.results.plan import Shard
 
 

@@ -11,7 +11,7 @@ from interpreter import TensorSpec
 from pipeline.data.arrow.schemas import stored_name
 from pipeline.execution.sweep import Sweep
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 _BATCH_BYTES = 16 << 20
 _MAX_BATCH_ROWS = 2048
@@ -37,9 +37,9 @@ def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
     rows = sweep.dataset.rows
     if job.shard_rows:
         return [*range(0, rows, job.shard_rows), rows]
-    inputs = _row_bytes(spec for model in sweep.models for spec in model.inputs)
+    inputs = row_bytes_of(spec for model in sweep.models for spec in model.inputs)
     keeps_inputs = set(sweep.keep) & set(map(stored_name, sweep.binding.columns))
-    row_bytes = _row_bytes(_results(sweep)) + (inputs if keeps_inputs else inputs // _PASSING_DISCOUNT)
+    row_bytes = row_bytes_of(sweep.stored) + (inputs if keeps_inputs else inputs // _PASSING_DISCOUNT)
     weights = sum(model.file.size for model in sweep.models)
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // row_bytes, _SHARD_WEIGHT_BYTES // weights))
     if uses_cuda(sweep.models):
@@ -74,7 +74,7 @@ def batch_rows(job: ExecutionOptions, sweep: Sweep) -> int:
     budget, most = (
         (_GPU_BATCH_BYTES, _MAX_GPU_BATCH_ROWS) if uses_cuda(sweep.models) else (_BATCH_BYTES, _MAX_BATCH_ROWS)
     )
-    return job.batch_size or max(1, min(most, budget // _row_bytes(specs)))
+    return job.batch_size or max(1, min(most, budget // row_bytes_of(specs)))
 
 
 def uses_cuda(models: Sequence[Model]) -> bool:
@@ -105,7 +105,7 @@ def _results(sweep: Sweep) -> list[TensorSpec]:
     return [spec for model in sweep.models for spec in (*model.outputs, *sweep.captured.get(model.name, ()))]
 
 
-def _row_bytes(specs: Iterable[TensorSpec]) -> int:
+def row_bytes_of(specs: Iterable[TensorSpec]) -> int:
     """Quantized tensors count as float32, which is what they are made from and turned into."""
 
     def elements(spec: TensorSpec) -> int:

@@ -12,7 +12,7 @@ from interpreter.ir.types import Array
 from pipeline.data.binding.binding import Arrays, Binding, Bound, clipping_tally
 from pipeline.data.dataset import DataSet
 from pipeline.measures.accumulators import Accumulator, Columns, Counts, Keyed, Record
-from pipeline.models import Model
+from pipeline.models.model import Model
 from pipeline.results.parts import Destination
 from pipeline.results.plan import Shard
 
@@ -27,6 +27,10 @@ class Batch:
     """For each model, with the tensors that it captures."""
     results: dict[str, pa.Array] = field(default_factory=dict)
     """The columns that consumers add, which are written if the sweep has a destination."""
+    notes: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Their metadata."""
+    consumed: dict[str, Columns] = field(default_factory=dict)
+    """What the consumers so far have returned."""
     shared: dict[str, Any] = field(default_factory=dict)
     """What one consumer has worked out, and later ones need."""
 
@@ -63,6 +67,8 @@ class Sweep:
     captured: Mapping[str, Sequence[TensorSpec]] = field(default_factory=dict)
     """By a model's name, the inner tensors that it must return."""
     keep: Sequence[str] = ()
+    stored: Sequence[TensorSpec] = ()
+    """The tensors that go into the results."""
     destination: Destination | None = None
 
     def start(self) -> SweepTally:

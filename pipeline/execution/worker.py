@@ -121,18 +121,20 @@ class Worker:
             timings = [interpreter.timings() for interpreter in self._interpreters]
         with work.timing("evaluate"), np.errstate(all="ignore"):
             computed = Batch(batch, rows, bound, outputs)
-            work.tally.consumed.add({name: each.consume(computed) for name, each in sweep.consumers.items()})
+            for name, consumer in sweep.consumers.items():
+                computed.consumed[name] = consumer.consume(computed)
+            work.tally.consumed.add(computed.consumed)
             work.tally.binding.merge(bound.clipping.stored())
-            work.results.append(results_table(rows, batch, sweep.keep, computed.results))
+            work.results.append(results_table(rows, batch, sweep.keep, computed.results, computed.notes))
         for model, kernels in zip(sweep.models, timings):
             work.kernels.add(model.name, kernels)
 
     def _warm_up(self, inputs: list[Arrays]) -> None:
         """The first call of a kernel pays for cold caches and untouched memory, which no timing should show."""
         if not self._warm:
+            self._warm = True  # Also if a row is bad: trying again would cost its time for every batch.
             for interpreter, arrays in zip(self._interpreters, inputs):
                 interpreter.run({name: rows[:_WARM_UP_ROWS] for name, rows in arrays.items()})
-            self._warm = True
 
 
 @dataclass

@@ -2,28 +2,13 @@
 
 import os
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from pipeline.job.fields import Options, Texts, Trait
+from pipeline.job.fields import AcceptsPath, Options, Texts, Trait
+from pipeline.job.given import InMemory
 from pipeline.job.model_options import SizeLimit
-
-
-class InMemory:
-    """Data that was handed over from Python. A pickle of it has only its name, so a job stays light to send."""
-
-    def __init__(self, value: Any, name: str) -> None:
-        self.value, self._name = value, name
-
-    def __repr__(self) -> str:
-        return self._name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return InMemory, (None, self._name)
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
 
 def _as_data(given: object) -> str | InMemory:
@@ -42,6 +27,7 @@ class ColumnOptions(Options):
 
     label: str | None = Field(None, description="The column of true labels.")
     keep: Texts = Field([], description="A column to copy into the results. Repeatable.")
+    group_by: Texts = Field([], description="A column for each of whose values to give the metrics too. Repeatable.")
     saved: Texts = Field(
         [], description="COLUMN or OUTPUT=COLUMN: saved outputs, which stand in for a further model. Repeatable."
     )
@@ -52,11 +38,18 @@ class ColumnOptions(Options):
 
 
 class DataOptions(ColumnOptions, SizeLimit):
-    data: Annotated[Any, BeforeValidator(_as_data), PlainSerializer(str, when_used="json"), Trait.PATH] = Field(
-        description="The data set: a file, a folder or a glob."
+    data: Annotated[Any, BeforeValidator(_as_data), PlainSerializer(str, when_used="json"), Trait.PATH, Trait.DATA] = (
+        Field(description="The data set: a file, a folder or a glob.")
     )
     data_format: str | None = Field(
-        None, description="parquet, arrow, csv, npy, npz, hdf5, images, raw or list; by default the files tell."
+        None,
+        description="parquet, arrow, csv, npy, npz, hdf5, images, raw, list, coco, yolo or voc; else the files tell.",
+    )
+    images: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
+        None, description="The folder of the pictures that the data names, if it is not in a usual place."
+    )
+    masks: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
+        None, description="A folder of masks, which pair with the pictures by stem and become the column `label`."
     )
     limit: int | None = Field(None, ge=1, description="Use only this many rows, from the start.")
     codes_of: str | None = Field(None, description="The model whose quantized codes the data holds.")

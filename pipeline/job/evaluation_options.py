@@ -2,15 +2,18 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, FiniteFloat
+from pydantic import BeforeValidator, Field, FiniteFloat
 
 from pipeline.job.data_options import ColumnOptions
-from pipeline.job.fields import AcceptsPath, Texts, Trait
+from pipeline.job.fields import AcceptsPath, Texts, Trait, as_list
+from pipeline.job.given import Function
 
 
 class EvaluationOptions(ColumnOptions):
     task: str | None = Field(
-        None, description="classification, regression, segmentation or a plugin's; by default model and labels tell."
+        None,
+        description="classification, regression, segmentation, detection, keypoints or a plugin's; "
+        "by default the model and the labels tell.",
     )
     label_output: str | None = Field(None, description="The output that the labels are for, if there are several.")
     labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
@@ -19,11 +22,22 @@ class EvaluationOptions(ColumnOptions):
     label_offset: int = Field(0, description="Add this to the labels: 1 if only the model has a background class.")
     ignore_label: int | None = Field(None, description="The value in a mask of the pixels that do not count.")
     threshold: FiniteFloat | None = Field(
-        None, description="The score above which a one-unit output means class 1; 0.5 for a sigmoid."
+        None,
+        description="The score above which a one-unit output means class 1, 0.5 for a sigmoid; "
+        "or from which a detection is confident, 0.25.",
+    )
+    mask_resolution: Literal["output", "label"] = Field(
+        "output", description="On whose pixels a segmentation is scored."
+    )
+    box_format: Literal["coco", "voc", "yolo"] | None = Field(
+        None, description="A column's boxes: corner and size, two corners, or centre and size in fractions."
     )
     top_k: int | None = Field(None, ge=1, description="A further k for top-k accuracy, beside 1 and 5.")
-    metric: Annotated[Texts, Trait.CODE] = Field(
+    metric: Annotated[list[Function], BeforeValidator(as_list), Trait.CODE] = Field(
         [], description="MODULE:FUNCTION that gives a number for a row's output and label. Repeatable."
+    )
+    outputs: Texts = Field(
+        [], description="The raw outputs to store: none, or names with commas between; by default all."
     )
     raw: bool = Field(False, description="Write and compare quantized outputs as codes.")
     capture: Texts = Field([], description="An inner tensor to add as a result column. Repeatable.")
@@ -32,4 +46,7 @@ class EvaluationOptions(ColumnOptions):
     layers: bool = Field(False, description="Also compare the models layer by layer.")
     require: Annotated[Texts, Trait.OPERATIONAL] = Field(
         [], description="A bound on a metric, such as top1_drop<=0.01; a miss gives exit status 3. Repeatable."
+    )
+    junit: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.OPERATIONAL] = Field(
+        None, description="A file to write the gates to, as JUnit's XML."
     )

@@ -16,6 +16,7 @@ class Trait(Enum):
 
     OPERATIONAL = "it does not affect results, so a resume may change it"
     PATH = "in a job file it is relative to the file"
+    DATA = "it is part of the data set, which has an identity of its own and stays where it is"
     CODE = "it names `module` or `module:function`, which is made importable on the driver and on every worker"
 
 
@@ -56,10 +57,10 @@ def _as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else list(value) if isinstance(value, tuple) else value
+def as_list(value: object) -> object:
+    return [value] if isinstance(value, str) or callable(value) else list(value) if isinstance(value, tuple) else value
 
 
 AcceptsPath = BeforeValidator(_as_text)
-Texts = Annotated[list[str], BeforeValidator(_as_list)]
+Texts = Annotated[list[str], BeforeValidator(as_list)]
 """A repeatable flag. A lone string counts as a list of one."""

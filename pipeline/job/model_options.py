@@ -1,12 +1,13 @@
 """Keys on how a model is fed and interpreted. Each can be set for the job, or for one of its models."""
 
 import re
-from os import PathLike
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from pipeline.job.fields import AcceptsPath, Options, Trait
+from pipeline.job.fields import Options, Trait
+from pipeline.job.given import Function, ModelPath, is_model
 
 
 def _as_numbers(given: object) -> object:
@@ -48,8 +49,11 @@ class InputOptions(Options):
     resize: Size = Field(
         None, description="Resize images to HEIGHTxWIDTH, to a shorter side of N, or to the `model`'s."
     )
-    resize_method: Literal["nearest", "bilinear", "bicubic", "lanczos", "area"] = Field(
-        "bilinear", description="How to resize."
+    resize_method: Literal["nearest", "bilinear", "bicubic", "lanczos", "area", "tensorflow", "opencv"] = Field(
+        "bilinear", description="One of Pillow's filters, or the bilinear of TensorFlow or OpenCV."
+    )
+    letterbox: FiniteFloat | None = Field(
+        None, description="With --resize: keep the aspect ratio, centre, and pad with this value."
     )
     crop: Size = Field(None, description="Then keep the centre: HEIGHTxWIDTH, N by N, or the `model`'s size.")
     channel_order: Literal["rgb", "bgr"] = Field("rgb", description="The order of colours that the model expects.")
@@ -57,8 +61,11 @@ class InputOptions(Options):
     std: Annotated[Numbers, AfterValidator(_without_zero)] = Field(
         [], description="Then divide by this; 255 brings pixels to 0..1."
     )
-    preprocess: Annotated[str | None, Trait.CODE] = Field(
+    preprocess: Annotated[Function | None, Trait.CODE] = Field(
         None, description="MODULE:FUNCTION that makes the input from a row's value."
+    )
+    metadata: bool = Field(
+        True, description="Use the normalization, labels and calibration that a model's file states."
     )
 
     @property
@@ -91,15 +98,34 @@ class InterpreterOptions(SizeLimit):
     )
 
 
-class ModelOptions(InputOptions, InterpreterOptions):
+class DecoderOptions(Options):
+    decoder: Annotated[Function | None, Trait.CODE] = Field(
+        None, description="What turns outputs into boxes or poses: ssd, yolov5, yolov8, movenet or MODULE:FUNCTION."
+    )
+    min_score: float | None = Field(None, ge=0, le=1, description="Drop detections below this; for YOLO 0.001.")
+    nms_iou: float | None = Field(
+        None, gt=0, le=1, description="The overlap above which YOLO's boxes suppress others; 0.7, for yolov5 0.6."
+    )
+
+
+class ModelOptions(InputOptions, InterpreterOptions, DecoderOptions):
     """The keys that a model takes from its job unless it sets them itself."""
 
 
 class ModelSpec(ModelOptions):
-    path: Annotated[str, AcceptsPath, Trait.PATH, Trait.OPERATIONAL]
+    path: Annotated[ModelPath, Trait.PATH, Trait.OPERATIONAL]
     name: str | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str | PathLike) else given
+        return {"path": given} if is_model(given) else given
+
+    def named(self, folder: Path) -> Self:
+        """`NAME=PATH` taken apart, unless there is a file of that whole name."""
+        parts = re.fullmatch(r"([^=/\\:]+)=(.+)", self.path) if isinstance(self.path, str) and not self.name else None
+        return (
+            self.model_copy(update={"name": parts[1], "path": parts[2]})
+            if parts and not (folder / self.path).exists()
+            else self
+        )

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from pipeline.errors import JobRefused, cause_of
+from pipeline.job.given import GivenFunction
 
 _RESERVED = frozenset({"interpreter", "pipeline", *sys.stdlib_module_names})
 
@@ -56,6 +57,8 @@ def portable(reference: str) -> str:
 
 
 def find_function(reference: str) -> Callable[..., Any]:
+    if isinstance(reference, GivenFunction):
+        return reference.function
     module, _, name = portable(reference).partition(":")
     if not name:
         raise JobRefused(f"{reference!r} names no function; write it as module:function")

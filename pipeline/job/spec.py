@@ -1,8 +1,7 @@
 """A whole job."""
 
-from collections import Counter
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
@@ -12,9 +11,11 @@ from pipeline.job.data_options import DataOptions
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.fields import Trait, texts_in
+from pipeline.job.given import GivenFunction
 from pipeline.job.model_options import ModelOptions, ModelSpec
+from pipeline.job.naming import model_names
 from pipeline.job.plugins import Plugins, gather_plugins
-from pipeline.storage.location import absolute, file_name
+from pipeline.storage.location import absolute
 
 
 class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
@@ -26,15 +27,23 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
     @model_validator(mode="before")
     @classmethod
     def _from_one_model(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("images") and "data" not in given:
+            given = given | {"data": given["images"]}
         if isinstance(given, dict) and "model" in given and "models" not in given:
             return {key: value for key, value in given.items() if key != "model"} | {"models": [given["model"]]}
         return given
 
     def plugins(self) -> Plugins:
         """Every module that the job names: from beside the job file, else from the current folder."""
-        values = (getattr(each, key) for each in (self, *self.models) for key in sorted(each.keys_with(Trait.CODE)))
-        folders = list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()]))
-        return gather_plugins((reference for value in values for reference in texts_in(value)), folders)
+        values = (
+            getattr(each, key)
+            for each in (self, *self.models)
+            for key in sorted(each.keys_with(Trait.CODE) - {"plugin"})
+        )
+        functions = [
+            own for value in values for own in texts_in(value) if ":" in own and not isinstance(own, GivenFunction)
+        ]
+        return gather_plugins([*self.plugin, *functions], list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()])))
 
     def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
         models = [model.with_texts(trait, change) for model in self.models]
@@ -42,7 +51,8 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
 
     def anchored(self, folder: Path) -> Self:
         """With absolute paths, for a job that was written in `folder`."""
-        job = self.with_texts(Trait.PATH, lambda path: absolute(path, folder))
+        job = self.model_copy(update={"models": [model.named(folder) for model in self.models]})
+        job = job.with_texts(Trait.PATH, lambda path: absolute(path, folder))
         job._folder = self._folder or folder
         return job
 
@@ -51,16 +61,18 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
             raise JobRefused("a comparison needs a baseline and at least one candidate; use `run` for one model")
         return self
 
-    def resolved_models(self) -> list[ModelSpec]:
+    def resolved_models(self, *, by_folder: bool = True) -> list[ModelSpec]:
         """Each model with the job's settings filled in, and under a name that no other has."""
-        stems = [model.name or PurePosixPath(file_name(model.path)).stem for model in self.models]
-        files = [model.name or file_name(model.path).replace(".", "_") for model in self.models]
-        names = stems if len(set(stems)) == len(stems) else files
-        counts = Counter(names)
+        names, by_position = (model_names(self.models, by_folder=choice) for choice in (by_folder, False))
+        # A job that was written when such models went by their position keeps those names.
+        if any(
+            old != new and old in " ".join([*self.require, self.codes_of or ""]) for old, new in zip(by_position, names)
+        ):
+            names = by_position
         return [
             model.model_copy(
                 update={key: getattr(self, key) for key in ModelOptions.model_fields.keys() - model.model_fields_set}
-                | {"name": name if counts[name] == 1 else f"{name}_{position}"}
+                | {"name": name}
             )
-            for position, (model, name) in enumerate(zip(self.models, names))
+            for model, name in zip(self.models, names)
         ]

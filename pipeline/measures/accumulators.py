@@ -15,6 +15,7 @@ from interpreter.ir.types import Array
 Columns: TypeAlias = Mapping[str, Any]
 """A batch: for each name a numpy or Arrow array with a value for each row. Nulls are not counted."""
 
+NULL_GROUP = "\0"
 _MANTISSA_BITS = 53
 _EXPONENT_STEP = 64
 _BINS_PER_DECADE = 4
@@ -160,20 +161,24 @@ class Extreme(_Least):
 class Worst(_Least):
     """The rows with the most of `column` that `among` marks: NaN first, and among equals the earlier `row`."""
 
-    def __init__(self, column: str, among: str, facts: Sequence[str] = ()) -> None:
-        """`facts` are columns of whole numbers to keep with each row, as far as the batch has them."""
+    def __init__(self, column: str, among: str, facts: Sequence[str] = (), sketches: Sequence[str] = ()) -> None:
+        """Kept with a row, if the batch has them: `facts` of whole numbers, `sketches` that give JSON when called."""
         super().__init__(_ROWS_KEPT)
-        self._column, self._among, self._facts = column, among, facts
+        self._column, self._among, self._facts, self._sketches = column, among, facts, sketches
 
     def add(self, columns: Columns) -> None:
         rows, badness = np.asarray(columns["row"]), np.asarray(columns[self._column], np.float64)
         positions = np.flatnonzero(columns[self._among])
         order = -np.nan_to_num(badness, nan=np.finfo(np.float64).max)
         facts = {key: np.nan_to_num(np.asarray(columns[key]), nan=-1) for key in self._facts if key in columns}
-        self._keep(
-            [float(order[at]), int(rows[at]), str(float(badness[at])), {key: int(facts[key][at]) for key in facts}]
-            for at in positions[np.lexsort((rows[positions], order[positions]))[: self._limit]]
-        )
+        for at in positions[np.lexsort((rows[positions], order[positions]))[: self._limit]]:
+            rank = [float(order[at]), int(rows[at])]
+            if len(self._entries) == self._limit and rank > self._entries[-1][:2]:
+                break
+            kept: dict[str, Any] = {key: int(facts[key][at]) for key in facts}
+            if sketches := [columns[key][at]() for key in self._sketches if key in columns]:
+                kept["sketches"] = sketches
+            self._keep([[*rank, str(float(badness[at])), kept]])
 
     def rows(self) -> list[dict[str, Any]]:
         return [{"row": row, "value": float(value), **facts} for _, row, value, facts in self._entries]
@@ -246,6 +251,24 @@ class Grouped(Keyed[A]):
         self._column = column
 
     def add(self, columns: Columns) -> None:
-        values, which = np.unique(np.asarray(columns[self._column]), return_inverse=True)
-        for at, value in enumerate(values.tolist()):
-            self[value].add({name: column.take(np.flatnonzero(which == at)) for name, column in columns.items()})
+        others = {name: column for name, column in columns.items() if name != self._column}
+        for value, positions in groups_in(pa.array(columns[self._column])):
+            self[value].add(_taken(others, positions))
+
+
+def group_texts(column: pa.Array) -> pa.Array:
+    return column.cast(pa.string()).fill_null(NULL_GROUP)
+
+
+def groups_in(texts: pa.Array) -> Iterable[tuple[str, Array]]:
+    """Each text, and where it is."""
+    encoded = texts.dictionary_encode()
+    order = np.argsort(indices := np.asarray(encoded.indices), kind="stable")
+    return zip(encoded.dictionary.to_pylist(), np.split(order, np.bincount(indices).cumsum()[:-1]))
+
+
+def _taken(columns: Columns, positions: Array) -> Columns:
+    return {
+        name: _taken(own, positions) if isinstance(own, Mapping) else own.take(positions)
+        for name, own in columns.items()
+    }

@@ -1,5 +1,6 @@
 """Counts of each label with each prediction. Only the cells that occur are kept, so many classes cost little."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -15,6 +16,11 @@ NO_CLASS = -1
 """The prediction from scores with a NaN among them. It is never right."""
 MOST_CLASSES = 1 << 31
 """For a model that gives an index without saying out of how many."""
+_SURE = 3.0
+"""Standard deviations above shuffled answers."""
+_SOME_GAIN, _LARGE_GAIN = 0.05, 0.5
+"""Of the way from chance to all right: Cohen's kappa."""
+_TIMES_CHANCE = 1.5
 CELLS = pa.list_(pa.struct(dict.fromkeys(("label", "prediction", "count"), pa.int64())))
 
 
@@ -26,11 +32,11 @@ def count_cells(labels: Array, predictions: Array) -> tuple[Array, Array, Array]
 
 
 class Confusion(Counts):
-    """Of the columns `label` and `prediction`, or of lists of counted `_cells`."""
+    """Of the columns `label` and `prediction`, or of lists of counted `confusion`."""
 
     def add(self, columns: Columns) -> None:
-        if "_cells" in columns:
-            cells = [np.asarray(field) for field in columns["_cells"].flatten().flatten()]
+        if "confusion" in columns:
+            cells = [np.asarray(field) for field in columns["confusion"].flatten().flatten()]
         else:
             cells = [*count_cells(np.asarray(columns["label"]), np.asarray(columns["prediction"].fill_null(NO_CLASS)))]
         for label, prediction, count in zip(*(field.tolist() for field in cells)):
@@ -62,3 +68,22 @@ class Confusion(Counts):
         """Over the classes that occur. A rate over nothing counts as 0."""
         rows = self.per_class()
         return [ratio(sum(row[rate] or 0 for row in rows), len(rows)) for rate in rates]
+
+    def doubt(self, unit: str) -> str | None:
+        """Why the predictions say nothing: they are all alike, or no more often right than shuffled ones."""
+        rows, total = self.per_class(), self.counts.total()
+        shares = [(row["support"] / total, row["predicted"] / total) for row in rows]
+        kinds, answers = (sum(row[side] > 0 for row in rows) for side in ("support", "predicted"))
+        right, chance = self.share_right(), sum(labelled * said for labelled, said in shares)
+        if not rows or (kinds == 1 and right > 0):
+            return None
+        if answers <= 1:
+            return f"gives one answer to all {total:,} {unit}; check its preprocessing"
+        variance = (chance + chance**2 - sum(a * b * (a + b) for a, b in shares)) / max(total - 1, 1)
+        gain, is_clear = (right - chance) / (1 - chance), right - chance > _SURE * math.sqrt(max(variance, 0))
+        if (gain < _SOME_GAIN and right < _TIMES_CHANCE * chance) or (gain < _LARGE_GAIN and not is_clear):
+            return (
+                f"is no better than chance on these {total:,} {unit} ({right:.1%} right, and {chance:.1%} if its "
+                "answers were shuffled); check its preprocessing and the labels"
+            )
+        return None

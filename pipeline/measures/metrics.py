@@ -21,6 +21,8 @@ class Metric:
     shown: bool = True
     change_of: str | None = None
     """For the loss from a baseline to a candidate, the key of what is lost."""
+    agrees_in: str | None = None
+    """For a candidate's score against the baseline's predictions, the key of that score."""
 
     @property
     def change(self) -> "Metric":

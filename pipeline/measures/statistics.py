@@ -9,6 +9,7 @@ SIGNIFICANCE = 0.05
 FEWEST_ROWS = 5
 """For an interval that is estimated from the rows' own spread."""
 _Z = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2)
+_NEARLY_NORMAL = 500
 
 Interval = tuple[float, float]
 
@@ -50,7 +51,13 @@ def mcnemar_p(lost: int, gained: int) -> float:
 def student_interval(moments: Moments) -> Interval:
     if (count := moments.rows.value) < FEWEST_ROWS:
         return math.nan, math.nan
+    spread = student_quantile(count - 1) * math.sqrt(moments.variance / (count - 1))
+    return moments.mean - spread, moments.mean + spread
+
+
+def student_quantile(freedom: int) -> float:
+    if freedom >= _NEARLY_NORMAL:  # the series' first term is then right to 1e-5, and spares a small job the import
+        return _Z + (_Z**3 + _Z) / (4 * freedom)
     from scipy.special import stdtrit
 
-    spread = float(stdtrit(count - 1, 1 - SIGNIFICANCE / 2)) * math.sqrt(moments.variance / (count - 1))
-    return moments.mean - spread, moments.mean + spread
+    return float(stdtrit(freedom, 1 - SIGNIFICANCE / 2))

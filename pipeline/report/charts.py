@@ -8,6 +8,9 @@ from typing import Any
 from pipeline.report.wording import as_number, number
 
 _MOST_TICKS = 6
+_CLASS_CURVES = 7
+_SKELETON = [(0, 1), (0, 2), (1, 3), (2, 4), (5, 6), (11, 12), (5, 11), (6, 12)]
+_SKELETON += [(joint, joint + 2) for joint in (5, 6, 7, 8, 11, 12, 13, 14)]
 
 
 @dataclass(frozen=True)
@@ -97,3 +100,29 @@ def range_bars(layer: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
     low, high = (extreme((end for pair in known.values() for end in pair), default=0) for extreme in (min, max))
     scale = Scale(low, high if high > low else low + abs(low) + 1, [])
     return {kind: (scale(start), round(scale(end) - scale(start), 2)) for kind, (start, end) in known.items()}
+
+
+def curve_plots(classes: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Precision against recall: over all classes, and for the most frequent ones. A class's title is its number."""
+    rows = [row for row in classes if row.get("curve")]
+    models = list(dict.fromkeys(row["model"] for row in rows))
+    frequent = sorted((row for row in rows if row["model"] == models[0]), key=lambda row: -row["support"])
+    plots = []
+    for index in (
+        [None, *(row["class"] for row in frequent[:_CLASS_CURVES])] if len(frequent) > 1 else [None] * len(frequent)
+    ):
+        lines = []
+        for model in models:
+            own = [row["curve"] for row in rows if row["model"] == model and index in (None, row["class"])]
+            lines.append(
+                (model, " ".join(f"{at},{100 - 100 * sum(ys) / len(ys):.1f}" for at, ys in enumerate(zip(*own))))
+            )
+        ticks = [(at, f"{at}%") for at in (0, 50, 100)]
+        plots.append({"class": index, "lines": lines, "x_ticks": ticks, "y_ticks": ticks})
+    return plots
+
+
+def limbs(pose: Sequence[Sequence[float] | None]) -> list[tuple[float, ...]]:
+    """The lines between those of a person's points that are there."""
+    ends = [(pose[a], pose[b]) for a, b in _SKELETON] if len(pose) == 17 else []
+    return [(*a, *b) for a, b in ends if a and b]

@@ -5,15 +5,27 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pipeline.measures.metrics import headline_of
-from pipeline.report.wording import Wording, as_number, counted, percent, shortened
+from pipeline.report.wording import (
+    Wording,
+    as_number,
+    counted,
+    first_name,
+    percent,
+    rate_title,
+    sentence_case,
+    shortened,
+)
 
-Tone = Literal["good", "bad", "plain"]
+Tone = Literal["good", "bad", "warn", "plain"]
 
+_SMALL_LOSS = 0.05
+"""Of the baseline's figure."""
 _VERDICTS: dict[str, tuple[Tone, str]] = {
     "worse": ("bad", "{} is significantly worse than {}"),
     "better": ("good", "{} is significantly better than {}"),
     "no significant difference": ("good", "{} shows no significant loss against {}"),
     "identical": ("good", "{} gives the same outputs as {}"),
+    "inconclusive": ("bad", "The comparison of {} with {} is inconclusive: nothing can be concluded"),
     "different": ("plain", "{} differs from {}"),
 }
 
@@ -39,7 +51,9 @@ def requirement_line(check: Mapping[str, Any], summary: Mapping[str, Any]) -> st
     """The value is given as the requirement writes it: a rate as a fraction."""
     several = len({comparison["output"] for comparison in summary["comparisons"]}) > 1
     where = f" on {check['output']}" if several and check["output"] else ""
-    return f"{check['require']}: {check['model']} has {as_number(check['value']):.6g}{where}"
+    return f"{check['require']}: {check['model']} has {as_number(check['value']):.6g}{where}" + (
+        f", but {check['why']}" if "why" in check else ""
+    )
 
 
 def _of_run(summary: Mapping[str, Any]) -> Finding:
@@ -49,7 +63,12 @@ def _of_run(summary: Mapping[str, Any]) -> Finding:
     key, metrics = words.headline.key, model["metrics"]
     between = words.interval(key, metrics)
     headline = f"{model['name']}: {words.title(key)} {words.figure(key, metrics[key])}"
-    return Finding("plain", headline, [f"On {rows}" + (f"; 95% interval {between}." if between else ".")])
+    details = [*_doubts(summary, model["name"]), f"On {rows}" + (f"; 95% interval {between}." if between else ".")]
+    return Finding("bad" if summary["doubts"] else "plain", headline, details)
+
+
+def _doubts(summary: Mapping[str, Any], *models: str) -> list[str]:
+    return [f"WARNING: {model} {summary['doubts'][model]}." for model in models if model in summary["doubts"]]
 
 
 def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
@@ -60,11 +79,27 @@ def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
     tone, headline = _VERDICTS[
         ([each for each in judged if each in differing] or differing or comparisons)[0]["verdict"]
     ]
-    details = [sentence for each in judged for sentence in _against_labels(summary, each, words)]
-    details += [_distance(each, words, named=len(comparisons) > 1) for each in differing]
-    if any(
-        each["metrics"].get("candidate_nan_count", 0) > each["metrics"]["baseline_nan_count"] for each in comparisons
-    ):
+    details = _doubts(summary, comparisons[0]["baseline"], candidate)
+    for each in judged:
+        if words.headline and each["verdict"] == "no significant difference":
+            possible, key = as_number(each["metrics"][words.headline.change.ends[1]]), words.headline.key
+            details.append(f"A loss of up to {words.figure(words.headline.change.key, possible)} is still possible.")
+            before = as_number(next(m for m in summary["models"] if m["name"] == each["baseline"])["metrics"][key])
+            if possible > _SMALL_LOSS * abs(before):
+                tone, headline = "warn", headline + ", but the rows are too few to rule a large one out"
+        details += _against_labels(summary, each, words) if words.headline else _agreement(each, words)
+        details += _lost_classes(summary, each)
+    named = len(comparisons) > 1
+    details += [
+        _distance(each, words, named=named)
+        for each in differing
+        if each["metrics"].keys() & {"sqnr_db", "top1_match"} or not judged
+    ]
+    has_more_nan = any(
+        each["metrics"].get("candidate_nan_count", 0) > each["metrics"].get("baseline_nan_count", 0)
+        for each in comparisons
+    )
+    if has_more_nan or candidate in summary["doubts"]:
         tone = "bad"
     for study in summary.get("layers", []):
         if study["candidate"] == candidate and study["worst"]:
@@ -90,7 +125,7 @@ def _against_labels(summary: Mapping[str, Any], comparison: Mapping[str, Any], w
         ends = [None if end is None else -as_number(end) for end in reversed(ends)]
     between = words.interval(change, {f"{change}_low": ends[0], f"{change}_high": ends[2]})
     yield (
-        f"{words.title(key).capitalize()} goes from {before} to {after}: "
+        f"{sentence_case(words.title(key))} goes from {before} to {after}: "
         f"a {direction} of {words.figure(change, ends[1])}{f' (95% interval {between})' if between else ''}."
     )
     if "mcnemar_p" in metrics:
@@ -98,6 +133,28 @@ def _against_labels(summary: Mapping[str, Any], comparison: Mapping[str, Any], w
             f"Of {counted(summary['rows']['ok'], 'row')}, {metrics['lost']:,} became wrong and {metrics['gained']:,} "
             f"became right; McNemar's p is {words.figure('mcnemar_p', metrics['mcnemar_p'])}."
         )
+
+
+def _agreement(comparison: Mapping[str, Any], words: Wording) -> list[str]:
+    metrics = [words.metrics[key] for key in comparison["metrics"] if words.metrics[key].agrees_in]
+    figures = [
+        f"{each.title.removesuffix(' against the baseline')} {words.figure(each.key, comparison['metrics'][each.key])}"
+        for each in metrics
+    ]
+    return [f"With the baseline's predictions as labels: {', '.join(figures)}."] if figures else []
+
+
+def _lost_classes(summary: Mapping[str, Any], comparison: Mapping[str, Any]) -> list[str]:
+    named = [
+        f"{shortened(first_name(each['name'] or str(each['class'])), 30)} "
+        f"({percent(each['baseline'])} to {percent(each['candidate'])})"
+        for each in comparison.get("classes_lost", [])
+    ]
+    return (
+        [f"The classes that lost most {rate_title(summary['task']['class_rates'][0])}: {', '.join(named)}."]
+        if named
+        else []
+    )
 
 
 def _distance(comparison: Mapping[str, Any], words: Wording, *, named: bool) -> str:

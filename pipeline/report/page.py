@@ -7,26 +7,38 @@ import jinja2
 
 from pipeline.measures.confusion import NO_CLASS
 from pipeline.measures.metrics import Metric
-from pipeline.report import charts, sections, wording
+from pipeline.report import charts, markdown, sections, tables, wording
 from pipeline.report.findings import findings, requirement_line
-from pipeline.results.layout import CLASSES, CONFUSION, EXAMPLES, LAYERS, REPORT, TIMINGS
+from pipeline.results.layout import CLASSES, CONFUSION, EXAMPLES, GROUPS, LAYERS, REPORT, TIMINGS, VERDICT
 from pipeline.storage.store import Store
 
 _HELPERS = (
-    *(wording.counted, wording.number, wording.percent, wording.shortened, requirement_line),
-    *(charts.histogram_plot, charts.layer_plot, charts.range_bars),
+    *(
+        wording.counted,
+        wording.rate_title,
+        wording.sentence_case,
+        wording.number,
+        wording.percent,
+        wording.shortened,
+        requirement_line,
+    ),
+    *(charts.histogram_plot, charts.layer_plot, charts.range_bars, charts.limbs),
 )
 
 
 def write_report(store: Store, summary: dict[str, Any]) -> None:
     """`summary` is what `summary.json` holds, or is about to. The folder's tables must be there."""
+    groups = _rows_of(store, GROUPS)
+    store.write(VERDICT, markdown.render(summary, groups).encode(errors="replace"))
     store.write(REPORT, render(store, summary).encode(errors="replace"))
 
 
-def render(store: Store, summary: dict[str, Any]) -> str:
-    def rows_of(name: str) -> list[sections.Row]:
-        return store.read_table(name).to_pylist() if store.exists(name) else []
+def _rows_of(store: Store, name: str) -> list[sections.Row]:
+    return store.read_table(name).to_pylist() if store.exists(name) else []
 
+
+def render(store: Store, summary: dict[str, Any]) -> str:
+    rows_of = functools.partial(_rows_of, store)
     classes, task, words = rows_of(CLASSES), summary.get("task"), wording.Wording(summary)
     names = {None: "NaN", NO_CLASS: "NaN"} | {
         row["class"]: wording.first_name(row["name"]) for row in classes if row["name"]
@@ -39,7 +51,12 @@ def render(store: Store, summary: dict[str, Any]) -> str:
         task=task,
         findings=findings(summary),
         plots=_interval_plots(summary, words.headline) if words.headline else [],
-        classes=sections.class_section(classes, rows_of(CONFUSION)) if classes else None,
+        classes=sections.class_section(classes, rows_of(CONFUSION), task["class_rates"][0])
+        if classes and task
+        else None,
+        curves=charts.curve_plots(classes),
+        ranking=tables.ranking(summary),
+        slices=tables.worst_slices(summary, rows_of(GROUPS)),
         galleries=sections.galleries(rows_of(EXAMPLES)),
         layers=sections.grouped(rows_of(LAYERS), lambda row: row["candidate"]),
         times=sections.time_section(rows_of(TIMINGS)),

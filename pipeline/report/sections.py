@@ -1,6 +1,7 @@
 """What the page shows of the folder's tables, cut to a size that people can read."""
 
 import base64
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -20,16 +21,21 @@ def grouped(rows: Sequence[Row], key: Callable[[Row], Hashable]) -> dict[Any, li
     return dict(groups)
 
 
-def class_section(classes: Sequence[Row], cells: Sequence[Row]) -> dict[str, Any]:
+def class_section(classes: Sequence[Row], cells: Sequence[Row], rate: str) -> dict[str, Any]:
     """With many classes: those that the last model gets wrong most, and what it takes them for."""
     by_model = grouped(classes, lambda row: row["model"])
     indices = sorted({row["class"] for row in classes})
     rates = {model: {row["class"]: row for row in rows} for model, rows in by_model.items()}
     first, last = rates[next(iter(rates))], rates[next(reversed(rates))]
 
-    def trouble(index: int) -> tuple[int, int]:
+    def trouble(index: int) -> tuple[float, ...]:
         ours, theirs = first.get(index, {}), last.get(index, {})
-        return theirs.get("correct", 0) - ours.get("correct", 0), theirs.get("correct", 0) - theirs.get("support", 0)
+        before, after, weight = (
+            ours.get(rate) or 0,
+            theirs.get(rate) or 0,
+            ours.get("support", 0) if rate == "recall" else 1,
+        )
+        return (after - before) * weight, (after - 1) * weight, -ours.get("support", 0)
 
     return {
         "count": len(indices),
@@ -57,8 +63,16 @@ def _matrix(cells: Sequence[Row], indices: Sequence[int]) -> dict[str, Any]:
 
 def galleries(examples: Sequence[Row]) -> dict[tuple[str, str, str], list[Row]]:
     """By kind, model and output."""
-    rows = [{**row, "picture": row["thumbnail"] and base64.b64encode(row["thumbnail"]).decode()} for row in examples]
+    rows = [
+        {**row, "picture": _data_uri(row["thumbnail"]), "sketches": json.loads(row.get("sketches") or "[]")}
+        for row in examples
+    ]
     return grouped(rows, lambda row: (row["kind"], row["model"], row["output"]))
+
+
+def _data_uri(picture: bytes | None) -> str | None:
+    kind = "png" if picture and picture.startswith(b"\x89PNG") else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}" if picture else None
 
 
 def time_section(timings: Sequence[Row]) -> dict[str, Any]:

@@ -41,7 +41,9 @@ class Wording:
 
     def figure(self, key: str, value: Any, *, with_unit: bool = True) -> str:
         real, unit = as_number(value), self.metrics[key].unit
-        if math.isnan(real) or unit == "rate":
+        if math.isnan(real):
+            return "n/a" if unit in ("rate", "points") else "NaN"
+        if unit == "rate":
             return percent(real)
         if unit == "points":
             return f"{100 * real:.2f}" + " points" * with_unit
@@ -56,7 +58,11 @@ class Wording:
 
     def interval(self, key: str, figures: Mapping[str, Any]) -> str:
         ends = [figures.get(end) for end in self.metrics[key].ends]
-        return "" if None in ends else " to ".join(self.figure(key, end, with_unit=False) for end in ends)
+        return (
+            ""
+            if any(math.isnan(as_number(end)) for end in ends)
+            else " to ".join(self.figure(key, end, with_unit=False) for end in ends)
+        )
 
     def shown_keys(self, sets: Sequence[Mapping[str, Any]]) -> list[str]:
         """Those that say something in any of these sets of figures."""
@@ -76,3 +82,21 @@ def first_name(names: str, length: int = 24) -> str:
 def shortened(name: str, length: int = 60) -> str:
     """Converters join the names of all that they fuse, into hundreds of characters."""
     return name if len(name) <= length else f"{name[: length * 2 // 3]}...{name[-(length // 3 - 3) :]}"
+
+
+def printable(text: str) -> str:
+    """On one line, and without what XML cannot hold."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def rate_title(column: str) -> str:
+    """Of a column of `classes.parquet`."""
+    return {"iou": "IoU", "ap": "AP", "ap50": "AP at 0.5", "ar100": "average recall"}.get(column, column)
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def rate_text(rows_per_second: float) -> str:
+    return f"{rows_per_second:,.0f} rows/s" if rows_per_second >= 10 else f"{rows_per_second:.2g} rows/s"

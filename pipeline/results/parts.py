@@ -9,10 +9,9 @@ import logging
 import os
 import re
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -30,7 +29,6 @@ Stored: TypeAlias = dict[str, Any]
 ERROR_SCHEMA = pa.schema({"row": pa.int64(), "source": pa.string(), "reason": pa.string()})
 FOLDERS = ("results", "errors")
 _FOOTER_KEY = "circleval"
-_FOOTERS_AT_ONCE = 32
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +48,8 @@ class Destination:
     location: str
     plan_id: str
     claim: str
+    columns: Sequence[str] | None = None
+    """Those of the results, in a folder that an earlier release began."""
 
     def is_reachable(self) -> bool:
         """Whether this process can write to the very folder that the driver holds, and not only to one of its name."""
@@ -63,6 +63,11 @@ class Destination:
         store, since = Store(self.location), time.perf_counter()
         if not store.exists(self.claim):
             raise lost_claim(store)
+        if self.columns and output.results is not None:
+            output = replace(
+                output,
+                results=output.results.select([name for name in self.columns if name in output.results.column_names]),
+            )
         commit(store, self.plan_id, output, repeated=repeated)
         output.tally["seconds"]["write"] = time.perf_counter() - since
 
@@ -92,7 +97,17 @@ def commit(store: Store, plan_id: str, output: ShardOutput, *, repeated: bool) -
 
 
 def recover(store: Store, plan_id: str) -> Iterator[tuple[int, Stored]]:
-    """The finished shards and their tallies, in order. Files of unfinished shards are deleted on the way."""
+    """`finished_shards`; the files of all others are then deleted."""
+    unfinished = set[int]().union(*(stored_indices(store, folder) for folder in FOLDERS))
+    for index, tally in finished_shards(store, plan_id):
+        unfinished.remove(index)
+        yield index, tally
+    for name in (part_name(folder, index) for index in unfinished for folder in FOLDERS):
+        store.delete(name)
+
+
+def finished_shards(store: Store, plan_id: str) -> Iterator[tuple[int, Stored]]:
+    """With their tallies, in order."""
     with_results, with_errors = (stored_indices(store, folder) for folder in FOLDERS)
 
     def tally_of(index: int) -> Stored | None:
@@ -112,15 +127,9 @@ def recover(store: Store, plan_id: str) -> Iterator[tuple[int, Stored]]:
         return tally if bool(tally["rows"]["failed"]) == (index in with_errors) else None
 
     indices = sorted(with_results | with_errors)
-    with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as readers:
-        for at in range(0, len(indices), _FOOTERS_AT_ONCE):
-            some = indices[at : at + _FOOTERS_AT_ONCE]
-            for index, tally in zip(some, readers.map(tally_of, some)):
-                if tally is not None:
-                    yield index, tally
-                else:
-                    for folder in FOLDERS:
-                        store.delete(part_name(folder, index))
+    for index, tally in zip(indices, store.each(tally_of, indices)):
+        if tally is not None:
+            yield index, tally
 
 
 def first_error(store: Store, index: int) -> str:

@@ -4,11 +4,12 @@ import itertools
 import json
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from pipeline.errors import JobRefused
-from pipeline.results.layout import CONCLUSIONS, FORMAT, PLAN, SUMMARY
+from pipeline.results.layout import CONCLUSIONS, FORMAT, PLAN, SUMMARY, detections_name
 from pipeline.results.parts import FOLDERS, part_name, stored_indices
 from pipeline.storage.store import Store
 
@@ -33,6 +34,8 @@ class ShardPlan:
     fingerprint: Fingerprint
     bounds: list[int]
     """The first row of each shard, and then the number of rows."""
+    begun_in: int = FORMAT
+    """The format that the folder's first parts were written in. It keeps their columns, and how they were made."""
 
     @property
     def shards(self) -> list[Shard]:
@@ -43,11 +46,19 @@ def shards_between(bounds: Sequence[int]) -> list[Shard]:
     return [Shard(number, *ends) for number, ends in enumerate(itertools.pairwise(bounds))]
 
 
+def was_begun_in_format_1(location: str) -> bool:
+    """Whatever is wrong with the folder shows later."""
+    with suppress(OSError, ValueError, LookupError, AttributeError):
+        stored = json.loads((store := Store(location)).read(PLAN))
+        return stored.get("begun_in", stored["format"]) == 1 and any(stored_indices(store, each) for each in FOLDERS)
+    return False
+
+
 def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -> ShardPlan | None:
     """The folder's plan, or None if the job starts afresh. Changes nothing, and refuses what would lose results."""
     if not store.exists(PLAN):
         if found := [
-            *filter(store.exists, (SUMMARY, *CONCLUSIONS)),
+            *filter(store.exists, (SUMMARY, *CONCLUSIONS, detections_name(None))),
             *(name for sub in FOLDERS for name in store.parts(sub)),
         ]:
             raise _foreign(store, found[0])
@@ -68,7 +79,9 @@ def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -
         more = f"; and {len(changes) - _CHANGES_SHOWN} more" if len(changes) > _CHANGES_SHOWN else ""
         obstacle = "; ".join(changes[:_CHANGES_SHOWN]) + more
     else:
-        return ShardPlan(stored["id"], stored["fingerprint"], stored["bounds"])
+        return ShardPlan(
+            stored["id"], stored["fingerprint"], stored["bounds"], int(stored.get("begun_in") or stored["format"])
+        )
     raise JobRefused(
         f"cannot resume in {store.location}: {obstacle}. Use --overwrite to start afresh, or another --out"
     )
@@ -92,7 +105,10 @@ def open_plan(store: Store, fingerprint: Fingerprint, cut: Callable[[], list[int
 
 def delete_conclusions(store: Store) -> None:
     """The files that only a complete job has."""
-    for name in CONCLUSIONS:
+    models = []
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        models = list(json.loads(store.read(PLAN))["fingerprint"]["model"])
+    for name in (*CONCLUSIONS, *map(detections_name, [None, "saved", *models])):
         store.delete(name)
 
 

@@ -24,9 +24,13 @@ def absolute(location: str, base: Path) -> str:
     return location if is_uri(location) else os.path.abspath(base / os.path.expanduser(location))
 
 
-def file_name(location: str) -> str:
+def without_options(location: str) -> str:
     uri = _URI.fullmatch(location)
-    return os.path.basename((uri["path"] if uri else location).rstrip("/"))
+    return uri["path"] if uri else location
+
+
+def file_name(location: str) -> str:
+    return os.path.basename(without_options(location).rstrip("/"))
 
 
 def filesystem_of(location: str) -> tuple[Any, str]:

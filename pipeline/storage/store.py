@@ -4,10 +4,11 @@ import errno
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.fs
@@ -17,6 +18,10 @@ from pipeline.errors import JobFailed, cause_of
 from pipeline.interrupts import uninterrupted
 from pipeline.storage.location import filesystem_of, is_uri, relocated
 
+T = TypeVar("T")
+U = TypeVar("U")
+
+_REQUESTS_AT_ONCE = 32
 _DRAFTS = ".drafts"
 _REMEDIES = {
     errno.ENOSPC: "free some space",
@@ -42,9 +47,18 @@ class Store:
         return relocated(self.location, self._path(name))
 
     def write(self, name: str, content: bytes) -> None:
+        self.write_pieces(name, [content])
+
+    def put(self, name: str, content: bytes) -> None:
+        """For a folder that is not ours, where no drafts may stay behind."""
+        if not is_uri(self.location):
+            Path(self._root).mkdir(parents=True, exist_ok=True)
+        self._upload(name, [content])
+
+    def write_pieces(self, name: str, pieces: Iterable[bytes]) -> None:
         try:
             with uninterrupted():
-                (self._upload if is_uri(self.location) else self._rename_into_place)(name, content)
+                (self._upload if is_uri(self.location) else self._rename_into_place)(name, pieces)
         except OSError as error:
             if error.errno in _REMEDIES:
                 message = f"cannot write {name} in {self.location}: {cause_of(error)}; {_REMEDIES[error.errno]}"
@@ -70,8 +84,20 @@ class Store:
         # `pq.read_table` would import Arrow's data set layer, and pandas with it.
         if not name.endswith(".parquet"):
             return pa.concat_tables(self.read_table(part, columns) for part in self.parts(name))
-        with pq.ParquetFile(self._path(name), filesystem=self._filesystem) as reader:
+        with self.open_table(name) as reader:
             return reader.read(columns, use_threads=False)
+
+    def open_table(self, name: str) -> pq.ParquetFile:
+        return pq.ParquetFile(self._path(name), filesystem=self._filesystem)
+
+    def each(self, visit: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+        """`map`, with a bounded number of requests in flight where each has to cross a network."""
+        if not is_uri(self.location):
+            yield from map(visit, items)
+            return
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as readers:
+            for at in range(0, len(items), _REQUESTS_AT_ONCE):
+                yield from readers.map(visit, items[at : at + _REQUESTS_AT_ONCE])
 
     def read_footer(self, name: str) -> Mapping[bytes, bytes]:
         return pq.read_metadata(self._path(name), filesystem=self._filesystem).metadata or {}
@@ -100,19 +126,20 @@ class Store:
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}" if name else self._root
 
-    def _upload(self, name: str, content: bytes) -> None:
+    def _upload(self, name: str, pieces: Iterable[bytes]) -> None:
         """An object appears when its upload is closed."""
         with self._filesystem.open_output_stream(self._path(name), compression=None) as stream:
-            stream.write(content)
+            for piece in pieces:
+                stream.write(piece)
 
-    def _rename_into_place(self, name: str, content: bytes) -> None:
+    def _rename_into_place(self, name: str, pieces: Iterable[bytes]) -> None:
         # Drafts have a folder of their own, so that no reader of results/ can meet one.
         path, draft = Path(self._path(name)), Path(self._path(_DRAFTS), uuid.uuid4().hex)
         for folder in (path.parent, draft.parent):
             folder.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
-                file.write(content)
+                file.writelines(pieces)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

@@ -63,7 +63,11 @@ def requirements(job: Job) -> list[str]:
 
 
 def _with_shipped_files(job: Job, inside: Path) -> Job:
-    staying = [location for location in (job.data, job.out) if isinstance(location, str) and not is_uri(location)]
+    staying = [
+        place
+        for key in ("data", "out", "images", "masks", "junit")
+        if isinstance(place := getattr(job, key), str) and not is_uri(place)
+    ]
     room, shipped = SHIPPED_BYTES, dict[str, str]()
 
     def ship(location: str) -> str:

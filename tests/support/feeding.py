@@ -11,7 +11,7 @@ from interpreter import RowError, save
 from pipeline.data.binding.binding import Binding, bind, clipping_tally
 from pipeline.data.dataset import DataSet, open_dataset
 from pipeline.job.file import as_job
-from pipeline.models import read_model
+from pipeline.models.model import read_model
 from tests.support.builder import Builder
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.driver.preparation import prepare
 from pipeline.execution.group import worker_group
 from pipeline.job.file import as_job
-from pipeline.models import Model
+from pipeline.models.model import Model
 from pipeline.results.plan import shards_between
 from tests.support.running import ROWS, WEIGHTS
 
@@ -16,7 +16,7 @@ PLUGIN = """
 import os
 from pipeline.execution.sweep import Consumer
 from pipeline.measures.accumulators import Extreme
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 class Highest(Consumer):
     def start(self):
@@ -36,7 +36,7 @@ def counted(model, *details, open_model=Model.open):
 def assert_models_open_once(example, monkeypatch, cluster, **keys):
     log = example.folder / "opened"
     (example.folder / "counting.py").write_text(PLUGIN.format(log=str(log)) + "Model.open = counted\n")
-    monkeypatch.setattr("pipeline.models.Model.open", Model.open)  # which the plugin replaces
+    monkeypatch.setattr("pipeline.models.model.Model.open", Model.open)  # which the plugin replaces
     job = as_job(example.keys(plugin=[str(example.folder / name) for name in ("trap.py", "counting.py")], **keys))
     prepared, shards = prepare(job), shards_between(range(0, ROWS + 1, 10))
     from counting import Highest

@@ -26,6 +26,7 @@ _PNG_HEADER = struct.Struct(">II5s4x")
 _PNG_CHUNK = struct.Struct(">I4s")
 _PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB", b"\x08\x06\0\0\0": "RGBA"}
 _EXIF_ORIENTATION = 0x0112
+_PIXELS_SHOWN_EXACTLY = 96
 _SIXTEEN_BITS = 0xFFFF
 _PIXEL_LIMIT_LOCK = threading.Lock()
 
@@ -64,7 +65,7 @@ def decode(content: bytes, max_pixels: int, stored: bool = False) -> Array:
 
 
 def thumbnail(content: bytes, side: int) -> bytes | None:
-    """A PNG that fits a square, or None if the image cannot be read."""
+    """A PNG, or a larger JPEG, that fits a square, or None if the image cannot be read."""
     from PIL import Image
 
     try:
@@ -73,7 +74,7 @@ def thumbnail(content: bytes, side: int) -> bytes | None:
         return None
     image, encoded = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]), io.BytesIO()
     image.thumbnail((side, side))
-    image.save(encoded, "PNG")
+    image.save(encoded, "PNG" if side <= _PIXELS_SHOWN_EXACTLY else "JPEG")
     return encoded.getvalue()
 
 

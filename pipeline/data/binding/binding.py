@@ -17,6 +17,7 @@ from pipeline.data.binding.doubts import clipping_warning, doubts_on
 from pipeline.data.binding.feed import Feed
 from pipeline.data.binding.matching import match_inputs
 from pipeline.data.binding.readers import Images, Reader
+from pipeline.data.binding.stated import with_stated_normalization
 from pipeline.data.binding.trial import Trials
 from pipeline.data.dataset import DataSet
 from pipeline.data.sources.base import FAULTS
@@ -24,13 +25,13 @@ from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
 from pipeline.job.plugins import find_function
 from pipeline.measures.accumulators import Counts, Keyed
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 Arrays: TypeAlias = dict[str, Any]
 """What `Interpreter.run` takes and gives: for each name, an array of rows or a list of them."""
 
 _HEAVY_CLIPPING = 0.05
-_BUILT_IN_STEPS = ("layout", "resize", "crop", "channel_order", "mean", "std")
+_BUILT_IN_STEPS = ("layout", "resize", "letterbox", "crop", "channel_order", "mean", "std")
 
 
 Clipping: TypeAlias = Keyed[Keyed[Counts]]
@@ -45,8 +46,8 @@ class Bound(NamedTuple):
     inputs: list[Arrays]
     """For each model."""
     clipping: Clipping
-    picture_sizes: Array | None
-    """Each row's height and width as it is stored, if it is an image."""
+    picture_sizes: list[Array]
+    """For each model, the height and width of each row's picture as it is stored."""
 
 
 @dataclass(frozen=True)
@@ -72,31 +73,37 @@ class Binding:
     def inputs(self, batch: pa.RecordBatch) -> Bound:
         """Raises `RowError` with all bad rows."""
         faults, counts = Faults(), clipping_tally()
-        sizes = dict[Reader, Array]()
+        sizes = {id(feed): np.zeros((batch.num_rows, 2), int) for feed in self._picture_feeds}
         if FAULTS in batch.schema.names and batch[FAULTS].null_count < batch.num_rows:
             faults = {row: reason for row, reason in enumerate(batch[FAULTS].to_pylist()) if reason}
         parts = {model: {feed.spec.name: list[Block]() for feed in feeds} for model, feeds in self.feeds.items()}
         for reader in self._readers:
             takers = [(model, feed) for model, feeds in self.feeds.items() for feed in feeds if feed.reader == reader]
             for block in reader.blocks(batch, faults):
-                if isinstance(reader, Images):
-                    sizes.setdefault(reader, np.zeros((batch.num_rows, 2), int))[block.rows] = block.values.shape[1:3]
                 for model, feed in takers:
+                    if id(feed) in sizes:
+                        sizes[id(feed)][block.rows] = feed.chain.picture_size(block.values)
                     for part, clipped in feed.convert(block, faults):
                         parts[model][feed.spec.name].append(part)
                         counts[model][feed.spec.name].merge({"values": part.values.size, "clipped": clipped})
         if faults:
             raise RowError(faults)
         inputs = [{name: merged(blocks) for name, blocks in own.items()} for own in parts.values()]
-        return Bound(inputs, counts, next(iter(sizes.values()), None))
+        return Bound(inputs, counts, list(sizes.values()))
 
     def picture_feed(self, model: int) -> Feed:
         """The one that brings that model its picture, as far as can be told."""
-        feeds = list(self.feeds.values())[model]
-        return max(feeds, key=lambda feed: (isinstance(feed.reader, Images), bool(feed.chain.geometry)))
+        return self._picture_feeds[model]
+
+    @property
+    def _picture_feeds(self) -> list[Feed]:
+        def likeness(feed: Feed) -> tuple[object, ...]:
+            return isinstance(feed.reader, Images), bool(feed.chain.geometry), bool(feed.form.picture())
+
+        return [max(feeds, key=likeness) for feeds in self.feeds.values() if feeds]
 
     def thumbnail(self, batch: pa.RecordBatch, position: int, side: int = 96) -> bytes | None:
-        """A PNG of the first image that the row feeds to a model."""
+        """Of the first image that the row feeds to a model."""
         contents = [encoded_cells(batch[name].slice(position, 1))[0] for name in self.image_columns[:1]]
         return images.thumbnail(contents[0], side) if contents and contents[0] else None
 
@@ -122,6 +129,15 @@ class Binding:
             for model, feeds in self.feeds.items()
         ]
 
+    def notes(self) -> list[str]:
+        return [
+            f"{model} gets the mean {feed.options.mean or [0.0]} and the std {feed.options.std or [1.0]}, "
+            f"as the metadata of {feed.normalized_as} states; --no-metadata leaves that out"
+            for model, feeds in self.feeds.items()
+            for feed in feeds
+            if feed.normalized_as
+        ]
+
     def warnings(self, tally: Clipping) -> list[str]:
         warnings = list(self.doubts)
         for model, feeds in self.feeds.items():
@@ -139,13 +155,16 @@ def bind(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> Binding
     if job.label is not None:  # else a mistyped label would count as a feature
         dataset.require(job.label, "--label")
     for model in models:
+        if model.spec.letterbox is not None and not model.spec.resize:
+            raise JobRefused("--letterbox needs a size to fit into; add --resize model")
         if model.spec.preprocess:
             find_function(model.spec.preprocess)
             if steps := model.spec.given(_BUILT_IN_STEPS):
                 flag = next(iter(steps)).replace("_", "-")
                 raise JobRefused(f"--preprocess takes the place of --{flag}; do that in {model.spec.preprocess}")
     trials = Trials(job, models, dataset)
-    feeds = with_codings(job, models, match_inputs(job, models, dataset, trials))
+    feeds = with_stated_normalization(job, models, match_inputs(job, models, dataset, trials))
+    feeds = with_codings(job, models, feeds)
     doubts = [
         *dataset.warnings,
         *(doubt for model, own in zip(models, feeds) for feed in own for doubt in doubts_on(model.name, feed, trials)),
@@ -163,6 +182,8 @@ def _described(feed: Feed, counts: Mapping[str, int]) -> dict[str, Any]:
         "preprocessing": {"preprocess": options.preprocess} if options.preprocess else options.given(_BUILT_IN_STEPS),
         "transforms": [{"name": "function"}] if options.preprocess else feed.chain.describe(),
     }
+    if feed.normalized_as:
+        description["normalization_from"] = f"the metadata of {feed.normalized_as}"
     if feed.coding:
         description["codes_of"] = feed.coding.model
     if counts and feed.spec.quantization and not feed.chain.passes_codes:

@@ -8,7 +8,7 @@ from pipeline.data.binding.readers import RawBytes
 from pipeline.data.transforms.chain import same_codes
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 
 def with_codings(job: DataOptions, models: Sequence[Model], feeds: Sequence[Sequence[Feed]]) -> list[list[Feed]]:

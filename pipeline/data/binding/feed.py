@@ -13,6 +13,7 @@ from interpreter.ir.types import Array
 from pipeline.data.arrow.blocks import Block, Faults, gathered
 from pipeline.data.binding.readers import Images, Reader
 from pipeline.data.forms import Form, Misfit
+from pipeline.data.transforms.base import Placement
 from pipeline.data.transforms.chain import Chain
 from pipeline.data.transforms.layout import Reshape, with_channels
 from pipeline.data.transforms.numbers import encoded
@@ -36,6 +37,8 @@ class Feed:
     form: Form
     coding: Coding | None = None
     """None if the column holds real values."""
+    normalized_as: str | None = None
+    """The model whose metadata the mean and std come from, if the job does not give them."""
 
     @cached_property
     def chain(self) -> Chain:
@@ -46,6 +49,12 @@ class Feed:
             self.coding.spec if self.coding else None,
             isinstance(self.reader, Images),
         )
+
+    def placement(self, height: int, width: int) -> Placement:
+        """A user's function is taken to stretch the whole picture."""
+        if self.options.preprocess and (picture := self.form.picture()) and min(picture.height, picture.width) > 0:
+            return Placement.of(height, width).stretched(picture.height, picture.width)
+        return self.chain.placement(height, width)
 
     def convert(self, block: Block, faults: Faults) -> Iterator[tuple[Block, int]]:
         """The rows that the input can take, in its shape and type, each time with the number of clipped values."""

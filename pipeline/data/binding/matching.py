@@ -14,7 +14,7 @@ from pipeline.data.dataset import DataSet
 from pipeline.data.forms import Form, show_shape
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 _NOT_FEATURES = re.compile(r"id|index|row|label|target|class|__index_level_\d+__|unnamed.*", re.IGNORECASE)
 _SHOWN_COLUMNS = 12
@@ -143,12 +143,20 @@ class _Matching:
         self.feeds[spec.name] = outcome.feed
 
     def _unused(self) -> list[str]:
-        used = {self.job.label, *(name for feed in self.feeds.values() for name in feed.reader.names)}
+        used = {
+            self.job.label,
+            *self.dataset.annotations,
+            *(name for feed in self.feeds.values() for name in feed.reader.names),
+        }
         used.update(column for _, column in self.job.saved_columns(self.dataset.schema.names))
         return [name for name in self.dataset.schema.names if name not in used]
 
     def _features(self) -> list[str]:
-        names = (name for name in self._unused() if name not in self.job.keep and not _NOT_FEATURES.fullmatch(name))
+        names = (
+            name
+            for name in self._unused()
+            if name not in (*self.job.keep, *self.job.group_by) and not _NOT_FEATURES.fullmatch(name)
+        )
         return [name for name in names if is_feature(self.dataset.schema.field(name))]
 
     def _attempts(self, spec: TensorSpec) -> list[Outcome]:

@@ -18,7 +18,7 @@ from pipeline.data.forms import Form
 from pipeline.data.sources.base import FAULTS
 from pipeline.job.data_options import DataOptions
 from pipeline.job.model_options import InputOptions
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 _OBJECT = np.dtype(object)
 

@@ -17,7 +17,7 @@ from interpreter import Limits, TensorSpec
 from pipeline.data.sources.files import Files, Folder, find_files
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 FAULTS = "\0faults"
 """A source with this column says in it why a row could not be read. It is null for a sound row."""
@@ -38,6 +38,10 @@ class Source(ABC):
     """Whether the columns `0`, `1`, ... are a model's inputs in order."""
     names_its_files = False
     """Whether its paths are those of the files that it reads anyway."""
+    row_ids: Sequence[str] = ()
+    """The columns that every result carries."""
+    is_annotated = False
+    """Whether its `label` is objects or masks."""
     warnings: Sequence[str] = ()
 
     def seams(self) -> list[int]:
@@ -91,6 +95,7 @@ class Format:
     suffixes: Sequence[str]
     magic: tuple[bytes, ...]
     in_folders: bool
+    outranks: Callable[[Request], bool] | None
 
 
 Opener = TypeVar("Opener", bound=Callable[[Request], Source])
@@ -100,7 +105,11 @@ _FALLBACK = "raw"
 
 
 def source_format(
-    name: str, suffixes: Sequence[str], magic: tuple[bytes, ...] = (), in_folders: bool = True
+    name: str,
+    suffixes: Sequence[str],
+    magic: tuple[bytes, ...] = (),
+    in_folders: bool = True,
+    outranks: Callable[[Request], bool] | None = None,
 ) -> Callable[[Opener], Opener]:
     """Register what opens a format.
 
@@ -109,10 +118,11 @@ def source_format(
         suffixes: Of its files, in lower case and without the dot.
         magic: What its files may start with, for those that have no known suffix.
         in_folders: False if a file counts only when the job names it alone.
+        outranks: For files that may as well be documents beside the data: whether they are the data, beside pictures.
     """
 
     def register(opener: Opener) -> Opener:
-        _FORMATS[name] = Format(name, opener, suffixes, magic, in_folders)
+        _FORMATS[name] = Format(name, opener, suffixes, magic, in_folders, outranks)
         return opener
 
     return register
@@ -131,6 +141,10 @@ def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
         if (candidate.in_folders or request.files.is_single) and (files := _with_suffix(request.files, candidate))
     ]
     if len(claims) > 1:
+        beside_pictures = {claim.name for claim, _ in claims if not claim.outranks} == {"images"}
+        first = [each for each in claims if each[0].outranks and beside_pictures and each[0].outranks(request)]
+        claims = first or [each for each in claims if not each[0].outranks]
+    if len(claims) > 1:
         found = " and ".join(f"{len(files):,} of {claim.name} ({files.name(0)})" for claim, files in claims)
         raise JobRefused(
             f"the data is files of several kinds: {found}; name one file, use a glob, or give --data-format"
@@ -138,7 +152,10 @@ def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
     if claims:
         [(claim, files)] = claims
         source = claim.open(replace(request, files=files))
-        source.warnings = [*_on_splits(files), *([] if job.data_format else _on_strays(request.files, files, claim))]
+        source.warnings = [
+            *_on_splits(files),
+            *([] if job.data_format or claim.outranks else _on_strays(request.files, files, claim)),
+        ]
         return source
     return (formats[0] if job.data_format else _by_content(request.files)).open(request)
 

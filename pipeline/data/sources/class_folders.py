@@ -6,7 +6,7 @@ import posixpath
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.arrow.schemas import CLASSES
+from pipeline.data.arrow.schemas import CATEGORIES, CLASSES
 from pipeline.data.sources.files import Files
 from pipeline.errors import JobRefused
 
@@ -32,6 +32,9 @@ def class_labels(files: Files, required: bool) -> tuple[pa.Field, pa.Array] | No
     siblings = (name for above, name in map(posixpath.split, files.subfolders.to_pylist()) if above == parent)
     classes = sorted({*filter(None, names), *siblings})
     if all(name.isascii() and name.isdigit() and len(name) < 8 for name in classes):
-        return pa.field("label", pa.int64()), pa.array(names, pa.string()).cast(pa.int64()).take(folders.indices)
+        told = {CATEGORIES: json.dumps({"names": {int(name): name for name in classes}})}
+        return pa.field("label", pa.int64(), metadata=told), pa.array(names, pa.string()).cast(pa.int64()).take(
+            folders.indices
+        )
     field = pa.field("label", pa.string(), metadata={CLASSES: json.dumps(classes)})
     return field, pa.array(names, pa.string()).take(folders.indices)

@@ -58,7 +58,9 @@ class CsvFiles(TableFiles):
     def survey(self, name: str, request: Request) -> Contents:
         job = request.job
         with self._lines(name, 0, 1) as lines:
-            layout = find_layout(list(islice(lines, _LAYOUT_LINES)), job.csv_header, {job.label, *job.keep})
+            layout = find_layout(
+                list(islice(lines, _LAYOUT_LINES)), job.csv_header, {job.label, *job.keep, *job.group_by}
+            )
         if not (width := len(layout.names)):
             return Contents(pa.schema([]), [])
         census, numbers = Census(width), list[list[int]]()
@@ -70,7 +72,8 @@ class CsvFiles(TableFiles):
                 numbers.append([record.line for record in block])
                 census.add(_cells(block, width), numbers[-1])
         types = [
-            census.type_of(at, column in job.keep and column != job.label) for at, column in enumerate(layout.names)
+            census.type_of(at, column in (*job.keep, *job.group_by) and column != job.label)
+            for at, column in enumerate(layout.names)
         ]
         numeric = [at for at, kind in enumerate(types) if kind == pa.float64()]
         decimal = job.csv_decimal or census.decimal(numeric, layout.delimiter)

@@ -16,6 +16,7 @@ import pyarrow.fs
 from interpreter.ir.types import Array
 from pipeline.errors import JobRefused, without_secrets
 from pipeline.storage.location import filesystem_of
+from pipeline.storage.text import decoded
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -59,7 +60,7 @@ class Folder:
     def open(self, name: str) -> pa.NativeFile:
         return self._filesystem.open_input_file(self.path_of(name))
 
-    def read_each(self, names: Sequence[str]) -> list[bytes | str]:
+    def read_each(self, names: Sequence[str], absent: bytes | None = None) -> list[bytes | str]:
         """For each file its content, or the reason why there is none."""
 
         def read(name: str) -> bytes | str:
@@ -67,7 +68,7 @@ class Folder:
                 with self.open(name) as file:
                     return bytes(file.read())
             except FileNotFoundError:
-                return f"there is no file {self.path_of(name)}"
+                return f"there is no file {self.path_of(name)}" if absent is None else absent
             except (OSError, ValueError) as error:
                 if self.may_pass(error):
                     raise
@@ -130,6 +131,23 @@ class Files:
     is_single: bool = False
     """Whether the job names this very file."""
 
+    @classmethod
+    def single(cls, on: Folder, path: str) -> Self:
+        folder, name = posixpath.split(path)
+        return cls(
+            Folder(on.location, folder), _texts([name]), np.array([on.size_of(path)]), _texts([]), is_single=True
+        )
+
+    def text(self, index: int) -> str:
+        """Raises `JobRefused`."""
+        [content] = self.folder.read_each([self.name(index)])
+        try:
+            if isinstance(content, str):
+                raise ValueError(content)
+            return decoded(content, self.name(index))
+        except ValueError as error:
+            raise JobRefused(str(error)) from None
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -153,6 +171,19 @@ class Files:
         return {"the files' names and sizes": listing.hexdigest(), "the files": self.folder.digest(self.names)}
 
 
+def folder_at(location: str) -> Folder:
+    return Folder(location, filesystem_of(location)[1].rstrip("/"))
+
+
+def files_in(folder: Folder) -> list[str]:
+    """The visible ones below it, in order; none if there is no such folder."""
+    filesystem, prefix = filesystem_of(folder.location)[0], len(folder.path_of(""))
+    if filesystem.get_file_info(folder.root).type != pyarrow.fs.FileType.Directory:
+        return []
+    names = (info.path[prefix:] for info in _children(filesystem, folder.root, recursive=True) if info.is_file)
+    return sorted(name for name in names if not _HIDDEN.search(name))
+
+
 def find_files(location: str, output: str) -> Files:
     """The file at `location`, or the visible files below that folder or glob that lie outside output folders."""
     shown, output = without_secrets(location), output.rpartition("://")[2].partition("?")[0].rstrip("/") + "/"
@@ -161,8 +192,7 @@ def find_files(location: str, output: str) -> Files:
         path = path.rstrip("/") or path
         info = filesystem.get_file_info(path)
         if info.is_file:
-            folder, name = posixpath.split(path)
-            return Files(Folder(location, folder), _texts([name]), np.array([info.size]), _texts([]), is_single=True)
+            return Files.single(Folder(location, ""), path)
         if info.type == pyarrow.fs.FileType.Directory:
             if output == f"{path}/":
                 raise JobRefused("--out is the data's folder, where results would pass for rows; name a subfolder")

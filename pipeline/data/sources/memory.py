@@ -13,7 +13,7 @@ from pipeline.data.sources.base import Source
 from pipeline.data.sources.bookmark import Bookmark
 from pipeline.data.sources.files import HASHED_BYTES, Folder, spread
 from pipeline.errors import JobFailed, JobRefused
-from pipeline.job.data_options import InMemory
+from pipeline.job.given import InMemory
 
 _HASHED_DATASET_ROWS = 256
 _HASHED_PIECES = 64

@@ -166,6 +166,6 @@ def open_npy(request: Request) -> Source:
         if any(
             form.accepts(header.shape) and (are_single_rows or not form.accepts_rows(header.shape)) for form in forms
         ):
-            column = FileColumn(files.names, shaped_type(header.dtype), _SampleCell(header.dtype))
-            return folder_of_samples(request, _SINGLE, column)
+            column = FileColumn(files.names, pa.field(_SINGLE, shaped_type(header.dtype)), _SampleCell(header.dtype))
+            return folder_of_samples(request, column)
     return NumpyFiles(request)

@@ -16,8 +16,8 @@ def _raw_cell(content: bytes, name: str) -> bytes:
     return content
 
 
-def _raw_column(names: pa.Array) -> FileColumn:
-    return FileColumn(names, pa.large_binary(), _raw_cell)
+def _raw_column(column: str, names: pa.Array) -> FileColumn:
+    return FileColumn(names, pa.field(column, pa.large_binary()), _raw_cell)
 
 
 @source_format("raw", suffixes=("bin", "raw"))
@@ -32,7 +32,7 @@ def open_raw(request: Request) -> SampleFiles:
             )
     # ONE skips subfolders. Where there is nothing else, they are classes.
     files = files.where(pc.invert(pc.match_substring(files.names, "/"))) or files
-    return folder_of_samples(replace(request, files=files), "input", _raw_column(files.names))
+    return folder_of_samples(replace(request, files=files), _raw_column("input", files.names))
 
 
 @source_format("list", suffixes=("txt", "lst", "list", "filelist"), in_folders=False)
@@ -53,7 +53,7 @@ class ListedFiles(SampleFiles):
         self._paths = {column: pa.array(names, pa.large_string()) for column, names in paths.items()}
         folder, self._witness = _base_of(next(iter(paths.values())), request.files)
         known = pa.record_batch({"path": pa.array(samples, pa.large_string())})
-        super().__init__(request.files, folder, {key: _raw_column(names) for key, names in self._paths.items()}, known)
+        super().__init__(request.files, folder, [_raw_column(*each) for each in self._paths.items()], known)
 
     def identity(self) -> dict[str, str]:
         listed = {f"the files of {column}": self.folder.digest(names) for column, names in self._paths.items()}
@@ -64,14 +64,7 @@ class ListedFiles(SampleFiles):
 
 
 def _lines(files: Files) -> dict[int, str]:
-    [content] = files.folder.read_each([files.name(0)])
-    if isinstance(content, str):
-        raise JobRefused(content)
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise JobRefused(f"{files.name(0)} is not UTF-8 text; save it as UTF-8") from None
-    lines = {number: line.strip() for number, line in enumerate(text.splitlines(), 1) if line.strip()}
+    lines = {number: line.strip() for number, line in enumerate(files.text(0).splitlines(), 1) if line.strip()}
     if not lines:
         raise JobRefused(f"the data set is empty: {files.name(0)} lists no files")
     return lines

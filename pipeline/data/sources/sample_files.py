@@ -1,6 +1,6 @@
 """The base of the formats in which each file is one sample."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,17 @@ class FileColumn:
     """A column with the content of a file in each row."""
 
     names: pa.Array
-    kind: pa.DataType
+    field: pa.Field
     cell: Callable[[bytes, str], Any]
     """From a file's content and name. Raises ValueError for a bad file."""
+    folder: Folder | None = None
+    """If it is not the source's."""
+    absent: bytes | None = None
+    """What stands for a file that is not there, if that is no fault."""
 
     def load(self, folder: Folder, start: int, stop: int, faults: list[str | None]) -> pa.Array:
         names, cells = self.names[start:stop].to_pylist(), list[Any]()
-        for index, (name, content) in enumerate(zip(names, folder.read_each(names))):
+        for index, (name, content) in enumerate(zip(names, (self.folder or folder).read_each(names, self.absent))):
             try:
                 if isinstance(content, str):
                     raise ValueError(content)
@@ -30,17 +34,16 @@ class FileColumn:
             except ValueError as error:
                 cells.append(None)
                 faults[index] = str(error)
-        return pa.array(cells, self.kind)
+        return pa.array(cells, self.field.type)
 
 
 class SampleFiles(Source):
     names_its_files = True
 
-    def __init__(self, files: Files, folder: Folder, loaded: Mapping[str, FileColumn], known: pa.RecordBatch) -> None:
+    def __init__(self, files: Files, folder: Folder, loaded: Sequence[FileColumn], known: pa.RecordBatch) -> None:
         """`files` identify the data set. `known` has the columns that need no reading; its `path` names each row."""
-        self.files, self.folder, self._loaded, self._known, self.rows = files, folder, loaded, known, known.num_rows
-        contents = [pa.field(name, column.kind) for name, column in loaded.items()]
-        self.schema = pa.schema([*contents, *known.schema, pa.field(FAULTS, pa.string())])
+        self.files, self.folder, self.loaded, self._known, self.rows = files, folder, loaded, known, known.num_rows
+        self.schema = pa.schema([*(column.field for column in loaded), *known.schema, pa.field(FAULTS, pa.string())])
 
     def identity(self) -> dict[str, str]:
         return self.files.identity()
@@ -57,15 +60,18 @@ class SampleFiles(Source):
             last = min(first + batch_rows, stop)
             faults: list[str | None] = [None] * (last - first)
             arrays = {name: self._known[name][first:last] for name in self._known.schema.names}
-            for name in self._loaded.keys() & set(columns):
-                arrays[name] = self._loaded[name].load(self.folder, first, last, faults)
+            arrays |= {
+                each.field.name: each.load(self.folder, first, last, faults)
+                for each in self.loaded
+                if each.field.name in columns
+            }
             yield pa.record_batch(arrays | {FAULTS: faults}, schema)
 
 
-def folder_of_samples(request: Request, name: str, column: FileColumn) -> SampleFiles:
-    """The request's files as the column `name`, with `path`, and with `label` if they lie in class folders."""
+def folder_of_samples(request: Request, column: FileColumn) -> SampleFiles:
+    """The request's files as that column, with `path`, and with `label` if they lie in class folders."""
     files = request.files
     known = pa.record_batch({"path": files.names})
     if labelled := class_labels(files, required=request.job.label == "label"):
         known = known.append_column(*labelled)
-    return SampleFiles(files, files.folder, {name: column}, known)
+    return SampleFiles(files, files.folder, [column], known)

@@ -25,6 +25,8 @@ class Transform(ABC):
 class Placement(NamedTuple):
     """Where a picture's pixels have gone: x to `x * scale_x + left`, in an image of `height` and `width`."""
 
+    picture: tuple[int, int]
+    """Its own height and width; 0 where the input is no picture."""
     height: int
     width: int
     scale_y: float = 1.0
@@ -32,12 +34,18 @@ class Placement(NamedTuple):
     top: float = 0.0
     left: float = 0.0
 
+    @classmethod
+    def of(cls, height: int, width: int) -> "Placement":
+        return cls((height, width), height, width)
+
     def original(self, x: Array, y: Array) -> tuple[Array, Array]:
         return (x - self.left) / self.scale_x, (y - self.top) / self.scale_y
 
     def stretched(self, height: int, width: int) -> "Placement":
-        down, across = height / self.height, width / self.width
-        return Placement(height, width, self.scale_y * down, self.scale_x * across, self.top * down, self.left * across)
+        down, across = height / max(self.height, 1), width / max(self.width, 1)
+        return Placement(
+            self.picture, height, width, self.scale_y * down, self.scale_x * across, self.top * down, self.left * across
+        )
 
     def framed(self, height: int, width: int, top: int, left: int) -> "Placement":
         return self._replace(height=height, width=width, top=self.top + top, left=self.left + left)

@@ -9,10 +9,10 @@ import numpy as np
 
 from interpreter import TensorSpec
 from interpreter.ir.types import Array
-from pipeline.data.forms import Form
+from pipeline.data.forms import Form, Misfit
 from pipeline.data.transforms.base import Geometric, Placement, Transform
 from pipeline.data.transforms.byte_table import ByteTable
-from pipeline.data.transforms.geometry import Crop, Resize
+from pipeline.data.transforms.geometry import Crop, Letterbox, Resize
 from pipeline.data.transforms.layout import ChannelsLast, Colours, FitImage, Reshape, ToBgr
 from pipeline.data.transforms.numbers import Dequantize, Normalize, encoded
 from pipeline.job.model_options import InputOptions
@@ -34,9 +34,12 @@ class Chain:
     def of(cls, options: InputOptions, spec: TensorSpec, form: Form, codes_of: TensorSpec | None, images: bool) -> Self:
         """For a column of `images` or of tensors, which holds real values or the codes of some input."""
         picture, lengths = form.picture(None if images else options.layout), {len(options.mean), len(options.std)}
+        is_whole = codes_of is not None or (spec.dtype.kind != "f" and not spec.quantization and not options.normalizes)
+        resizing = str(options.resize), picture, options.resize_method, is_whole
         steps: list[tuple[object, Transform]] = [
             (images and picture, Colours(picture.channels if picture else 0)),
-            (options.resize, Resize(str(options.resize), picture, options.resize_method)),
+            (options.resize and options.letterbox is None, Resize(*resizing)),
+            (options.resize and options.letterbox is not None, Letterbox(*resizing, options.letterbox or 0)),
             (options.crop, Crop(str(options.crop), picture)),
             (images, FitImage(form, ("--crop" if options.resize and not options.crop else "--resize",))),
             (options.channel_order == "bgr", ToBgr()),
@@ -79,14 +82,25 @@ class Chain:
         return [step for step in self.moves if isinstance(step, Geometric)]
 
     def placement(self, height: int, width: int) -> Placement:
-        placement = Placement(height, width)
+        placement = Placement.of(height, width)
         for step in self.geometry:
             placement = step.place(placement)
         return placement
 
-    def move_mask(self, mask: Array) -> Array:
+    def picture_size(self, values: Array) -> tuple[int, int]:
+        """The height and width of rows as they come in; 0 if they are no pictures."""
+        first = next(iter(self.moves), ChannelsLast(self.reshape.form.picture(), None))
+        if isinstance(first, ChannelsLast):
+            try:
+                values = first(values[:1]) if first.picture or self.moves else np.empty((0, 0, 0))
+            except Misfit:
+                return 0, 0
+        return values.shape[1], values.shape[2]
+
+    def move_mask(self, mask: Array, padding: int) -> Array:
         """`(height, width)` as its picture is moved, but to the nearest pixel."""
-        steps = (replace(step, method="nearest") if isinstance(step, Resize) else step for step in self.geometry)
+        steps = [replace(step, method="nearest") if isinstance(step, Resize) else step for step in self.geometry]
+        steps = [replace(step, value=padding) if isinstance(step, Letterbox) else step for step in steps]
         return _through(steps, mask[None, ..., None])[0, ..., 0]
 
 

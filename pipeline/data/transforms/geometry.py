@@ -1,12 +1,13 @@
-"""Resizing and cropping."""
+"""Resizing, letterboxing and cropping."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from interpreter.ir.types import Array, round_half_away
+from interpreter.ir.types import Array
 from pipeline.data.forms import Misfit, Picture
 from pipeline.data.transforms.base import Geometric, Placement
+from pipeline.data.transforms.interpolation import resized
 
 _MAX_RESIZED_PIXELS = 1 << 28
 
@@ -29,9 +30,11 @@ class _Sizing(Geometric):
 @dataclass(frozen=True)
 class Resize(_Sizing):
     method: str
+    whole: bool
+    """Whether integers must stay integers, also by a method that gives floats."""
 
     def __call__(self, values: Array) -> Array:
-        return resized(values, *self._wanted(*values.shape[1:3]), self.method)
+        return resized(values, *self._wanted(*values.shape[1:3]), self.method, whole=self.whole)
 
     def place(self, before: Placement) -> Placement:
         return before.stretched(*self._wanted(before.height, before.width))
@@ -49,7 +52,7 @@ class Crop(_Sizing):
     """Keeps the centre."""
 
     def __call__(self, values: Array) -> Array:
-        to = self.place(Placement(*values.shape[1:3]))
+        to = self.place(Placement.of(*values.shape[1:3]))
         return values[:, -int(to.top) :, -int(to.left) :][:, : to.height, : to.width]
 
     def place(self, before: Placement) -> Placement:
@@ -59,24 +62,28 @@ class Crop(_Sizing):
         return before.framed(height, width, -round((before.height - height) / 2), -round((before.width - width) / 2))
 
 
-def resized(images: Array, height: int, width: int, method: str) -> Array:
-    """Pillow's filters, which smooth when they shrink. Integers stay integers."""
-    if images.shape[1:3] == (height, width):
-        return images
-    if not images.size:
-        raise Misfit("is empty, and cannot be resized")
-    from PIL import Image
+@dataclass(frozen=True)
+class Letterbox(Resize):
+    """Keeps the aspect ratio, centres, and pads."""
 
-    resampling = Image.Resampling["BOX" if method == "area" else method.upper()]
+    value: float
 
-    def resize(plane: Array) -> Array:
-        return np.asarray(Image.fromarray(plane).resize((width, height), resampling))
+    def __call__(self, values: Array) -> Array:
+        (height, width), inner = self._frame(*values.shape[1:3]), self._wanted(*values.shape[1:3])
+        images, top, left = super().__call__(values), (height - inner[0]) // 2, (width - inner[1]) // 2
+        if images.dtype.kind != "f" and np.array(self.value).astype(images.dtype) != self.value:
+            raise Misfit(f"holds {images.dtype}, which cannot be padded with --letterbox {self.value:g}")
+        framed = np.full((len(images), height, width, images.shape[3]), self.value, images.dtype)
+        framed[:, top : top + inner[0], left : left + inner[1]] = images
+        return framed
 
-    if images.dtype == np.uint8 and images.shape[-1] == 3:
-        return np.stack([resize(image) for image in images])
-    planes = np.moveaxis(images if images.dtype == np.uint8 else images.astype(np.float32), -1, 1)
-    result = np.moveaxis(np.array([[resize(plane) for plane in image] for image in planes]), 1, -1)
-    if images.dtype.kind in "iu" and result.dtype != images.dtype:
-        bounds = np.iinfo(images.dtype)
-        return np.clip(round_half_away(result), bounds.min, bounds.max).astype(images.dtype)
-    return result
+    def place(self, before: Placement) -> Placement:
+        (height, width), inner = self._frame(before.height, before.width), super().place(before)
+        return inner.framed(height, width, (height - inner.height) // 2, (width - inner.width) // 2)
+
+    def _frame(self, height: int, width: int) -> tuple[int, int]:
+        return _Sizing._wanted(self, height, width)
+
+    def _wanted(self, height: int, width: int) -> tuple[int, int]:
+        scale = min(frame / max(side, 1) for frame, side in zip(self._frame(height, width), (height, width)))
+        return max(1, round(height * scale)), max(1, round(width * scale))

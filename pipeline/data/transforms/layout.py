@@ -19,7 +19,9 @@ def with_channels(pixels: Array, channels: int) -> Array:
     if present == channels or channels not in (1, 3, 4):
         return pixels
     if channels == 1:
-        grey: Array = ((pixels[..., :3] @ _LUMA + (1 << 15)) >> 16).astype(np.uint8)
+        if pixels.dtype.kind == "f":  # as TensorFlow's resize leaves them
+            return np.asarray(pixels[..., :3] @ (_LUMA[:, None] / (1 << 16)), np.float32)
+        grey: Array = ((pixels[..., :3] @ _LUMA + (1 << 15)) >> 16).astype(pixels.dtype)
         return grey[..., None]
     colours = np.repeat(pixels, 3, axis=-1) if present == 1 else pixels[..., :3]
     return colours if channels == 3 else np.insert(colours, 3, _OPAQUE, axis=-1)

@@ -12,7 +12,7 @@ from interpreter.ir.types import Array
 from interpreter.ops.contract.registry import Trait, has_trait
 from pipeline.data.binding.binding import Arrays
 from pipeline.evaluation.layers.biases import refresh_biases
-from pipeline.models import Model, limits_of
+from pipeline.models.model import Model, limits_of
 
 
 class Tap:

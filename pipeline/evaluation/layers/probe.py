@@ -15,7 +15,7 @@ from pipeline.evaluation.layers.pairing import Pair
 from pipeline.evaluation.layers.pieces import Piece, Tap
 from pipeline.evaluation.rows import alike, as_floats, squeezed
 from pipeline.measures.accumulators import Columns, Count, Extreme, Keyed, Record, Sum
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 _SLICE_BYTES = 64 << 20
 _WORKING_BYTES_PER_VALUE = 64

@@ -17,7 +17,7 @@ from pipeline.evaluation.predictors import Predictor
 from pipeline.execution.sweep import Batch, Consumer
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.measures.accumulators import Columns, Keyed
-from pipeline.models import Model
+from pipeline.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,10 @@ def plan_studies(job: EvaluationOptions, models: Sequence[Model], predictors: Se
     baseline, studies = models[0], []
     for position, (model, predictor) in enumerate(zip(models[1:], predictors[1:]), 1):
         ours, theirs = ([spec.name for spec in each.outputs] for each in (baseline, model))
-        outputs = [(ours.index(key), theirs.index(output.spec.name)) for key, output in predictor.outputs.items()]
+        outputs = [
+            (ours.index(key), theirs.index(output.spec.name))
+            for key, output in predictor.outputs.items()
+            if key in predictor.compared
+        ]
         studies.append(Study(baseline, model, position, outputs))
     return studies

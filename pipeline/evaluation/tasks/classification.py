@@ -1,7 +1,7 @@
 """One class for each row."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -21,9 +21,9 @@ from pipeline.evaluation.rows import alike, flat
 from pipeline.evaluation.setup import NEEDS_THRESHOLD, TaskSetup
 from pipeline.evaluation.task import Predicted, Task, task
 from pipeline.measures.accumulators import Columns, Record, Worst
+from pipeline.measures.class_pool import ClassPool
 from pipeline.measures.confusion import NO_CLASS, Confusion
 from pipeline.measures.metrics import Metric
-from pipeline.measures.statistics import ratio
 
 
 class _Tally(Record):
@@ -39,8 +39,12 @@ def top_metric(k: int, classes: int | None = None) -> Metric:
     )
 
 
-_MACRO = [Metric(f"macro_{rate.lower()}", f"{rate}, macro", "rate") for rate in ("precision", "recall", "F1")]
-_AUC = Metric("roc_auc", "ROC AUC")
+_MACRO = (
+    Metric("macro_precision", "precision, macro", "rate"),
+    Metric("macro_recall", "recall, macro", "rate"),
+    Metric("macro_f1", "F1, macro", "rate", interval="bootstrap"),
+)
+_AUC = Metric("roc_auc", "ROC AUC", "rate", interval="bootstrap")
 
 
 @task("classification")
@@ -49,6 +53,7 @@ class Classification(Task):
     declared = (top_metric(1), top_metric(5), *_MACRO, _AUC)
     keys = ("label_output", "labels_file", "label_offset", "top_k", "threshold")
     worst_rows = ("Most confident mistakes", "confidence")
+    class_rates, pool = ("recall", "precision"), ClassPool
 
     head: Head
     classes: Classes
@@ -57,6 +62,8 @@ class Classification(Task):
 
     @classmethod
     def fits(cls, setup: TaskSetup) -> bool:
+        if not setup.column:
+            return False
         sample, shape = setup.sample, setup.shape
         if sample.is_text or sample.shape:
             return sample.is_text or (len(shape) == 1 and sample.is_one_hot and not setup.output.is_decision)
@@ -73,8 +80,11 @@ class Classification(Task):
         if head.kind == "index":
             setup.refuse_keys(["top_k"], f"needs scores, and the output {key!r} is a class")
         tops = [1] if head.kind == "index" else sorted({1, 5, setup.options.top_k or 1})
-        planned = cls(key, setup.column, head, setup.classes(head.classes), tops, output.is_probability)
+        planned = cls(key, setup.column, head, setup.classes(head.classes, output), tops, output.is_probability)
         setup.try_labels(planned.truth)
+        for each in setup.predictors:
+            if each.outputs[key].calibration:
+                setup.notes.append(f"the scores of {each.name} are calibrated as its metadata states")
         return planned
 
     @cached_property
@@ -85,7 +95,7 @@ class Classification(Task):
     def class_head(self) -> Head:
         return self.head
 
-    def truth(self, records: pa.RecordBatch) -> Array:
+    def truth(self, records: pa.RecordBatch, placements: object = None) -> Array:
         if is_text(records.schema.field(self.column).type):
             return self.classes.of_names(records[self.column])
         labels = np.empty(records.num_rows, np.int64)
@@ -166,32 +176,29 @@ class Classification(Task):
     def measure(self, tally: _Tally) -> dict[str, float]:
         return dict(zip((metric.key for metric in _MACRO), tally.confusion.means(("precision", "recall", "f1"))))
 
-    def read_back(self, scores: Callable[..., Iterable[Columns]]) -> dict[str, float]:
-        if not (parts := list(scores("label", "score")) if self._has_curve else []):
-            return {}
-        labels, values = (np.concatenate([part[name] for part in parts]) for name in ("label", "score"))
-        return {_AUC.key: roc_auc(labels == 1, values)}
+    def doubt(self, tally: _Tally, figures: Mapping[str, float]) -> str | None:
+        return tally.confusion.doubt(self.counts)
 
     def describe(self, tallies: Mapping[str, _Tally]) -> dict[str, Any]:
         return {"classes": self.classes.count}
 
-    def tables(self, tallies: Mapping[str, _Tally]) -> dict[str, pa.Table]:
+    def tables(self, tallies: Mapping[str, _Tally], pools: Mapping[str, Any]) -> dict[str, pa.Table]:
         return class_tables(tallies, self.classes.names)
 
     def warnings(self, tally: _Tally) -> list[str]:
         shares = {shift: tally.confusion.share_right(shift) for shift in (1, -1)}
+        in_text_order = {
+            int(text): at for at, text in enumerate(sorted(map(str, range(min(self.classes.count or 0, 1 << 16)))))
+        }
+        hits = sum(n for (label, guess), n in tally.confusion.cells().items() if in_text_order.get(label) == guess)
+        if hits > max(0.5, 1.5 * tally.confusion.share_right()) * tally.confusion.counts.total():
+            return [
+                "the model seems to number its classes in the order of text (0, 1, 10, 11, 2); "
+                "list them so in a --labels-file"
+            ]
         return [
             f"{share:.0%} of the predictions are the label {shift:+}; "
             f"should --label-offset be {self.classes.offset + shift}?"
             for shift, share in shares.items()
             if len(tally.confusion.counts) > 2 and share > max(0.5, 4 * tally.confusion.share_right())
         ]
-
-
-def roc_auc(is_positive: Array, scores: Array) -> float:
-    """The chance that a positive row scores above a negative one, with ties as half."""
-    if np.isnan(scores).any():
-        return math.nan
-    positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
-    twice_the_wins = sum(int(negatives.searchsorted(positives, side).sum()) for side in ("left", "right"))
-    return ratio(twice_the_wins, 2 * len(positives) * len(negatives))

@@ -17,12 +17,13 @@ from pipeline.evaluation.setup import TaskSetup, shapes_fit
 from pipeline.evaluation.task import Predicted, Task, task
 from pipeline.measures.accumulators import Columns, Histogram, Moments, Record, Sum, Worst
 from pipeline.measures.metrics import Metric
-from pipeline.measures.statistics import ratio
+from pipeline.measures.statistics import FEWEST_ROWS, ratio
 
 MOST_TARGETS = 64
 """A larger output, such as an image, counts as one target."""
 
 
+_POSES = [(points, values) for points in (17, 21, 33) for values in (2, 3)]
 _SUMS = ("residual", "sum", "squares")
 
 
@@ -50,6 +51,9 @@ class Regression(Task):
 
     @classmethod
     def fits(cls, setup: TaskSetup) -> bool:
+        # A pose is no list of amounts: its points count by the person's size, and not at all where unlabelled.
+        if not setup.column or setup.shape[-2:] in _POSES or setup.shape == (6, 56):
+            return False
         sample, shape, output = setup.sample, setup.shape, setup.output
         # Two whole numbers may be two classes, and a map of them a mask.
         are_amounts = sample.is_float or (
@@ -74,7 +78,7 @@ class Regression(Task):
         setup.try_labels(planned.truth)
         return planned
 
-    def truth(self, records: pa.RecordBatch) -> Rows:
+    def truth(self, records: pa.RecordBatch, placements: object = None) -> Rows:
         labels, faults = arrays_of(records, self.column), dict[int, str]()
         for positions, (rows,) in alike(labels):
             odd = positions[~np.isfinite(as_floats(rows)).all(axis=1)]
@@ -111,6 +115,16 @@ class Regression(Task):
             residuals.append(residual)
             explained.append(1 - ratio(residual, max(square - mean * mean, 0.0)))
         return {"rmse": math.sqrt(sum(residuals) / len(residuals)), "r2": sum(explained) / len(explained)}
+
+    def doubt(self, tally: _Tally, figures: Mapping[str, float]) -> str | None:
+        rows = tally.errors.rows.value
+        sums = [[getattr(target, name).over(rows) for name in _SUMS] for target in vars(tally.targets).values()]
+        error, variance = (
+            sum(side) for side in zip(*((residual, square - mean**2) for residual, mean, square in sums))
+        )
+        if rows >= FEWEST_ROWS and (error >= variance > 0 or math.isnan(error)):
+            return "is no better than the labels' mean as an answer to everything; check its preprocessing and units"
+        return None
 
     def describe(self, tallies: Mapping[str, _Tally]) -> dict[str, Any]:
         return {"row_errors": {name: tally.histogram.bins() for name, tally in tallies.items()}}

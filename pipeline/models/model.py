@@ -3,16 +3,19 @@
 import dataclasses
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from interpreter import Interpreter, Limits, ModelError, TensorSpec, load
+from interpreter import Interpreter, Limits, ModelError, TensorSpec, load, save
 from interpreter.formats import model_bytes
 from interpreter.ir import Module
 from pipeline.errors import JobRefused, cause_of
+from pipeline.job.given import InMemory
 from pipeline.job.model_options import InterpreterOptions, ModelSpec
+from pipeline.models.metadata import Metadata, metadata_of
 from pipeline.storage.location import is_uri, read_bytes
 
 RECEIVED: dict[str, Any] = {}
@@ -50,6 +53,9 @@ class Model:
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
     simulated: list[str]
+    departures: list[str]
+    metadata: Metadata
+    weight_mode: str
 
     @property
     def identity(self) -> str:
@@ -74,15 +80,35 @@ def limits_of(spec: ModelSpec) -> Limits:
 def read_model(spec: ModelSpec) -> Model:
     """Refuses a model that cannot run, so that no actor starts for it."""
     try:
-        stamp = None if is_uri(spec.path) else _stamp(spec.path)
-        content = model_bytes(read_bytes(spec.path) if is_uri(spec.path) else spec.path, limits_of(spec))
+        is_file = isinstance(spec.path, str) and not is_uri(spec.path)
+        stamp, content = (
+            _stamp(spec.path) if is_file else None,
+            model_bytes(spec.path if is_file else _fetched(spec.path), limits_of(spec)),
+        )
         # The driver only needs the specs, and may lack the workers' hardware.
-        interpreter = _interpreter(_load(content, spec), spec, "numpy")
+        interpreter = _interpreter(module := _load(content, spec), spec, "numpy")
+        facts = (
+            interpreter.simulated,
+            interpreter.departures,
+            metadata_of(module, spec.signature) if spec.metadata else Metadata(),
+        )
     except (ModelError, OSError, ValueError) as error:
         cause = cause_of(error) if isinstance(error, OSError) else str(error).removeprefix(f"{spec.path}: ")
         raise JobRefused(f"cannot use the model {spec.path}: {cause}") from error
-    file = ModelFile(spec.path, hashlib.sha256(content).hexdigest(), len(content), stamp, None if stamp else content)
-    return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, interpreter.simulated)
+    file = ModelFile(
+        str(spec.path), hashlib.sha256(content).hexdigest(), len(content), stamp, None if stamp else content
+    )
+    return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, module.weight_mode)
+
+
+def _fetched(given: str | InMemory) -> bytes:
+    if isinstance(given, str):
+        return read_bytes(given)
+    if not isinstance(given.value, Module):
+        return bytes(given.value)
+    with tempfile.TemporaryDirectory() as folder:
+        save(given.value, f"{folder}/model.circle")
+        return model_bytes(f"{folder}/model.circle")
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

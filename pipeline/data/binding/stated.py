@@ -1,0 +1,52 @@
+"""The normalization that a model's metadata states, where the job gives none."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.readers import Images, Tensors
+from pipeline.job.data_options import DataOptions
+from pipeline.models.model import Model
+
+
+def with_stated_normalization(
+    job: DataOptions, models: Sequence[Model], feeds: Sequence[Sequence[Feed]]
+) -> list[list[Feed]]:
+    """A model that states none gets that of another which reads the same pixels, as converters often drop metadata."""
+    stated = [
+        (model.name, feed, found)
+        for model, own in zip(models, feeds)
+        for feed in own
+        if (found := model.metadata.inputs.get(feed.spec.name))
+        and found.content == "image"
+        and (found.mean or found.std)
+    ]
+
+    def normalized(model: Model, feed: Feed) -> Feed:
+        offers = [each for each in stated if each[1] is feed] or [
+            each
+            for each in stated
+            if each[1].reader.origin == feed.reader.origin and not _takes_pixels(each[1]) and _is_open(each[1])
+        ]
+        if not (offers and model.spec.metadata and _is_open(feed)) or _takes_pixels(feed) or job.codes_of:
+            return feed
+        name, _, found = offers[0]
+        if set(found.mean) <= {0} and set(found.std) <= {1}:
+            return feed
+        options = feed.options.model_copy(update={"mean": list(found.mean), "std": list(found.std)})
+        return replace(feed, options=options, normalized_as=name)
+
+    return [[normalized(model, feed) for feed in own] for model, own in zip(models, feeds)]
+
+
+def _is_open(feed: Feed) -> bool:
+    """Whether it reads pixels, and the job says nothing of what becomes of them. Floats may be normalized already."""
+    options, holds_pixels = feed.options, isinstance(feed.reader, Images | Tensors) and feed.reader.dtype == np.uint8
+    return holds_pixels and not (options.normalizes or options.preprocess or options.input_values != "auto")
+
+
+def _takes_pixels(feed: Feed) -> bool:
+    """As they are: its quantization, or its first operators, are its normalization."""
+    return bool(feed.spec.dtype == np.uint8 or (feed.spec.dtype.kind != "f" and not feed.spec.quantization))

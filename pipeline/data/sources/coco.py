@@ -1,0 +1,78 @@
+"""COCO's JSON: a row for each image, in the order of their ids."""
+
+import json
+import posixpath
+from collections import defaultdict
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.data.sources.annotated import OBJECTS, objects_field, picture_folder
+from pipeline.data.sources.base import Request, source_format
+from pipeline.data.sources.image_folder import ListedPictures
+from pipeline.errors import JobRefused
+
+
+@source_format("coco", suffixes=("json",), in_folders=False)
+def open_coco(request: Request) -> ListedPictures:
+    name = request.files.name(0)
+    try:
+        stored = json.loads(request.files.text(0), object_hook=_without_outlines)
+        if not isinstance(stored, dict) or "images" not in stored:
+            raise ValueError("it has no `images`; of JSON files, only COCO's annotations are read")
+        images = sorted(stored["images"], key=lambda image: image["id"])
+        paths = [
+            str(image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:])).replace("\\", "/")
+            for image in images
+        ]
+        names = {int(category["id"]): str(category.get("name", "")) for category in stored.get("categories", [])}
+        labels = pa.array(_objects(images, stored.get("annotations") or [], names), OBJECTS)
+        known = pa.record_batch(
+            {"path": pa.array(paths, pa.large_string()), "image_id": [image["id"] for image in images]}
+        )
+    except KeyError as error:
+        raise JobRefused(f"cannot read {name} as COCO's annotations: an entry has no {error}") from None
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise JobRefused(f"cannot read {name} as COCO's annotations: {error}") from None
+    split = posixpath.splitext(name)[0].rpartition("_")[2]
+    places = [
+        place for up in ("", "../") for place in (f"{up}images", f"{up}images/{split}", f"{up}{split}", up or ".")
+    ]
+    if "annotations" in stored:
+        known = known.append_column(objects_field("coco", names), labels)
+    return ListedPictures(request, picture_folder(request, paths, [*places, "data"]), known, ["path", "image_id"])
+
+
+def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
+    """They are most of a file, and would take gigabytes as Python's lists."""
+    entry.pop("segmentation", None)
+    return entry
+
+
+def _objects(
+    images: list[dict[str, Any]], annotations: list[dict[str, Any]], names: dict[int, str]
+) -> list[dict[str, Any]]:
+    by_image, ids = defaultdict(list), {image["id"] for image in images}
+    if len(ids) < len(images):
+        raise ValueError("two of its images have the same id")
+    for annotation in annotations:
+        by_image[annotation["image_id"]].append(annotation)
+    if by_image and ids.isdisjoint(by_image):
+        raise ValueError(f"no annotation belongs to an image; the first has the image_id {next(iter(by_image))!r}")
+    rows = []
+    for image in images:
+        # pycocotools, too, passes over the categories that a file does not list.
+        own = [each for each in by_image[image["id"]] if not names or int(each["category_id"]) in names]
+        rows.append(
+            {
+                "bbox": [list(map(float, each["bbox"])) for each in own],
+                "category": [int(each["category_id"]) for each in own],
+                "area": [each.get("area") for each in own],
+                "iscrowd": [bool(int(each.get("iscrowd") or 0)) for each in own],
+                "keypoints": [each.get("keypoints") for each in own],
+                "picture_size": [int(image["height"]), int(image["width"])]
+                if image.get("height") and image.get("width")
+                else None,
+            }
+        )
+    return rows

@@ -1,0 +1,82 @@
+"""Pascal VOC: an XML file for each picture."""
+
+import posixpath
+from typing import Any
+from xml.etree import ElementTree
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data.arrow.images import is_image_name
+from pipeline.data.sources.annotated import OBJECTS, objects_field
+from pipeline.data.sources.base import Request, source_format
+from pipeline.data.sources.files import Folder, files_in, folder_at
+from pipeline.data.sources.image_folder import ListedPictures, by_stem
+from pipeline.errors import JobRefused
+
+
+def _outranks_pictures(request: Request) -> bool:
+    """XML beside pictures holds their labels, unless masks are given or the model gives a classifier's vector."""
+    outputs = request.models[0].outputs if request.models else []
+    gives_lists = any(sum(size != 1 for size in spec.shape) > 1 for spec in outputs)
+    return gives_lists and request.job.label == "label" and not request.job.masks
+
+
+@source_format("voc", suffixes=("xml",), outranks=_outranks_pictures)
+def open_voc(request: Request) -> ListedPictures:
+    files, parsed = request.files, []
+    names = files.names.to_pylist()
+    for name, content in zip(names, files.folder.read_each(names)):
+        try:
+            parsed.append(_parsed(content))
+        except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
+            raise JobRefused(f"cannot read {name} as Pascal VOC's annotation: {error}") from None
+    folder, paths = _pictures(request, names, [file for file, _ in parsed])
+    ids = {name: at for at, name in enumerate(sorted({name for _, own in parsed for name in own["category"]}))}
+    labels = pa.array([own | {"category": [ids[name] for name in own["category"]]} for _, own in parsed], OBJECTS)
+    known = pa.record_batch({"path": pa.array(paths, pa.large_string())})
+    known = known.append_column(objects_field("voc", dict(enumerate(ids)), numbered=False), labels)
+    return ListedPictures(request, folder, known, ["path"])
+
+
+def _parsed(content: bytes | str) -> tuple[str, dict[str, Any]]:
+    if isinstance(content, str):
+        raise ValueError(content)
+    if (root := ElementTree.fromstring(content.lstrip())).tag != "annotation":
+        raise ValueError("it does not start with <annotation>")
+
+    def text(element: ElementTree.Element, path: str) -> str:
+        if not (found := (element.findtext(path) or "").strip()):
+            raise ValueError(f"an object has no <{path}>")
+        return found
+
+    objects, size = (
+        root.findall("object"),
+        [int(float(root.findtext(f"size/{side}") or 0)) for side in ("height", "width")],
+    )
+    return posixpath.basename((root.findtext("filename") or "").strip().replace("\\", "/")), {
+        "bbox": [
+            [float(text(each, f"bndbox/{edge}")) for edge in ("xmin", "ymin", "xmax", "ymax")] for each in objects
+        ],
+        "category": [text(each, "name") for each in objects],
+        "difficult": [(each.findtext("difficult") or "").strip().lower() in ("1", "true") for each in objects],
+        "picture_size": size if 0 < min(size) <= max(size) < 1 << 31 else None,
+    }
+
+
+def _pictures(request: Request, annotations: list[str], stated: list[str]) -> tuple[Folder, list[str]]:
+    """By the XML file's own stem first, since the name within it goes stale when files are renamed."""
+    home = request.files.folder
+    places = [
+        Folder(home.location, posixpath.normpath(home.path_of(place))) for place in (".", "../JPEGImages", "../images")
+    ]
+    for folder in [folder_at(request.job.images)] if request.job.images else places:
+        pictures = pa.array([name for name in files_in(folder) if is_image_name(name)], pa.string())
+        # VOC's own folder has masks under the same stems.
+        pictures = pictures.filter(pc.invert(pc.match_substring(pictures, "Segmentation"))).to_pylist()
+        found = [own or named for own, named in zip(by_stem(annotations, pictures), by_stem(stated, pictures))]
+        if any(found):
+            return folder, [path or name or xml for path, name, xml in zip(found, stated, annotations)]
+    raise JobRefused(
+        f"there is no picture for {annotations[0]} beside it or in ../JPEGImages; name their folder by --images"
+    )

@@ -1,0 +1,107 @@
+"""YOLO's `data.yaml`: the pictures of its validation split, each with a text file of its objects."""
+
+import posixpath
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.data.arrow.images import is_image_name
+from pipeline.data.sources.annotated import objects_field
+from pipeline.data.sources.base import Request, source_format
+from pipeline.data.sources.files import Files, Folder, files_in, folder_at, spread
+from pipeline.data.sources.image_folder import ListedPictures
+from pipeline.data.sources.sample_files import FileColumn
+from pipeline.errors import JobRefused
+from pipeline.storage.text import decoded
+
+_TRIED = 256
+
+
+@source_format("yolo", suffixes=("yaml", "yml"), in_folders=False)
+def open_yolo(request: Request) -> ListedPictures:
+    import yaml
+
+    name, home = request.files.name(0), request.files.folder
+    try:
+        stored = yaml.load(request.files.text(0), yaml.BaseLoader)  # all as text: a class may be called `no` or `010`
+        if not isinstance(stored, dict) or not (
+            split := stored.get("val") or stored.get("valid") or stored.get("test")
+        ):
+            raise ValueError("it names no `val` or `test` pictures")
+        given = stored.get("names") or [""] * min(int(stored.get("nc", 0)), 1 << 16)
+        names = {int(at): str(each) for at, each in (given.items() if isinstance(given, dict) else enumerate(given))}
+        points, values = map(int, stored.get("kpt_shape") or (0, 3))
+        root, entries = str(stored.get("path") or "."), [split] if isinstance(split, str) else list(map(str, split))
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise JobRefused(f"cannot read {name} as YOLO's data file: {' '.join(str(error).split())}") from None
+    if request.job.images:
+        home, root, entries = folder_at(request.job.images), ".", ["."]
+    found = [path for entry in entries for path in _pictures(home, root.replace("\\", "/"), entry.replace("\\", "/"))]
+    folder = Folder(home.location, posixpath.commonpath([posixpath.dirname(path) for path in found]))
+    paths = pa.array([posixpath.relpath(path, folder.root) for path in found], pa.large_string())
+    labels = pa.array(map(_label_file, found), pa.large_string())
+    if not any(folder.size_of(each) is not None for each in labels.take(spread(len(labels), _TRIED)).to_pylist()):
+        raise JobRefused(f"{name}: the pictures have no labels; those of the first would be in {labels[0]}")
+    column = FileColumn(labels, objects_field("yolo", names), _Labels(len(names), points, values), absent=b"")
+    return ListedPictures(request, folder, pa.record_batch({"path": paths}), ["path"], column)
+
+
+def _pictures(home: Folder, root: str, entry: str) -> list[str]:
+    """The file often comes from another machine, or from an exporter that counts from a folder below it."""
+    roots = root, ".", posixpath.join("..", posixpath.basename(root.rstrip("/"))), posixpath.basename(root.rstrip("/"))
+    places = [posixpath.join(base, own) for own in (entry, entry.removeprefix("../")) for base in roots]
+    for place in (posixpath.normpath(home.path_of(place)) for place in places):
+        if place.endswith(".txt") and home.size_of(place) is not None:
+            listing = Files.single(home, place)
+            lines = (line.strip().replace("\\", "/") for line in listing.text(0).splitlines())
+            found = [posixpath.normpath(listing.folder.path_of(line)) for line in lines if line]
+        else:
+            found = [posixpath.join(place, name) for name in files_in(replace(home, root=place)) if is_image_name(name)]
+        if found:
+            return found
+    raise JobRefused(
+        f"there are no pictures at {posixpath.normpath(home.path_of(places[0]))}; correct `path`, or give --images"
+    )
+
+
+def _label_file(picture: str) -> str:
+    return posixpath.splitext(re.sub(r"(.*)/images/", r"\1/labels/", picture))[0] + ".txt"
+
+
+@dataclass(frozen=True)
+class _Labels:
+    classes: int
+    points: int
+    values: int
+    """For each point: 2, or 3 with its visibility."""
+
+    def __call__(self, content: bytes, name: str) -> dict[str, Any]:
+        objects: dict[str, list[Any]] = {"bbox": [], "category": [], "keypoints": []}
+        for number, line in enumerate(decoded(content, name).splitlines(), 1):
+            try:
+                if line.strip():
+                    for column, part in zip(objects.values(), self._object(list(map(float, line.split())))):
+                        column.append(part)
+            except ValueError as error:
+                raise ValueError(f"{name}, line {number}: {error}") from None
+        return objects
+
+    def _object(self, numbers: list[float]) -> tuple[list[float], int, list[float] | None]:
+        kind, box, rest = numbers[0], numbers[1:5], numbers[5:]
+        if not kind.is_integer() or not 0 <= kind < (self.classes or 1 << 31):
+            raise ValueError(f"the class {kind:g} is not among those that the data file names")
+        if len(box) < 4 or (len(rest) != self.points * self.values if self.points else len(rest) % 2):
+            raise ValueError(f"it has {len(numbers)} numbers, which are no class with a box, an outline or keypoints")
+        if rest and not self.points:
+            xs, ys = numbers[1::2], numbers[2::2]
+            box = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
+        if not all(-0.5 <= share <= 1.5 for share in box):
+            raise ValueError("its box is not in fractions of the picture; divide by the width and the height")
+        points = [rest[at : at + self.values] for at in range(0, len(rest), self.values)] if self.points else []
+        return (
+            box,
+            int(kind),
+            [x for own in points for x in (own if self.values == 3 else [*own, min(own) > 0])] or None,
+        )

@@ -1,0 +1,139 @@
+"""A file of classes' names, in the forms that training code and people write."""
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pipeline.errors import JobRefused, cause_of
+from pipeline.storage.location import read_bytes
+from pipeline.storage.text import decoded
+
+_INDEX = re.compile(r"[0-9]{1,9}")
+_INDEX_FIRST = re.compile(r"([0-9]{1,9})(?:\s*[:=]\s*|[.)]?\s+)(\S.*)")
+_INDEX_LAST = re.compile(r"(.*?\S)(?:\s*[:=]\s*|\s+)([0-9]{1,9})")
+_HEADING = re.compile(
+    r"((class|label|category|display)[ _]?)?(names?|labels?|class(es)?|categor(y|ies)|id|idx|index)", re.I
+)
+_ITEM = re.compile(r"\bitem\s*\{(.*?)\}", re.DOTALL)
+
+
+class NamesFile(NamedTuple):
+    by_index: Mapping[int, str]
+    is_numbered: bool
+    """Whether it states each index."""
+
+
+def read_names(path: str, classes: int | None = None) -> NamesFile:
+    """`classes` is the model's number of them, which tells a heading or a remark from a name. Raises `JobRefused`."""
+    try:
+        text = decoded(read_bytes(path), "it")
+        found = _structured(text) or _tabular([line.strip() for line in text.rstrip().splitlines()], classes)
+    except (OSError, ValueError, csv.Error) as error:
+        raise JobRefused(
+            f"cannot read the labels file {path}: {cause_of(error).removeprefix('ValueError: ')}"
+        ) from error
+    if not any(found.by_index.values()):
+        raise JobRefused(f"the labels file {path} is empty")
+    return found
+
+
+def _structured(text: str) -> NamesFile | None:
+    """JSON, YAML with `names`, a dictionary of Python's, or TensorFlow's label map."""
+    if items := _ITEM.findall(text):
+        fields = [dict(re.findall(r"(\w+)\s*:\s*(\"[^\"]*\"|'[^']*'|\d+)", item)) for item in items]
+        return _numbered(
+            [(own.get("id", ""), (own.get("display_name") or own.get("name", ""))[1:-1]) for own in fields]
+        )
+    if not re.match(r"\s*(\{|\[\s*[\"'\]])", text) and not re.search(r"^names:", text, re.MULTILINE):
+        return None
+    import yaml
+
+    try:
+        stored: Any = yaml.load(text.replace("\t", " "), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"it starts like JSON or YAML, but is neither: {' '.join(str(error).split())[:200]}") from None
+    for key in ("id2label", "names", "labels", "classes"):
+        stored = stored[key] if isinstance(stored, dict) and isinstance(stored.get(key), dict | list) else stored
+    if isinstance(stored, list) and all(isinstance(name, str) for name in stored):
+        return NamesFile(dict(enumerate(stored)), False)
+    if not isinstance(stored, dict):
+        raise ValueError("it is neither a list of names nor a table of indices and names")
+    pairs = [
+        (key, " ".join(map(str, value)) if isinstance(value, list) else str(value)) for key, value in stored.items()
+    ]
+    return _of_columns([list(column) for column in zip(*pairs)]) or _numbered(pairs)
+
+
+def _tabular(lines: list[str], classes: int | None) -> NamesFile:
+    if classes is not None and lines[classes : classes + 1] == [""]:
+        lines = lines[:classes]  # remarks may follow an empty line
+    filled = [line for line in lines if line and not line.lower().startswith("sep=")]
+    for delimiter in "\t;,|":
+        rows = [
+            [cell.strip() for cell in row] for row in csv.reader(filled, delimiter=delimiter, skipinitialspace=True)
+        ]
+        rows = [row for row in rows if any(row)]
+        if len(rows) == 1 < len(rows[0]) and classes != 1:
+            return NamesFile(dict(enumerate(filter(None, rows[0]))), False)
+        heading = (
+            rows.pop(0)
+            if len(rows) > 1 < len(rows[0])
+            and any(map(_HEADING.fullmatch, rows[0]))
+            and not any(map(_INDEX.fullmatch, rows[0]))
+            else None
+        )
+        if rows and min(map(len, rows)) > 1:
+            # Without a heading, further delimiters belong to the name, as in `0,tench, Tinca tinca`.
+            rows = [
+                row if heading or not _INDEX.fullmatch(row[0]) else [row[0], ", ".join(filter(None, row[1:]))]
+                for row in rows
+            ]
+            if found := _of_columns([list(column) for column in zip(*rows)], heading):
+                return found
+    has_heading = len(filled) > 1 and all(map(_HEADING.fullmatch, re.split(r"[\s:]+", filled[0])))
+    for pattern in (_INDEX_FIRST, _INDEX_LAST):
+        matches = [pattern.fullmatch(line) for line in filled[has_heading:]]
+        columns = [list(column) for column in zip(*(match.groups() for match in matches if match))]
+        # `person 1` and `person 2` are names.
+        if (
+            matches
+            and all(matches)
+            and (pattern is _INDEX_FIRST or len(set(columns[0])) > len(matches) / 2)
+            and (found := _of_columns(columns))
+        ):
+            return found
+    lines = lines[1:] if has_heading and len(lines) != classes else lines
+    return NamesFile(dict(enumerate(map(_unquoted, lines))), False)
+
+
+def _of_columns(columns: Sequence[list[str]], heading: Sequence[str] | None = None) -> NamesFile | None:
+    """If one of them holds indices. Names may hold numbers too, as `20 km/h` does, but those do not start at 0 or 1."""
+    indices = [
+        at
+        for at, own in enumerate(columns)
+        if all(map(_INDEX.fullmatch, own)) and min(map(int, own)) <= 1 and len(set(map(int, own))) == len(own)
+    ]
+    if not indices or len(columns) < 2:
+        return None
+    if len(indices) > 1:  # names that are numbers themselves
+        named = [at for at in indices if heading and at < len(heading) and re.search("id|index", heading[at], re.I)]
+        indices = named or [at for at in indices if list(map(int, columns[at])) == sorted(map(int, columns[at]))]
+        if not indices:
+            raise ValueError("two of its columns could be the indices; give it the heading `index,name`")
+    others = [at for at in range(len(columns)) if at != indices[0]]
+    named = [at for at in others if heading and at < len(heading) and re.search("name|label|class", heading[at], re.I)]
+    return _numbered(list(zip(columns[indices[0]], columns[(named or others)[-1]])))
+
+
+def _numbered(pairs: Sequence[tuple[str, str]]) -> NamesFile:
+    if not all(_INDEX.fullmatch(str(index)) for index, _ in pairs) or len({int(index) for index, _ in pairs}) < len(
+        pairs
+    ):
+        raise ValueError("its names do not each have an index of their own")
+    return NamesFile({int(index): _unquoted(name) for index, name in pairs}, True)
+
+
+def _unquoted(name: str) -> str:
+    quoted = re.fullmatch(r"""(["'])(.*)\1,?""", name)
+    return quoted[2] if quoted else name

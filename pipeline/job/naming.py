@@ -1,0 +1,31 @@
+"""The names of a job's models."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from pipeline.job.model_options import ModelSpec
+from pipeline.storage.location import file_name, without_options
+
+
+def model_names(models: Sequence[ModelSpec], *, by_folder: bool) -> list[str]:
+    """Their own; else their files' stems or names, or what differs in their paths; else with their position."""
+    paths = [model.path if isinstance(model.path, str) else "model" for model in models]
+    names = [model.name or PurePosixPath(file_name(path)).stem for model, path in zip(models, paths)]
+    if len(set(names)) < len(names):
+        names = [model.name or file_name(path).replace(".", "_") for model, path in zip(models, paths)]
+    for name in [name for name, count in Counter(names).items() if count > 1 and by_folder]:
+        alike = [at for at, model in enumerate(models) if names[at] == name and not model.name]
+        for at, differing in zip(alike, what_differs([paths[at] for at in alike])):
+            names[at] = differing or name
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name}_{position}" for position, name in enumerate(names)]
+
+
+def what_differs(paths: Sequence[str]) -> list[str]:
+    """Of each, the folders and the name between those that all start and end with."""
+    parts = [list(PurePosixPath(without_options(path)).parts) for path in paths]
+    for end in (-1, 0):
+        while all(parts) and len({own[end] for own in parts}) == 1 and parts:
+            parts = [own[:-1] if end else own[1:] for own in parts]
+    return ["_".join(own) for own in parts]
