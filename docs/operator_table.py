@@ -33,7 +33,7 @@ compute, quantize wherever float32 is listed. [Arithmetic](arithmetic.md) has th
 ## Refused
 
 These load, print, clone and save, but a model that needs one is refused by name: {refused}, and StableHLO's other
-operators. The random operators have no one right answer; for Circle's, nothing public lets us check a kernel.
+operators. LiteRT's reference has none of them, and for Circle's, nothing public lets us check a kernel.
 """
 
 

@@ -6,8 +6,11 @@ and returns every cell beside its own inputs and outputs. So nothing that runs l
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from interpreter.errors import ModelError
 from interpreter.ir.graph import Node, Value
+from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Inferred, Op, Tensor
 from interpreter.ops.contract.gain import EXTREME_GAIN, gain
 
@@ -24,7 +27,7 @@ class Call:
     inferred: Inferred | None = None
     """None where the shape rule can only run once the data is there."""
     bodies: tuple["Trace", ...] = ()
-    """Then and else of an IF; condition and body of a WHILE."""
+    """The branches of an IF or a STABLEHLO_CASE; condition and body of a WHILE."""
 
     @classmethod
     def permute(cls, source: Tensor, copy: Tensor) -> "Call":
@@ -59,3 +62,10 @@ class Trace:
 
     def all_calls(self) -> list[Call]:
         return [inner for call in self.calls for inner in (call, *(c for b in call.bodies for c in b.all_calls()))]
+
+
+def branch_taken(choice: Array, branches: int) -> Array:
+    """Truth takes the first branch, and an index out of range the last."""
+    if choice.dtype == bool:
+        return np.where(choice, 0, 1)
+    return np.where((choice >= 0) & (choice < branches), choice, branches - 1)

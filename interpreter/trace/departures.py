@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +12,16 @@ from interpreter.formats.dialect import CIRCLE
 from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
 from interpreter.ir.module import Module
 from interpreter.limits import Limits
-from interpreter.ops.contract.binding import infer, unsupported_part
+from interpreter.ops.contract.binding import KERNEL_FAULTS, infer, unsupported_part
 from interpreter.ops.contract.context import NeedsValue, Op, Tensor
 from interpreter.trace.differences import differences
 from interpreter.trace.inference import shape_tracer, with_bodies
 from interpreter.trace.refusals import is_in_tflite, litert_lacks, reference_lacks
-from interpreter.trace.shapes import workable_trace
+from interpreter.trace.shapes import DATA_SIZES, workable_trace
 from interpreter.trace.tracer import CONTROL_FLOW
 
 REFERENCE = "LiteRT 2.4.1 BUILTIN_REF"
+_IN_FLOAT = "LiteRT has no kernel for these types and scales, and refuses it or ignores them; here it runs in float"
 
 
 def find_departures(module: Module, signature: str | None, limits: Limits) -> list[str]:
@@ -27,8 +29,10 @@ def find_departures(module: Module, signature: str | None, limits: Limits) -> li
     graph = module.entry_point(signature).graph
     found: defaultdict[tuple[str, str], list[Node]] = defaultdict(list)
     for op in _ops(module, graph, limits):
-        if how := _how(op, module):
-            found[op.node.label, how].append(op.node)
+        # A malformed node is refused elsewhere.
+        with suppress(ModelError, *KERNEL_FAULTS):
+            if how := _how(op, module):
+                found[op.node.label, how].append(op.node)
     lines = [
         f"{nodes[0]}{f' and {len(nodes) - 1} more' if nodes[1:] else ''}: {how}" for (_, how), nodes in found.items()
     ]
@@ -42,8 +46,11 @@ def find_departures(module: Module, signature: str | None, limits: Limits) -> li
 
 
 def _ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
-    """With traced shapes, and the stated ones where only the data tells."""
-    trace = workable_trace(shape_tracer(module, graph, limits), graph)
+    """With traced shapes; where only the data tells, with made-up or stated ones."""
+    tracer = shape_tracer(module, graph, limits)
+    trace = workable_trace(tracer, graph)
+    if any(call.inferred is None for call in trace.all_calls()):
+        trace = tracer.trace([tensor.shape for tensor in trace.inputs], DATA_SIZES[1])
     traced = {value: tensor for each in with_bodies([trace]) for value, tensor in each.tensors.items()}
 
     def tensor(value: Value) -> Tensor:
@@ -57,28 +64,27 @@ def _ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
 
 
 def _how(op: Op, module: Module) -> str | None:
-    try:
-        simulated = infer(op).simulated
-    except NeedsValue as need:
-        simulated = _is_simulated_with_ones(op, need.tensor)
-    except ModelError:
-        return None  # it does not run here, which is said elsewhere
-    if simulated:
-        return "LiteRT has no kernel for these types and scales, and refuses it or ignores them; here it runs in float"
+    if _is_simulated(op):
+        return _IN_FLOAT
+    difference = next(differences(op), None)
     # LiteRT reads no .circle, and `save` spells out or names all that it would refuse of one.
-    if module.file_suffix == CIRCLE.suffix:
-        return next(differences(op), None)
+    if difference or module.file_suffix == CIRCLE.suffix:
+        return difference
     lacking = reference_lacks(op) or litert_lacks(op.node)
-    return next(differences(op), lacking and f"LiteRT's reference has no kernel for {lacking}; here it runs")
+    return lacking and f"LiteRT's reference has no kernel for {lacking}; here it runs"
 
 
-def _is_simulated_with_ones(op: Op, wanted: Tensor) -> bool:
-    """Types and scales decide this, so any size will do."""
-    ones = wanted.specialized(wanted.shape, np.ones(wanted.shape, wanted.dtype.numpy))
-    op = replace(op, operands=[ones if operand is wanted else operand for operand in op.operands])
+def _is_simulated(op: Op) -> bool:
+    """Types and scales decide this, so any value will do for a size that is computed."""
+    if not any(tensor and tensor.is_quantized for tensor in (*op.operands, *op.outputs)):
+        return False
     try:
         return infer(op).simulated
     except NeedsValue as need:
-        return _is_simulated_with_ones(op, need.tensor)
+        wanted = need.tensor
+        ones = wanted.specialized(wanted.shape, np.ones(wanted.shape, wanted.dtype.numpy))
+        return wanted in op.operands and _is_simulated(
+            replace(op, operands=[ones if x is wanted else x for x in op.operands])
+        )
     except ModelError:
         return False

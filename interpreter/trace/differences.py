@@ -9,6 +9,7 @@ from interpreter.ir.types import DType
 from interpreter.ops.contract.context import Op, Tensor
 from interpreter.ops.contract.gain import EXTREME_GAIN, gain
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED, U8, Trait, operators_with
+from interpreter.ops.families.drawing import seeds_of
 from interpreter.ops.numerics.elementwise import holds_codes
 
 _Applies: TypeAlias = Callable[[Op], object]
@@ -182,10 +183,12 @@ def long_softmax(op: Op) -> object:
     return x.shape[-1] * np.exp(-op.options["beta"] * x.scale * np.arange(256)).mean() >= _SOFTMAX_SUM_LIMIT
 
 
-@_where("STRIDED_SLICE", litert="takes nothing along an axis that is shrunk backwards", here="it takes one element")
+@_where("STRIDED_SLICE", litert="misplaces a backward slice that is shrunk or offset", here="it is as defined")
 def shrunk_backwards(op: Op) -> object:
-    strides = op.input(3).ints() if op.input(3).is_constant else ()
-    return any(step < 0 and op.options["shrink_axis_mask"] >> entry & 1 for entry, step in enumerate(strides))
+    if not op.input(3).is_constant:
+        return op.options["offset"]
+    affected = -1 if op.options["offset"] else op.options["shrink_axis_mask"]
+    return any(step < 0 and affected >> entry & 1 for entry, step in enumerate(op.input(3).ints()))
 
 
 @_where(
@@ -213,3 +216,8 @@ def bidirectional(op: Op) -> object:
 def wide_peepholes(op: Op) -> object:
     peephole, projection = op.optional(10), op.optional(16)
     return op.input(0).dtype is I8 and peephole and projection and projection.shape[0] > peephole.size
+
+
+@_where(*operators_with(Trait.DRAWS), litert="draws other numbers in each run", here="all rows and runs get the same")
+def unseeded(op: Op) -> object:
+    return not any(seeds_of(op))

@@ -42,6 +42,9 @@ _NAMES_WITHOUT_REFERENCE = {
     """,
 }
 _WITHOUT_REFERENCE = {dtype: set(names.split()) for dtype, names in _NAMES_WITHOUT_REFERENCE.items()}
+_CUSTOM_WITHOUT_REFERENCE = (
+    *("aeq.hadamard_rotation", "AddV2", "BatchMatMulV2", "BroadcastTo", "MatMul", "MaxPoolWithArgmax", "SplitV"),
+)
 _DIAGONAL_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32, DType.INT64)
 _WITHOUT_ACTIVATION = ("CONCATENATION", "L2_NORMALIZATION")
 _KEEPING_SCALE = ("BATCH_TO_SPACE_ND", "EXPAND_DIMS", "MIRROR_PAD", "SPACE_TO_BATCH_ND", "UNPACK")
@@ -172,6 +175,12 @@ def reference_lacks(op: Op) -> str | None:
         return "int64 axes or sizes"
     if x and node.op in ("MATRIX_DIAG", "MATRIX_SET_DIAG") and x.dtype not in _DIAGONAL_TYPES:
         return f"{node.op} on {x.dtype}, which it takes for float32"
+    if node.label in _CUSTOM_WITHOUT_REFERENCE:
+        return f"the custom operator {node.label}"
+    if x and node.op == "REVERSE_V2" and op.input(1).is_constant:
+        axes = {axis % x.rank for axis in op.input(1).ints()}
+        if axes and max(axes) - min(axes) >= len(axes):
+            return "axes that are not neighbours"
     if node.options.get("narrow_range"):
         return "narrow_range"
     if node.op in _WITHOUT_ACTIVATION and node.options["fused_activation_function"] != "NONE":

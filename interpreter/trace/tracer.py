@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -15,16 +16,16 @@ from interpreter.ir.types import Array, DType, Shape
 from interpreter.limits import Limits
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import DATA_DEPENDENT, NeedsValue, Op, Tensor, require, require_supported
-from interpreter.ops.contract.registry import find_operator
+from interpreter.ops.contract.registry import Trait, find_operator, has_trait
 from interpreter.ops.families.state import UNSET, resource_key
-from interpreter.trace.calls import Call, Trace
+from interpreter.trace.calls import Call, Trace, branch_taken
 from interpreter.trace.guessing import guess_shapes
 from interpreter.trace.kernel import Kernel, located
 
 Cells: TypeAlias = dict[Value | str, Tensor]
 
 INLINED = ("CALL", "CALL_ONCE", "STABLEHLO_COMPOSITE")
-CONTROL_FLOW = ("IF", "WHILE", *INLINED)
+CONTROL_FLOW = ("IF", "STABLEHLO_CASE", "WHILE", *INLINED)
 _REHEARSAL_NODES = 50_000
 _TRACED_NODES = 2_000_000
 
@@ -93,6 +94,7 @@ class Tracer:
                 keys[position] = str(key)
                 operands[position] = cells[str(key)]
         entry = find_operator(node)
+        require_supported(not (self._depth and has_trait(node, Trait.DRAWS)), "random numbers inside IF or WHILE")
         updates = entry.updates(node) if entry else ()
         op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], self._module.weight_mode)
         call = Call(node, op, [*op.outputs, *(op.input(position).specialized(None) for position in updates)])
@@ -164,8 +166,8 @@ class Tracer:
         if node.op in INLINED:
             return self._inline(node.subgraphs[0], operands, cells, trace)
         operands = [*operands, *cells.values()]
-        bodies, results = self._branch(node, operands) if node.op == "IF" else self._loop(node, operands)
-        if (operands[0] if node.op == "IF" else bodies[0].outputs[0]).varies_by_row:  # the rows part ways
+        bodies, results = self._loop(node, operands) if node.op == "WHILE" else self._branch(node, operands)
+        if (bodies[0].outputs[0] if node.op == "WHILE" else operands[0]).varies_by_row:  # the rows part ways
             for result in results:
                 result.shared = False
         trace.calls.append(Call(node, Op(node, operands, results, self._module.weight_mode), results, bodies=bodies))
@@ -187,13 +189,17 @@ class Tracer:
 
     def _branch(self, node: Node, operands: list[Tensor]) -> tuple[tuple[Trace, ...], list[Tensor]]:
         require(len(operands) > len(self._cells), "it has no condition")
-        _require_condition(operands[0])
-        then, otherwise = (self._body(node.options[key], operands[1:]) for key in ("then_subgraph", "else_subgraph"))
-        require(len(then.outputs) == len(otherwise.outputs), "its branches have different numbers of outputs")
-        if operands[0].data is not None:
-            taken = (then if operands[0].data.item() else otherwise).outputs
-            return (then, otherwise), list(map(_either, taken, taken))
-        return (then, otherwise), list(map(_either, then.outputs, otherwise.outputs))
+        if node.op == "IF":
+            _require_condition(operands[0])
+            graphs = [node.options["then_subgraph"], node.options["else_subgraph"]]
+        else:
+            require(operands[0].dtype is DType.INT32 and (graphs := node.subgraphs), "it needs an index and branches")
+        bodies = tuple(self._body(graph, operands[1:]) for graph in graphs)
+        require(len({len(body.outputs) for body in bodies}) == 1, "its branches have different numbers of outputs")
+        possible = bodies
+        if (choice := operands[0].data) is not None and choice.size == 1:
+            possible = (bodies[branch_taken(choice, len(bodies)).item()],)
+        return bodies, [reduce(_either, ways, ways[0]) for ways in zip(*(body.outputs for body in possible))]
 
     def _loop(self, node: Node, operands: list[Tensor]) -> tuple[tuple[Trace, ...], list[Tensor]]:
         carried = operands

@@ -1,9 +1,9 @@
 """Small models from the real converters, against the outputs that LiteRT and PyTorch gave for them."""
 
-import runpy
-
 import pytest
 
+from interpreter import ModelError
+from tests.support.conformance import assert_conforms
 from tests.support.gpu import needs_gpu
 from tests.support.shared import SHARED, needs_shared
 
@@ -19,9 +19,14 @@ SHARDS, GPU_SHARDS = 4, 32
 
 
 def faults(models, **options):
-    check = runpy.run_path(str(SHARED / "tools" / "conformance.py"))["check"]
     assert models
-    return {model.name: fault for model in models if (fault := check(model, **options))}
+    found = {}
+    for model in models:
+        try:
+            assert_conforms(model, **options)
+        except (AssertionError, ModelError) as fault:
+            found[model.name] = str(fault)
+    return found
 
 
 @pytest.mark.parametrize("passes", ["none", "exact", "all"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 
 from interpreter import Interpreter, UnsupportedError, load, save
 from tests.support.oracle import assert_same_outputs, litert_rows, run
@@ -21,6 +22,7 @@ def test_a_tflite_model_matches_litert(name, rng):
     interpreters = [Interpreter(path, backend) for backend in ("numpy", "native")]
     inputs = sample_rows(interpreters[0].inputs, 2, rng)
     reference = litert_rows(path, inputs)
+    assert interpreters[0].departures == []
     for interpreter in interpreters:
         assert_same_outputs(run(interpreter, inputs), reference, NETWORK_TOLERANCE)
 
@@ -47,6 +49,14 @@ def test_blockwise_int4_weights_equal_their_dequantized_product(rng):
     real = weights.data * np.repeat(weights.type.quantization.scale.astype(float), 32, axis=1)
     x = rng.standard_normal((3, 1, 1, 1024), np.float32)
     assert_same_outputs(run(module, [x]), [(x @ real.T).astype(np.float32)])
+
+
+def test_a_blockwise_model_is_saved_as_it_was(tmp_path, rng):
+    original, copy = MODELS / "qwen_fc_int4_blockwise.tflite", tmp_path / "copy.tflite"
+    save(load(original), copy)
+    rows = [rng.standard_normal((1, 1, 1, 1024), np.float32)]
+    assert copy.stat().st_size <= original.stat().st_size
+    assert_same_outputs(*(litert_rows(path, rows, OpResolverType.AUTO) for path in (copy, original)), tolerance=0)
 
 
 def test_microcontroller_custom_operators_are_all_named_in_one_refusal():

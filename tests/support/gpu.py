@@ -1,6 +1,12 @@
+import os
+
 import pytest
 
 from interpreter.backends import open_backends
+from tests.support import cupy_stand_in
+
+if os.environ.get("CIRCLEVAL_TEST_CUPY") == "stand-in":
+    cupy_stand_in.install()
 
 
 def _obstacle():

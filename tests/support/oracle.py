@@ -15,12 +15,12 @@ FLOAT_TOLERANCE = 1e-5
 """Relative to an output's largest magnitude."""
 
 
-def litert_rows(model, inputs):
+def litert_rows(model, inputs, resolver=OpResolverType.BUILTIN_REF):
     """For each output, a list with what a fresh LiteRT gives for each row. `inputs` are in the graph's order."""
     content = write_module(model, TFLITE) if isinstance(model, Module) else Path(model).read_bytes()
     rows = []
     for index in range(len(inputs[0]) if inputs else 1):
-        lite = LiteRT(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        lite = LiteRT(model_content=content, experimental_op_resolver_type=resolver)
         samples = [np.array(column[index]) for column in inputs]
         for detail, sample in zip(lite.get_input_details(), samples, strict=True):
             if tuple(detail["shape"]) != sample.shape:

@@ -38,6 +38,8 @@ class Trait(Flag):
     PARTIAL = auto()
     """Some values of its operands fail their row, as an index out of range does."""
     PARTIAL_ON_CODES = auto()
+    DRAWS = auto()
+    """It gives random numbers, and others each time that it runs."""
     ELEMENTWISE = UNARY | BINARY
 
 
@@ -118,7 +120,7 @@ def bias_of(node: Node) -> Value | None:
 def is_pure(node: Node) -> bool:
     """Whether its results follow from its operands' values alone, so that it may be moved, merged or run early."""
     entry = find_operator(node)
-    if entry is None or entry.custom or not node.outputs:
+    if entry is None or entry.custom or not node.outputs or entry.traits & Trait.DRAWS:
         return False
     values = filter(None, (*node.inputs, *node.outputs))
     return not any(value.is_variable or value.type.dtype is DType.RESOURCE for value in values)

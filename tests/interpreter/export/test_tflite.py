@@ -1,14 +1,10 @@
 """Whatever is saved as `.tflite` gives in LiteRT what the module gives here."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import Interpreter as LiteRT
-from ai_edge_litert.interpreter import OpResolverType
 from flatbuffers import flexbuffers
 
-from interpreter import UnsupportedError, optimize, save
+from interpreter import Interpreter, UnsupportedError, infer_shapes, optimize, save
 from interpreter.ir import DType, Quantization, Value
 from tests.support.builder import Builder
 from tests.support.examples import EXAMPLES
@@ -141,13 +137,33 @@ def test_what_litert_lacks_is_refused_by_name(text, named, tmp_path, rng):
         litert_rows(module, random_rows(module, 1, rng))
 
 
+REFUSED_EXAMPLES = {
+    "atan2_float32": "ATAN2 with broadcasting",
+    "bidirectional_lstm_with_an_auxiliary_input": "directions differ in size",
+    "conv_2d_dynamic_range": "grouped dynamic-range convolution",
+    "conv_3d_int8": "DEQUANTIZE on int32",
+    "conv_3d_transpose_int8": "CONV_3D_TRANSPOSE on int8",
+    "densify": "DENSIFY of a dense tensor",
+    "reduce_window": "REDUCE_WINDOW with a computed operand",
+}
+DEPARTING_EXAMPLES = {
+    *("bidirectional_rnn_with_a_backward_input", "depthwise_conv_2d_dynamic_range", "hadamard", "neg_int8"),
+    *("prelu_int16", "strided_slice_of_fixed_size"),
+}
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_litert_loads_every_operator_that_is_not_refused(name, tmp_path, rng):
-    module, _ = EXAMPLES[name](rng)
-    with suppress(UnsupportedError):
-        save(module, tmp_path / "m.tflite")
-        resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        LiteRT(str(tmp_path / "m.tflite"), experimental_op_resolver_type=resolver).allocate_tensors()
+def test_every_operator_gives_the_same_in_litert_unless_that_is_said(name, rng):
+    module, rows = EXAMPLES[name](rng)
+    module = infer_shapes(module)
+    if name in REFUSED_EXAMPLES:
+        with pytest.raises(UnsupportedError, match=REFUSED_EXAMPLES[name]):
+            saved(module, ".tflite")
+    elif name in DEPARTING_EXAMPLES:
+        assert Interpreter(saved(module, ".tflite"), "numpy").departures
+    else:
+        # LiteRT reverses only neighbouring axes, and this example's are data.
+        assert_litert_agrees(module, [column[1:] for column in rows] if name == "reverse_v2" else rows)
 
 
 def test_a_grouped_dynamic_range_convolution_with_one_scale_keeps_its_results(tmp_path, rng):

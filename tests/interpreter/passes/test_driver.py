@@ -141,10 +141,8 @@ def test_the_work_grows_in_proportion_to_the_graph():
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_no_pass_changes_what_an_operator_gives(name, rng):
     module, rows = EXAMPLES[name](rng)
-    fired = {}
-    verify(result := optimize(module, "all", fired=fired))
-    if fired:
-        assert_same_outputs(run(result, rows), run(module, rows))
+    verify(result := optimize(module, "all"))
+    assert_same_outputs(run(result, rows), run(module, rows))
 
 
 def random_graph(rng):

@@ -109,6 +109,6 @@ def test_every_operator_still_runs(rng, name):
     module, inputs = EXAMPLES[name](rng)
     fake = fake_quantized(module)
     verify(fake)
-    if str(fake) != str(module):
-        for got, want in zip(run(fake, inputs), run(module, inputs), strict=True):
-            assert [(row.dtype, row.shape) for row in got] == [(row.dtype, row.shape) for row in want]
+    assert str(fake) == str(module) or any(v.type.is_quantized for graph in module.graphs for v in graph.values())
+    for got, want in zip(run(fake, inputs), run(module, inputs), strict=True):
+        assert [(row.dtype, row.shape) for row in got] == [(row.dtype, row.shape) for row in want]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from interpreter import Interpreter, Limits, ModelError, RowError
+from interpreter.runtime.plan import Plan
 from tests.support.builder import Builder
 from tests.support.control_flow import branch, collatz, doubling, graph_of, less, loop
 from tests.support.oracle import assert_batch_equals_rows, assert_matches_litert, random_rows, run
@@ -76,6 +77,74 @@ def test_a_loop_past_the_limit_is_an_error_of_its_rows():
         run(collatz(), [starts], limits=Limits(max_loop_iterations=110))
     assert caught.value.rows == [1]
     assert run(collatz(), [starts], limits=Limits(max_loop_iterations=111))[0].tolist() == [2, 111, 3]
+
+
+def test_a_case_takes_each_rows_branch_and_the_last_for_any_other_index(rng):
+    b = Builder()
+    branches = tuple(graph_of([((3,), "float32")], lambda b, x, op=op: b.op(op, x)) for op in ("NEG", "ABS", "TANH"))
+    index, x = b.input((), "int32"), b.input((3,))
+    module = b.finish(b.op("STABLEHLO_CASE", index, x, out=b.tensor((3,)), branch_subgraphs=branches))
+    rows = [np.int32([1, 0, -1, 2, 7]), rng.standard_normal((5, 3), np.float32)]
+    assert_matches_litert(module, rows, passes="all")
+
+
+def counting(step, shared=False):
+    """While `0 <= i < end`, `step` moves i and a vector is stirred. All rows may share i and end."""
+    b = Builder()
+    values = [b.constant(0) if shared else b.input((), "int32"), b.constant(10**9) if shared else b.input((), "int32")]
+
+    def condition(b, i, end, _):
+        return b.op("LOGICAL_AND", less(b, -1, i), less(b, i, end))
+
+    def body(b, i, end, x):
+        return step(b, i), end, b.op("ADD", x, 1.0)
+
+    return b.finish(*loop(b, [*values, b.input((4,))], condition, body))
+
+
+def failures_and_body_calls(monkeypatch, module, rows, backend, limit):
+    """Also how often the whole body ran, which is the plan that takes all three values."""
+    sizes, original = [], Plan.run
+    monkeypatch.setattr(Plan, "run", lambda plan, *rest: sizes.append(len(plan.outputs)) or original(plan, *rest))
+    with pytest.raises(RowError, match="still looping") as caught:
+        run(module, rows, backend, limits=Limits(max_loop_iterations=limit))
+    return caught.value.rows, sizes.count(3)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_rows_that_go_in_circles_fail_at_once_and_the_others_end(backend, monkeypatch):
+    module = counting(lambda b, i: b.op("FLOOR_MOD", b.op("ADD", i, 1), 90))
+    rows = [np.int32([0, 5, 0, 50]), np.int32([89, 90, 3, 1000]), np.zeros((4, 4), np.float32)]
+    failed, calls = failures_and_body_calls(monkeypatch, module, rows, backend, 10**9)
+    assert (failed, calls < 200) == ([1, 3], True)
+    assert_matches_litert(module, [column[::2] for column in rows], backend=backend)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_counter_is_run_ahead_of_the_body_to_the_very_limit(backend, monkeypatch):
+    def step(b, i):
+        return b.op("ADD", i, 1)
+
+    rows = [np.int32([0, 0, 7]), np.int32([700, 701, 20]), np.zeros((3, 4), np.float32)]
+    failed, calls = failures_and_body_calls(monkeypatch, counting(step), [x[1:] for x in rows], backend, 700)
+    assert (failed, calls < 100) == ([0], True)
+    assert run(counting(step), [x[::2] for x in rows], limits=Limits(max_loop_iterations=700))[2][:, 0].tolist() == [
+        700,
+        13,
+    ]
+    failed, calls = failures_and_body_calls(monkeypatch, counting(step, shared=True), rows[2:], backend, 700)
+    assert (failed, calls < 100) == ([0, 1, 2], True)
+
+
+def test_floats_that_settle_are_found_though_a_counter_goes_on():
+    def body(b, count, x):
+        return b.op("ADD", count, 1), b.op("MUL", x, x)
+
+    b = Builder()
+    module = b.finish(*loop(b, [b.constant(0), b.input(())], lambda b, _, x: less(b, x, 1e6), body))
+    with pytest.raises(RowError, match="what steers it repeats") as caught:
+        run(module, [np.float32([0.5, 1.001, -1, 3])], limits=Limits(max_loop_iterations=10**9))
+    assert caught.value.rows == [0, 2]
 
 
 def accumulator():

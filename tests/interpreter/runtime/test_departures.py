@@ -1,6 +1,8 @@
 """A departure is reported where LiteRT, run live, differs or fails; and its near miss agrees and is not reported."""
 
 from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from interpreter.formats.dialect import TFLITE
 from interpreter.formats.writer import write_module
 from interpreter.ir import DType, Quantization, Signature, Value
 from interpreter.trace.differences import RULES
+from tests.support.builder import Builder
 from tests.support.ir_text import parse
 from tests.support.isolated import litert_or_none
 from tests.support.oracle import assert_matches_litert, assert_same_outputs, litert_rows, random_rows, run
@@ -60,6 +63,7 @@ CASES = [
         *("1", "4"),
     ),
     ("long_softmax", "x: int8[1, {}](0.001); y: int8(1 / 256, -128) = SOFTMAX(x, beta=1.0)", "2000", "400"),
+    ("unseeded", "x: float32[9]; v: float32 = RANDOM_UNIFORM([9], seed={}); y = ADD(x, v)", "0", "1"),
     ("shrunk_backwards", "x: int32[4, 3]; y = STRIDED_SLICE(x, [2], [3], [{}], shrink_axis_mask=1)", "-1", "1"),
     (
         IN_FLOAT,
@@ -147,6 +151,32 @@ def test_a_recurrent_departure_is_reported(name, rng):
     sound = RECURRENT[name](False)
     assert Interpreter(sound, "numpy").departures == []
     assert_matches_litert(sound, random_rows(sound, 2, rng))
+
+
+def test_a_departure_is_found_behind_a_shape_that_the_data_decides_and_in_a_branch():
+    b = Builder()
+    x = b.op("RESHAPE", b.input((16,), "int8", scale=0.1), b.input((2,), "int32"), out=b.tensor((), "int8", scale=0.1))
+    inner = model(*CASES[0][1:3]).graphs[0]
+    results = [b.op("BATCH_MATMUL", x, b.constant(np.ones((8, 2)), "int8", scale=[1, 2], axis=1))]
+    results.append(
+        b.op("IF", b.input((), "bool"), x, then_subgraph=inner, else_subgraph=inner, out=b.tensor((), "int8"))
+    )
+    (line,) = Interpreter(b.finish(*results), "numpy").departures
+    assert f"and 1 more: {sentence('matmul_by_channel')}" in line
+
+
+def test_the_arithmetic_is_named():
+    assert Interpreter(model("x: float32[{}]; y = RELU(x)", 1), weight_mode="weight-only").arithmetic == {
+        "reference": f"LiteRT {version('ai-edge-litert')} BUILTIN_REF",
+        "weight_mode": "weight-only",
+        "fake_quantize": False,
+    }
+
+
+def test_the_manual_lists_every_rule():
+    manual = " ".join((Path(__file__).parents[3] / "docs" / "arithmetic.md").read_text().split()).lower()
+    said = [how.removeprefix("LiteRT ").partition("; here")[0].lower() for _, how, _ in RULES.values()]
+    assert [how for how in said if how not in manual] == []
 
 
 def test_a_circle_file_is_not_held_to_what_litert_would_refuse():
