@@ -7,7 +7,7 @@ from interpreter.ir.graph import Graph, Use, Value
 from interpreter.ir.module import Module
 from interpreter.limits import DEFAULT_LIMITS, Limits
 
-_MAX_RANK = 31  # with the row axis, the most that every numpy function takes
+MAX_RANK = 31  # with the row axis, the most that every numpy function takes
 
 
 def verify(module: Module, limits: Limits = DEFAULT_LIMITS) -> None:
@@ -57,7 +57,7 @@ def _verify_graph(graph: Graph, limits: Limits) -> None:
 
 def _verify_value(value: Value, limits: Limits) -> None:
     kind, where = value.type, f"tensor {value.name!r}"
-    if min(kind.shape, default=0) < 0 or len(kind.shape) > _MAX_RANK or len(kind.signature) != len(kind.shape):
+    if min(kind.shape, default=0) < 0 or len(kind.shape) > MAX_RANK or len(kind.signature) != len(kind.shape):
         raise ModelError(f"{where} has the impossible shape {list(kind.shape)}, signature {list(kind.signature)}")
     limits.check_tensor(value.name, kind.shape, kind.dtype.numpy.itemsize)
     if value.data is not None and (value.data.shape != kind.shape or value.data.dtype != kind.dtype.numpy):

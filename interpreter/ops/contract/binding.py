@@ -11,6 +11,7 @@ import numpy as np
 from interpreter.errors import ModelError, UnsupportedError
 from interpreter.ir.graph import Node
 from interpreter.ir.types import Array, DType, Quantization
+from interpreter.ir.verifier import MAX_RANK
 from interpreter.ops.contract.context import Execute, Inferred, NeedsValue, NoIntegerKernel, Op, Rows, Tensor, require
 from interpreter.ops.contract.registry import F32, QUANTIZED, Operator, Trait, find_operator
 
@@ -161,6 +162,7 @@ def _completed(entry: Operator, op: Op, inferred: Inferred) -> Inferred:
     shapes, count, updates = inferred.shapes, len(op.outputs), entry.updates(op.node)
     require(len(shapes) in (count, count + len(updates)), f"it has {count} results, not {len(shapes)}")
     require(all(dim >= -1 for shape in shapes for dim in shape), "its result would have a negative size")
+    require(all(len(shape) <= MAX_RANK for shape in shapes), f"its result would have more than {MAX_RANK} axes")
     dtypes: Sequence[DType] = inferred.dtypes or (_typed(entry, op).dtype,) * len(shapes)
     for output, dtype in zip(op.outputs, dtypes):
         if output.dtype is not dtype:

@@ -43,7 +43,7 @@ def relu(op: Op) -> Execute:
     clamp = rectifier_clamp(op)
 
     def on_numbers(x: Array) -> Array:
-        return np.asarray(np.clip(x, clamp.low, clamp.high))
+        return x.clip(clamp.low, clamp.high)
 
     def on_codes(codes: Array) -> Array:
         return clamp(rescaled(op, centered(op.input(0), codes)))
@@ -53,11 +53,11 @@ def relu(op: Op) -> Execute:
 
 def _above_zero(x: Array) -> Array:
     """`clip` with two bounds is faster than `maximum` with a scalar."""
-    return np.asarray(x.clip(0, np.inf))
+    return x.clip(0, np.inf)
 
 
 def _below_zero(x: Array) -> Array:
-    return np.asarray(x.clip(-np.inf, 0))
+    return x.clip(-np.inf, 0)
 
 
 def _leaky(x: Array, alpha: Array | np.float32) -> Array:
@@ -164,11 +164,13 @@ def _gelu(x: Array) -> Array:
     z *= z
     z *= -0.5
     tail *= np.exp(z, out=z)
-    return np.asarray(np.subtract(_above_zero(x), tail, out=tail))
+    result: Array = np.subtract(_above_zero(x), tail, out=tail)
+    return result
 
 
 def _gelu_by_tanh(x: Array, tanh: Unary = np.tanh) -> Array:
-    return np.asarray(0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))))
+    result: Array = 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return result
 
 
 @operator("GELU", dtypes=(F32, F16, *QUANTIZED), traits=Trait.UNARY)

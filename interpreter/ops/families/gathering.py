@@ -10,6 +10,7 @@ from interpreter.ir.types import Array, DType, Shape
 from interpreter.ops.contract.batching import normal_axis, reject_rows
 from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, Tensor, require
 from interpreter.ops.contract.registry import ANY, F32, U8, Trait, operator
+from interpreter.ops.numerics.elementwise import operands
 
 
 def require_indices(indices: Tensor) -> None:
@@ -133,7 +134,7 @@ def _lookup(op: Op, gather: Gather, table: Tensor, indices: Tensor) -> Callable[
 
 @operator("GATHER", dtypes=ANY, note="a quantized table may give a float result", traits=Trait.PARTIAL)
 def gather(op: Op) -> Execute:
-    return _lookup(op, Gather.of(op), op.input(0), op.input(1))
+    return _lookup(op, Gather.of(op), *operands(op, 2))
 
 
 @operator(

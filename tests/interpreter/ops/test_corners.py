@@ -128,3 +128,12 @@ def test_no_fusion_revives_an_ignored_activation(curve, rng, backend):
         y = MUL(dense, float32[3], fused_activation_function={curve!r}); return y
     """)
     assert_matches_litert(module, random_rows(module, 3, rng), backend=backend, passes="all")
+
+
+def test_a_result_of_too_many_axes_and_a_surplus_operand_are_refused(backend):
+    b = Builder()
+    with pytest.raises(ModelError, match="more than 31 axes"):
+        Interpreter(b.finish(b.op("RESHAPE", b.input((1,)), [1] * 40)), backend)
+    b = Builder()
+    with pytest.raises(ModelError, match="it has 3 inputs, not 2"):
+        Interpreter(b.finish(b.op("GATHER", [1.0, 2.0], b.input((1,), "int32"), 0)), backend)

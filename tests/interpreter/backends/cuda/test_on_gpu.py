@@ -7,6 +7,7 @@ from interpreter import Interpreter
 from tests.support.builder import Builder
 from tests.support.examples import EXAMPLES
 from tests.support.gpu import needs_gpu
+from tests.support.ir_text import parse
 from tests.support.oracle import assert_same_outputs, random_rows, run
 from tests.support.random_layers import Layers, dense, depthwise, direct, seed_of, three_by_three
 
@@ -30,6 +31,14 @@ def check(layers, *outputs, rows=7, **options):
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_operator_runs(name, rng):
     assert_cuda_matches_numpy(*EXAMPLES[name](rng), wholly=False)
+
+
+@pytest.mark.parametrize("op", ["ABS", "ELU", "EXP", "GELU", "HARD_SWISH", "LOGISTIC", "RELU6", "TANH"])
+@pytest.mark.parametrize("kind", ["float32[2, 6]", "int8[2, 6](0.02, 3)"])
+def test_functions_and_the_moves_behind_them_stay_on_the_device(op, kind, rng):
+    moves = "b = TRANSPOSE(a, [1, 0]); c = SLICE(b, [1, 0], [4, 2]); y = RESHAPE(c, [8])"
+    module = parse(f"x: {kind}; a = {op}(x); {moves}; return y")
+    assert_cuda_matches_numpy(module, random_rows(module, 5, rng))
 
 
 @each_seed
