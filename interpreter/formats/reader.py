@@ -21,6 +21,7 @@ from interpreter.formats.fields import checked, later_vector, require_known
 from interpreter.formats.options import read_options
 from interpreter.formats.packing import GGML_LAYOUTS, unpack, unpack_ggml
 from interpreter.formats.sparsity import dense_positions, read_sparsity
+from interpreter.ir.clone import clone_value
 from interpreter.ir.forms import form_of
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module, Signature, WeightMode
@@ -123,7 +124,10 @@ class _Reader:
             signatures = [self._signature(stored) for stored in listed if stored.SubgraphIndex() < len(self.graphs)]
         with _reading("the metadata"):
             entries = self._tables(self.model, "Metadata")
-            metadata = {_text(entry): self._buffer(entry.Buffer()).tobytes() for entry in entries}
+            # LiteRT runs a model whose metadata has lost its buffer.
+            buffers = [entry.Buffer() if entry.Buffer() < self.model.BuffersLength() else None for entry in entries]
+            contents = [b"" if at is None else self._buffer(at).tobytes() for at in buffers]
+            metadata = dict(zip(map(_text, entries), contents))
             mode = metadata.pop(WEIGHT_MODE_KEY, b"").decode(errors="replace") or self.dialect.weight_mode
             if mode not in get_args(WeightMode):
                 raise ModelError(f"{WEIGHT_MODE_KEY} has the unknown value {mode!r}")
@@ -138,7 +142,7 @@ class _Reader:
     def _operator_code(self, stored: Any) -> tuple[str, str, int]:
         # Old files have only the signed byte, in which Circle's own operators are negative.
         wide, byte = stored.BuiltinCode(), stored.DeprecatedBuiltinCode()
-        code = wide or byte
+        code = max(wide, byte) if min(wide, byte) >= 0 else wide or byte
         return OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), _text(stored), stored.Version()
 
     def _file_range(self, offset: int, size: int) -> Array:
@@ -155,42 +159,46 @@ class _Reader:
         return stored.DataAsNumpy() if stored.DataLength() else self._file_range(0, 0)
 
     def _fill_graph(self, graph: Graph, stored: Any) -> None:
-        values = []
-        for index, tensor in enumerate(self._tables(stored, "Tensors")):
-            with _reading(f"tensor {index}"):
-                values.append(self._value(tensor, stored))
+        tensors, operators = self._tables(stored, "Tensors"), self._tables(stored, "Operators")
+        computed = {*_ints(stored, "Inputs"), *(at for operator in operators for at in _ints(operator, "Outputs"))}
+        values: dict[int, Value] = {}
 
-        def lookup(owner: Any, field: str) -> list[Value]:
-            return [values[_in_range(index, len(values), "tensor")] for index in _ints(owner, field)]
+        def value_at(index: int) -> Value:
+            """Read at its first use: what is wrong with a tensor that nothing uses does not matter."""
+            if _in_range(index, len(tensors), "tensor") not in values:
+                with _reading(f"tensor {index}"):
+                    value = values[index] = self._value(tensors[index], stored)
+                if index in computed:
+                    # Runtimes overwrite whatever a converter left in the buffer of a computed tensor.
+                    value.data, value.is_variable = None, False
+                elif value.data is None and value.type.size == 0:
+                    value.data = np.zeros(value.type.shape, value.type.dtype.numpy)
+            return values[index]
 
-        operators = self._tables(stored, "Operators")
-        graph.inputs, graph.outputs = lookup(stored, "Inputs"), lookup(stored, "Outputs")
-        computed = {*graph.inputs, *(value for operator in operators for value in lookup(operator, "Outputs"))}
-        for value in values:
-            if value in computed:
-                # Runtimes overwrite whatever a converter left in the buffer of a computed tensor.
-                value.data, value.is_variable = None, False
-            elif value.data is None and value.type.size == 0:
-                value.data = np.zeros(value.type.shape, value.type.dtype.numpy)
+        def result_at(index: int) -> Value:
+            """A tensor that is written again becomes a new value."""
+            if (value := value_at(index)).producer is not None or value in graph.inputs:
+                values[index] = clone_value(value)
+            return values[index]
+
+        graph.inputs = list(map(value_at, _ints(stored, "Inputs")))
         for index, operator in enumerate(operators):
             with _reading(f"operator {index}"):
                 op, custom_code, version = self.codes[_in_range(operator.OpcodeIndex(), len(self.codes), "opcode")]
-                inputs = [
-                    values[_in_range(i, len(values), "tensor")] if i != -1 else None for i in _ints(operator, "Inputs")
-                ]
                 node = Node(
                     op,
-                    inputs,
-                    lookup(operator, "Outputs"),
+                    [None if at == -1 else value_at(at) for at in _ints(operator, "Inputs")],
+                    list(map(result_at, _ints(operator, "Outputs"))),
                     self._options(op, custom_code, operator),
                     origins=(index,),
                     version=version,
-                    intermediates=lookup(operator, "Intermediates"),
+                    intermediates=map(value_at, _ints(operator, "Intermediates")),
                 )
                 try:
                     graph.insert(node)
                 except ValueError as error:
                     raise ModelError(f"{error}; the operators are out of order or form a cycle") from None
+        graph.outputs = list(map(value_at, _ints(stored, "Outputs")))
 
     def _options(self, op: str, custom_code: str, operator: Any) -> dict[str, Any]:
         if op != "CUSTOM":

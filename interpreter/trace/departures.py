@@ -21,6 +21,7 @@ from interpreter.trace.shapes import DATA_SIZES, workable_trace
 from interpreter.trace.tracer import CONTROL_FLOW
 
 REFERENCE = "LiteRT 2.4.1 BUILTIN_REF"
+_LONGEST_NAME = 48
 _IN_FLOAT = "LiteRT has no kernel for these types and scales, and refuses it or ignores them; here it runs in float"
 
 
@@ -33,16 +34,21 @@ def find_departures(module: Module, signature: str | None, limits: Limits) -> li
         with suppress(ModelError, *KERNEL_FAULTS):
             if how := _how(op, module):
                 found[op.node.label, how].append(op.node)
-    lines = [
-        f"{nodes[0]}{f' and {len(nodes) - 1} more' if nodes[1:] else ''}: {how}" for (_, how), nodes in found.items()
-    ]
-    return lines + [
+    return [f"{_named(nodes)}: {how}" for (_, how), nodes in found.items()] + [
         f"signature {each.key!r}: its {name!r} is none of the subgraph's {side}, so LiteRT's signature runner uses "
         f"another tensor; here the subgraph's {side} hold"
         for each in module.signatures
         if each.graph is graph
         for side, name in each.stale
     ]
+
+
+def _named(nodes: list[Node]) -> str:
+    """PyTorch's converter gives tensors names of hundreds of characters, which would bury the sentence."""
+    first, name = str(nodes[0]), nodes[0].name
+    if len(name) > _LONGEST_NAME:
+        first = first.replace(name, f"...{name[-_LONGEST_NAME:]}")
+    return f"{first} and {len(nodes) - 1} more" if nodes[1:] else first
 
 
 def _ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:

@@ -1,5 +1,7 @@
 """Files are edited through LiteRT's own bindings, so that the reader is not only tried on our writer's habits."""
 
+import copy
+
 import flatbuffers
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from interpreter.formats.writer import write_module
 from interpreter.ir import DType, Node
 from interpreter.ir.options import DEFAULT_OPTIONS
 from tests.support.builder import Builder
+from tests.support.oracle import assert_same_outputs, litert_rows, random_rows, run
 
 
 def two_adds():
@@ -83,6 +86,34 @@ def test_what_follows_a_constant_in_its_buffer_is_passed_over():
     assert next(iter(load(content).graphs[0])).inputs[1].data.tolist() == [1, 2, 3, 4]
 
 
+def with_a_tensor_written_twice(model):
+    graph = model.subgraphs[0]
+    graph.operators.append(copy.deepcopy(graph.operators[1]))
+    graph.operators[2].inputs, graph.operators[2].outputs = [3, 0], [2]
+    graph.outputs = [2]
+
+
+def with_unused_tensors(model):
+    custom = schema.QuantizationParametersT(detailsType=1, details=schema.CustomQuantizationT())
+    model.subgraphs[0].tensors += [schema.TensorT(shape=[2**20, 2**20]), schema.TensorT(shape=[1], quantization=custom)]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        with_a_tensor_written_twice,
+        with_unused_tensors,
+        setting(lambda m: m, metadata=[schema.MetadataT(name="lost", buffer=99)]),
+        setting(lambda m: m, signatureDefs=[schema.SignatureDefT([], [], "lost", 5)]),
+        setting(lambda m: m.operatorCodes[0], builtinCode=18, deprecatedBuiltinCode=41),
+    ],
+)
+def test_an_odd_file_gives_what_it_gives_in_litert(edit, tmp_path, rng):
+    (path := tmp_path / "odd.tflite").write_bytes(edited(edit))
+    rows = random_rows(load(path), 3, rng)
+    assert_same_outputs(run(path, rows), litert_rows(path, rows))
+
+
 def test_a_bias_with_the_axis_of_its_weights_is_accepted():
     edit = setting(lambda m: tensor(m, "w").quantization, scale=[1.0, 2, 3, 4], zeroPoint=[0] * 4, quantizedDimension=3)
     assert next(iter(load(edited(edit)).graphs[0])).inputs[1].type.quantization.axis == 0
@@ -95,7 +126,7 @@ def test_a_bias_with_the_axis_of_its_weights_is_accepted():
         (setting(lambda m: m.subgraphs[0].operators[1], inputs=[-2, 0]), "operator 1: it refers to tensor -2"),
         (setting(lambda m: m.subgraphs[0].operators[0], opcodeIndex=7), "operator 0: it refers to opcode 7"),
         (setting(lambda m: m.subgraphs[0].operators[0], inputs=[3, 0]), "out of order or form a cycle"),
-        (setting(lambda m: m.subgraphs[0].operators[1], outputs=[2]), "already defined"),
+        (setting(lambda m: m.subgraphs[0].operators[1], outputs=[3, 3]), "operator 1: "),
         (setting(lambda m: m.subgraphs[0], outputs=[-1]), "tensor -1"),
         (setting(lambda m: tensor(m, "w"), buffer=50), "tensor 1: it refers to buffer 50"),
         (setting(lambda m: tensor(m, "w"), shape=[5]), "tensor 1: its buffer holds 4 bytes"),
