@@ -12,7 +12,7 @@ from interpreter.errors import ModelError
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Inferred, Op, Tensor
-from interpreter.ops.contract.gain import EXTREME_GAIN, gain
+from interpreter.ops.contract.gain import WRAPPING_GAIN, gain
 
 PERMUTE = "PERMUTE"
 
@@ -47,7 +47,7 @@ class Call:
     def is_static(self) -> bool:
         """What a backend may rely on: the rule has accepted it, every shape is known, and no shift overflows."""
         known = self.inferred is not None and all(output.known_shape is not None for output in self.outputs)
-        return known and gain(self.op) < EXTREME_GAIN
+        return known and gain(self.op) < WRAPPING_GAIN
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 
 from interpreter.ir.types import DType
 from interpreter.ops.contract.context import Op, Tensor
-from interpreter.ops.contract.gain import EXTREME_GAIN, gain
+from interpreter.ops.contract.gain import gain
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED, U8, Trait, operators_with
 from interpreter.ops.families.drawing import seeds_of
 from interpreter.ops.numerics.elementwise import holds_codes
@@ -23,6 +23,7 @@ _LSTMS = ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 _BIDIRECTIONAL = {"BIDIRECTIONAL_SEQUENCE_LSTM": 39, "BIDIRECTIONAL_SEQUENCE_RNN": 9}  # with the auxiliary input
 _RECURRENT = (*_LSTMS, *_BIDIRECTIONAL, "RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "SVDF")
 _SOFTMAX_SUM_LIMIT = 512
+_OVERFLOWING_GAIN = 2**14
 
 
 def differences(op: Op) -> Iterator[str]:
@@ -166,7 +167,7 @@ def missing_scale(op: Op) -> object:
     here="the result saturates",
 )
 def overflow(op: Op) -> object:
-    return gain(op) >= EXTREME_GAIN
+    return gain(op) >= _OVERFLOWING_GAIN
 
 
 @_where("LOCAL_RESPONSE_NORMALIZATION", litert="is wrong unless the window spans all channels", here="it is as stated")

@@ -5,16 +5,17 @@ import math
 from interpreter.ops.contract.context import Op
 from interpreter.ops.contract.registry import Trait, has_trait
 
-EXTREME_GAIN = 2.0**14
-"""From here on, LiteRT's shifts leave their range. Dead layers get there, by a result's scale of almost zero."""
+WRAPPING_GAIN = 2.0**30
+"""From here on, a multiplier's shift leaves its range. Dead layers get there, by a result's scale of almost zero."""
 
 
 def gain(op: Op) -> float:
     """0 where the operands or the result are not codes."""
     result = op.output.quantization if op.outputs else None
-    narrow = [x.quantization for x in op.operands if x and x.quantization and x.dtype.numpy.itemsize <= 2]
-    if result is None or not result.per_tensor or not result.scale or not narrow:
+    coded = (x for at, x in enumerate(op.operands) if x and (not at or x.dtype.numpy.itemsize <= 2))  # no bias
+    factors = [x.quantization for x in coded if x.quantization]
+    if result is None or not result.per_tensor or not result.scale or not factors:
         return 0
-    scales = [float(abs(quantization.scale).max(initial=0)) for quantization in narrow]
+    scales = [float(abs(quantization.scale).max(initial=0)) for quantization in factors]
     multiplies = has_trait(op.node, Trait.PRODUCT) or op.node.op == "MUL"
     return (math.prod(scales) if multiplies else max(scales)) / float(result.scale)

@@ -186,7 +186,7 @@ def test_a_circle_file_is_not_held_to_what_litert_would_refuse():
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
-@pytest.mark.parametrize("scale", [3e-35, 1e-20, 7e-13, 2e-11, 1e-8])
+@pytest.mark.parametrize("scale", [3e-35, 1e-20, 7e-13, 2e-11, 1e-8, 1e-7])
 @pytest.mark.parametrize(
     "text",
     [
