@@ -128,7 +128,7 @@ class Quantization:
 
     @property
     def per_tensor(self) -> bool:
-        return self.scale.ndim == 0
+        return self.scale.ndim == 0 and self.block_shape is None
 
     def _key(self) -> tuple[object, ...]:
         offset = None if self.offset is None else self.offset.tobytes()

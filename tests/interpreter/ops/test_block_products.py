@@ -5,9 +5,12 @@ import pytest
 from flatbuffers import flexbuffers
 
 from interpreter import Interpreter, ModelError
+from interpreter.formats.dialect import TFLITE
+from interpreter.formats.writer import write_module
 from interpreter.ir import DType, Quantization, Value
 from interpreter.ir.clone import clone_value
 from tests.support.ir_text import parse
+from tests.support.mutation import mutated, survives
 from tests.support.oracle import assert_same_outputs, litert_rows, random_rows, run
 from tests.support.rewrites import litert_rows_after_saving, saved
 
@@ -97,3 +100,23 @@ def test_a_quant_spec_that_litert_refuses_is_named(spec, named, rng):
         Interpreter(module)
     with pytest.raises(RuntimeError):
         litert_rows(module, random_rows(module, 1, rng))
+
+
+@pytest.mark.parametrize("form", ["quant_spec", "block_shape"])
+def test_damage_runs_or_gives_a_model_error(form, rng):
+    if form == "quant_spec":
+        module = with_spec({"spec": CENTERED, "act_dilation": 1.5})
+    else:
+        text = "x: int8[2, 10](0.03); a = FULLY_CONNECTED(x, w, None); y: float32 = EMBEDDING_LOOKUP([1], w)"
+        module = parse(f"{text}; return a, y", w=in_blocks(rng, "int4", (5, 10), (2, 4), -0.5))
+    content = write_module(module, TFLITE)
+    assert 0.1 < np.mean([survives(mutated(content, rng), "numpy") for _ in range(400)]) < 0.9
+
+
+def test_weights_that_are_meant_alone_leave_the_activations_in_float(rng):
+    weights = in_blocks(rng, "int4", (5, 10), (2, 4), -0.5)
+    module = parse("x: float32[2, 10]; y = FULLY_CONNECTED(x, w, None); return y", w=weights)
+    module, (rows,) = module.with_weight_mode("weight-only"), random_rows(module, 2, rng)
+    real = (weights.data + 0.5) * weights.type.quantization.scale.repeat(2, 0).repeat(4, 1)[:5, :10]
+    for results in run(module, [rows]), litert_rows_after_saving(module, [rows]):
+        assert_same_outputs(results, [np.float32(rows @ real.T)])
