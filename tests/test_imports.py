@@ -27,5 +27,13 @@ def test_a_ray_without_the_private_names_is_refused_before_it_starts(monkeypatch
 def test_the_help_starts_with_the_common_flags_and_groups_the_rest(capsys):
     lines = call(capsys, "run", "--help")[1].splitlines()
     titles = [line for line in lines if line.endswith(":") and not line.startswith(" ")]
-    assert titles == ["Common options:", "Data:", "Inputs:", "Metrics and comparing:", "Running:", "Interpreter:"]
+    assert titles == [
+        "Common options:",
+        "Data:",
+        "Inputs:",
+        "Metrics and comparing:",
+        "Detection:",
+        "Running:",
+        "Interpreter:",
+    ]
     assert lines[lines.index(titles[0]) + 1].split()[0] == "--data"

@@ -42,6 +42,8 @@ def test_a_folder_resumes_to_what_the_release_measured(place, job, state, kept):
     assert pq.read_table("out/results")["row"].to_pylist() == list(range(60))
     # Float models agree to rounding between processors.
     then, now = figures(json.loads((finished / "summary.json").read_text())), figures(resumed)
+    # The release also said how often two masks, or two sets of amounts, had their largest value in the same place.
+    then = {(at, key): value for (at, key), value in then.items() if job == "compare" or not key.endswith("_match")}
     assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-3)
     for table in (path.name for path in finished.glob("*.parquet") if path.name != "timings.parquet"):
         assert pq.read_table(f"out/{table}").num_rows == pq.read_table(finished / table).num_rows

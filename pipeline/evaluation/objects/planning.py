@@ -31,7 +31,7 @@ class ObjectPlan:
 
 def meant_task(setup: TaskSetup) -> str | None:
     """`detection` or `keypoints`, if the baseline is known to be for one, and any labels are objects."""
-    fields = fields_of(setup.dataset.schema.field(setup.column).type) if setup.column else {}
+    fields = fields_of(setup.dataset.schema.field(setup.options.label).type) if setup.column else {}
     if setup.column and not fields:
         return None
     wanted, known = setup.model_of(0).spec.decoder, recognized(_detector(setup, 0, None))

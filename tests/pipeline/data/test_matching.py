@@ -131,7 +131,7 @@ def test_text_feeds_an_input_of_strings(model):
 
 def test_kept_columns_never_take_our_names():
     table = pa.table({"v": lists(A), "Row": [1, 2], "data_row": [3, 4], "id": [5, 6]})
-    kept = results_table([0, 1], table.to_batches()[0], ["Row", "data_row", "id"], {})
+    kept = results_table([0, 1], table.to_batches()[0], ["Row", "data_row", "id"], {}, {})
     assert kept.to_pylist()[0] == {"row": 0, "data_data_Row": 1, "data_row": 3, "id": 5}
 
 

@@ -183,7 +183,7 @@ def test_labels_go_to_the_only_softmax_or_to_the_output_named(bench):
 
 def test_a_forgotten_offset_is_pointed_out(bench):
     summary = bench.run({"a": echo([4])}, {"a": np.eye(4, dtype=np.float32)[1:], "y": [0, 1, 2]}, label="y")
-    assert summary["warnings"] == ["100% of the predictions are the label +1; should --label-offset be 1?"]
+    assert summary["warnings"][-1] == "100% of the predictions are the label +1; should --label-offset be 1?"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from pipeline import JobRefused
+from pipeline.evaluation.comparisons import Comparison
 from pipeline.evaluation.conclusion import COMMON_METRICS
 from pipeline.evaluation.gates import check_gates
 from pipeline.evaluation.tasks.classification import Classification
@@ -11,7 +12,7 @@ from pipeline.measures.metrics import glossary
 DEFINED = glossary([*COMMON_METRICS, *Classification.declared])
 MODELS = {"base": {"top1": 0.5}, "v1.2": {"top1": 0.9}, "v2": {"top1": math.nan}}
 COMPARISONS = [
-    {"baseline": "base", "candidate": candidate, "output": output, "metrics": {"mae": mae}}
+    Comparison("base", candidate, output, {"mae": mae})
     for candidate, output, mae in [("v1.2", "Call:0", 0.01), ("v1.2", "Call:1", 0.5), ("v2", "Call:0", 0.02)]
 ]
 
@@ -28,7 +29,9 @@ COMPARISONS = [
     ],
 )
 def test_a_requirement_holds_for_every_candidate_and_output_that_it_names(text, expected):
-    assert [(check["model"], check["met"]) for check in check_gates([text], MODELS, COMPARISONS, DEFINED)] == expected
+    assert [
+        (check["model"], check["met"]) for check in check_gates([text], MODELS, COMPARISONS, DEFINED, {})
+    ] == expected
 
 
 @pytest.mark.parametrize(
@@ -47,10 +50,10 @@ def test_a_requirement_holds_for_every_candidate_and_output_that_it_names(text, 
 )
 def test_anything_else_is_refused(text, message):
     with pytest.raises(JobRefused, match=message):
-        check_gates([text], MODELS, COMPARISONS, DEFINED)
+        check_gates([text], MODELS, COMPARISONS, DEFINED, {})
 
 
 @pytest.mark.parametrize(("text", "message"), [("top1>0", "give --label"), ("sqnr_db>0", "use `compare`")])
 def test_a_metric_that_the_job_cannot_have_says_why(text, message):
     with pytest.raises(JobRefused, match=message):
-        check_gates([text], {"model": {"nan_count": 0}}, [], glossary(COMMON_METRICS))
+        check_gates([text], {"model": {"nan_count": 0}}, [], glossary(COMMON_METRICS), {})

@@ -93,7 +93,7 @@ def test_masks_that_do_not_fit_say_what_to_do(bench):
     scores = np.zeros((2, 4, 5, 3), np.float32)
     with pytest.raises(JobFailed, match="--ignore-label 255"):
         bench.measure(scores, np.full((2, 4, 5), 255))
-    with pytest.raises(JobRefused, match="at the output's size"):
+    with pytest.raises(JobRefused, match="at their pictures' size or at the output's"):
         bench.measure(scores, np.zeros((2, 8, 10), int))
 
 

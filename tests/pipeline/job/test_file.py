@@ -37,7 +37,8 @@ def test_a_model_takes_the_keys_of_the_job_unless_it_sets_them_and_flags_overrid
     [
         (["a.circle", "s3://b/c.circle?region=x.y"], ["a", "c"]),
         (["a.circle", "a.tflite"], ["a_circle", "a_tflite"]),
-        (["x/a.circle", "y/a.circle"], ["a_circle_0", "a_circle_1"]),
+        (["n/x/v1/a.circle", "n/y/v1/a.circle"], ["x", "y"]),
+        (["x/a.circle", "x/a.circle"], ["a_circle_0", "a_circle_1"]),
     ],
 )
 def test_models_get_names_of_their_own(paths, names):
