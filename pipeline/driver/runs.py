@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pipeline.data.arrow.columns import arrays_of, element_dtype
+from pipeline.data.arrow.tensor_columns import rows_at
 from pipeline.driver.finished import read_summary
 from pipeline.errors import JobRefused, cause_of
 from pipeline.evaluation.rows import Rows
@@ -141,7 +141,8 @@ def aligned(
     a, b = next(first, None), next(second, None)
     while a is not None and b is not None:
         last = min(a["row"][-1].as_py(), b["row"][-1].as_py())
-        if (ours := a.filter(pc.is_in(a["row"], b["row"]))).num_rows:
-            yield ours, b.filter(pc.is_in(b["row"], ours["row"]))
+        both, ours, theirs = np.intersect1d(a["row"], b["row"], assume_unique=True, return_indices=True)
+        if both.size:
+            yield rows_at(a, ours), rows_at(b, theirs)
         a, b = (each.slice(np.searchsorted(each["row"], last, "right")) for each in (a, b))
         a, b = a if a.num_rows else next(first, None), b if b.num_rows else next(second, None)

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.data.arrow.columns import arrays_of
+from pipeline.data.arrow.tensor_columns import rows_at
 from pipeline.data.transforms.base import Placement
 from pipeline.evaluation.evaluation import Evaluation
 from pipeline.evaluation.rows import real_values
@@ -29,7 +30,7 @@ def rescore(evaluation: Evaluation, store: Store, part: str, candidate: str | No
             records = pa.concat_batches(
                 evaluation.dataset.read(rows[0], rows[-1] + 1, [task.column, *saved], _ROWS_AT_ONCE)
             )
-            records = records.take(rows - rows[0])
+            records = rows_at(records, rows - rows[0])
             values = predictor.results(records, [])[task.output] if saved else arrays_of(stored, column)
             values = real_values(output.spec, values) if saved or lineup.raw else values
             unknown = [

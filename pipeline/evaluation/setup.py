@@ -13,6 +13,7 @@ from interpreter import RowError
 from interpreter.ir.types import Array, Shape
 from pipeline.data.arrow.columns import arrays_of, element_dtype, holds_encoded
 from pipeline.data.arrow.schemas import is_text
+from pipeline.data.arrow.tensor_columns import without_rows
 from pipeline.data.binding.binding import Binding
 from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
@@ -153,7 +154,7 @@ def _sample(head: pa.RecordBatch, column: str) -> LabelSample:
         rows = arrays_of(head, column)
     except RowError as error:
         if len(error.rows) < head.num_rows:
-            return _sample(head.take(np.delete(np.arange(head.num_rows), error.rows)), column)
+            return _sample(without_rows(head, error.rows), column)
         if field.type.num_fields or holds_encoded(field.type):
             raise JobRefused(f"none of the first labels can be read: {error.reasons[0]}") from None
         return LabelSample(np.empty(0, element_dtype(field)))

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter import Interpreter, RowError
+from pipeline.data.arrow.tensor_columns import rows_at
 from pipeline.data.binding.binding import Arrays, Bound
 from pipeline.errors import JobError, without_secrets
 from pipeline.execution.pool import WorkItem
@@ -105,7 +106,7 @@ class Worker:
             except RowError as error:
                 work.failures |= error.renumbered(rows.tolist()).reasons
                 good = np.delete(np.arange(rows.size), error.rows)
-                batch, rows, bound = batch.take(good), rows[good], None
+                batch, rows, bound = rows_at(batch, good), rows[good], None
         return None
 
     def _run(self, batch: pa.RecordBatch, rows: np.ndarray, bound: Bound | None) -> None:

@@ -91,3 +91,12 @@ def _elements(values: Array) -> pa.Array:
         return pa.array(values, pa.binary())  # a model's strings are bytes, and need not be text
     stored = _storable(values)
     return pa.array(stored) if stored.ndim == 1 else pa.FixedSizeListArray.from_arrays(stored.reshape(-1), 2)
+
+
+def rows_at(batch: pa.RecordBatch, positions: Array | pa.Array) -> pa.RecordBatch:
+    """In place of `take` and `filter`, which in pyarrow 27 read stray memory from a slice of nested fixed lists."""
+    return pa.concat_batches([batch]).take(positions)
+
+
+def without_rows(batch: pa.RecordBatch, positions: Sequence[int]) -> pa.RecordBatch:
+    return rows_at(batch, np.delete(np.arange(batch.num_rows), positions))

@@ -7,6 +7,7 @@ import numpy as np
 
 from interpreter import RowError
 from pipeline.data.arrow.schemas import BOX_FORMAT
+from pipeline.data.arrow.tensor_columns import without_rows
 from pipeline.errors import JobRefused
 from pipeline.evaluation.names_file import read_names
 from pipeline.evaluation.objects.annotations import Annotations, fields_of
@@ -135,7 +136,7 @@ def _annotations(setup: TaskSetup, known: Mapping[int, str], keypoints: int | No
     try:
         sizes = setup.binding.inputs(head).picture_sizes[0].tolist()
     except RowError as error:
-        head = head.take(np.delete(np.arange(head.num_rows), error.rows))
+        head = without_rows(head, error.rows)
         sizes = setup.binding.inputs(head).picture_sizes[0].tolist() if head.num_rows else []
     possible = annotations.possible_formats(head[setup.column].to_pylist(), sizes)
     if not possible:

@@ -10,6 +10,7 @@ import pytest
 import pipeline
 from pipeline.data.arrow import images
 from pipeline.execution import sizing
+from tests.support.evaluating import echo
 from tests.support.feeding import echo_model, encode, tensor
 
 
@@ -33,3 +34,12 @@ def test_images_are_decoded_ahead_on_a_spare_core(tmp_path, monkeypatch, rng, co
     assert results["output"].to_pylist() == np.delete(pixels, [70, 89], 0).tolist()
     assert errors["row"].to_pylist() == [70, 89]
     assert [thread is not threading.main_thread() for thread in threads] == [ahead]
+
+
+def test_a_bad_row_leaves_its_neighbours_in_a_slice_of_nested_lists_as_they_are(tmp_path):
+    values = np.arange(20 * 6, dtype=np.float32).reshape(20, 2, 3)
+    nested = pa.FixedSizeListArray.from_arrays(pa.FixedSizeListArray.from_arrays(values.ravel(), 3), 2)
+    data = pa.table({"x": nested, "y": pa.array(np.zeros((20, 6)).tolist(), mask=np.arange(20) == 12)})
+    job = {"model": echo([2, 3]), "data": data, "label": "y", "task": "regression", "max_errors": 1, "shard_rows": 10}
+    pipeline.run(job | {"out": tmp_path, "workers": 0, "backend": "numpy"})
+    assert pq.read_table(tmp_path / "results")["output"].to_pylist() == np.delete(values, 12, 0).tolist()

@@ -1,0 +1,51 @@
+import cv2
+import numpy as np
+import pytest
+
+from pipeline.data.transforms.interpolation import resized
+from tests.support.builder import Builder
+from tests.support.evaluating import Bench, echo
+from tests.support.oracle import FLOAT_TOLERANCE, litert_rows
+
+SIZES = [((37, 53), (16, 16)), ((32, 48), (16, 24)), ((9, 7), (20, 31)), ((480, 640), (224, 224)), ((1, 5), (3, 2))]
+
+
+def picture(size, channels=3):
+    return np.random.default_rng(0).integers(0, 256, (*size, channels), np.uint8)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("before", "after"), SIZES)
+def test_opencvs_bytes(before, after, channels):
+    pixels = picture(before, channels)
+    expected = cv2.resize(pixels, after[::-1]).reshape(*after, channels)
+    np.testing.assert_array_equal(resized(pixels[None], *after, "opencv")[0], expected)
+
+
+@pytest.mark.parametrize(("before", "after"), SIZES)
+def test_opencvs_floats(before, after):
+    values = picture(before) / np.float32(255)
+    np.testing.assert_allclose(resized(values[None], *after, "opencv")[0], cv2.resize(values, after[::-1]), atol=1e-4)
+
+
+@pytest.mark.parametrize(("before", "after"), SIZES)
+def test_tensorflows_floats(before, after):
+    tf = pytest.importorskip("tensorflow")
+    ours = resized(picture(before)[None], *after, "tensorflow", whole=False)[0]
+    np.testing.assert_array_equal(ours, tf.image.resize(picture(before), after).numpy())
+
+
+@pytest.mark.parametrize(("before", "after"), SIZES)
+def test_litert_resizes_as_tensorflow_does(before, after):
+    """Its kernel sums in another order, but is always at hand."""
+    b = Builder()
+    x, values = b.input((1, *before, 3)), np.float32(picture(before))[None]
+    y = b.op("RESIZE_BILINEAR", x, list(after), out=b.tensor((1, *after, 3)), half_pixel_centers=True)
+    expected = litert_rows(b.finish(y), [values[None]])[0][0]
+    np.testing.assert_allclose(resized(values, *after, "tensorflow"), expected, rtol=0, atol=255 * FLOAT_TOLERANCE)
+
+
+def test_a_letterbox_keeps_the_aspect_ratio_and_centres(tmp_path):
+    bench = Bench(tmp_path)
+    bench.run({"a": echo([4, 4, 1])}, {"a": np.full((1, 4, 8, 1), 9, np.float32)}, resize="model", letterbox=114)
+    assert np.reshape(bench.table()["output"], (4, 4))[:, 0].tolist() == [114, 9, 9, 114]
