@@ -1,18 +1,22 @@
-"""Rows a second on one core through `Interpreter.run`, timing on, as a ratio to LiteRT with XNNPACK at its best batch.
+"""Rows a second on one core through `Interpreter.run`, timing on, over XNNPACK's and OpenVINO's at their best batch.
 
-python -m benchmarks.kernels MODELS_FOLDER [--only TEXT] [--seconds S] [--minilm FILE.circle]
+python -m benchmarks.kernels MODELS_FOLDER [--large FOLDER] [--only TEXT] [--seconds S] [--minilm FILE.circle]
 """
 
 import argparse
+import contextlib
 import os
 import statistics
 import tempfile
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
 from benchmarks import peak, peers
 from interpreter import Interpreter, ModelError, load, save
+from interpreter.ir import Module
 
 HEADLINE = (
     "ad_f32",
@@ -25,6 +29,8 @@ HEADLINE = (
     "mobilenet_v2_224_uint8",
 )
 BATCH_ROWS, BATCH_SECONDS = 2048, 0.2
+_LARGE_SECONDS = 4
+"""Times `--seconds`, since a large model's calls are few."""
 
 
 def batch_rows(interpreter: Interpreter) -> int:
@@ -38,54 +44,78 @@ def batch_rows(interpreter: Interpreter) -> int:
     return rows
 
 
-def measure(path: Path, peer_path: Path, seconds: float, *, with_onert: bool = False) -> tuple[dict[str, float], int]:
+def multiplies_floats(module: Module) -> bool:
+    """Whether most weights meet their inputs as floats, which decides the peak that a model is held against."""
+    weights = {True: 0, False: 0}
+    for node in module.graphs[0]:
+        if node.op in ("CONV_2D", "FULLY_CONNECTED") and (kind := node.inputs[1].type):
+            weights[not kind.is_quantized or bool(kind.quantization.block_size)] += kind.size
+    return weights[True] >= weights[False]
+
+
+def measure(path: Path, seconds: float, others: Sequence[str]) -> tuple[dict[str, float], int]:
     """Each runtime's rate, and XNNPACK's best batch. `peak` is the rate if only the multiply-adds took time."""
-    native, vectorized = Interpreter(path, "native"), Interpreter(path, "numpy")
-    inputs = peers.random_rows(native.inputs, batch_rows(native))
-    runners = {
-        "xnnpack": peers.xnnpack_at_best_batch(peer_path, inputs, seconds / 5),
-        "reference": peers.litert(peer_path, inputs, reference=True),
-        "numpy": peers.circleval(vectorized, inputs),
-        "native": peers.circleval(native, inputs),
-    }
-    if with_onert:
-        runners["onert"] = peers.onert(path, inputs)
-    if path.stem in HEADLINE:
-        products = peak.multiply_adds(floats=native.inputs[0].dtype.kind == "f")
-        row_macs = sum(timing.macs / timing.rows for timing in native.timings())
-        runners["peak"] = peers.Runner(products.call, products.rows / row_macs)
-    return peers.race(runners, seconds), runners["xnnpack"].rows
-
-
-def measure_circle(path: Path, seconds: float, *, with_onert: bool = False) -> tuple[dict[str, float], int]:
-    """LiteRT does not read `.circle`, so it gets our `.tflite` of the model."""
     with tempfile.TemporaryDirectory() as folder:
-        save(load(path), twin := Path(folder, "twin.tflite"))
-        return measure(path, twin, seconds, with_onert=with_onert)
+        module, peer_path = load(path), path
+        if path.suffix == ".circle":  # the peers do not read it, so they get our `.tflite` of the model
+            save(module, peer_path := Path(folder, "twin.tflite"))
+        native = Interpreter(module, "native")
+        inputs = peers.random_rows(native.inputs, batch_rows(native))
+        runners = {
+            "xnnpack": peers.xnnpack_at_best_batch(peer_path, inputs, seconds / 5),
+            "native": peers.circleval(native, inputs),
+        }
+        if "reference" in others:
+            runners["reference"] = peers.litert(peer_path, inputs, reference=True)
+            runners["numpy"] = peers.circleval(Interpreter(module, "numpy"), inputs)
+        if "onert" in others:
+            runners["onert"] = peers.onert(path, inputs)
+        if "openvino" in others:
+            with contextlib.suppress(ImportError, RuntimeError):
+                runners["openvino"] = peers.at_best_batch(peers.openvino(peer_path), inputs, seconds / 5)
+            products = peak.multiply_adds(floats=multiplies_floats(module))
+            row_macs = sum(timing.macs / timing.rows for timing in native.timings())
+            runners["peak"] = peers.Runner(products.call, products.rows / row_macs)
+        # The process's CPU time leaves a busy neighbour out, and counts a second thread in.
+        return peers.race(runners, seconds, clock=time.process_time), runners["xnnpack"].rows
 
 
-def report(paths: list[Path], seconds: float) -> None:
-    columns = ["reference", "numpy", "native", *(["peak"] if paths[0].stem in HEADLINE else [])]
+def ratios(rates: dict[str, float]) -> dict[str, float]:
+    """By the heads of the tables' columns."""
+    own = {key: rates[key] / rates["xnnpack"] for key in ("reference", "numpy", "native") if key in rates}
+    if "openvino" in rates:
+        own["over OpenVINO"] = rates["native"] / rates["openvino"]
+    own["over the faster"] = rates["native"] / max(rates["xnnpack"], rates.get("openvino", 0))
+    return own | ({"share of peak": rates["native"] / rates["peak"]} if "peak" in rates else {})
+
+
+def report(paths: list[Path], seconds: float, others: Sequence[str]) -> None:
+    columns = [*(["reference", "numpy"] if "reference" in others else []), "native"]
+    columns += ["over OpenVINO", "over the faster", "share of peak"] if "openvino" in others else []
     print(f"\n| Model | XNNPACK rows/s | at batch | {' | '.join(columns)} |\n|---|{'--:|' * (2 + len(columns))}")
-    ratios = []
+    lines = []
     for path in paths:
         try:
-            rates, batch = measure_circle(path, seconds) if path.suffix == ".circle" else measure(path, path, seconds)
+            rates, batch = measure(path, seconds, others)
         except (ModelError, RuntimeError, ValueError) as error:
             who = "circleval" if isinstance(error, ModelError) else "LiteRT"
-            print(f"| `{path.name}` | refused by {who} | | | | |", flush=True)
+            print(f"| `{path.name}` | refused by {who} |{' |' * (1 + len(columns))}", flush=True)
             continue
-        ratios.append([rates[key] / rates["xnnpack"] for key in columns])
-        cells = " | ".join(f"{ratio:.2f}" for ratio in ratios[-1])
-        print(f"| `{path.name}` | {rates['xnnpack']:,.0f} | {batch} | {cells} |", flush=True)
-    means = " | ".join(f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*ratios))
+        lines.append(line := ratios(rates))
+        cells = " | ".join(f"{line[key]:.2f}" if key in line else "none" for key in columns)
+        print(
+            f"| `{path.name}` | {rates['xnnpack']:,.{int(rates['xnnpack'] < 100)}f} | {batch} | {cells} |", flush=True
+        )
+    found = ([line[key] for line in lines if key in line] for key in columns)
+    means = " | ".join(f"**{statistics.geometric_mean(column):.2f}**" if column else "" for column in found)
     print(f"| geometric mean | | | {means} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
-    parser.add_argument("--only", default="", help="the models whose names hold this text, or `headline`")
+    parser.add_argument("--large", type=Path, metavar="FOLDER", help="more `.tflite` models, too slow for numpy")
+    parser.add_argument("--only", default="", help="the models whose names hold this text; or `headline`, `large`")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each runtime and model")
     parser.add_argument("--minilm", type=Path, help="what export_minilm.py wrote")
     arguments = parser.parse_args()
@@ -96,11 +126,16 @@ def main() -> None:
 
     headline = [path for name in HEADLINE if (path := arguments.models / f"{name}.tflite").exists()]
     others = sorted({*arguments.models.glob("*.tflite"), *arguments.models.glob("*.circle")} - set(headline))
-    for group in (headline, others):
-        if chosen := [p for p in group if arguments.only in p.name or (arguments.only == "headline" and p in headline)]:
-            report(chosen, arguments.seconds)
+    large = sorted(arguments.large.glob("*.tflite")) if arguments.large else []
+    for name, paths, scale, rivals in (
+        ("headline", headline, 1, ("reference", "openvino")),
+        ("large", large, _LARGE_SECONDS, ("openvino",)),
+        ("", others, 1, ("reference",)),
+    ):
+        if chosen := [path for path in paths if arguments.only in path.name or arguments.only == name]:
+            report(chosen, scale * arguments.seconds, rivals)
     if arguments.minilm:
-        rates, _ = measure_circle(arguments.minilm, 3 * arguments.seconds, with_onert=True)
+        rates, _ = measure(arguments.minilm, 3 * arguments.seconds, ("onert",))
         print(f"\nMiniLM at {rates['native']:.1f} rows/s:", end="")
         print(f" {rates['native'] / rates['onert']:.2f}x onert, {rates['native'] / rates['xnnpack']:.2f}x XNNPACK")
 

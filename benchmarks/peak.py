@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.peers import Runner
 from interpreter.backends.native import simd
-from interpreter.backends.native.cache import CodeCache
+from interpreter.backends.native.cache import Cache
 from interpreter.backends.native.code import Code, Expr, Routine
 from interpreter.backends.native.compiler import Library
 from interpreter.backends.native.targets import host_architecture, host_target
@@ -45,8 +45,8 @@ def multiply_adds(*, floats: bool) -> Runner:
     """Its rows are multiply-adds."""
     target, memory = host_target(), np.zeros(4096, np.uint8)
     element = FLOAT32 if floats else INT8 if target.byte_dot else INT16
-    library, arguments = Library([Products(element)], target, CodeCache(None)), np.array([memory.ctypes.data])
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.addresses[0])
+    library, arguments = Library([Products(element)], target, Cache(None)), np.array([memory.ctypes.data])
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.linked[0][0])
     function.kept = library, memory
     products = _STEPS * _SUMS * target.lanes * simd.dot_depth(target, element)
     return Runner(lambda: function(arguments.ctypes.data, _STEPS), products)

@@ -2,20 +2,30 @@
 
 import platform
 import re
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter as LiteRT
 from ai_edge_litert.interpreter import OpResolverType
+from ai_edge_litert.tools import flatbuffer_utils
 
 from interpreter import Interpreter, TensorSpec
 from interpreter.ir.types import Array
 
+Clock = Callable[[], float]
 PEER_BATCHES = (1, 4, 16, 64, 256, 1024, 4096, 16384)
 _LONGEST_PEER_CALL_SECONDS = 0.25
+_OPENVINO = {
+    "INFERENCE_PRECISION_HINT": "f32",
+    "INFERENCE_NUM_THREADS": 1,
+    "NUM_STREAMS": 1,
+    "ENABLE_CPU_PINNING": False,
+}
 
 
 @dataclass(frozen=True)
@@ -25,19 +35,21 @@ class Runner:
     call: Callable[[], object]
     rows: float
 
-    def rate(self, seconds: float) -> float:
-        calls, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < seconds:
+    def rate(self, seconds: float, clock: Clock = time.perf_counter) -> float:
+        calls, start = 0, clock()
+        while (elapsed := clock() - start) < seconds or not calls:
             self.call()
             calls += 1
         return calls * self.rows / elapsed
 
 
-def race(runners: Mapping[str, Runner], seconds: float, rounds: int = 5) -> dict[str, float]:
+def race(
+    runners: Mapping[str, Runner], seconds: float, rounds: int = 5, clock: Clock = time.perf_counter
+) -> dict[str, float]:
     """Median rows a second. The runners take turns, so that a drifting clock or a neighbour hits all alike."""
     for runner in runners.values():
         runner.call()
-    rates = np.array([[runner.rate(seconds / rounds) for runner in runners.values()] for _ in range(rounds)])
+    rates = np.array([[runner.rate(seconds / rounds, clock) for runner in runners.values()] for _ in range(rounds)])
     return dict(zip(runners, np.median(rates, axis=0).tolist()))
 
 
@@ -64,12 +76,8 @@ def litert(path: Path, inputs: Sequence[Array], batch: int = 1, *, reference: bo
     """Raises if the model cannot be resized to `batch`, or then no longer gives a result for each row."""
     resolver = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
     lite = LiteRT(str(path), num_threads=1, experimental_op_resolver_type=resolver)
-    feeds = [(detail["index"], rows[0]) for detail, rows in zip(lite.get_input_details(), inputs)]
+    feeds = [(detail["index"], array) for detail, array in zip(lite.get_input_details(), _batched(inputs, batch))]
     results = lite.get_output_details()
-    if batch > 1:
-        if any(rows.shape[1:2] != (1,) for rows in inputs):
-            raise ValueError("no batch axis")
-        feeds = [(index, np.resize(rows, (batch, *rows.shape[2:]))) for (index, _), rows in zip(feeds, inputs)]
     for (index, array), detail in zip(feeds, lite.get_input_details()):
         if array.shape != tuple(detail["shape"]):
             lite.resize_tensor_input(index, array.shape)
@@ -81,26 +89,61 @@ def litert(path: Path, inputs: Sequence[Array], batch: int = 1, *, reference: bo
         lite.invoke()
         return [lite.get_tensor(detail["index"]) for detail in results]
 
+    return _checked(call, batch)
+
+
+def openvino(path: Path) -> Callable[[Sequence[Array], int], Runner]:
+    """Makes runners as `litert` does. Raises `ImportError` if OpenVINO is not installed."""
+    from openvino import Core
+
+    core = Core()
+    try:
+        model = core.read_model(path)
+    except RuntimeError:  # it misses weights that follow the flatbuffer, so it gets the same model with them inside
+        with tempfile.TemporaryDirectory() as folder:
+            flatbuffer_utils.write_model(flatbuffer_utils.read_model(str(path)), twin := f"{folder}/twin.tflite")
+            model = core.read_model(twin)
+
+    def runner(inputs: Sequence[Array], batch: int) -> Runner:
+        feeds, resized = _batched(inputs, batch), model.clone()
+        resized.reshape({at: list(array.shape) for at, array in enumerate(feeds)})
+        request = core.compile_model(resized, "CPU", _OPENVINO).create_infer_request()
+        return _checked(lambda: request.infer(feeds, share_inputs=True).to_tuple(), batch)
+
+    return runner
+
+
+def _batched(inputs: Sequence[Array], batch: int) -> list[Array]:
+    if batch > 1 and any(rows.shape[1:2] != (1,) for rows in inputs):
+        raise ValueError("no batch axis")
+    return [np.resize(rows, (batch, *rows.shape[2:])) if batch > 1 else rows[0] for rows in inputs]
+
+
+def _checked(call: Callable[[], Sequence[Array]], batch: int) -> Runner:
     if any(output.shape[:1] != (batch,) for output in call()) and batch > 1:
         raise ValueError("batch 1 is baked in")
     return Runner(call, batch)
 
 
-def xnnpack_at_best_batch(path: Path, inputs: Sequence[Array], seconds: float) -> Runner:
-    best = litert(path, inputs)
+def at_best_batch(peer: Callable[[Sequence[Array], int], Runner], inputs: Sequence[Array], seconds: float) -> Runner:
+    best = peer(inputs, 1)
     rate = best.rate(seconds / 4)
     for batch in PEER_BATCHES[1:]:
         # A call that takes this long has nothing left to gain from a larger batch.
         if batch > 4 + rate * _LONGEST_PEER_CALL_SECONDS:
             break
         try:
-            larger = litert(path, inputs, batch)
+            larger = peer(inputs, batch)
         except (RuntimeError, ValueError):
             break
-        rates = race({"best": best, "larger": larger}, seconds, rounds=3)
+        rates = race({"best": best, "larger": larger}, seconds, 3, time.process_time)
         best = larger if rates["larger"] > rates["best"] else best
         rate = max(rates.values())
     return best
+
+
+def xnnpack_at_best_batch(path: Path, inputs: Sequence[Array], seconds: float) -> Runner:
+    return at_best_batch(partial(litert, path), inputs, seconds)
 
 
 def onert(path: Path, inputs: Sequence[Array]) -> Runner:

@@ -11,8 +11,11 @@ import pytest
 
 from interpreter import Interpreter
 from interpreter.backends import native
-from interpreter.backends.native import backend, driver, memory, simd
+from interpreter.backends.native import backend, cache, driver, memory, simd
 from interpreter.backends.native.code import Code, concatenated
+from interpreter.backends.native.fusion import Chain
+from interpreter.backends.native.kernels.weights import Weights
+from interpreter.backends.native.strided import Copy
 from interpreter.backends.native.targets import TARGETS
 from interpreter.backends.native.types import INT32
 from tests.support import bochs
@@ -28,6 +31,12 @@ STAND_INS = [
 ]
 ON_BOCHS = TARGETS.get(bochs.chosen_target())
 RUNNABLE = [ON_BOCHS, PORTABLE] if ON_BOCHS else [x for x in (*TARGETS.values(), *STAND_INS) if x.runs_here]
+if TARGETS["avx512-zen"] in RUNNABLE:  # it is the other one but for large float products, which `each_float_target` has
+    RUNNABLE.remove(TARGETS["avx512-vnni"])
+PAIRING = replace(next(x for x in RUNNABLE if x not in STAND_INS), spare_adders=True)
+each_float_target = pytest.mark.parametrize(
+    "target", [PAIRING, replace(PAIRING, spare_adders=False), PORTABLE], ids=["paired", "best", "portable"]
+)
 each_target = pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: target.name)
 
 _GUARD = 0x7F  # as float32 it is huge, and as an integer it is no code
@@ -61,7 +70,7 @@ class Guarded:
         return copy
 
     def blocks(self, lifetimes, rows):
-        return {block: self.bytes(block.bytes_for(rows)) for block in lifetimes}
+        return {block: self.bytes(block.bytes_for(rows(block))) for block in lifetimes}
 
     def assert_intact(self):
         assert self._guards and all((guard == _GUARD).all() for guard in self._guards)
@@ -88,7 +97,7 @@ def on_target(target):
         if target in STAND_INS:
             patch.setattr(Code, "call", _call_or_emulate)
             patch.setattr(simd, "pinned", lambda vector: vector)
-        if target is ON_BOCHS:
+        if ON_BOCHS and target.name == ON_BOCHS.name:
             patch.setattr(driver, "_ROUTINE", bochs.machine_for(target.name).function_at)
         patch.setattr(native, "host_target", lambda: target)
         yield
@@ -98,9 +107,10 @@ def on_target(target):
 def guarded_memory(fence_at_end):
     guarded = Guarded(fence_at_end)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(memory, "allocate", guarded.blocks)
+        patch.setattr(memory.Arena, "allocate", guarded.blocks)
+        patch.setattr(Weights, "kept", lambda self, layout, make: cache.private(make))
         patch.setattr(memory, "aligned_bytes", guarded.bytes)
-        patch.setattr(memory, "for_caller", guarded.array)
+        patch.setattr(memory.Arena, "for_caller", guarded.array)
         yield guarded
     guarded.assert_intact()
 
@@ -110,18 +120,15 @@ def left_to_numpy(interpreter):
 
 
 def assert_native_matches_numpy(module, inputs, target, tolerance=FLOAT_TOLERANCE, unclaimed=()):
-    """Also that all nodes but the `unclaimed` ran natively, stayed in their buffers, and treated all rows alike.
-
-    `unclaimed=None` lets the backend decline what it likes.
-    """
+    """Also that all nodes but the `unclaimed` ran natively, stayed in their buffers, and treated all rows alike."""
     with on_target(target), pytest.MonkeyPatch.context() as patch:
         patch.setattr(native.NativeBackend, "pays_off", lambda *_: True)
         interpreter = Interpreter(module, "native", "none")
         got = run(interpreter, inputs)
-        assert unclaimed is None or left_to_numpy(interpreter) == list(unclaimed)
+        assert left_to_numpy(interpreter) == list(unclaimed)
         assert_same_outputs(got, run(module, inputs), tolerance)
         if all(timing.backend != "native" for timing in interpreter.timings()):
-            return
+            return  # as `unclaimed` has said
         for fence_at_end, rows in ((True, slice(None)), (False, slice(-1, None))):
             with guarded_memory(fence_at_end) as guarded:
                 again = run(module, [guarded.copy(column[rows]) for column in inputs], "native")
@@ -140,3 +147,13 @@ def routines_of(module, inputs, target):
         patch.setattr(backend, "Executable", collect)
         run(module, inputs, "native")
     return list(dict.fromkeys(routines))
+
+
+def formulas_of(routine):
+    """The links of an elementwise routine's chain, or of the one in a product's outlet, but for copies."""
+
+    def links(formula):
+        return [*links(formula.first), *links(formula.second)] if isinstance(formula, Chain) else [formula]
+
+    formula = getattr(getattr(routine, "outlet", routine), "formula", Copy())
+    return [type(link) for link in links(formula) if link != Copy()]

@@ -124,14 +124,15 @@ def transposed(layers):
 
 
 def matmul(layers, constant=False):
-    """For float32 and int8."""
+    """For float32, int8 and int16."""
     height, depth, width = (layers.pick(CHANNELS) for _ in range(3))
     adj_x, adj_y = layers.pick([False, True]), layers.pick([False, True])
     x = layers.input(2, 1, *((depth, height) if adj_x else (height, depth)))
     shape = (layers.pick([1, 3]), *((width, depth) if adj_y else (depth, width)))
     coded = {"scale": 0.001, "zero_point": layers.pick([-128, 0, 5])} if layers.dtype == "int8" else {}
+    coded, reach = ({"scale": 2e-6}, 2**15) if layers.dtype == "int16" else (coded, 128)
     if constant:
-        y = layers.b.constant(layers.rng.integers(-128, 128, shape), layers.dtype, **coded)
+        y = layers.b.constant(layers.rng.integers(-reach, reach, shape), layers.dtype, **coded)
     else:
         y = layers.b.input(shape, layers.dtype, **coded)
     return layers.b.op("BATCH_MATMUL", x, y, out=layers.result(), adj_x=adj_x, adj_y=adj_y)

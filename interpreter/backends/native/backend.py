@@ -1,17 +1,14 @@
 """What the planner sees of this package."""
 
-from collections import deque
-
-import interpreter.backends.native.kernels  # noqa: F401  (registers the lowerings)
 from interpreter.backends.base import Region, RegionKernel
 from interpreter.backends.claiming import Claiming
-from interpreter.backends.native import permute
-from interpreter.backends.native.cache import CodeCache
+from interpreter.backends.native import cache, permute
 from interpreter.backends.native.composition import Compositions
 from interpreter.backends.native.driver import Executable
 from interpreter.backends.native.fusion import fused, without_unread
+from interpreter.backends.native.kernels.attention import with_attention  # its package registers the lowerings
 from interpreter.backends.native.lowering import Lowered, lower
-from interpreter.backends.native.memory import NO_BORDER, Border
+from interpreter.backends.native.memory import NO_BORDER, Arena, Border
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.targets import Target
 from interpreter.ops.contract.context import Tensor
@@ -23,26 +20,27 @@ class NativeBackend(Claiming[Lowered]):
     slice_bytes = 16 << 20
 
     def __init__(self, target: Target) -> None:
-        self._target, self._cache = target, CodeCache.from_environment()
+        self._target, self._arena = target, Arena()
         super().__init__()
 
     def _lower(self, call: Call) -> Lowered | None:
         return lower(call)
 
     def compile(self, region: Region) -> RegionKernel:
-        nodes = deque(self._take(region))
+        nodes = self._take(region)
         borders: dict[Tensor, Border] = {}
         for tensor, border in (wish for node in nodes for wish in node.borders.items()):
             borders[tensor] = borders.get(tensor, NO_BORDER).union(border)
         program = Program(self._target, borders)
         inputs = [permute.enter(program, tensor) for tensor in region.inputs]
         compositions = Compositions(program)
-        for call in region.calls:
-            node = nodes.popleft()  # each holds its weights until they are packed
+        for call, node in zip(region.calls, nodes):
             if not compositions.builds(call):
                 node.build(program)
             program.close_meter()
         outputs = [permute.leave(program, tensor) for tensor in region.outputs]
         meters = range(len(inputs), len(inputs) + len(region.calls))
-        program.steps = fused(without_unread(program.steps, meters), meters)
-        return Executable(program, inputs, outputs, self._cache)
+        program.steps = with_attention(fused(without_unread(program.steps, meters), meters))
+        executable = Executable(program, inputs, outputs, self._arena)
+        cache.current().evict()
+        return executable

@@ -23,6 +23,7 @@ from interpreter.backends.native.types import BIT, INT64, Type
 
 Operand: TypeAlias = "Expr | int | float"
 """A Python number or a scalar is repeated in every lane."""
+_LARGEST_LITERAL = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +180,9 @@ class Pointer:
         index = offset.to(INT64) if isinstance(offset, Expr) else f"i64 {offset}"
         return replace(self, name=self.code.assign(f"getelementptr {self.element}, ptr {self.name}, {index}"))
 
+    def unless(self, condition: Expr, other: "Pointer") -> "Pointer":
+        return replace(self, name=self.code.assign(f"select {condition}, ptr {other.name}, ptr {self.name}"))
+
     def cast(self, element: Type) -> "Pointer":
         return replace(self, element=element)
 
@@ -209,7 +213,7 @@ class Pointer:
 
 
 class Routine(ABC):
-    """A frozen dataclass whose fields decide the code entirely, since they are the key of the compiled code.
+    """A frozen dataclass whose fields decide the code entirely, since the cache knows it by them.
 
     Weights, multipliers and tables are arguments, so equal routines serve all the nodes of one shape.
     """
@@ -243,10 +247,24 @@ class Code:
         self._declarations: dict[str, str] = {}
         self._slots: list[str] = []
         self._lines: list[str] = []
+        self._positions = itertools.count()
+        self.sizes: list[int] = []
+        """The caller puts them ahead of the arguments, the first nearest."""
 
     def arguments(self, *elements: Type) -> list[Pointer]:
+        """The next ones."""
         table = Pointer(self, INT64, "%arguments")
-        return [(table + position).follow(element) for position, element in enumerate(elements)]
+        return [(table + next(self._positions)).follow(element) for element in elements]
+
+    def size(self, number: int) -> Expr:
+        """A number that is read at run time unless it is small, so that other shapes come to the same machine code."""
+        if abs(number) <= _LARGEST_LITERAL:
+            return self.index(number)
+        return self._passed(number)
+
+    def _passed(self, number: int) -> Expr:
+        self.sizes.append(int(number))
+        return (Pointer(self, INT64, "%arguments") + -len(self.sizes)).load()
 
     def constant(self, kind: Type, number: float) -> Expr:
         return Expr(self, kind, kind.literal(number))
@@ -260,13 +278,14 @@ class Code:
         variable.set(initial)
         return variable
 
-    def loop(self, stop: Expr | int, step: int = 1, start: Expr | int = 0) -> Iterator[Expr]:
-        """Like `range`, with a positive step."""
-        if isinstance(stop, int) and isinstance(start, int) and stop - start <= step:
+    def loop(self, stop: Expr | int, step: Expr | int = 1, start: Expr | int = 0) -> Iterator[Expr]:
+        """Like `range`, with a positive step. How often it goes round is not compiled in."""
+        if isinstance(stop, int) and isinstance(start, int) and isinstance(step, int) and stop - start <= step:
             yield from map(self.index, range(start, stop, step))
             return
         counter, body, end = self.variable(self.index(start)), self._label(), self._label()
         entered = "i1 true" if isinstance(stop, int) and isinstance(start, int) else counter.get() < stop
+        stop = self._passed(stop) if isinstance(stop, int) else stop
         self.do(f"br {entered}, label %{body}, label %{end}\n{body}:")
         yield (at := counter.get())
         counter.set(following := at + step)
@@ -278,7 +297,7 @@ class Code:
         for at in self.loop(whole, step):
             yield at, step
         if whole < size:
-            yield self.index(whole), size - whole
+            yield self.size(whole), size - whole
 
     def call(self, function: str, result: Type, *operands: Expr) -> Expr:
         self._declarations[function] = f"declare {result} @{function}({', '.join(str(x.type) for x in operands)})"

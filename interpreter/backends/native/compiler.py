@@ -1,20 +1,22 @@
 """Routines to machine code, and machine code into this process."""
 
 import hashlib
-from collections.abc import Iterable
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from interpreter.backends.native.cache import CodeCache
+from interpreter.backends.native.cache import Cache
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.targets import Dot, Target
+from interpreter.ir.types import Array
 
 
 def _generator_version() -> str:
@@ -25,27 +27,54 @@ def _generator_version() -> str:
     return digest.hexdigest()
 
 
-_GENERATOR_VERSION = _generator_version()  # at import, since an upgrade may replace the files under a running process
+GENERATOR_VERSION = _generator_version()  # at import, since an upgrade may replace the files under a running process
+
+
+class Source(NamedTuple):
+    """A routine in LLVM's language. Routines that differ only in their `Code.size`s have the same symbol and text."""
+
+    symbol: str
+    sizes: list[int]
+    text: str
 
 
 class Library:
-    """Routines that are ready to call, for as long as this object lives."""
+    """Routines that are ready to call, for as long as this object lives.
 
-    def __init__(self, routines: Iterable[Routine], target: Target, stored: CodeCache) -> None:
-        named = [(symbol_of(routine, target), routine) for routine in routines]
+    The cache has the machine code of each symbol, and an index of each library's symbols and sizes, which spares a
+    warm start from writing the sources.
+    """
+
+    def __init__(self, routines: Sequence[Routine], target: Target, stored: Cache) -> None:
+        distinct, source = list(dict.fromkeys(routines)), cache(partial(source_of, target=target))
+
+        def index() -> Iterator[Array]:
+            yield np.frombuffer(json.dumps([source(routine)[:2] for routine in distinct]).encode(), np.uint8)
+
+        def compiled(routine: Routine) -> Iterator[Array]:
+            yield np.frombuffer(object_code(source(routine), target), np.uint8)
+
+        listed = stored.entry(_name("Index", target, _described(tuple(distinct))), index)
+        found = dict(zip(distinct, json.loads(listed.tobytes()), strict=True))
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
-        for symbol, routine in dict(named).items():
-            if (compiled := stored.read(symbol)) is None:
-                stored.write(symbol, compiled := object_code(routine, target))
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
+        for code in stored.entries({symbol: partial(compiled, each) for each, (symbol, _) in found.items()}).values():
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.tobytes()))
         self._engine.finalize_object()
-        self.addresses: list[int] = [self._engine.get_function_address(symbol) for symbol, _ in named]
+        linked = {each: (self._engine.get_function_address(symbol), sizes) for each, (symbol, sizes) in found.items()}
+        self.linked: list[tuple[int, list[int]]] = [linked[routine] for routine in routines]
+        """Each routine's address and sizes."""
 
 
-def symbol_of(routine: Routine, target: Target) -> str:
-    """A name that changes with everything that the machine code depends on."""
-    description = f"{_GENERATOR_VERSION} {target.triple} {target!r} {_described(routine)}"
-    return f"{type(routine).__name__}_{hashlib.sha256(description.encode()).hexdigest()[:32]}"
+def source_of(routine: Routine, target: Target) -> Source:
+    routine.emit(code := Code(target))
+    symbol = _name(type(routine).__name__, target, code.module(""))
+    return Source(symbol, code.sizes, code.module(symbol))
+
+
+def _name(kind: str, target: Target, description: str) -> str:
+    """It changes with everything that the machine code depends on."""
+    everything = f"{GENERATOR_VERSION} {target.triple} {target!r} {description}"
+    return f"{kind}_{hashlib.sha256(everything.encode()).hexdigest()[:32]}"
 
 
 def _described(thing: object) -> str:
@@ -60,18 +89,17 @@ def _described(thing: object) -> str:
     raise TypeError(f"a routine cannot hold a {type(thing).__name__}")
 
 
-def object_code(routine: Routine, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(_module(routine, target)))
+def object_code(source: Source, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_module(source, target)))
 
 
 def assembly(routine: Routine, target: Target) -> str:
-    return str(_machine(target).emit_assembly(_module(routine, target)))
+    return str(_machine(target).emit_assembly(_module(source_of(routine, target), target)))
 
 
-def _module(routine: Routine, target: Target) -> Any:
-    routine.emit(code := Code(target))
+def _module(source: Source, target: Target) -> Any:
     machine = _machine(target)
-    module = llvm.parse_assembly(code.module(symbol_of(routine, target)), llvm.create_context())
+    module = llvm.parse_assembly(source.text, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     # The loops are tiled and vectorized already. LLVM's full pipeline would only take longer and rearrange them.
@@ -85,6 +113,7 @@ def _module(routine: Routine, target: Target) -> Any:
 def _new_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     # Without this, LLVM splits most vpdpwssd in two again to shorten the chains, of which a tile has enough.
     tuning = ["fast-dpwssd"] if target.dot is Dot.FUSED_PAIRS else []
     features = ",".join(f"+{feature}" for feature in (*target.features, *tuning))

@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 from interpreter.backends.native.code import Expr
-from interpreter.backends.native.types import FLOAT32, INT32
+from interpreter.backends.native.types import FLOAT32, FLOAT64, INT32
 
 _ROUNDER = 1.5 * 2**23
 """Adding it rounds a small number to a whole one, which the sum's low bits then hold."""
 _LN2_HIGH = 0.693359375
 _EXPM1_SERIES = (0.00139261761, 0.00836317307, 0.0416665547, 0.16666577, 0.5, 1)
 """expm1(r) / r for |r| up to ln(2) / 2, fitted at Chebyshev's points to within 3e-8."""
+_SINE_SERIES = tuple((-1) ** (power // 2) / math.factorial(power) for power in range(13, 1, -2))
+_INVERSE_TURN = tuple(
+    math.ldexp(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10 >> 176 - bits & (1 << 29) - 1, -bits)
+    for bits in range(29, 176, 29)
+)
+"""1 / (2 pi) in parts of 29 bits, whose products with a float32 are exact in float64."""
 
 
 def exp(x: Expr) -> Expr:
@@ -62,6 +69,20 @@ def logistic(x: Expr) -> Expr:
 def tanh(x: Expr) -> Expr:
     less_one = expm1(x.intrinsic("fabs").at_most(10) * 2)
     return (less_one / (less_one + 2)).intrinsic("copysign", x)
+
+
+def sine(x: Expr, quarters: int = 0) -> Expr:
+    """Of x plus so many quarter turns. The whole turns are taken off exactly, however large x is."""
+    wide = x.to(FLOAT64)
+    turns = _less_nearest(reduce(Expr.__add__, (_less_nearest(wide * part) for part in _INVERSE_TURN)) + quarters / 4)
+    mirrored = wide.like(0.5).intrinsic("copysign", turns) - turns
+    angle = ((turns.intrinsic("fabs") > 0.25).select(mirrored, turns) * (2 * math.pi)).to(FLOAT32)
+    square = angle * angle
+    return (polynomial(square, _SINE_SERIES) * square).intrinsic("fmuladd", angle, angle)
+
+
+def _less_nearest(x: Expr) -> Expr:
+    return x - x.intrinsic("rint")
 
 
 def _reduced(x: Expr) -> tuple[Expr, Expr]:

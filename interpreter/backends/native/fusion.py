@@ -1,10 +1,10 @@
-"""Chains of elementwise steps as one loop, in which what passes between them stays in registers.
+"""Steps as one loop, in which what passes between them stays in registers: elementwise chains, and their producers.
 
-The arithmetic is the same, so no result changes. A chain's time goes to its last node.
+The arithmetic is the same, so no result changes. A chain's time goes to its last node, or to the product ahead of it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,8 +12,10 @@ import numpy as np
 
 from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.memory import ALIGNMENT, Block, View
+from interpreter.backends.native.narrowing import Narrow
+from interpreter.backends.native.outlet import Outlet
 from interpreter.backends.native.program import Launch, Nothing
-from interpreter.backends.native.strided import LONG_LOOP, Elementwise, Formula
+from interpreter.backends.native.strided import LONG_LOOP, ClearBorder, Elementwise, Formula
 from interpreter.ir.types import Array
 
 _MOST_FORMULAS = 8
@@ -82,31 +84,75 @@ def without_unread(steps: Sequence[Launch], nodes: range) -> list[Launch]:
 
 
 def fused(steps: Sequence[Launch], nodes: range) -> list[Launch]:
-    """`nodes` are the meters whose steps may be joined: the PERMUTEs keep their own time."""
-    result = list(steps)
-    users: defaultdict[Block, set[int]] = defaultdict(set)
-    for at, step in enumerate(result):
+    """`nodes` are the meters of the steps that are no PERMUTEs."""
+
+    def chain(first: Launch, second: Launch) -> Launch | None:
+        one, other = _Map.of(first), _Map.of(second)
+        if one is None or other is None:
+            return None
+        converts = second.meter not in nodes or isinstance(other.routine.formula, Narrow)
+        if first.meter not in nodes and not (second.meter in nodes and converts):
+            return None  # only one step may use a port, and the PERMUTE keeps its own time
+        return _joined(one, other, first if converts else second)
+
+    chained = merged(steps, chain, range(len(steps)))
+    # Of two products that meet in a sum, the later one takes it.
+    return merged(chained, _through_outlet, reversed(range(len(steps))))
+
+
+def merged(
+    steps: Sequence[Launch], join: Callable[[Launch, Launch], Launch | None], order: Iterable[int]
+) -> list[Launch]:
+    """Offer `join` each step whose result only one later step uses, with that step, whose place both then take."""
+    result, users, clearing = list(steps), defaultdict[Block, set[int]](set), dict[Block, int]()
+    for at, step in enumerate(steps):
         for view in _views(step):
-            users[view.block].add(at)
-    for at, step in enumerate(result):
-        if step.meter not in nodes or (first := _Map.of(step)) is None:
+            if isinstance(step.routine, ClearBorder):
+                clearing[view.block] = at
+            else:
+                users[view.block].add(at)
+    for at in order:
+        if (passed := result[at].result) is None or len(users[passed]) != 2 or min(users[passed]) != at:
             continue
-        passed, read = users[first.result.block], {view.block for view in first.operands}
-        if len(passed) != 2 or (later := max(passed)) == at or result[later].meter not in nodes:
+        later, read = max(users[passed]), {view.block for view in _views(result[at])} - {passed}
+        if any(result[user].result in read for block in read for user in users[block] if at < user <= later):
             continue
-        meanwhile = {user for block in read for user in users[block] if at < user <= later}
-        if any(read & _may_write(result[user]) for user in meanwhile) or (second := _Map.of(result[later])) is None:
-            continue
-        if (chain := _joined(first, second, result[later])) is not None:
-            result[at], result[later] = Launch(Nothing(), (), step.meter), chain
+        if (both := join(result[at], result[later])) is not None:
+            idle = result[later].meter if both.meter == result[at].meter else result[at].meter
+            result[at], result[later] = Launch(Nothing(), (), idle), both
+            if passed in clearing:
+                result[clearing[passed]] = Launch(Nothing(), (), steps[clearing[passed]].meter)
             for block in read:
                 users[block] = users[block] - {at} | {later}
     return result
 
 
-def _may_write(step: Launch) -> set[Block]:
-    views = _views(step)
-    return {view.block for view in (views[-1:] if isinstance(step.routine, Elementwise) else views)}
+def _through_outlet(first: Launch, step: Launch) -> Launch | None:
+    """`step` must read the product's result element for element, with its axes in any order."""
+    if first.through is None or (second := _Map.of(step)) is None:
+        return None
+    passed = _views(first)[-1]
+    fed = tuple(view.block is passed.block for view in second.operands)
+    if not any(fed) or np.prod(second.result.shape) != np.prod(passed.shape):
+        return None
+    if any(view.block is second.result.block for view in second.operands):
+        return None  # a product computes some pixels twice
+    strides = second.operands[fed.index(True)].strides
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    regrouped = [view.transposed(*order).regrouped(passed.shape) for view in (*second.operands, second.result)]
+    if None in regrouped:
+        return None
+    *operands, result = (view.broadcast_to(passed.shape) for view in regrouped if view)
+    views = [*(view for view, is_fed in zip(operands, fed) if not is_fed), result]
+    if any(is_fed and view != passed.broadcast_to(passed.shape) for view, is_fed in zip(operands, fed)):
+        return None
+    channels = passed.shape[-1]
+    fills_vectors = channels % 8 == 0 or channels >= 4 * LONG_LOOP
+    if not fills_vectors or result.strides[-1] != 1 or any(view.strides[-1] not in (0, 1) for view in views):
+        return None
+    if (taken := first.through(Outlet.of(views, second.routine.formula, fed), views)) is None:
+        return None
+    return Launch(taken[0], [*taken[1], _views(step)[0], *views], first.meter)
 
 
 def _joined(first: _Map, second: _Map, step: Launch) -> Launch | None:

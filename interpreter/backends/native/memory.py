@@ -5,8 +5,13 @@ are exact. All other types are held as they are.
 """
 
 import bisect
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+import mmap
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +22,13 @@ from interpreter.ir.types import Array, DType, Shape
 from interpreter.ops.contract.context import Tensor
 
 ALIGNMENT = 64
+OVERREAD = 4
+"""So many bytes past the end of a block may be read, since products take their narrow operands a word at a time."""
+_LEAST_BORROWED_BYTES = 1 << 16
 _MAX_ELEMENTS = 1 << 26
+_HUGE_PAGE = 2 << 20
+_LEAST_RECYCLED_BYTES = 16 << 20
+"""The allocator itself keeps smaller blocks."""
 _BYTE_CODES = (DType.INT8, DType.UINT8)
 _HELD_AS_THEY_ARE = (DType.FLOAT32, DType.INT16, DType.INT32, DType.INT64, DType.BOOL, *_BYTE_CODES)
 
@@ -72,7 +83,7 @@ NO_BORDER = Border()
 
 @dataclass(eq=False)
 class Block:
-    """Memory for a slice of rows. One element past its end may be read."""
+    """Memory for a slice of rows."""
 
     element: Type
     size: int
@@ -86,7 +97,7 @@ class Block:
         return 0 if self.shared else self.size
 
     def bytes_for(self, rows: int) -> int:
-        return ((rows - 1) * self.row_stride + self.size + 1) * self.element.bytes
+        return ((rows - 1) * self.row_stride + self.size) * self.element.bytes + OVERREAD
 
 
 @dataclass(frozen=True)
@@ -139,9 +150,19 @@ class View:
 
     @classmethod
     def of_constant(cls, held: Array) -> Self:
-        data = aligned_bytes(held.nbytes + held.itemsize).view(held.dtype)
-        data[:-1].reshape(held.shape)[...] = held
-        return cls(Block(Type.of(held.dtype), held.size, data, shared=True), held.shape, dense_strides(held.shape))
+        """A large one that cannot change stays where it is, which may be the model's file."""
+        lasting = held.flags.c_contiguous and not held.flags.writeable and held.itemsize >= OVERREAD
+        if lasting and held.nbytes >= _LEAST_BORROWED_BYTES:
+            return cls.over(held)
+        data = aligned_bytes(held.nbytes + OVERREAD)[: held.nbytes].view(held.dtype).reshape(held.shape)
+        data[...] = held
+        return cls.over(data)
+
+    @classmethod
+    def over(cls, data: Array) -> Self:
+        """A constant as it lies."""
+        block = Block(Type.of(data.dtype), data.size, data.reshape(-1), shared=True)
+        return cls(block, data.shape, dense_strides(data.shape))
 
     @classmethod
     def scratch(cls, element: Type, size: int) -> Self:
@@ -221,17 +242,13 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
-def for_caller(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    return np.empty(shape, dtype)
-
-
-def arrange(lifetimes: Mapping[Block, range], rows: int) -> tuple[dict[Block, int], int]:
+def arrange(lifetimes: Mapping[Block, range], rows: Callable[[Block], int]) -> tuple[dict[Block, int], int]:
     """Each block's offset in an arena, and the arena's size. Blocks that are never alive together share memory."""
     offsets: dict[Block, int] = {}
     alive: list[tuple[int, int, int]] = []  # start, end and death, in the order of the addresses
     total = 0
     for block, life in sorted(lifetimes.items(), key=lambda item: item[1].start):
-        size, start = -(-block.bytes_for(rows) // ALIGNMENT) * ALIGNMENT, 0
+        size, start = -(-block.bytes_for(rows(block)) // ALIGNMENT) * ALIGNMENT, 0
         alive = [span for span in alive if span[2] > life.start]
         for taken_from, taken_to, _ in alive:
             if start + size <= taken_from:
@@ -242,7 +259,41 @@ def arrange(lifetimes: Mapping[Block, range], rows: int) -> tuple[dict[Block, in
     return offsets, total
 
 
-def allocate(lifetimes: Mapping[Block, range], rows: int) -> dict[Block, Array]:
-    offsets, total = arrange(lifetimes, rows)
-    arena = aligned_bytes(total)
-    return {block: arena[offset : offset + block.bytes_for(rows)] for block, offset in offsets.items()}
+class Arena:
+    """The memory of all the programs of one backend. They take turns, and none leaves anything in it for later."""
+
+    def __init__(self) -> None:
+        self.lock, self._memory = threading.Lock(), np.zeros(0, np.uint8)
+        self._spare: deque[Array] = deque(maxlen=1)
+
+    def for_caller(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        """A large result takes the memory of one that the caller has dropped, since fresh pages must be cleared."""
+        if (size := math.prod(shape) * dtype.itemsize) < _LEAST_RECYCLED_BYTES:
+            return np.empty(shape, dtype)
+        spare = self._spare.pop() if self._spare else None
+        raw = spare if spare is not None and size <= len(spare) <= 2 * size else np.empty(size, np.uint8)
+        owner = np.frombuffer(raw.data, np.uint8, size)  # the base of every view that the caller may take
+        weakref.finalize(owner, self._spare.append, raw).atexit = False
+        return owner.view(dtype).reshape(shape)
+
+    def allocate(self, lifetimes: Mapping[Block, range], rows: Callable[[Block], int]) -> dict[Block, Array]:
+        offsets, total = arrange(lifetimes, rows)
+        if total > len(self._memory):  # earlier programs keep the old one, so it has to double to bound them all
+            self._memory = _in_huge_pages(max(total, 2 * len(self._memory)))
+        return {
+            block: self._memory[offset : offset + block.bytes_for(rows(block))] for block, offset in offsets.items()
+        }
+
+
+def _in_huge_pages(size: int) -> Array:
+    """Where the system grants them: a tile's pixels lie pages apart, and small pages would collide in the caches."""
+    if size < _HUGE_PAGE // 8:
+        return aligned_bytes(size)
+    try:
+        pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(f"no room for {size:,} bytes of activations") from error
+    with contextlib.suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    raw = np.frombuffer(pages, np.uint8)
+    return raw[-raw.ctypes.data % _HUGE_PAGE :][:size]

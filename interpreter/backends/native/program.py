@@ -1,22 +1,27 @@
 """A region as a list of routine calls on views, which each node's lowering appends to."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from interpreter.backends.native.code import Code, Routine
-from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, as_held, can_hold, held_type
+from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, as_held, can_hold, held_offset, held_type
+from interpreter.backends.native.narrowing import Narrow, Widen
+from interpreter.backends.native.outlet import Outlet
 from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula, lengthened
-from interpreter.backends.native.targets import Target
+from interpreter.backends.native.targets import ByteDot, Target
 from interpreter.backends.native.transposing import Transposing
-from interpreter.backends.native.types import Type
+from interpreter.backends.native.types import INT8, INT16, Type
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.contract.context import Tensor
 
 Table: TypeAlias = Callable[[int], Array]
 """Makes constants that depend on the number of rows in a slice. Steps whose tables are equal share them."""
+
+Through: TypeAlias = Callable[[Outlet, Sequence[View]], tuple[Routine, Sequence[View | Table]] | None]
+"""A routine and its own arguments for an outlet and its views, which have one shape. None if it cannot serve those."""
 
 _NO_CONSTANTS = np.zeros(1, np.uint8)
 
@@ -27,6 +32,13 @@ class Launch:
     arguments: Sequence[View | Table]
     meter: int
     """Which of the region's inputs, calls and outputs its time goes to."""
+    through: "Through | None" = None
+    """Set if the routine has an outlet, whose result is then the last argument."""
+
+    @property
+    def result(self) -> Block | None:
+        """A routine writes only to scratch memory and to the last of its arguments that has rows."""
+        return next((x.block for x in reversed(self.arguments) if isinstance(x, View) and not x.block.shared), None)
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,9 @@ class Program:
         """A routine that meets a bad row sets this to 1, and goes on within its bounds."""
         self._borders = borders
         self._views: dict[Tensor, View] = {}
+        self._bytes: dict[Tensor, View] = {}
+        self.shared: dict[Hashable, tuple[View, ...]] = {}
+        """What one node has computed from an operand and others may want too, under a key of its lowering's."""
 
     def view(self, tensor: Tensor) -> View:
         """An operand as it lies, with any strides."""
@@ -68,17 +83,39 @@ class Program:
         unbroken = (channels == 1 or channel == 1) and (width == 1 or pixel == channels)
         return view if unbroken and view.border.union(border) == view.border else self._copied(view, border)
 
+    def zero_byte(self, tensor: Tensor) -> int:
+        """What stands for 0 among the bytes of 8-bit codes, which span the range of the target's products."""
+        return held_offset(tensor) - tensor.dtype.bounds[0] - 128 * (self.target.byte_dot is ByteDot.SIGNED)
+
+    def in_bytes(self, tensor: Tensor, border: Border = NO_BORDER) -> View:
+        """8-bit codes as bytes with at least this border, or dense. Their producer narrows them if it can."""
+        known, zero = self._bytes.get(tensor), self.zero_byte(tensor)
+        if known is None or known.border.union(border) != known.border:
+            source = self.view(tensor)
+            known = self.temporary(INT8, tensor.shape, border.union(source.border), zero)
+            self.map(Narrow(), [source], known, np.array([zero], np.int16))
+            self._bytes[tensor] = known
+        return known
+
+    def reread(self, tensor: Tensor) -> View:
+        """For an elementwise step: an operand from its bytes if it has them, so that only those need be stored."""
+        if tensor not in self._bytes:
+            return self.view(tensor)
+        widen, held = Widen(self.target.byte_dot is ByteDot.UNSIGNED), self.temporary(INT16, tensor.shape)
+        self.map(widen, [self._bytes[tensor]], held, np.array([self.zero_byte(tensor)], np.int16))
+        return held
+
     def result(self, tensor: Tensor, *, dense: bool = False) -> View:
         """Memory for a result. Unless it must be `dense`, an NHWC result may have gaps between its lines."""
         border = NO_BORDER if dense else self._borders.get(tensor, NO_BORDER)
         self._views[tensor] = self.temporary(held_type(tensor), tensor.shape, border)
         return self._views[tensor]
 
-    def temporary(self, element: Type, shape: Shape, border: Border = NO_BORDER) -> View:
+    def temporary(self, element: Type, shape: Shape, border: Border = NO_BORDER, zero: int = 0) -> View:
         """Memory for each row, whose border is cleared."""
         view = View.allocate(element, shape, border)
         if border != NO_BORDER:
-            self.call(ClearBorder(view.layout, border), view)
+            self.call(ClearBorder(view.layout, border, zero), view)
         return view
 
     def alias(self, tensor: Tensor, view: View) -> None:
@@ -89,6 +126,12 @@ class Program:
     def call(self, routine: Routine, *arguments: View | Array | Table) -> None:
         kept = [View.of_constant(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
         self.steps.append(Launch(routine, kept, self.meters))
+
+    def call_with_outlet(self, through: Through, result: View) -> None:
+        """A routine that can take over the elementwise step that reads its result."""
+        plain = through(Outlet.of([result]), [result])
+        assert plain is not None
+        self.steps.append(Launch(plain[0], [*plain[1], View.of_constant(_NO_CONSTANTS), result], self.meters, through))
 
     def map(
         self, formula: Formula, operands: Sequence[View], result: View, constants: Array | View = _NO_CONSTANTS
@@ -106,15 +149,6 @@ class Program:
         if not self.steps or self.steps[-1].meter != self.meters:
             self.call(Nothing())
         self.meters += 1
-
-    def lifetimes(self) -> dict[Block, range]:
-        """The steps during which each block is needed, constants apart."""
-        lives: dict[Block, range] = {}
-        for at, step in enumerate(self.steps):
-            for argument in step.arguments:
-                if isinstance(argument, View) and argument.block.data is None:
-                    lives[argument.block] = range(lives.get(argument.block, range(at, at)).start, at + 1)
-        return lives
 
     def _copied(self, view: View, border: Border) -> View:
         self.copy(view, copy := self.temporary(view.element, view.shape, border))

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from interpreter.backends.native.code import Code, Expr, Pointer, concatenated
-from interpreter.backends.native.targets import ByteDot, Dot, Target
+from interpreter.backends.native.targets import ByteDot, Dot, Target, host_architecture
 from interpreter.backends.native.types import INT8, INT16, INT32, INT64, Type
 from interpreter.ir.types import Array
 
@@ -51,6 +51,14 @@ def pinned(x: Expr) -> Expr:
     if x.code.target.dot is Dot.WIDENING:
         return x
     return x.code.value(x.type, f'call {x.type} asm sideeffect "", "=v,0"({x})')
+
+
+def accumulated(total: Expr, a: Expr, b: Expr) -> Expr:
+    """`pinned(dot(...))` of floats, in the total's own register. LLVM would move it to that of a dying operand."""
+    if not total.code.target.architecture == host_architecture() == "x86_64":  # only the host's assembler is at hand
+        return dot(total, a, b)
+    instruction = f'call {total.type} asm sideeffect "vfmadd231ps $3, $2, $0", "=v,0,v,v"({total}, {a}, {b})'
+    return total.code.value(total.type, instruction)
 
 
 @contextmanager

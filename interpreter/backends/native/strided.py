@@ -78,8 +78,9 @@ def walk(code: Code, pointers: Sequence[Pointer], axes: Sequence[tuple[Expr | in
         yield list(pointers)
         return
     size, strides = axes[0]
+    steps = {stride: code.size(stride) for stride in dict.fromkeys(strides)}
     for at in code.loop(size):
-        yield from walk(code, [pointer + at * stride for pointer, stride in zip(pointers, strides)], axes[1:])
+        yield from walk(code, [pointer + at * steps[stride] for pointer, stride in zip(pointers, strides)], axes[1:])
 
 
 def gather(source: Pointer, stride: int, lanes: int, count: int) -> Expr:
@@ -132,19 +133,21 @@ class ClearBorder(Routine):
 
     layout: Layout
     border: Border
+    zero: int
+    """What stands for 0."""
 
     def emit(self, code: Code) -> None:
         (images,) = code.arguments(self.layout.element)
         (count, height, width, _), (image, line, pixel, _) = self.layout.shape, self.layout.strides
         ahead, behind = self.border.top * line + self.border.left * pixel, self.border.bottom * line
         for (first,) in walk(code, [images], [(code.rows * count, (image,))]):
-            _clear(first + -ahead, ahead)
-            for y in code.loop(height - 1):
-                _clear(first + y * line + width * pixel, line - width * pixel)
-            _clear(first + ((height - 1) * line + width * pixel), self.border.right * pixel + behind)
+            self._clear(first + code.size(-ahead), ahead)
+            for (gap,) in walk(code, [first + code.size(width * pixel)], [(height - 1, (line,))]):
+                self._clear(gap, line - width * pixel)
+            self._clear(first + code.size((height - 1) * line + width * pixel), self.border.right * pixel + behind)
 
-
-def _clear(start: Pointer, size: int) -> None:
-    code = start.code
-    for at, count in code.pieces(size, 2 * code.target.lanes * 32 // start.element.bits):
-        (start + at).store(code.constant(start.element.times(count), 0))
+    def _clear(self, start: Pointer, size: int) -> None:
+        code, element = start.code, start.element
+        zero = code.size(self.zero).to(element) if self.zero else code.constant(element, 0)
+        for at, count in code.pieces(size, code.target.lanes * 32 // element.bits):
+            (start + at).store(zero.splat(count))

@@ -40,6 +40,8 @@ class Target:
     registers: int
     dot: Dot
     byte_dot: ByteDot | None = None
+    spare_adders: bool = False
+    """Float additions have units of their own, as many as the multiply-adds have."""
 
     @property
     def triple(self) -> str:
@@ -65,6 +67,8 @@ _VNNI = Dot.FUSED_PAIRS, ByteDot.UNSIGNED
 TARGETS = {
     target.name: target
     for target in (  # best first
+        # Only AMD has SSE4a, and all its cores with AVX-512 have the adders.
+        Target("avx512-zen", "x86_64", "x86-64-v4", (*_AVX512, "avx512vnni", "sse4a"), 16, 32, *_VNNI, True),
         Target("avx512-vnni", "x86_64", "x86-64-v4", (*_AVX512, "avx512vnni"), 16, 32, *_VNNI),
         Target("avx512", "x86_64", "x86-64-v4", _AVX512, 16, 32, Dot.PAIRS),
         Target("avx-vnni", "x86_64", "x86-64-v3", (*_AVX2, "avxvnni"), 8, 16, *_VNNI),

@@ -32,24 +32,25 @@ class Transposing(Routine):
         constants, *pointers = code.arguments(INT8, *plain.elements)
         compute, (*outer, across) = plain.formula.prepare(constants), plain.axes
         down = outer.pop(self.down)
+        step, line_step = code.size(across.strides[0]), code.size(down.strides[1])
         for source, result in walk(code, pointers, [(code.rows, plain.row_strides), *outer]):
             for y in code.loop(down.size, side):
                 for x in code.loop(across.size, side):
                     top, left = self._inside(y, down), self._inside(x, across)
-                    first, corner = source + top + left * across.strides[0], result + top * down.strides[1] + left
-                    lines = _turned([(first + at * across.strides[0]).load(side) for at in range(side)])
+                    first, corner = source + top + left * step, result + top * line_step + left
+                    lines = turned([(first + step * at).load(side) for at in range(side)])
                     for at in range(0, side, 2):
                         pair = compute(concatenated(lines[at : at + 2]))
                         for line in range(2):
                             values = pair.shuffle(range(line * side, (line + 1) * side))
-                            (corner + (at + line) * down.strides[1]).store(values)
+                            (corner + line_step * (at + line)).store(values)
 
     def _inside(self, start: Expr, axis: Axis) -> Expr:
         """The last square moves back over the one before it, so there is no remainder."""
-        return start.at_most(axis.size - self.side) if axis.size % self.side else start
+        return start.at_most(start.code.size(axis.size - self.side))
 
 
-def _turned(lines: list[Expr]) -> list[Expr]:
+def turned(lines: list[Expr]) -> list[Expr]:
     """Each round swaps one bit of a line's number with that bit of a lane's."""
     side = len(lines)
     for bit in (1 << power for power in range(side.bit_length() - 1)):

@@ -68,6 +68,8 @@ _ON_FLOATS: dict[str, Callable[..., Expr]] = {
     "ROUND": lambda x: x.intrinsic("rint"),
     "EXP": floatmath.exp,
     "LOG": floatmath.log,
+    "SIN": floatmath.sine,
+    "COS": lambda x: floatmath.sine(x, quarters=1),
 }
 _ACTIVATIONS: dict[str, Callable[..., Expr]] = {
     "LOGISTIC": floatmath.logistic,
@@ -127,7 +129,7 @@ def _applying(op: Op, function: Function, operands: Sequence[Tensor], *numbers: 
     def build(program: Program) -> None:
         program.map(function, [*map(program.view, operands), *map(scalar, numbers)], program.result(op.output))
 
-    return Lowered(build, gains=op.node.op in (*_ACTIVATIONS, "LEAKY_RELU"))
+    return Lowered(build, gains=op.node.op in (*_ACTIVATIONS, "LEAKY_RELU", "SIN", "COS"))
 
 
 @lowering(*_ON_NUMBERS, *_ON_FLOATS, *_ACTIVATIONS)

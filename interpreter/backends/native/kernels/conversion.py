@@ -9,7 +9,7 @@ from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.arithmetic import are_floats
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import held_offset, held_type, is_byte_coded
-from interpreter.backends.native.permute import Narrow, Widen
+from interpreter.backends.native.narrowing import Narrow, Widen
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
 from interpreter.backends.native.types import FLOAT32, INT8, INT16, INT32, Type

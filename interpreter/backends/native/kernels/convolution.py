@@ -7,13 +7,14 @@ import numpy as np
 from interpreter.backends.native.kernels import depthwise, winograd
 from interpreter.backends.native.kernels.filters import Filters
 from interpreter.backends.native.kernels.linear import on_images
+from interpreter.backends.native.kernels.multiplying import multiply
 from interpreter.backends.native.kernels.padding import surround
-from interpreter.backends.native.kernels.product import multiply
-from interpreter.backends.native.kernels.winograd_schemes import best_scheme
+from interpreter.backends.native.kernels.winograd_schemes import beats_bytes, best_scheme
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.types import FLOAT32
+from interpreter.backends.native.targets import Target
+from interpreter.backends.native.types import FLOAT32, INT8
 from interpreter.ops.contract.context import Op
 from interpreter.ops.families.convolution import Convolution
 from interpreter.ops.families.padding import Padding
@@ -33,13 +34,21 @@ def convolution(op: Op) -> Lowered | None:
         if depthwise.suits(conv):
             padded = depthwise.one_channel_each(program, padded, conv.linear.channels)
             depthwise.convolve(program, filters, patches_of(padded, window), result)
-        elif scheme := best_scheme(program.target, conv, filters):
+        elif x.element != INT8 and (scheme := best_scheme(conv, filters)):
             winograd.convolve(program, scheme, filters, padded, result)
         else:
             patches = _grouped(patches_of(padded, window), conv.groups).transposed(0, 1, 2, 5, 3, 4, 6)
             multiply(program, filters, patches, _grouped(result, conv.groups))
 
-    return on_images(conv.linear, border, contract)
+    def wants_bytes(target: Target, filters: Filters) -> bool:
+        run = (
+            conv.linear.x.shape[3] // conv.groups * (window.kernel[1] if window.dilation[1] == conv.groups == 1 else 1)
+        )
+        if depthwise.suits(conv) or not filters.suit_bytes(target, run, conv.groups):
+            return False
+        return not beats_bytes(target, conv, filters)
+
+    return on_images(conv.linear, border, contract, wants_bytes)
 
 
 @lowering("CONV_3D")

@@ -11,4 +11,4 @@ def fully_connected(op: Op) -> Lowered | None:
     if len(op.outputs) > 1:
         return None
     dense = Dense.of(op)
-    return on_vectors(dense.linear, lambda program: program.dense(dense.linear.x).reshaped((dense.batch, dense.depth)))
+    return on_vectors(dense.linear, (dense.batch, dense.depth))

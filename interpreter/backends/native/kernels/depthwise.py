@@ -2,20 +2,21 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Expr, Pointer
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, lane_channels, packed_fields
 from interpreter.backends.native.memory import Layout, View
+from interpreter.backends.native.outlet import Outlet, Place
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.types import INT32
-from interpreter.ir.types import Shape
 from interpreter.ops.families.convolution import Convolution
 
 _MAX_TAPS = 128
@@ -45,7 +46,7 @@ def one_channel_each(program: Program, x: View, filters: int) -> View:
 
 @dataclass(frozen=True)
 class Depthwise(SumOfProducts):
-    """Arguments: the patches, the result, the weights, the fields.
+    """Arguments: the patches, the weights, the fields, and those of an outlet that has only its result.
 
     A tile is a bundle of channels of a few neighbouring pixels, which share their loads. The last tile of a line
     overlaps the one before it.
@@ -53,12 +54,14 @@ class Depthwise(SumOfProducts):
 
     patches: Layout
     result: Layout
+    outlet: Outlet
     lanes: int
     pixels: int
 
     def emit_loops(self, code: Code) -> None:
         patches, result, element = self.patches, self.result, self.patches.element
-        *images, weights, constants = code.arguments(element, result.element, element, INT32)
+        (first, weights, constants), outlet = code.arguments(element, element, INT32), self.outlet.open(code)
+        images = first, *outlet.pointers
         *lines, width, channels = result.shape
         axes = list(map(Axis, lines, zip(patches.strides, result.strides)))
         depth = simd.dot_depth(code.target, element)
@@ -67,15 +70,15 @@ class Depthwise(SumOfProducts):
             for channel, count in code.pieces(channels, 2 * self.lanes):
                 factors, fields = weights + channel * (len(groups) * depth), constants + channel * self.epilogue.words
                 for start in code.loop(width, self.pixels):
-                    x = start.at_most(width - self.pixels) if width % self.pixels else start
-                    tile = source + channel + x * patches.strides[2], destination + channel + x * result.strides[2]
-                    self._tile(groups, *tile, factors, fields, count)
+                    x = start.at_most(code.size(width - self.pixels)) if width % self.pixels else start
+                    place = outlet.at([destination + channel + x * result.strides[2]])
+                    self._tile(groups, source + channel + x * patches.strides[2], place, factors, fields, count)
 
     def _tile(
         self,
         groups: list[list[Tap]],
         source: Pointer,
-        result: Pointer,
+        result: Place,
         weights: Pointer,
         constants: Pointer,
         count: int,
@@ -83,25 +86,28 @@ class Depthwise(SumOfProducts):
         _, _, pixel, down, across, _ = self.patches.strides
         width, fields = self.lanes * len(groups[0]), self.epilogue.fields(constants, self.lanes, 2)
 
-        @cache
-        def load(offset: int) -> Expr:
-            return (source + offset).load(2 * self.lanes, count)
+        line = source.code.size(down)
+        lines = [source + line * i for i in range(self.patches.shape[3])]
 
         @cache
-        def operands(*offsets: int) -> list[Expr]:
-            return simd.lanewise_operands(list(map(load, offsets)))
+        def load(i: int, offset: int) -> Expr:
+            return (lines[i] + offset).load(2 * self.lanes, count)
+
+        @cache
+        def operands(*places: tuple[int, int]) -> list[Expr]:
+            return simd.lanewise_operands(list(itertools.starmap(load, places)))
 
         # Float sums are long chains, so all of a tile's advance together. Integers need the registers for operands.
         together = self.pixels if self.patches.element.is_float else _INTEGER_PIXELS
         for first in range(0, self.pixels, together):
             sums = {x: list(map(self.epilogue.start, fields)) for x in range(self.pixels)[first : first + together]}
             for (at, taps), half, x in itertools.product(enumerate(groups), range(2), sums):
-                inputs = operands(*(x * pixel + i * down + j * across for i, j in taps))[half]
+                inputs = operands(*((i, x * pixel + j * across) for i, j in taps))[half]
                 sums[x][half] = simd.dot(sums[x][half], inputs, (weights + (2 * at + half) * width).load(width))
             self.epilogue.store(list(sums.values()), fields, (result + x * self.result.strides[2] for x in sums), count)
 
 
-def tap_groups(kernel: Shape, depth: int) -> list[list[Tap]]:
+def tap_groups(kernel: Sequence[int], depth: int) -> list[list[Tap]]:
     """The window in groups for `simd.dot`, formed so that neighbouring pixels need the same ones.
 
     Lines are paired with one another, and an odd last line pairs its neighbours. A tap may be in two groups.
@@ -119,8 +125,9 @@ def tap_groups(kernel: Shape, depth: int) -> list[list[Tap]]:
 
 def convolve(program: Program, filters: Filters, patches: View, result: View) -> None:
     target, element = program.target, patches.element
-    filters, patches, result = _folded(filters, patches, result, 2 * target.lanes)
-    (*_, width, channels), kernel = result.shape, patches.shape[3:5]
+    fold = _fold(patches, 2 * target.lanes)
+    filters, patches = filters.picked(np.arange(fold * result.shape[3]) % result.shape[3]), _folded(patches, fold)
+    _, _, width, *kernel, channels = patches.shape
     lanes = target.lanes_for(-(-channels // 2))
     order = lane_channels(target, element, lanes, 2 * -(-channels // (2 * lanes)))
     unused, columns = filters.gained().reshape(channels, *kernel).copy(), []
@@ -131,20 +138,25 @@ def convolve(program: Program, filters: Filters, patches: View, result: View) ->
     weights = np.reshape(columns, (len(groups), -1, len(order) // (2 * lanes), 2 * lanes)).transpose(2, 0, 3, 1)
     most = min(max(_TAPS_IN_A_TILE // math.prod(kernel), 1), 5 if element.is_float else 7, width)
     pixels = min(range(1, most + 1), key=lambda count: -(-width // count) * (count + 0.5))
-    routine = Depthwise(filters.epilogue, patches.layout, result.layout, lanes, pixels)
-    program.call(routine, patches, result, weights, packed_fields(filters.fields, order, lanes))
+    constants = [View.of_constant(weights), View.of_constant(packed_fields(filters.fields, order, lanes))]
+
+    def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View]] | None:
+        if len(views) > 1 or (fold > 1 and views[0].strides[2] != result.shape[3]):
+            return None
+        routine = Depthwise(filters.epilogue, patches.layout, _folded(views[0], fold).layout, outlet, lanes, pixels)
+        return routine, [patches, *constants]
+
+    program.call_with_outlet(through, result)
 
 
-def _folded(filters: Filters, patches: View, result: View, bundle: int) -> tuple[Filters, View, View]:
-    """Where channels do not fill whole bundles and the stride is 1, let several pixels pass for one."""
-    images, height, width, channels = result.shape
-    if patches.strides[2] != channels:
-        return filters, patches, result
-    folds = [fold for fold in range(1, bundle + 1) if width % fold == 0]
-    fold = min(folds, key=lambda fold: -(-fold * channels // bundle) * (width // fold))
+def _fold(patches: View, bundle: int) -> int:
+    """Where channels do not fill whole bundles and the stride is 1, so many pixels pass for one."""
+    width, channels = patches.shape[2], patches.shape[-1]
+    folds = [fold for fold in range(1, bundle + 1) if width % fold == 0] if patches.strides[2] == channels else [1]
+    return min(folds, key=lambda fold: -(-fold * channels // bundle) * (width // fold))
 
-    def refolded(view: View) -> View:
-        shape = (images, height, width // fold, *view.shape[3:-1], fold * channels)
-        return view.strided(shape, (*view.strides[:2], fold * channels, *view.strides[3:]))
 
-    return filters.picked(np.arange(fold * channels) % channels), refolded(patches), refolded(result)
+def _folded(view: View, fold: int) -> View:
+    images, height, width, *window, channels = view.shape
+    strides = (*view.strides[:2], fold * view.strides[2], *view.strides[3:])
+    return view.strided((images, height, width // fold, *window, fold * channels), strides)

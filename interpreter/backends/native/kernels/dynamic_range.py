@@ -5,13 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine, vector_of
 from interpreter.backends.native.kernels.epilogue import clamped
-from interpreter.backends.native.memory import View
+from interpreter.backends.native.kernels.weights import Weights
+from interpreter.backends.native.memory import NO_BORDER, Border, View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula, walk
-from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32
+from interpreter.backends.native.targets import ByteDot, Target
+from interpreter.backends.native.types import FLOAT32, FLOAT64, INT8, INT16, INT32
 from interpreter.ir.types import Array
 from interpreter.ops.numerics.epilogue import Clamp
 from interpreter.ops.numerics.linear import DynamicRange, Linear
@@ -74,13 +78,32 @@ class Codes(Formula):
 
 
 @dataclass(frozen=True)
+class ByteCodes(Formula):
+    """Each vector's least code becomes the least byte of the target's products."""
+
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        least = _least_byte(constants.code.target)
+        return lambda x, inverse, low, high: (_nearest_within(x * inverse, low, high) - (low.to(INT32) - least)).to(
+            INT8
+        )
+
+
+def _least_byte(target: Target) -> int:
+    return -128 if target.byte_dot is ByteDot.SIGNED else 0
+
+
+@dataclass(frozen=True)
 class Restore(Formula):
+    """Sums of `ByteCodes` have two more operands: the vector's least code, and the sum of the channel's weights."""
+
     scales_in_turn: bool
     clamp: Clamp
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
-        def compute(sums: Expr, of_vector: Expr, of_channel: Expr, bias: Expr) -> Expr:
-            x = sums.to(FLOAT32)
+        least = _least_byte(constants.code.target)
+
+        def compute(sums: Expr, of_vector: Expr, of_channel: Expr, bias: Expr, *of_bytes: Expr) -> Expr:
+            x = (sums + (of_bytes[0].to(INT32) - least) * of_bytes[1] if of_bytes else sums).to(FLOAT32)
             scaled = x * of_channel * of_vector if self.scales_in_turn else x * (of_vector * of_channel)
             return clamped(scaled + bias, self.clamp)
 
@@ -100,16 +123,26 @@ class Scaling:
     def of(cls, linear: Linear) -> Self:
         return cls(linear.dynamic_range(), linear.weight_scales(), linear.real_bias(), Clamp.of(linear.op))
 
-    def quantize(self, program: Program, dense: View, codes: View) -> View:
-        """Returns the vectors' scales."""
-        vectors, *rest = dense.shape
-        parameters = program.temporary(FLOAT32, (vectors, _PARAMETERS))
-        program.call(Ranges(self.form.asymmetric, vectors, math.prod(rest), dense.block.row_stride), dense, parameters)
-        shape, strides = (vectors, *[1] * len(rest)), (_PARAMETERS, *[0] * len(rest))
-        scales, *others = (parameters.strided(shape, strides, at) for at in range(_PARAMETERS))
-        program.map(Codes(), [dense, *others], codes)
-        return scales
+    def quantize(self, program: Program, x: View, border: Border = NO_BORDER, *, in_bytes: bool) -> tuple[View, ...]:
+        """The codes, with the border that `x` must have, and the vectors' ranges. Layers of one input share them."""
+        if (key := (self.form.asymmetric, x, border, in_bytes)) not in program.shared:
+            codes = View.allocate(INT8 if in_bytes else INT16, x.shape, border)
+            # The border is quantized too, since a byte's zero differs between images. Every range includes 0.
+            source, destination = (view if border == NO_BORDER else view.with_border(border) for view in (x, codes))
+            dense, (vectors, *rest) = program.compact(source), source.shape
+            ranges = program.temporary(FLOAT32, (vectors, _PARAMETERS))
+            program.call(Ranges(self.form.asymmetric, vectors, math.prod(rest), dense.block.row_stride), dense, ranges)
+            program.map(ByteCodes() if in_bytes else Codes(), [dense, *_parameters(ranges, x)[1:]], destination)
+            program.shared[key] = codes, ranges
+        return program.shared[key]
 
-    def restore(self, program: Program, sums: View, scales: View, result: View) -> None:
-        per_channel = map(View.of_constant, (self.weight_scales, self.bias))
-        program.map(Restore(self.form.scales_in_turn, self.clamp), [sums, scales, *per_channel], result)
+    def restore(self, program: Program, sums: View, ranges: View, of_bytes: Weights | None, result: View) -> None:
+        scale, _, low, _ = _parameters(ranges, sums)
+        operands = [sums, scale, *map(View.of_constant, (self.weight_scales, self.bias))]
+        operands += [low, View.of_constant(of_bytes.sums.astype(np.int32))] if of_bytes else []
+        program.map(Restore(self.form.scales_in_turn, self.clamp), operands, result)
+
+
+def _parameters(ranges: View, like: View) -> list[View]:
+    rest = len(like.shape) - 1
+    return [ranges.strided((like.shape[0], *[1] * rest), (_PARAMETERS, *[0] * rest), at) for at in range(_PARAMETERS)]

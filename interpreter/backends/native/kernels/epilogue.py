@@ -15,6 +15,7 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine, concatenated
+from interpreter.backends.native.outlet import Place
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32, Type
 from interpreter.ir.types import Array
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
@@ -56,15 +57,25 @@ class Epilogue(ABC):
         return fields.load(0, self.total)
 
     def store(
-        self, pixels: Sequence[Sequence[Expr]], fields: Sequence[Fields], destinations: Iterable[Pointer], count: int
+        self,
+        pixels: Sequence[Sequence[Expr]],
+        fields: Sequence[Fields],
+        destinations: Iterable[Pointer | Place],
+        count: int,
     ) -> None:
         """Finish `count` channels of some pixels, whose sums are whole bundles and then at most one single vector."""
         lanes, bundles = fields[0].lanes, range(0, len(fields), 2)
-        # No store comes between the pixels, so they share the loads of the fields.
-        results = [[self.finish(sums[at : at + 2], fields[at : at + 2]) for at in bundles] for sums in pixels]
-        for destination, vectors in zip(destinations, results):
-            for at, vector in zip(bundles, vectors):
-                (destination + at * lanes).store(vector, min(count - at * lanes, vector.lanes))
+        # No store comes between the pixels, so they share the loads of the fields, and no load waits on a store.
+        stores = []
+        for sums, destination in zip(pixels, destinations):
+            for at in bundles:
+                vector, place = self.finish(sums[at : at + 2], fields[at : at + 2]), destination + at * lanes
+                present = min(count - at * lanes, vector.lanes)
+                stores.append(
+                    (*(place.finished(vector, present) if isinstance(place, Place) else (place, vector)), present)
+                )
+        for pointer, vector, present in stores:
+            pointer.store(vector, present)
 
     @abstractmethod
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:

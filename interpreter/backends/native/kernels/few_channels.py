@@ -13,13 +13,12 @@ import numpy as np
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
-from interpreter.backends.native.kernels.filters import Filters, in_dot_groups, packed_fields
+from interpreter.backends.native.kernels.filters import FEW_CHANNELS, Filters, in_dot_groups, packed_fields
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.types import INT32, INT64
 
-_MOST_CHANNELS = 4
 _COST_OF_ADDING_UP = 6
 """For one sum, in dot products."""
 
@@ -38,10 +37,10 @@ class FewChannels(SumOfProducts):
     @classmethod
     def of(cls, target: Target, filters: Filters, run: int, taps: Sequence[Axis], row_pixels: int) -> Self | None:
         """None unless it is faster than a tile whose vectors go across the channels."""
-        channels, runs = len(filters.weights), math.prod(axis.size for axis in taps)
+        channels, runs = filters.weights.channels, math.prod(axis.size for axis in taps)
         steps = -(-run // simd.dot_depth(target, filters.epilogue.element))
         cost = channels * (runs * -(-steps // target.lanes) + _COST_OF_ADDING_UP)
-        if channels > _MOST_CHANNELS or cost >= runs * steps:
+        if channels > FEW_CHANNELS or cost >= runs * steps:
             return None
         return cls(filters.epilogue, channels, min(target.lanes, 8), run, tuple(taps), row_pixels)
 
@@ -60,7 +59,7 @@ class FewChannels(SumOfProducts):
         epilogue, element, channels = self.epilogue, self.epilogue.element, self.channels
         table, x, y, weights, constants = code.arguments(INT64, element, epilogue.result, element, INT32)
         fields = epilogue.fields(constants, self.sums, 1)
-        for first in code.loop(code.rows * self.row_pixels, self.pixels):
+        for first in code.loop(code.rows * code.size(self.row_pixels), self.pixels):
             entries = [table + (first + pixel) * 2 for pixel in range(self.pixels)]
             totals = self._accumulate([x + entry.load() for entry in entries], weights)
             results = epilogue.finish([simd.across_each(totals) + epilogue.start(fields[0])], fields)

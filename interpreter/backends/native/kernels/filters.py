@@ -1,12 +1,13 @@
 """The weights and channel constants of a convolution or dense layer, and their packing in the order of use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from interpreter.backends.native import simd
+from interpreter.backends.native.constants import part
 from interpreter.backends.native.kernels.epilogue import (
     INT32_LIMIT,
     Epilogue,
@@ -15,9 +16,10 @@ from interpreter.backends.native.kernels.epilogue import (
     WholeSums,
     integer_ending,
 )
+from interpreter.backends.native.kernels.weights import Weights
 from interpreter.backends.native.memory import is_byte_coded
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.types import Type
+from interpreter.backends.native.types import INT8, INT16, Type
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import Tensor
 from interpreter.ops.numerics.dynamic_range import CODE_REACH
@@ -26,51 +28,120 @@ from interpreter.ops.numerics.linear import Arithmetic, Linear
 from interpreter.ops.numerics.linear_kernel import code_range
 
 INT16_MAX = (1 << 15) - 1
+FEW_CHANNELS = 4
+"""So few would leave most lanes of a tile idle."""
+_SHUFFLED_CHANNELS = 16
+_COST_OF_AN_OFFSET = 12
+"""For a pixel, in dot products."""
+
+
+class Coded(NamedTuple):
+    """Float weights as whole numbers times scales."""
+
+    codes: Weights
+    scales: Weights
+    """Of each channel, for equal blocks of its weights."""
 
 
 @dataclass(frozen=True)
 class Filters:
-    weights: Array
-    """Channels first; float32, or int16 less the zero point. Without the epilogue's gain."""
+    weights: Weights
+    """Floats, or integers less the zero point that fit int16. Without the epilogue's gain."""
     epilogue: Epilogue
     fields: Sequence[Array]
-    least_input: int | None = None
-    """Set if both the weights and the inputs less this number fit in bytes."""
+    coded: Coded | None = None
+    zero: int = 0
+    """What stands for 0 if the inputs come as bytes."""
 
     @classmethod
     def of(cls, linear: Linear) -> Self | None:
         """None unless 32-bit sums provably give what the numpy kernel does."""
         if linear.arithmetic is Arithmetic.FLOAT:
-            weights = np.moveaxis(linear.real_weights(), linear.channel_axis, 0)
-            return cls(weights, FloatEpilogue(Clamp.of(linear.op)), [linear.real_bias()])
-        weights = np.moveaxis(linear.integer_weights(), linear.channel_axis, 0)
-        least, greatest = int(weights.min()), int(weights.max())
-        if (largest := max(greatest, -least)) > INT16_MAX:
+            weights = _weights(linear, Linear.real_weights)
+            return cls(weights, FloatEpilogue(Clamp.of(linear.op)), [linear.real_bias()], _coded(linear))
+        weights = _weights(linear, Linear.integer_weights)
+        if (largest := max(map(abs, weights.bounds))) > INT16_MAX:
             return None
-        weights = weights.astype(np.int16)
         if linear.arithmetic is Arithmetic.DYNAMIC_RANGE:
-            fits = sum_span(weights, -CODE_REACH, CODE_REACH).max() < INT32_LIMIT
+            fits = weights.sum_span(-CODE_REACH, CODE_REACH).max() < INT32_LIMIT
             return cls(weights, WholeSums(), [np.zeros(linear.channels, np.int32)]) if fits else None
         if not (is_centered(linear.x) and is_centered(linear.op.output)):
             return None
-        span, may_gain = sum_span(weights, *code_range(linear.x)), largest * HighProduct.gain <= INT16_MAX
+        span, may_gain = weights.sum_span(*code_range(linear.x)), largest * HighProduct.gain <= INT16_MAX
         ending = integer_ending(linear.requantizer(), linear.integer_bias(), span, may_gain=may_gain)
-        in_bytes = is_byte_coded(linear.x) and least >= -128 and greatest < 128
-        return None if ending is None else cls(weights, *ending, code_range(linear.x)[0] if in_bytes else None)
+        return None if ending is None else cls(weights, *ending)
 
-    def picked(self, channels: Array | slice) -> Self:
-        return replace(self, weights=self.weights[channels], fields=[field[channels] for field in self.fields])
+    def picked(self, channels: Array) -> Self:
+        """Only for filters that are few."""
+        weights = Weights.of(self.weights.values()[channels])
+        return replace(self, weights=weights, fields=[field[channels] for field in self.fields], coded=None)
 
     def gained(self) -> Array:
-        return self.weights if self.epilogue.gain == 1 else self.weights * np.int16(self.epilogue.gain)
+        return (self.weights.values() * self.epilogue.gain).astype(self.epilogue.element.numpy)
+
+    def suit_bytes(self, target: Target, run: int, groups: int = 1) -> bool:
+        """Whether 8-bit inputs are best multiplied as bytes, where sums are over runs of so many neighbours."""
+        if target.byte_dot is None or self.weights.channels // groups <= FEW_CHANNELS:
+            return False
+        wide, narrow = (-(-run // simd.dot_depth(target, element)) for element in (INT16, INT8))
+        least, greatest = self.weights.bounds
+        if least >= -128 and greatest < 128:
+            return narrow < wide
+        saved = self.weights.size // run * (wide - narrow) // target.lanes
+        return greatest - least < 256 and groups == 1 and saved >= _COST_OF_AN_OFFSET
+
+    @property
+    def byte_offset(self) -> int:
+        """What has to be taken off the weights for them to fit a signed byte."""
+        least, greatest = self.weights.bounds
+        return int(max(greatest - 127, 0) + min(least + 128, 0))
+
+    def on_bytes(self) -> Self:
+        """Less the `byte_offset`, and with the start for sums of bytes, which lack the epilogue's gain."""
+        (start, *fields), offset = self.fields, self.byte_offset
+        start = (start // self.epilogue.gain - self.zero * self.weights.sums).astype(np.int32)
+        weights = self.weights.changed(offset, self.weights.shape[1:], lambda slab: slab - offset)
+        return replace(self, weights=weights if offset else self.weights, fields=[start, *fields])
 
 
-def sum_span(weights: Array, low: int, high: int) -> Array:
-    """The least and the greatest sum of each channel, for inputs in `low..high`."""
-    axes = tuple(range(1, weights.ndim))
-    positive = np.maximum(weights, 0).sum(axes, np.int64)
-    negative = weights.sum(axes, np.int64) - positive
-    return np.stack([positive * low + negative * high, positive * high + negative * low])
+def _weights(linear: Linear, decode: Callable[[Linear], Array]) -> Weights:
+    tensor, axis, op = linear.weights, linear.channel_axis, linear.op
+    shape = (linear.channels, *tensor.shape[:axis], *tensor.shape[axis + 1 :])
+    blocks_across = tensor.quantization and tensor.quantization.block_size and axis == tensor.rank - 1
+
+    def read(span: slice) -> Array:
+        # Shuffled weights are in tiles, and a single channel would pass for one scale in all.
+        step = _SHUFFLED_CHANNELS * (tensor.quantization.block_size if tensor.quantization and blocks_across else 1)
+        start = max(min(span.start, linear.channels - 2), 0) // step * step
+        stop = min(-(-span.stop // step) * step, linear.channels)
+        slab = decode(replace(linear, weights=part(tensor, axis, slice(start, stop)), channels=stop - start))
+        return np.moveaxis(slab, axis, 0)[span.start - start : span.stop - start]
+
+    tensor.constant()
+    meaning = decode.__name__, op.node.op, op.options.get("weights_format"), linear.arithmetic, axis
+    return Weights(shape, read, (tensor, meaning))
+
+
+def _coded(linear: Linear) -> Coded | None:
+    """None unless each channel's scales go with equal blocks of its weights."""
+    tensor, axis = linear.weights, linear.channel_axis
+    if (quantization := tensor.quantization) is None or quantization.offset is not None:
+        return None
+    if tensor.dtype.numpy.itemsize > 1 or linear.op.options.get("weights_format", "DEFAULT") != "DEFAULT":
+        return None
+    if (
+        axis == tensor.rank - 1
+        if quantization.block_size
+        else not quantization.per_tensor and quantization.axis != axis
+    ):
+        return None
+    scales = np.moveaxis(quantization.scale, axis, 0) if quantization.block_size else linear.weight_scales()
+    return Coded(_weights(linear, _centered), Weights.of(scales.reshape(linear.channels, -1)))
+
+
+def _centered(linear: Linear) -> Array:
+    assert linear.weights.quantization is not None
+    return linear.weights.quantization.centered(linear.weights.constant(), linear.weights.rank)
 
 
 def is_centered(tensor: Tensor) -> bool:

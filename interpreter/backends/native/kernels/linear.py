@@ -1,55 +1,67 @@
 """Lowers a `Linear` in its arithmetic. The operator supplies only how activations and filters are multiplied."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 from interpreter.backends.native.kernels.dynamic_range import Scaling
 from interpreter.backends.native.kernels.filters import Filters
-from interpreter.backends.native.kernels.product import multiply_vectors
+from interpreter.backends.native.kernels.multiplying import multiply_vectors
 from interpreter.backends.native.lowering import Lowered
-from interpreter.backends.native.memory import Border, View
+from interpreter.backends.native.memory import Border, View, is_byte_coded
 from interpreter.backends.native.program import Program
-from interpreter.backends.native.types import INT16, INT32
+from interpreter.backends.native.targets import Target
+from interpreter.backends.native.types import INT32
+from interpreter.ir.types import Shape
 from interpreter.ops.numerics.linear import Arithmetic, Linear
 
 Contract: TypeAlias = Callable[[Program, Filters, View, View], None]
 """Appends the steps from the activations to the result."""
 
 
-def on_images(linear: Linear, border: Border, contract: Contract) -> Lowered | None:
-    """`contract` gets NHWC activations that have `border`."""
-    x, (_, height, width, _) = linear.x, linear.x.shape
+def on_images(
+    linear: Linear, border: Border, contract: Contract, wants_bytes: Callable[[Target, Filters], bool]
+) -> Lowered | None:
+    """`contract` gets NHWC activations that have `border`, and 8-bit ones as bytes if it wants them so."""
+    x, (_, height, width, _), output = linear.x, linear.x.shape, linear.op.output
     dwarfed = border.top + border.bottom > 3 * height + 64 or border.left + border.right > 3 * width + 64
     if dwarfed or (filters := Filters.of(linear)) is None:
         return None
-    if linear.arithmetic is not Arithmetic.DYNAMIC_RANGE:
-        return Lowered(lambda p: contract(p, filters, p.image(x, border), p.result(linear.op.output)), {x: border})
-    scaling = Scaling.of(linear)
+    scaling = Scaling.of(linear) if linear.arithmetic is Arithmetic.DYNAMIC_RANGE else None
 
     def build(program: Program) -> None:
-        codes, sums = program.temporary(INT16, x.shape, border), program.temporary(INT32, linear.op.output.shape)
-        scales = scaling.quantize(program, program.dense(x), codes)
-        contract(program, filters, codes, sums)
-        scaling.restore(program, sums, scales, program.result(linear.op.output))
+        in_bytes = bool(scaling or is_byte_coded(x)) and wants_bytes(program.target, filters)
+        if scaling:
+            codes, ranges = scaling.quantize(program, program.image(x, border), border, in_bytes=in_bytes)
+            contract(program, filters, codes, sums := program.temporary(INT32, output.shape))
+            scaling.restore(program, sums, ranges, filters.weights if in_bytes else None, program.result(output))
+        elif in_bytes:
+            codes = program.in_bytes(x, border)
+            contract(program, replace(filters, zero=program.zero_byte(x)), codes, program.result(output))
+        else:
+            contract(program, filters, program.image(x, border), program.result(output))
 
-    return Lowered(build)
+    return Lowered(build, {x: border})
 
 
-def on_vectors(linear: Linear, vectors: Callable[[Program], View]) -> Lowered | None:
-    """`vectors` gives the activations as a dense matrix, each line of which meets all the filters."""
+def on_vectors(linear: Linear, shape: Shape, oriented: Callable[[View], View] = lambda view: view) -> Lowered | None:
+    """The activations, once `oriented`, are a matrix of this shape, each line of which meets all the filters."""
     if (filters := Filters.of(linear)) is None:
         return None
     scaling = Scaling.of(linear) if linear.arithmetic is Arithmetic.DYNAMIC_RANGE else None
 
     def build(program: Program) -> None:
-        x = vectors(program)
-        result = program.result(linear.op.output, dense=True).reshaped((x.shape[0], linear.channels))
-        if scaling is None:
-            multiply_vectors(program, filters, x, result)
-            return
-        codes, sums = program.temporary(INT16, x.shape), program.temporary(INT32, result.shape)
-        scales = scaling.quantize(program, x, codes)
-        multiply_vectors(program, filters, codes, sums)
-        scaling.restore(program, sums, scales, result)
+        in_bytes = bool(scaling or is_byte_coded(linear.x)) and filters.suit_bytes(program.target, shape[1])
+        view = program.in_bytes(linear.x) if in_bytes and not scaling else program.view(linear.x)
+        x = program.compact(oriented(view)).reshaped(shape)
+        result = program.result(linear.op.output, dense=True).reshaped((shape[0], linear.channels))
+        if scaling:
+            codes, ranges = scaling.quantize(program, x, in_bytes=in_bytes)
+            multiply_vectors(program, filters, codes, sums := program.temporary(INT32, result.shape))
+            scaling.restore(program, sums, ranges, filters.weights if in_bytes else None, result)
+        else:
+            multiply_vectors(
+                program, replace(filters, zero=program.zero_byte(linear.x)) if in_bytes else filters, x, result
+            )
 
     return Lowered(build)

@@ -14,7 +14,7 @@ from interpreter.backends.native import floatmath, simd
 from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import multiplier_parts, round_twice, rounding_shift
 from interpreter.backends.native.kernels.filters import Filters
-from interpreter.backends.native.kernels.product import multiply_vectors
+from interpreter.backends.native.kernels.multiplying import multiply_vectors
 from interpreter.backends.native.kernels.recurrent import float_filters, integer_filters
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, can_hold

@@ -1,12 +1,13 @@
-"""Operators that scale floats by their own statistics, which are summed in float64."""
+"""Operators that scale floats by their own statistics. Long sums are in float64."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from interpreter.backends.native import floatmath
 from interpreter.backends.native.code import Expr, Pointer
-from interpreter.backends.native.kernels.arithmetic import Function, are_floats
+from interpreter.backends.native.kernels.arithmetic import Function, are_floats, scalar
 from interpreter.backends.native.kernels.epilogue import clamped
 from interpreter.backends.native.kernels.folding import Sum, totals_over
 from interpreter.backends.native.lowering import Lowered, lowering
@@ -18,6 +19,8 @@ from interpreter.ops.contract.context import Op
 from interpreter.ops.numerics.epilogue import Clamp
 
 _LEAST_LENGTH = 1e-6
+_MOST_NEIGHBOURS = 16
+"""On either side of a channel. The sum over them is unrolled."""
 
 
 @dataclass(frozen=True)
@@ -106,3 +109,42 @@ def instance_norm(op: Op) -> Lowered | None:
         program.map(Scaled(Clamp.of(op)), [deviations, inverse, *per_channel], program.result(op.output))
 
     return Lowered(build) if are_floats(*op.inputs) else None
+
+
+@dataclass(frozen=True)
+class Response(Formula):
+    """Operands: x, and the squares around it. Constants: the bias, alpha and beta."""
+
+    beta: float | None
+    """If roots make the power."""
+
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        bias, alpha, beta = constants.scalars(FLOAT32, 3)
+
+        def compute(x: Expr, first: Expr, *squares: Expr) -> Expr:
+            base = sum(squares, first) * alpha + bias
+            if self.beta is None:
+                return x * floatmath.exp(floatmath.log(base) * -beta)
+            root = base.intrinsic("sqrt")
+            return x / (root if self.beta == 0.5 else root * root.intrinsic("sqrt"))
+
+        return compute
+
+
+@lowering("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalization(op: Op) -> Lowered | None:
+    x, (bias, alpha, beta) = op.input(0), (op.options[name] for name in ("bias", "alpha", "beta"))
+    (*pixels, size), last, radius = x.shape, x.rank - 1, min(op.options["radius"], x.shape[-1] - 1)
+    if not are_floats(x) or radius > _MOST_NEIGHBOURS or not (bias > 0 and alpha >= 0 and beta > 0):
+        return None
+
+    def build(program: Program) -> None:
+        squares = program.temporary(FLOAT32, (*pixels, size + 2 * radius))
+        windows = [squares.sliced(last, at, at + size) for at in range(2 * radius + 1)]
+        for start in (0, radius + size) if radius else ():
+            program.copy(scalar(0), squares.sliced(last, start, start + radius))
+        program.map(Function("SQUARE"), [program.view(x)], windows[radius])
+        formula, constants = Response(beta if beta in (0.5, 0.75) else None), np.array([bias, alpha, beta], np.float32)
+        program.map(formula, [program.view(x), *windows], program.result(op.output), constants)
+
+    return Lowered(build)

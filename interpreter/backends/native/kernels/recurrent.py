@@ -3,7 +3,8 @@
 import numpy as np
 
 from interpreter.backends.native.kernels.epilogue import INT32_LIMIT, FloatEpilogue, WholeSums, integer_ending
-from interpreter.backends.native.kernels.filters import Filters, sum_span
+from interpreter.backends.native.kernels.filters import Filters
+from interpreter.backends.native.kernels.weights import Weights
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import Tensor
 from interpreter.ops.families.recurrent.integer import IntegerProduct
@@ -16,20 +17,19 @@ _MAX_WEIGHT = 255
 
 def float_filters(weights: Array, bias: Array | None = None, clamp: Clamp | None = None) -> Filters:
     epilogue = FloatEpilogue(clamp or Clamp(-np.inf, np.inf))
-    return Filters(weights, epilogue, [np.zeros(len(weights), np.float32) if bias is None else bias])
+    return Filters(Weights.of(weights), epilogue, [np.zeros(len(weights), np.float32) if bias is None else bias])
 
 
 def integer_filters(product: IntegerProduct, x: Tensor, *, saturating: bool) -> Filters | None:
     """Filters that give the product of `x` saturated to int16, or else its whole sums ahead of the multiplier."""
-    weights = product.weights.astype(np.int64)
-    bias = product.offset.ravel() + x.zero_point * weights.sum(axis=1)
-    span = sum_span(weights, *code_range(x))
-    if np.abs(weights).max() > _MAX_WEIGHT or np.abs(span + bias).max() >= INT32_LIMIT:
+    weights = Weights.of(product.weights.astype(np.int32))
+    bias, span = product.offset.ravel() + x.zero_point * weights.sums, weights.sum_span(*code_range(x))
+    if max(map(abs, weights.bounds)) > _MAX_WEIGHT or np.abs(span + bias).max() >= INT32_LIMIT:
         return None
     if not saturating:
-        return Filters(weights.astype(np.int16), WholeSums(), [bias.astype(np.int32)])
+        return Filters(weights, WholeSums(), [bias.astype(np.int32)])
     ending = integer_ending(saturating_requantizer(product.multiplier, 0, DType.INT16), bias, span, may_gain=True)
-    return None if ending is None else Filters(weights.astype(np.int16), *ending)
+    return None if ending is None else Filters(weights, *ending)
 
 
 def saturating_requantizer(multiplier: Multiplier, zero_point: int, dtype: DType) -> Requantizer:

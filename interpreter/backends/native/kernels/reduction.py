@@ -37,12 +37,13 @@ class Ranking(Greatest):
     """An element's rank is in a term's upper half, and its position, inverted so that the first wins, in the lower."""
 
     ascending: bool
+    nan_wins: bool = True
 
     def term(self, x: Expr, position: Expr, step: int) -> Expr:
         rank = _ordered_bits(x) if x.type.is_float else x
         rank = rank if self.ascending else rank ^ -1
         if x.type.is_float:
-            rank = x.equals(x).select(rank, INT32_LIMIT - 1)  # numpy finds NaN either way
+            rank = x.equals(x).select(rank, INT32_LIMIT - 1 if self.nan_wins else -INT32_LIMIT)
         half = self.total.bits // 2
         lanes = vector_of([x.code.constant(self.total, (1 << half) - 1 - lane * step) for lane in range(x.lanes)])
         return rank.to(self.total) << half | lanes - position.to(self.total)

@@ -45,14 +45,18 @@ class Softmax(Routine):
         short = self.size <= self.longest_side_by_side and self.vectors >= code.target.lanes
         if short:
             self._side_by_side(code, operands, constants)
-        else:
-            self._one_by_one(code, operands, constants, kept)
+            return
+        axes = (code.rows, (self.row_stride, self.vectors * self.size)), (self.vectors, (self.size, self.size))
+        for source, destination in walk(code, operands, axes):
+            self.of_vector(source, destination, constants, kept)
 
     def _side_by_side(self, code: Code, operands: list[Pointer], constants: Pointer) -> None:
         size, lanes = self.size, code.target.lanes
         for row in walk(code, operands, [(code.rows, (self.row_stride, self.vectors * size))]):
             for first in code.loop(self.vectors, lanes):  # the last ones overlap those before them
-                source, destination = (pointer + first.at_most(self.vectors - lanes) * size for pointer in row)
+                source, destination = (
+                    pointer + first.at_most(code.size(self.vectors - lanes)) * size for pointer in row
+                )
                 xs = [gather(source + at, size, lanes, lanes) for at in range(size)]
                 peak = reduce(self.peak.combine, xs, xs[0].like(self.peak.start))
                 values, terms = zip(*(self.exponentials(x, peak, lanes, constants) for x in xs))
@@ -60,21 +64,19 @@ class Softmax(Routine):
                 for at, each in enumerate(values):
                     scatter(destination + at, size, share(each), lanes)
 
-    def _one_by_one(self, code: Code, operands: list[Pointer], constants: Pointer, kept: Pointer) -> None:
-        size, lanes = self.size, line_lanes(code.target, self.size)
-        axes = (code.rows, (self.row_stride, self.vectors * size)), (self.vectors, (size, size))
-        for source, destination in walk(code, operands, axes):
-            greatest = LineTotal(code, self.peak, lanes)
-            for at, count in code.pieces(size, lanes):
-                greatest.add((source + at).load(lanes, count), count)
-            peak, total = greatest.result(), LineTotal(code, Sum(self.total), lanes)
-            for at, count in code.pieces(size, lanes):
-                values, terms = self.exponentials((source + at).load(lanes, count), peak, count, constants)
-                (kept + at).store(values)
-                total.add(terms.to(self.total), count)
-            share = self.normalizer(total.result(), constants)
-            for at, count in code.pieces(size, lanes):
-                (destination + at).store(share((kept + at).load(lanes)), count)
+    def of_vector(self, source: Pointer, destination: Pointer, constants: Pointer, kept: Pointer) -> None:
+        code, size, lanes = source.code, self.size, line_lanes(source.code.target, self.size)
+        greatest = LineTotal(code, self.peak, lanes)
+        for at, count in code.pieces(size, lanes):
+            greatest.add((source + at).load(lanes, count), count)
+        peak, total = greatest.result(), LineTotal(code, Sum(self.total), lanes)
+        for at, count in code.pieces(size, lanes):
+            values, terms = self.exponentials((source + at).load(lanes, count), peak, count, constants)
+            (kept + at).store(values)
+            total.add(terms.to(self.total), count)
+        share = self.normalizer(total.result(), constants)
+        for at, count in code.pieces(size, lanes):
+            (destination + at).store(share((kept + at).load(lanes)), count)
 
     @abstractmethod
     def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:

@@ -114,7 +114,7 @@ def quantized_sum(op: Op) -> Lowered | None:
     form, subtract = QuantizedSum.of(op), op.node.op == "SUB"
 
     def build(program: Program) -> None:
-        operands, result = list(map(program.view, op.inputs)), program.result(op.output)
+        operands, result = list(map(program.reread, op.inputs)), program.result(op.output)
         if is_byte_coded(op.output) and (plane := _fitted_plane(op, form, -1 if subtract else 1)) is not None:
             program.map(Plane(), operands, result, plane)
         else:

@@ -4,8 +4,9 @@ import numpy as np
 
 from interpreter.backends.native.kernels.epilogue import general_ending
 from interpreter.backends.native.kernels.filters import Filters
-from interpreter.backends.native.kernels.product import multiply, multiply_vectors
+from interpreter.backends.native.kernels.multiplying import multiply, multiply_vectors
 from interpreter.backends.native.kernels.recurrent import float_filters, integer_filters, saturating_requantizer
+from interpreter.backends.native.kernels.weights import Weights
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import can_hold
 from interpreter.backends.native.program import Program
@@ -24,7 +25,7 @@ def _filters(op: Op) -> tuple[Filters, Filters] | None:
         cell = IntegerSvdf(op, units)
         ending = general_ending(saturating_requantizer(cell.to_output, op.output.zero_point, DType.INT8), biases)
         features = integer_filters(cell.features, op.input(0), saturating=True)
-        return None if features is None else (features, Filters(over_time, *ending))
+        return None if features is None else (features, Filters(Weights.of(over_time), *ending))
     all_float = all(operand.dtype is DType.FLOAT32 for operand in op.operands if operand)
     if not all_float or op.options["fused_activation_function"] in ("TANH", "SIGN_BIT"):
         return None

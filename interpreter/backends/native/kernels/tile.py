@@ -12,13 +12,13 @@ from interpreter.backends.native.code import Code, Expr, Pointer
 from interpreter.backends.native.kernels.filters import in_dot_groups, in_lanes, lane_channels
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.targets import Dot, Target
-from interpreter.backends.native.types import Type
+from interpreter.backends.native.types import INT8, Type
 from interpreter.ir.types import Array
 
 _TILE_OVERHEAD = 0.4
 """What loading the weights costs, in pixels."""
-PREFETCH_SHIFT = 2
-"""A tile fetches ahead a quarter as many weights as it uses."""
+_PREFETCHED_SHARE = 4
+"""A tile fetches ahead at most one byte for so many that it uses."""
 _CACHE_LINE = 64
 
 
@@ -42,7 +42,7 @@ class Tiling:
         cls, target: Target, element: Type, channels: int, run: int, taps: Sequence[Axis] = (), pixels: int = 0
     ) -> Self:
         """The tile shrinks a little where that suits the number of `pixels` in a row."""
-        lanes = target.lanes_for(channels)
+        lanes = min(target.lanes_for(channels), target.lanes * 32 // max(element.bits, 32))
         vectors = min(target.registers // 8, -(-channels // lanes))
         # Each pixel also takes an address register, of which x86 has few.
         most = 8 if vectors <= target.registers // 16 else 6
@@ -68,11 +68,11 @@ class Tiling:
 
     def pack(self, target: Target, weights: Array) -> Array:
         """From [channel, ..., input] to [panel, ..., step, lane, product]."""
-        grouped = in_dot_groups(weights.reshape(self.channels, -1, self.run), self.dot_depth)
+        grouped = in_dot_groups(weights.astype(self.element.numpy).reshape(self.channels, -1, self.run), self.dot_depth)
         words = np.ascontiguousarray(grouped).reshape(self.channels, -1).view(f"V{self.dot_depth * self.element.bytes}")
         order, width = self.lane_channels(target), self.vectors * self.lanes
         panels = [in_lanes(words, order[at : at + width]).T.ravel() for at in range(0, len(order), width)]
-        return np.concatenate(panels).view(weights.dtype)
+        return np.concatenate(panels).view(self.element.numpy)
 
     def panels(self, code: Code) -> Iterator[tuple[Expr, int, int]]:
         """Each panel's first channel, number of channels and number of vectors."""
@@ -80,29 +80,47 @@ class Tiling:
             yield first, count, -(-count // self.lanes)
 
     def accumulate(
-        self, starts: Sequence[Expr], sources: Sequence[Pointer], weights: Pointer, ahead: Pointer | None = None
+        self,
+        starts: Sequence[Sequence[Expr]],
+        sources: Sequence[Pointer],
+        weights: Pointer,
+        ahead: "Prefetcher | None" = None,
     ) -> list[list[Expr]]:
-        """For each source pixel, `starts` plus its products with a panel's weights.
+        """For each source pixel, its `starts` plus its products with a panel's weights.
 
-        A run is read up to a multiple of `dot_depth`, and the inputs past its end meet weights of 0. Meanwhile the
-        weights at `ahead` are brought into the cache.
+        A run is read up to a multiple of `dot_depth`, and the inputs past its end meet weights of 0.
         """
-        code, width = weights.code, self.lanes * self.dot_depth
-        sums = [[code.variable(start) for start in starts] for _ in sources]
-        steps, step_size = -(-self.run // self.dot_depth), len(starts) * width
-        unrolled = max(count for count in range(1, 6) if steps % count == 0 and count * len(starts) <= 10)
+        code, width, vectors = weights.code, self.lanes * self.dot_depth, len(starts[0])
+        sums = [list(map(code.variable, own)) for own in starts]
+        steps, step_size = -(-self.run // self.dot_depth), vectors * width
+        unrolled = max(count for count in range(1, 6) if steps % count == 0 and count * vectors <= 10)
         loops = [(axis.size, axis.strides[0]) for axis in self.taps] + [(steps // unrolled, unrolled * self.dot_depth)]
         used = code.variable(code.index(0))
         for pixels in walk(code, sources, [(size, (stride,) * len(sources)) for size, stride in loops]):
             panel = weights + used.get()
             if ahead:
-                for at in range(0, unrolled * step_size >> PREFETCH_SHIFT, _CACHE_LINE // self.element.bytes):
-                    (ahead + (used.get() >> PREFETCH_SHIFT) + at).prefetch()
+                ahead.fetch(unrolled)
             for step in range(unrolled):
-                factors = [(panel + (step * step_size + at * width)).load(width) for at in range(len(starts))]
+                factors = [(panel + (step * step_size + at * width)).load(width) for at in range(vectors)]
                 for pixel, totals in zip(pixels, sums):
                     x = simd.broadcast_operand(pixel + step * self.dot_depth, self.lanes)
                     for total, factor in zip(totals, factors):
                         total.set(simd.pinned(simd.dot(total.get(), x, factor)))
             used.set(used.get() + unrolled * step_size)
         return [[total.get() for total in totals] for totals in sums]
+
+
+class Prefetcher:
+    """Brings `size` bytes into the cache at an even pace while some tiles pass, since a burst would stall them."""
+
+    def __init__(self, start: Pointer, size: int, tiles: Expr, tiling: Tiling) -> None:
+        code, steps = start.code, tiling.depth // tiling.dot_depth
+        self._start, self._done = start.cast(INT8), code.variable(code.index(0))
+        self._most = tiling.vectors * tiling.lanes * 4 // _PREFETCHED_SHARE
+        self._pace = (code.size(-(-size // steps)) / tiles + 1).at_most(self._most)
+        """Bytes for each step of a tile."""
+
+    def fetch(self, steps: int) -> None:
+        for at in range(0, steps * self._most, _CACHE_LINE):
+            (self._start + self._done.get() + at).prefetch()
+        self._done.set(self._done.get() + self._pace * steps)

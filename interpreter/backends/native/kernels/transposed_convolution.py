@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from interpreter.backends.native.kernels.filters import Filters
 from interpreter.backends.native.kernels.linear import on_images
-from interpreter.backends.native.kernels.product import multiply
+from interpreter.backends.native.kernels.multiplying import multiply
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
 from interpreter.backends.native.program import Program
+from interpreter.backends.native.targets import Target
 from interpreter.ops.contract.context import Op
 from interpreter.ops.families.transposed_convolution import TransposedConvolution
 from interpreter.ops.numerics.window import Window
@@ -64,7 +65,17 @@ def transposed_convolution(op: Op) -> Lowered | None:
                 down.start * line + across.start * pixel,
             )
             first = down.first * result.strides[1] + across.first * result.strides[2]
-            taken = replace(filters, weights=filters.weights[:, down.taps][:, :, across.taps])
+            taken = _of_taps(filters, down.taps, across.taps)
             multiply(program, taken, patches, result.strided((*pixels, result.shape[3]), steps, first))
 
-    return on_images(conv.linear, Border(top, left, bottom, right), contract)
+    def wants_bytes(target: Target, filters: Filters) -> bool:
+        # Those of a dynamic range have a zero for each image, whose share of a sum would differ between the phases.
+        return conv.linear.x.is_quantized and filters.suit_bytes(target, conv.linear.x.shape[3])
+
+    return on_images(conv.linear, Border(top, left, bottom, right), contract, wants_bytes)
+
+
+def _of_taps(filters: Filters, down: list[int], across: list[int]) -> Filters:
+    shape = len(down), len(across), filters.weights.shape[3]
+    weights = filters.weights.changed((down, across), shape, lambda slab: slab[:, down][:, :, across])
+    return replace(filters, weights=weights, coded=None)

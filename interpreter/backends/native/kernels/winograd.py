@@ -2,20 +2,24 @@
 the channels, and blocks of results are collected from the points."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from interpreter.backends.native.code import Code, Expr, Pointer
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.epilogue import Fields, SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, packed_fields
 from interpreter.backends.native.kernels.pixel_table import PixelTable
-from interpreter.backends.native.kernels.tile import Tiling
+from interpreter.backends.native.kernels.tile import Prefetcher, Tiling
 from interpreter.backends.native.kernels.winograd_schemes import Scheme
 from interpreter.backends.native.memory import View
-from interpreter.backends.native.program import Program
+from interpreter.backends.native.outlet import Outlet, Place
+from interpreter.backends.native.program import Program, Table
 from interpreter.backends.native.types import INT32, INT64
+from interpreter.ir.types import Array, Shape
 
 _CACHED_WEIGHT_BYTES = 256 << 10
+_POINT_BYTES = 512 << 10
+"""Where the weights do not stay in the cache, so many spread inputs share a pass over them."""
 
 
 def _both_ways(transform: Callable[[Sequence[Expr]], list[Expr]], square: Sequence[Sequence[Expr]]) -> list[Expr]:
@@ -25,41 +29,51 @@ def _both_ways(transform: Callable[[Sequence[Expr]], list[Expr]], square: Sequen
 
 @dataclass(frozen=True)
 class Winograd(SumOfProducts):
-    """Arguments: the table of blocks, the input, the result, the weights, the fields, and two scratch buffers."""
+    """Arguments: the table of blocks, the input, the weights, the fields, two scratch buffers, and the outlet's."""
 
     scheme: Scheme
     tiling: Tiling
     input_line: int
-    result_line: int
+    outlet: Outlet
+    columns: Shape
+    """Of the table, for each of the outlet's views. 0 where all blocks have the same."""
+    lines: Shape
+    """The strides of those views from line to line..."""
+    pixels: Shape
+    """...and from pixel to pixel."""
     blocks: int
     """In a row."""
     chunk: int
     """The blocks that are spread at a time."""
+    prefetch: bool
 
     def emit_loops(self, code: Code) -> None:
         tiling, epilogue, element = self.tiling, self.epilogue, self.tiling.element
-        table, x, y, weights, constants, points, products = code.arguments(
-            INT64, element, element, element, INT32, element, epilogue.total
+        table, x, weights, constants, points, products = code.arguments(
+            INT64, element, element, INT32, element, epilogue.total
         )
-        total = code.rows * self.blocks
+        outlet, total, entry_size = self.outlet.open(code), code.rows * code.size(self.blocks), 1 + max(self.columns)
         for first in code.loop(total, self.chunk):
-            entries, count = table + first * 2, (total - first).at_most(self.chunk)
+            entries, count = table + first * entry_size, (total - first).at_most(self.chunk)
             for block in code.loop(count):
-                self._spread_block(x + (entries + block * 2).load(), points + block * tiling.depth)
+                self._spread_block(x + (entries + block * entry_size).load(), points + block * tiling.depth)
             for channel, channels, vectors in tiling.panels(code):
                 self._multiply(points, weights + channel * (self.points * tiling.depth), products, count, vectors)
                 fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
                 for block in code.loop(count):
-                    result = y + channel + (entries + block * 2 + 1).load()
+                    entry = entries + block * entry_size
+                    result = (outlet + channel).moved(
+                        (entry + column).load() if column else 0 for column in self.columns
+                    )
                     own = products + block * (self.points * vectors * tiling.lanes)
                     self._collect_block(own, fields, result, channels)
 
     def _spread_block(self, source: Pointer, points: Pointer) -> None:
         code, depth, side = source.code, self.tiling.run, range(self.scheme.inputs)
-        lanes = code.target.lanes * 32 // source.element.bits
+        lanes, line = code.target.lanes * 32 // source.element.bits, code.size(self.input_line)
         for channel, count in code.pieces(depth, lanes):
-            corner = source + channel
-            square = [[(corner + (i * self.input_line + j * depth)).load(lanes, count) for j in side] for i in side]
+            lines = [source + channel + line * i for i in side]
+            square = [[(start + j * depth).load(lanes, count) for j in side] for start in lines]
             for point, value in enumerate(_both_ways(self.scheme.spread, square)):
                 (points + channel + point * self.point_stride).store(value, count)
 
@@ -75,16 +89,19 @@ class Winograd(SumOfProducts):
     def _multiply(self, points: Pointer, weights: Pointer, products: Pointer, count: Expr, vectors: int) -> None:
         code, tiling, width = points.code, self.tiling, vectors * self.tiling.lanes
         zeros = [code.constant(products.element.times(tiling.lanes), 0)] * vectors
+        size, tiles = width * tiling.depth, (count + tiling.pixels - 1) / tiling.pixels
         for point in code.loop(self.points):
+            panel = weights + point * size
+            ahead = Prefetcher(panel + size, size * tiling.element.bytes, tiles, tiling) if self.prefetch else None
             for first in code.loop(count, tiling.pixels):
                 inputs = points + point * self.point_stride + first * tiling.depth
                 sources = [inputs + block * tiling.depth for block in range(tiling.pixels)]
-                sums = tiling.accumulate(zeros, sources, weights + point * (width * tiling.depth))
+                sums = tiling.accumulate([zeros] * len(sources), sources, panel, ahead)
                 outputs = products + (first * self.points + point) * width
                 for block, vector in itertools.product(range(tiling.pixels), range(vectors)):
                     (outputs + (block * self.points * width + vector * tiling.lanes)).store(sums[block][vector])
 
-    def _collect_block(self, products: Pointer, fields: list[Fields], result: Pointer, channels: int) -> None:
+    def _collect_block(self, products: Pointer, fields: list[Fields], result: Place, channels: int) -> None:
         scheme, lanes, width = self.scheme, self.tiling.lanes, len(fields) * self.tiling.lanes
         side, start_factor = (
             range(scheme.inputs),
@@ -97,11 +114,12 @@ class Winograd(SumOfProducts):
             square[1][1] += self.epilogue.start(fields[vector]) * start_factor
             return list(map(scheme.with_gain, _both_ways(scheme.collect, square)))
 
+        lines = list(map(products.code.size, self.lines))
         for at in range(0, len(fields), 2):
             pixels = list(zip(*map(collect, range(len(fields))[at : at + 2])))
             for j in range(scheme.outputs):
-                top = result + (j * self.tiling.channels + at * lanes)
-                column = (top + i * self.result_line for i in range(scheme.outputs))
+                top = (result + at * lanes).moved(j * pixel for pixel in self.pixels)
+                column = (top.moved(line * i for line in lines) for i in range(scheme.outputs))
                 sums = pixels[j * scheme.outputs : (j + 1) * scheme.outputs]
                 self.epilogue.store(sums, fields[at : at + 2], column, channels - at * lanes)
 
@@ -112,17 +130,28 @@ def convolve(program: Program, scheme: Scheme, filters: Filters, padded: View, r
     assert min(height, width) >= scheme.outputs
     blocks = images * -(-height // scheme.outputs) * -(-width // scheme.outputs)
     tiling = Tiling.of(target, padded.element, channels, padded.shape[3], pixels=blocks)
-    spread = scheme.spread_weights(filters.weights) / (scheme.factor if padded.element.is_float else 1)
-    weights = tiling.pack(target, spread.astype(filters.weights.dtype))
-    chunk = tiling.pixels * (1 if weights.nbytes <= _CACHED_WEIGHT_BYTES else 4)
-    routine = Winograd(epilogue, scheme, tiling, padded.strides[1], result.strides[1], blocks, chunk)
-    program.call(
-        routine,
-        PixelTable(padded.layout, result.layout, (1, scheme.outputs, scheme.outputs)),
-        padded,
-        result,
-        weights,
-        packed_fields(filters.fields, tiling.lane_channels(target), tiling.lanes),
-        View.scratch(padded.element, routine.points * routine.point_stride),
-        View.scratch(epilogue.total, chunk * routine.points * tiling.vectors * tiling.lanes),
+    spread, factor = scheme.spread_weights(filters.weights), scheme.factor if padded.element.is_float else 1
+
+    def make() -> Iterator[Array]:
+        for span in spread.slabs(tiling.vectors * tiling.lanes):
+            yield replace(tiling, channels=span.stop - span.start).pack(target, spread.read(span) / factor)
+
+    weights = View.over(spread.kept((replace(tiling, pixels=0), target.dot), make))
+    fields = View.of_constant(packed_fields(filters.fields, tiling.lane_channels(target), tiling.lanes))
+    streamed, tile_bytes = (
+        weights.shape[0] > _CACHED_WEIGHT_BYTES,
+        tiling.pixels * spread.size // channels * padded.element.bytes,
     )
+    chunk = tiling.pixels * (min(max(_POINT_BYTES // tile_bytes, 4), 8) if streamed else 1)
+
+    def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
+        table, columns = PixelTable.of(padded, views, (1, scheme.outputs, scheme.outputs))
+        lines, pixels = (tuple(view.strides[axis] for view in views) for axis in (1, 2))
+        routine = Winograd(
+            epilogue, scheme, tiling, padded.strides[1], outlet, columns, lines, pixels, blocks, chunk, streamed
+        )
+        points = View.scratch(padded.element, routine.points * routine.point_stride)
+        products = View.scratch(epilogue.total, chunk * routine.points * tiling.vectors * tiling.lanes)
+        return routine, [table, padded, weights, fields, points, products]
+
+    program.call_with_outlet(through, result)

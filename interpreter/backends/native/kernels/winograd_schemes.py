@@ -5,6 +5,7 @@ integers this is exact: the weights are spread without their fractions, which le
 sums that wrap around on the way are right again at the end.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,17 +13,21 @@ from typing import ClassVar
 
 import numpy as np
 
+from interpreter.backends.native import simd
 from interpreter.backends.native.code import Expr
 from interpreter.backends.native.kernels.epilogue import HighProduct
-from interpreter.backends.native.kernels.filters import INT16_MAX, Filters, sum_span
+from interpreter.backends.native.kernels.filters import INT16_MAX, Filters
+from interpreter.backends.native.kernels.weights import Weights
 from interpreter.backends.native.memory import is_byte_coded
 from interpreter.backends.native.targets import Target
-from interpreter.ir.types import Array
+from interpreter.backends.native.types import INT8, INT16
 from interpreter.ops.families.convolution import Convolution
 from interpreter.ops.numerics.linear_kernel import code_range
 
 _MIN_DEPTH = 8
 _MAX_WEIGHTS = 1 << 20
+_MAX_WEIGHTS_AGAINST_BYTES = 1 << 18
+"""Spread, they take eight times the memory."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,11 @@ class Scheme(ABC):
     def inputs(self) -> int:
         return self.outputs + 2
 
-    def spread_weights(self, weights: Array) -> Array:
+    def spread_weights(self, weights: Weights) -> Weights:
         """From [channel, 3, 3, input] to [channel, point, input], with the points listed column by column."""
         shares = np.array(self.weights, np.float64)
-        return np.asarray(np.kron(shares, shares) @ weights.swapaxes(1, 2).reshape(len(weights), 9, -1))
+        both, shape = np.kron(shares, shares), (self.inputs**2, weights.shape[3])
+        return weights.changed(self, shape, lambda slab: both @ slab.swapaxes(1, 2).reshape(len(slab), 9, -1))
 
     @abstractmethod
     def spread(self, d: Sequence[Expr]) -> list[Expr]: ...
@@ -92,24 +98,32 @@ class Fours(Scheme):
         return total * pow(9, -1, 1 << 32) >> 4
 
 
-def best_scheme(target: Target, conv: Convolution, filters: Filters) -> Scheme | None:
+def best_scheme(conv: Convolution, filters: Filters) -> Scheme | None:
     window, weights = conv.window, filters.weights
     if (window.kernel, window.stride, window.dilation, conv.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return None
     if min(window.output) < 4 or weights.shape[3] < _MIN_DEPTH or weights.size > _MAX_WEIGHTS:
         return None
     if filters.epilogue.element.is_float:
-        return Twos() if np.abs(weights).max() < 2.0**100 else None
+        return Twos() if np.abs(weights.bounds).max() < 2.0**100 else None
     if not (is_byte_coded(conv.linear.x) and isinstance(filters.epilogue, HighProduct)):
         return None
-    if target.byte_dot and filters.least_input is not None:
-        return None  # products of bytes gain as much, with nothing to spread
     # Channels with a mantissa of 0 have one result, whatever their sums.
     start, _, _, mantissa, *_ = filters.fields
-    totals = sum_span(weights, *code_range(conv.linear.x)) + start // HighProduct.gain
+    totals = weights.sum_span(*code_range(conv.linear.x)) + start // HighProduct.gain
     roomy = np.abs(totals).max(where=mantissa != 0, initial=0) < Fours.SUM_LIMIT
     schemes = sorted([Twos(), Fours()] if roomy else [Twos()], key=lambda scheme: _cost(scheme, conv))
-    return next((scheme for scheme in schemes if np.abs(scheme.spread_weights(weights)).max() <= INT16_MAX), None)
+    return next(
+        (scheme for scheme in schemes if np.abs(scheme.spread_weights(weights).bounds).max() <= INT16_MAX), None
+    )
+
+
+def beats_bytes(target: Target, conv: Convolution, filters: Filters) -> bool:
+    """Whether a scheme on int16 is faster than a direct product of bytes, of which an instruction does more."""
+    if filters.weights.size > _MAX_WEIGHTS_AGAINST_BYTES or (scheme := best_scheme(conv, filters)) is None:
+        return False
+    direct = math.prod(conv.window.output) * 9 * conv.linear.x.shape[3] / simd.dot_depth(target, INT8)
+    return _cost(scheme, conv) / simd.dot_depth(target, INT16) <= direct
 
 
 def _cost(scheme: Scheme, conv: Convolution) -> int:

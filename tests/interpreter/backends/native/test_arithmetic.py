@@ -77,3 +77,15 @@ def test_rotary_embedding(rng):
     x, sin, cos = b.input((1, 2, 3, 10)), b.input((3, 10)), b.constant(rng.standard_normal(10), "float32")
     module = b.finish(b.op("ROPE", x, sin, cos, mode="GPT_NEOX"))
     assert_native_matches_numpy(module, random_rows(module, 3, rng), PORTABLE, tolerance=0)
+
+
+@plainest_and_best
+def test_sine_and_cosine_of_every_magnitude(target):
+    magnitudes = np.concatenate([np.geomspace(1e-30, 3e38, 3000), np.arange(2000) * np.pi / 2]).astype(np.float32)
+    rows, b = np.concatenate([SPECIAL, magnitudes, -magnitudes])[None], Builder()
+    x = b.input(rows.shape[1:])
+    module = b.finish(b.op("SIN", x), b.op("COS", x))
+    assert_native_matches_numpy(module, [rows], target)
+    with on_target(target), np.errstate(invalid="ignore"):
+        for got, function in zip(run(module, [rows], "native"), (np.sin, np.cos)):
+            np.testing.assert_allclose(got, function(rows.astype(float)), rtol=1e-6, atol=1e-37)

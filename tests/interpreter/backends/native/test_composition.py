@@ -5,11 +5,11 @@ import pytest
 
 from interpreter import Interpreter
 from interpreter.backends.native.kernels.tables import ByteLookup
-from interpreter.backends.native.program import Nothing
+from interpreter.backends.native.narrowing import Narrow, Widen
 from interpreter.ir import DType
 from interpreter.ops.numerics.tables import all_codes
 from tests.support.builder import Builder
-from tests.support.native import PORTABLE, assert_native_matches_numpy, routines_of
+from tests.support.native import PORTABLE, assert_native_matches_numpy, formulas_of, routines_of
 from tests.support.oracle import assert_matches_litert
 from tests.support.vector_widths import each_width
 
@@ -45,8 +45,8 @@ def model(body):
 @pytest.mark.parametrize("body", [swish, hard_gate, through_floats])
 def test_every_code_takes_one_look_up(body, target):
     assert_native_matches_numpy(model(body), CODES, target)
-    _, look_up, _ = (routine for routine in routines_of(model(body), CODES, target) if routine != Nothing())
-    assert look_up.formula == ByteLookup()
+    formulas = [link for routine in routines_of(model(body), CODES, target) for link in formulas_of(routine)]
+    assert formulas == [Widen, ByteLookup, Narrow]
 
 
 @pytest.mark.parametrize("body", [swish, hard_gate])

@@ -3,15 +3,14 @@
 import numpy as np
 
 from interpreter import Interpreter
-from interpreter.backends.native.fusion import Chain
 from tests.support.builder import Builder
-from tests.support.native import PORTABLE, assert_native_matches_numpy, routines_of
+from tests.support.native import PORTABLE, assert_native_matches_numpy, formulas_of, routines_of
 from tests.support.oracle import random_rows, run
 from tests.support.vector_widths import each_width
 
 
 def chains(module, inputs):
-    return sum(isinstance(getattr(each, "formula", None), Chain) for each in routines_of(module, inputs, PORTABLE))
+    return sum(len(formulas_of(each)) > 1 for each in routines_of(module, inputs, PORTABLE))
 
 
 def gated(*, all_outputs=False):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from interpreter.backends.native.kernels.few_channels import FewChannels
+from interpreter.backends.native.kernels.product import Fetch
 from interpreter.backends.native.kernels.winograd_schemes import Fours, Twos
 from tests.support.builder import Builder
 from tests.support.native import RUNNABLE, assert_native_matches_numpy, each_target, routines_of
@@ -24,18 +25,29 @@ def test_awkward_shapes(kind, dtype, seed, target):
     assert_native_matches_numpy(*layers.finish(kind(layers)), target)
 
 
+def may_pass_32_bits(node):
+    """Whether a rescaled sum or the bias of an int16 layer is so large that the backend is meant to decline it."""
+    (x, weights, bias), axis = node.inputs, 3 if node.op == "DEPTHWISE_CONV_2D" else 0
+    reach = np.abs(np.moveaxis(weights.data, axis, 0).reshape(bias.type.size, -1).astype(int)).sum(1) * 2**15
+    real = weights.type.quantization.scale * x.type.quantization.scale / node.outputs[0].type.quantization.scale
+    too_steep = node.op != "FULLY_CONNECTED" and real.max() >= 2**13
+    return bool(too_steep or np.abs(bias.data).max() >= 2**36 or ((reach + np.abs(bias.data)) * real).max() >= 2**31)
+
+
 @each_target
 @each_seed
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 @pytest.mark.parametrize("kind", [depthwise, dense])
 def test_extreme_multipliers_and_biases(kind, dtype, seed, target):
     layers = Layers(seed_of(kind.__name__, dtype, seed, target.name), dtype, extreme=True)
-    assert_native_matches_numpy(*layers.finish(kind(layers)), target, unclaimed=None)
+    module, inputs = layers.finish(result := kind(layers))
+    declined = dtype == "int16" and may_pass_32_bits(result.producer)
+    assert_native_matches_numpy(module, inputs, target, unclaimed=[result.producer.op] * declined)
 
 
 @each_target
 @each_seed
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
 @pytest.mark.parametrize("constant", [False, True])
 def test_batch_matmul(constant, dtype, seed, target):
     layers = Layers(seed_of(constant, dtype, seed, target.name), dtype)
@@ -87,5 +99,7 @@ def test_winograd_at_the_limits_of_its_integers(size, depth, scheme, rng):
 def test_weights_beyond_the_cache_are_prefetched_and_not_overrun(target):
     layers = Layers(0, "float32")
     module, inputs = layers.finish(layers.op("FULLY_CONNECTED", layers.input(30, 520), (130, 520), 0))
-    assert any(getattr(routine, "prefetch", False) for routine in routines_of(module, inputs, target))
+    assert any(
+        Fetch.WEIGHTS in getattr(routine, "fetches", Fetch.NOTHING) for routine in routines_of(module, inputs, target)
+    )
     assert_native_matches_numpy(module, inputs, target)

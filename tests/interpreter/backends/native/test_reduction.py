@@ -63,3 +63,12 @@ def test_normalizations(target, rng):
     inputs[0][0] += 1000
     inputs[1][0] *= 1e-9
     assert_native_matches_numpy(module, inputs, target)
+
+
+@plainest_and_best
+def test_local_response_normalization(target, rng):
+    b = Builder()
+    x, cases = b.input((1, 3, 2, 21)), [(0, 0.5), (2, 0.75), (5, 0.6), (17, 0.5)]
+    results = (b.op("LOCAL_RESPONSE_NORMALIZATION", x, radius=r, bias=2.0, alpha=0.3, beta=beta) for r, beta in cases)
+    module = b.finish(*results)
+    assert_native_matches_numpy(module, random_rows(module, 3, rng), target, unclaimed=["LOCAL_RESPONSE_NORMALIZATION"])

@@ -82,7 +82,7 @@ def test_nan_and_infinity_stay_in_their_rows():
 def test_blocks_that_live_together_do_not_overlap(rng):
     starts = rng.integers(0, 30, 60).tolist()
     lives = {Block(FLOAT32, int(rng.integers(1, 500))): range(at, at + rng.integers(1, 6)) for at in starts}
-    offsets, total = memory.arrange(lives, rows=3)
+    offsets, total = memory.arrange(lives, lambda _: 3)
     assert total < sum(block.bytes_for(3) for block in lives) / 2
     for step in range(35):
         spans = sorted((offsets[b], offsets[b] + b.bytes_for(3)) for b, life in lives.items() if step in life)

@@ -5,7 +5,7 @@ import pytest
 
 from interpreter.backends.native.kernels.sums import Plane, StepByStep
 from tests.support.builder import Builder
-from tests.support.native import PORTABLE, assert_native_matches_numpy, each_target, routines_of
+from tests.support.native import PORTABLE, assert_native_matches_numpy, each_target, formulas_of, routines_of
 from tests.support.oracle import random_rows
 
 
@@ -39,7 +39,7 @@ def test_every_pair_of_codes(case, target):
 @pytest.mark.parametrize(("scales", "formula"), [((0.0394, 0.1042, 0.0509), Plane), ((0.5, 0.5, 1), StepByStep)])
 def test_a_plane_is_used_unless_ties_bend_it(scales, formula):
     routines = routines_of(*every_pair("ADD", "int8", scales), PORTABLE)
-    assert formula in [type(getattr(routine, "formula", None)) for routine in routines]
+    assert formula in [link for routine in routines for link in formulas_of(routine)]
 
 
 @each_target

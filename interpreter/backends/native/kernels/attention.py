@@ -1,0 +1,83 @@
+"""A matrix product, the softmax of its lines and their product with another matrix, a few lines at a time.
+
+The scores never leave the first-level cache. The arithmetic is that of the three routines, so no result changes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from interpreter.backends.native import simd
+from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.fusion import merged
+from interpreter.backends.native.kernels.matmul import MatMul, each_matrix
+from interpreter.backends.native.kernels.softmax import Softmax
+from interpreter.backends.native.memory import View
+from interpreter.backends.native.program import Launch
+
+
+@dataclass(frozen=True)
+class Attention(Routine):
+    """Arguments: those of `scores`, with room for a chunk's in place of the result; the softmax's constants, its
+    scratch memory and room for a chunk's shares; and those of `mix` but for the first, or else the softmax's result.
+    """
+
+    scores: MatMul
+    softmax: Softmax
+    mix: MatMul | None
+
+    def emit(self, code: Code) -> None:
+        scores, softmax, mix, element = self.scores, self.softmax, self.mix, self.scores.epilogue.result
+        (queries, keys, constants, packed), outlet = scores.own_arguments(code), scores.outlet.open(code)
+        (*others, room), table = outlet.pointers, code.arguments(softmax.exponential, softmax.exponential)
+        pointers, layouts = [queries, keys, *others], scores.layouts[:-1]
+        if mix is None:
+            pointers, layouts = [*pointers, *code.arguments(element)], scores.layouts
+        else:
+            (shares, values, mix_constants, mix_packed), result = mix.own_arguments(code), mix.outlet.open(code)
+            pointers, layouts = [*pointers, values, *result.pointers], (*layouts, *mix.layouts[1:])
+        for matrices in each_matrix(code, pointers, layouts):
+            scores.pack(matrices[1], packed)
+            if mix:
+                mix.pack(matrices[2 + len(others)], mix_packed)
+            for start, count in scores.chunks(code):
+                left, _, *lines = (x + start * code.size(layout.strides[-2]) for x, layout in zip(matrices, layouts))
+                with simd.flushing_subnormals(code, element):
+                    scores.multiply(left, packed, constants, outlet.at([*lines[: len(others)], room]), count)
+                for line in code.loop(count):
+                    at = line * code.size(softmax.size)
+                    softmax.of_vector(room + at, (shares if mix else lines[-1]) + at, *table)
+                if mix:
+                    with simd.flushing_subnormals(code, element):
+                        mix.multiply(shares, mix_packed, mix_constants, result.at(lines[len(others) + 1 :]), count)
+
+
+def with_attention(steps: Sequence[Launch]) -> list[Launch]:
+    """The time goes to the last of the nodes."""
+    return merged(merged(steps, _normalized, range(len(steps))), _mixed, range(len(steps)))
+
+
+def _normalized(first: Launch, second: Launch) -> Launch | None:
+    product, softmax, scores = first.routine, second.routine, first.arguments[-1]
+    if not (isinstance(product, MatMul) and isinstance(softmax, Softmax) and isinstance(scores, View)):
+        return None
+    source, result, *table = second.arguments
+    assert isinstance(source, View) and isinstance(result, View)
+    whole = scores.layout.is_dense and scores.block.size == softmax.vectors * softmax.size == result.block.size
+    if not whole or scores.shape[-1] != softmax.size or softmax.size <= softmax.longest_side_by_side:
+        return None
+    room = View.scratch(scores.element, product.chunk * softmax.size)
+    arguments = [*first.arguments[:-1], room, *table, result.reshaped(scores.shape)]
+    return Launch(Attention(product, softmax, None), arguments, second.meter)
+
+
+def _mixed(first: Launch, second: Launch) -> Launch | None:
+    attention, mix, shares = first.routine, second.routine, first.arguments[-1]
+    if not (isinstance(attention, Attention) and isinstance(mix, MatMul) and isinstance(shares, View)):
+        return None
+    left, *rest = second.arguments
+    if attention.mix or not isinstance(left, View) or left != shares.broadcast_to(shares.shape):
+        return None
+    if any(isinstance(x, View) and x.block is shares.block for x in rest):
+        return None
+    room = View.scratch(shares.element, attention.scores.chunk * attention.softmax.size)
+    return Launch(replace(attention, mix=mix), [*first.arguments[:-1], room, *rest], second.meter)

@@ -1,0 +1,208 @@
+"""Which routine multiplies pixels by constant filters, in what blocks, and with the weights packed how."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from interpreter.backends.native.code import Routine
+from interpreter.backends.native.kernels import offset, paired
+from interpreter.backends.native.kernels.arithmetic import UNBOUNDED, Function
+from interpreter.backends.native.kernels.epilogue import FloatEpilogue
+from interpreter.backends.native.kernels.expansion import Expansion
+from interpreter.backends.native.kernels.few_channels import FewChannels
+from interpreter.backends.native.kernels.filters import Coded, Filters, packed_fields
+from interpreter.backends.native.kernels.pixel_table import PixelTable
+from interpreter.backends.native.kernels.product import Fetch, Product
+from interpreter.backends.native.kernels.tile import Tiling
+from interpreter.backends.native.memory import Layout, View
+from interpreter.backends.native.outlet import Outlet
+from interpreter.backends.native.program import Program, Table
+from interpreter.backends.native.strided import Axis, merged_axes
+from interpreter.backends.native.targets import Target
+from interpreter.backends.native.types import FLOAT32, INT8, INT32, INT64
+from interpreter.ir.types import Array
+
+Repeat: TypeAlias = Callable[[View, View], None]
+"""Appends the same product for other views of the same layouts, without packing the filters again."""
+
+_FIRST_LEVEL_BYTES = 16 << 10
+_SECOND_LEVEL_BYTES = 256 << 10
+_CHUNK_BYTES = 448 << 10
+"""Of inputs that stay in the second-level cache beside two panels."""
+_DEEPEST = 1152
+"""A longer float sum is cut into parts, or its panel would leave no room in that cache."""
+_MIN_TILES, _MAX_CHUNK = 8, 256
+_LEAST_NARROW = 1 << 17
+"""Fewer weights stay in the cache even if they are wide, as a quarter as many floats do."""
+
+
+def multiply(program: Program, filters: Filters, patches: View, result: View) -> Repeat:
+    """`patches` is [*pixel, group, *input] and `result` is [*pixel, group, channel], with neighbouring channels."""
+    rank = len(result.shape) - 2
+    assert patches.shape[: rank + 1] == result.shape[:-1] and (result.shape[-1] == 1 or result.strides[-1] == 1)
+    assert patches.element in (filters.epilogue.element, INT8) and result.element == filters.epilogue.result
+    cuts = _cuts(filters, patches.shape[rank:])
+    append = (
+        _in_parts(program, filters, patches, result, cuts)
+        if len(cuts) > 2
+        else _whole(program, filters, patches, result)
+    )
+    append(patches, result)
+    return append
+
+
+def multiply_vectors(program: Program, filters: Filters, x: View, result: View) -> Repeat:
+    """`x` is [*vector, input] and `result` is [*vector, channel]."""
+    repeat = multiply(program, filters, _one_group(x), _one_group(result))
+    return lambda other_x, other_result: repeat(_one_group(other_x), _one_group(other_result))
+
+
+def _one_group(view: View) -> View:
+    return view.strided((*view.shape[:-1], 1, view.shape[-1]), (*view.strides[:-1], 0, view.strides[-1]))
+
+
+def _cuts(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int]]:
+    """Where the parts of a sum start and end: along the first input axis that is longer than 1, and in all inputs."""
+    groups, *inputs = shape
+    depth, size = math.prod(inputs), next((size for size in inputs if size > 1), 1)
+    if not filters.epilogue.element.is_float or groups > 1 or filters.weights.size < _LEAST_NARROW:
+        return []
+    block = depth // filters.coded.scales.shape[1] if filters.coded else depth
+    unit = math.lcm(depth // size, block if block < depth else 16 if size == depth else 1)
+    parts = min(-(-depth // _DEEPEST), depth // unit)
+    ends = [*(depth // unit * part // parts * unit for part in range(parts)), depth]
+    return [(end // (depth // size), end) for end in ends]
+
+
+def _in_parts(program: Program, filters: Filters, patches: View, result: View, cuts: list[tuple[int, int]]) -> Repeat:
+    epilogue, coded, depth, parts = filters.epilogue, filters.coded, cuts[-1][1], []
+    assert isinstance(epilogue, FloatEpilogue)
+    axis = next(axis for axis in range(len(result.shape) - 1, len(patches.shape)) if patches.shape[axis] > 1)
+    for (first, start), (last, stop) in itertools.pairwise(cuts):
+        blocks = coded.scales.shape[1] if coded else 1
+        own = coded and Coded(
+            coded.codes.columns(start, stop), coded.scales.columns(start * blocks // depth, -(-stop * blocks // depth))
+        )
+        bias = np.zeros_like(filters.fields[0]) if start else filters.fields[0]
+        part, sums = (
+            Filters(filters.weights.columns(start, stop), FloatEpilogue(UNBOUNDED), [bias], own),
+            View.allocate(FLOAT32, result.shape),
+        )
+        parts.append((_whole(program, part, patches.sliced(axis, first, last), sums), first, last))
+
+    def append(patches: View, result: View) -> None:
+        sums = [program.temporary(FLOAT32, result.shape) for _ in parts]
+        for (product, *span), each in zip(parts, sums):
+            product(patches.sliced(axis, *span), each)
+        program.map(Function("ADD_N", epilogue.clamp), sums, result)
+
+    return append
+
+
+def _whole(program: Program, filters: Filters, patches: View, result: View) -> Repeat:
+    target, rank = program.target, len(result.shape) - 2
+    (groups, channels), pixels = result.shape[rank:], math.prod(result.shape[:rank])
+    *taps, run = merged_axes([Layout(patches.element, patches.shape[rank + 1 :], patches.strides[rank + 1 :], 0)])
+    if run.strides != (1,):
+        taps, run = [*taps, run], Axis(1, (1,))
+    if groups == 1 and patches.element != INT8 and (few := FewChannels.of(target, filters, run.size, taps, pixels)):
+        constants, table = (
+            few.pack(target, filters),
+            PixelTable((patches.layout, result.layout), (1,) * rank, few.pixels),
+        )
+        return lambda patches, result: program.call(few, table, patches, result, *constants)
+
+    paired_tiling = paired.paired_tiling(target, filters, run.size, taps) if groups == 1 else None
+    balanced = paired_tiling and paired.balanced(filters)
+    tiling = (balanced and paired_tiling) or Tiling.of(target, patches.element, channels, run.size, taps, pixels)
+    (chunk, fetches), kind, own = _blocking(tiling, groups, pixels), Product, list[View]()
+    if balanced:
+        kind, (filters, scales) = paired.PairedProduct, balanced
+        own = [View.over(scales), View.scratch(FLOAT32, chunk * paired.line_size(tiling))]
+    elif patches.element == INT8:
+        if taken_off := filters.byte_offset:
+            kind = offset.OffsetProduct
+            own = [View.of_constant(np.array([taken_off], np.int32)), View.scratch(INT32, chunk + offset.MOST_PIXELS)]
+        filters = filters.on_bytes()
+    expansion = _expansion(tiling, filters)
+    weights, fields = _packed_weights(target, tiling, filters, expansion), _packed_fields(target, tiling, filters)
+    room = View.scratch(
+        tiling.element, expansion.expanded_lines * tiling.vectors * tiling.lanes * tiling.dot_depth if expansion else 1
+    )
+
+    def append(patches: View, result: View) -> None:
+        def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
+            table, columns = PixelTable.of(patches, views, (1,) * rank, chunk + 2 * tiling.pixels)
+            group_axis = Axis(groups, tuple(view.strides[rank] * (groups > 1) for view in (patches, *views)))
+            routine = kind(filters.epilogue, tiling, expansion, outlet, columns, group_axis, pixels, chunk, fetches)
+            last = View.scratch(INT64, tiling.pixels * routine.entry_size)
+            return routine, [table, last, patches, weights, fields, room, *own]
+
+        program.call_with_outlet(through, result)
+
+    return append
+
+
+def _blocking(tiling: Tiling, groups: int, pixels: int) -> tuple[int, Fetch]:
+    """While the weights stay in the second-level cache, a chunk's pixels are kept in the first."""
+    input_bytes, result_bytes = (groups * size * tiling.element.bytes for size in (tiling.depth, tiling.channels))
+    weight_bytes = tiling.padded_channels * input_bytes
+    fetches = Fetch.WEIGHTS if weight_bytes >= 2 * _FIRST_LEVEL_BYTES else Fetch.NOTHING
+    if weight_bytes > _SECOND_LEVEL_BYTES:
+        chunk, fetches = min(_CHUNK_BYTES // input_bytes, _MAX_CHUNK), fetches | Fetch.RESULTS
+    else:
+        chunk = _FIRST_LEVEL_BYTES // (input_bytes + result_bytes)
+        if pixels * groups * tiling.run * tiling.element.bytes > _SECOND_LEVEL_BYTES:
+            fetches |= Fetch.INPUTS
+        if pixels * result_bytes > _SECOND_LEVEL_BYTES:
+            fetches |= Fetch.RESULTS
+    return max(chunk // tiling.pixels, _MIN_TILES) * tiling.pixels, fetches
+
+
+def _expansion(tiling: Tiling, filters: Filters) -> Expansion | None:
+    if filters.weights.size * (4 if filters.coded else 1) < _LEAST_NARROW:
+        return None
+    if filters.coded:
+        return Expansion.of(tiling, filters.coded.codes, filters.coded.scales.shape[1], scales=True)
+    return (
+        None if tiling.element.is_float else Expansion.of(tiling, filters.weights, 1, scales=_gain(tiling, filters) > 1)
+    )
+
+
+def _gain(tiling: Tiling, filters: Filters) -> int:
+    return 1 if tiling.element == INT8 else filters.epilogue.gain
+
+
+def _packed_weights(target: Target, tiling: Tiling, filters: Filters, expansion: Expansion | None) -> View:
+    """[group, panel, ...]"""
+    coded, gain, width = filters.coded if expansion else None, _gain(tiling, filters), tiling.vectors * tiling.lanes
+    weights = coded.codes if coded else filters.weights
+
+    def make() -> Iterator[Array]:
+        for first in range(0, weights.channels, tiling.channels):
+            for span in weights.slabs(width, first, first + tiling.channels):
+                slab = weights.read(span)
+                if expansion is None:
+                    yield replace(tiling, channels=len(slab)).pack(target, slab * gain if gain > 1 else slab)
+                    continue
+                factors = coded.scales.read(span) if coded else np.full((len(slab), 1), gain)
+                for at in range(0, len(slab), width):
+                    panel = replace(tiling, channels=len(slab[at : at + width]))
+                    codes = panel.pack(target, slab[at : at + width]).reshape(
+                        -1, panel.padded_channels * panel.dot_depth
+                    )
+                    in_lanes = factors[at : at + width].take(panel.lane_channels(target), 0, mode="clip")
+                    yield expansion.narrowed(codes, in_lanes.T.repeat(panel.dot_depth, 1))
+
+    layout = replace(tiling, pixels=0, taps=()), target.dot, gain, expansion, coded and coded.scales.origin
+    return View.over(weights.kept(layout, make))
+
+
+def _packed_fields(target: Target, tiling: Tiling, filters: Filters) -> View:
+    order, spans = tiling.lane_channels(target), range(0, filters.weights.channels, tiling.channels)
+    groups = ([field[at : at + tiling.channels] for field in filters.fields] for at in spans)
+    return View.of_constant(np.concatenate([packed_fields(group, order, tiling.lanes) for group in groups]))

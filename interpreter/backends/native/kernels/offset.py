@@ -1,0 +1,51 @@
+"""Products of bytes whose weights have a zero point, and so fit a signed byte only once an offset is taken off.
+
+The offset times the sum of a pixel's inputs is what all its sums then lack.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from interpreter.backends.native import simd
+from interpreter.backends.native.code import Code, Expr, Pointer, vector_of
+from interpreter.backends.native.kernels.epilogue import Fields
+from interpreter.backends.native.kernels.product import Product, Sums
+from interpreter.backends.native.kernels.tile import Prefetcher
+from interpreter.backends.native.strided import walk
+from interpreter.backends.native.types import INT8, INT32
+
+MOST_PIXELS = 8
+"""In a tile."""
+
+
+@dataclass(frozen=True)
+class OffsetProduct(Product):
+    """Its own arguments: the offset, and room for what each pixel of a chunk lacks and for `MOST_PIXELS` more."""
+
+    def own_arguments(self, code: Code) -> list[Pointer]:
+        return code.arguments(INT32, INT32)
+
+    def begin_chunk(self, own: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr) -> Sums:
+        (offset, lacks), code, tiling = own, count.code, self.tiling
+        lanes = code.target.lanes_for(-(-tiling.run // 4))
+        zero, side = code.constant(INT32.times(lanes), 0), min(lanes, MOST_PIXELS)
+        for first in code.loop(count, tiling.pixels):
+            totals = [code.variable(zero) for _ in range(tiling.pixels)]
+            sources = [source(first, code.index(pixel)) for pixel in range(tiling.pixels)]
+            for runs in walk(code, sources, [(size, strides * len(sources)) for size, strides in tiling.taps]):
+                for at, present in code.pieces(tiling.run, 4 * lanes):
+                    ones = vector_of([code.constant(INT8, lane < present) for lane in range(4 * lanes)])
+                    for total, run in zip(totals, runs):
+                        total.set(simd.dot(total.get(), (run + at).load(4 * lanes, -(-present // 4) * 4), ones))
+            vectors = [*(total.get() for total in totals), *[zero] * side]
+            for pixel in range(0, tiling.pixels, side):
+                (lacks + first + pixel).store(simd.across_each(vectors[pixel : pixel + side]) * offset.load())
+
+        def sums(
+            first: Expr, sources: Sequence[Pointer], fields: Sequence[Fields], panel: Pointer, ahead: Prefetcher | None
+        ) -> list[list[Expr]]:
+            starts = list(map(self.epilogue.start, fields))
+            of_pixels = [(lacks + first + pixel).load() for pixel in range(len(sources))]
+            return tiling.accumulate([[start + x for start in starts] for x in of_pixels], sources, panel, ahead)
+
+        return sums

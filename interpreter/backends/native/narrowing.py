@@ -1,0 +1,24 @@
+"""Between 8-bit codes as they are held and as bytes. The constant of both is the byte that stands for 0, as int16."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from interpreter.backends.native.code import Expr, Pointer
+from interpreter.backends.native.strided import Formula
+from interpreter.backends.native.types import INT8, INT16
+
+
+@dataclass(frozen=True)
+class Widen(Formula):
+    unsigned: bool
+
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        zero_point = constants.cast(INT16).load()
+        return lambda codes: codes.to(INT16, unsigned=self.unsigned) - zero_point
+
+
+@dataclass(frozen=True)
+class Narrow(Formula):
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        zero_point = constants.cast(INT16).load()
+        return lambda held: (held + zero_point).to(INT8)
