@@ -31,6 +31,8 @@ Repeat: TypeAlias = Callable[[View, View], None]
 
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 256 << 10
+_STREAMED_BYTES = 768 << 10
+"""Of a row's inputs or results, which then come from beyond that cache."""
 _CHUNK_BYTES = 448 << 10
 """Of inputs that stay in the second-level cache beside two panels."""
 _DEEPEST = 1152
@@ -119,7 +121,7 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
     paired_tiling = paired.paired_tiling(target, filters, run.size, taps) if groups == 1 else None
     balanced = paired_tiling and paired.balanced(filters)
     tiling = (balanced and paired_tiling) or Tiling.of(target, patches.element, channels, run.size, taps, pixels)
-    (chunk, fetches), kind, own = _blocking(tiling, groups, pixels), Product, list[View]()
+    (chunk, fetches), kind, own = _blocking(tiling, filters, groups, pixels), Product, list[View]()
     if balanced:
         kind, (filters, scales) = paired.PairedProduct, balanced
         own = [View.over(scales), View.scratch(FLOAT32, chunk * paired.line_size(tiling))]
@@ -147,18 +149,21 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
     return append
 
 
-def _blocking(tiling: Tiling, groups: int, pixels: int) -> tuple[int, Fetch]:
+def _blocking(tiling: Tiling, filters: Filters, groups: int, pixels: int) -> tuple[int, Fetch]:
     """While the weights stay in the second-level cache, a chunk's pixels are kept in the first."""
     input_bytes, result_bytes = (groups * size * tiling.element.bytes for size in (tiling.depth, tiling.channels))
     weight_bytes = tiling.padded_channels * input_bytes
     fetches = Fetch.WEIGHTS if weight_bytes >= 2 * _FIRST_LEVEL_BYTES else Fetch.NOTHING
-    if weight_bytes > _SECOND_LEVEL_BYTES:
-        chunk, fetches = min(_CHUNK_BYTES // input_bytes, _MAX_CHUNK), fetches | Fetch.RESULTS
+    if weight_bytes > _SECOND_LEVEL_BYTES:  # codes are expanded for each chunk, which is worth a longer one
+        chunk, fetches = (
+            min(_CHUNK_BYTES // input_bytes, _MAX_CHUNK) * (1 + bool(filters.coded)),
+            fetches | Fetch.RESULTS,
+        )
     else:
         chunk = _FIRST_LEVEL_BYTES // (input_bytes + result_bytes)
-        if pixels * groups * tiling.run * tiling.element.bytes > _SECOND_LEVEL_BYTES:
+        if pixels * groups * tiling.run * tiling.element.bytes > _STREAMED_BYTES:
             fetches |= Fetch.INPUTS
-        if pixels * result_bytes > _SECOND_LEVEL_BYTES:
+        if pixels * result_bytes > _STREAMED_BYTES:
             fetches |= Fetch.RESULTS
     return max(chunk // tiling.pixels, _MIN_TILES) * tiling.pixels, fetches
 

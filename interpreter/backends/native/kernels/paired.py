@@ -31,7 +31,7 @@ _SIGNS = (1, 0, 0, -1, 0, 0)
 """With which the product of an input and the next one enters a sum. The pattern ends with its last whole round."""
 _ROUND = len(_SIGNS)
 _VECTORS, _PIXELS = 2, 8
-_LEAST_DEPTH, _LEAST_CHANNELS = 64, 64
+_LEAST_DEPTH, _LEAST_CHANNELS = 96, 64
 _EXPONENT, _ONE = 0xFF << 23, 127 << 23
 
 

@@ -41,7 +41,7 @@ def dense_of(weights, vectors):
     return b.finish(b.op("FULLY_CONNECTED", b.input((vectors, weights.shape[1])), b.constant(weights, "float32"), None))
 
 
-@pytest.mark.parametrize(("depth", "channels"), [(64, 64), (101, 75), (149, 97)])
+@pytest.mark.parametrize(("depth", "channels"), [(96, 64), (101, 75), (149, 97)])
 def test_pairs_on_awkward_shapes(depth, channels):
     layers = Layers(depth, "float32")
     x = layers.input(1, 5, 4, depth)
