@@ -7,7 +7,7 @@ from interpreter.ir.graph import Graph, Use, Value
 from interpreter.ir.module import Module
 from interpreter.limits import DEFAULT_LIMITS, Limits
 
-_MAX_RANK = 31  # with the row axis, the most that every numpy function takes
+MAX_RANK = 31  # with the row axis, the most that every numpy function takes
 
 
 def verify(module: Module, limits: Limits = DEFAULT_LIMITS) -> None:
@@ -57,7 +57,7 @@ def _verify_graph(graph: Graph, limits: Limits) -> None:
 
 def _verify_value(value: Value, limits: Limits) -> None:
     kind, where = value.type, f"tensor {value.name!r}"
-    if min(kind.shape, default=0) < 0 or len(kind.shape) > _MAX_RANK or len(kind.signature) != len(kind.shape):
+    if min(kind.shape, default=0) < 0 or len(kind.shape) > MAX_RANK or len(kind.signature) != len(kind.shape):
         raise ModelError(f"{where} has the impossible shape {list(kind.shape)}, signature {list(kind.signature)}")
     limits.check_tensor(value.name, kind.shape, kind.dtype.numpy.itemsize)
     if value.data is not None and (value.data.shape != kind.shape or value.data.dtype != kind.dtype.numpy):
@@ -65,17 +65,12 @@ def _verify_value(value: Value, limits: Limits) -> None:
     if (quantization := kind.quantization) is None or not kind.is_quantized:
         return
     # A constant may have zero scales: ONE keeps PRelu's alpha in its scales, and GGML's may be negative too.
-    if not np.isfinite(quantization.scale).all() or (value.data is None and (quantization.scale <= 0).any()):
+    unsound = not np.isfinite(quantization.scale).all() or (value.data is None and (quantization.scale <= 0).any())
+    if unsound and kind.dtype.numpy.itemsize <= 2:  # integer kernels never read the scale of a bias or an index
         raise ModelError(f"{where} has a scale that is not finite and positive")
-    if np.abs(quantization.zero_point).max(initial=0) >= 1 << 31:
+    if not np.abs(quantization.zero_point).max(initial=0) < 1 << 31:
         raise ModelError(f"{where} has a zero point out of range")
-    if block := quantization.block_size:
-        blocks = (*kind.shape[:-1], kind.shape[-1] // block) if kind.shape and block > 0 else None
-        fits = quantization.scale.shape == blocks and kind.shape[-1] % block == 0
-    else:
-        axis = quantization.axis
-        fits = quantization.per_tensor or (axis >= 0 and quantization.scale.shape == kind.shape[axis : axis + 1])
-    if not fits:
+    if not quantization.fits(kind.shape):
         raise ModelError(f"{where} of shape {list(kind.shape)} does not fit its quantization ({quantization})")
 
 

@@ -44,11 +44,15 @@ def infer_shapes(module: Module, *, limits: Limits = DEFAULT_LIMITS) -> Module:
         feed_results_without_kernel(graph)
         for problem in workable_trace(shape_tracer(probed, graph, limits), graph).problems:
             raise problem
-    found = probed_signatures(probed, limits, DATA_SIZES) | proven_shapes(probed, limits)
+    found = inferred_signatures(probed, limits)
     for value, twin in twins:
         if (signature := found.get(twin)) is not None and signature != value.type.signature:
             value.type = replace(value.type.with_shape(signature), has_rank=True)
     return result
+
+
+def inferred_signatures(module: Module, limits: Limits) -> dict[Value, Shape]:
+    return probed_signatures(module, limits, DATA_SIZES) | proven_shapes(module, limits)
 
 
 def module_entries(module: Module) -> list[Graph]:
@@ -99,7 +103,7 @@ def shape_tracer(module: Module, graph: Graph, limits: Limits) -> Tracer:
 def _sightings(module: Module, traces: Iterable[Trace]) -> _Sightings:
     """Every shape that each value took, in the bodies of IF and WHILE too."""
     sightings: _Sightings = defaultdict(set)
-    for trace in _with_bodies(traces):
+    for trace in with_bodies(traces):
         for value, tensor in trace.tensors.items():
             sightings[value].add(tensor.known_shape)
     # A trace keeps only the last of several visits to a graph that it has inlined.
@@ -110,10 +114,10 @@ def _sightings(module: Module, traces: Iterable[Trace]) -> _Sightings:
     return sightings
 
 
-def _with_bodies(traces: Iterable[Trace]) -> Iterator[Trace]:
+def with_bodies(traces: Iterable[Trace]) -> Iterator[Trace]:
     for trace in traces:
         yield trace
-        yield from _with_bodies(body for call in trace.calls for body in call.bodies)
+        yield from with_bodies(body for call in trace.calls for body in call.bodies)
 
 
 def feed_results_without_kernel(graph: Graph) -> None:
