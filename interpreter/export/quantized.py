@@ -49,7 +49,7 @@ def _as_float(value: Value, reader: Node, edit: Rewriter) -> Value:
 
 def _is_simulated(node: Node, edit: Rewriter) -> bool:
     """Types decide this, so the stated shapes will do."""
-    operands = [None if value is None else Tensor.of(value, value.type.shape, value.data) for value in node.inputs]
+    operands = [None if value is None else Tensor.of(value, value.type.shape, value.stored) for value in node.inputs]
     op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], edit.module.weight_mode)
     try:
         return infer(edit.facts.bound(node) or op).simulated

@@ -1,6 +1,5 @@
 """ONE's nnpackage: a folder, or a zip of one, with a manifest that names the model."""
 
-import io
 import json
 import posixpath
 import zipfile
@@ -8,6 +7,7 @@ import zlib
 from pathlib import Path
 
 from interpreter.errors import ModelError, UnsupportedError
+from interpreter.formats.mapping import Content, as_file, file_content
 from interpreter.limits import Limits
 
 _MANIFEST = "metadata/MANIFEST"
@@ -15,21 +15,21 @@ _MAX_MANIFEST_BYTES = 1 << 20
 ZIP_MAGIC = b"PK\x03\x04"
 
 
-def read_folder(folder: Path) -> bytes:
-    def member(name: str) -> bytes:
+def read_folder(folder: Path) -> Content:
+    def member(name: str) -> Content:
         path = (folder / name).resolve()
         if not path.is_relative_to(folder.resolve()):
             raise ModelError(f"{name!r} leads outside the nnpackage; copy the file into it")
         if not path.is_file():
             raise ModelError(f"this folder has no {name}, so it is not a whole nnpackage; name the model's file")
-        return path.read_bytes()
+        return file_content(path)
 
-    return member(_model_name(member(_MANIFEST)))
+    return member(_model_name(member(_MANIFEST)[:]))
 
 
-def read_zip(content: bytes, limits: Limits) -> bytes:
+def read_zip(content: Content, limits: Limits) -> bytes:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        with zipfile.ZipFile(as_file(content)) as archive:
             names = archive.namelist()
             # A zip holds either the package's folder or what is in it.
             roots = [name.removesuffix(_MANIFEST) for name in names if f"/{name}".endswith(f"/{_MANIFEST}")]

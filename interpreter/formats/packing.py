@@ -1,11 +1,13 @@
 """A constant's bytes in a file to and from an array with one number an element."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 
 from interpreter.errors import ModelError
+from interpreter.ir.deferred import LEAST_DEFERRED, Deferred, Stored, part_of
 from interpreter.ir.types import Array, DType, Quantization, Shape
 
 _BITS = {DType.INT4: 4, DType.UINT4: 4, DType.INT2: 2}
@@ -25,16 +27,53 @@ def _leading(raw: Array, size: int, dtype: DType) -> Array:
     return raw[:size]
 
 
+def unpacked(raw: Array, dtype: DType, shape: Shape) -> Stored:
+    """A large constant of a packed type stays as it is until it is read."""
+    count, bits = math.prod(shape), _BITS.get(dtype)
+    if count >= LEAST_DEFERRED and bits and shape[-1] * bits % 8 == 0:
+        return _deferred(_leading(raw, count * bits // 8, dtype), dtype, shape, lambda some: _fields(some, dtype))
+    if count >= LEAST_DEFERRED and dtype is DType.BFLOAT16:
+        return _deferred(_leading(raw, 2 * count, dtype).view("<u2"), dtype, shape, _widened)
+    return unpack(raw, dtype, count).reshape(shape)
+
+
+def _deferred(units: Array, dtype: DType, shape: Shape, decode: Callable[[Array], Array]) -> Deferred:
+    """`decode` turns each of the units along the last axis into the same number of elements."""
+    grid = units.reshape(*shape[:-1], -1)
+    each = shape[-1] // grid.shape[-1]
+
+    def part(axis: int, span: slice) -> Array:
+        if axis < len(shape) - 1:
+            return decode(part_of(grid, axis, span))
+        first = span.start // each
+        return decode(grid[..., first : -(-span.stop // each)])[
+            ..., span.start - first * each : span.stop - first * each
+        ]
+
+    return Deferred(shape, dtype.numpy, (grid, dtype), part)
+
+
+def _fields(raw: Array, dtype: DType) -> Array:
+    """Each field is shifted to the top of a byte and back, which extends the sign of the signed types."""
+    bits = _BITS[dtype]
+    fields = np.empty((*raw.shape, 8 // bits), dtype.numpy)
+    for at in range(8 // bits):
+        fields[..., at] = (raw << 8 - bits * (at + 1)).view(dtype.numpy) >> 8 - bits
+    return fields.reshape(*raw.shape[:-1], raw.shape[-1] * 8 // bits)
+
+
+def _widened(upper_halves: Array) -> Array:
+    return (upper_halves.astype(np.uint32) << 16).view(np.float32)
+
+
 def unpack(raw: Array, dtype: DType, count: int) -> Array:
     """`count` elements, flat and aligned."""
     if dtype is DType.STRING:
         return _unpack_strings(raw, count)
     if bits := _BITS.get(dtype):
-        # Shift each field to the top of a byte and back, which extends the sign of the signed types.
-        tops = _leading(raw, -(-count * bits // 8), dtype)[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-        return np.ravel(tops.view(dtype.numpy) >> (8 - bits))[:count]
+        return _fields(_leading(raw, -(-count * bits // 8), dtype), dtype)[:count]
     if dtype is DType.BFLOAT16:
-        return (_leading(raw, 2 * count, dtype).view("<u2").astype(np.uint32) << 16).view(np.float32)
+        return _widened(_leading(raw, 2 * count, dtype).view("<u2"))
     if dtype in (DType.MXFP4, DType.MXINT8, DType.RESOURCE, DType.VARIANT):
         raise ModelError(f"constants of type {dtype} have no published layout")
     raw = _leading(raw, count * dtype.numpy.itemsize, dtype)
@@ -67,18 +106,23 @@ def _unpack_strings(raw: Array, count: int) -> Array:
     return np.array([raw[start:end].tobytes() for start, end in pairwise(header[1:])], object)
 
 
-def unpack_ggml(raw: Array, dtype: DType, shape: Shape) -> tuple[Array, Quantization]:
+def unpack_ggml(raw: Array, dtype: DType, shape: Shape) -> tuple[Stored, Quantization]:
     """GGML keeps a scale in each block; the IR has it as blockwise quantization."""
     if not shape or shape[-1] % _GGML_BLOCK:
         raise ModelError(f"the last dimension of a {dtype} tensor must be a multiple of {_GGML_BLOCK}")
     layout, grid = GGML_LAYOUTS[dtype], (*shape[:-1], shape[-1] // _GGML_BLOCK)
     blocks = _leading(raw, math.prod(grid) * layout.itemsize, dtype).view(layout).reshape(grid)
+    offset = blocks["offset"].astype(np.float32) if dtype is DType.GGML_Q4_1 else None
+    zero_point = 8 if dtype is DType.GGML_Q4_0 else 0
+    codes = _deferred(blocks, dtype, shape, _ggml_codes) if math.prod(shape) >= LEAST_DEFERRED else _ggml_codes(blocks)
+    return codes, Quantization(blocks["scale"], zero_point, block_size=_GGML_BLOCK, offset=offset)
+
+
+def _ggml_codes(blocks: Array) -> Array:
     codes = blocks["codes"]
     if codes.shape[-1] != _GGML_BLOCK:
         codes = np.concatenate([codes & 15, codes >> 4], axis=-1)
-    offset = blocks["offset"].astype(np.float32) if dtype is DType.GGML_Q4_1 else None
-    zero_point = 8 if dtype is DType.GGML_Q4_0 else 0
-    return codes.reshape(shape), Quantization(blocks["scale"], zero_point, block_size=_GGML_BLOCK, offset=offset)
+    return codes.reshape(*blocks.shape[:-1], blocks.shape[-1] * _GGML_BLOCK)
 
 
 def pack_ggml(data: Array, dtype: DType, quantization: Quantization) -> bytes:

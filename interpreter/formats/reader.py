@@ -18,10 +18,12 @@ from interpreter.formats.dialect import (
     schema_class,
 )
 from interpreter.formats.fields import checked, later_vector, require_known
+from interpreter.formats.mapping import Content
 from interpreter.formats.options import read_options
-from interpreter.formats.packing import GGML_LAYOUTS, unpack, unpack_ggml
+from interpreter.formats.packing import GGML_LAYOUTS, unpack, unpack_ggml, unpacked
 from interpreter.formats.sparsity import dense_positions, read_sparsity
 from interpreter.ir.clone import clone_value
+from interpreter.ir.deferred import Stored
 from interpreter.ir.forms import form_of
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module, Signature, WeightMode
@@ -44,10 +46,10 @@ _CUSTOM_TAG, _MX_TAG, _MULTI_AXIS_TAG = 1, 2, 3
 _TENSOR_SLOT_10 = 24  # compression in Circle, an external buffer in TFLite
 
 
-def read_module(content: bytes, limits: Limits) -> Module:
+def read_module(content: Content, limits: Limits) -> Module:
     dialect = next((dialect for dialect in DIALECTS if content[4:8] == dialect.identifier), None)
     if dialect is None:
-        raise ModelError(_describe_stranger(content))
+        raise ModelError(_describe_stranger(content[:64]))
     try:
         module = _Reader(content, dialect, limits).module()
     except ModelError as error:
@@ -104,7 +106,7 @@ def _in_range(index: int, count: int, what: str) -> int:
 
 
 class _Reader:
-    def __init__(self, content: bytes, dialect: Dialect, limits: Limits) -> None:
+    def __init__(self, content: Content, dialect: Dialect, limits: Limits) -> None:
         self.content, self.dialect, self.limits = content, dialect, limits
         with _reading("the header"):
             self.model = checked(schema_class("Model").GetRootAs(content, 0))
@@ -171,7 +173,7 @@ class _Reader:
                 if index in computed:
                     # Runtimes overwrite whatever a converter left in the buffer of a computed tensor.
                     value.data, value.is_variable = None, False
-                elif value.data is None and value.type.size == 0:
+                elif value.stored is None and value.type.size == 0:
                     value.data = np.zeros(value.type.shape, value.type.dtype.numpy)
             return values[index]
 
@@ -231,6 +233,7 @@ class _Reader:
 
         parameters = checked(tensor.Quantization())
         quantization = parameters and subgraph and self._quantization(parameters, dtype, len(shape), subgraph)
+        data: Stored | None
         raw, data = self._buffer(tensor.Buffer()), None
         sparsity = read_sparsity(tensor.Sparsity()) if tensor.Sparsity() else None
         if sparsity is not None:
@@ -240,8 +243,8 @@ class _Reader:
         elif raw.size and dtype in GGML_LAYOUTS:
             data, quantization = unpack_ggml(raw, dtype, shape)
         elif raw.size and dtype is not DType.RESOURCE:
-            data = unpack(raw, dtype, int(np.prod(shape))).reshape(shape)
-        if data is not None:
+            data = unpacked(raw, dtype, shape)
+        if isinstance(data, np.ndarray):
             data.flags.writeable = False
         kind = TensorType(dtype, shape, quantization, signature if -1 in signature else None, bool(tensor.HasRank()))
         value = Value(name, kind, data, is_variable=bool(tensor.IsVariable()))

@@ -10,7 +10,7 @@ from interpreter.ir.module import Module, Signature
 
 def clone_value(value: Value) -> Value:
     """A value with no links. Constant data is shared: it is replaced, never written to."""
-    copy = Value(value.name, value.type, value.data, is_variable=value.is_variable)
+    copy = Value(value.name, value.type, value.stored, is_variable=value.is_variable)
     copy.sparsity, copy.recorded_range = value.sparsity, value.recorded_range
     return copy
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from interpreter.ir.deferred import Stored, whole_of
 from interpreter.ir.options import complete_options
 from interpreter.ir.types import Array, DType, Quantization, Sparsity, TensorType
 
@@ -18,10 +19,11 @@ class Use(NamedTuple):
 class Value:
     """A tensor: a graph input, a constant (`data`), a variable, or a result of its one `producer`."""
 
-    def __init__(self, name: str, type: TensorType, data: Array | None = None, *, is_variable: bool = False) -> None:
+    def __init__(self, name: str, type: TensorType, data: Stored | None = None, *, is_variable: bool = False) -> None:
         self.name = name
         self.type = type
-        self.data = data
+        self.stored = data
+        """`data`, which may not have been unpacked yet. Asking for this reads nothing."""
         self.is_variable = is_variable
         self.sparsity: Sparsity | None = None
         self.recorded_range: tuple[Array, Array] | None = None
@@ -35,6 +37,14 @@ class Value:
     ) -> "Value":
         array = np.asarray(data, dtype.numpy if dtype else None)
         return cls(name, TensorType(dtype or DType.of(array.dtype), array.shape, quantization), array)
+
+    @property
+    def data(self) -> Array | None:
+        return whole_of(self.stored)
+
+    @data.setter
+    def data(self, data: Array | None) -> None:
+        self.stored = data
 
     @property
     def producer(self) -> "Node | None":
@@ -51,7 +61,7 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        return self.data is not None and not self.is_variable
+        return self.stored is not None and not self.is_variable
 
     def __repr__(self) -> str:
         return f"Value({self.name!r}: {self.type})"
@@ -247,7 +257,7 @@ class Graph:
     def _defines(self, value: Value) -> bool:
         if value.producer is not None:
             return value.producer.graph is self
-        return value.data is not None or value.is_variable or value in self.inputs
+        return value.stored is not None or value.is_variable or value in self.inputs
 
     def _require_defined(self, value: Value) -> None:
         if not self._defines(value):

@@ -50,7 +50,7 @@ def quoted(name: str) -> str:
 def _source(value: Value) -> str:
     if value.is_variable:
         return "variable"
-    if value.data is None or value.data.size > _SHOWN_ELEMENTS:
+    if value.type.size > _SHOWN_ELEMENTS or value.data is None:
         return "constant"
     return f"constant [{', '.join(map(str, value.data.flat))}]"
 

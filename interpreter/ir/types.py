@@ -91,7 +91,7 @@ class Quantization:
     tensor's rank, with a length of 1 wherever all blocks share them, and `zero_point` may hold fractions.
     """
 
-    __slots__ = ("axis", "block_shape", "block_size", "offset", "scale", "zero_point")
+    __slots__ = ("_scale", "axis", "block_shape", "block_size", "offset", "stored_scale", "zero_point")
 
     def __init__(
         self,
@@ -101,11 +101,16 @@ class Quantization:
         block_size: int = 0,
         offset: Array | None = None,
     ) -> None:
-        scales = np.array(scale, np.float32)
+        lasting = (
+            isinstance(scale, np.ndarray) and scale.dtype in (np.float16, np.float32) and not scale.flags.writeable
+        )
+        scales = np.asarray(scale) if lasting else np.array(scale, np.float32)
         zero_points = np.broadcast_to(np.asarray(zero_point, np.int64), np.broadcast(scales, zero_point).shape)
         if not block_size and zero_points.size == 1:
             scales, zero_points, axis = scales.reshape(()), zero_points.reshape(()), 0
-        self.scale: Array = np.broadcast_to(scales, zero_points.shape)
+        self.stored_scale: Array = np.broadcast_to(scales, zero_points.shape)
+        """The scales stay where and how a file has them until `scale` is read, since blocks have many."""
+        self._scale: Array | None = None
         self.zero_point: Array = zero_points
         self.axis = axis
         self.block_size = block_size
@@ -127,16 +132,37 @@ class Quantization:
         return quantization
 
     @property
+    def scale(self) -> Array:
+        if self._scale is None:
+            self._scale = self.stored_scale.astype(np.float32, copy=False)
+        return self._scale
+
+    @scale.setter
+    def scale(self, scales: Array) -> None:
+        self.stored_scale = self._scale = scales
+
+    @property
     def per_tensor(self) -> bool:
-        return self.scale.ndim == 0 and self.block_shape is None
+        return self.stored_scale.ndim == 0 and self.block_shape is None
+
+    def part(self, rank: int, axis: int, span: slice) -> "Quantization":
+        """That of so much of a tensor along an axis. The span must not cut a block, and there is no `block_shape`."""
+        if self.per_tensor or not (self.block_size or axis == self.axis):
+            return self
+        if self.block_size and axis == rank - 1:
+            span = slice(span.start // self.block_size, span.stop // self.block_size)
+        where = (*[slice(None)] * axis, span) if self.block_size else span
+        offset = None if self.offset is None else self.offset[where]
+        return Quantization(self.stored_scale[where], self.zero_point[where], self.axis, self.block_size, offset)
 
     def _key(self) -> tuple[object, ...]:
         offset = None if self.offset is None else self.offset.tobytes()
         blocks = self.block_shape and (self.block_shape, self.scale.shape, self.zero_point.shape)
-        return self.scale.tobytes(), self.zero_point.tobytes(), self.axis, self.block_size, blocks, offset
+        scales = self.stored_scale.astype(np.float32, copy=False)
+        return scales.tobytes(), self.zero_point.tobytes(), self.axis, self.block_size, blocks, offset
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Quantization) and self._key() == other._key()
+        return self is other or (isinstance(other, Quantization) and self._key() == other._key())
 
     def __hash__(self) -> int:
         return hash(self._key())
@@ -188,7 +214,8 @@ class Quantization:
                 for parameter in (self.scale, self.zero_point)
             )
         if self.block_size:
-            return self.scale.ndim > 0 and (*self.scale.shape[:-1], self.scale.shape[-1] * self.block_size) == shape
+            grid = list(self.stored_scale.shape)
+            return bool(grid) and (*grid[:-1], grid[-1] * self.block_size) == shape
         return self.per_tensor or (self.axis >= 0 and self.scale.shape == shape[self.axis : self.axis + 1])
 
     def quantize(self, real: Array, rank: int, dtype: DType) -> Array:

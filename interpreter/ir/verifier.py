@@ -33,7 +33,7 @@ def _verify_graph(graph: Graph, limits: Limits) -> None:
         raise ModelError("a tensor is listed twice among the inputs")
 
     def require_defined(value: Value, reader: object) -> None:
-        if value not in defined and (value.producer is not None or (value.data is None and not value.is_variable)):
+        if value not in defined and (value.producer is not None or (value.stored is None and not value.is_variable)):
             raise ModelError(f"{reader} reads {value.name!r} before anything defines it")
 
     for node in graph:
@@ -43,7 +43,7 @@ def _verify_graph(graph: Graph, limits: Limits) -> None:
                 if Use(node, position) not in operand._uses:
                     raise ModelError(f"{node} is missing from the uses of {operand.name!r}")
         for value in node.outputs:
-            if value in defined or value.data is not None or value.producer is not node:
+            if value in defined or value.stored is not None or value.producer is not node:
                 raise ModelError(f"{value.name!r} has a second definition in {node}")
             defined.add(value)
         for name, option in node.options.items():
@@ -60,15 +60,17 @@ def _verify_value(value: Value, limits: Limits) -> None:
     if min(kind.shape, default=0) < 0 or len(kind.shape) > MAX_RANK or len(kind.signature) != len(kind.shape):
         raise ModelError(f"{where} has the impossible shape {list(kind.shape)}, signature {list(kind.signature)}")
     limits.check_tensor(value.name, kind.shape, kind.dtype.numpy.itemsize)
-    if value.data is not None and (value.data.shape != kind.shape or value.data.dtype != kind.dtype.numpy):
-        raise ModelError(f"{where} is {kind}, but holds {value.data.dtype}{list(value.data.shape)}")
+    if value.stored is not None and (value.stored.shape != kind.shape or value.stored.dtype != kind.dtype.numpy):
+        raise ModelError(f"{where} is {kind}, but holds {value.stored.dtype}{list(value.stored.shape)}")
     if (quantization := kind.quantization) is None or not kind.is_quantized:
         return
     # A constant may have zero scales: ONE keeps PRelu's alpha in its scales, and GGML's may be negative too.
-    unsound = not np.isfinite(quantization.scale).all() or (value.data is None and (quantization.scale <= 0).any())
+    unsound = not np.isfinite(quantization.stored_scale).all() or (
+        value.stored is None and (quantization.scale <= 0).any()
+    )
     if unsound and kind.dtype.numpy.itemsize <= 2:  # integer kernels never read the scale of a bias or an index
         raise ModelError(f"{where} has a scale that is not finite and positive")
-    if not np.abs(quantization.zero_point).max(initial=0) < 1 << 31:
+    if not -(1 << 31) < quantization.zero_point.min(initial=0) <= quantization.zero_point.max(initial=0) < 1 << 31:
         raise ModelError(f"{where} has a zero point out of range")
     if not quantization.fits(kind.shape):
         raise ModelError(f"{where} of shape {list(kind.shape)} does not fit its quantization ({quantization})")

@@ -3,15 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
+import numpy as np
+
+from interpreter.ir.deferred import LEAST_DEFERRED, Deferred, part_of
 from interpreter.ir.effects import has_effects
 from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
+from interpreter.ir.types import Array
 from interpreter.ops.contract.registry import is_pure
 from interpreter.passes.failure import can_fail
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import graph_rule
 from interpreter.trace.inference import module_entries
 
-_SAMPLED_ELEMENTS = 16
+_SAMPLED_ELEMENTS, _PIECES = 16, 64
 
 
 @graph_rule(exact=True)
@@ -55,18 +59,48 @@ def share_constants(graph: Graph, edit: Rewriter) -> int:
     ]
     count = 0
     # Weights differ in their first elements, which spares reading them whole.
-    for similar in _repeated(constants, lambda value: _content(value, _SAMPLED_ELEMENTS)):
-        for first, *copies in _repeated(similar, lambda value: (value.type.quantization, _content(value, None))):
-            for copy in copies:
-                graph.replace_uses(copy, first)
-            count += len(copies)
+    for similar in _repeated(constants, _beginning):
+        distinct: list[Value] = []
+        for value in similar:
+            if (first := next((each for each in distinct if _are_equal(each, value)), None)) is None:
+                distinct.append(value)
+            else:
+                graph.replace_uses(value, first)
+                count += 1
     return count
 
 
-def _content(value: Value, elements: int | None) -> Hashable:
-    assert value.data is not None
-    data = value.data.reshape(-1)[:elements]
-    return value.type.dtype, value.type.shape, tuple(data) if data.dtype.hasobject else data.tobytes()
+def _beginning(value: Value) -> Hashable:
+    """All of a small constant."""
+    kind, stored = value.type, value.stored
+    assert stored is not None
+    if kind.size < LEAST_DEFERRED:
+        return kind.dtype, kind.shape, kind.quantization, _bits(np.asarray(value.data))
+    return kind.dtype, kind.shape, _bits(part_of(stored, 0, slice(0, 1)).flat[:_SAMPLED_ELEMENTS])
+
+
+def _are_equal(a: Value, b: Value) -> bool:
+    """Of one beginning. Tied weights lie in one place in their file, and are not read."""
+    assert a.stored is not None and b.stored is not None
+    if a.type.size < LEAST_DEFERRED:
+        return True
+    length = a.type.shape[0]
+    step = -(-length // _PIECES)
+    spans = (slice(at, min(at + step, length)) for at in range(0, length, step))
+    return a.type.quantization == b.type.quantization and (
+        _place(a.stored) == _place(b.stored)
+        or all(_bits(part_of(a.stored, 0, span)) == _bits(part_of(b.stored, 0, span)) for span in spans)
+    )
+
+
+def _place(thing: object) -> object:
+    if isinstance(thing, Deferred):
+        return list(map(_place, thing.origin))
+    return thing.__array_interface__ if isinstance(thing, np.ndarray) else thing
+
+
+def _bits(data: Array) -> Hashable:
+    return tuple(data.flat) if data.dtype.hasobject else data.tobytes()
 
 
 def _repeated(values: Iterable[Value], key: Callable[[Value], Hashable]) -> list[list[Value]]:

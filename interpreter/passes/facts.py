@@ -39,7 +39,7 @@ class Facts:
 
     def bound(self, node: Node) -> Op | None:
         """The node as its kernel sees it, if all its shapes are proven and its operator accepts it."""
-        operands = [Tensor.of(value, self.shape(value), value.data) if value else None for value in node.inputs]
+        operands = [Tensor.of(value, self.shape(value), value.stored) if value else None for value in node.inputs]
         if any(operand and operand.known_shape is None for operand in operands):
             return None
         op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], self.module.weight_mode)

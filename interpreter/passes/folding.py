@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from interpreter.errors import ModelError
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType
@@ -12,7 +10,7 @@ from interpreter.ops.contract.context import NeedsValue
 from interpreter.ops.contract.registry import is_pure
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
-from interpreter.trace.kernel import Kernel
+from interpreter.trace.folding import folded
 
 MAX_GROWTH_BYTES = 1 << 16
 """By how much one rewrite may grow the model. It keeps float16 and quantized weights as small as they came."""
@@ -35,7 +33,9 @@ def fold_shapes(node: Node, edit: Rewriter) -> bool:
 
 
 def _grows(node: Node, sizes: list[int]) -> bool:
-    freed = sum(value.data.nbytes for value in node.inputs if value and value.data is not None and value.use_count == 1)
+    freed = sum(
+        value.stored.nbytes for value in node.inputs if value and value.stored is not None and value.use_count == 1
+    )
     added = sum(size * value.type.dtype.numpy.itemsize for size, value in zip(sizes, node.outputs))
     return added > freed + MAX_GROWTH_BYTES
 
@@ -46,17 +46,15 @@ def _fold(node: Node, edit: Rewriter) -> bool:
     if _grows(node, [value.type.size for value in node.outputs]) or (op := edit.facts.bound(node)) is None:
         return False
     # A file cannot tell an empty constant from a tensor that is computed.
-    sizes = [math.prod(max(dim, 0) for dim in shape) for shape in infer(op).shapes]
+    inferred = infer(op)
+    sizes = [math.prod(max(dim, 0) for dim in shape) for shape in inferred.shapes]
     if 0 in sizes or _grows(node, sizes) or any(value.type.dtype in _NO_CONSTANTS for value in node.outputs):
         return False
-    operands = [None if value is None else value.data for value in node.inputs]
     try:
-        with np.errstate(all="ignore"):
-            results = Kernel(op, edit.facts.limits)([None if data is None else data[None] for data in operands], 1)
+        results = folded(op, inferred, [value.stored if value else None for value in node.inputs], edit.facts.limits)
     except (ModelError, NeedsValue):
         return False  # running the model will tell
-    for value, rows in zip(node.outputs, results):
-        data = np.asarray(rows[0] if isinstance(rows, list) else rows[0, ...], order="C")
+    for value, data in zip(node.outputs, results):
         constant = Value(value.name, value.type.with_shape(data.shape), data)
         edit.bypass(value, constant)
         constant.type = constant.type.with_shape(data.shape)

@@ -19,7 +19,7 @@ from interpreter.ops.contract.context import Rows
 from interpreter.passes import optimize
 from interpreter.passes.fake_quantization import fake_quantized
 from interpreter.runtime.plan import Plan
-from interpreter.runtime.planner import Planner
+from interpreter.runtime.planner import Planner, working_bytes
 from interpreter.runtime.ports import TensorSpec, checked_inputs, input_spec, result_specs, result_tensors
 from interpreter.runtime.timing import KernelTiming, Stopwatch
 from interpreter.trace.departures import REFERENCE, find_departures
@@ -28,8 +28,8 @@ from interpreter.trace.shapes import has_free_dimensions, workable_trace
 from interpreter.trace.support import refusal, unsupported_parts
 from interpreter.trace.tracer import Tracer
 
-_KEPT_PLANS = 32
-_COMPILED_SHAPES = 8
+_KEPT_PLANS, _KEPT_NATIVE_PLANS = 32, 128
+"""The native backend's plans share their weights and their memory, and take longer to make."""
 
 
 class Interpreter:
@@ -64,7 +64,7 @@ class Interpreter:
         fake_quantize: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        self._backends, self._compile_every_shape = open_backends(backend), backend != "auto"
+        self._backends = open_backends(backend)
         if isinstance(model, Module):
             verify(model, limits)
             module = model.with_weight_mode(weight_mode)
@@ -92,7 +92,6 @@ class Interpreter:
         self.captured: list[TensorSpec] = results[len(graph.outputs) :]
         self.simulated: list[str] = [str(c.node) for c in trace.all_calls() if c.inferred and c.inferred.simulated]
         self._plans: dict[tuple[Shape, ...], Plan] = {}
-        self._compiled_shapes: set[tuple[Shape, ...]] = set()
         self._stopwatch = Stopwatch()
 
     @cached_property
@@ -124,6 +123,14 @@ class Interpreter:
             spec.name: [row_at(rows, at) for at in range(count)] if spec.ragged else rows
             for spec, rows in zip(specs, results)
         }
+
+    def activation_bytes(self, rows: int = 1, shapes: Sequence[Shape] | None = None) -> int:
+        """A generous estimate of the memory that a call of `run` takes in this process, beside the weights.
+
+        It plans nothing and reads no weights. `shapes` are one row's inputs; by default free dimensions are small.
+        """
+        trace = self._first_trace if shapes is None else self._tracer.trace(list(map(tuple, shapes)))
+        return working_bytes(trace, result_tensors(trace, self._captured), rows)
 
     def timings(self) -> list[KernelTiming]:
         """Totals for each kernel since the last reset. Planning and compiling are in none of them."""
@@ -165,12 +172,11 @@ class Interpreter:
                 if first.problems or isinstance(problem, UnsupportedError):
                     raise problem
                 raise RowError(dict.fromkeys(range(count), str(problem)))
-            # Rows of ever new lengths would spend longer compiling than running.
-            if self._compile_every_shape or len(self._compiled_shapes) < _COMPILED_SHAPES:
-                self._compiled_shapes.add(shapes)
-            planner = Planner(self._backends if shapes in self._compiled_shapes else [], self._limits, self._subgraph)
+            planner = Planner(self._backends, self._limits, self._subgraph)
             plan = planner.plan(trace, result_tensors(trace, self._captured))
-            if len(self._plans) >= _KEPT_PLANS:
+            if len(self._plans) >= (
+                _KEPT_NATIVE_PLANS if [x.name for x in self._backends] == ["native"] else _KEPT_PLANS
+            ):
                 del self._plans[next(iter(self._plans))]
         self._plans[shapes] = plan
         return plan

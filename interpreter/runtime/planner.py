@@ -17,6 +17,8 @@ from interpreter.runtime.steps import KernelStep, PermuteStep, RegionStep
 from interpreter.trace.calls import PERMUTE, Call, Trace
 
 _NUMPY_SLICE_BYTES = 4 << 20
+_MOST_SLICE_BYTES, _TEMPORARIES = 16 << 20, 4
+"""Of any backend; and how many times its operands and results a kernel may take while it works."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,13 @@ class Planner:
             yield owner, run
 
 
+def working_bytes(trace: Trace, outputs: Sequence[Tensor], rows: int) -> int:
+    """The arrays of a call's inputs and of its outputs, which may be put together from slices, and one slice's work."""
+    calls, ends = trace.all_calls(), (*trace.inputs, *outputs, *outputs)
+    row = _peak_row_bytes(trace.inputs, list(zip(calls, _deaths(calls, outputs))))
+    return rows * _row_bytes(ends, 1) + _TEMPORARIES * max(row, _MOST_SLICE_BYTES)
+
+
 def _keep_freed_memory() -> None:
     """Spare the kernels' temporaries their page faults, which can double a run's time.
 
@@ -113,7 +122,7 @@ def _keep_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _deaths(steps: Sequence[Step], outputs: Sequence[Tensor]) -> list[list[Tensor]]:
+def _deaths(steps: Sequence[Step | Call], outputs: Sequence[Tensor]) -> list[list[Tensor]]:
     last = {tensor: at for at, step in enumerate(steps) for tensor in (*step.inputs, *step.outputs) if tensor}
     deaths: list[list[Tensor]] = [[] for _ in steps]
     for tensor in last.keys() - set(outputs):
@@ -121,13 +130,13 @@ def _deaths(steps: Sequence[Step], outputs: Sequence[Tensor]) -> list[list[Tenso
     return deaths
 
 
-def _row_bytes(tensors: Sequence[Tensor]) -> int:
-    # Narrow types count as four bytes, which is how kernels hold them while they compute.
+def _row_bytes(tensors: Sequence[Tensor], least: int = 4) -> int:
+    """Narrow types count as `least` bytes: kernels hold them in four while they compute."""
     varying = (tensor for tensor in tensors if tensor.known_shape is not None and not tensor.is_constant)
-    return sum(tensor.size * max(tensor.dtype.numpy.itemsize, 4) for tensor in varying)
+    return sum(tensor.size * max(tensor.dtype.numpy.itemsize, least) for tensor in varying)
 
 
-def _peak_row_bytes(inputs: Sequence[Tensor], lifetimes: Sequence[tuple[Step, Sequence[Tensor]]]) -> int:
+def _peak_row_bytes(inputs: Sequence[Tensor], lifetimes: Sequence[tuple[Step | Call, Sequence[Tensor]]]) -> int:
     peak = live = _row_bytes(inputs)
     for step, dead in lifetimes:
         live += _row_bytes(step.outputs)

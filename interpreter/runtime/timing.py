@@ -9,6 +9,9 @@ import numpy as np
 from interpreter.ir.types import Array
 from interpreter.trace.calls import Call
 
+_MOST_METERS = 64
+"""Each input shape's plan has its own, which must not pile up."""
+
 
 class Site(NamedTuple):
     """A kernel as users see it."""
@@ -61,6 +64,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self._totals: dict[Meter, tuple[int, int, float | Array, int]] = {}
+        self._by_site: dict[Site, tuple[int, int, float, int]] = {}
 
     def record(self, meter: Meter, rows: int, seconds: float | Array, macs: int = 0, calls: int = 1) -> None:
         """`seconds` has an entry for each of the meter's sites. `macs` are those that its `row_macs` leave out."""
@@ -70,15 +74,23 @@ class Stopwatch:
             self._totals[meter] = total[0] + calls, total[1] + rows, total[2] + seconds, total[3] + macs
 
     def absorb(self, other: "Stopwatch") -> None:
+        """`other` has only recorded."""
         for meter, (calls, rows, seconds, macs) in other._totals.items():
             self.record(meter, rows, seconds, macs, calls)
+        if len(self._totals) > _MOST_METERS + len(other._totals):
+            self._settle()
 
     def timings(self) -> list[KernelTiming]:
-        sums: dict[Site, tuple[int, int, float, int]] = {}
+        self._settle()
+        return [
+            KernelTiming(site.subgraph, site.origins[0] if site.origins else None, *site[1:], *total)
+            for site, total in self._by_site.items()
+        ]
+
+    def _settle(self) -> None:
+        """Add the meters' totals to their sites', and let the meters go."""
         for meter, (calls, rows, seconds, macs) in self._totals.items():
             for site, time, row_macs in zip(meter.sites, np.atleast_1d(seconds).tolist(), meter.row_macs):
-                total = sums.get(site, (0, 0, 0.0, 0))
-                sums[site] = total[0] + calls, total[1] + rows, total[2] + time, total[3] + rows * row_macs + macs
-        return [
-            KernelTiming(s.subgraph, s.origins[0] if s.origins else None, *s[1:], *total) for s, total in sums.items()
-        ]
+                old = self._by_site.get(site, (0, 0, 0.0, 0))
+                self._by_site[site] = old[0] + calls, old[1] + rows, old[2] + time, old[3] + rows * row_macs + macs
+        self._totals.clear()

@@ -61,7 +61,7 @@ def _ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
 
     def tensor(value: Value) -> Tensor:
         known = traced.get(value)
-        return known if known and known.known_shape is not None else Tensor.of(value, value.type.shape, value.data)
+        return known if known and known.known_shape is not None else Tensor.of(value, value.type.shape, value.stored)
 
     for node in (node for reached in reachable_graphs([graph]) for node in reached):
         if is_in_tflite(node) and node.op not in CONTROL_FLOW and node.outputs and not unsupported_part(node):

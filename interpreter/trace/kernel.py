@@ -122,7 +122,7 @@ class GroupedKernel:
         operands = [
             None
             if tensor is None or row is None
-            else tensor.specialized(row.shape, np.array(row) if at in self._asked else tensor.data)
+            else tensor.specialized(row.shape, np.array(row) if at in self._asked else tensor.stored)
             for at, (tensor, row) in enumerate(zip(self._op.operands, sample))
         ]
         try:

@@ -10,17 +10,19 @@ from typing import TypeAlias
 import numpy as np
 
 from interpreter.errors import ModelError, RowError, UnsupportedError
+from interpreter.ir.deferred import Stored
 from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
 from interpreter.ir.module import Module
-from interpreter.ir.types import Array, DType, Shape
+from interpreter.ir.types import DType, Shape
 from interpreter.limits import Limits
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import DATA_DEPENDENT, NeedsValue, Op, Tensor, require, require_supported
 from interpreter.ops.contract.registry import Trait, find_operator, has_trait
 from interpreter.ops.families.state import UNSET, resource_key
 from interpreter.trace.calls import Call, Trace, branch_taken
+from interpreter.trace.folding import folded
 from interpreter.trace.guessing import guess_shapes
-from interpreter.trace.kernel import Kernel, located
+from interpreter.trace.kernel import located
 
 Cells: TypeAlias = dict[Value | str, Tensor]
 
@@ -41,7 +43,7 @@ class Tracer:
         """Constant results over `max_folded_bytes` are left to be computed at run time."""
         self._module, self._graph, self._limits, self._max_folded_bytes = module, graph, limits, max_folded_bytes
         self._cells = _fresh_cells(graph)
-        self._folded: dict[Node, tuple[list[Array | None], list[Array]]] = {}
+        self._folded: dict[Node, tuple[list[Stored | None], list[Stored]]] = {}
 
     def trace(self, shapes: Sequence[Shape | None], guess: int | None = None) -> Trace:
         self._guess, self._initialized, self._depth = guess, set[Graph](), 0
@@ -61,7 +63,7 @@ class Tracer:
             if value.is_variable:
                 return cells[value]
             if value not in scope:
-                scope[value] = Tensor.of(value, value.type.shape, value.data)
+                scope[value] = Tensor.of(value, value.type.shape, value.stored)
             return scope[value]
 
         for node in graph:
@@ -139,21 +141,19 @@ class Tracer:
         if sum(sizes) > self._max_folded_bytes:
             return False
         for output, data in zip(call.outputs, self._fold(call, shape_only)):
-            output.known_shape, output.data = data.shape, data
+            output.known_shape, output.stored = data.shape, data
         return True
 
-    def _fold(self, call: Call, shape_only: bool) -> list[Array]:
+    def _fold(self, call: Call, shape_only: bool) -> list[Stored]:
         # Weights that a node expands are the same for every input shape, so they are expanded once.
-        data = [None if operand is None or shape_only else operand.data for operand in call.op.operands]
+        data = [None if operand is None or shape_only else operand.stored for operand in call.op.operands]
         earlier = self._folded.get(call.node)
         if shape_only or earlier is None or not all(map(operator.is_, data, earlier[0])):
+            assert call.inferred is not None
             try:
-                with np.errstate(all="ignore"):
-                    results = Kernel(call.op, self._limits)([None if x is None else x[None] for x in data], 1)
+                earlier = self._folded[call.node] = data, folded(call.op, call.inferred, data, self._limits)
             except RowError as error:
                 raise ModelError(error.reasons[0]) from None
-            arrays = [np.asarray(rows[0] if isinstance(rows, list) else rows[0, ...], order="C") for rows in results]
-            earlier = self._folded[call.node] = data, arrays
         return earlier[1]
 
     def _control_flow(self, node: Node, operands: list[Tensor], cells: Cells, trace: Trace) -> list[Tensor]:
@@ -176,7 +176,7 @@ class Tracer:
         return results[:first_cell]
 
     def _body(self, graph: Graph, arguments: Sequence[Tensor]) -> Trace:
-        trace = Trace([tensor.specialized(tensor.known_shape, tensor.data) for tensor in arguments])
+        trace = Trace([tensor.specialized(tensor.known_shape, tensor.stored) for tensor in arguments])
         first_cell = len(arguments) - len(self._cells)
         cells = dict(zip(self._cells, trace.inputs[first_cell:]))
         self._depth += 1
@@ -248,7 +248,7 @@ def _fresh_cells(graph: Graph) -> Cells:
 
 def _seen_as(value: Value, tensor: Tensor, trace: Trace) -> Tensor:
     """Bytes cross into and out of a subgraph as they are, and each side reads them with its own quantization."""
-    seen = Tensor.of(value, tensor.known_shape, tensor.data)
+    seen = Tensor.of(value, tensor.known_shape, tensor.stored)
     require(seen.dtype is tensor.dtype, f"it passes {tensor.dtype} as {value.name!r}, which is {seen.dtype}")
     if seen.quantization == tensor.quantization:
         return tensor
@@ -264,8 +264,8 @@ def _either(a: Tensor, b: Tensor) -> Tensor:
     either = replace(a, shared=not (a.varies_by_row or b.varies_by_row))
     if a.known_shape != b.known_shape:
         return either.specialized(None)
-    comparable = a.data is not None and b.data is not None and a.data.dtype == b.data.dtype
-    return either.specialized(a.known_shape, a.data if a.data is b.data or (comparable and _same_bits(a, b)) else None)
+    same = a.stored is b.stored or (a.is_constant and b.is_constant and _same_bits(a, b))
+    return either.specialized(a.known_shape, a.stored if same else None)
 
 
 def _knowledge(tensor: Tensor) -> tuple[Shape | None, bool, bool]:
@@ -274,7 +274,7 @@ def _knowledge(tensor: Tensor) -> tuple[Shape | None, bool, bool]:
 
 def _same_bits(a: Tensor, b: Tensor) -> bool:
     x, y = a.constant(), b.constant()
-    return x.tolist() == y.tolist() if x.dtype.hasobject else x.tobytes() == y.tobytes()
+    return x.dtype == y.dtype and (x.tolist() == y.tolist() if x.dtype.hasobject else x.tobytes() == y.tobytes())
 
 
 def _require_condition(tensor: Tensor) -> None:

@@ -26,7 +26,7 @@ Operand: TypeAlias = "Expr | int | float"
 _LARGEST_LITERAL = 24
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Expr:
     """Integer arithmetic wraps around, and float arithmetic is never reordered or fused unless asked for."""
 
@@ -146,7 +146,8 @@ class Expr:
         return self if lanes == self.lanes else self.shuffle(min(lane, self.lanes) for lane in range(lanes))
 
     def splat(self, lanes: int) -> "Expr":
-        return vector_of([self]).shuffle([0] * lanes)
+        first, kind = vector_of([self]), self.type.times(lanes)
+        return self.code.value(kind, f"shufflevector {first}, {first}, <{lanes} x i32> zeroinitializer")
 
     def lane(self, index: int) -> "Expr":
         return self.code.value(self.type.times(0), f"extractelement {self}, i32 {index}")
@@ -168,7 +169,7 @@ def concatenated(vectors: Sequence[Expr]) -> Expr:
     return low.shuffle(range(2 * low.lanes), high)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Pointer:
     """Adding to it steps over elements. It needs no alignment."""
 
@@ -178,13 +179,15 @@ class Pointer:
 
     def __add__(self, offset: Expr | int) -> "Pointer":
         index = offset.to(INT64) if isinstance(offset, Expr) else f"i64 {offset}"
-        return replace(self, name=self.code.assign(f"getelementptr {self.element}, ptr {self.name}, {index}"))
+        return Pointer(
+            self.code, self.element, self.code.assign(f"getelementptr {self.element}, ptr {self.name}, {index}")
+        )
 
     def unless(self, condition: Expr, other: "Pointer") -> "Pointer":
         return replace(self, name=self.code.assign(f"select {condition}, ptr {other.name}, ptr {self.name}"))
 
     def cast(self, element: Type) -> "Pointer":
-        return replace(self, element=element)
+        return Pointer(self.code, element, self.name)
 
     def load(self, lanes: int = 0, count: int | None = None) -> Expr:
         """A scalar or a vector. With `count` only so many elements are read, and the other lanes are 0."""
@@ -258,11 +261,10 @@ class Code:
 
     def size(self, number: int) -> Expr:
         """A number that is read at run time unless it is small, so that other shapes come to the same machine code."""
-        if abs(number) <= _LARGEST_LITERAL:
-            return self.index(number)
-        return self._passed(number)
+        return self.index(number) if abs(number) <= _LARGEST_LITERAL else self.passed(number)
 
-    def _passed(self, number: int) -> Expr:
+    def passed(self, number: int) -> Expr:
+        """The same, however small it is."""
         self.sizes.append(int(number))
         return (Pointer(self, INT64, "%arguments") + -len(self.sizes)).load()
 
@@ -285,7 +287,7 @@ class Code:
             return
         counter, body, end = self.variable(self.index(start)), self._label(), self._label()
         entered = "i1 true" if isinstance(stop, int) and isinstance(start, int) else counter.get() < stop
-        stop = self._passed(stop) if isinstance(stop, int) else stop
+        stop = self.passed(stop) if isinstance(stop, int) else stop
         self.do(f"br {entered}, label %{body}, label %{end}\n{body}:")
         yield (at := counter.get())
         counter.set(following := at + step)
@@ -298,6 +300,19 @@ class Code:
             yield at, step
         if whole < size:
             yield self.size(whole), size - whole
+
+    def overlapping(self, size: int, step: int, unit: int) -> Iterator[tuple[Expr, int, Expr | None]]:
+        """Like `pieces`, but the remainder is in whole units, so that fewer sizes need code of their own.
+
+        It is moved back over the piece before it, by the third number. That is None for all other pieces.
+        """
+        if size < step:
+            yield self.index(0), size, None
+            return
+        for at in self.loop(self.passed(size - size % step), step):
+            yield at, step, None
+        if count := -(-(size % step) // unit) * unit:
+            yield self.passed(size - count), count, self.passed(count - size % step)
 
     def call(self, function: str, result: Type, *operands: Expr) -> Expr:
         self._declarations[function] = f"declare {result} @{function}({', '.join(str(x.type) for x in operands)})"

@@ -1,13 +1,13 @@
 """A model's constants: what identifies one in any process, and how to read a part of it."""
 
 import weakref
-from dataclasses import replace
 
 import numpy as np
 
 from interpreter.backends.native.digest import digest
 from interpreter.backends.native.mapping import release
-from interpreter.ir.types import Array, Quantization
+from interpreter.ir.deferred import Deferred
+from interpreter.ir.types import Quantization
 from interpreter.ops.contract.context import Tensor
 
 _KNOWN: dict[int, str] = {}
@@ -17,9 +17,11 @@ _KNOWN: dict[int, str] = {}
 def identity(thing: object) -> str:
     """Of a constant, an array, or a tuple of those and of plain values. It follows from the content alone."""
     if isinstance(thing, Tensor):
-        return identity((thing.dtype, thing.quantization, thing.constant()))
+        return identity((thing.dtype, thing.quantization, thing.stored))
+    if isinstance(thing, Deferred):
+        return identity((thing.shape, thing.dtype, thing.origin))
     if isinstance(thing, Quantization):
-        return identity((thing.axis, thing.block_size, thing.scale, thing.zero_point, thing.offset))
+        return identity((thing.axis, thing.block_size, thing.stored_scale, thing.zero_point, thing.offset))
     if isinstance(thing, tuple):
         return f"({','.join(map(identity, thing))})"
     if not isinstance(thing, np.ndarray):
@@ -35,16 +37,18 @@ def identity(thing: object) -> str:
 
 
 def part(tensor: Tensor, axis: int, span: slice) -> Tensor:
-    """A copy of so much of a constant along an axis. The span must not cut a block."""
-    index = (*[slice(None)] * axis, span)
-    data: Array = np.array(source := tensor.constant()[index])
-    release(source)
-    quantization = tensor.quantization
-    if quantization is not None and not quantization.per_tensor:
-        if (block := quantization.block_size) and axis == tensor.rank - 1:
-            index = (*index[:-1], slice(span.start // block, span.stop // block))
-        where = index if block else span if quantization.axis == axis else slice(None)
-        offset = None if quantization.offset is None else quantization.offset[where]
-        scale, zero_point = quantization.scale[where], quantization.zero_point[where]
-        quantization = Quantization(scale, zero_point, quantization.axis, quantization.block_size, offset)
-    return replace(tensor.specialized(data.shape, data), quantization=quantization)
+    """`Tensor.part`, for reading a constant from end to end without all of it counting as this process's memory."""
+    taken = tensor.part(axis, span)
+    copy = np.array(taken.constant())
+    _release_all(tensor)
+    return taken.specialized(taken.shape, copy)
+
+
+def _release_all(thing: object) -> None:
+    if isinstance(thing, Tensor):
+        _release_all((thing.stored, thing.quantization and thing.quantization.stored_scale))
+    elif isinstance(thing, Deferred | tuple):
+        for each in thing if isinstance(thing, tuple) else thing.origin:
+            _release_all(each)
+    elif isinstance(thing, np.ndarray):
+        release(thing)

@@ -18,6 +18,8 @@ from interpreter.ir.types import Array
 _LEAST_BYTES, _MOST_BYTES = 256 << 10, 12 << 20
 _MOST_ROWS, _MOST_PARTS = 96, 8
 _ROWS_PER_TILE = 6
+_LEAST_SPARED = 1 / 16
+"""Of the reads of weights, for parts to be worth a longer list of turns."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,11 @@ class Slicing:
             alive[life.start : life.stop] += block.bytes_for(1)
         peak_from, weights_from = np.maximum.accumulate(alive[::-1])[::-1], np.cumsum(weights[::-1])[::-1]
         parts = np.clip(budget // (rows * peak_from), 1, min(_MOST_PARTS, _MOST_ROWS // rows))
-        early = int(np.argmax(weights_from * (1 - 1 / parts)))
+        spared = weights_from * (1 - 1 / parts)
+        early = int(np.argmax(spared)) if spared.max() > weights.sum() * _LEAST_SPARED else 0
         # What the parts leave for the late steps must outlive all of them.
         lasting = {block: range(life.stop) for block, life in of_rows.items() if life.start < early < life.stop}
-        return cls(early, int(parts[early]), rows, lifetimes | lasting)
+        return cls(early, int(parts[early]) if early else 1, rows, lifetimes | lasting)
 
     @property
     def rows(self) -> int:

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -34,9 +35,13 @@ class Type:
         return f"{f'v{self.lanes}' if self.lanes else ''}{'f' if self.is_float else 'i'}{self.bits}"
 
     def times(self, lanes: int) -> "Type":
-        return Type(self.bits, self.is_float, lanes)
+        return _shared(self.bits, self.is_float, lanes)
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         scalar = {32: "float", 64: "double"}[self.bits] if self.is_float else f"i{self.bits}"
         return f"<{self.lanes} x {scalar}>" if self.lanes else scalar
 
@@ -45,5 +50,7 @@ class Type:
         return f"splat ({self.times(0)} {text})" if self.lanes else text
 
 
+_shared = cache(Type)
+"""A routine asks for thousands of types and their names."""
 BIT, INT8, INT16, INT32, INT64 = (Type(bits) for bits in (1, 8, 16, 32, 64))
 FLOAT32, FLOAT64 = Type(32, True), Type(64, True)

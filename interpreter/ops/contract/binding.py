@@ -146,7 +146,7 @@ def _in_float(tensor: Tensor) -> Tensor:
     if not tensor.is_quantized:
         return tensor
     data = None if tensor.data is None else tensor.real(tensor.data)
-    return replace(tensor, dtype=F32, quantization=None, data=data)
+    return replace(tensor, dtype=F32, quantization=None, stored=data)
 
 
 def _quantized_as(tensor: Tensor, rows: Rows) -> Rows:

@@ -20,6 +20,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from interpreter.errors import ModelError, UnsupportedError
+from interpreter.ir.deferred import Stored, part_of, whole_of
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.module import WeightMode
 from interpreter.ir.types import Array, DType, Quantization, Shape, TensorType
@@ -52,17 +53,30 @@ class Tensor:
     dtype: DType
     quantization: Quantization | None
     known_shape: Shape | None
-    data: Array | None = None
+    stored: Stored | None = None
+    """A constant's `data`, which may not have been worked out yet. Asking for this reads nothing."""
     shared: bool = False
     """Computed at run time, but alike in all rows, as a loop's counter is. Only speed depends on this."""
 
     @classmethod
-    def of(cls, value: Value, shape: Shape | None, data: Array | None = None) -> Self:
+    def of(cls, value: Value, shape: Shape | None, data: Stored | None = None) -> Self:
         kind = value.type
         return cls(value.name, kind.dtype, kind.quantization if kind.is_quantized else None, shape, data)
 
-    def specialized(self, shape: Shape | None, data: Array | None = None) -> Self:
-        return replace(self, known_shape=shape, data=data)
+    def specialized(self, shape: Shape | None, data: Stored | None = None) -> Self:
+        return replace(self, known_shape=shape, stored=data)
+
+    def part(self, axis: int, span: slice) -> Self:
+        """So much of a constant along an axis, as `Quantization.part` allows."""
+        assert self.stored is not None
+        data, quantization = part_of(self.stored, axis, span), self.quantization
+        return replace(
+            self.specialized(data.shape, data), quantization=quantization and quantization.part(self.rank, axis, span)
+        )
+
+    @property
+    def data(self) -> Array | None:
+        return whole_of(self.stored)
 
     @property
     def shape(self) -> Shape:
@@ -79,11 +93,11 @@ class Tensor:
 
     @property
     def is_constant(self) -> bool:
-        return self.data is not None
+        return self.stored is not None
 
     @property
     def varies_by_row(self) -> bool:
-        return self.data is None and not self.shared
+        return self.stored is None and not self.shared
 
     @property
     def is_quantized(self) -> bool:

@@ -26,7 +26,7 @@ class Attention(Routine):
     mix: MatMul | None
 
     def emit(self, code: Code) -> None:
-        scores, softmax, mix, element = self.scores, self.softmax, self.mix, self.scores.epilogue.result
+        scores, softmax, mix, element = self.scores, self.softmax, self.mix, self.softmax.peak.total
         (queries, keys, constants, packed), outlet = scores.own_arguments(code), scores.outlet.open(code)
         (*others, room), table = outlet.pointers, code.arguments(softmax.exponential, softmax.exponential)
         pointers, layouts = [queries, keys, *others], scores.layouts[:-1]
@@ -41,7 +41,7 @@ class Attention(Routine):
                 mix.pack(matrices[2 + len(others)], mix_packed)
             for start, count in scores.chunks(code):
                 left, _, *lines = (x + start * code.size(layout.strides[-2]) for x, layout in zip(matrices, layouts))
-                with simd.flushing_subnormals(code, element):
+                with simd.flushing_subnormals(code, scores.epilogue.element):
                     scores.multiply(left, packed, constants, outlet.at([*lines[: len(others)], room]), count)
                 for line in code.loop(count):
                     at = line * code.size(softmax.size)

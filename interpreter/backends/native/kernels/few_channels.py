@@ -59,7 +59,7 @@ class FewChannels(SumOfProducts):
         epilogue, element, channels = self.epilogue, self.epilogue.element, self.channels
         table, x, y, weights, constants = code.arguments(INT64, element, epilogue.result, element, INT32)
         fields = epilogue.fields(constants, self.sums, 1)
-        for first in code.loop(code.rows * code.size(self.row_pixels), self.pixels):
+        for first in code.loop(code.rows * code.passed(self.row_pixels), self.pixels):
             entries = [table + (first + pixel) * 2 for pixel in range(self.pixels)]
             totals = self._accumulate([x + entry.load() for entry in entries], weights)
             results = epilogue.finish([simd.across_each(totals) + epilogue.start(fields[0])], fields)

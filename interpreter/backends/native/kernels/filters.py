@@ -21,11 +21,12 @@ from interpreter.backends.native.memory import is_byte_coded
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.types import INT8, INT16, Type
 from interpreter.ir.types import Array, DType
-from interpreter.ops.contract.context import Tensor
+from interpreter.ops.contract.context import NeedsValue, Tensor, require_supported
 from interpreter.ops.numerics.dynamic_range import CODE_REACH
 from interpreter.ops.numerics.epilogue import Clamp
 from interpreter.ops.numerics.linear import Arithmetic, Linear
 from interpreter.ops.numerics.linear_kernel import code_range
+from interpreter.trace.folding import Dequantized
 
 INT16_MAX = (1 << 15) - 1
 FEW_CHANNELS = 4
@@ -117,13 +118,17 @@ def _weights(linear: Linear, decode: Callable[[Linear], Array]) -> Weights:
         slab = decode(replace(linear, weights=part(tensor, axis, slice(start, stop)), channels=stop - start))
         return np.moveaxis(slab, axis, 0)[span.start - start : span.stop - start]
 
-    tensor.constant()
+    if not tensor.is_constant:
+        raise NeedsValue(tensor)
+    require_supported(not (tensor.quantization and tensor.quantization.block_shape), "blocks across channels")
     meaning = decode.__name__, op.node.op, op.options.get("weights_format"), linear.arithmetic, axis
     return Weights(shape, read, (tensor, meaning))
 
 
 def _coded(linear: Linear) -> Coded | None:
     """None unless each channel's scales go with equal blocks of its weights."""
+    if isinstance(linear.weights.stored, Dequantized):
+        linear = replace(linear, weights=linear.weights.stored.codes)
     tensor, axis = linear.weights, linear.channel_axis
     if (quantization := tensor.quantization) is None or quantization.offset is not None:
         return None
@@ -135,8 +140,16 @@ def _coded(linear: Linear) -> Coded | None:
         else not quantization.per_tensor and quantization.axis != axis
     ):
         return None
-    scales = np.moveaxis(quantization.scale, axis, 0) if quantization.block_size else linear.weight_scales()
-    return Coded(_weights(linear, _centered), Weights.of(scales.reshape(linear.channels, -1)))
+    if not quantization.block_size:
+        return Coded(_weights(linear, _centered), Weights.of(linear.weight_scales()[:, None]))
+    grid, blocks = (
+        np.moveaxis(quantization.stored_scale, axis, 0),
+        tensor.size // linear.channels // quantization.block_size,
+    )
+    scales = Weights(
+        (linear.channels, blocks), lambda span: grid[span].reshape(-1, blocks).astype(np.float32), (tensor, axis)
+    )
+    return Coded(_weights(linear, _centered), scales)
 
 
 def _centered(linear: Linear) -> Array:

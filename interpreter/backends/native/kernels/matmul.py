@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,8 @@ from interpreter.ops.numerics.epilogue import Clamp, Rounding
 from interpreter.ops.numerics.linear_kernel import code_range
 
 _TILES_IN_A_CHUNK = 4
+_MANY_LINES = 32
+"""From here on a tile is not fitted to a matrix's size, so that sequences of many lengths share their code."""
 
 
 @dataclass(frozen=True)
@@ -64,19 +66,18 @@ class MatMul(SumOfProducts):
         return [code.size(layout.strides[-2]) for layout in self.layouts]
 
     def chunks(self, code: Code) -> Iterator[tuple[Expr, Expr]]:
-        height = code.size(self.layouts[-1].shape[-2])
+        height = code.passed(self.layouts[-1].shape[-2])
         for start in code.loop(height, self.chunk):
             yield start, (height - start).at_most(self.chunk)
 
     def multiply(self, left: Pointer, packed: Pointer, constants: Pointer, corner: Place, height: Expr) -> None:
         code, tiling, epilogue = left.code, self.tiling, self.epilogue
-        for channel, count, vectors in tiling.panels(code):
-            fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
+        for channel, count, vectors, panel in self._panels(packed):
+            fields = epilogue.fields(constants, tiling.lanes, vectors)
             for first in code.loop(height, tiling.pixels):
                 # The last tile is filled up with the last line.
                 lines = [(first + line).at_most(height - 1) for line in range(tiling.pixels)]
                 (down, _, *others), starts = self.lines(code), list(map(epilogue.start, fields))
-                panel = packed + channel * code.size(tiling.depth)
                 sums = tiling.accumulate([starts] * len(lines), [left + line * down for line in lines], panel)
                 places = ((corner + channel).moved(line * stride for stride in others) for line in lines)
                 epilogue.store(sums, fields, places, count)
@@ -84,9 +85,16 @@ class MatMul(SumOfProducts):
     def pack(self, right: Pointer, packed: Pointer) -> None:
         code, tiling, (down, across) = right.code, self.tiling, self.layouts[1].strides[-2:]
         squares = down == 1 and tiling.run % tiling.dot_depth == 0 and tiling.run >= tiling.lanes * tiling.dot_depth
-        for channel, count, vectors in tiling.panels(code):
-            source, panel = right + channel * code.size(across), packed + channel * code.size(tiling.depth)
+        for channel, count, vectors, panel in self._panels(packed):
+            source = right + channel * code.size(across)
             (self._pack_columns if squares else self._pack_lines)(source, panel, count, vectors)
+
+    def _panels(self, packed: Pointer) -> Iterator[tuple[Expr, int, int, Pointer]]:
+        """As `Tiling.panels`, with the place of each. All channels have the same fields, so the last may overlap."""
+        code, tiling = packed.code, self.tiling
+        for channel, count, again in code.overlapping(tiling.channels, tiling.vectors * tiling.lanes, tiling.lanes):
+            panel = packed + (channel if again is None else channel + again) * code.size(tiling.depth)
+            yield channel, count, -(-count // tiling.lanes), panel
 
     def _pack_lines(self, source: Pointer, panel: Pointer, count: int, vectors: int) -> None:
         code, tiling, (down, across) = source.code, self.tiling, self.layouts[1].strides[-2:]
@@ -153,7 +161,8 @@ def _multiply(program: Program, ending: Ending, a: View, b: View, result: View) 
     target, (*batch, height, width), depth = program.target, result.shape, a.shape[-1]
     a = a if a.strides[-1] == 1 else program.compact(a)
     operands = [x.broadcast_to((*batch, *x.shape[-2:])) for x in (a, b)]
-    tiling = Tiling.of(target, a.element, width, depth, pixels=height)
+    tiling = Tiling.of(target, a.element, width, depth, pixels=height * (height < _MANY_LINES))
+    tiling = replace(tiling, most_unrolled=2) if depth >= _MANY_LINES else tiling
     fields = View.of_constant(packed_fields(ending.fields, tiling.lane_channels(target), tiling.lanes))
     packed = View.scratch(a.element, tiling.depth * tiling.padded_channels)
 

@@ -83,7 +83,7 @@ class Product(SumOfProducts):
         own, outlet = self.own_arguments(code), self.outlet.open(code)
         of_input, *others = self.groups.strides
         strides = of_input, *(tiling.padded_channels * each for each in (self.channel_bytes, self.epilogue.words))
-        total, most = code.rows * code.size(self.pixels), code.size(self.chunk)
+        total, most = code.rows * code.passed(self.pixels), code.size(self.chunk)
         whole, chunks = (total - 1) / tile * tile, (total + most - 1) / most
         for pixel in code.loop(tile):
             (last + pixel * size).store((table + (whole + pixel).at_most(total - 1) * size).load(size))

@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from interpreter.backends.native import floatmath, simd
-from interpreter.backends.native.code import Code, Expr, Pointer, Routine
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine, vector_of
 from interpreter.backends.native.kernels.folding import Greatest, LineTotal, Sum, line_lanes
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, held_offset, is_byte_coded
@@ -66,17 +66,20 @@ class Softmax(Routine):
 
     def of_vector(self, source: Pointer, destination: Pointer, constants: Pointer, kept: Pointer) -> None:
         code, size, lanes = source.code, self.size, line_lanes(source.code.target, self.size)
-        greatest = LineTotal(code, self.peak, lanes)
-        for at, count in code.pieces(size, lanes):
+        greatest, unit = LineTotal(code, self.peak, lanes), min(lanes, code.target.lanes)
+        for at, count, _ in code.overlapping(size, lanes, unit):
             greatest.add((source + at).load(lanes, count), count)
         peak, total = greatest.result(), LineTotal(code, Sum(self.total), lanes)
-        for at, count in code.pieces(size, lanes):
+        for at, count, again in code.overlapping(size, lanes, unit):
             values, terms = self.exponentials((source + at).load(lanes, count), peak, count, constants)
-            (kept + at).store(values)
+            (kept + (at if again is None else at + again)).store(values)
+            if again is not None:
+                numbers = vector_of([code.constant(INT32, lane) for lane in range(lanes)])
+                terms = (numbers >= again.to(INT32)).select(terms, 0)
             total.add(terms.to(self.total), count)
         share = self.normalizer(total.result(), constants)
-        for at, count in code.pieces(size, lanes):
-            (destination + at).store(share((kept + at).load(lanes)), count)
+        for at, count, again in code.overlapping(size, lanes, unit):
+            (destination + at).store(share((kept + (at if again is None else at + again)).load(lanes)), count)
 
     @abstractmethod
     def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:

@@ -20,6 +20,8 @@ _TILE_OVERHEAD = 0.4
 _PREFETCHED_SHARE = 4
 """A tile fetches ahead at most one byte for so many that it uses."""
 _CACHE_LINE = 64
+_MANY_PIXELS = 100
+"""Beyond which the last tile hardly counts, and one size lets more shapes share their code."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Tiling:
     """Each sum is over runs of this many neighbouring inputs..."""
     taps: tuple[Axis, ...]
     """...which start at these offsets from its pixel."""
+    most_unrolled: int = 5
 
     @classmethod
     def of(
@@ -46,7 +49,7 @@ class Tiling:
         vectors = min(target.registers // 8, -(-channels // lanes))
         # Each pixel also takes an address register, of which x86 has few.
         most = 8 if vectors <= target.registers // 16 else 6
-        sizes = range(most, most - 3, -1) if pixels >= most - 2 else [most]
+        sizes = range(most, most - 3, -1) if most - 2 <= pixels < _MANY_PIXELS else [most]
         fused = element.is_float or target.dot is Dot.FUSED_PAIRS
         if fused and vectors == 2 and 2 * lanes < channels <= 3 * lanes:
             vectors, sizes = 3, [4]  # a second panel would be a single vector, which waits on its loads
@@ -93,7 +96,9 @@ class Tiling:
         code, width, vectors = weights.code, self.lanes * self.dot_depth, len(starts[0])
         sums = [list(map(code.variable, own)) for own in starts]
         steps, step_size = -(-self.run // self.dot_depth), vectors * width
-        unrolled = max(count for count in range(1, 6) if steps % count == 0 and count * vectors <= 10)
+        unrolled = max(
+            count for count in range(1, self.most_unrolled + 1) if steps % count == 0 and count * vectors <= 10
+        )
         loops = [(axis.size, axis.strides[0]) for axis in self.taps] + [(steps // unrolled, unrolled * self.dot_depth)]
         used = code.variable(code.index(0))
         for pixels in walk(code, sources, [(size, (stride,) * len(sources)) for size, stride in loops]):

@@ -52,7 +52,7 @@ class Winograd(SumOfProducts):
         table, x, weights, constants, points, products = code.arguments(
             INT64, element, element, INT32, element, epilogue.total
         )
-        outlet, total, entry_size = self.outlet.open(code), code.rows * code.size(self.blocks), 1 + max(self.columns)
+        outlet, total, entry_size = self.outlet.open(code), code.rows * code.passed(self.blocks), 1 + max(self.columns)
         for first in code.loop(total, self.chunk):
             entries, count = table + first * entry_size, (total - first).at_most(self.chunk)
             for block in code.loop(count):

@@ -211,3 +211,14 @@ def test_late_layers_take_more_rows_at_a_time_than_early_ones(monkeypatch, rng):
             np.testing.assert_array_equal(got, wanted)
     assert slicings[0].early > 0 and 1 < slicings[0].parts <= slicings[0].rows < 53
     assert_native_matches_numpy(module, inputs, RUNNABLE[0])
+
+
+def test_a_softmax_of_floats_takes_the_scores_of_codes():
+    layers = Layers(0, "int8")
+    b, scores = (
+        layers.b,
+        layers.b.op("BATCH_MATMUL", layers.input(2, 9, 5), layers.input(2, 5, 72), out=layers.result()),
+    )
+    module, inputs = layers.finish(b.op("SOFTMAX", b.op("DEQUANTIZE", scores, out=b.tensor(())), beta=1.0))
+    assert [x.mix for x in routines_of(module, inputs, RUNNABLE[0]) if isinstance(x, Attention)] == [None]
+    assert_native_matches_numpy(module, inputs, RUNNABLE[0])

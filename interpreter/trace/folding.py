@@ -1,0 +1,95 @@
+"""The results of nodes whose operands are constant. Weights are converted or rearranged only when they are read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from interpreter.ir.deferred import LEAST_DEFERRED, Deferred, Stored, part_of, whole_of
+from interpreter.ir.types import Array, Quantization, Shape
+from interpreter.limits import Limits
+from interpreter.ops.contract.binding import configure
+from interpreter.ops.contract.context import Inferred, Op, Tensor
+from interpreter.ops.families.reshaping import permutation
+from interpreter.trace.kernel import Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantized(Deferred):
+    codes: Tensor
+
+
+def folded(op: Op, inferred: Inferred, operands: Sequence[Stored | None], limits: Limits) -> list[Stored]:
+    if not inferred.simulated and (later := _deferred(op, inferred.shapes[0] if inferred.shapes else ())):
+        return [later]
+    with np.errstate(all="ignore"):
+        results = Kernel(op, limits)([None if x is None else x[None] for x in map(whole_of, operands)], 1)
+    return [np.asarray(rows[0] if isinstance(rows, list) else rows[0, ...], order="C") for rows in results]
+
+
+def _reshaped(stored: Deferred, shape: Shape) -> Deferred:
+    old, new = math.prod(stored.shape[1:]), math.prod(shape[1:])
+
+    def part(axis: int, span: slice) -> Array:
+        if axis:
+            return part_of(stored.whole.reshape(shape), axis, span)
+        first, start = divmod(span.start * new, old)
+        lines = stored.part(0, slice(first, -(-span.stop * new // old))).reshape(-1)
+        return lines[start : start + (span.stop - span.start) * new].reshape(-1, *shape[1:])
+
+    if shape == stored.shape:
+        return stored
+    if isinstance(stored, Dequantized) and (codes := _in_blocks(stored.codes, shape)):
+        return Dequantized(shape, stored.dtype, (stored,), part, codes)
+    return Deferred(shape, stored.dtype, (stored,), part)
+
+
+def _in_blocks(codes: Tensor, shape: Shape) -> Tensor | None:
+    """LiteRT's DEQUANTIZE reads no blocks, so files give each a channel of its own and reshape the result."""
+    quantization, stored, block = codes.quantization, codes.stored, codes.shape[-1]
+    if quantization is None or stored is None or quantization.block_size or quantization.per_tensor:
+        return None
+    if codes.rank != 2 or quantization.axis or shape[-1] % block or shape[-1] == block:
+        return None
+    grid = (*shape[:-1], shape[-1] // block)
+    blocks = Quantization(quantization.stored_scale.reshape(grid), quantization.zero_point.reshape(grid), 0, block)
+    data = _reshaped(stored, shape) if isinstance(stored, Deferred) else stored.reshape(shape)
+    return replace(codes.specialized(shape, data), quantization=blocks)
+
+
+def _deferred(op: Op, shape: Shape) -> Deferred | None:
+    if op.node.op == "RESHAPE" and isinstance(source := op.input(0).stored, Deferred):
+        return _reshaped(source, shape) if op.input(0).dtype is op.output.dtype else None
+    if op.node.op not in ("DEQUANTIZE", "CAST", "TRANSPOSE") or (x := op.input(0)).size < LEAST_DEFERRED:
+        return None
+    stored, dtype = x.stored, op.output.dtype.numpy
+    assert stored is not None
+    if op.node.op == "TRANSPOSE":
+        if x.dtype is not op.output.dtype or any(
+            t.quantization and not t.quantization.per_tensor for t in (x, op.output)
+        ):
+            return None
+        order = tuple(permutation(op))
+        return Deferred(
+            shape, dtype, (stored, order), lambda axis, span: part_of(stored, order[axis], span).transpose(order)
+        )
+    if op.output.quantization or (x.quantization and x.quantization.block_shape) or dtype.hasobject:
+        return None
+
+    def converted(axis: int, span: slice) -> Array:
+        block = x.quantization.block_size if x.quantization and axis == x.rank - 1 else 0
+        start, stop = (
+            (span.start // block * block, -(-span.stop // block) * block) if block else (span.start, span.stop)
+        )
+        operand = x.part(axis, slice(start, stop))
+        with np.errstate(all="ignore"):
+            result = np.asarray(configure(replace(op, operands=[operand]))(operand.constant()[None]))[0]
+        return part_of(result, axis, slice(span.start - start, span.stop - start))
+
+    origin = x, op.node.op, op.output.dtype
+    return (
+        Dequantized(shape, dtype, origin, converted, x)
+        if op.node.op == "DEQUANTIZE"
+        else Deferred(shape, dtype, origin, converted)
+    )
