@@ -29,6 +29,10 @@ class JobRefused(JobError):
     exit_status = 2
 
 
+class Damaged(ValueError):
+    """A file of an output folder is not as it was written."""
+
+
 UNMET_REQUIREMENT_STATUS = 3
 
 
@@ -37,4 +41,5 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno)
     text = " ".join(str(error).split())
-    return text if isinstance(error, OSError | JobError) else f"{type(error).__name__}: {text}".removesuffix(": ")
+    speaks_for_itself = isinstance(error, OSError | JobError | Damaged)
+    return text if speaks_for_itself else f"{type(error).__name__}: {text}".removesuffix(": ")

@@ -1,12 +1,16 @@
 """Ctrl-C and SIGTERM both become `KeyboardInterrupt`, raised once, and never in the middle of a write."""
 
+import os
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_ORDERLY_SECONDS = 0.8
+_LAST_WORDS_SECONDS = 0.7
 
 
 class Interrupted(KeyboardInterrupt):
@@ -26,6 +30,7 @@ class _State(threading.local):
 
 
 _state = _State()
+_last_words: list[Callable[[Interrupted], object]] = []
 
 
 def _on_signal(number: int, _frame: object) -> None:
@@ -71,3 +76,44 @@ def uninterrupted() -> Iterator[None]:
         if _state.active and _state.held and not _state.holds and not _state.raised:
             number, _state.held, _state.raised = _state.held, None, True
             raise Interrupted(number)
+
+
+@contextmanager
+def last_words(act: Callable[[Interrupted], object]) -> Iterator[None]:
+    """What `exit_promptly` must do, on another thread, if it ends the process while the main one is inside."""
+    _last_words.append(act)
+    try:
+        yield
+    finally:
+        _last_words.remove(act)
+
+
+def exit_promptly(announce: Callable[[Interrupted], object]) -> None:
+    """From now on a signal ends this process, which must be our own, even if the orderly way takes too long.
+
+    Python handles no signal while its main thread is in a decoder, a compiler or a kernel, and on the way out it waits
+    for the other threads. A file appears whole or not at all, so ending in the middle of anything loses nothing.
+    """
+    heard, told = os.pipe()
+    os.set_blocking(told, False)
+    signal.set_wakeup_fd(told, warn_on_full_buffer=False)
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+    def speak(stop: Interrupted) -> None:
+        for act in _last_words[::-1]:
+            with suppress(Exception):  # the main thread may be tearing down the same thing
+                act(stop)
+
+    def wait() -> None:
+        while (number := os.read(heard, 1)[0]) not in _SIGNALS:
+            pass
+        time.sleep(_ORDERLY_SECONDS)
+        stop = Interrupted(number)
+        try:
+            (speaker := threading.Thread(target=speak, args=[stop], daemon=True)).start()
+            speaker.join(_LAST_WORDS_SECONDS)
+            announce(stop)
+        finally:
+            os._exit(stop.exit_status)
+
+    threading.Thread(target=wait, name="prompt exit", daemon=True).start()

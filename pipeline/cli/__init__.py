@@ -8,7 +8,7 @@ import typer
 
 from pipeline.cli import cluster, jobs, models, report
 from pipeline.cli.console import show
-from pipeline.cli.exits import command
+from pipeline.cli.exits import command, exit_promptly_on_signals
 from pipeline.cli.flags import GroupedHelp
 from pipeline.version import __version__
 
@@ -39,4 +39,5 @@ def _options(
 
 def main() -> None:
     atexit.register(gc.freeze)  # Python's last collections would take a tenth of a small job's time
+    exit_promptly_on_signals()
     app(prog_name="circleval")

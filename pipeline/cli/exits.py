@@ -3,13 +3,17 @@
 import functools
 import os
 import signal
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from pipeline.cli.console import say
 from pipeline.cli.progress import showing_warnings
 from pipeline.errors import JobError
-from pipeline.interrupts import stopping_on_signals
+from pipeline.interrupts import Interrupted, exit_promptly, stopping_on_signals
+
+_has_said_why = threading.Event()
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -28,6 +32,18 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
+def exit_promptly_on_signals() -> None:
+    def announce(stop: Interrupted) -> None:
+        if sys.stderr.isatty():
+            sys.stderr.write("\x1b[?25h")  # the progress bar hides the cursor
+        if not _has_said_why.is_set():
+            _exit(str(stop), stop, stop.exit_status)
+        sys.stderr.flush()
+
+    exit_promptly(announce)
+
+
 def _exit(message: str, error: BaseException, status: int) -> SystemExit:
     say("\n".join([message, *getattr(error, "__notes__", [])]))
+    _has_said_why.set()
     return SystemExit(status)

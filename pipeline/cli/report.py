@@ -8,20 +8,24 @@ import typer
 from pipeline.cli.console import AsJson, say, show, show_json
 from pipeline.cli.jobs import exit_unless_met
 from pipeline.cli.verdict import show_verdict
-from pipeline.errors import JobRefused, cause_of
-from pipeline.results.layout import REPORT
+from pipeline.errors import Damaged, JobRefused, cause_of
+from pipeline.results.layout import PLAN, REPORT
 from pipeline.storage.location import absolute
 
 
 def report(folder: Annotated[str, typer.Argument(metavar="DIR")]) -> None:
     """Write report.html again, from the output folder of a finished job."""
-    from pipeline.driver.finished import read_summary
+    from pipeline.driver.finished import fault_in_parts, read_summary
     from pipeline.report.page import write_report
     from pipeline.storage.store import Store
 
     try:
         store = Store(absolute(folder, Path.cwd()))
-        write_report(store, read_summary(store, folder))
+        write_report(store, summary := read_summary(store, folder))
+        if store.exists(PLAN) and (fault := fault_in_parts(store, summary)):
+            say(f"warning: {fault}")
+    except Damaged as error:
+        raise JobRefused(f"{error}; run its job again to redo it") from error
     except (OSError, ValueError, KeyError) as error:
         raise JobRefused(f"cannot make a report from {folder}: {cause_of(error)}") from error
     show(f"Report: {store.location_of(REPORT)}")

@@ -1,14 +1,18 @@
 """A data set as the rest of the pipeline sees it: numbered rows, any range of which can be streamed."""
 
 import bisect
+import hashlib
 import json
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.arrow.digest import RowDigest
 from pipeline.data.arrow.images import IMAGE_CELL, is_image_name
 from pipeline.data.arrow.schemas import CATEGORIES, CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
 from pipeline.data.sources.base import FAULTS, Source, open_files
@@ -22,6 +26,7 @@ from pipeline.models.model import Model
 _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
 _SHOWN_COLUMNS = 12
+_PATHS_AT_ONCE = 4096
 _COSTLY_COPY_BYTES = 1 << 20
 
 
@@ -36,6 +41,12 @@ class DataSet:
         self.warnings, self.is_in_memory = source.warnings, isinstance(source, MemorySource)
         self.row_ids, self.annotations = source.row_ids, ["label"] * source.is_annotated
         self._image_paths = self._find_image_paths()
+        self._pictures_named = {name: self._paths_in(name) for name in self._image_paths}
+        self._salt = uuid.uuid4().bytes if self.is_in_memory else b""
+        self.first_stamp = self.stamp()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pictures_named": {}}  # only the driver watches the files
 
     def require(self, column: str, flag: str) -> None:
         """Raises `JobRefused` if there is no such column."""
@@ -61,6 +72,16 @@ class DataSet:
             paths = [_portable(path) for path in self.head([name])[name].to_pylist() if path]
             identity[f"the images of {name}"] = self._pictures.digest(pa.array(paths))
         return identity
+
+    def named_files(self) -> list[tuple[Folder, list[str]]]:
+        """All the files that its rows come from."""
+        named = [*self._source.named_files(), *((self._pictures, paths) for paths in self._pictures_named.values())]
+        return [(folder, names.to_pylist()) for folder, names in named]
+
+    def stamp(self) -> str:
+        """Equal only while no file was written, touched or copied. Data from Python is new each time it is opened."""
+        stamps = [folder.stamp(names) for folder, names in self.named_files()]
+        return hashlib.sha256(self._salt + "".join(stamps).encode()).hexdigest()
 
     def is_reachable(self) -> bool:
         """Whether this process can read the data."""
@@ -130,6 +151,13 @@ class DataSet:
             cells[index] = (None if isinstance(content, str) else content, cells[index][1])
         return pa.array(cells, IMAGE_CELL)
 
+    def _paths_in(self, column: str) -> pa.ChunkedArray:
+        pieces = []
+        with suppress(JobFailed):  # a damaged file stops the job when its turn comes
+            for batch in self.read(0, self.rows, [column], _PATHS_AT_ONCE):
+                pieces.append(pc.replace_substring(batch[column].drop_null(), "\\", "/").cast(pa.large_string()))
+        return pa.chunked_array(pieces, pa.large_string())
+
     def _find_image_paths(self) -> dict[str, str]:
         """The text columns that name image files, each with one of its files that exists."""
         texts = [field.name for field in self.schema if is_text(field.type)]
@@ -141,6 +169,21 @@ class DataSet:
             if path := next((path for path in paths if self._pictures.size_of(path) is not None), None):
                 found[name] = path
         return found
+
+
+class RowsRead:
+    """What a shard keeps of the rows that it read, to tell later whether the data still has them."""
+
+    def __init__(self) -> None:
+        self._digest = RowDigest()
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        for name, column in zip(batch.schema.names, batch.columns):
+            if name != FAULTS:  # they name places, and data may move
+                self._digest.add(name, column)
+
+    def digest(self) -> int:
+        return self._digest.value()
 
 
 def _portable(path: str) -> str:

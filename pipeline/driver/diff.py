@@ -11,7 +11,7 @@ import pyarrow as pa
 from pipeline.data.arrow.columns import element_dtype
 from pipeline.driver.runs import Run, aligned, doubt_on, open_run, paired_outputs, real_values, require_alike
 from pipeline.driver.summary import write_files, write_summary
-from pipeline.errors import JobRefused, cause_of
+from pipeline.errors import Damaged, JobRefused, cause_of
 from pipeline.evaluation.comparisons import Comparison
 from pipeline.evaluation.conclusion import NO_ROWS, Conclusion
 from pipeline.evaluation.differences import Difference, DifferenceTally
@@ -67,7 +67,7 @@ def diff(folders: Sequence[str], out: str, require: Sequence[str]) -> dict[str, 
         summary = write_summary(store, publishable(summary))
         store.sweep_drafts()
         return summary
-    except OSError as error:
+    except (OSError, Damaged) as error:
         raise JobRefused(f"cannot compare the folders into {out}: {cause_of(error)}") from error
 
 

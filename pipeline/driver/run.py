@@ -9,17 +9,19 @@ from typing import Any
 
 from pipeline.data.binding.binding import clipping_tally
 from pipeline.driver.ledger import Ledger, Progress
+from pipeline.driver.overlap import refuse_overlap
 from pipeline.driver.preparation import Prepared, prepare
 from pipeline.driver.summary import write_conclusion, write_status
-from pipeline.errors import JobError, JobFailed, JobRefused, cause_of
+from pipeline.driver.watch import Watch
+from pipeline.errors import Damaged, JobError, JobFailed, JobRefused, cause_of
 from pipeline.execution.group import worker_group
 from pipeline.execution.ray_setup import cluster_to_join
 from pipeline.execution.scheduler import Scheduler
 from pipeline.execution.sizing import shard_bounds
-from pipeline.interrupts import stopping_on_signals
+from pipeline.interrupts import last_words, stopping_on_signals
 from pipeline.job.spec import Job
 from pipeline.report.junit import write_junit
-from pipeline.results.parts import Destination, first_error, recover
+from pipeline.results.parts import Destination, first_error
 from pipeline.results.plan import delete_conclusions, open_plan, plan_to_resume, shards_between
 from pipeline.storage.claim import Claim
 from pipeline.storage.store import Store
@@ -34,13 +36,16 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
     # Ray is stopped last, as that takes seconds which a terminated job may not have.
     with stopping_on_signals(), ExitStack() as ray_lifetime, ExitStack() as claim_lifetime:
         prepared = prepare(job)
+        refuse_overlap(prepared)
         ledger = Ledger(prepared.sweep.start(), stage_since=since)
         cluster = _check_placement(prepared)
         with _refusing_bad_folder(job):
             store, fingerprint = Store(job.out), prepared.fingerprint()
             claim = claim_lifetime.enter_context(Claim(store))
+            claim_lifetime.enter_context(last_words(lambda _: store.delete(claim.name)))
             plan = open_plan(store, fingerprint, lambda: shard_bounds(job, prepared.sweep), overwrite=job.overwrite)
-            for shard, tally in recover(store, plan.id):
+            watch = Watch(store, plan, prepared)
+            for shard, tally in watch.recover():
                 ledger.add(shard, tally)
             ledger.resumed_rows = ledger.rows
         shards = [shard for shard in plan.shards if shard.number not in ledger.finished]
@@ -53,18 +58,21 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
         warned = _warn(prepared.warnings(prepared.sweep.start()))
         ledger.end_stage("prepare")
 
-        with _recording_the_end(store, prepared, ledger, claim), _failing_on_bad_folder(job):
+        with _recording_the_end(store, prepared, ledger, claim, watch), _failing_on_bad_folder(job):
             if shards and ledger.failed_rows <= job.max_errors:
                 group = worker_group(job, prepared.plugins, prepared.sweep.models, cluster, len(shards))
                 sweep = replace(
                     prepared.sweep,
                     destination=Destination(job.out, plan.id, claim.name, _columns_so_far(store, prepared)),
                 )
-                for progress in _follow(ray_lifetime.enter_context(group).begin(sweep, shards), prepared, ledger):
+                scheduler = ray_lifetime.enter_context(group).begin(sweep, shards)
+                for progress in _follow(scheduler, prepared, ledger, watch):
                     claim.check()
                     on_progress(progress)
             claim.check(thoroughly=True)
+            watch.check()
             _check_bad_rows(store, job, ledger)
+            watch.save()
             summary = write_conclusion(store, prepared, ledger)
         _warn([warning for warning in summary["warnings"] if warning not in warned])
         if job.junit:
@@ -75,6 +83,7 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
 def rehearse(job: Job) -> dict[str, Any]:
     """What `execute` would do, with its refusals of the job and the folder. Writes nothing and starts nothing."""
     prepared = prepare(job)
+    refuse_overlap(prepared)
     with _refusing_bad_folder(job):
         plan = plan_to_resume(Store(job.out), prepared.fingerprint(), overwrite=job.overwrite)
     shards = plan.shards if plan else shards_between(shard_bounds(job, prepared.sweep))
@@ -107,12 +116,14 @@ def _columns_so_far(store: Store, prepared: Prepared) -> list[str] | None:
     return None
 
 
-def _follow(scheduler: Scheduler, prepared: Prepared, ledger: Ledger) -> Iterator[Progress]:
+def _follow(scheduler: Scheduler, prepared: Prepared, ledger: Ledger, watch: Watch) -> Iterator[Progress]:
     job = prepared.job
     while not scheduler.finished:
         yield ledger.progress(prepared.sweep.dataset.rows, len(scheduler.workers))
         for shard, tally in scheduler.step():
             ledger.add(shard.number, tally)
+            watch.add(shard, tally)
+        watch.glance()
         if scheduler.workers.peak and not ledger.workers:
             ledger.end_stage("start")
         ledger.workers, ledger.retries = scheduler.workers.peak, scheduler.retries
@@ -157,24 +168,35 @@ def _refusing_bad_folder(job: Job) -> Iterator[None]:
 def _failing_on_bad_folder(job: Job) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, Damaged) as error:
         raise JobFailed(f"cannot use the output folder {job.out}: {cause_of(error)}") from error
 
 
 @contextmanager
-def _recording_the_end(store: Store, prepared: Prepared, ledger: Ledger, claim: Claim) -> Iterator[None]:
+def _recording_the_end(store: Store, prepared: Prepared, ledger: Ledger, claim: Claim, watch: Watch) -> Iterator[None]:
     """Leaves a true summary behind a job that ends early, and a note on the exception that says how to go on."""
-    try:
-        yield
-    except BaseException as error:
-        status = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
-        with suppress(OSError, JobError):
-            claim.check(thoroughly=True)
-            write_status(store, prepared, ledger, status, str(error))
+
+    def record(error: BaseException) -> None:
         if not isinstance(error, JobRefused) and ledger.failed_rows <= prepared.job.max_errors:
             again = "without --overwrite " if prepared.job.overwrite else ""
             error.add_note(
                 f"{ledger.rows:,} of {prepared.sweep.dataset.rows:,} rows are done and kept; "
                 f"run the same command again {again}to resume"
             )
+        status = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+        with suppress(OSError, JobError):
+            claim.check(thoroughly=True)
+            write_status(store, prepared, ledger, status, str(error))
+            watch.save()
+
+    try:
+        with last_words(record):
+            try:
+                yield
+            except JobFailed:
+                with suppress(OSError):
+                    watch.look()  # a file that was replaced seems damaged to a worker
+                raise
+    except BaseException as error:
+        record(error)
         raise

@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.arrow.columns import arrays_of, element_dtype
-from pipeline.driver.finished import read_summary
+from pipeline.driver.finished import fault_in_parts, read_summary
 from pipeline.errors import JobRefused, cause_of
 from pipeline.evaluation.rows import Rows
 from pipeline.measures.confusion import NO_CLASS, Confusion
 from pipeline.results.layout import CONFUSION, PLAN
-from pipeline.results.parts import finished_shards
 from pipeline.storage.store import Store
 
 _ROWS_AT_ONCE = 64 << 10
@@ -61,15 +60,15 @@ def open_run(folder: str) -> Run:
         summary = read_summary(store := Store(folder), folder)
         if len(summary["models"]) != 1:
             raise JobRefused(f"{folder} holds a comparison; `diff` takes the folders of two runs of one model each")
+        if fault := fault_in_parts(store, summary):
+            raise JobRefused(fault)
         columns = pa.schema([])
         for part in store.parts("results")[:1]:
             with store.open_table(part) as reader:
                 columns = pa.schema(
                     list(reader.schema_arrow)[1 + len(summary.get("kept", dict.fromkeys(summary["job"]["keep"]))) :]
                 )
-        plan = json.loads(store.read(PLAN))
-        if sum(tally["rows"].get("ok", 0) for _, tally in finished_shards(store, plan["id"])) != summary["rows"]["ok"]:
-            raise JobRefused(f"parts of {folder} are missing or damaged; run its job again to redo them")
+        plan = store.read_json(PLAN)
         return Run(store, summary, plan["fingerprint"]["data"], columns, summary["models"][0]["name"])
     except (OSError, ValueError, KeyError) as error:
         raise JobRefused(f"cannot read the run in {folder}: {cause_of(error)}") from error

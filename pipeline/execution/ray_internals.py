@@ -1,7 +1,7 @@
 """All that we use of Ray's private names. It has no public switch for these, so pyproject.toml pins its version."""
 
 import pkgutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import ray
@@ -27,6 +27,14 @@ def keep_local(stack: ExitStack, folder: str) -> dict[str, Any]:
 def ignore_uv(stack: ExitStack) -> None:
     """Under `uv run` Ray would upload the current folder, data and all, and build an environment from it."""
     _replace(stack, _CONSTANTS, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
+
+
+def kill_processes() -> None:
+    """All that this process has started, for when it is about to exit and cannot wait for `ray.shutdown`."""
+    psutil = pkgutil.resolve_name("psutil")  # Ray brings its own copy
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def job_client(address: str, first_seconds: float, later_seconds: float) -> tuple[Any, str]:

@@ -17,9 +17,9 @@ import ray
 from ray.exceptions import AuthenticationError
 
 from pipeline.errors import JobRefused, cause_of
-from pipeline.execution.ray_internals import ignore_uv, keep_local
+from pipeline.execution.ray_internals import ignore_uv, keep_local, kill_processes
 from pipeline.execution.ray_setup import PACKAGES, TOKEN_REMEDY, environment, is_submitted, shipped_packages
-from pipeline.interrupts import Interrupted, reclaim_signals, uninterrupted
+from pipeline.interrupts import Interrupted, last_words, reclaim_signals, uninterrupted
 
 _LONGEST_TEMP_ROOT = 24
 """Ray puts sockets below its folder, and a socket's path ends at about 104 bytes."""
@@ -36,6 +36,8 @@ def ray_session(address: str | None, cores: int, model_bytes: int) -> Iterator[N
     with ExitStack() as stack:
         folder = Path(tempfile.mkdtemp(prefix="cv", dir=_temp_root()))
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        stack.enter_context(last_words(lambda _: shutil.rmtree(folder, ignore_errors=True)))
+        stack.enter_context(last_words(lambda _: kill_processes()))
         options: dict[str, Any]
         if address:
             # A submitted job's packages are on the nodes already.

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from interpreter import Interpreter, RowError
 from pipeline.data.binding.binding import Arrays, Bound
+from pipeline.data.dataset import RowsRead
 from pipeline.errors import JobError, without_secrets
 from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import batch_rows, has_spare_core
@@ -83,10 +84,12 @@ class Worker:
             pa.concat_tables(work.results) if work.results else None,
             pa.Table.from_pylist(errors, ERROR_SCHEMA) if errors else None,
             work.tally.stored()
-            | {"rows": rows, "timings": work.kernels.stored(self._name), "seconds": dict(work.seconds)},
+            | {"rows": rows, "timings": work.kernels.stored(self._name), "seconds": dict(work.seconds)}
+            | {"digest": work.read.digest()},
         )
 
     def _prepared(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Bound | RowError | None]:
+        self._work.read.add(batch)
         try:
             return batch, self.sweep.binding.inputs(batch) if self._binds_ahead else None
         except RowError as error:
@@ -144,6 +147,7 @@ class _ShardWork:
     tally: SweepTally
     results: list[pa.Table] = field(default_factory=list)
     failures: dict[int, str] = field(default_factory=dict)
+    read: RowsRead = field(default_factory=RowsRead)
     kernels: KernelTotals = field(default_factory=KernelTotals)
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 

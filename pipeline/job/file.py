@@ -1,6 +1,7 @@
 """Jobs from TOML files and from plain keys."""
 
 import difflib
+import os
 import reprlib
 import tomllib
 from collections.abc import Mapping
@@ -27,12 +28,29 @@ def as_job(
     defaults: Mapping[str, Any] | None = None,
 ) -> Job:
     """A validated job with absolute paths. `flags` win over what is given, also over a model's own keys."""
-    if isinstance(given, Job):
-        return given.anchored(Path.cwd())
+    job = given.anchored(Path.cwd()) if isinstance(given, Job) else _validated(given, flags, defaults)
+    return job.with_texts(Trait.PATH, _in_utf8)
+
+
+def _in_utf8(path: str) -> str:
+    """Arrow opens no other."""
+    if os.fsencode(path).decode(errors="replace") != path:
+        raise JobRefused(_not_utf8(path))
+    return path
+
+
+def _not_utf8(name: str) -> str:
+    return f"the name of {os.fsencode(name).decode(errors='backslashreplace')} is not UTF-8; rename it"
+
+
+def _validated(
+    given: Mapping[str, Any] | str | PathLike[str], flags: Mapping[str, Any] | None, defaults: Mapping[str, Any] | None
+) -> Job:
     keys = dict(given) if isinstance(given, Mapping) else _read(Path(given))
     folder = Path.cwd() if isinstance(given, Mapping) else Path(given).absolute().parent
     if (version := keys.pop("version", VERSION)) != VERSION:
-        raise JobRefused(f"the job is of version {version!r}, and this circleval reads {VERSION}; upgrade circleval")
+        shown = reprlib.repr(version)
+        raise JobRefused(f"the job is of version {shown}, and this circleval reads {VERSION}; upgrade circleval")
     if "model" in keys and "models" in keys:
         raise JobRefused("give either model or models, not both")
     try:
@@ -48,6 +66,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise JobRefused(f"cannot read the job file {path}: {cause_of(error)}") from None
     except ValueError as error:
         raise JobRefused(f"the job file {path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise JobRefused(f"the job file {path} nests its brackets too deeply; no key needs more than three") from None
 
 
 def _overridden(keys: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,6 +93,8 @@ def _explained(fault: ErrorDetails, flags: Mapping[str, Any] | None) -> str:
     if fault["type"] == "missing":
         has_flag = flags is not None and len(place) == 1 and key != "models"
         return f"{'model' if key == 'models' else key} is missing" + (f": give {flag}" if has_flag else "")
+    if fault["type"] == "string_unicode":
+        return _not_utf8(fault["input"])
     if fault["type"] == "model_type":
         return f"a model should be a path or a table, not {reprlib.repr(fault['input'])}"
     subject = flag if place and place[0] in (flags or {}) else key

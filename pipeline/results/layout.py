@@ -10,6 +10,19 @@ TIMINGS, LAYERS, EXAMPLES = "timings.parquet", "layers.parquet", "examples.parqu
 CLASSES, CONFUSION = "classes.parquet", "confusion.parquet"
 CONCLUSIONS = (REPORT, VERDICT, GROUPS, TIMINGS, LAYERS, CLASSES, CONFUSION, EXAMPLES)
 """Those that only a complete job has."""
+STAMPS, STRAYS = "stamps.json", "strays"
+FOLDERS = ("results", "errors")
+_PART = re.compile(r"(results|errors)/part-([0-9]{6}|[1-9][0-9]{6,})\.parquet")
+
+
+def is_part(name: str) -> bool:
+    return _PART.fullmatch(name) is not None
+
+
+def is_ours(name: str) -> bool:
+    """Whether a job writes a file of this name in its folder."""
+    is_detections = re.fullmatch(r"detections(_[^/]+)?\.json", name) is not None
+    return name in (PLAN, SUMMARY, STAMPS, *CONCLUSIONS) or is_part(name) or is_detections
 
 
 def detections_name(candidate: str | None) -> str:

@@ -7,7 +7,6 @@ there. It is the results part; for a shard with no good row, which has none, it 
 import json
 import logging
 import os
-import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,19 +15,23 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from pipeline.errors import JobError, JobRefused
+from pipeline.errors import Damaged, JobError, JobRefused
 from pipeline.results.format1 import upgraded_tally
-from pipeline.results.layout import FORMAT
+from pipeline.results.layout import FOLDERS, FORMAT, STAMPS, is_part
+from pipeline.storage import seal
 from pipeline.storage.claim import lost_claim
 from pipeline.storage.location import is_uri
 from pipeline.storage.store import Store
 
 Stored: TypeAlias = dict[str, Any]
 """A shard's tally as JSON."""
+Stamps: TypeAlias = dict[str, str | None]
+"""Those that parts had when they were known to be sound."""
 
 ERROR_SCHEMA = pa.schema({"row": pa.int64(), "source": pa.string(), "reason": pa.string()})
-FOLDERS = ("results", "errors")
 _FOOTER_KEY = "circleval"
+ALWAYS_CHECKED_BYTES = 256 << 20
+"""So much of a folder is read whatever the stamps say, which a failing disk leaves as they are."""
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +62,7 @@ class Destination:
         return False
 
     def commit(self, output: ShardOutput, *, repeated: bool) -> None:
-        """Adds the time that it took to the tally."""
+        """Adds the time that it took, and the stamps of the parts, to the tally."""
         store, since = Store(self.location), time.perf_counter()
         if not store.exists(self.claim):
             raise lost_claim(store)
@@ -69,6 +72,7 @@ class Destination:
                 results=output.results.select([name for name in self.columns if name in output.results.column_names]),
             )
         commit(store, self.plan_id, output, repeated=repeated)
+        output.tally["stamps"] = {name: store.stamp(name) for name in _parts_of(output.index, output.tally)}
         output.tally["seconds"]["write"] = time.perf_counter() - since
 
 
@@ -77,59 +81,112 @@ def part_name(folder: str, index: int) -> str:
 
 
 def stored_indices(store: Store, folder: str) -> set[int]:
-    matches = (re.fullmatch(rf"{folder}/part-([0-9]+)\.parquet", name) for name in store.parts(folder))
-    return {int(match[1]) for match in matches if match and match[0] == part_name(folder, int(match[1]))}
+    return {int(name.removesuffix(".parquet").rpartition("-")[2]) for name in store.parts(folder) if is_part(name)}
+
+
+def _parts_of(index: int, tally: Stored) -> list[str]:
+    return [part_name(folder, index) for folder, rows in zip(FOLDERS, ("ok", "failed")) if tally["rows"].get(rows)]
 
 
 def commit(store: Store, plan_id: str, output: ShardOutput, *, repeated: bool) -> None:
     """`repeated` says that an earlier attempt at this shard may have left files."""
-    footer = {
-        _FOOTER_KEY: json.dumps({"format": FORMAT, "plan": plan_id, "shard": output.index, "tally": output.tally})
-    }
+    origin = {"format": FORMAT, "plan": plan_id, "shard": output.index}
+    footer = {_FOOTER_KEY: json.dumps(origin | {"tally": output.tally})}
     results, errors = (part_name(folder, output.index) for folder in FOLDERS)
     for name, table in ((results, output.results), (errors, output.errors)):
         if repeated and table is None:
             store.delete(name)
     if output.errors is not None:
-        store.write_table(errors, output.errors, footer if output.results is None else None)
+        store.write_table(
+            errors, output.errors, footer if output.results is None else {_FOOTER_KEY: json.dumps(origin)}
+        )
     if output.results is not None:
         store.write_table(results, output.results, footer)
 
 
-def recover(store: Store, plan_id: str) -> Iterator[tuple[int, Stored]]:
-    """`finished_shards`; the files of all others are then deleted."""
-    unfinished = set[int]().union(*(stored_indices(store, folder) for folder in FOLDERS))
-    for index, tally in finished_shards(store, plan_id):
-        unfinished.remove(index)
-        yield index, tally
-    for name in (part_name(folder, index) for index in unfinished for folder in FOLDERS):
+def stored_stamps(store: Store, plan_id: str) -> tuple[str | None, Stamps]:
+    """Of the data, and of the parts. Without them all is read, so a missing or damaged file costs only time."""
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        if (stored := store.read_json(STAMPS))["plan"] == plan_id:
+            return stored["data"], dict(stored["parts"])
+    return None, {}
+
+
+def recover(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, Stored]]:
+    """The finished shards among `stored_shards`. The files of all others are deleted."""
+    for index, found in stored_shards(store, plan_id, stamps):
+        if isinstance(found, dict):
+            yield index, found
+            continue
+        if found:
+            log.warning("%s, so its rows are run again", found)
+        delete_shard(store, index, stamps)
+
+
+def delete_shard(store: Store, index: int, stamps: Stamps) -> None:
+    for name in (part_name(folder, index) for folder in FOLDERS):
         store.delete(name)
+        stamps.pop(name, None)
 
 
-def finished_shards(store: Store, plan_id: str) -> Iterator[tuple[int, Stored]]:
-    """With their tallies, in order."""
-    with_results, with_errors = (stored_indices(store, folder) for folder in FOLDERS)
+def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, Stored | Damaged | None]]:
+    """In order, each with its tally, or its damage, or None if it is unfinished. Brings `stamps` up to date."""
+    indices, known = {folder: stored_indices(store, folder) for folder in FOLDERS}, dict(stamps)
+    stamps.clear()
+    budget = ALWAYS_CHECKED_BYTES
 
-    def tally_of(index: int) -> Stored | None:
-        name = part_name("results" if index in with_results else "errors", index)
+    def origin_of(name: str, index: int) -> dict[str, Any]:
+        """Empty for the errors of format 1."""
+        nonlocal budget
+        stamp = stamps[name] = store.stamp(name)
+        budget -= int((stamp or "0").split()[0])
+        footer = None
+        if budget < 0 and stamp == known.get(name):
+            with suppress(OSError, ValueError):
+                footer = store.read_footer(name)
+        footer = footer or store.checked_footer(name)
         try:
-            stored = json.loads(store.read_footer(name).get(_FOOTER_KEY.encode(), b"{}"))
-        except ValueError:
-            log.warning("%s is damaged, so its rows are run again", name)
-            return None
-        if not stored and index not in with_results:
-            return None
-        if (stored.get("plan"), stored.get("shard")) != (plan_id, index):
+            origin = dict(json.loads(footer.get(_FOOTER_KEY.encode(), b"{}")))
+            if "format" in origin and seal.KEY.encode() not in footer:
+                raise ValueError("it has lost its checksum")
+        except (ValueError, TypeError, RecursionError) as error:
+            raise Damaged(f"{store.location_of(name)} is damaged") from error
+        if (origin or name.startswith("results/")) and (origin.get("plan"), origin.get("shard")) != (plan_id, index):
             raise JobRefused(
                 f"{store.location_of(name)} is not that shard of this job; move it away, or use --overwrite"
             )
-        tally: Stored = stored["tally"] if "format" in stored else upgraded_tally(stored["tally"])
-        return tally if bool(tally["rows"]["failed"]) == (index in with_errors) else None
+        return origin
 
-    indices = sorted(with_results | with_errors)
-    for index, tally in zip(indices, store.each(tally_of, indices)):
-        if tally is not None:
-            yield index, tally
+    def state_of(index: int) -> Stored | Damaged | None:
+        names = [part_name(folder, index) for folder in FOLDERS if index in indices[folder]]
+        try:
+            first, *others = [origin_of(name, index) for name in names]
+        except Damaged as damage:
+            return damage
+        if "tally" not in first:
+            return None
+        tally: Stored = first["tally"] if "format" in first else upgraded_tally(first["tally"])
+        if _parts_of(index, tally) != names or ("format" in first and not all(others)):
+            return Damaged(f"{store.location_of(part_name('errors', index))} is missing, or not of that shard")
+        return tally
+
+    stored = sorted(set[int]().union(*indices.values()))
+    return zip(stored, store.each(state_of, stored))
+
+
+def changed_part(store: Store, stamps: Stamps) -> str | None:
+    """One that is gone or damaged. A shard that ran twice at once may have a new stamp, and be sound."""
+
+    def has_changed(name: str) -> bool:
+        try:
+            if store.stamp(name) != stamps[name]:
+                store.checked_footer(name)
+        except (FileNotFoundError, Damaged):
+            return True
+        return False
+
+    names = sorted(stamps)
+    return next((name for name, changed in zip(names, store.each(has_changed, names)) if changed), None)
 
 
 def first_error(store: Store, index: int) -> str:

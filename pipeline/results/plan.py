@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from pipeline.errors import JobRefused
-from pipeline.results.layout import CONCLUSIONS, FORMAT, PLAN, SUMMARY, detections_name
-from pipeline.results.parts import FOLDERS, part_name, stored_indices
+from pipeline.results.layout import CONCLUSIONS, FOLDERS, FORMAT, PLAN, STAMPS, SUMMARY, detections_name
+from pipeline.results.parts import part_name, stored_indices
 from pipeline.storage.store import Store
 
 _CHANGES_SHOWN = 4
@@ -49,7 +49,7 @@ def shards_between(bounds: Sequence[int]) -> list[Shard]:
 def was_begun_in_format_1(location: str) -> bool:
     """Whatever is wrong with the folder shows later."""
     with suppress(OSError, ValueError, LookupError, AttributeError):
-        stored = json.loads((store := Store(location)).read(PLAN))
+        stored = (store := Store(location)).read_json(PLAN)
         return stored.get("begun_in", stored["format"]) == 1 and any(stored_indices(store, each) for each in FOLDERS)
     return False
 
@@ -58,24 +58,24 @@ def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -
     """The folder's plan, or None if the job starts afresh. Changes nothing, and refuses what would lose results."""
     if not store.exists(PLAN):
         if found := [
-            *filter(store.exists, (SUMMARY, *CONCLUSIONS, detections_name(None))),
+            *filter(store.exists, (SUMMARY, STAMPS, *CONCLUSIONS, detections_name(None))),
             *(name for sub in FOLDERS for name in store.parts(sub)),
         ]:
             raise _foreign(store, found[0])
         return None
     try:
-        stored = json.loads(store.read(PLAN))
+        stored = store.read_json(PLAN)
     except ValueError:
         stored = None
     if stored is not None and not (isinstance(stored, dict) and stored.keys() >= {"format", "fingerprint"}):
         raise _foreign(store, PLAN)
     if overwrite or (stored and not any(stored_indices(store, folder) for folder in FOLDERS)):
         return None
-    if stored is None:
+    if stored is None or (stored["format"] in range(1, FORMAT + 1) and not _is_whole(stored)):
         obstacle = f"its {PLAN} is damaged"
     elif stored["format"] not in range(1, FORMAT + 1):
         obstacle = f"it is of format {stored['format']}, and this circleval writes {FORMAT}"
-    elif changes := _changes(stored["fingerprint"], json.loads(json.dumps(fingerprint))):
+    elif changes := changes_between(stored["fingerprint"], json.loads(json.dumps(fingerprint))):
         more = f"; and {len(changes) - _CHANGES_SHOWN} more" if len(changes) > _CHANGES_SHOWN else ""
         obstacle = "; ".join(changes[:_CHANGES_SHOWN]) + more
     else:
@@ -107,16 +107,24 @@ def delete_conclusions(store: Store) -> None:
     """The files that only a complete job has."""
     models = []
     with suppress(OSError, ValueError, LookupError, TypeError):
-        models = list(json.loads(store.read(PLAN))["fingerprint"]["model"])
+        models = list(store.read_json(PLAN)["fingerprint"]["model"])
     for name in (*CONCLUSIONS, *map(detections_name, [None, "saved", *models])):
         store.delete(name)
+
+
+def _is_whole(stored: dict[str, Any]) -> bool:
+    try:
+        bounds, rows = stored["bounds"], stored["fingerprint"]["data"]["the number of rows"]
+        return "id" in stored and bounds == sorted(set(map(int, bounds))) and (bounds[0], bounds[-1]) == (0, rows)
+    except (LookupError, TypeError, ValueError):
+        return False
 
 
 def _foreign(store: Store, name: str) -> JobRefused:
     return JobRefused(f"{store.location} holds {name}, which no circleval job there wrote; choose another --out")
 
 
-def _changes(old: Fingerprint, new: Fingerprint) -> list[str]:
+def changes_between(old: Fingerprint, new: Fingerprint) -> list[str]:
     changes = []
     for kind in old | new:
         before, after = old.get(kind, {}), new.get(kind, {})

@@ -62,6 +62,19 @@ def read_bytes(location: str) -> bytes:
         return bytes(file.read())
 
 
+def stamp_of(filesystem: Any, path: str) -> str | None:
+    """Text that changes whenever the file is written or replaced. None if there is no such file."""
+    try:
+        if filesystem.type_name == "local":
+            found = os.stat(path)  # unlike the time of modification, no program can set ctime back
+            return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+        with filesystem.open_input_file(path) as file:
+            tag = file.metadata().get("ETag")
+            return f"{file.size()} {tag.decode() if tag else filesystem.get_file_info(path).mtime_ns}"
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def _s3_options_of_environment() -> dict[str, str]:
     """Given these, Arrow does not ask AWS where the bucket is."""
     variables = {

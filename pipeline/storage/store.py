@@ -1,12 +1,14 @@
 """The files of an output folder, on a disk or in object storage. A file appears whole or not at all."""
 
 import errno
+import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,19 +16,20 @@ import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from pipeline.errors import JobFailed, cause_of
+from pipeline.errors import Damaged, JobFailed, cause_of
 from pipeline.interrupts import uninterrupted
-from pipeline.storage.location import filesystem_of, is_uri, relocated
+from pipeline.storage import seal
+from pipeline.storage.location import filesystem_of, is_uri, relocated, stamp_of
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _REQUESTS_AT_ONCE = 32
-_DRAFTS = ".drafts"
+DRAFTS = ".drafts"
 _REMEDIES = {
     errno.ENOSPC: "free some space",
     errno.EDQUOT: "free some space",
-    errno.EFBIG: "lower --shard-rows or lift the limit",
+    errno.EFBIG: "lift the limit on file sizes, or start afresh with --overwrite and a lower --shard-rows",
     errno.EACCES: "make the folder writable",
     errno.EPERM: "make the folder writable",
     errno.EROFS: "make the folder writable",
@@ -46,7 +49,7 @@ class Store:
     def location_of(self, name: str) -> str:
         return relocated(self.location, self._path(name))
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes | pa.Buffer) -> None:
         self.write_pieces(name, [content])
 
     def put(self, name: str, content: bytes) -> None:
@@ -71,21 +74,58 @@ class Store:
         flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
         with pq.ParquetWriter(sink, table.schema, use_dictionary=flat, write_statistics=flat) as writer:
             writer.write_table(table)
-            if footer:
-                writer.add_key_value_metadata(footer)
-        self.write(name, sink.getvalue())
+            writer.add_key_value_metadata({**(footer or {}), seal.KEY: seal.BLANK})
+        content = sink.getvalue()
+        seal.seal(memoryview(content).cast("B"))
+        self.write(name, content)
 
     def read(self, name: str) -> bytes:
         with self._filesystem.open_input_file(self._path(name)) as file:
             return bytes(file.read())
 
-    def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        """A Parquet file, or a folder of parts."""
+    def read_json(self, name: str) -> Any:
+        """Raises `Damaged`."""
+        try:
+            return json.loads(self.read(name))
+        except (ValueError, RecursionError) as error:
+            raise Damaged(f"{self.location_of(name)} is damaged") from error
+
+    def read_table(self, name: str) -> pa.Table:
+        """A Parquet file, or a folder of parts. Raises `Damaged`."""
         # `pq.read_table` would import Arrow's data set layer, and pandas with it.
         if not name.endswith(".parquet"):
-            return pa.concat_tables(self.read_table(part, columns) for part in self.parts(name))
-        with self.open_table(name) as reader:
-            return reader.read(columns, use_threads=False)
+            return pa.concat_tables(map(self.read_table, self.parts(name)))
+        with self._parsing(name, content := self.read(name)):
+            return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+
+    def checked_footer(self, name: str) -> Mapping[bytes, bytes]:
+        """Reads the whole file, and decodes it if it has no checksum. Raises `Damaged`."""
+        with self._parsing(name, content := self.read(name)):
+            reader = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+            footer = reader.metadata.metadata or {}
+            if (checksum := footer.get(seal.KEY.encode())) is None:
+                if sum(batch.num_rows for batch in reader.iter_batches(use_threads=False)) != reader.metadata.num_rows:
+                    raise ValueError("rows are missing")
+            elif not checksum.startswith(seal.MARK):
+                raise ValueError("its checksum is garbled")
+            return footer
+
+    @contextmanager
+    def _parsing(self, name: str, content: bytes) -> Iterator[None]:
+        """The content is in memory, so not even an `OSError` can be the disk's or the network's."""
+        try:
+            if seal.is_broken(memoryview(content)):
+                raise ValueError("its checksum does not match")
+            yield
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise Damaged(f"{self.location_of(name)} is damaged") from error
+
+    def is_parquet(self, name: str) -> bool:
+        with self._filesystem.open_input_file(self._path(name)) as file:
+            return bool(file.read(4) == b"PAR1")
+
+    def stamp(self, name: str) -> str | None:
+        return stamp_of(self._filesystem, self._path(name))
 
     def open_table(self, name: str) -> pq.ParquetFile:
         return pq.ParquetFile(self._path(name), filesystem=self._filesystem)
@@ -105,14 +145,20 @@ class Store:
     def exists(self, name: str) -> bool:
         return bool(self._filesystem.get_file_info(self._path(name)).type != pyarrow.fs.FileType.NotFound)
 
-    def files(self, folder: str = "") -> dict[str, float]:
-        """The files directly in a folder, in name order, each with the time of its last write by the store's clock."""
-        selector = pyarrow.fs.FileSelector(self._path(folder), allow_not_found=True)
+    def files(self, folder: str = "", *, recursive: bool = False) -> dict[str, float]:
+        """The files in a folder, in name order, each with the time of its last write by the store's clock."""
+        selector = pyarrow.fs.FileSelector(self._path(folder), allow_not_found=True, recursive=recursive)
         infos: list[Any] = sorted(self._filesystem.get_file_info(selector), key=lambda info: info.path)
-        return {f"{folder}/{info.base_name}".lstrip("/"): (info.mtime_ns or 0) / 1e9 for info in infos if info.is_file}
+        start = len(self._root.rstrip("/")) + 1
+        return {info.path[start:]: (info.mtime_ns or 0) / 1e9 for info in infos if info.is_file}
 
     def parts(self, folder: str) -> list[str]:
-        return [name for name in self.files(folder) if name.startswith(f"{folder}/part-") and name.endswith(".parquet")]
+        return [name for name in self.files(folder) if re.fullmatch(rf"{folder}/part-[0-9]+\.parquet", name)]
+
+    def move(self, name: str, new_name: str) -> None:
+        if not is_uri(self.location):
+            Path(self._path(new_name)).parent.mkdir(parents=True, exist_ok=True)
+        self._filesystem.move(self._path(name), self._path(new_name))
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
@@ -121,7 +167,7 @@ class Store:
     def sweep_drafts(self) -> None:
         """Delete what killed writers left behind. Only for the holder of the folder's claim."""
         if not is_uri(self.location):
-            shutil.rmtree(self._path(_DRAFTS), ignore_errors=True)
+            shutil.rmtree(self._path(DRAFTS), ignore_errors=True)
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}" if name else self._root
@@ -134,7 +180,7 @@ class Store:
 
     def _rename_into_place(self, name: str, pieces: Iterable[bytes]) -> None:
         # Drafts have a folder of their own, so that no reader of results/ can meet one.
-        path, draft = Path(self._path(name)), Path(self._path(_DRAFTS), uuid.uuid4().hex)
+        path, draft = Path(self._path(name)), Path(self._path(DRAFTS), uuid.uuid4().hex)
         for folder in (path.parent, draft.parent):
             folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -52,6 +52,10 @@ class Source(ABC):
     def identity(self) -> dict[str, str]:
         """Hashes that change with the content, but not with its place or dates, under names for what they cover."""
 
+    def named_files(self) -> list[tuple[Folder, pa.Array]]:
+        """All the files that its rows come from."""
+        return []
+
     @abstractmethod
     def is_reachable(self) -> bool: ...
 

@@ -1,12 +1,15 @@
 """The files of a data set: finding them, reading them, and telling when they have changed."""
 
 import hashlib
+import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,13 +18,16 @@ import pyarrow.fs
 
 from interpreter.ir.types import Array
 from pipeline.errors import JobRefused, without_secrets
-from pipeline.storage.location import filesystem_of
+from pipeline.results.layout import PLAN, REPORT, STRAYS, SUMMARY, is_ours
+from pipeline.storage.location import filesystem_of, stamp_of, without_options
 from pipeline.storage.text import decoded
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX(/|$)|(Thumbs\.db|desktop\.ini|_SUCCESS)$)")
+_NOTES = re.compile(r"\.(md|txt|json|xml|html|pdf|ya?ml|toml|py|ipynb|sh|log|out|err)$|(^|/)[^./]*$", re.IGNORECASE)
+"""What people keep in an output folder."""
 _WILDCARD = re.compile(r"[*?[]")
 _REMOTE_REQUESTS = 16
 HASHED_BYTES = 32 << 20
@@ -87,6 +93,22 @@ class Folder:
         else:
             with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
                 yield from pool.map(visit, items)
+
+    def stamp(self, names: Sequence[str]) -> str:
+        """Changes whenever one of the files is written. For many objects, listings stand in for a request to each."""
+        filesystem, paths = self._filesystem, list(map(self.path_of, names))
+
+        def stamp(path: str) -> str | None:
+            with suppress(OSError, ValueError):  # reading its rows will say why
+                return stamp_of(filesystem, path)
+            return None
+
+        if self.is_local or len(paths) <= _NAMED_FILES:
+            stamps: Iterable[object] = self.map(stamp, paths)
+        else:
+            listings = self.map(lambda each: _children(filesystem, each, False), set(map(posixpath.dirname, paths)))
+            stamps = map({info.path: (info.size, info.mtime_ns) for infos in listings for info in infos}.get, paths)
+        return hashlib.sha256(repr(list(stamps)).encode()).hexdigest()
 
     def digest(self, names: pa.Array) -> str:
         return hashlib.sha256("".join(self.digests(names)).encode()).hexdigest()
@@ -185,8 +207,8 @@ def files_in(folder: Folder) -> list[str]:
 
 
 def find_files(location: str, output: str) -> Files:
-    """The file at `location`, or the visible files below that folder or glob that lie outside output folders."""
-    shown, output = without_secrets(location), output.rpartition("://")[2].partition("?")[0].rstrip("/") + "/"
+    """The file at `location`, or the visible files below that folder or glob that no job wrote."""
+    shown, output = without_secrets(location), _real(without_options(output).rstrip("/"))
     try:
         filesystem, path = filesystem_of(location)
         path = path.rstrip("/") or path
@@ -194,7 +216,7 @@ def find_files(location: str, output: str) -> Files:
         if info.is_file:
             return Files.single(Folder(location, ""), path)
         if info.type == pyarrow.fs.FileType.Directory:
-            if output == f"{path}/":
+            if output == _real(path):
                 raise JobRefused("--out is the data's folder, where results would pass for rows; name a subfolder")
             return _visible(Folder(location, path), _children(filesystem, path, recursive=True), output)
         if wildcard := _WILDCARD.search(path):
@@ -211,7 +233,12 @@ def _texts(names: Sequence[str]) -> pa.Array:
 
 
 def _children(filesystem: Any, path: str, recursive: bool) -> list[Any]:
-    return list(filesystem.get_file_info(pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=recursive)))
+    infos = filesystem.get_file_info(pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=recursive))
+    try:
+        return [info for info in infos if info.path]
+    except UnicodeDecodeError as error:
+        name = error.object.decode(errors="backslashreplace")
+        raise JobRefused(f"the name of {name} is not UTF-8; rename it, or move it out of the data") from None
 
 
 def _expand(filesystem: Any, path: str, patterns: Sequence[str]) -> Iterator[Any]:
@@ -233,17 +260,53 @@ def _expand(filesystem: Any, path: str, patterns: Sequence[str]) -> Iterator[Any
 def _visible(folder: Folder, infos: Iterable[Any], output: str) -> Files:
     prefix = len(folder.path_of(""))
     found = {name: info for info in infos if not _HIDDEN.search(name := info.path[prefix:])}
-    is_inside = output.startswith(folder.path_of("")) and len(output) > prefix
-    skipped = (*_output_folders(found), *([output[prefix:]] if is_inside else []))
-    found = {name: info for name, info in found.items() if not f"{name}/".startswith(skipped)}
+    found = _without_outputs(folder, found, output)
     if not (names := sorted(name for name, info in found.items() if info.is_file)):
         raise JobRefused(f"the data set is empty: there are no files at {without_secrets(folder.location)}")
     subfolders = sorted(name for name, info in found.items() if info.type == pyarrow.fs.FileType.Directory)
     return Files(folder, _texts(names), np.array([found[name].size for name in names]), _texts(subfolders))
 
 
-def _output_folders(names: Collection[str]) -> Iterator[str]:
-    """Those of earlier jobs, whose results would pass for more rows."""
-    for name in names:
-        if name.endswith("/plan.json") and (folder := name.removesuffix("plan.json")) + "summary.json" in names:
-            yield folder
+def _real(path: str) -> str:
+    return os.path.realpath(path) if path.startswith("/") else path
+
+
+def _without_outputs(folder: Folder, found: dict[str, Any], output: str) -> dict[str, Any]:
+    """Without what jobs wrote, which would pass for more rows. Data that shares a folder with it still counts."""
+    files = [name for name, info in found.items() if info.is_file]
+    folders = {name.rpartition("/")[0] for name in files} | (found.keys() - files)
+    folders |= {str(above) for name in folders for above in PurePosixPath(name).parents}
+    own = {name for name in folders - {"", "."} if _real(folder.path_of(name)) == output}
+    suspects = {home for name in files if name.endswith((".parquet", ".json")) and (home := _home_of(name))} - own
+    homes = tuple(f"{home}/" for home in own | {home for home in suspects if _is_output(folder, home)})
+    kept = {name: info for name, info in found.items() if not f"{name}/".startswith(homes)}
+    kinds = {posixpath.splitext(name)[1] for name, info in kept.items() if info.is_file} if homes else set()
+    for home in homes:
+        inside = [name.removeprefix(home) for name in files if name.startswith(home)]
+        others = [name for name in inside if not is_ours(name) and not name.startswith(f"{STRAYS}/")]
+        # VOC's annotations, and files without a suffix, are notes only where the data is of another kind.
+        data = [
+            name for name in others if not _NOTES.search(name) or posixpath.splitext(name)[1] in kinds & {"", ".xml"}
+        ]
+        if data and home[:-1] in own:
+            raise JobRefused(
+                f"--out lies within the data, and holds {folder.path_of(home + data[0])}, which may be some of it; "
+                "choose an --out of its own, or move that file"
+            )
+        kept |= {home + name: found[home + name] for name in (others if data else ())}
+    # A glob that matches nothing but earlier results asks for them.
+    if not own and not any(info.is_file for info in kept.values()) and len(files) == len(found):
+        return found
+    return kept
+
+
+def _home_of(name: str) -> str | None:
+    """The output folder that a file would be in, if a job wrote it."""
+    steps = name.split("/")
+    return next(("/".join(steps[:-depth]) for depth in (1, 2) if is_ours("/".join(steps[-depth:]))), None)
+
+
+def _is_output(folder: Folder, home: str) -> bool:
+    """That of `diff` has a report and no plan."""
+    has = {name for name in (PLAN, REPORT, SUMMARY) if folder.size_of(f"{home}/{name}") is not None}
+    return SUMMARY in has and len(has) > 1

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.data.sources.base import Request, source_format
 from pipeline.data.sources.table_files import Contents, TableFiles
-from pipeline.errors import JobRefused
+from pipeline.data.sources.table_formats import refuse_table_formats
 
 _READ_BUFFER_BYTES = 1 << 20
 
@@ -34,8 +33,5 @@ class ParquetFiles(TableFiles):
 
 @source_format("parquet", suffixes=("parquet", "parq", "pq"), magic=(b"PAR1",))
 def open_parquet(request: Request) -> ParquetFiles:
-    if pc.index(request.files.subfolders, "_delta_log").as_py() >= 0:
-        raise JobRefused(
-            f"{request.files.folder.root} is a Delta table, whose folder may hold deleted rows; export it to Parquet"
-        )
+    refuse_table_formats(request.files)
     return ParquetFiles(request)

@@ -48,6 +48,10 @@ class SampleFiles(Source):
     def identity(self) -> dict[str, str]:
         return self.files.identity()
 
+    def named_files(self) -> list[tuple[Folder, pa.Array]]:
+        loaded = [(each.folder or self.folder, each.names) for each in self.loaded]
+        return loaded + [own for own in [(self.files.folder, self.files.names)] if own not in loaded]
+
     def is_reachable(self) -> bool:
         return self.files.are_reachable()
 

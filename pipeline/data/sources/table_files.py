@@ -18,6 +18,7 @@ from interpreter.ir.types import Array
 from pipeline.data.arrow.schemas import conformed, plain_schema, unified
 from pipeline.data.sources.base import MARKERS, Request, Source
 from pipeline.data.sources.bookmark import Bookmark
+from pipeline.data.sources.files import Folder
 from pipeline.errors import JobFailed, JobRefused
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -87,6 +88,9 @@ class TableFiles(Source):
 
     def identity(self) -> dict[str, str]:
         return self.files.identity()
+
+    def named_files(self) -> list[tuple[Folder, pa.Array]]:
+        return [(self.folder, self.files.names)]
 
     def is_reachable(self) -> bool:
         return self.files.are_reachable()

@@ -46,3 +46,15 @@ def test_a_wrong_bucket_or_secret_is_refused_in_a_line(example, in_s3, capsys, k
     status, _, err = call(capsys, "run", example.job_file(**in_s3 | {key: wrong}))
     assert (status, err.count("\n")) == (2, 1)
     assert wrong.replace("tester:wrong@", "") in err
+
+
+def test_a_replaced_object_changes_its_stamp_and_damage_is_redone(example, in_s3):
+    pipeline.run(example.keys(**in_s3, shard_rows=60))
+    store, part = Store(in_s3["out"]), "results/part-000001.parquet"
+    content, stamp = store.read(part), store.stamp(part)
+    store.write("results/copy.parquet", content)
+    store.write(part, content[:100] + bytes(100) + content[200:])
+    assert store.stamp(part) != stamp
+    assert pipeline.run(example.keys(**in_s3))["execution"]["resumed_rows"] == 60
+    example.assert_complete(in_s3["out"])
+    assert store.read("strays/1/results/copy.parquet") == content

@@ -136,16 +136,40 @@ def test_globs_and_the_output_folder(tmp_path):
     assert values(opened(tmp_path / "*.parquet"), "n") == ["a.parquet"]
     assert values(opened(tmp_path / "**/[ac].parquet"), "n") == ["a.parquet", "x/y/c.parquet"]
     assert values(opened(tmp_path / "x*"), "n") == ["x/b.parquet", "x/y/c.parquet"]
-    assert opened(tmp_path, out=tmp_path / "out").rows == 3
+    with pytest.raises(JobRefused, match=r"--out lies within the data, and holds .*out/d\.parquet"):
+        opened(tmp_path, out=tmp_path / "out")
 
 
 def test_an_earlier_jobs_results_are_not_taken_for_rows(model, tmp_path):
     job = {"model": model(x=tensor((1,))), "data": write(tmp_path, {"a.parquet": {"x": [1, 2]}}), "keep": "x"}
     for out in ("first", "second"):
         assert pipeline.run(job | {"out": tmp_path / out, "workers": 0, "backend": "numpy"})["rows"]["ok"] == 2
-    assert opened(tmp_path / "first/results").rows == 2
+    (tmp_path / "first/notes.txt").write_text("mine")
+    assert opened(tmp_path / "first/results").rows == opened(tmp_path / "**/*.parquet").rows == 2
+    assert opened(tmp_path / "*/results/*.parquet").rows == 4
+    assert opened(write(tmp_path, {"first/b.parquet": {"x": [3]}})).rows == 3
     with pytest.raises(JobRefused, match="--out is the data's folder"):
         opened(tmp_path, out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "data", ["lake/t", "lake", "lake/t/data", "lake/*/*/*/*.parquet", "lake/t/data/k=1/a.parquet", "link"]
+)
+@pytest.mark.parametrize(
+    ("kind", "log"),
+    [
+        ("Delta", "_delta_log/0.json"),
+        ("Iceberg", "metadata/00001-a.metadata.json"),
+        ("Hudi", ".hoodie/hoodie.properties"),
+    ],
+)
+def test_a_table_that_keeps_deleted_rows_is_refused_however_it_is_reached(tmp_path, data, kind, log):
+    write(tmp_path / "lake/t", {"data/k=1/a.parquet": {"n": [1]}, "metadata/notes.json": b"{}"})
+    (tmp_path / "link").symlink_to(tmp_path / "lake/t/data/k=1")
+    assert opened(tmp_path / data).rows == 1
+    write(tmp_path / "lake/t", {log: b"{}"})
+    with pytest.raises(JobRefused, match=f"{kind} table at {tmp_path}/lake/t, .* export the table"):
+        opened(tmp_path / data)
 
 
 CODES = {"v": lists([np.int8([1])])}
@@ -162,7 +186,7 @@ REFUSED = {
         "b.parquet": {"v": lists([np.float32([1])])},
     },
     "several kinds: .*--data-format": {"a.png": IMAGE, "labels.csv": b"a,b"},
-    "Delta table": {"a.parquet": CODES, "_delta_log/0.json": b"{}"},
+    r"the name of .*/caf\\xe9.png is not UTF-8; rename it": {"a.png": IMAGE, os.fsdecode(b"caf\xe9.png"): IMAGE},
     "no format that can be read": {"notes.json": b"{}"},
     "pickled objects, which are never loaded": {"a.npy": npy(np.array([{}], object))},
     "cut short": {"a.npy": npy(np.zeros((9, 9)))[:-1]},

@@ -70,7 +70,7 @@ def rows_in(store, folder):
 def run_schedule(store, rng, seen):
     while True:
         ledger = Ledger(SweepTally({}))
-        for number, tally in recover(store, "plan"):
+        for number, tally in recover(store, "plan", {}):
             ledger.add(number, tally)
         pool = SimulatedPool(faulty_work(store, rng, seen), room=rng.randint(1, 4))
         left = [shard for shard in SHARDS if shard.number not in ledger.finished]
@@ -96,7 +96,7 @@ def test_every_schedule_ends_as_an_undisturbed_run_does(tmp_path, monkeypatch):
         assert ledger.total.rows.counts == {"ok": len(GOOD), "failed": len(BAD)}, seed
         assert ledger.total.seconds.counts == {"sum": sum(GOOD)}, seed
         assert (rows_in(store, "results"), rows_in(store, "errors")) == (GOOD, BAD), seed
-        assert dict(recover(store, "plan")) == {output.index: output.tally for output in OUTPUTS}, seed
+        assert dict(recover(store, "plan", {})) == {output.index: output.tally for output in OUTPUTS}, seed
     assert pq.read_table(f"{store.location}/results")["row"].to_pylist() == GOOD
     for step in ("delete", "write errors", "write results", "report"):
         for fault in (Fault.LOST, Fault.MEMORY, Fault.PASSING, "hang", "stall"):

@@ -71,3 +71,25 @@ def test_mistakes_are_refused_by_the_name_of_the_key(read, text, message):
     with pytest.raises(JobRefused) as refusal:
         read(text)
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "keep = " + "[" * 5000,
+        "input = " + "{a = " * 5000,
+        "version" + ".a" * 900 + " = 1",
+        "keep" + ".a" * 900 + " = 1",
+    ],
+    ids=["lists", "tables", "version", "dots"],
+)
+def test_deep_nesting_is_refused_in_a_line(tmp_path, text):
+    (tmp_path / "job.toml").write_text(text)
+    with pytest.raises(JobRefused, match=r"^.{,300}$"):
+        as_job(tmp_path / "job.toml")
+
+
+@pytest.mark.parametrize("key", ["model", "data", "out", "labels_file"])
+def test_a_path_that_is_not_utf8_is_named(key):
+    with pytest.raises(JobRefused, match=r"the name of /caf\\xe9 is not UTF-8"):
+        as_job({"model": "m", "data": "d", "out": "o", key: "/caf\udce9"})

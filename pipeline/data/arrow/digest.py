@@ -1,0 +1,50 @@
+"""A checksum of rows, which does not depend on how they were cut into batches."""
+
+import zlib
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data.arrow.schemas import is_bytes, is_list, is_text
+
+
+class RowDigest:
+    """Each column's values, lengths and nulls are streams of their own, so a cut between rows moves no byte."""
+
+    def __init__(self) -> None:
+        self._sums, self._counts = Counter[str](), Counter[str]()
+
+    def add(self, name: str, array: pa.Array) -> None:
+        kind, first = array.type, self._counts[name]
+        self._counts[name] += len(array)
+        if array.null_count:
+            self._take(f"{name} nulls", np.flatnonzero(array.is_null()) + first)
+            array = array.drop_null()
+        if not len(array):
+            return
+        if pa.types.is_struct(kind):
+            for field, child in zip(kind, array.flatten()):
+                self.add(f"{name}.{field.name}", child)
+        elif is_list(kind) and not pa.types.is_map(kind):
+            self._take(f"{name} lengths", np.asarray(pc.list_value_length(array), np.int64))
+            self.add(f"{name}[]", array.flatten())
+        elif is_text(kind) or is_bytes(kind):
+            array = array.cast(pa.large_binary())
+            offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
+            self._take(f"{name} lengths", np.diff(offsets))
+            self._take(name, memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]])
+        elif pa.types.is_boolean(kind):
+            self._take(name, np.asarray(array))
+        elif pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+            self._take(name, array.buffers()[1].slice(array.offset * kind.byte_width, len(array) * kind.byte_width))
+        else:
+            self._take(name, "".join(f"{value!r}\n" for value in array.to_pylist()).encode())
+
+    def value(self) -> int:
+        return zlib.crc32(repr(sorted(self._sums.items())).encode())
+
+    def _take(self, stream: str, content: Any) -> None:
+        self._sums[stream] = zlib.crc32(content, self._sums[stream])

@@ -1,0 +1,117 @@
+"""Keeps a folder true to its data, across runs and during one.
+
+A file's stamp is cheap to get, and changes with every write, but also with a `touch` or a copy. So an equal stamp
+spares a look at the content, and only the content ever decides: a part's checksum, or the digest of a shard's rows.
+"""
+
+import json
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pipeline.data.dataset import RowsRead
+from pipeline.driver.preparation import Prepared
+from pipeline.errors import JobFailed, JobRefused, cause_of
+from pipeline.execution.sizing import batch_rows
+from pipeline.results.layout import STAMPS
+from pipeline.results.parts import Stamps, Stored, changed_part, delete_shard, recover, stored_stamps
+from pipeline.results.plan import Shard, ShardPlan, changes_between
+from pipeline.results.strays import set_strays_aside
+from pipeline.storage.store import Store
+
+_MIXED = "changed during a run"
+"""In place of the data's stamp."""
+_LEAST_PAUSE_SECONDS = 5.0
+_PAUSE_PER_LOOK = 100
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    def __init__(self, store: Store, plan: ShardPlan, prepared: Prepared) -> None:
+        self._store, self._plan, self._prepared, self._dataset = store, plan, prepared, prepared.sweep.dataset
+        self._data_stamp = self._last_seen = self._dataset.first_stamp
+        self._parts: Stamps = {}
+        self._digests: dict[Shard, int] = {}
+        self._next_look = time.monotonic() + _LEAST_PAUSE_SECONDS
+
+    def recover(self) -> Iterator[tuple[int, Stored]]:
+        """The shards of earlier runs that still hold. Raises `JobRefused` if the data was edited since."""
+        set_strays_aside(self._store)
+        (data_stamp, self._parts), shards = stored_stamps(self._store, self._plan.id), self._plan.shards
+        has_said = False
+        for number, tally in recover(self._store, self._plan.id, self._parts):
+            shard = shards[number]
+            if data_stamp != self._data_stamp and "digest" in tally:
+                if not has_said:
+                    log.info("the data may have changed, so the finished rows are checked against it")
+                    has_said = True
+                if not self._reads_as(shard, tally["digest"]):
+                    if data_stamp != _MIXED:
+                        raise JobRefused(
+                            f"cannot resume in {self._store.location}: the data changed in {self._place(shard)}. "
+                            "Use --overwrite to start afresh, or another --out"
+                        )
+                    log.warning("other data was read for %s; running that shard again", self._place(shard))
+                    delete_shard(self._store, number, self._parts)
+                    continue
+            self.add(shard, tally)
+            yield number, tally
+        self.save()
+
+    def add(self, shard: Shard, tally: Stored) -> None:
+        self._parts |= tally.get("stamps", {})
+        if "digest" in tally:
+            self._digests[shard] = tally["digest"]
+
+    def glance(self) -> None:
+        """`look`, now and then, so that a long job on replaced data ends early."""
+        if (since := time.monotonic()) >= self._next_look:
+            with suppress(OSError):  # a store that stays away shows in the workers' reads
+                self.look()
+            now = time.monotonic()
+            self._next_look = now + max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_LOOK * (now - since))
+
+    def look(self) -> None:
+        """Raises `JobFailed` if the data no longer has the plan's fingerprint."""
+        if (stamp := self._dataset.stamp()) != self._last_seen:
+            self._data_stamp = _MIXED
+            now = {"data": self._dataset.identity()}
+            if changes := changes_between({"data": self._plan.fingerprint["data"]}, now):
+                raise self._changed(changes[0])
+            self._last_seen = stamp
+
+    def check(self) -> None:
+        """Before the job is called complete. Raises `JobFailed`."""
+        self.look()
+        if self._data_stamp == _MIXED:
+            for shard, digest in sorted(self._digests.items()):
+                if not self._reads_as(shard, digest):
+                    raise self._changed(f"in {self._place(shard)}")
+            self._data_stamp = self._dataset.first_stamp
+        set_strays_aside(self._store)
+        if name := changed_part(self._store, self._parts):
+            raise JobFailed(f"{self._store.location_of(name)} was damaged or deleted while the job ran")
+
+    def save(self) -> None:
+        stamps = {"plan": self._plan.id, "data": self._data_stamp, "parts": dict(self._parts)}
+        self._store.write(STAMPS, json.dumps(stamps).encode())
+
+    def _reads_as(self, shard: Shard, digest: int) -> bool:
+        sweep, rows = self._prepared.sweep, RowsRead()
+        try:
+            for batch in sweep.read(shard, batch_rows(self._prepared.job, sweep)):
+                rows.add(batch)
+        except OSError as error:
+            raise JobFailed(f"cannot read the data {self._prepared.job.data}: {cause_of(error)}") from error
+        return rows.digest() == digest
+
+    def _place(self, shard: Shard) -> str:
+        return f"{shard} (from {self._dataset.source_of(shard.start)})"
+
+    def _changed(self, how: str) -> JobFailed:
+        return JobFailed(
+            f"the data {self._prepared.job.data} changed while the job ran: {how}; "
+            "put it back as it was before you resume, or start afresh with --overwrite"
+        )
