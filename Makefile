@@ -3,14 +3,27 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The public models and data that the benchmarks use; docs/performance.md lists them.
 SHARED ?= ../shared
+LOWEST := .tools/lowest
+QUICK_TESTS := tests/pipeline/data tests/pipeline/job tests/pipeline/measures tests/pipeline/cli/test_run.py \
+	tests/pipeline/results/test_integrity.py tests/pipeline/evaluation/test_other_tasks.py tests/released \
+	tests/interpreter/formats tests/interpreter/backends/native/test_fusion.py
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: $(VENV)/.product
 	$(BIN)/circleval run jobs/digits_compare.toml --overwrite
 
 test: $(VENV)/.development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+# The test tools come second, under constraints, so that they are recent and cannot lift a version of ours.
+test-lowest: $(VENV)/.development
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --requirements pyproject.toml --extra hdf5
+	$(BIN)/uv pip freeze --quiet --python $(LOWEST) > $(LOWEST)/constraints.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/constraints.txt \
+		--requirements pyproject.toml --extra dev
+	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q -n 2 --dist loadgroup $(QUICK_TESTS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -80,7 +80,7 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def last_words(act: Callable[[Interrupted], object]) -> Iterator[None]:
-    """What `exit_promptly` must do, on another thread, if it ends the process while the main one is inside."""
+    """What `exiting_promptly` must do, on another thread, if it ends the process while the main one is inside."""
     _last_words.append(act)
     try:
         yield
@@ -88,15 +88,16 @@ def last_words(act: Callable[[Interrupted], object]) -> Iterator[None]:
         _last_words.remove(act)
 
 
-def exit_promptly(announce: Callable[[Interrupted], object]) -> None:
-    """From now on a signal ends this process, which must be our own, even if the orderly way takes too long.
+@contextmanager
+def exiting_promptly(announce: Callable[[Interrupted], object]) -> Iterator[None]:
+    """A signal that arrives inside ends this process, which must be our own, even if the orderly way takes too long.
 
     Python handles no signal while its main thread is in a decoder, a compiler or a kernel, and on the way out it waits
     for the other threads. A file appears whole or not at all, so ending in the middle of anything loses nothing.
     """
     heard, told = os.pipe()
     os.set_blocking(told, False)
-    signal.set_wakeup_fd(told, warn_on_full_buffer=False)
+    previous = signal.set_wakeup_fd(told, warn_on_full_buffer=False)
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
 
     def speak(stop: Interrupted) -> None:
@@ -105,10 +106,13 @@ def exit_promptly(announce: Callable[[Interrupted], object]) -> None:
                 act(stop)
 
     def wait() -> None:
-        while (number := os.read(heard, 1)[0]) not in _SIGNALS:
-            pass
+        with open(heard, "rb", buffering=0) as pipe:
+            numbers = (byte[0] for byte in iter(lambda: pipe.read(1), b""))
+            if number := next((number for number in numbers if number in _SIGNALS), None):
+                end(Interrupted(number))
+
+    def end(stop: Interrupted) -> None:
         time.sleep(_ORDERLY_SECONDS)
-        stop = Interrupted(number)
         try:
             (speaker := threading.Thread(target=speak, args=[stop], daemon=True)).start()
             speaker.join(_LAST_WORDS_SECONDS)
@@ -117,3 +121,8 @@ def exit_promptly(announce: Callable[[Interrupted], object]) -> None:
             os._exit(stop.exit_status)
 
     threading.Thread(target=wait, name="prompt exit", daemon=True).start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(previous)
+        os.close(told)

@@ -8,8 +8,9 @@ import typer
 
 from pipeline.cli import cluster, jobs, models, report
 from pipeline.cli.console import show
-from pipeline.cli.exits import command, exit_promptly_on_signals
+from pipeline.cli.exits import announce_stop, command
 from pipeline.cli.flags import GroupedHelp
+from pipeline.interrupts import exiting_promptly
 from pipeline.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -39,5 +40,5 @@ def _options(
 
 def main() -> None:
     atexit.register(gc.freeze)  # Python's last collections would take a tenth of a small job's time
-    exit_promptly_on_signals()
-    app(prog_name="circleval")
+    with exiting_promptly(announce_stop):
+        app(prog_name="circleval")

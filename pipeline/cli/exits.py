@@ -11,7 +11,7 @@ from typing import Any
 from pipeline.cli.console import say
 from pipeline.cli.progress import showing_warnings
 from pipeline.errors import JobError
-from pipeline.interrupts import Interrupted, exit_promptly, stopping_on_signals
+from pipeline.interrupts import Interrupted, stopping_on_signals
 
 _has_said_why = threading.Event()
 
@@ -32,15 +32,12 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def exit_promptly_on_signals() -> None:
-    def announce(stop: Interrupted) -> None:
-        if sys.stderr.isatty():
-            sys.stderr.write("\x1b[?25h")  # the progress bar hides the cursor
-        if not _has_said_why.is_set():
-            _exit(str(stop), stop, stop.exit_status)
-        sys.stderr.flush()
-
-    exit_promptly(announce)
+def announce_stop(stop: Interrupted) -> None:
+    """For a process that ends without unwinding."""
+    if sys.stderr.isatty():
+        print("\x1b[?25h", file=sys.stderr, flush=True)  # the progress bar hides the cursor
+    if not _has_said_why.is_set():
+        _exit(str(stop), stop, stop.exit_status)
 
 
 def _exit(message: str, error: BaseException, status: int) -> SystemExit:

@@ -25,7 +25,7 @@ def report(folder: Annotated[str, typer.Argument(metavar="DIR")]) -> None:
         if store.exists(PLAN) and (fault := fault_in_parts(store, summary)):
             say(f"warning: {fault}")
     except Damaged as error:
-        raise JobRefused(f"{error}; run its job again to redo it") from error
+        raise JobRefused(f"cannot make a report: {error}; run its job again to redo it") from error
     except (OSError, ValueError, KeyError) as error:
         raise JobRefused(f"cannot make a report from {folder}: {cause_of(error)}") from error
     show(f"Report: {store.location_of(REPORT)}")

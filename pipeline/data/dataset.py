@@ -12,7 +12,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.arrow.digest import RowDigest
 from pipeline.data.arrow.images import IMAGE_CELL, is_image_name
 from pipeline.data.arrow.schemas import CATEGORIES, CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
 from pipeline.data.sources.base import FAULTS, Source, open_files
@@ -23,10 +22,10 @@ from pipeline.job.data_options import DataOptions
 from pipeline.job.given import InMemory
 from pipeline.models.model import Model
 
+_PATHS_AT_ONCE = 4096
 _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
 _SHOWN_COLUMNS = 12
-_PATHS_AT_ONCE = 4096
 _COSTLY_COPY_BYTES = 1 << 20
 
 
@@ -77,6 +76,13 @@ class DataSet:
         """All the files that its rows come from."""
         named = [*self._source.named_files(), *((self._pictures, paths) for paths in self._pictures_named.values())]
         return [(folder, names.to_pylist()) for folder, names in named]
+
+    def _paths_in(self, column: str) -> pa.Array:
+        paths = list[str]()
+        with suppress(JobFailed):  # a damaged file stops the job when its turn comes
+            for batch in self.read(0, self.rows, [column], _PATHS_AT_ONCE):
+                paths += [path.replace("\\", "/") for path in batch[column].to_pylist() if path]
+        return pa.array(paths, pa.large_string())
 
     def stamp(self) -> str:
         """Equal only while no file was written, touched or copied. Data from Python is new each time it is opened."""
@@ -151,13 +157,6 @@ class DataSet:
             cells[index] = (None if isinstance(content, str) else content, cells[index][1])
         return pa.array(cells, IMAGE_CELL)
 
-    def _paths_in(self, column: str) -> pa.ChunkedArray:
-        pieces = []
-        with suppress(JobFailed):  # a damaged file stops the job when its turn comes
-            for batch in self.read(0, self.rows, [column], _PATHS_AT_ONCE):
-                pieces.append(pc.replace_substring(batch[column].drop_null(), "\\", "/").cast(pa.large_string()))
-        return pa.chunked_array(pieces, pa.large_string())
-
     def _find_image_paths(self) -> dict[str, str]:
         """The text columns that name image files, each with one of its files that exists."""
         texts = [field.name for field in self.schema if is_text(field.type)]
@@ -169,21 +168,6 @@ class DataSet:
             if path := next((path for path in paths if self._pictures.size_of(path) is not None), None):
                 found[name] = path
         return found
-
-
-class RowsRead:
-    """What a shard keeps of the rows that it read, to tell later whether the data still has them."""
-
-    def __init__(self) -> None:
-        self._digest = RowDigest()
-
-    def add(self, batch: pa.RecordBatch) -> None:
-        for name, column in zip(batch.schema.names, batch.columns):
-            if name != FAULTS:  # they name places, and data may move
-                self._digest.add(name, column)
-
-    def digest(self) -> int:
-        return self._digest.value()
 
 
 def _portable(path: str) -> str:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipeline.data.dataset import RowsRead
+from pipeline.data.sources.digest import RowDigest
 from pipeline.driver.preparation import Prepared
 from pipeline.errors import JobFailed, JobRefused, cause_of
 from pipeline.execution.sizing import batch_rows
@@ -99,13 +99,13 @@ class Watch:
         self._store.write(STAMPS, json.dumps(stamps).encode())
 
     def _reads_as(self, shard: Shard, digest: int) -> bool:
-        sweep, rows = self._prepared.sweep, RowsRead()
+        sweep, rows = self._prepared.sweep, RowDigest()
         try:
             for batch in sweep.read(shard, batch_rows(self._prepared.job, sweep)):
                 rows.add(batch)
         except OSError as error:
             raise JobFailed(f"cannot read the data {self._prepared.job.data}: {cause_of(error)}") from error
-        return rows.digest() == digest
+        return rows.value() == digest
 
     def _place(self, shard: Shard) -> str:
         return f"{shard} (from {self._dataset.source_of(shard.start)})"

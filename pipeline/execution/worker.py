@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from interpreter import Interpreter, RowError
 from pipeline.data.binding.binding import Arrays, Bound
-from pipeline.data.dataset import RowsRead
+from pipeline.data.sources.digest import RowDigest
 from pipeline.errors import JobError, without_secrets
 from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import batch_rows, has_spare_core
@@ -85,7 +85,7 @@ class Worker:
             pa.Table.from_pylist(errors, ERROR_SCHEMA) if errors else None,
             work.tally.stored()
             | {"rows": rows, "timings": work.kernels.stored(self._name), "seconds": dict(work.seconds)}
-            | {"digest": work.read.digest()},
+            | {"digest": work.read.value()},
         )
 
     def _prepared(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Bound | RowError | None]:
@@ -147,7 +147,7 @@ class _ShardWork:
     tally: SweepTally
     results: list[pa.Table] = field(default_factory=list)
     failures: dict[int, str] = field(default_factory=dict)
-    read: RowsRead = field(default_factory=RowsRead)
+    read: RowDigest = field(default_factory=RowDigest)
     kernels: KernelTotals = field(default_factory=KernelTotals)
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 

@@ -11,7 +11,7 @@ import pytest
 
 import pipeline
 from pipeline import JobFailed, JobRefused
-from pipeline.data.arrow.digest import RowDigest
+from pipeline.data.sources.digest import RowDigest
 from pipeline.data.sources.files import Folder
 from pipeline.results import parts
 from pipeline.storage.store import Store
@@ -79,7 +79,7 @@ def test_a_resume_reads_neither_untouched_parts_of_a_large_folder_nor_untouched_
     read = []
     monkeypatch.setattr(parts, "ALWAYS_CHECKED_BYTES", 0)
     monkeypatch.setattr(Store, "checked_footer", lambda store, name: read.append(name) or store.read_footer(name))
-    monkeypatch.setattr(RowDigest, "add", lambda _, name, __: read.append(name))
+    monkeypatch.setattr(RowDigest, "add", lambda _, batch: read.append(batch))
     (example.out / "results/part-000003.parquet").touch()
     assert pipeline.run(example.keys())["execution"]["resumed_rows"] == ROWS
     assert read == ["results/part-000003.parquet"]
@@ -232,7 +232,7 @@ def test_a_digest_follows_the_rows_and_not_their_batches(values):
     def digest_of(*pieces):
         digest = RowDigest()
         for piece in pieces:
-            digest.add("column", piece)
+            digest.add(pa.record_batch({"column": piece}))
         return digest.value()
 
     assert {digest_of(values[:cut], values[cut:]) for cut in range(6)} == {digest_of(values)}

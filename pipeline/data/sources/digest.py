@@ -1,4 +1,4 @@
-"""A checksum of rows, which does not depend on how they were cut into batches."""
+"""A checksum of the rows that a shard read, which does not depend on how they were cut into batches."""
 
 import zlib
 from collections import Counter
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.arrow.schemas import is_bytes, is_list, is_text
+from pipeline.data.sources.base import FAULTS
 
 
 class RowDigest:
@@ -17,7 +18,12 @@ class RowDigest:
     def __init__(self) -> None:
         self._sums, self._counts = Counter[str](), Counter[str]()
 
-    def add(self, name: str, array: pa.Array) -> None:
+    def add(self, batch: pa.RecordBatch) -> None:
+        for name, column in zip(batch.schema.names, batch.columns):
+            if name != FAULTS:  # they name places, and data may move
+                self._add(name, column)
+
+    def _add(self, name: str, array: pa.Array) -> None:
         kind, first = array.type, self._counts[name]
         self._counts[name] += len(array)
         if array.null_count:
@@ -27,10 +33,10 @@ class RowDigest:
             return
         if pa.types.is_struct(kind):
             for field, child in zip(kind, array.flatten()):
-                self.add(f"{name}.{field.name}", child)
+                self._add(f"{name}.{field.name}", child)
         elif is_list(kind) and not pa.types.is_map(kind):
             self._take(f"{name} lengths", np.asarray(pc.list_value_length(array), np.int64))
-            self.add(f"{name}[]", array.flatten())
+            self._add(f"{name}[]", array.flatten())
         elif is_text(kind) or is_bytes(kind):
             array = array.cast(pa.large_binary())
             offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
