@@ -3,13 +3,17 @@
 import functools
 import os
 import signal
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from pipeline.cli.console import say
 from pipeline.cli.progress import showing_warnings
 from pipeline.errors import JobError
-from pipeline.interrupts import stopping_on_signals
+from pipeline.interrupts import Interrupted, stopping_on_signals
+
+_has_said_why = threading.Event()
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -28,6 +32,15 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
+def announce_stop(stop: Interrupted) -> None:
+    """For a process that ends without unwinding."""
+    if sys.stderr.isatty():
+        print("\x1b[?25h", file=sys.stderr, flush=True)  # the progress bar hides the cursor
+    if not _has_said_why.is_set():
+        _exit(str(stop), stop, stop.exit_status)
+
+
 def _exit(message: str, error: BaseException, status: int) -> SystemExit:
     say("\n".join([message, *getattr(error, "__notes__", [])]))
+    _has_said_why.set()
     return SystemExit(status)

@@ -1,8 +1,11 @@
 """A data set as the rest of the pipeline sees it: numbered rows, any range of which can be streamed."""
 
 import bisect
+import hashlib
 import json
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -19,6 +22,7 @@ from pipeline.job.data_options import DataOptions
 from pipeline.job.given import InMemory
 from pipeline.models.model import Model
 
+_PATHS_AT_ONCE = 4096
 _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
 _SHOWN_COLUMNS = 12
@@ -36,6 +40,12 @@ class DataSet:
         self.warnings, self.is_in_memory = source.warnings, isinstance(source, MemorySource)
         self.row_ids, self.annotations = source.row_ids, ["label"] * source.is_annotated
         self._image_paths = self._find_image_paths()
+        self._pictures_named = {name: self._paths_in(name) for name in self._image_paths}
+        self._salt = uuid.uuid4().bytes if self.is_in_memory else b""
+        self.first_stamp = self.stamp()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pictures_named": {}}  # only the driver watches the files
 
     def require(self, column: str, flag: str) -> None:
         """Raises `JobRefused` if there is no such column."""
@@ -61,6 +71,23 @@ class DataSet:
             paths = [_portable(path) for path in self.head([name])[name].to_pylist() if path]
             identity[f"the images of {name}"] = self._pictures.digest(pa.array(paths))
         return identity
+
+    def named_files(self) -> list[tuple[Folder, list[str]]]:
+        """All the files that its rows come from."""
+        named = [*self._source.named_files(), *((self._pictures, paths) for paths in self._pictures_named.values())]
+        return [(folder, names.to_pylist()) for folder, names in named]
+
+    def _paths_in(self, column: str) -> pa.Array:
+        paths = list[str]()
+        with suppress(JobFailed):  # a damaged file stops the job when its turn comes
+            for batch in self.read(0, self.rows, [column], _PATHS_AT_ONCE):
+                paths += [path.replace("\\", "/") for path in batch[column].to_pylist() if path]
+        return pa.array(paths, pa.large_string())
+
+    def stamp(self) -> str:
+        """Equal only while no file was written, touched or copied. Data from Python is new each time it is opened."""
+        stamps = [folder.stamp(names) for folder, names in self.named_files()]
+        return hashlib.sha256(self._salt + "".join(stamps).encode()).hexdigest()
 
     def is_reachable(self) -> bool:
         """Whether this process can read the data."""
