@@ -2,18 +2,19 @@
 
 import bisect
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from pipeline.data.arrow.images import IMAGE_CELL, is_image_name
+from pipeline.data.arrow.batches import by_pixels, resized
+from pipeline.data.arrow.images import is_image_name
 from pipeline.data.arrow.schemas import CATEGORIES, CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
 from pipeline.data.sources.base import FAULTS, Source, open_files
 from pipeline.data.sources.files import Folder, folder_at
 from pipeline.data.sources.memory import MemorySource
+from pipeline.data.sources.named_files import portable, with_images
 from pipeline.errors import JobFailed, JobRefused, without_secrets
 from pipeline.job.data_options import DataOptions
 from pipeline.job.given import InMemory
@@ -21,8 +22,8 @@ from pipeline.models.model import Model
 
 _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
+_HEAD_PIXELS = 32 << 20
 _SHOWN_COLUMNS = 12
-_COSTLY_COPY_BYTES = 1 << 20
 
 
 class DataSet:
@@ -30,7 +31,7 @@ class DataSet:
 
     def __init__(self, source: Source, limit: int | None = None, pictures: Folder | None = None) -> None:
         self._source, self._pictures = source, pictures or source.folder
-        self.rows = min(source.rows, limit or source.rows)
+        self.rows, self.format = min(source.rows, limit or source.rows), source.format
         self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
         self.is_positional, self.names_its_files = source.is_positional, source.names_its_files
         self.warnings, self.is_in_memory = source.warnings, isinstance(source, MemorySource)
@@ -58,7 +59,7 @@ class DataSet:
         """JSON that changes when the data does, but not when it is only moved. Of much data it reads samples."""
         identity: dict[str, Any] = {"the number of rows": self.rows, **self._source.identity()}
         for name in self._image_paths:
-            paths = [_portable(path) for path in self.head([name])[name].to_pylist() if path]
+            paths = [portable(path) for path in self.head([name])[name].to_pylist() if path]
             identity[f"the images of {name}"] = self._pictures.digest(pa.array(paths))
         return identity
 
@@ -101,34 +102,20 @@ class DataSet:
                     break
         except (JobFailed, OSError) as error:
             raise JobRefused(str(error)) from error
-        return joined(batches)
+        return next(by_pixels(joined(batches), columns, _HEAD_PIXELS))
 
-    def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+    def read(
+        self, start: int, stop: int, columns: Sequence[str], batch_rows: int, fed_bytes: int = 0
+    ) -> Iterator[pa.RecordBatch]:
         """Rows `start` to `stop` in order, up to `batch_rows` at a time. Raises `JobFailed` for a damaged file.
 
+        Heavy rows come in smaller batches, unless those are within the `fed_bytes` that the models take anyway.
         A batch may have the further column `FAULTS`. Reading on from where the last read ended is always cheap.
         """
         stored = list(dict.fromkeys(map(stored_name, columns)))
         faults = [FAULTS] if FAULTS in self._source.schema.names else []
-        for batch in _resized(self._source.read(start, stop, stored + faults, batch_rows), batch_rows):
-            for name in dict.fromkeys(columns):
-                if name.endswith(LOADED):
-                    batch = batch.append_column(name, self._images(batch[stored_name(name)]))
-            yield batch
-
-    def _images(self, column: pa.Array) -> pa.Array:
-        """Fill in the bytes of the images that are only named. Those of a missing file stay null."""
-        if is_text(column.type):
-            contents, paths = pa.nulls(len(column)), column
-        else:
-            contents, paths = pc.struct_field(column, "bytes"), pc.struct_field(column, "path")
-        if not contents.null_count:
-            return pa.StructArray.from_arrays([contents, paths], ["bytes", "path"]).cast(IMAGE_CELL)
-        cells = list(zip(contents.to_pylist(), paths.to_pylist()))
-        wanted = [index for index, (content, path) in enumerate(cells) if content is None and path]
-        for index, content in zip(wanted, self._pictures.read_each([_portable(cells[i][1]) for i in wanted])):
-            cells[index] = (None if isinstance(content, str) else content, cells[index][1])
-        return pa.array(cells, IMAGE_CELL)
+        for batch in resized(self._source.read(start, stop, stored + faults, batch_rows), batch_rows, fed_bytes):
+            yield from with_images(batch, columns, self._pictures)
 
     def _find_image_paths(self) -> dict[str, str]:
         """The text columns that name image files, each with one of its files that exists."""
@@ -137,31 +124,10 @@ class DataSet:
             return {}
         head, found = self.head(texts), {}
         for name in texts:
-            paths = (_portable(text) for text in head[name].to_pylist() if text and is_image_name(text))
+            paths = (portable(text) for text in head[name].to_pylist() if text and is_image_name(text))
             if path := next((path for path in paths if self._pictures.size_of(path) is not None), None):
                 found[name] = path
         return found
-
-
-def _portable(path: str) -> str:
-    return path.replace("\\", "/")
-
-
-def _resized(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    held, count = list[pa.RecordBatch](), 0
-    for batch in batches:
-        # One short piece would otherwise put all that follow out of step, and joining them copies them.
-        if held and count + batch.num_rows > size <= 2 * batch.num_rows and batch.nbytes > _COSTLY_COPY_BYTES:
-            yield joined(held)
-            held, count = [], 0
-        while count + batch.num_rows >= size:
-            yield joined([*held, batch.slice(0, size - count)])
-            batch, held, count = batch.slice(size - count), [], 0
-        if batch.num_rows:
-            held.append(batch)
-            count += batch.num_rows
-    if held:
-        yield joined(held)
 
 
 def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet:

@@ -11,6 +11,7 @@ from typing import Any
 from interpreter.trace.departures import REFERENCE
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.preparation import Prepared
+from pipeline.driver.slow_reading import on_slow_reading
 from pipeline.evaluation.conclusion import Conclusion, conclude
 from pipeline.evaluation.rescoring import rescore
 from pipeline.evaluation.stored import StoredScores
@@ -92,7 +93,7 @@ def _summary(prepared: Prepared, ledger: Ledger, status: str, conclusion: Conclu
         "kept": list(sweep.keep),
         "comparisons": [each.entry() for each in conclusion.comparisons],
         **conclusion.sections,
-        "notes": prepared.notes(),
+        "notes": [*prepared.notes(), *on_slow_reading(sweep, ledger.total.seconds.stored())],
         "warnings": prepared.warnings(ledger.total) + conclusion.warnings,
         "execution": {"workers": ledger.workers, "retries": ledger.retries, "resumed_rows": ledger.resumed_rows},
         "seconds": ledger.seconds | {"total": sum(ledger.seconds.values())},

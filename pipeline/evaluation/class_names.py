@@ -1,9 +1,10 @@
 """The names of a model's classes."""
 
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -19,10 +20,12 @@ _SYNSET = re.compile(r"(n[0-9]{8})\s+(.*)")
 @dataclass(frozen=True)
 class ClassNames:
     by_index: Mapping[int, str]
+    has_unlabelled: bool = False
+    """Whether -1 marks a row without a label, as where Hugging Face's `datasets` names the classes."""
 
     def index_of(self, name: str) -> int:
         """Raises ValueError."""
-        found = self._by_name.get(name.strip(), [])
+        found = self._called(name)
         if len(found) > 1:
             raise ValueError(f"the label {name!r} names the classes {found}; give them different names, or use numbers")
         if not found:
@@ -30,7 +33,17 @@ class ClassNames:
         return found[0]
 
     def knows(self, name: str) -> bool:
-        return len(self._by_name.get(name.strip(), [])) == 1
+        return len(self._called(name)) == 1
+
+    def _called(self, name: str) -> list[int]:
+        return self._by_name.get(name.strip()) or self._by_spelling.get(_spelling(name), [])
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[int]]:
+        found = defaultdict(set)
+        for name, indices in self._by_name.items():
+            found[_spelling(name)].update(indices)
+        return {spelling: sorted(indices) for spelling, indices in found.items()}
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
@@ -43,6 +56,11 @@ class ClassNames:
             for name in {name.strip() for name in names}:
                 parts[name].append(index)
         return parts | whole
+
+
+def _spelling(name: str) -> str:
+    """The folder `Golden_Retriever` is the class `golden retriever`, and macOS takes accents apart in file names."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
 @dataclass
@@ -71,10 +89,28 @@ def name_classes(job: EvaluationOptions, dataset: DataSet, classes: int | None, 
                 "give --labels-file if the model has another order"
             )
     elif not all(map(str.isdecimal, numbered.values())):
-        return Naming(ClassNames({number + job.label_offset: name for number, name in numbered.items()}))
+        names = {number + job.label_offset: name for number, name in numbered.items()}
+        naming = Naming(ClassNames(names, has_unlabelled=True))
+        if classes is not None and max(names) + 1 != classes:
+            naming.warnings.append(
+                f"the data names {len(names):,} classes and the model has {classes:,}, and their numbers are taken to "
+                "agree; if they do not, give the model's names by --labels-file, or --label-offset"
+            )
+        return naming
+    elif job.label and not dataset.numbers_its_categories(job.label):
+        naming.warnings += _on_order(sorted(numbered.values()))
+    naming.names = replace(naming.names, has_unlabelled=bool(numbered))
     if job.label and "label_offset" not in job.model_fields_set:
         _match_numbers(naming, numbered, pa.types.is_integer(dataset.schema.field(job.label).type))
     return naming
+
+
+def _on_order(folders: Sequence[str]) -> Iterator[str]:
+    if list(folders) != sorted(folders, key=int):
+        yield (
+            "the folders' numbers are taken as the classes' indices. Training code often sorts them as text "
+            f"({', '.join(folders[:4])}, ...); if the model's did, list them so in a --labels-file"
+        )
 
 
 def _match_numbers(naming: Naming, numbered: Mapping[int, str], are_numbers: bool) -> None:
@@ -84,7 +120,7 @@ def _match_numbers(naming: Naming, numbered: Mapping[int, str], are_numbers: boo
     if is_digits:  # `7` and `007` are one folder
         names, numbered = (
             ClassNames({at: str(int(name)) for at, name in names.by_index.items()}),
-            {at: str(at) for at in numbered} if all(map(str.isdecimal, numbered.values())) else numbered,
+            {at: str(int(name)) if name.isdecimal() else name for at, name in numbered.items()},
         )
     if numbered and (all(map(names.knows, numbered.values())) or is_digits):
         found = {number: names.index_of(name) for number, name in numbered.items() if names.knows(name)}

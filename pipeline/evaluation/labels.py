@@ -12,6 +12,8 @@ from pipeline.evaluation.class_names import ClassNames
 from pipeline.evaluation.rows import flat
 from pipeline.measures.confusion import MOST_CLASSES
 
+_UNLABELLED = -1
+
 
 @dataclass(frozen=True)
 class Classes:
@@ -30,6 +32,8 @@ class Classes:
                 numbers.shape
             )
         valid = (wide >= 0) & (wide < (self.count or MOST_CLASSES))
+        if self.names.has_unlabelled:
+            valid &= numbers != _UNLABELLED
         if numbers.dtype.kind == "f":
             valid &= wide == np.floor(wide)
         if ignored is not None:
@@ -78,6 +82,10 @@ class Classes:
     def _misfit(self, label: float, in_mask: bool) -> str:
         if not float(label).is_integer():
             return f"the label {label} is not a class's number; for real targets give --task regression"
+        if label == _UNLABELLED and self.names.has_unlabelled and not in_mask:
+            return "the label is -1, which stands for none, as in many test splits; use a split that has labels"
+        if self.by_number and not in_mask:
+            return f"the data's class {label:.0f} is not among the classes' names; add it to --labels-file"
         if in_mask and self.count == 2:
             return f"the mask has the value {label:.0f}; store the classes as 0 and 1, or give --ignore-label for it"
         shifted = f" with --label-offset {self.offset}" if self.offset else ""

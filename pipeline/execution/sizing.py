@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from interpreter import TensorSpec
-from pipeline.data.arrow.schemas import stored_name
 from pipeline.execution.sweep import Sweep
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.models.model import Model
@@ -25,8 +24,9 @@ _SHARD_WEIGHT_BYTES = 200 << 30
 """Weights that one shard may pass through, summed over its rows: a stand-in for its running time."""
 _MAX_SHARD_ROWS = 65_536
 _WORTHWHILE_SHARD_ROWS = 1024
-_MIN_SHARD_ROWS = 16
 _SHARDS_PER_WORKER = 8
+_ACTORS_FOR_A_SHARD = 4096
+"""Less than the largest shard divided by this is not worth starting an actor for: 16 light rows, or 1 heavy one."""
 _ASSUMED_CLUSTER_CORES = 64
 _ASSUMED_CLUSTER_GPUS = 8
 _ASSUMED_FREE_SIZE = 128
@@ -38,23 +38,26 @@ def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
     if job.shard_rows:
         return [*range(0, rows, job.shard_rows), rows]
     inputs = row_bytes_of(spec for model in sweep.models for spec in model.inputs)
-    keeps_inputs = set(sweep.keep) & set(map(stored_name, sweep.binding.columns))
-    row_bytes = row_bytes_of(sweep.stored) + (inputs if keeps_inputs else inputs // _PASSING_DISCOUNT)
+    kept = (head := sweep.dataset.head(sweep.keep)).nbytes // head.num_rows if sweep.keep else 0
+    row_bytes = row_bytes_of(sweep.stored) + max(kept, inputs // _PASSING_DISCOUNT)
     weights = sum(model.file.size for model in sweep.models)
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // row_bytes, _SHARD_WEIGHT_BYTES // weights))
     if uses_cuda(sweep.models):
         largest, workers = largest * _GPU_SHARD_FACTOR, _ASSUMED_CLUSTER_GPUS if job.address else 1
     else:
         workers = _ASSUMED_CLUSTER_CORES if job.address else usable_cores()
+    least = largest // _ACTORS_FOR_A_SHARD if job.workers is None else 1
     workers = workers if job.workers is None else job.workers
-    return cut_at_seams(rows, sweep.dataset.seams(), shard_rows(rows, max(workers, 1), largest))
+    return cut_at_seams(rows, sweep.dataset.seams(), max(least, shard_rows(rows, max(workers, 1), largest)))
 
 
 def shard_rows(rows: int, workers: int, largest: int) -> int:
     """Several shards for each worker, so that they finish together; fewer where the files would be tiny."""
     worthwhile = min(_WORTHWHILE_SHARD_ROWS, largest // _SHARDS_PER_WORKER + 1)
     each = max(1, min(_SHARDS_PER_WORKER, rows // (workers * worthwhile)))
-    return min(largest, max(_MIN_SHARD_ROWS, math.ceil(rows / (workers * each))))
+    size = math.ceil(rows / (workers * each))
+    # Rounding up may leave a worker without a shard, as with 5 rows for 4.
+    return min(largest, size if math.ceil(rows / size) >= workers else max(size - 1, 1))
 
 
 def cut_at_seams(rows: int, seams: Sequence[int], size: int) -> list[int]:

@@ -1,5 +1,6 @@
 """A sweep streams a data set's shards through some models into consumers, and returns what those accumulated."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -77,4 +78,5 @@ class Sweep:
     def read(self, shard: Shard, batch_rows: int) -> Iterator[pa.RecordBatch]:
         consumed = (column for consumer in self.consumers.values() for column in consumer.columns)
         columns = list(dict.fromkeys([*self.binding.columns, *consumed, *self.keep]))
-        return self.dataset.read(shard.start, shard.stop, columns, batch_rows)
+        floats = sum(math.prod(spec.shape) for model in self.models for spec in model.inputs)
+        return self.dataset.read(shard.start, shard.stop, columns, batch_rows, 4 * floats * batch_rows)

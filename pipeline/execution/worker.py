@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter import Interpreter, RowError
+from pipeline.data.arrow.batches import by_pixels
 from pipeline.data.binding.binding import Arrays, Bound
 from pipeline.errors import JobError, without_secrets
 from pipeline.execution.pool import WorkItem
@@ -25,6 +26,8 @@ from pipeline.results.plan import Shard
 from pipeline.results.timings import KernelTotals
 
 _WARM_UP_ROWS = 8
+_BATCH_PIXELS = 4 << 20
+"""Of the masks and images that are held in their own size, each pixel as several wide numbers."""
 
 
 class Worker:
@@ -42,6 +45,8 @@ class Worker:
                 self._open[key] = model.open(capture)
             self._interpreters.append(self._open[key])
         self.batch_rows = batch_rows(self._options, sweep)
+        labels = [column for consumer in sweep.consumers.values() for column in consumer.columns]
+        self._held_whole = list({*labels, *sweep.binding.unshrunk_columns})
         # Without a core of its own, decoding would only add to the kernels' times. Users' code need not suit threads.
         self._binds_ahead = has_spare_core(self._options) and not any(model.spec.preprocess for model in sweep.models)
 
@@ -56,7 +61,8 @@ class Worker:
 
     def feed(self, batches: Iterable[pa.RecordBatch]) -> None:
         """A second thread gets the next batch ready. That hides the network, and decoding if a core is spare."""
-        prepared = map(self._prepared, batches)
+        pieces = (piece for batch in batches for piece in by_pixels(batch, self._held_whole, _BATCH_PIXELS))
+        prepared = map(self._prepared, pieces)
         with ThreadPoolExecutor(1, "reader") as reader:
             coming = reader.submit(next, prepared, None)
             while True:

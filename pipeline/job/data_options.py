@@ -57,6 +57,9 @@ class DataOptions(ColumnOptions, SizeLimit):
     csv_decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark of a CSV file; by default its numbers tell."
     )
+    deep_pixels: bool | None = Field(
+        None, description="Whether images of more than 8 bits keep their values; by default the models tell."
+    )
     max_image_pixels: Annotated[int, Trait.OPERATIONAL] = Field(
         250_000_000, ge=1, description="An image with more pixels is a bad row, and is not decoded."
     )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def arrays_of(batch: pa.RecordBatch, name: str, raw: np.dtype[Any] | None = None
     if raw is not None and is_bytes(kind):
         blocks = list(gathered(raw_samples(batch, name, raw, faults)))
     elif holds_encoded(kind):
-        blocks = list(image_blocks(batch, name, faults, images.MAX_PIXELS, stored=True))
+        blocks = list(image_blocks(batch, name, faults, lambda _, cell: images.decode(cell, images.MAX_PIXELS, True)))
     else:
         blocks = list(tensor_blocks(batch, name, faults))
     if faults:
@@ -85,12 +85,14 @@ def raw_samples(batch: pa.RecordBatch, name: str, dtype: np.dtype[Any], faults: 
 
 
 def image_blocks(
-    batch: pa.RecordBatch, name: str, faults: Faults, max_pixels: int, stored: bool = False
+    batch: pa.RecordBatch, name: str, faults: Faults, decode: Callable[[int, bytes], Array]
 ) -> Iterator[Block]:
+    """`decode` takes a row and its file."""
+
     def decoded() -> Iterator[tuple[int, Array]]:
         for row, content in present_cells(batch, name, faults):
             try:
-                yield row, images.decode(content, max_pixels, stored)
+                yield row, decode(row, content)
             except ValueError as error:
                 faults.setdefault(row, f"cannot decode the image in column {stored_name(name)!r}: {error}")
 

@@ -1,9 +1,12 @@
 """Encoded images to arrays. Pillow is imported only when there is one to decode."""
 
 import io
+import re
 import struct
+import sys
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,17 +18,24 @@ from interpreter.ir.types import Array
 IMAGE_CELL = pa.struct({"bytes": pa.large_binary(), "path": pa.string()})
 IMAGE_SUFFIXES = (
     *("png", "jpg", "jpeg", "jpe", "jfif", "bmp", "gif", "webp", "tif", "tiff", "ppm", "pgm", "pbm", "pnm"),
-    *("avif", "heic"),  # not decoded, but better a bad row than one that is passed over
+    "avif",
+    "heic",  # not decoded, but better a bad row than one that is passed over
 )
 MAX_PIXELS = 250_000_000
 
 # Pillow's other formats are rare, and some of them would claim raw bytes or start other programs.
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP", "TIFF")
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PNG_HEADER = struct.Struct(">II5s4x")
 _PNG_CHUNK = struct.Struct(">I4s")
 _PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB", b"\x08\x06\0\0\0": "RGBA"}
 _EXIF_ORIENTATION = 0x0112
+_TURNS = dict(
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+)
+_DEEP_COLOURS = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 _PIXELS_SHOWN_EXACTLY = 96
 _SIXTEEN_BITS = 0xFFFF
 _PIXEL_LIMIT_LOCK = threading.Lock()
@@ -43,25 +53,60 @@ def is_image(content: bytes) -> bool:
         return False
 
 
-def decode(content: bytes, max_pixels: int, stored: bool = False) -> Array:
+def is_deep(content: bytes) -> bool:
+    """Whether it is an image of more than 8 bits a channel."""
+    try:
+        with _opened(content) as image:
+            return image.mode[0] in "IF" or bool(_deep_colours(image))
+    except ValueError:
+        return False
+
+
+def pixel_count(content: bytes) -> int:
+    """From the header alone; 0 for what is no image."""
+    try:
+        if content.startswith(_PNG_START):
+            width, height, _ = _PNG_HEADER.unpack_from(content, len(_PNG_START))
+            return int(width * height)
+        with _opened(content) as image:
+            return int(image.width * image.height)
+    except (ValueError, struct.error):
+        return 0
+
+
+def decode(
+    content: bytes,
+    max_pixels: int,
+    stored: bool = False,
+    deep: bool = False,
+    resize: Callable[[Any], Any] | None = None,
+) -> Array:
     """Upright pixels as uint8 `(height, width, channels)`: grey, RGB or RGBA. Raises ValueError.
 
-    With `stored`, what the file holds instead, as a mask needs: palette indices, all 16 bits, no lone channel axis.
+    Args:
+        content: The file.
+        max_pixels: A larger image is not decoded.
+        stored: Give what the file holds, as a mask needs: palette indices, all 16 bits, no lone channel axis.
+        deep: Leave pixels of more than 8 bits their own values and type.
+        resize: Takes an 8-bit RGB image, if it is one, while that is still Pillow's.
     """
     if not stored and (pixels := _decode_plain_png(content, max_pixels)) is not None:
         return pixels
-    from PIL import ImageOps
-
     with _opened(content) as image:
         if image.width * image.height > max_pixels:
             raise ValueError(
                 f"its {image.width} by {image.height} pixels are over the limit of {max_pixels:,}; "
                 "raise --max-image-pixels if it really is this large"
             )
-        image.load()
-        if image.getexif().get(_EXIF_ORIENTATION, 1) != 1:
-            ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(image) if stored else np.atleast_3d(_eight_bit(image))
+        if deep and (colours := _deep_colours(image)):
+            return _both_bytes(image, content, *colours.groups())
+        image.decodermaxblock = len(content)
+        upright = _upright(image)
+        if stored or (deep and upright.mode[0] in "IF"):
+            pixels = np.asarray(upright)
+            pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+            return pixels if stored else pixels[..., None]
+        return np.atleast_3d(_eight_bit(resize(upright) if resize and upright.mode == "RGB" else upright))
 
 
 def thumbnail(content: bytes, side: int) -> bytes | None:
@@ -83,7 +128,8 @@ def _opened(content: bytes) -> Iterator[Any]:
     from PIL import Image, UnidentifiedImageError
 
     # Pillow's own limit is a global, which would overrule the job's.
-    with _PIXEL_LIMIT_LOCK:
+    with _PIXEL_LIMIT_LOCK, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # on flaws in EXIF blocks
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
@@ -96,13 +142,44 @@ def _opened(content: bytes) -> Iterator[Any]:
             Image.MAX_IMAGE_PIXELS = limit
 
 
+def _upright(image: Any) -> Any:
+    from PIL import Image
+
+    image.load()
+    try:
+        turn = _TURNS.get(image.getexif().get(_EXIF_ORIENTATION))
+    except Exception:  # viewers, too, show the picture as it is stored if its EXIF block is malformed
+        return image
+    return image.transpose(Image.Transpose[turn]) if turn else image
+
+
+def _deep_colours(image: Any) -> re.Match[str] | None:
+    """The channels and the byte order, if it has several channels of 16 bits."""
+    arguments = image.tile[0].args if image.tile else None
+    return _DEEP_COLOURS.fullmatch(str(arguments[0] if isinstance(arguments, tuple) else arguments))
+
+
+def _both_bytes(image: Any, content: bytes, channels: str, order: str) -> Array:
+    """Pillow keeps only the high byte of 16-bit colours. Told the other byte order, it keeps the low one."""
+    from PIL import Image
+
+    high, is_big = np.asarray(_upright(image), np.uint16), order == "B" or (order == "N" and sys.byteorder == "big")
+    mode = "RGBA" if channels == "LA" else f"{channels};16{'L' if is_big else 'B'}"
+    again: Any = Image.open(io.BytesIO(content), formats=_FORMATS)
+    again.tile = [t._replace(args=(mode, *t.args[1:]) if isinstance(t.args, tuple) else mode) for t in again.tile]
+    low = np.asarray(_upright(again))
+    return np.asarray(high << 8 | (low[..., [1, 1, 1, 3]] if channels == "LA" else low))
+
+
 def _eight_bit(image: Any) -> Array:
     if image.mode in ("L", "RGB", "RGBA"):
         return np.asarray(image)
     if image.mode[0] in "IF":  # Pillow's `convert` would clip these at 255
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() > _SIXTEEN_BITS:
-            raise ValueError("its pixels are floats or 32-bit numbers; give them as a column of tensors")
+            raise ValueError(
+                "its pixels are floats or signed or 32-bit numbers, which have no 8 bits; add --deep-pixels"
+            )
         return np.asarray(values >> 8, np.uint8)
     return np.asarray(image.convert("L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB"))
 

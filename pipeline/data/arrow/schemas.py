@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.data.arrow.class_labels import class_names
+
 SHAPE = b"circleval.shape"
 """Field metadata: the shape, as JSON, of the tensors that a column of flat lists holds."""
 CLASSES = b"circleval.classes"
@@ -48,7 +50,19 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
     """Without dictionaries, string views and other libraries' extension types. Raises ValueError."""
     if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
         raise ValueError(f"it has several columns named {repeated[0]!r}")
-    return pa.schema(pa.field(field.name, _plain_type(field.type), metadata=_shape_note(field)) for field in schema)
+    named = {
+        column: {CATEGORIES: json.dumps({"names": dict(enumerate(names)), "numbered": True})}
+        for column, names in class_names(schema).items()
+    }
+    return pa.schema(
+        pa.field(field.name, _plain_type(field.type), metadata=_shape_note(field) or _holding_numbers(field, named))
+        for field in schema
+    )
+
+
+def _holding_numbers(field: pa.Field, named: Mapping[str, dict[bytes, str]]) -> dict[bytes, str] | None:
+    """The metadata outlives a column that was rewritten with the names themselves."""
+    return None if is_text(_plain_type(field.type)) else named.get(field.name)
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
@@ -91,11 +105,16 @@ def unified(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     fields = {field.name: field for field in first}
     for field in second:
         other = fields.setdefault(field.name, field)
+        ours, theirs = other.metadata or {}, field.metadata or {}
+        if CATEGORIES in ours and theirs.get(CATEGORIES, ours[CATEGORIES]) != ours[CATEGORIES]:
+            raise ValueError(f"its column {field.name!r} has other names for its classes; run each part by itself")
         try:
             if pa.types.is_null(other.type):
                 fields[field.name] = field
-            elif field.metadata == other.metadata or pa.types.is_null(field.type):
-                fields[field.name] = other.with_type(_common_type(other.type, field.type))
+            elif ours.get(SHAPE) == theirs.get(SHAPE) or pa.types.is_null(field.type):
+                fields[field.name] = pa.field(
+                    field.name, _common_type(other.type, field.type), True, theirs | ours or None
+                )
             else:
                 raise TypeError
         except (TypeError, pa.ArrowException):

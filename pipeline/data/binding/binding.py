@@ -1,6 +1,6 @@
 """What a job's batches become for its models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -70,6 +70,12 @@ class Binding:
     def image_columns(self) -> list[str]:
         return [reader.columns[0] for reader in self._readers if isinstance(reader, Images)]
 
+    @property
+    def unshrunk_columns(self) -> list[str]:
+        """Those of images that reach a model in a size of their own."""
+        feeds = (feed for own in self.feeds.values() for feed in own if isinstance(feed.reader, Images))
+        return [feed.reader.columns[0] for feed in feeds if feed.form.size is None]
+
     def inputs(self, batch: pa.RecordBatch) -> Bound:
         """Raises `RowError` with all bad rows."""
         faults, counts = Faults(), clipping_tally()
@@ -79,10 +85,12 @@ class Binding:
         parts = {model: {feed.spec.name: list[Block]() for feed in feeds} for model, feeds in self.feeds.items()}
         for reader in self._readers:
             takers = [(model, feed) for model, feeds in self.feeds.items() for feed in feeds if feed.reader == reader]
-            for block in reader.blocks(batch, faults):
+            unresized = np.zeros((batch.num_rows, 2), int)
+            for block in _blocks(reader, [feed for _, feed in takers], batch, faults, unresized):
                 for model, feed in takers:
                     if id(feed) in sizes:
-                        sizes[id(feed)][block.rows] = feed.chain.picture_size(block.values)
+                        noted = unresized[block.rows]
+                        sizes[id(feed)][block.rows] = np.where(noted, noted, feed.chain.picture_size(block.values))
                     for part, clipped in feed.convert(block, faults):
                         parts[model][feed.spec.name].append(part)
                         counts[model][feed.spec.name].merge({"values": part.values.size, "clipped": clipped})
@@ -130,7 +138,14 @@ class Binding:
         ]
 
     def notes(self) -> list[str]:
-        return [
+        borrowed = [
+            f"the input {feed.spec.name!r} of {model} gets {feed.reader}, as that of {feed.borrowed_from} does; "
+            "give it an `input` of its own for another"
+            for model, feeds in self.feeds.items()
+            for feed in feeds
+            if feed.borrowed_from
+        ]
+        return borrowed + [
             f"{model} gets the mean {feed.options.mean or [0.0]} and the std {feed.options.std or [1.0]}, "
             f"as the metadata of {feed.normalized_as} states; --no-metadata leaves that out"
             for model, feeds in self.feeds.items()
@@ -169,7 +184,16 @@ def bind(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> Binding
         *dataset.warnings,
         *(doubt for model, own in zip(models, feeds) for feed in own for doubt in doubts_on(model.name, feed, trials)),
     ]
-    return Binding({model.name: own for model, own in zip(models, feeds)}, doubts)
+    return Binding({model.name: own for model, own in zip(models, feeds)}, list(dict.fromkeys(doubts)))
+
+
+def _blocks(
+    reader: Reader, feeds: Sequence[Feed], batch: pa.RecordBatch, faults: Faults, unresized: Array
+) -> Iterator[Block]:
+    steps = {feed.first_resize and replace(feed.first_resize, whole=True) for feed in feeds}
+    if isinstance(reader, Images) and len(steps) == 1 and (step := steps.pop()):
+        return reader.resized_blocks(batch, faults, step, unresized)
+    return reader.blocks(batch, faults)
 
 
 def _described(feed: Feed, counts: Mapping[str, int]) -> dict[str, Any]:

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from interpreter import TensorSpec
+from pipeline.data.arrow import images
+from pipeline.data.arrow.columns import encoded_cells
 from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.readers import Images
 from pipeline.data.binding.trial import Trials
 
 _FEW_CODES = 3
@@ -19,6 +22,19 @@ def doubts_on(model: str, feed: Feed, trials: Trials) -> Iterator[str]:
             f"{feed.reader} was taken as real values for {model}, although it looks like {feed.spec.dtype} codes; "
             "if it is, add --input-values codes, and if not, --input-values real"
         )
+    if isinstance(reader := feed.reader, Images) and not trials.is_depth_given:
+        cells = encoded_cells(trials.head(reader.columns)[reader.columns[0]])
+        depths = {images.is_deep(cell) for cell in cells if cell and images.is_image(cell)}
+        if True in depths and not reader.deep:
+            yield (
+                f"{reader} has images of more than 8 bits, of which only the highest 8 are used, since a model or its "
+                "normalization is made for bytes; --deep-pixels keeps their values, and --no-deep-pixels confirms this"
+            )
+        elif len(depths) > 1:
+            yield (
+                f"{reader} has images of 8 bits and of more, and each keeps its own values; "
+                "--no-deep-pixels brings all to 0 to 255, and --deep-pixels confirms this"
+            )
     if _is_flattened(feed, trials):
         least, most = _real_range(feed.spec)
         yield (

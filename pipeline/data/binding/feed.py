@@ -15,7 +15,8 @@ from pipeline.data.binding.readers import Images, Reader
 from pipeline.data.forms import Form, Misfit
 from pipeline.data.transforms.base import Placement
 from pipeline.data.transforms.chain import Chain
-from pipeline.data.transforms.layout import Reshape, with_channels
+from pipeline.data.transforms.geometry import Resize
+from pipeline.data.transforms.layout import Colours, Reshape, with_channels
 from pipeline.data.transforms.numbers import encoded
 from pipeline.job.model_options import InputOptions
 from pipeline.job.plugins import find_function
@@ -39,6 +40,8 @@ class Feed:
     """None if the column holds real values."""
     normalized_as: str | None = None
     """The model whose metadata the mean and std come from, if the job does not give them."""
+    borrowed_from: str | None = None
+    """The model whose own `input` the columns come from, for want of any other sign."""
 
     @cached_property
     def chain(self) -> Chain:
@@ -49,6 +52,14 @@ class Feed:
             self.coding.spec if self.coding else None,
             isinstance(self.reader, Images),
         )
+
+    @cached_property
+    def first_resize(self) -> Resize | None:
+        """If it is Pillow's, and the first thing to happen to an RGB image. Doing it twice changes nothing."""
+        if self.options.preprocess or self.chain.moves[:1] != [Colours(3)]:
+            return None
+        step = self.chain.moves[1]
+        return step if type(step) is Resize and step.method not in ("tensorflow", "opencv") else None
 
     def placement(self, height: int, width: int) -> Placement:
         """A user's function is taken to stretch the whole picture."""

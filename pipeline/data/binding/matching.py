@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import zip_longest
 
@@ -31,7 +32,8 @@ def match_inputs(job: DataOptions, models: Sequence[Model], dataset: DataSet, tr
         matching.take_chosen()
     for matching in matchings:
         for other in matchings:
-            matching.follow(other, chosen_only=True)
+            if other.model.spec.input == matching.model.spec.input:  # the job's mapping, and not one model's
+                matching.follow(other, chosen_only=True)
         matching.take_namesakes()
         for other in matchings:
             matching.follow(other, chosen_only=False)
@@ -85,11 +87,18 @@ class _Matching:
         for spec in self._open:
             counterpart = _counterpart(spec, self.model, other.model)
             feed = other.feeds.get(counterpart.name) if counterpart else None
-            if feed is not None and (feed.spec.name in other.chosen or not chosen_only):
-                outcome = self.trials.attempt_like(self.model, spec, feed.reader)
-                # The user's choice for one model holds for all. One that we made need not suit another model.
-                if chosen_only or outcome.is_proven:
-                    self._accept(spec, outcome)
+            if feed is None or (chosen_only and feed.spec.name not in other.chosen):
+                continue
+            is_its_own = feed.spec.name in other.chosen and not chosen_only
+            # A model may have a mapping of its own just because its inputs' names are swapped.
+            if is_its_own and [Form.of(each) for each in self.model.inputs].count(Form.of(spec)) > 1:
+                continue
+            outcome = self.trials.attempt_like(self.model, spec, feed.reader)
+            # The job's choice holds for all models. Any other need not suit this one.
+            if chosen_only or outcome.is_proven:
+                self._accept(spec, outcome)
+                if is_its_own:
+                    self.feeds[spec.name] = replace(self.feeds[spec.name], borrowed_from=other.model.name)
 
     def take_namesakes(self) -> None:
         for spec in self._open:

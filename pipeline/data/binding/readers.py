@@ -9,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter.ir.types import Array
+from pipeline.data.arrow import images
 from pipeline.data.arrow.blocks import Block, Faults, gathered
 from pipeline.data.arrow.columns import image_blocks, present_cells, raw_samples, tensor_blocks
 from pipeline.data.arrow.schemas import stored_name
+from pipeline.data.transforms.base import Placement
+from pipeline.data.transforms.geometry import Resize
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,30 @@ class Features(Reader):
 @dataclass(frozen=True)
 class Images(Reader):
     max_pixels: int
+    deep: bool
+    """Whether images of more than 8 bits keep their values. `dtype` is that of the others."""
     kind = "images"
 
     def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
-        return image_blocks(batch, self.columns[0], faults, self.max_pixels)
+        return image_blocks(
+            batch, self.columns[0], faults, lambda _, content: images.decode(content, self.max_pixels, False, self.deep)
+        )
+
+    def resized_blocks(self, batch: pa.RecordBatch, faults: Faults, step: Resize, sizes: Array) -> Iterator[Block]:
+        """With `step` done already on RGB images, which spares three copies at full size. Their `sizes` are noted."""
+        from PIL import Image
+
+        resampling = Image.Resampling["BOX" if step.method == "area" else step.method.upper()]
+
+        def decode(row: int, content: bytes) -> Array:
+            def resize(image: Image.Image) -> Image.Image:
+                sizes[row] = image.height, image.width
+                to = step.place(Placement.of(image.height, image.width))
+                return image.resize((to.width, to.height), resampling)
+
+            return images.decode(content, self.max_pixels, False, self.deep, resize)
+
+        return image_blocks(batch, self.columns[0], faults, decode)
 
 
 class Blobs(Reader):

@@ -11,6 +11,7 @@ from pipeline.data.arrow import images
 from pipeline.data.arrow.blocks import Faults
 from pipeline.data.arrow.columns import element_dtype, element_type, encoded_cells, holds_encoded
 from pipeline.data.arrow.schemas import describe, is_bytes, is_text
+from pipeline.data.binding.depth import keeps_depth
 from pipeline.data.binding.feed import Coding, Feed
 from pipeline.data.binding.readers import Blobs, Features, Images, RawBytes, Reader, Tensors
 from pipeline.data.dataset import DataSet
@@ -40,6 +41,7 @@ class Outcome:
 class Trials:
     def __init__(self, job: DataOptions, models: Sequence[Model], dataset: DataSet) -> None:
         self._job, self._models, self._dataset = job, models, dataset
+        self.is_depth_given = job.deep_pixels is not None
         self._heads = dict[tuple[str, ...], pa.RecordBatch]()
 
     def head(self, columns: tuple[str, ...]) -> pa.RecordBatch:
@@ -58,7 +60,9 @@ class Trials:
         if is_text(self._dataset.schema.field(columns[0]).type) and not self._dataset.names_its_files:
             text = self.head((columns[0],))[columns[0]][0].as_py()
             if text and images.is_image_name(text):
-                return Outcome(None, f"column {columns[0]!r} names {text}, but the data's folder has no such file")
+                return Outcome(
+                    None, f"column {columns[0]!r} names {text}, but the data's folder has no such file; give --images"
+                )
         fields = map(self._dataset.schema.field, columns)
         field = next((field for field in fields if not is_feature(field)), self._dataset.schema.field(columns[0]))
         return Outcome(None, f"column {field.name!r} is {describe(field)}, which cannot feed it", was_tried=False)
@@ -102,7 +106,8 @@ class Trials:
             cells = [cell for cell in encoded_cells(self.head(loaded)[loaded[0]]) if cell]
             is_picture = any(map(images.is_image, cells)) or (not takes_anything and not is_bytes(field.type))
             if is_picture and not spec.dtype.hasobject:
-                yield Images(loaded, np.dtype(np.uint8), self._job.max_image_pixels)
+                deep = keeps_depth(self._job, self._models, model, spec)
+                yield Images(loaded, np.dtype(np.uint8), self._job.max_image_pixels, deep)
             elif takes_anything:
                 yield Blobs(loaded, _OBJECT)
             else:

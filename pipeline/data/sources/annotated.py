@@ -22,7 +22,7 @@ OBJECTS = pa.struct(
         "picture_size": pa.list_(pa.int64()),
     }
 )
-_TRIED = 8
+_TRIED = 64
 
 
 def objects_field(box_format: str, names: Mapping[int, str], *, numbered: bool = True) -> pa.Field:
@@ -31,13 +31,18 @@ def objects_field(box_format: str, names: Mapping[int, str], *, numbered: bool =
     return pa.field("label", OBJECTS, metadata={BOX_FORMAT: box_format, CATEGORIES: categories})
 
 
-def picture_folder(request: Request, names: Sequence[str], places: Sequence[str]) -> Folder:
-    """`--images`, or else the first of the `places`, seen from the data's folder, with one of the first pictures."""
+def find_pictures(request: Request, names: list[str], places: Sequence[str]) -> tuple[Folder, list[str]]:
+    """`--images`, or else the first of the `places`, seen from the data's folder, with one of the first pictures.
+
+    Labelling tools write the paths of their own machine, so the names may come back without their folders.
+    """
     home = request.files.folder
     folders = [Folder(home.location, posixpath.normpath(home.path_of(place))) for place in dict.fromkeys(places)]
     folders = [folder_at(request.job.images)] if request.job.images else folders
-    for folder in folders:
-        if not names or any(folder.size_of(name) is not None for name in names[:_TRIED]):
-            return folder
-    tried = " or ".join(folder.root for folder in folders)
+    bare = list(map(posixpath.basename, names))
+    for paths in [names, bare] if len(set(bare)) == len(set(names)) else [names]:
+        for folder in folders:
+            if not paths or any(folder.size_of(path) is not None for path in paths[:_TRIED]):
+                return folder, paths
+    tried = " or ".join(dict.fromkeys(folder.root for folder in folders))
     raise JobRefused(f"there is no picture {names[0]!r} in {tried}; name their folder by --images")

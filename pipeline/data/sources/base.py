@@ -43,6 +43,8 @@ class Source(ABC):
     is_annotated = False
     """Whether its `label` is objects or masks."""
     warnings: Sequence[str] = ()
+    format = ""
+    """Its name for `--data-format`, where the files are of one."""
 
     def seams(self) -> list[int]:
         """The rows at which reading starts cheaply, from 0 to `rows`. Only those two if all rows are alike in that."""
@@ -152,12 +154,17 @@ def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
     if claims:
         [(claim, files)] = claims
         source = claim.open(replace(request, files=files))
+        source.format = claim.name
         source.warnings = [
+            *source.warnings,
             *_on_splits(files),
             *([] if job.data_format or claim.outranks else _on_strays(request.files, files, claim)),
         ]
         return source
-    return (formats[0] if job.data_format else _by_content(request.files)).open(request)
+    claim = formats[0] if job.data_format else _by_content(request.files)
+    source = claim.open(request)
+    source.format = claim.name
+    return source
 
 
 def _with_suffix(files: Files, candidate: Format) -> Files:

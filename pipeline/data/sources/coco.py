@@ -7,9 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.data.sources.annotated import OBJECTS, objects_field, picture_folder
+from pipeline.data.sources.annotated import OBJECTS, find_pictures, objects_field
 from pipeline.data.sources.base import Request, source_format
 from pipeline.data.sources.image_folder import ListedPictures
+from pipeline.data.sources.named_files import portable
 from pipeline.errors import JobRefused
 
 
@@ -22,14 +23,18 @@ def open_coco(request: Request) -> ListedPictures:
             raise ValueError("it has no `images`; of JSON files, only COCO's annotations are read")
         images = sorted(stored["images"], key=lambda image: image["id"])
         paths = [
-            str(image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:])).replace("\\", "/")
+            portable(
+                image["file_name"]
+                if "coco_url" not in image
+                else image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:])
+            )
             for image in images
         ]
-        names = {int(category["id"]): str(category.get("name", "")) for category in stored.get("categories", [])}
-        labels = pa.array(_objects(images, stored.get("annotations") or [], names), OBJECTS)
-        known = pa.record_batch(
-            {"path": pa.array(paths, pa.large_string()), "image_id": [image["id"] for image in images]}
-        )
+        annotations = stored.get("annotations") or []
+        names = _categories(stored.get("categories") or [], annotations)
+        objects = _objects(images, annotations, names)
+        labels, ids = pa.array(objects, OBJECTS), pa.array([image["id"] for image in images])
+        "".join([*paths, *names.values()]).encode()  # JSON can spell half a character
     except KeyError as error:
         raise JobRefused(f"cannot read {name} as COCO's annotations: an entry has no {error}") from None
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -38,15 +43,42 @@ def open_coco(request: Request) -> ListedPictures:
     places = [
         place for up in ("", "../") for place in (f"{up}images", f"{up}images/{split}", f"{up}{split}", up or ".")
     ]
+    folder, paths = find_pictures(request, paths, [*places, "data"])
+    known = pa.record_batch({"path": pa.array(paths, pa.large_string()), "image_id": ids})
     if "annotations" in stored:
         known = known.append_column(objects_field("coco", names), labels)
-    return ListedPictures(request, picture_folder(request, paths, [*places, "data"]), known, ["path", "image_id"])
+    source = ListedPictures(request, folder, known, ["path", "image_id"])
+    if unused := len(annotations) - sum(len(own["bbox"]) for own in objects):
+        source.warnings = [
+            f"{unused:,} of the {len(annotations):,} annotations in {name} are left out, since it does not list their "
+            "image or their category"
+        ]
+    return source
+
+
+def _categories(categories: list[dict[str, Any]], annotations: list[dict[str, Any]]) -> dict[int, str]:
+    """Without the empty one that Roboflow puts above the others, often under the name of one of them."""
+    above = {each.get("supercategory") for each in categories}
+    used = {int(each["category_id"]) for each in annotations}
+    if len({int(each["id"]) for each in categories}) < len(categories):
+        raise ValueError("two of its categories have the same id")
+    return {
+        int(each["id"]): str(each.get("name", ""))
+        for each in categories
+        if int(each["id"]) in used or each.get("supercategory") != "none" or each.get("name") not in above
+    }
 
 
 def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
     """They are most of a file, and would take gigabytes as Python's lists."""
     entry.pop("segmentation", None)
     return entry
+
+
+def _box(stored: object) -> list[float]:
+    if not isinstance(stored, list):
+        raise ValueError(f"the bbox {stored!r:.60} is no list of numbers")
+    return list(map(float, stored))
 
 
 def _objects(
@@ -65,9 +97,9 @@ def _objects(
         own = [each for each in by_image[image["id"]] if not names or int(each["category_id"]) in names]
         rows.append(
             {
-                "bbox": [list(map(float, each["bbox"])) for each in own],
+                "bbox": [_box(each["bbox"]) for each in own],
                 "category": [int(each["category_id"]) for each in own],
-                "area": [each.get("area") for each in own],
+                "area": [None if each.get("area") is None else float(each["area"]) for each in own],
                 "iscrowd": [bool(int(each.get("iscrowd") or 0)) for each in own],
                 "keypoints": [each.get("keypoints") for each in own],
                 "picture_size": [int(image["height"]), int(image["width"])]

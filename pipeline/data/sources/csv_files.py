@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from interpreter.ir.types import Array
 from pipeline.data.sources.base import FAULTS, Request, source_format
-from pipeline.data.sources.csv_layout import Layout, Record, find_layout, records
+from pipeline.data.sources.csv_layout import Layout, Record, find_layout, merges_rows, records
 from pipeline.data.sources.csv_numbers import Census, as_floats, as_integers, as_truths
 from pipeline.data.sources.table_files import Contents, TableFiles
 
@@ -69,6 +69,11 @@ class CsvFiles(TableFiles):
             rows, starts = records(lines, layout.delimiter, layout.first_line), [lines.position]
             while block := list(islice(rows, _block_rows(width))):
                 starts.append(lines.position)
+                for record in (record for record in block if merges_rows(record, layout.delimiter, width)):
+                    raise ValueError(
+                        f"a quote on line {record.line} is closed only on line {record.last_line}, and the lines "
+                        'between look like rows; take out the stray quotes, or write each as "" within a quoted cell'
+                    )
                 numbers.append([record.line for record in block])
                 census.add(_cells(block, width), numbers[-1])
         types = [

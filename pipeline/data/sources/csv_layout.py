@@ -20,6 +20,7 @@ class Record(NamedTuple):
     """Without empty ones at the end."""
     fields: int
     """How many there were with those."""
+    last_line: int
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,44 @@ def records(lines: Iterable[str], delimiter: str, first_line: int = 1, strict: b
             while cells and not cells[-1].strip():
                 cells.pop()
             if cells:
-                yield Record(line, cells, fields)
+                yield Record(line, cells, fields, first_line + reader.line_num - 1)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise ValueError(f"line {line}: {error}; look for a stray quote") from None
 
 
+def merges_rows(record: Record, delimiter: str, width: int) -> bool:
+    """Whether its lines are rows of that width themselves, which two stray quotes have made one."""
+    if record.last_line == record.line:
+        return False
+
+    def kinds(cells: Sequence[str]) -> tuple[bool, ...]:
+        return tuple(_is_value(cell.strip()) for cell in cells[:width])
+
+    text = delimiter.join([*record.cells, *[""] * (record.fields - len(record.cells))])
+    lines = [line.split(delimiter) for line in text.splitlines() if line.strip()]
+    whole = Counter(kinds(cells) for cells in lines if len(cells) in (width, max(width, record.fields)))
+    usual, count = whole.most_common(1)[0] if whole else ((), 0)
+    # Prose with a comma in each line lacks the numbers that stand beside it.
+    if record.fields >= width and any(beside and not own for own, beside in zip(usual, kinds(record.cells))):
+        return False
+    return 4 * count >= 3 * len(lines) and (count > 1 if any(usual) else count > 3 and width > 1)
+
+
+def _unmerged(lines: Sequence[str], delimiter: str, start: int) -> list[Record]:
+    """The records from line `start` on, as they were meant if a stray quote has merged some."""
+    meant = list(lines[start - 1 :])
+    width = next((line.count(delimiter) + 1 for line in meant if delimiter in line), 1)
+    for record in list(records(meant, delimiter, 0, strict=False)):
+        if merges_rows(record, delimiter, width):
+            meant[record.line] = meant[record.line].replace('"', "")
+    return list(records(meant, delimiter, start, strict=False))
+
+
 def find_layout(lines: Sequence[str], has_header: bool | None, named: Collection[str | None]) -> Layout:
     """`named` are columns that the job asks for. Raises ValueError if it is left open whether there is a header."""
     start = 2 if lines and lines[0].strip().lower().startswith("sep=") else 1  # Excel's own hint
-    splits = {mark: list(records(lines[start - 1 :], mark, start, strict=False)) for mark in _DELIMITERS}
+    splits = {mark: _unmerged(lines, mark, start) for mark in _DELIMITERS}
     delimiter = max(splits, key=lambda mark: _regularity(splits[mark]))
     table = splits[delimiter := delimiter if _regularity(splits[delimiter]) else ","]
     if not table:

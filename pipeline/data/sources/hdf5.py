@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pipeline.data.arrow.batches import runs
 from pipeline.data.arrow.tensor_columns import shaped_cell, shaped_type
 from pipeline.data.sources.base import FAULTS, Request, check_sample_size, source_format
 from pipeline.data.sources.table_files import Contents, TableFiles
@@ -50,11 +51,9 @@ class Hdf5Files(TableFiles):
         with self._samples(name) as samples:
             total = len(samples)
             for start in range(block * _BLOCK_ROWS, total, rows):
-                records = [
-                    _record(samples, row, dtypes, self._max_sample_bytes)
-                    for row in range(start, min(start + rows, total))
-                ]
-                yield pa.RecordBatch.from_pylist(records, schema)
+                some = range(start, min(start + rows, total))
+                for run in runs((_record(samples, row, dtypes, self._max_sample_bytes) for row in some), _bytes_of):
+                    yield pa.RecordBatch.from_pylist(run, schema)
 
     def place_of(self, row: int, notes: Any) -> str:
         return f"value/{row}"
@@ -78,6 +77,10 @@ def _schema(dtypes: dict[str, np.dtype[Any] | None]) -> pa.Schema:
     """A dtype of None stands for raw bytes."""
     kinds = {column: pa.large_binary() if dtype is None else shaped_type(dtype) for column, dtype in dtypes.items()}
     return pa.schema(kinds | {FAULTS: pa.string()})
+
+
+def _bytes_of(record: dict[str, Any]) -> int:
+    return sum(cell[0].nbytes if isinstance(cell, tuple) else len(cell) for cell in record.values())
 
 
 def _record(samples: Any, row: int, dtypes: dict[str, np.dtype[Any] | None], limit: int) -> dict[str, Any]:

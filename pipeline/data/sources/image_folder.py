@@ -17,6 +17,10 @@ def _image_cell(content: bytes, name: str) -> tuple[bytes, str]:
     return content, name
 
 
+def image_column(column: str, names: pa.Array, folder: Folder | None = None) -> FileColumn:
+    return FileColumn(names, pa.field(column, IMAGE_CELL), _image_cell, folder)
+
+
 class ListedPictures(SampleFiles):
     """The column `image`, from the files that `known` has the `path` of, and a `label` that is known or in files."""
 
@@ -29,11 +33,14 @@ class ListedPictures(SampleFiles):
         label: FileColumn | None = None,
     ) -> None:
         label = _masks(request.job.masks, known["path"].to_pylist()) if request.job.masks else label
-        loaded = [FileColumn(known["path"], pa.field("image", IMAGE_CELL), _image_cell), *filter(None, [label])]
+        loaded = [image_column("image", known["path"]), *filter(None, [label])]
         super().__init__(
             request.files, folder, loaded, known.select([n for n in known.schema.names if n != "label" or not label])
         )
-        self.row_ids, self.is_annotated = ids, "label" in self.schema.names
+        self.row_ids, self.is_annotated = (
+            ids,
+            any(field.name == "label" and pa.types.is_struct(field.type) for field in self.schema),
+        )
 
     def identity(self) -> dict[str, str]:
         listed = {
@@ -46,7 +53,7 @@ class ListedPictures(SampleFiles):
 def open_images(request: Request) -> SampleFiles:
     files = request.files
     if not request.job.masks:
-        source = folder_of_samples(request, FileColumn(files.names, pa.field("image", IMAGE_CELL), _image_cell))
+        source = folder_of_samples(request, image_column("image", files.names))
         source.row_ids = ["path"]
         return source
     masks = folder_at(request.job.masks).path_of("")
@@ -79,4 +86,4 @@ def _masks(location: str, pictures: Sequence[str]) -> FileColumn:
         )
     # A picture without a mask is a bad row, which names the file that it lacks.
     names = [mask or posixpath.splitext(picture)[0] + ".(one image)" for mask, picture in zip(found, pictures)]
-    return FileColumn(pa.array(names, pa.large_string()), pa.field("label", IMAGE_CELL), _image_cell, folder)
+    return image_column("label", pa.array(names, pa.large_string()), folder)

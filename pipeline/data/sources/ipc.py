@@ -1,5 +1,6 @@
 """Arrow IPC: the file format, which Feather is, and the stream format, which Hugging Face `datasets` saves."""
 
+import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.arrow.batches import READ_BYTES, halved
 from pipeline.data.sources.base import Request, source_format
 from pipeline.data.sources.table_files import Contents, TableFiles
 
@@ -21,37 +23,47 @@ class IpcFiles(TableFiles):
     """The driver finds out from the first rows, before it sends the source to the workers."""
 
     def survey(self, name: str, request: Request) -> Contents:
-        with self._reader(name, None) as reader:
+        with self._reader(name, None) as (reader, _):
             schema = reader.schema
-        with self._reader(name, []) as reader:
+        with self._reader(name, []) as (reader, _):
             rows = [batch.num_rows for batch in _batches(reader, 0)]
             return Contents(schema, rows if isinstance(reader, pa.RecordBatchFileReader) else [sum(rows)], schema.names)
 
     def scan(self, name: str, notes: Any, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        wanted = set(columns)
+        wanted, touched = set(columns), 0
         fields = [index for index, column in enumerate(notes) if column in wanted]
         # Arrow copies the fields that it is asked to pick, even from a mapped file.
         picks = self._met_compression or not self.folder.is_local
-        with self._reader(name, fields if picks else None) as reader:
+        with self._reader(name, fields if picks else None) as (reader, mapping):
             for batch in _batches(reader, block):
                 if not picks:
                     self._met_compression |= not _is_mapped(batch)
                     batch = batch.select(fields)
                 batch.validate(full=True)  # Arrow trusts the offsets in a file
-                yield batch
+                for piece in halved(batch):
+                    yield piece
+                    if mapping and (touched := touched + piece.nbytes) > READ_BYTES:
+                        mapping.madvise(mmap.MADV_DONTNEED)  # else all pages that were read count as our memory
+                        touched = 0
 
     @contextmanager
-    def _reader(self, name: str, fields: list[int] | None) -> Iterator[Any]:
+    def _reader(self, name: str, fields: list[int] | None) -> Iterator[tuple[Any, mmap.mmap | None]]:
         """A reader of the fields at those positions, or of all. For none, it reads one that is likely to be small."""
         # Mapped, even one huge batch takes no memory of our own.
-        with pa.memory_map(self.folder.path_of(name)) if self.folder.is_local else self.folder.open(name) as file:
+        mapping = _mapped(self.folder.path_of(name)) if self.folder.is_local else None
+        with pa.BufferReader(mapping) if mapping else self.folder.open(name) as file:
             opener = pa.ipc.open_file if file.read_at(len(_FILE_MAGIC), 0) == _FILE_MAGIC else pa.ipc.open_stream
             if fields == []:
                 file.seek(0)
                 kinds = opener(file).schema.types
                 fields = [index for index, kind in enumerate(kinds) if pa.types.is_primitive(kind)][:1]
             file.seek(0)
-            yield opener(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields))
+            yield opener(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)), mapping
+
+
+def _mapped(path: str) -> mmap.mmap:
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _is_mapped(batch: pa.RecordBatch) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.data.arrow.batches import rows_within
 from pipeline.data.arrow.schemas import conformed, joined, plain_schema
 from pipeline.data.sources.base import Source
 from pipeline.data.sources.bookmark import Bookmark
@@ -56,7 +57,10 @@ class MemorySource(Source):
 
         def scan() -> Iterator[pa.RecordBatch]:
             options = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
-            yield from data.to_batches(columns=list(columns), batch_size=batch_rows, **options)
+            first = data.head(1, columns=list(columns), batch_size=1, **options)
+            yield from data.to_batches(
+                columns=list(columns), batch_size=rows_within(first.nbytes, batch_rows), **options
+            )
 
         try:
             if isinstance(data, pa.Table):

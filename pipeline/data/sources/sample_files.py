@@ -6,9 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.data.arrow.batches import runs
 from pipeline.data.sources.base import FAULTS, Request, Source
 from pipeline.data.sources.class_folders import class_labels
 from pipeline.data.sources.files import Files, Folder
+from pipeline.data.sources.named_files import Content, contents_of
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,12 @@ class FileColumn:
     absent: bytes | None = None
     """What stands for a file that is not there, if that is no fault."""
 
-    def load(self, folder: Folder, start: int, stop: int, faults: list[str | None]) -> pa.Array:
-        names, cells = self.names[start:stop].to_pylist(), list[Any]()
-        for index, (name, content) in enumerate(zip(names, (self.folder or folder).read_each(names, self.absent))):
+    def contents(self, folder: Folder, start: int, stop: int) -> Iterator[Content]:
+        return contents_of(self.folder or folder, self.names[start:stop].to_pylist(), self.absent)
+
+    def column(self, start: int, contents: Sequence[Content], faults: list[str | None]) -> pa.Array:
+        names, cells = self.names.slice(start, len(contents)).to_pylist(), list[Any]()
+        for index, (name, content) in enumerate(zip(names, contents)):
             try:
                 if isinstance(content, str):
                     raise ValueError(content)
@@ -56,16 +61,17 @@ class SampleFiles(Source):
 
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(map(self.schema.field, columns))
-        for first in range(start, stop, batch_rows):
-            last = min(first + batch_rows, stop)
-            faults: list[str | None] = [None] * (last - first)
-            arrays = {name: self._known[name][first:last] for name in self._known.schema.names}
-            arrays |= {
-                each.field.name: each.load(self.folder, first, last, faults)
-                for each in self.loaded
-                if each.field.name in columns
-            }
-            yield pa.record_batch(arrays | {FAULTS: faults}, schema)
+        wanted = [each for each in self.loaded if each.field.name in columns]
+        while start < stop:
+            end = min(start + batch_rows, stop)
+            rows = zip(*(each.contents(self.folder, start, end) for each in wanted)) if wanted else [()] * (end - start)
+            for run in runs(rows, lambda contents: sum(map(len, contents))):
+                faults: list[str | None] = [None] * len(run)
+                arrays = {name: self._known[name].slice(start, len(run)) for name in self._known.schema.names}
+                arrays |= {each.field.name: each.column(start, own, faults) for each, own in zip(wanted, zip(*run))}
+                start += len(run)
+                run.clear()  # the arrays are copies
+                yield pa.record_batch(arrays | {FAULTS: faults}, schema)
 
 
 def folder_of_samples(request: Request, column: FileColumn) -> SampleFiles:

@@ -31,19 +31,24 @@ def open_voc(request: Request) -> ListedPictures:
             parsed.append(_parsed(content))
         except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
             raise JobRefused(f"cannot read {name} as Pascal VOC's annotation: {error}") from None
-    folder, paths = _pictures(request, names, [file for file, _ in parsed])
+    folder, paths, others = _pictures(request, names, [file for file, _ in parsed])
     ids = {name: at for at, name in enumerate(sorted({name for _, own in parsed for name in own["category"]}))}
     labels = pa.array([own | {"category": [ids[name] for name in own["category"]]} for _, own in parsed], OBJECTS)
     known = pa.record_batch({"path": pa.array(paths, pa.large_string())})
     known = known.append_column(objects_field("voc", dict(enumerate(ids)), numbered=False), labels)
-    return ListedPictures(request, folder, known, ["path"])
+    source = ListedPictures(request, folder, known, ["path"])
+    if others:
+        source.warnings = [
+            f"pictures without an XML file are left out: {len(others):,}, of which the first is {others[0]}"
+        ]
+    return source
 
 
 def _parsed(content: bytes | str) -> tuple[str, dict[str, Any]]:
     if isinstance(content, str):
         raise ValueError(content)
     if (root := ElementTree.fromstring(content.lstrip())).tag != "annotation":
-        raise ValueError("it does not start with <annotation>")
+        raise ValueError("it does not start with <annotation>; export the labels as Pascal VOC, COCO or YOLO")
 
     def text(element: ElementTree.Element, path: str) -> str:
         if not (found := (element.findtext(path) or "").strip()):
@@ -52,7 +57,7 @@ def _parsed(content: bytes | str) -> tuple[str, dict[str, Any]]:
 
     objects, size = (
         root.findall("object"),
-        [int(float(root.findtext(f"size/{side}") or 0)) for side in ("height", "width")],
+        [int(float((root.findtext(f"size/{side}") or "").strip() or 0)) for side in ("height", "width")],
     )
     return posixpath.basename((root.findtext("filename") or "").strip().replace("\\", "/")), {
         "bbox": [
@@ -64,8 +69,11 @@ def _parsed(content: bytes | str) -> tuple[str, dict[str, Any]]:
     }
 
 
-def _pictures(request: Request, annotations: list[str], stated: list[str]) -> tuple[Folder, list[str]]:
-    """By the XML file's own stem first, since the name within it goes stale when files are renamed."""
+def _pictures(request: Request, annotations: list[str], stated: list[str]) -> tuple[Folder, list[str], list[str]]:
+    """By the XML file's own stem first, since the name within it goes stale when files are renamed.
+
+    The last are the pictures that none is for.
+    """
     home = request.files.folder
     places = [
         Folder(home.location, posixpath.normpath(home.path_of(place))) for place in (".", "../JPEGImages", "../images")
@@ -74,9 +82,13 @@ def _pictures(request: Request, annotations: list[str], stated: list[str]) -> tu
         pictures = pa.array([name for name in files_in(folder) if is_image_name(name)], pa.string())
         # VOC's own folder has masks under the same stems.
         pictures = pictures.filter(pc.invert(pc.match_substring(pictures, "Segmentation"))).to_pylist()
-        found = [own or named for own, named in zip(by_stem(annotations, pictures), by_stem(stated, pictures))]
+        found = by_stem(annotations, pictures)
+        free = sorted(set(pictures).difference(found))
+        found = [own or named for own, named in zip(found, by_stem(stated, free))]
         if any(found):
-            return folder, [path or name or xml for path, name, xml in zip(found, stated, annotations)]
+            # A missing picture is a bad row, which names the file that it lacks.
+            paths = [path or posixpath.splitext(xml)[0] + ".(one image)" for path, xml in zip(found, annotations)]
+            return folder, paths, sorted(set(free).difference(found))
     raise JobRefused(
         f"there is no picture for {annotations[0]} beside it or in ../JPEGImages; name their folder by --images"
     )

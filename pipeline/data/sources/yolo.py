@@ -12,6 +12,7 @@ from pipeline.data.sources.annotated import objects_field
 from pipeline.data.sources.base import Request, source_format
 from pipeline.data.sources.files import Files, Folder, files_in, folder_at, spread
 from pipeline.data.sources.image_folder import ListedPictures
+from pipeline.data.sources.named_files import portable
 from pipeline.data.sources.sample_files import FileColumn
 from pipeline.errors import JobRefused
 from pipeline.storage.text import decoded
@@ -26,25 +27,29 @@ def open_yolo(request: Request) -> ListedPictures:
     name, home = request.files.name(0), request.files.folder
     try:
         stored = yaml.load(request.files.text(0), yaml.BaseLoader)  # all as text: a class may be called `no` or `010`
-        if not isinstance(stored, dict) or not (
-            split := stored.get("val") or stored.get("valid") or stored.get("test")
-        ):
-            raise ValueError("it names no `val` or `test` pictures")
-        given = stored.get("names") or [""] * min(int(stored.get("nc", 0)), 1 << 16)
+        stored = stored if isinstance(stored, dict) else {}
+        if not (split := stored.get("val") or stored.get("valid") or stored.get("test") or request.job.images):
+            raise ValueError("it names no `val` or `test` pictures; add `val:`, or give their folder by --images")
+        if isinstance(given := stored.get("names") or [""] * min(int(stored.get("nc") or 0), 1 << 16), str):
+            raise ValueError("its `names` are no list; write them as [cat, dog]")
         names = {int(at): str(each) for at, each in (given.items() if isinstance(given, dict) else enumerate(given))}
         points, values = map(int, stored.get("kpt_shape") or (0, 3))
+        if points < 0 or values not in (2, 3):
+            raise ValueError("its `kpt_shape` is not a number of points, and 2 or 3")
         root, entries = str(stored.get("path") or "."), [split] if isinstance(split, str) else list(map(str, split))
+        if not "".join([root, *entries]).isprintable():
+            raise ValueError("a backslash in double quotes has garbled a path; use / or single quotes")
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise JobRefused(f"cannot read {name} as YOLO's data file: {' '.join(str(error).split())}") from None
     if request.job.images:
         home, root, entries = folder_at(request.job.images), ".", ["."]
-    found = [path for entry in entries for path in _pictures(home, root.replace("\\", "/"), entry.replace("\\", "/"))]
-    folder = Folder(home.location, posixpath.commonpath([posixpath.dirname(path) for path in found]))
+    found = [path for entry in entries for path in _pictures(home, portable(root), portable(entry))]
+    folder = Folder(home.location, posixpath.dirname(posixpath.commonprefix(found)))
     paths = pa.array([posixpath.relpath(path, folder.root) for path in found], pa.large_string())
     labels = pa.array(map(_label_file, found), pa.large_string())
     if not any(folder.size_of(each) is not None for each in labels.take(spread(len(labels), _TRIED)).to_pylist()):
         raise JobRefused(f"{name}: the pictures have no labels; those of the first would be in {labels[0]}")
-    column = FileColumn(labels, objects_field("yolo", names), _Labels(len(names), points, values), absent=b"")
+    column = FileColumn(labels, objects_field("yolo", names), _Labels(frozenset(names), points, values), absent=b"")
     return ListedPictures(request, folder, pa.record_batch({"path": paths}), ["path"], column)
 
 
@@ -54,9 +59,7 @@ def _pictures(home: Folder, root: str, entry: str) -> list[str]:
     places = [posixpath.join(base, own) for own in (entry, entry.removeprefix("../")) for base in roots]
     for place in (posixpath.normpath(home.path_of(place)) for place in places):
         if place.endswith(".txt") and home.size_of(place) is not None:
-            listing = Files.single(home, place)
-            lines = (line.strip().replace("\\", "/") for line in listing.text(0).splitlines())
-            found = [posixpath.normpath(listing.folder.path_of(line)) for line in lines if line]
+            found = _listed(Files.single(home, place))
         else:
             found = [posixpath.join(place, name) for name in files_in(replace(home, root=place)) if is_image_name(name)]
         if found:
@@ -66,13 +69,21 @@ def _pictures(home: Folder, root: str, entry: str) -> list[str]:
     )
 
 
+def _listed(listing: Files) -> list[str]:
+    """Darknet and CVAT start each path with `data/`, their name for the list's own folder."""
+    lines, folder = [portable(line.strip()) for line in listing.text(0).splitlines() if line.strip()], listing.folder
+    if lines and folder.size_of(lines[0]) is None and folder.size_of(lines[0].removeprefix("data/")) is not None:
+        lines = [line.removeprefix("data/") for line in lines]
+    return [posixpath.normpath(folder.path_of(line)) for line in lines]
+
+
 def _label_file(picture: str) -> str:
     return posixpath.splitext(re.sub(r"(.*)/images/", r"\1/labels/", picture))[0] + ".txt"
 
 
 @dataclass(frozen=True)
 class _Labels:
-    classes: int
+    classes: frozenset[int]
     points: int
     values: int
     """For each point: 2, or 3 with its visibility."""
@@ -90,18 +101,18 @@ class _Labels:
 
     def _object(self, numbers: list[float]) -> tuple[list[float], int, list[float] | None]:
         kind, box, rest = numbers[0], numbers[1:5], numbers[5:]
-        if not kind.is_integer() or not 0 <= kind < (self.classes or 1 << 31):
+        if not kind.is_integer() or not 0 <= kind < 1 << 31 or (self.classes and kind not in self.classes):
             raise ValueError(f"the class {kind:g} is not among those that the data file names")
         if len(box) < 4 or (len(rest) != self.points * self.values if self.points else len(rest) % 2):
             raise ValueError(f"it has {len(numbers)} numbers, which are no class with a box, an outline or keypoints")
         if rest and not self.points:
             xs, ys = numbers[1::2], numbers[2::2]
             box = [(min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]
-        if not all(-0.5 <= share <= 1.5 for share in box):
+        if not all(-0.5 <= share <= 1.5 for share in (box if self.points else numbers[1:])):
             raise ValueError("its box is not in fractions of the picture; divide by the width and the height")
         points = [rest[at : at + self.values] for at in range(0, len(rest), self.values)] if self.points else []
         return (
             box,
             int(kind),
-            [x for own in points for x in (own if self.values == 3 else [*own, min(own) > 0])] or None,
+            [x for own in points for x in (own if self.values == 3 else [*own, float(min(own) > 0)])] or None,
         )

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from pipeline.data.arrow.class_labels import CATEGORY_FIELDS
 from pipeline.data.arrow.schemas import is_list
 from pipeline.errors import JobRefused
 from pipeline.evaluation.objects.matching import Objects
 
 _NAMES = {
     "bbox": ("bbox", "bboxes", "box", "boxes"),
-    "category": ("category", "category_id", "categories", "label", "labels", "class", "classes", "class_id", "name"),
+    "category": CATEGORY_FIELDS,
     "area": ("area", "areas"),
     "iscrowd": ("iscrowd", "is_crowd"),
     "difficult": ("difficult", "is_difficult"),

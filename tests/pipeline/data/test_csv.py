@@ -117,3 +117,23 @@ def test_a_line_of_another_width_is_a_bad_row_wherever_it_is(read, text, bad_lin
 def test_the_header_is_the_line_that_is_as_wide_as_the_rows(read):
     assert read("Run 7, final, in March\na,b\n1,2\n").dataset.schema.names == ["a", "b"]
     assert read("a,b\n1,2\n3,4,5\n").dataset.schema.names == ["a", "b"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(("opened", "closed"), [(1, 501), (300, 301), (3, 40), (150, 599)])
+@pytest.mark.parametrize(("opening", "closing"), [('"p,1,2', 'p",1,2'), ('p,"1,2', 'p,1",2'), ('"p,1,2', 'p,1,2"')])
+def test_rows_that_two_stray_quotes_merge_are_refused(read, end, opened, closed, opening, closing):
+    lines = ["id,a,b", *["p,1,2"] * 599]
+    lines[opened], lines[closed] = opening, closing
+    with pytest.raises(JobRefused, match=f"a quote on line {opened + 1} is closed only on line {closed + 1}"):
+        read(end.join(lines))
+
+
+def test_a_stray_quote_in_the_header_costs_no_row(read):
+    assert len(read('"id,a,b\n' + "p,1,2\n" * 9 + 'p",1,2\n' * 2).x) == 11
+
+
+def test_prose_may_have_commas_on_each_of_its_lines(read):
+    poem = "\n".join(["so, so, so"] * 9)
+    fed = read(f'text,a,b\n"{poem}",1,2\n5" tall,3,4\n', keep="text")
+    assert (fed.x.tolist(), fed.column("text")) == ([[1, 2], [3, 4]], [poem, '5" tall'])

@@ -96,6 +96,22 @@ def test_a_choice_for_one_model_holds_for_its_counterparts(model):
     assert columns(fed) == [{"x": "b", "y": "d"}, {"p": "b", "q": "d"}, {"y": "d", "x": "b"}]
 
 
+def test_one_models_own_mapping_stays_its_own(model):
+    twin = {"path": model(b=VECTOR, a=VECTOR), "input": {"b": "a", "a": "b"}}
+    table, baseline = pa.table({"a": lists(A), "b": lists(B)}), model(a=VECTOR, b=VECTOR)
+    assert columns(feed([baseline, twin], table)) == [{"a": "a", "b": "b"}, {"b": "a", "a": "b"}]
+    assert columns(feed([twin, baseline], table)) == [{"b": "a", "a": "b"}, {"a": "a", "b": "b"}]
+    with pytest.raises(JobRefused, match=r"input 'a' of m1: .* say which"):
+        feed([baseline, twin | {"input": {"b": "p", "a": "q"}}], table.rename_columns(["p", "q"]))
+
+
+def test_a_mapping_is_borrowed_only_for_want_of_a_namesake_and_with_a_note(model):
+    models = [model(x=VECTOR), {"path": model(x=VECTOR), "input": {"x": "b"}}]
+    assert columns(feed(models, pa.table({"x": lists(A), "b": lists(B)}))) == [{"x": "x"}, {"x": "b"}]
+    [note] = feed(models, pa.table({"a": lists(A), "b": lists(B)})).binding.notes()
+    assert note.startswith("the input 'x' of m0 gets column 'b', as that of m1 does")
+
+
 def test_inputs_of_one_shape_do_not_pair_by_position(model):
     models = [model(a=VECTOR, b=VECTOR), model(p=VECTOR, q=VECTOR)]
     with pytest.raises(JobRefused, match="input 'p' of m1"):

@@ -37,8 +37,6 @@ KINDS = {
     "alpha": (encode(np.dstack([PIXELS, GREY])), PIXELS),
     "grey with alpha": (encode(PIXELS[..., :2].copy()), GREY_AS_RGB),
     "cmyk": (encode(IMAGE.convert("CMYK"), "TIFF"), PIXELS),
-    "16-bit png": (encode(GREY.astype(np.uint16) * 257), GREY_AS_RGB),
-    "16-bit pgm": (encode(GREY.astype(np.uint16) * 257, "PPM"), GREY_AS_RGB),
     "turned png": (turned("PNG"), PIXELS),
     "turned webp": (turned("WEBP"), PIXELS),
     "turned tiff": (turned("TIFF"), PIXELS),

@@ -33,7 +33,8 @@ def test_cuts_go_to_near_seams_and_through_large_groups():
 @pytest.mark.parametrize(
     ("rows", "workers", "largest", "shards"),
     [
-        (20, 64, 65_536, 2),
+        (8, 2, 2000, 2),
+        (5, 4, 2000, 5),
         (600, 2, 65_536, 2),
         (200_000, 2, 65_536, 16),
         (50_000, 2, 400, 125),
@@ -67,6 +68,16 @@ def test_inputs_that_are_kept_make_for_smaller_shards(tmp_path, monkeypatch, kee
     data = pa.table({"x": pa.FixedSizeListArray.from_arrays(np.zeros(10**7, np.float32), 1000)})
     bounds = sizing.shard_bounds(*planned(tmp_path, module, data, keep=keep, workers=1))
     assert np.diff(bounds).max() == largest
+
+
+@pytest.mark.parametrize(("width", "keys", "shards"), [(1, {}, 1), (1, {"workers": 2}, 2), (100_000, {}, 2)])
+def test_few_rows_are_shared_out_if_they_are_heavy_or_workers_are_asked_for(tmp_path, monkeypatch, width, keys, shards):
+    monkeypatch.setattr(sizing, "usable_cores", lambda: 2)
+    b, data = Builder(), pa.table({"x": list(np.zeros((8, width), np.float32))})
+    assert (
+        len(sizing.shard_bounds(*planned(tmp_path, b.finish(b.op("NEG", b.input((1, width)))), data, **keys)))
+        == shards + 1
+    )
 
 
 def test_the_cuda_backend_asks_for_a_gpu_unless_told_a_share(tmp_path):

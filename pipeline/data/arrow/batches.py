@@ -1,0 +1,73 @@
+"""Batches that are bounded by their rows, by their bytes, and by the pixels that their images decode to."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import pyarrow as pa
+
+from pipeline.data.arrow.columns import encoded_cells, holds_encoded
+from pipeline.data.arrow.images import pixel_count
+from pipeline.data.arrow.schemas import joined
+
+T = TypeVar("T")
+
+READ_BYTES = 16 << 20
+"""What a source reads at a time, unless one row is larger."""
+_COSTLY_COPY_BYTES = 1 << 20
+
+
+def runs(items: Iterable[T], weight: Callable[[T], int], limit: int | None = None) -> Iterator[list[T]]:
+    """Consecutive items. A run ends with the one that brings it to `limit`, by default `READ_BYTES`."""
+    run, total = list[T](), 0
+    for item in items:
+        run.append(item)
+        if (total := total + weight(item)) >= (limit or READ_BYTES):
+            yield run
+            run, total = [], 0
+    if run:
+        yield run
+
+
+def rows_within(row_bytes: float, most: int) -> int:
+    return max(1, min(most, int(READ_BYTES / max(row_bytes, 1))))
+
+
+def halved(batch: pa.RecordBatch, limit: int | None = None) -> Iterator[pa.RecordBatch]:
+    """Slices of at most `limit` bytes, or of one row."""
+    if batch.num_rows > 1 and batch.nbytes > (limit or READ_BYTES):
+        yield from halved(batch.slice(0, batch.num_rows // 2), limit)
+        yield from halved(batch.slice(batch.num_rows // 2), limit)
+    else:
+        yield batch
+
+
+def resized(batches: Iterable[pa.RecordBatch], rows: int, fed_bytes: int = 0) -> Iterator[pa.RecordBatch]:
+    """Of that many rows, unless they take more than both `READ_BYTES` and the `fed_bytes` that they turn into."""
+    held, count, size, limit = list[pa.RecordBatch](), 0, 0, max(READ_BYTES, fed_bytes)
+    for batch in batches:
+        # One short piece would otherwise put all that follow out of step, and joining them copies them.
+        if held and count + batch.num_rows > rows <= 2 * batch.num_rows and batch.nbytes > _COSTLY_COPY_BYTES:
+            yield joined(held)
+            held, count, size = [], 0, 0
+        while batch.num_rows:
+            piece = next(halved(batch.slice(0, rows - count), limit))
+            if held and size + piece.nbytes > limit:
+                yield joined(held)
+                held, count, size = [], 0, 0
+            held.append(piece)
+            batch, count, size = batch.slice(piece.num_rows), count + piece.num_rows, size + piece.nbytes
+            if count == rows or 2 * size > limit:
+                yield joined(held)
+                held, count, size = [], 0, 0
+    if held:
+        yield joined(held)
+
+
+def by_pixels(batch: pa.RecordBatch, columns: Sequence[str], limit: int) -> Iterator[pa.RecordBatch]:
+    """Slices whose images in those columns have about `limit` pixels at most, as their headers tell."""
+    encoded = [encoded_cells(batch[name]) for name in columns if holds_encoded(batch.schema.field(name).type)]
+    counts, start = [sum(map(pixel_count, filter(None, cells))) for cells in zip(*encoded)], 0
+    del encoded
+    for length in map(len, runs(counts, int, limit)) if counts else [batch.num_rows]:
+        yield batch.slice(start, length)
+        start += length
