@@ -60,7 +60,7 @@ class ClassNames:
 
 def _spelling(name: str) -> str:
     """The folder `Golden_Retriever` is the class `golden retriever`, and macOS takes accents apart in file names."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 @dataclass
@@ -128,9 +128,11 @@ def _match_numbers(naming: Naming, numbered: Mapping[int, str], are_numbers: boo
             naming.by_number = found
             naming.notes.append("the data numbers its classes otherwise than the model, so they are matched by name")
     elif moved := [name for number, name in numbered.items() if names.knows(name) and names.index_of(name) != number]:
+        shifts = {names.index_of(name) - number for number, name in numbered.items() if names.knows(name)}
+        remedy = f"--label-offset {min(shifts)}, or " if len(shifts) == 1 else ""
         naming.warnings.append(
             f"the data and the model give {moved[0]!r} different numbers, but not all names match, so labels are "
-            "taken as the model's numbers; give a --labels-file in the data's words"
+            f"taken as the model's numbers; give {remedy}a --labels-file in the data's words"
         )
     elif are_numbers and is_digits and any(int(name) != index for index, name in names.by_index.items()):
         naming.warnings.append(

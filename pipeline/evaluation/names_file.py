@@ -15,8 +15,9 @@ _INDEX_LAST = re.compile(r"(.*?\S)(?:\s*[:=]\s*|\s+)([0-9]{1,9})")
 _HEADING = re.compile(
     r"((class|label|category|display)[ _]?)?(names?|labels?|class(es)?|categor(y|ies)|id|idx|index)", re.I
 )
+_TITLE_LINES = 4
 _DELIMITERS = "\t;,|"
-_REMARK = re.compile(r"# |sep=.$")
+_REMARK = re.compile(r"# |// |sep=.$")
 _ITEM = re.compile(r"\bitem\s*\{(.*?)\}", re.DOTALL)
 
 
@@ -29,15 +30,18 @@ class NamesFile(NamedTuple):
 def read_names(path: str, classes: int | None = None) -> NamesFile:
     """`classes` is the model's number of them, which tells a heading or a remark from a name. Raises `JobRefused`."""
     try:
-        text = decoded(read_bytes(path), "it")
-        found = _structured(text) or _tabular([line.strip() for line in text.rstrip().splitlines()], classes)
+        lines = decoded(read_bytes(path), "it").rstrip().splitlines()
+        text = "\n".join(line for line in lines if not _REMARK.match(line))
+        found = _structured(text) or _tabular([line.strip() for line in lines], classes)
+        # JSON writes a character past U+FFFF as two, which the parser of YAML leaves apart.
+        names = {at: name.encode("utf-16", "surrogatepass").decode("utf-16") for at, name in found.by_index.items()}
     except (OSError, ValueError, csv.Error) as error:
         raise JobRefused(
             f"cannot read the labels file {path}: {cause_of(error).removeprefix('ValueError: ')}"
         ) from error
     if not any(found.by_index.values()):
         raise JobRefused(f"the labels file {path} is empty")
-    return found
+    return NamesFile({at: name.strip() for at, name in names.items()}, found.is_numbered)
 
 
 def _structured(text: str) -> NamesFile | None:
@@ -95,6 +99,10 @@ def _tabular(lines: list[str], classes: int | None) -> NamesFile:
 def _delimited(lines: Sequence[str], delimiter: str, classes: int | None) -> NamesFile | None:
     cells = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [[cell.strip() for cell in row] for row in cells if any(row)]
+    for at, row in enumerate(rows[:_TITLE_LINES]):
+        if sum(bool(_HEADING.fullmatch(cell)) for cell in row) > 1:
+            rows = rows[at:]
+            break
     if not rows or min(map(len, rows)) < 2:
         return None
     if len(rows) == 1 and classes != 1:

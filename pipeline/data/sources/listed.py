@@ -52,9 +52,10 @@ def open_list(request: Request) -> SampleFiles:
                 raise JobRefused(f"{name}, line {number}: {inputs} paths are needed, one for each input")
         paths = {str(index): own for index, own in enumerate(zip(*(portable(line).split() for line in samples)))}
     # The files settle whether `2 cats.jpg` is a name, or a label and a name.
-    if base := _base_of(next(iter(paths.values())), request, all_lines=len(paths) == 1):
+    first = next(iter(paths.values()))
+    if base := _base_of(first, request, all_lines=len(paths) == 1):
         return ListedFiles(request, samples, paths, base)
-    pictures, labels = labelled_pictures(name, lines) or (next(iter(paths.values())), None)
+    pictures, labels = labelled_pictures(name, lines) or (first, None)
     if not (base := _base_of(pictures, request)):
         where = f"in {request.job.images}" if request.job.images else "beside it or in the working directory"
         raise JobRefused(

@@ -44,9 +44,12 @@ class ParquetFiles(TableFiles):
                 coerce_int96_timestamp_unit=_INT96_UNIT,
             )
             for group in range(block, reader.num_row_groups):
-                most = rows_within(_row_bytes(reader.metadata.row_group(group), columns), rows)
+                chunks = _chunks_of(stored := reader.metadata.row_group(group), columns)
+                size = sum(max(chunk.total_uncompressed_size, chunk.num_values * _VALUE_BYTES) for chunk in chunks)
+                most = rows_within(size / max(stored.num_rows, 1), rows)
                 # A dictionary hides how large its values are, so the first row, and then each batch, sizes the next.
-                for batch in reader.iter_batches(1, [group], list(columns), use_threads=False):
+                first = 1 if any(chunk.physical_type == "BYTE_ARRAY" for chunk in chunks) else most
+                for batch in reader.iter_batches(first, [group], list(columns), use_threads=False):
                     reader.reader.set_batch_size(rows_within(batch.nbytes / max(batch.num_rows, 1), most))
                     yield batch
 
@@ -61,12 +64,9 @@ def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
     return int(chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset))
 
 
-def _row_bytes(group: pq.RowGroupMetaData, columns: Sequence[str]) -> float:
-    """What decoding takes for an average row."""
+def _chunks_of(group: pq.RowGroupMetaData, columns: Sequence[str]) -> list[pq.ColumnChunkMetaData]:
     wanted, chunks = set(columns), map(group.column, range(group.num_columns))
-    chunks_read = (c for c in chunks if c.path_in_schema in wanted or c.path_in_schema.partition(".")[0] in wanted)
-    size: int = sum(max(chunk.total_uncompressed_size, chunk.num_values * _VALUE_BYTES) for chunk in chunks_read)
-    return size / max(int(group.num_rows), 1)
+    return [chunk for chunk in chunks if wanted & {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]}]
 
 
 @source_format("parquet", suffixes=("parquet", "parq", "pq"), magic=(b"PAR1",))

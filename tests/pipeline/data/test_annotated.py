@@ -83,7 +83,7 @@ SAME = {  # the first name is the data
         **pictures("images/val/"),
     },
     "yolo from roboflow": {
-        "data.yaml": "train: ../train/images\nval: ../valid/images\nnc: 2\nnames: ['cat', 'dog']\nroboflow:\n  version: 1",
+        "data.yaml": "train: ../train/images\nval: ../valid/images\nnc: 2\nnames: ['cat', 'dog']\nroboflow:\n  v: 1",
         "valid/labels/a.txt": "0 0.1 0.1 0.5 0.1 0.5 0.5\n1.0 7.5e-1 .75 0.5 0.5",
         **pictures("valid/images/"),
     },

@@ -41,6 +41,9 @@ FORMS = {
     "csv without indices": "name,colour\ncat,red\nsea lion,blue\némeu,grey",
     "audioset": 'index,mid,display_name\n0,/m/1,"cat"\n1,/m/2,"sea lion"\n2,/m/3,"émeu"',
     "excel": "\ufeffsep=;\r\nIndex;Label\r\n0;cat\r\n1;sea lion\r\n2;émeu\r\n;\r\n",
+    "title": "Our classes,\n,\nindex,name\n0,cat\n1,sea lion\n2,émeu",
+    "old mac": "nc: 3\rnames:\r  - cat\r  - sea lion\r  - émeu\r",
+    "json with a remark": '// exported\n[" cat", "sea lion", "émeu"]',
     "tsv": "0\tcat\n1\tsea lion\n2\témeu",
     "spaced heading": "id name\n0 cat\n1 sea lion\n2 émeu",
     "json list": json.dumps(NAMES),
@@ -82,6 +85,10 @@ def test_every_form_of_labels_file_gives_the_same_classes(bench, form):
 @pytest.mark.parametrize("names", [["20 km/h", "30 km/h"], ["person 1", "person 2"], ["class", "id"], ["#", ",", "{"]])
 def test_names_that_look_like_something_else(bench, names):
     assert read_names(str(written(bench, "\n".join(names))), len(names)).by_index == dict(enumerate(names))
+
+
+def test_json_may_escape_any_character(bench):
+    assert read_names(str(written(bench, json.dumps(["🐈", "🦭"])))).by_index == {0: "🐈", 1: "🦭"}
 
 
 def test_any_labels_file_gives_names_or_a_refusal(bench):
@@ -175,6 +182,11 @@ def test_hugging_faces_names_reach_the_results_and_meet_the_models(bench):
     assert top1(pipeline.run(job)) == 1
     job = from_datasets(bench, [0, 2, 1], ["1", "10", "2"], labels_file=written(bench, "1\n2\n10"))
     assert top1(pipeline.run(job)) == 1
+
+
+def test_names_that_agree_in_part_suggest_their_offset(bench):
+    job = from_datasets(bench, [0, 1, 1], ["sea lion", "emu"], labels_file=written(bench, FORMS["plain"]))
+    assert "give --label-offset 1, or" in pipeline.run(job)["warnings"][0]
 
 
 def test_minus_one_is_no_label_whatever_the_offset(bench):
