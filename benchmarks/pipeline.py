@@ -1,13 +1,16 @@
 """Whole commands: against Ray Data, on a small job, and in their memory. For Linux.
 
-python -m benchmarks.pipeline FOLDER [--only PART]... [--scale FRACTION]
+python -m benchmarks.pipeline FOLDER [--only PART]... [--scale FRACTION] [--large MODEL...]
 
-FOLDER holds models/ (the MLPerf Tiny models and MobileNetV2) and datasets/kws_mfcc_int8_1000.parquet. Every figure
-is of the real command in a process of its own, with compiled kernels already in the cache.
+FOLDER holds models/ (the MLPerf Tiny models and MobileNetV2), datasets/kws_mfcc_int8_1000.parquet and
+datasets/coco_open/images/. Every figure is of the real command in a process of its own, with compiled
+kernels already in the cache.
 """
 
 import argparse
+import itertools
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -29,6 +32,8 @@ from tests.support.running import ROOT, descendants
 
 KWS_ROWS = 200_000
 MEMORY_ROWS = 500
+PHOTOGRAPHS = 10_000
+LARGE_ROWS = 64
 COMMAND = (sys.executable, "-m", "pipeline")
 
 
@@ -36,28 +41,32 @@ class Run(NamedTuple):
     seconds: float
     driver_megabytes: float
     actor_megabytes: float
+    shared_megabytes: float
 
 
 class Bench:
-    def __init__(self, folder: Path, scratch: Path, scale: float) -> None:
+    def __init__(self, folder: Path, scratch: Path, scale: float, large_models: list[Path]) -> None:
+        self.large_models = large_models
         self.folder, self.scratch, self.scale = folder.absolute(), scratch, scale
 
     def model(self, name: str) -> Path:
         return self.folder / "models" / f"{name}.tflite"
 
-    def run(self, name: str, data: Path, workers: int, *flags: str, watch_memory: bool = False) -> Run:
-        out = tempfile.mkdtemp(dir=self.scratch)
-        arguments = ["run", self.model(name), "--data", data, "--out", out, "--workers", str(workers), *flags]
-        peaks, since = dict[int, float](), time.perf_counter()
+    def run(self, name: str | Path, data: Path, workers: int | None, *flags: str, watch_memory: bool = False) -> Run:
+        model, out = self.model(name) if isinstance(name, str) else name, tempfile.mkdtemp(dir=self.scratch)
+        arguments = ["run", model, "--data", data, "--out", out, *flags]
+        arguments += [] if workers is None else ["--workers", str(workers)]
+        peaks, shared, since = dict[int, float](), 0.0, time.perf_counter()
         with tempfile.TemporaryFile() as log:
             with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT, stdout=log, stderr=log) as driver:
                 while watch_memory and driver.poll() is None:
                     peaks |= peak_megabytes(driver.pid)
+                    shared = max(shared, proportional_megabytes(driver.pid))
                     time.sleep(0.1)
             if driver.returncode:
                 log.seek(0)
                 sys.exit(log.read().decode())
-        return Run(time.perf_counter() - since, peaks.pop(driver.pid, 0), max(peaks.values(), default=0))
+        return Run(time.perf_counter() - since, peaks.pop(driver.pid, 0), max(peaks.values(), default=0), shared)
 
     def random_data(self, name: str, rows: int) -> Path:
         write_random_data(path := self.scratch / "random.parquet", *Interpreter(self.model(name)).inputs, rows)
@@ -89,10 +98,43 @@ class Bench:
         what = f"`kws_int8`, {rows:,} rows on two workers: the whole command against Ray Data with LiteRT"
         yield what, f"{theirs / ours:.2f}x ({ours:.1f} s against {theirs:.1f} s)"
 
+    def photographs(self) -> Iterator[tuple[str, str]]:
+        rows, name, folder = round(PHOTOGRAPHS * self.scale), "mobilenet_v2_224_uint8", self.scratch / "photographs"
+        folder.mkdir()
+        for number, path in zip(range(rows), itertools.cycle(sorted(self.folder.glob("datasets/coco_open/images/*")))):
+            shutil.copy(path, folder / f"{number:06}.jpg")
+        self.run(name, folder, 0, "--resize", "model", "--limit", "10")
+        ours, out = self.run(name, folder, 2, "--resize", "model").seconds, self.scratch / "theirs"
+        peer = (sys.executable, "-m", "benchmarks.ray_data_job", self.model(name), folder, out, "2", "1", "photographs")
+        theirs = timed(*peer)
+        assert pq.read_table(out, columns=["path"]).num_rows == rows
+        what = f"`{name}`, {rows:,} JPEG photographs on two workers: the same against Ray Data"
+        yield what, f"{theirs / ours:.2f}x ({ours:.1f} s against {theirs:.1f} s)"
+
+    def large(self) -> Iterator[tuple[str, str]]:
+        """The proportional set size of all of a job's processes, beyond that of a tiny model's job."""
+
+        def peak(model: Path, workers: int) -> float:
+            specs = Interpreter(model, "numpy").inputs
+            rows = (rows.reshape(LARGE_ROWS, -1) for rows in peers.random_rows(specs, LARGE_ROWS))
+            np.savez(data := self.scratch / "rows.npz", **dict(zip((spec.name for spec in specs), rows)))  # type: ignore[arg-type]
+            return self.run(model, data, workers, "--outputs", "none", watch_memory=True).shared_megabytes
+
+        tiny = [peak(self.model("kws_int8"), workers) for workers in (1, 2)]
+        for model in self.large_models:
+            peak(model, 0)
+            (one, two), size = (peak(model, n) - tiny[n - 1] for n in (1, 2)), model.stat().st_size / 1e6
+            what = f"`{model.stem}` ({size:.0f} MB): all processes' memory beyond a tiny model's job"
+            yield what, f"{one:.0f} MB with one actor, {two:.0f} MB with two"
+
     def startup(self) -> Iterator[tuple[str, str]]:
         data = self.folder / "datasets/kws_mfcc_int8_1000.parquet"
         runs = [self.run("kws_int8", data, 0, "--label", "label").seconds for _ in range(6)][1:]
         yield "`kws_int8`, 1,000 rows with `--workers 0`: the whole command", f"{statistics.median(runs):.2f} s"
+        runs = [self.run("kws_int8", data, None, "--label", "label").seconds for _ in range(5)]
+        yield "The same without `--workers`", f"{statistics.median(runs):.2f} s"
+        runs = [self.run("kws_int8", data, 2, "--label", "label").seconds for _ in range(3)]
+        yield "The same with `--workers 2`, which starts and stops Ray", f"{statistics.median(runs):.2f} s"
         yield "`--help`", f"{statistics.median(timed(*COMMAND, '--help') for _ in range(5)):.2f} s"
 
     def memory(self) -> Iterator[tuple[str, str]]:
@@ -134,18 +176,27 @@ def peak_megabytes(driver: int) -> dict[int, float]:
     return peaks
 
 
+def proportional_megabytes(driver: int) -> float:
+    total = 0
+    for pid in [driver, *descendants(driver)]:
+        with suppress(OSError, IndexError):
+            total += int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0])
+    return total * 1024 / 1e6
+
+
 def main() -> None:
-    parts = ["peer", "startup", "memory"]
+    parts = ["peer", "photographs", "startup", "memory", "large"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--scale", type=float, default=1.0, help="of every data set's size, for a quick look")
+    parser.add_argument("--large", type=Path, nargs="*", default=[], help="large models, whose memory is measured")
     arguments = parser.parse_args()
     threadpool_limits(1)
     print(f"{peers.cpu_name()}\n\n| What | Measured |\n|---|---|")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.folder, Path(scratch), arguments.scale)
+        bench = Bench(arguments.folder, Path(scratch), arguments.scale, [path.absolute() for path in arguments.large])
         for part in arguments.only or parts:
             for what, measured in getattr(bench, part)():
                 print(f"| {what} | {measured} |", flush=True)

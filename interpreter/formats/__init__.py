@@ -1,5 +1,5 @@
 """Model files to the IR and back. Flatbuffers stop here."""
 
-from interpreter.formats.loading import load, model_bytes
+from interpreter.formats.loading import load, model_bytes, model_content, model_digest
 
-__all__ = ["load", "model_bytes"]
+__all__ = ["load", "model_bytes", "model_content", "model_digest"]

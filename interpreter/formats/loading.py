@@ -1,5 +1,7 @@
 """From a path or bytes to a `Module`."""
 
+import hashlib
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +16,9 @@ from interpreter.formats.reader import read_module
 from interpreter.ir.module import Module, WeightMode
 from interpreter.limits import DEFAULT_LIMITS, Limits
 
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | memoryview
+
+_HASHED_AT_ONCE = 8 << 20
 
 
 @explaining_memory
@@ -23,7 +27,7 @@ def load(source: ModelSource, *, weight_mode: WeightMode | None = None, limits: 
 
     A large file is mapped. It may be replaced or deleted while the module is in use, but not written to.
     """
-    content = _content(source, limits)
+    content = model_content(source, limits)
     with _naming(source):
         module = read_module(content, limits)
     for graph in module.graphs:
@@ -32,21 +36,31 @@ def load(source: ModelSource, *, weight_mode: WeightMode | None = None, limits: 
 
 
 def model_bytes(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> bytes:
-    """The model file's content, taken out of its nnpackage if it is in one."""
-    return _content(source, limits)[:]
+    return bytes(model_content(source, limits))
 
 
-def _content(source: ModelSource, limits: Limits) -> Content:
+def model_digest(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> tuple[str, int]:
+    """The content's SHA-256 and size."""
+    content, digest = model_content(source, limits), hashlib.sha256()
+    for start in range(0, len(content), _HASHED_AT_ONCE):
+        digest.update(content[start : start + _HASHED_AT_ONCE])
+        if isinstance(content, mmap.mmap):
+            content.madvise(mmap.MADV_DONTNEED)
+    return digest.hexdigest(), len(content)
+
+
+def model_content(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> Content:
+    """The model file's, taken out of its nnpackage if it is in one."""
     with _naming(source):
-        if not isinstance(source, bytes) and Path(source).is_dir():
+        if isinstance(source, str | os.PathLike) and Path(source).is_dir():
             return read_folder(Path(source))
-        content = source if isinstance(source, bytes) else file_content(Path(source))
+        content = source if isinstance(source, bytes | memoryview) else file_content(Path(source))
         return read_zip(content, limits) if content[: len(ZIP_MAGIC)] == ZIP_MAGIC else content
 
 
 @contextmanager
 def _naming(source: ModelSource) -> Iterator[None]:
-    where = "" if isinstance(source, bytes) else f"{source}: "
+    where = "" if isinstance(source, bytes | memoryview) else f"{source}: "
     try:
         yield
     except OSError as error:

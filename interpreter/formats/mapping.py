@@ -4,9 +4,9 @@ import io
 import mmap
 import os
 from pathlib import Path
-from typing import BinaryIO, TypeAlias, cast
+from typing import Any, BinaryIO, TypeAlias
 
-Content: TypeAlias = bytes | mmap.mmap
+Content: TypeAlias = bytes | memoryview | mmap.mmap
 
 _LEAST_MAPPED_BYTES = 8 << 20
 """A smaller file is read, after which it may be overwritten."""
@@ -23,14 +23,26 @@ def file_content(path: Path) -> Content:
 
 
 def as_file(content: Content) -> BinaryIO:
-    return io.BytesIO(content) if isinstance(content, bytes) else cast(BinaryIO, _MappedFile(content))
+    return io.BufferedReader(_ViewFile(memoryview(content)))
 
 
-class _MappedFile:
-    """A mapping reads like a file, but does not say that it can seek."""
+class _ViewFile(io.RawIOBase):
+    """`io.BytesIO` would copy."""
 
-    def __init__(self, content: mmap.mmap) -> None:
-        self.read, self.seek, self.tell = content.read, content.seek, content.tell
+    def __init__(self, view: memoryview) -> None:
+        self._view, self._at = view, 0
+
+    def readable(self) -> bool:
+        return True
 
     def seekable(self) -> bool:
         return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, len(self._view))[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        piece = self._view[self._at : self._at + len(buffer)]
+        buffer[: len(piece)], self._at = piece, self._at + len(piece)
+        return len(piece)

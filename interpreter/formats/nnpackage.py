@@ -24,7 +24,7 @@ def read_folder(folder: Path) -> Content:
             raise ModelError(f"this folder has no {name}, so it is not a whole nnpackage; name the model's file")
         return file_content(path)
 
-    return member(_model_name(member(_MANIFEST)[:]))
+    return member(_model_name(bytes(member(_MANIFEST))))
 
 
 def read_zip(content: Content, limits: Limits) -> bytes:

@@ -49,7 +49,7 @@ _TENSOR_SLOT_10 = 24  # compression in Circle, an external buffer in TFLite
 def read_module(content: Content, limits: Limits) -> Module:
     dialect = next((dialect for dialect in DIALECTS if content[4:8] == dialect.identifier), None)
     if dialect is None:
-        raise ModelError(_describe_stranger(content[:64]))
+        raise ModelError(_describe_stranger(bytes(content[:64])))
     try:
         module = _Reader(content, dialect, limits).module()
     except ModelError as error:

@@ -60,7 +60,9 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
 
         with _recording_the_end(store, prepared, ledger, claim, watch), _failing_on_bad_folder(job):
             if shards and ledger.failed_rows <= job.max_errors:
-                group = worker_group(job, prepared.plugins, prepared.sweep.models, cluster, len(shards))
+                # Only an actor can be given up when it hangs, or survive a crash in the user's code.
+                may_stay = not (job.runs_own_code() or "shard_timeout" in job.model_fields_set)
+                group = worker_group(job, prepared.plugins, prepared.sweep, shards, cluster, may_stay=may_stay)
                 sweep = replace(
                     prepared.sweep,
                     destination=Destination(job.out, plan.id, claim.name, _columns_so_far(store, prepared)),

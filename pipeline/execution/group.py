@@ -6,13 +6,14 @@ from contextlib import ExitStack, contextmanager
 from pipeline.execution.local_pool import LocalPool
 from pipeline.execution.pool import Pool
 from pipeline.execution.scheduler import Scheduler
-from pipeline.execution.sizing import gpus_per_worker, usable_cores
+from pipeline.execution.sizing import needs_of, usable_cores, uses_cuda
+from pipeline.execution.small_jobs import is_small
 from pipeline.execution.startup import use_one_core
 from pipeline.execution.sweep import Sweep, SweepTally
+from pipeline.execution.worker import Worker
 from pipeline.execution.workers import Policy
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.plugins import Plugins
-from pipeline.models.model import Model
 from pipeline.results.plan import Shard
 
 
@@ -35,19 +36,35 @@ class WorkerGroup:
 
 @contextmanager
 def worker_group(
-    options: ExecutionOptions, plugins: Plugins, models: Sequence[Model], cluster: str | None, most: int
+    options: ExecutionOptions,
+    plugins: Plugins,
+    sweep: Sweep,
+    shards: Sequence[Shard],
+    cluster: str | None,
+    *,
+    may_stay: bool = False,
 ) -> Iterator[WorkerGroup]:
-    """In this process, on the `cluster`, or on a Ray of its own with room for at `most` so many such workers."""
+    """In this process, on the `cluster`, or on a Ray of its own, sized for such a sweep.
+
+    A small one `may_stay` in this process where the options leave the workers open.
+    """
+    models, rows = sweep.models, sum(shard.stop - shard.start for shard in shards)
+    is_open = may_stay and options.workers is None and cluster is None and not uses_cuda(models)
     with ExitStack() as stack:
-        if options.workers == 0:
-            stack.enter_context(use_one_core())
-            yield WorkerGroup(LocalPool(options), options)
-            return
+        worker = Worker(options)
+        with use_one_core():
+            if options.workers == 0 or (is_open and is_small(worker, sweep, rows)):
+                yield WorkerGroup(LocalPool(worker), options)
+                return
+        del worker
         from pipeline.execution.ray_pool import RayPool
         from pipeline.execution.ray_session import ray_session
 
-        cores, sent = min(options.workers or usable_cores(), most), sum(len(m.file.content or b"") for m in models)
+        cores, sent = (
+            min(options.workers or usable_cores(), len(shards)),
+            sum(len(m.file.content or b"") for m in models),
+        )
         stack.enter_context(ray_session(cluster, cores, sent))
-        pool = RayPool(options, plugins, gpus_per_worker(options, models), can_grow=cluster is not None)
+        pool = RayPool(options, plugins, needs_of(options, sweep), can_grow=cluster is not None)
         stack.callback(pool.close)
         yield WorkerGroup(pool, options)

@@ -1,4 +1,4 @@
-"""The pool of `--workers 0`: one worker, in this process, that works while the scheduler waits."""
+"""The pool of `--workers 0` and of small jobs: one worker, in this process, that works while the scheduler waits."""
 
 import time
 from collections.abc import Sequence
@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from pipeline.execution.pool import Done, Event, Failure, Ready, WorkItem
 from pipeline.execution.sweep import Sweep
 from pipeline.execution.worker import Worker
-from pipeline.job.execution_options import ExecutionOptions
 
 
 class LocalPool:
-    def __init__(self, options: ExecutionOptions) -> None:
-        self._worker = Worker(options)
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
         self._next: tuple[int, WorkItem | None] | None = None
 
     def begin(self, sweep: Sweep) -> None:

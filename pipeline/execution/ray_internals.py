@@ -20,7 +20,10 @@ def keep_local(stack: ExitStack, folder: str) -> dict[str, Any]:
     # Despite its name, the first is what keeps Ray on loopback on Linux too.
     stack.enter_context(environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"))
     _replace(stack, _CONSTANTS, "ENABLE_RAY_CLUSTER", False)
-    _replace(stack, "ray._private.node:Node", "start_api_server", lambda *_, **__: None)
+    # The two monitors and the agent's web server do nothing for us, and would take much of a start's time.
+    for process in ("api_server", "monitor", "log_monitor"):
+        _replace(stack, "ray._private.node:Node", f"start_{process}", lambda *_, **__: None)
+    _replace(stack, "ray._private.utils", "get_dashboard_dependency_error", ImportError)
     return {"_temp_dir": folder}
 
 

@@ -13,11 +13,12 @@ import numpy as np
 import ray
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
-from interpreter.formats import model_bytes
+from interpreter.formats import model_content
 from pipeline.errors import JobRefused
 from pipeline.execution.pool import Done, Event, Failure, Fault, Ready, WorkItem
 from pipeline.execution.ray_actor import Abilities, Actor, ActorSetup, Missing
 from pipeline.execution.relay import relay
+from pipeline.execution.sizing import Needs
 from pipeline.execution.sweep import Sweep
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.plugins import Plugins
@@ -30,18 +31,20 @@ log = logging.getLogger(__name__)
 
 
 class RayPool:
-    def __init__(self, options: ExecutionOptions, plugins: Plugins, gpus: float, *, can_grow: bool) -> None:
+    def __init__(self, options: ExecutionOptions, plugins: Plugins, needs: Needs, *, can_grow: bool) -> None:
         own = ExecutionOptions.model_construct(**{key: getattr(options, key) for key in ExecutionOptions.model_fields})
         self._setup, self._wanted, self._can_grow = (
             ray.put(ActorSetup(own, plugins, __version__, os.getcwd())),
             own.workers,
             can_grow,
         )
-        self._needs = {"CPU": 1.0} | ({"GPU": gpus} if gpus else {})
+        # Asking for more than any node has would wait for ever, on an estimate.
+        most = max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"])
+        self._needs, self._memory = needs, int(min(needs.own_bytes, most))
         self._warm: list[Any] = []
         self._contents: dict[str, Any] = {}
         """Of the models that some node lacks. Ray brings each to a node once, into memory that actors share."""
-        self._actor_class = ray.remote(num_cpus=1, num_gpus=gpus, max_restarts=0)(Actor)
+        self._actor_class = ray.remote(num_cpus=1, num_gpus=needs.gpus, memory=self._memory, max_restarts=0)(Actor)
         self._actors: dict[int, Any] = {}
         self._abilities: dict[int, Abilities] = {}
         # Callbacks cost the same for any number of actors, where `ray.wait` looks at all of them each time.
@@ -51,6 +54,8 @@ class RayPool:
         self._room, self._next_census = 0, -math.inf
         if not can_grow and not self._count_room():
             raise JobRefused(f"{self.why_pending()}; choose another --backend, or join a cluster with --address")
+        if not (can_grow or needs.gpus) and self._room < int(ray.cluster_resources()["CPU"]):
+            log.warning("this machine's memory holds only %d workers of about %.1f GB", self._room, self._memory / 1e9)
 
     def begin(self, sweep: Sweep) -> None:
         self._sweep, self._shared_sweep = sweep, ray.put(sweep)
@@ -92,9 +97,11 @@ class RayPool:
 
     def why_pending(self) -> str:
         total, free = ray.cluster_resources(), ray.available_resources()
-        for name, amount in self._needs.items():
+        for name, amount in {"CPU": 1, "GPU": self._needs.gpus, "memory": self._memory}.items():
             if free.get(name, 0) < amount:
                 has = f"{total[name]:g}, with {free.get(name, 0):g} free" if total.get(name) else "none"
+                if name == "memory":
+                    return f"a worker needs {amount / 1e6:,.0f} MB, and Ray has {free.get(name, 0) / 1e6:,.0f} MB free"
                 return f"a worker needs {amount:g} {name}, and Ray has {has}"
         if not self._count_room():
             return "no node has both a CPU and a GPU"
@@ -109,18 +116,13 @@ class RayPool:
         """How many actors the living nodes could hold."""
         if time.monotonic() >= self._next_census:
             self._next_census = time.monotonic() + _CENSUS_SECONDS
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            # A fraction of a GPU cannot be pieced together from two.
-            self._room = sum(
-                min(int(node.get(name, 0)) * int(1 / amount + 1e-9) for name, amount in self._needs.items())
-                for node in nodes
-            )
+            self._room = sum(self._needs.room(node["Resources"]) for node in ray.nodes() if node["Alive"])
         return self._room
 
     def _join(self, worker: int, missing: Sequence[str]) -> None:
         for file in (model.file for model in self._sweep.models):
             if file.sha256 in missing and file.sha256 not in self._contents:
-                self._contents[file.sha256] = ray.put(np.frombuffer(model_bytes(file.source()), np.uint8))
+                self._contents[file.sha256] = ray.put(np.frombuffer(model_content(file.source()), np.uint8))
         shared = {"sweep": self._shared_sweep} | {sha256: self._contents[sha256] for sha256 in missing}
         self._watch(worker, self._actors[worker].join.remote(self._setup, shared).future())
 

@@ -3,15 +3,18 @@
 import bisect
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from interpreter import TensorSpec
 from pipeline.execution.sweep import Sweep
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.models.model import Model
 
+_WORKER_BYTES = 400 << 20
+"""Python with its libraries, the batches under way, and a shard's results."""
 _BATCH_BYTES = 16 << 20
 _MAX_BATCH_ROWS = 2048
 _GPU_BATCH_BYTES = 512 << 20
@@ -84,8 +87,29 @@ def uses_cuda(models: Sequence[Model]) -> bool:
     return any(model.spec.backend == "cuda" for model in models)
 
 
-def gpus_per_worker(job: ExecutionOptions, models: Sequence[Model]) -> float:
-    return float(uses_cuda(models)) if job.gpus_per_worker is None else job.gpus_per_worker
+class Needs(NamedTuple):
+    """What a worker takes beside its core."""
+
+    gpus: float
+    own_bytes: int
+    shared_bytes: int
+    """Once on a node: the models' files and their packed weights."""
+
+    def room(self, node: Mapping[str, float]) -> int:
+        """How many workers a node with these resources holds. Memory is an estimate, and so never rules out one."""
+        by_memory = max(1, int(node.get("memory", 0) - self.shared_bytes) // self.own_bytes)
+        # A fraction of a GPU cannot be pieced together from two.
+        by_gpus = int(node.get("GPU", 0)) * int(1 / self.gpus + 1e-9) if self.gpus else by_memory
+        return min(int(node.get("CPU", 0)), by_gpus, by_memory)
+
+
+def needs_of(job: ExecutionOptions, sweep: Sweep) -> Needs:
+    gpus = float(uses_cuda(sweep.models)) if job.gpus_per_worker is None else job.gpus_per_worker
+    mapped = sum(model.file.size for model in sweep.models if model.spec.backend in ("auto", "native"))
+    files = sum(model.file.size for model in sweep.models)
+    # The other backends widen weights into memory of their own.
+    own = _WORKER_BYTES + 4 * (files - mapped) + sum(model.activation_bytes for model in sweep.models)
+    return Needs(gpus, own, files + mapped)
 
 
 def has_spare_core(job: ExecutionOptions) -> bool:

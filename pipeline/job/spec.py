@@ -45,6 +45,10 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
         ]
         return gather_plugins([*self.plugin, *functions], list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()])))
 
+    def runs_own_code(self) -> bool:
+        values = (getattr(each, key) for each in (self, *self.models) for key in each.keys_with(Trait.CODE))
+        return bool(self.plugin) or any(":" in own for value in values for own in texts_in(value))
+
     def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
         models = [model.with_texts(trait, change) for model in self.models]
         return super().with_texts(trait, change).model_copy(update={"models": models})

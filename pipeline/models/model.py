@@ -1,7 +1,6 @@
 """A job's models. Each is a reference to a file: the driver checks it, and workers open it where they are."""
 
 import dataclasses
-import hashlib
 import os
 import tempfile
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from interpreter import Interpreter, Limits, ModelError, TensorSpec, load, save
-from interpreter.formats import model_bytes
+from interpreter.formats import model_bytes, model_digest
 from interpreter.ir import Module
 from pipeline.errors import JobRefused, cause_of
 from pipeline.job.given import InMemory
@@ -39,10 +38,10 @@ class ModelFile:
     def is_here(self) -> bool:
         return bool(self.content or self.sha256 in RECEIVED or (self.stamp and _stamp(self.path) == self.stamp))
 
-    def source(self) -> str | bytes:
+    def source(self) -> str | bytes | memoryview:
         if not self.is_here:
             raise JobRefused(f"the model {self.path} has changed since the job began; run it again")
-        return bytes(RECEIVED[self.sha256]) if self.sha256 in RECEIVED else self.content or self.path
+        return RECEIVED[self.sha256].data if self.sha256 in RECEIVED else self.content or self.path
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,7 @@ class Model:
     outputs: list[TensorSpec]
     simulated: list[str]
     departures: list[str]
+    activation_bytes: int
     metadata: Metadata
     weight_mode: str
 
@@ -80,24 +80,22 @@ def limits_of(spec: ModelSpec) -> Limits:
 def read_model(spec: ModelSpec) -> Model:
     """Refuses a model that cannot run, so that no actor starts for it."""
     try:
-        is_file = isinstance(spec.path, str) and not is_uri(spec.path)
-        stamp, content = (
-            _stamp(spec.path) if is_file else None,
-            model_bytes(spec.path if is_file else _fetched(spec.path), limits_of(spec)),
-        )
+        source = spec.path if isinstance(spec.path, str) and not is_uri(spec.path) else _fetched(spec.path)
+        stamp = _stamp(source) if isinstance(source, str) else None
+        content = None if stamp else model_bytes(source, limits_of(spec))
+        sha256, size = model_digest(content or source, limits_of(spec))
         # The driver only needs the specs, and may lack the workers' hardware.
-        interpreter = _interpreter(module := _load(content, spec), spec, "numpy")
+        interpreter = _interpreter(module := _load(content or source, spec), spec, "numpy")
         facts = (
             interpreter.simulated,
             interpreter.departures,
+            interpreter.activation_bytes(),
             metadata_of(module, spec.signature) if spec.metadata else Metadata(),
         )
     except (ModelError, OSError, ValueError) as error:
         cause = cause_of(error) if isinstance(error, OSError) else str(error).removeprefix(f"{spec.path}: ")
         raise JobRefused(f"cannot use the model {spec.path}: {cause}") from error
-    file = ModelFile(
-        str(spec.path), hashlib.sha256(content).hexdigest(), len(content), stamp, None if stamp else content
-    )
+    file = ModelFile(str(spec.path), sha256, size, stamp, content)
     return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, module.weight_mode)
 
 
@@ -118,7 +116,7 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return None
 
 
-def _load(source: str | bytes, spec: ModelSpec) -> Module:
+def _load(source: str | bytes | memoryview, spec: ModelSpec) -> Module:
     return load(source, weight_mode=spec.weight_mode, limits=limits_of(spec))
 
 

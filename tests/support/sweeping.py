@@ -41,7 +41,7 @@ def assert_models_open_once(example, monkeypatch, cluster, **keys):
     prepared, shards = prepare(job), shards_between(range(0, ROWS + 1, 10))
     from counting import Highest
 
-    with worker_group(job, prepared.plugins, prepared.sweep.models, cluster, len(shards)) as group:
+    with worker_group(job, prepared.plugins, prepared.sweep, shards, cluster) as group:
         scored = group.run(prepared.sweep, shards)
         probed = group.run(replace(prepared.sweep, consumers={"highest": Highest()}), shards[:5])
     expected = example.x @ WEIGHTS.T

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.loopback import sockets_of
-from tests.support.running import Command, descendants, eventually, parent_of
+from tests.support.running import ROOT, Command, descendants, eventually, parent_of
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -58,3 +58,11 @@ def test_two_sweeps_on_one_actor_open_the_models_once(example, awkward_place):
     program += "example = running.Example(pathlib.Path('own').absolute())\n"
     program += "sweeping.assert_models_open_once(example, pytest.MonkeyPatch(), None, workers=1)"
     Command(program, python=("-P", "-c"), **awkward_place).finish()
+
+
+@pytest.mark.parametrize(("ray_seconds", "uses_ray"), [(1e9, False), (0, True)])
+def test_only_a_job_that_outlasts_its_start_waits_for_ray(awkward_place, ray_seconds, uses_ray):
+    job = {"model": f"{ROOT}/jobs/digits/digits_int8.circle", "data": f"{ROOT}/jobs/digits/digits_test.parquet"}
+    program = f"import sys, pipeline.execution.small_jobs as small; small._RAY_SECONDS = {ray_seconds}\n"
+    program += f"import pipeline; print(pipeline.run({job | {'out': 'out'}})['rows']['ok'], 'ray' in sys.modules)"
+    assert Command(program, python=("-P", "-c"), **awkward_place).finish().out.split() == ["600", str(uses_ray)]

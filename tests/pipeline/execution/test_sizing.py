@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from interpreter import save
 from pipeline.driver.preparation import prepare
 from pipeline.execution import sizing
-from pipeline.execution.sizing import batch_rows, cut_at_seams, gpus_per_worker, shard_rows
+from pipeline.execution.sizing import Needs, batch_rows, cut_at_seams, needs_of, shard_rows
 from pipeline.job.file import as_job
 from tests.support.builder import Builder
 
@@ -84,4 +84,9 @@ def test_the_cuda_backend_asks_for_a_gpu_unless_told_a_share(tmp_path):
     b, given = Builder(), [{}, {"backend": "cuda"}, {"backend": "cuda", "gpus_per_worker": 0.25}]
     module = b.finish(b.op("NEG", b.input((1, 1))))
     jobs = [planned(tmp_path, module, pa.table({"x": [1.0]}), **keys) for keys in given]
-    assert [gpus_per_worker(job, sweep.models) for job, sweep in jobs] == [0, 1, 0.25]
+    assert [needs_of(job, sweep).gpus for job, sweep in jobs] == [0, 1, 0.25]
+
+
+@pytest.mark.parametrize(("gigabytes", "room"), [(64, 16), (10, 4), (1, 1)])
+def test_a_node_gets_no_more_workers_than_its_memory_holds(gigabytes, room):
+    assert Needs(0, own_bytes=2 * 10**9, shared_bytes=2 * 10**9).room({"CPU": 16, "memory": gigabytes * 1e9}) == room
