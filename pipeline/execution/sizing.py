@@ -20,6 +20,8 @@ _GPU_SHARD_FACTOR = 16
 _SHARD_BYTES = 256 << 20
 _PASSING_DISCOUNT = 4
 """Inputs that are not kept take no memory, and a worker waits for the first batch of every shard."""
+_KEPT_COPIES = 2
+"""Kept images do not compress, so a part takes as much again while it is written."""
 _SHARD_WEIGHT_BYTES = 200 << 30
 """Weights that one shard may pass through, summed over its rows: a stand-in for its running time."""
 _MAX_SHARD_ROWS = 65_536
@@ -39,7 +41,7 @@ def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
         return [*range(0, rows, job.shard_rows), rows]
     inputs = row_bytes_of(spec for model in sweep.models for spec in model.inputs)
     kept = (head := sweep.dataset.head(sweep.keep)).nbytes // head.num_rows if sweep.keep else 0
-    row_bytes = row_bytes_of(sweep.stored) + max(kept, inputs // _PASSING_DISCOUNT)
+    row_bytes = row_bytes_of(sweep.stored) + max(_KEPT_COPIES * kept, inputs // _PASSING_DISCOUNT)
     weights = sum(model.file.size for model in sweep.models)
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // row_bytes, _SHARD_WEIGHT_BYTES // weights))
     if uses_cuda(sweep.models):

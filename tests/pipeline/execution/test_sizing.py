@@ -60,7 +60,7 @@ def test_the_batch_follows_from_the_sizes_of_the_model(tmp_path, shape, keys, ro
     assert batch_rows(*planned(tmp_path, b.finish(b.op("NEG", b.input(shape))), data, **keys)) == rows
 
 
-@pytest.mark.parametrize(("keep", "largest"), [([], 1000), (["x"], 250)])
+@pytest.mark.parametrize(("keep", "largest"), [([], 1000), (["x"], 125)])
 def test_inputs_that_are_kept_make_for_smaller_shards(tmp_path, monkeypatch, keep, largest):
     b = Builder()
     module = b.finish(b.op("SUM", b.input((1, 1000)), [1]))
