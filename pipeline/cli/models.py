@@ -151,7 +151,7 @@ def optimize(
 
 def _checked(original: "Module", written: "Module", model: str) -> dict[str, Any]:
     from interpreter import ModelError
-    from pipeline.equivalence import Mismatch, check_equivalence
+    from pipeline.cli.equivalence import Mismatch, check_equivalence
 
     remedy = "Nothing was written; --no-check writes it unchecked"
     try:
