@@ -30,7 +30,14 @@ class _State(threading.local):
 
 
 _state = _State()
+_stops: list[Interrupted] = []
+"""The one that is on its way up, with the notes that it has gathered."""
 _last_words: list[Callable[[Interrupted], object]] = []
+
+
+def _stop_for(number: int) -> Interrupted:
+    _stops[:] = [Interrupted(number)]
+    return _stops[-1]
 
 
 def _on_signal(number: int, _frame: object) -> None:
@@ -39,7 +46,7 @@ def _on_signal(number: int, _frame: object) -> None:
         _state.held = number
     else:
         _state.held, _state.raised = None, True
-        raise Interrupted(number)
+        raise _stop_for(number)
 
 
 @contextmanager
@@ -75,7 +82,7 @@ def uninterrupted() -> Iterator[None]:
         _state.holds -= 1
         if _state.active and _state.held and not _state.holds and not _state.raised:
             number, _state.held, _state.raised = _state.held, None, True
-            raise Interrupted(number)
+            raise _stop_for(number)
 
 
 @contextmanager
@@ -95,6 +102,7 @@ def exiting_promptly(announce: Callable[[Interrupted], object]) -> Iterator[None
     Python handles no signal while its main thread is in a decoder, a compiler or a kernel, and on the way out it waits
     for the other threads. A file appears whole or not at all, so ending in the middle of anything loses nothing.
     """
+    _stops.clear()
     heard, told = os.pipe()
     os.set_blocking(told, False)
     previous = signal.set_wakeup_fd(told, warn_on_full_buffer=False)
@@ -109,7 +117,7 @@ def exiting_promptly(announce: Callable[[Interrupted], object]) -> Iterator[None
         with open(heard, "rb", buffering=0) as pipe:
             numbers = (byte[0] for byte in iter(lambda: pipe.read(1), b""))
             if number := next((number for number in numbers if number in _SIGNALS), None):
-                end(Interrupted(number))
+                end(_stops[-1] if _stops else Interrupted(number))
 
     def end(stop: Interrupted) -> None:
         time.sleep(_ORDERLY_SECONDS)

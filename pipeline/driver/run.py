@@ -177,7 +177,8 @@ def _recording_the_end(store: Store, prepared: Prepared, ledger: Ledger, claim: 
     """Leaves a true summary behind a job that ends early, and a note on the exception that says how to go on."""
 
     def record(error: BaseException) -> None:
-        if not isinstance(error, JobRefused) and ledger.failed_rows <= prepared.job.max_errors:
+        is_noted = "are done and kept" in "".join(getattr(error, "__notes__", []))
+        if not is_noted and not isinstance(error, JobRefused) and ledger.failed_rows <= prepared.job.max_errors:
             again = "without --overwrite " if prepared.job.overwrite else ""
             error.add_note(
                 f"{ledger.rows:,} of {prepared.sweep.dataset.rows:,} rows are done and kept; "
@@ -189,14 +190,14 @@ def _recording_the_end(store: Store, prepared: Prepared, ledger: Ledger, claim: 
             write_status(store, prepared, ledger, status, str(error))
             watch.save()
 
-    try:
-        with last_words(record):
+    with last_words(record):
+        try:
             try:
                 yield
             except JobFailed:
                 with suppress(OSError):
                     watch.look()  # a file that was replaced seems damaged to a worker
                 raise
-    except BaseException as error:
-        record(error)
-        raise
+        except BaseException as error:
+            record(error)
+            raise
