@@ -23,9 +23,10 @@ from interpreter.backends.native.types import BIT, INT64, Type
 
 Operand: TypeAlias = "Expr | int | float"
 """A Python number or a scalar is repeated in every lane."""
+_LARGEST_LITERAL = 24
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Expr:
     """Integer arithmetic wraps around, and float arithmetic is never reordered or fused unless asked for."""
 
@@ -145,7 +146,8 @@ class Expr:
         return self if lanes == self.lanes else self.shuffle(min(lane, self.lanes) for lane in range(lanes))
 
     def splat(self, lanes: int) -> "Expr":
-        return vector_of([self]).shuffle([0] * lanes)
+        first, kind = vector_of([self]), self.type.times(lanes)
+        return self.code.value(kind, f"shufflevector {first}, {first}, <{lanes} x i32> zeroinitializer")
 
     def lane(self, index: int) -> "Expr":
         return self.code.value(self.type.times(0), f"extractelement {self}, i32 {index}")
@@ -167,7 +169,7 @@ def concatenated(vectors: Sequence[Expr]) -> Expr:
     return low.shuffle(range(2 * low.lanes), high)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Pointer:
     """Adding to it steps over elements. It needs no alignment."""
 
@@ -177,10 +179,15 @@ class Pointer:
 
     def __add__(self, offset: Expr | int) -> "Pointer":
         index = offset.to(INT64) if isinstance(offset, Expr) else f"i64 {offset}"
-        return replace(self, name=self.code.assign(f"getelementptr {self.element}, ptr {self.name}, {index}"))
+        return Pointer(
+            self.code, self.element, self.code.assign(f"getelementptr {self.element}, ptr {self.name}, {index}")
+        )
+
+    def unless(self, condition: Expr, other: "Pointer") -> "Pointer":
+        return replace(self, name=self.code.assign(f"select {condition}, ptr {other.name}, ptr {self.name}"))
 
     def cast(self, element: Type) -> "Pointer":
-        return replace(self, element=element)
+        return Pointer(self.code, element, self.name)
 
     def load(self, lanes: int = 0, count: int | None = None) -> Expr:
         """A scalar or a vector. With `count` only so many elements are read, and the other lanes are 0."""
@@ -209,7 +216,7 @@ class Pointer:
 
 
 class Routine(ABC):
-    """A frozen dataclass whose fields decide the code entirely, since they are the key of the compiled code.
+    """A frozen dataclass whose fields decide the code entirely, since the cache knows it by them.
 
     Weights, multipliers and tables are arguments, so equal routines serve all the nodes of one shape.
     """
@@ -243,10 +250,23 @@ class Code:
         self._declarations: dict[str, str] = {}
         self._slots: list[str] = []
         self._lines: list[str] = []
+        self._positions = itertools.count()
+        self.sizes: list[int] = []
+        """The caller puts them ahead of the arguments, the first nearest."""
 
     def arguments(self, *elements: Type) -> list[Pointer]:
+        """The next ones."""
         table = Pointer(self, INT64, "%arguments")
-        return [(table + position).follow(element) for position, element in enumerate(elements)]
+        return [(table + next(self._positions)).follow(element) for element in elements]
+
+    def size(self, number: int) -> Expr:
+        """A number that is read at run time unless it is small, so that other shapes come to the same machine code."""
+        return self.index(number) if abs(number) <= _LARGEST_LITERAL else self.passed(number)
+
+    def passed(self, number: int) -> Expr:
+        """The same, however small it is."""
+        self.sizes.append(int(number))
+        return (Pointer(self, INT64, "%arguments") + -len(self.sizes)).load()
 
     def constant(self, kind: Type, number: float) -> Expr:
         return Expr(self, kind, kind.literal(number))
@@ -260,13 +280,14 @@ class Code:
         variable.set(initial)
         return variable
 
-    def loop(self, stop: Expr | int, step: int = 1, start: Expr | int = 0) -> Iterator[Expr]:
-        """Like `range`, with a positive step."""
-        if isinstance(stop, int) and isinstance(start, int) and stop - start <= step:
+    def loop(self, stop: Expr | int, step: Expr | int = 1, start: Expr | int = 0) -> Iterator[Expr]:
+        """Like `range`, with a positive step. How often it goes round is not compiled in."""
+        if isinstance(stop, int) and isinstance(start, int) and isinstance(step, int) and stop - start <= step:
             yield from map(self.index, range(start, stop, step))
             return
         counter, body, end = self.variable(self.index(start)), self._label(), self._label()
         entered = "i1 true" if isinstance(stop, int) and isinstance(start, int) else counter.get() < stop
+        stop = self.passed(stop) if isinstance(stop, int) else stop
         self.do(f"br {entered}, label %{body}, label %{end}\n{body}:")
         yield (at := counter.get())
         counter.set(following := at + step)
@@ -278,7 +299,20 @@ class Code:
         for at in self.loop(whole, step):
             yield at, step
         if whole < size:
-            yield self.index(whole), size - whole
+            yield self.size(whole), size - whole
+
+    def overlapping(self, size: int, step: int, unit: int) -> Iterator[tuple[Expr, int, Expr | None]]:
+        """Like `pieces`, but the remainder is in whole units, so that fewer sizes need code of their own.
+
+        It is moved back over the piece before it, by the third number. That is None for all other pieces.
+        """
+        if size < step:
+            yield self.index(0), size, None
+            return
+        for at in self.loop(self.passed(size - size % step), step):
+            yield at, step, None
+        if count := -(-(size % step) // unit) * unit:
+            yield self.passed(size - count), count, self.passed(count - size % step)
 
     def call(self, function: str, result: Type, *operands: Expr) -> Expr:
         self._declarations[function] = f"declare {result} @{function}({', '.join(str(x.type) for x in operands)})"
