@@ -87,7 +87,10 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def last_words(act: Callable[[Interrupted], object]) -> Iterator[None]:
-    """What `exiting_promptly` must do, on another thread, if it ends the process while the main one is inside."""
+    """What `exiting_promptly` must do, on another thread, if it ends the process while the main one is inside.
+
+    It is called twice.
+    """
     _last_words.append(act)
     try:
         yield
@@ -109,7 +112,7 @@ def exiting_promptly(announce: Callable[[Interrupted], object]) -> Iterator[None
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
 
     def speak(stop: Interrupted) -> None:
-        for act in _last_words[::-1]:
+        for act in 2 * _last_words[::-1]:  # again for what the main thread has started meanwhile
             with suppress(Exception):  # the main thread may be tearing down the same thing
                 act(stop)
 
@@ -117,10 +120,11 @@ def exiting_promptly(announce: Callable[[Interrupted], object]) -> Iterator[None
         with open(heard, "rb", buffering=0) as pipe:
             numbers = (byte[0] for byte in iter(lambda: pipe.read(1), b""))
             if number := next((number for number in numbers if number in _SIGNALS), None):
-                end(_stops[-1] if _stops else Interrupted(number))
+                end(number)
 
-    def end(stop: Interrupted) -> None:
+    def end(number: int) -> None:
         time.sleep(_ORDERLY_SECONDS)
+        stop = _stops[-1] if _stops else Interrupted(number)
         try:
             (speaker := threading.Thread(target=speak, args=[stop], daemon=True)).start()
             speaker.join(_LAST_WORDS_SECONDS)

@@ -42,7 +42,7 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
         with _refusing_bad_folder(job):
             store, fingerprint = Store(job.out), prepared.fingerprint()
             claim = claim_lifetime.enter_context(Claim(store))
-            claim_lifetime.enter_context(last_words(lambda _: store.delete(claim.name)))
+            claim_lifetime.enter_context(last_words(lambda _: claim.release()))
             plan = open_plan(store, fingerprint, lambda: shard_bounds(job, prepared.sweep), overwrite=job.overwrite)
             watch = Watch(store, plan, prepared)
             for shard, tally in watch.recover():

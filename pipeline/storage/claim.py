@@ -47,6 +47,9 @@ class Claim:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
         self._released.set()
         self._renewer.join(LEASE_SECONDS)
         with suppress(OSError):
