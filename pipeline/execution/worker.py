@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -65,7 +66,8 @@ class Worker:
         """A second thread gets the next batch ready. That hides the network, and decoding if a core is spare."""
         pieces = (piece for batch in batches for piece in by_pixels(batch, self._held_whole, _BATCH_PIXELS))
         prepared = map(self._prepared, pieces)
-        with ThreadPoolExecutor(1, "reader") as reader:
+        reader = ThreadPoolExecutor(1, "reader")
+        try:
             coming = reader.submit(next, prepared, None)
             while True:
                 with self._work.timing("read"):
@@ -74,6 +76,8 @@ class Worker:
                     return
                 coming = reader.submit(next, prepared, None)
                 self._add(*ready)
+        finally:
+            reader.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt))  # a batch may decode for seconds
 
     def finish(self) -> ShardOutput:
         work = self._work
