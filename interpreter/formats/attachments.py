@@ -1,4 +1,4 @@
-"""The zip of label files and vocabularies that follows the flatbuffer in a model with TFLite's metadata."""
+"""The zip of label files and vocabularies that follows the flatbuffer where TFLite's metadata or Ultralytics put it."""
 
 import zipfile
 from collections.abc import Mapping
@@ -6,16 +6,12 @@ from typing import BinaryIO
 
 from interpreter.formats.mapping import Content, as_file
 
-METADATA_KEY = "TFLITE_METADATA"
 
-
-def read_attachments(content: Content, metadata: Mapping[str, bytes]) -> dict[str, bytes]:
+def read_attachments(content: Content) -> dict[str, bytes]:
     """No model needs them to run, so a damaged zip counts as none."""
-    if METADATA_KEY not in metadata:
-        return {}
     try:
         with zipfile.ZipFile(as_file(content)) as archive:
-            # The format has them uncompressed, so together they are never larger than the file.
+            # They are stored uncompressed, or are a few lines, so together they are never larger than the file.
             if sum(entry.file_size for entry in archive.infolist()) > len(content):
                 return {}
             return {entry.filename: archive.read(entry) for entry in archive.infolist()}

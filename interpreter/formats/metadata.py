@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 from interpreter.errors import ModelError
-from interpreter.formats.attachments import METADATA_KEY
 from interpreter.formats.calibration import ScoreCalibration, Transformation, parse_sigmoids
 from interpreter.formats.table import Table
 from interpreter.ir.module import Module
@@ -16,6 +15,7 @@ ColorSpace: TypeAlias = Literal["rgb", "grayscale"]
 BoxType: TypeAlias = Literal["boundaries", "upper_left", "center"]
 CoordinateType: TypeAlias = Literal["ratio", "pixel"]
 
+METADATA_KEY = "TFLITE_METADATA"
 _T = TypeVar("_T")
 _LABEL_FILES, _CALIBRATION_FILES = (2, 3), (4,)
 _NORMALIZATION, _CALIBRATION, _THRESHOLD = 1, 2, 3

@@ -58,7 +58,7 @@ def read_module(content: Content, limits: Limits) -> Module:
                 f"{error}; the file has {len(content):,} bytes, so copy or export it again"
             ) from error.__cause__
         raise
-    module.attachments = read_attachments(content, module.metadata)
+    module.attachments = read_attachments(content)
     verify(module, limits)
     module.file_suffix = dialect.suffix
     module.file_forms = frozenset(form_of(node, module.weight_mode) for graph in module.graphs for node in graph)

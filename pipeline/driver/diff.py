@@ -26,7 +26,7 @@ from pipeline.measures.accumulators import Record
 from pipeline.measures.bootstrap import Draws
 from pipeline.measures.confusion import NO_CLASS
 from pipeline.measures.metrics import Metric, headline_of
-from pipeline.results.layout import CLASSES, CONCLUSIONS, CONFUSION, FORMAT, PLAN, SUMMARY, TIMINGS
+from pipeline.results.layout import CLASSES, CONCLUSIONS, CONFUSION, FOLDERS, FORMAT, PLAN, SUMMARY, TIMINGS
 from pipeline.storage.store import Store
 from pipeline.storage.strict_json import publishable
 
@@ -42,7 +42,7 @@ def diff(folders: Sequence[str], out: str, require: Sequence[str]) -> dict[str, 
         ]
     require_alike(*runs)
     try:
-        store = _claimed(out)
+        store = _claimed(out, folders)
         conclusion, rows = _compared(runs[0], runs[1], require)
         for name in (SUMMARY, *CONCLUSIONS):
             store.delete(name)
@@ -71,7 +71,9 @@ def diff(folders: Sequence[str], out: str, require: Sequence[str]) -> dict[str, 
         raise JobRefused(f"cannot compare the folders into {out}: {cause_of(error)}") from error
 
 
-def _claimed(out: str) -> Store:
+def _claimed(out: str, folders: Sequence[str]) -> Store:
+    if f"{out}/".startswith(tuple(f"{folder}/{parts}/" for folder in folders for parts in FOLDERS)):
+        raise JobRefused(f"{out} lies among the parts of a run; choose another --out")
     store = Store(out)
     is_earlier_diff = store.exists(SUMMARY) and b'"diff": [' in store.read(SUMMARY)[:200]
     if found := [name for name in (PLAN, *([] if is_earlier_diff else (SUMMARY, *CONCLUSIONS))) if store.exists(name)]:

@@ -28,7 +28,7 @@ class RowDigest:
         self._counts[name] += len(array)
         if array.null_count:
             self._take(f"{name} nulls", np.flatnonzero(array.is_null()) + first)
-            array = array.drop_null()
+            array = pa.concat_arrays([array]).drop_null()  # copied first, as in `rows_at`
         if not len(array):
             return
         if pa.types.is_struct(kind):

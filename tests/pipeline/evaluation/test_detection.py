@@ -1,4 +1,5 @@
 import json
+import zipfile
 from xml.etree import ElementTree
 
 import numpy as np
@@ -6,8 +7,9 @@ import pytest
 from PIL import Image
 
 import pipeline
-from interpreter import save
+from interpreter import load, save
 from pipeline import JobRefused
+from pipeline.models.metadata import metadata_of
 from tests.support.builder import Builder
 from tests.support.detecting import SIDE, as_ssd, blank, pycocotools, replay, replayer
 from tests.support.metadata import boxes as box_role
@@ -266,3 +268,14 @@ def test_each_form_of_labels_is_matched_by_name(tmp_path, write):
     # Equal scores are taken in the order of the pictures' ids, and the right ones come first.
     assert summary["models"][0]["metrics"]["ap75"] == pytest.approx(1)
     assert summary["rows"] == {"total": 3, "ok": 3, "failed": 0}
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr], ids=["json", "python"])
+def test_what_ultralytics_appends_to_a_model_is_read(tmp_path, written):
+    save(replayer({"y": np.zeros((1, 6, 84))}), path := tmp_path / "yolo.tflite")
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(
+            "metadata.json", written({"author": "Ultralytics", "task": "detect", "names": {0: "a", 1: "b"}})
+        )
+    told = metadata_of(load(path), None)
+    assert (told.task, told.outputs["y"].labels, told.inputs["image"].std) == ("detect", ("a", "b"), (255,))
