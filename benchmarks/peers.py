@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter as LiteRT
 from ai_edge_litert.interpreter import OpResolverType
-from ai_edge_litert.tools import flatbuffer_utils
 
-from interpreter import Interpreter, TensorSpec
+from interpreter import Interpreter, TensorSpec, load
+from interpreter.formats.dialect import TFLITE
+from interpreter.formats.writer import write_module
 from interpreter.ir.types import Array
 
 Clock = Callable[[], float]
@@ -101,7 +102,7 @@ def openvino(path: Path) -> Callable[[Sequence[Array], int], Runner]:
         model = core.read_model(path)
     except RuntimeError:  # it misses weights that follow the flatbuffer, so it gets the same model with them inside
         with tempfile.TemporaryDirectory() as folder:
-            flatbuffer_utils.write_model(flatbuffer_utils.read_model(str(path)), twin := f"{folder}/twin.tflite")
+            (twin := Path(folder, "twin.tflite")).write_bytes(write_module(load(path), TFLITE))
             model = core.read_model(twin)
 
     def runner(inputs: Sequence[Array], batch: int) -> Runner:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from interpreter.ir.deferred import LEAST_DEFERRED, Deferred, Stored, part_of, whole_of
-from interpreter.ir.types import Array, Quantization, Shape
+from interpreter.ir.types import Array, DType, Quantization, Shape
 from interpreter.limits import Limits
 from interpreter.ops.contract.binding import configure
 from interpreter.ops.contract.context import Inferred, Op, Tensor
+from interpreter.ops.contract.registry import Trait, has_trait
 from interpreter.ops.families.reshaping import permutation
 from interpreter.trace.kernel import Kernel
 
@@ -58,38 +59,43 @@ def _in_blocks(codes: Tensor, shape: Shape) -> Tensor | None:
     return replace(codes.specialized(shape, data), quantization=blocks)
 
 
-def _deferred(op: Op, shape: Shape) -> Deferred | None:
-    if op.node.op == "RESHAPE" and isinstance(source := op.input(0).stored, Deferred):
-        return _reshaped(source, shape) if op.input(0).dtype is op.output.dtype else None
-    if op.node.op not in ("DEQUANTIZE", "CAST", "TRANSPOSE") or (x := op.input(0)).size < LEAST_DEFERRED:
-        return None
-    stored, dtype = x.stored, op.output.dtype.numpy
-    assert stored is not None
-    if op.node.op == "TRANSPOSE":
-        if x.dtype is not op.output.dtype or any(
-            t.quantization and not t.quantization.per_tensor for t in (x, op.output)
-        ):
-            return None
-        order = tuple(permutation(op))
-        return Deferred(
-            shape, dtype, (stored, order), lambda axis, span: part_of(stored, order[axis], span).transpose(order)
-        )
-    if op.output.quantization or (x.quantization and x.quantization.block_shape) or dtype.hasobject:
+def _transposed(op: Op, stored: Stored, shape: Shape) -> Deferred | None:
+    tensors, order = (op.input(0), op.output), tuple(permutation(op))
+    if tensors[0].dtype is not op.output.dtype or any(
+        x.quantization and not x.quantization.per_tensor for x in tensors
+    ):
         return None
 
-    def converted(axis: int, span: slice) -> Array:
-        block = x.quantization.block_size if x.quantization and axis == x.rank - 1 else 0
-        start, stop = (
-            (span.start // block * block, -(-span.stop // block) * block) if block else (span.start, span.stop)
-        )
+    def part(axis: int, span: slice) -> Array:
+        return part_of(stored, order[axis], span).transpose(order)
+
+    return Deferred(shape, stored.dtype, (stored, order), part)
+
+
+def _as_floats(op: Op, shape: Shape) -> Deferred | None:
+    x, dtype = op.input(0), op.output.dtype.numpy
+    if (x.quantization and x.quantization.block_shape) or x.dtype.numpy.hasobject:
+        return None
+
+    def part(axis: int, span: slice) -> Array:
+        block = (x.quantization.block_size if x.quantization and axis == x.rank - 1 else 0) or 1
+        start, stop = span.start // block * block, -(-span.stop // block) * block
         operand = x.part(axis, slice(start, stop))
         with np.errstate(all="ignore"):
             result = np.asarray(configure(replace(op, operands=[operand]))(operand.constant()[None]))[0]
         return part_of(result, axis, slice(span.start - start, span.stop - start))
 
-    origin = x, op.node.op, op.output.dtype
-    return (
-        Dequantized(shape, dtype, origin, converted, x)
-        if op.node.op == "DEQUANTIZE"
-        else Deferred(shape, dtype, origin, converted)
-    )
+    if op.node.op == "DEQUANTIZE":
+        return Dequantized(shape, dtype, (x, op.node.op), part, x)
+    return Deferred(shape, dtype, (x, op.node.op), part)
+
+
+def _deferred(op: Op, shape: Shape) -> Deferred | None:
+    if not op.outputs or (x := op.optional(0)) is None or x.stored is None or x.size < LEAST_DEFERRED:
+        return None
+    if op.node.op == "RESHAPE" and isinstance(x.stored, Deferred) and x.dtype is op.output.dtype:
+        return _reshaped(x.stored, shape)
+    if op.node.op == "TRANSPOSE":
+        return _transposed(op, x.stored, shape)
+    converts = has_trait(op.node, Trait.UNARY) and x.dtype is not op.output.dtype is DType.FLOAT32
+    return _as_floats(op, shape) if converts else None

@@ -15,7 +15,7 @@ from interpreter.backends.native.memory import Block, View, arrange
 from interpreter.backends.native.program import Launch
 from interpreter.ir.types import Array
 
-_LEAST_BYTES, _MOST_BYTES = 256 << 10, 12 << 20
+_LEAST_BYTES, _MOST_BYTES = 256 << 10, 8 << 20
 _MOST_ROWS, _MOST_PARTS = 96, 8
 _ROWS_PER_TILE = 6
 _LEAST_SPARED = 1 / 16

@@ -9,6 +9,7 @@ from interpreter.backends.native.kernels.filters import Filters
 from interpreter.backends.native.kernels.linear import on_images
 from interpreter.backends.native.kernels.multiplying import multiply
 from interpreter.backends.native.kernels.padding import surround
+from interpreter.backends.native.kernels.wide_pixels import widened
 from interpreter.backends.native.kernels.winograd_schemes import beats_bytes, best_scheme
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
@@ -37,7 +38,8 @@ def convolution(op: Op) -> Lowered | None:
         elif x.element != INT8 and (scheme := best_scheme(conv, filters)):
             winograd.convolve(program, scheme, filters, padded, result)
         else:
-            patches = _grouped(patches_of(padded, window), conv.groups).transposed(0, 1, 2, 5, 3, 4, 6)
+            filters, patches, result = widened(program.target, conv, filters, patches_of(padded, window), result)
+            patches = _grouped(patches, conv.groups).transposed(0, 1, 2, 5, 3, 4, 6)
             multiply(program, filters, patches, _grouped(result, conv.groups))
 
     def wants_bytes(target: Target, filters: Filters) -> bool:

@@ -37,6 +37,7 @@ _CHUNK_BYTES = 448 << 10
 """Of inputs that stay in the second-level cache beside two panels."""
 _DEEPEST = 1152
 """A longer float sum is cut into parts, or its panel would leave no room in that cache."""
+_MOST_PARTS = 16
 _MIN_TILES, _MAX_CHUNK = 8, 256
 _LEAST_NARROW = 1 << 17
 """Fewer weights stay in the cache even if they are wide, as a quarter as many floats do."""
@@ -47,12 +48,10 @@ def multiply(program: Program, filters: Filters, patches: View, result: View) ->
     rank = len(result.shape) - 2
     assert patches.shape[: rank + 1] == result.shape[:-1] and (result.shape[-1] == 1 or result.strides[-1] == 1)
     assert patches.element in (filters.epilogue.element, INT8) and result.element == filters.epilogue.result
-    cuts = _cuts(filters, patches.shape[rank:])
-    append = (
-        _in_parts(program, filters, patches, result, cuts)
-        if len(cuts) > 2
-        else _whole(program, filters, patches, result)
-    )
+    if len(cuts := _cuts(filters, patches.shape[rank:])) > 2:
+        append = _in_parts(program, filters, patches, result, cuts)
+    else:
+        append = _whole(program, filters, patches, result)
     append(patches, result)
     return append
 
@@ -75,7 +74,7 @@ def _cuts(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int]]:
         return []
     block = depth // filters.coded.scales.shape[1] if filters.coded else depth
     unit = math.lcm(depth // size, block if block < depth else 16 if size == depth else 1)
-    parts = min(-(-depth // _DEEPEST), depth // unit)
+    parts = min(-(-depth // _DEEPEST), depth // unit, _MOST_PARTS)
     ends = [*(depth // unit * part // parts * unit for part in range(parts)), depth]
     return [(end // (depth // size), end) for end in ends]
 
@@ -90,10 +89,8 @@ def _in_parts(program: Program, filters: Filters, patches: View, result: View, c
             coded.codes.columns(start, stop), coded.scales.columns(start * blocks // depth, -(-stop * blocks // depth))
         )
         bias = np.zeros_like(filters.fields[0]) if start else filters.fields[0]
-        part, sums = (
-            Filters(filters.weights.columns(start, stop), FloatEpilogue(UNBOUNDED), [bias], own),
-            View.allocate(FLOAT32, result.shape),
-        )
+        part = Filters(filters.weights.columns(start, stop), FloatEpilogue(UNBOUNDED), [bias], own)
+        sums = View.allocate(FLOAT32, result.shape)
         parts.append((_whole(program, part, patches.sliced(axis, first, last), sums), first, last))
 
     def append(patches: View, result: View) -> None:
@@ -112,10 +109,8 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
     if run.strides != (1,):
         taps, run = [*taps, run], Axis(1, (1,))
     if groups == 1 and patches.element != INT8 and (few := FewChannels.of(target, filters, run.size, taps, pixels)):
-        constants, table = (
-            few.pack(target, filters),
-            PixelTable((patches.layout, result.layout), (1,) * rank, few.pixels),
-        )
+        constants = few.pack(target, filters)
+        table = PixelTable((patches.layout, result.layout), (1,) * rank, few.pixels)
         return lambda patches, result: program.call(few, table, patches, result, *constants)
 
     paired_tiling = paired.paired_tiling(target, filters, run.size, taps) if groups == 1 else None
@@ -132,9 +127,8 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
         filters = filters.on_bytes()
     expansion = _expansion(tiling, filters)
     weights, fields = _packed_weights(target, tiling, filters, expansion), _packed_fields(target, tiling, filters)
-    room = View.scratch(
-        tiling.element, expansion.expanded_lines * tiling.vectors * tiling.lanes * tiling.dot_depth if expansion else 1
-    )
+    line = tiling.vectors * tiling.lanes * tiling.dot_depth
+    room = View.scratch(tiling.element, expansion.expanded_lines * line if expansion else 1)
 
     def append(patches: View, result: View) -> None:
         def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
@@ -155,10 +149,8 @@ def _blocking(tiling: Tiling, filters: Filters, groups: int, pixels: int) -> tup
     weight_bytes = tiling.padded_channels * input_bytes
     fetches = Fetch.WEIGHTS if weight_bytes >= 2 * _FIRST_LEVEL_BYTES else Fetch.NOTHING
     if weight_bytes > _SECOND_LEVEL_BYTES:  # codes are expanded for each chunk, which is worth a longer one
-        chunk, fetches = (
-            min(_CHUNK_BYTES // input_bytes, _MAX_CHUNK) * (1 + bool(filters.coded)),
-            fetches | Fetch.RESULTS,
-        )
+        chunk = min(_CHUNK_BYTES // input_bytes, _MAX_CHUNK) * (1 + bool(filters.coded))
+        fetches |= Fetch.RESULTS
     else:
         chunk = _FIRST_LEVEL_BYTES // (input_bytes + result_bytes)
         if pixels * groups * tiling.run * tiling.element.bytes > _STREAMED_BYTES:

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from interpreter.backends.native.kernels.few_channels import FewChannels
-from interpreter.backends.native.kernels.product import Fetch
+from interpreter.backends.native.kernels.product import Fetch, Product
 from interpreter.backends.native.kernels.winograd_schemes import Fours, Twos
 from tests.support.builder import Builder
 from tests.support.native import RUNNABLE, assert_native_matches_numpy, each_target, routines_of
 from tests.support.oracle import random_rows
 from tests.support.random_layers import DTYPES, KINDS, Layers, dense, depthwise, matmul, seed_of
+from tests.support.vector_widths import each_width
 
 each_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("CIRCLEVAL_TEST_SEEDS", 1))))
 
@@ -103,3 +104,21 @@ def test_weights_beyond_the_cache_are_prefetched_and_not_overrun(target):
         Fetch.WEIGHTS in getattr(routine, "fetches", Fetch.NOTHING) for routine in routines_of(module, inputs, target)
     )
     assert_native_matches_numpy(module, inputs, target)
+
+
+@each_width
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "dynamic-range"])
+def test_neighbouring_pixels_share_a_vector(dtype, target):
+    layers, channels = Layers(seed_of(dtype), dtype), 5 if target.lanes < 16 else 8
+    x = layers.convolution(layers.input(2, 5, 24, 2), (channels, 3, 3, 2), stride=(1, 1 + target.lanes // 16))
+    module, inputs = layers.finish(layers.convolution(x, (1, 3, 3, channels), depthwise=True))
+    (product,) = (routine for routine in routines_of(module, inputs, target) if isinstance(routine, Product))
+    assert (product.tiling.channels > channels) == (target.lanes > 4)
+    assert_native_matches_numpy(module, inputs, target)
+
+
+@each_width
+def test_neighbouring_pixels_of_one_channel_with_many_filters(target):
+    layers = Layers(0, "int8")
+    result = layers.convolution(layers.input(1, 6, 16, 1), (1, 3, 3, 8), depthwise=True, stride=(2, 2))
+    assert_native_matches_numpy(*layers.finish(result), target)
