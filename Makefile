@@ -34,7 +34,8 @@ lint: $(VENV)/.development
 bench: $(VENV)/.development
 	$(BIN)/python -m benchmarks.kernels $(SHARED)/models $(if $(MINILM),--minilm $(MINILM))
 	$(BIN)/python -m benchmarks.steady $(SHARED)/models
-	$(BIN)/python -m benchmarks.pipeline $(SHARED)
+	$(BIN)/python -m benchmarks.pipeline $(SHARED) $(if $(LARGE),--large $(wildcard $(LARGE)/distil*.tflite))
+	$(BIN)/python -m benchmarks.detection
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

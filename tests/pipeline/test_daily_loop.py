@@ -173,7 +173,17 @@ def test_a_job_warns_before_its_results_pass_ten_gigabytes(bench, capsys):
     b = Builder()
     wide = b.finish(b.op("TILE", b.input((1, 3), name="x"), [1, 8_000_000], out=b.tensor((1, 24_000_000))))
     job = bench.job({"a": wide}, COLUMNS)
-    command = ["run", bench.folder / "a.circle", "--data", job["data"], "--out", bench.out, "--dry-run"]
+    command = [
+        "run",
+        bench.folder / "a.circle",
+        "--data",
+        job["data"],
+        "--out",
+        bench.out,
+        "--dry-run",
+        "--input",
+        "x=a",
+    ]
     assert "about 12 GB; store fewer outputs" in call(capsys, *command)[2]
     assert "GB" not in call(capsys, *command, "--outputs", "none")[2]
 
@@ -181,5 +191,5 @@ def test_a_job_warns_before_its_results_pass_ten_gigabytes(bench, capsys):
 def test_raw_columns_carry_their_scale_and_the_summary_its_arithmetic(bench):
     summary = bench.run({"a": echo([3], "int8", scale=0.5, zero_point=-3)}, {"a": GOOD}, raw=True)
     notes = pq.read_table(bench.out / "results").schema.field("output").metadata
-    assert (json.loads(notes[b"scale"]), json.loads(notes[b"zero_point"])) == ([0.5], [-3])
-    assert "LiteRT" in summary["models"][0]["arithmetic"]["reference"]
+    assert (json.loads(notes[b"scale"]), json.loads(notes[b"zero_point"])) == (0.5, -3)
+    assert "LiteRT" in summary["models"][0]["arithmetic"]
