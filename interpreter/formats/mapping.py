@@ -8,13 +8,13 @@ from typing import Any, BinaryIO, TypeAlias
 
 Content: TypeAlias = bytes | memoryview | mmap.mmap
 
-_LEAST_MAPPED_BYTES = 8 << 20
+LEAST_MAPPED_BYTES = 8 << 20
 """A smaller file is read, after which it may be overwritten."""
 
 
 def file_content(path: Path) -> Content:
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size >= _LEAST_MAPPED_BYTES:
+        if os.fstat(file.fileno()).st_size >= LEAST_MAPPED_BYTES:
             try:
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             except OSError:

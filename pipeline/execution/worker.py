@@ -23,6 +23,7 @@ from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import batch_rows, has_spare_core
 from pipeline.execution.sweep import Batch, Sweep, SweepTally
 from pipeline.job.execution_options import ExecutionOptions
+from pipeline.models.model import ModelFile
 from pipeline.results.columns import results_table
 from pipeline.results.parts import ERROR_SCHEMA, ShardOutput
 from pipeline.results.plan import Shard
@@ -39,6 +40,7 @@ class Worker:
     def __init__(self, options: ExecutionOptions) -> None:
         self._options, self._name = options, f"{socket.gethostname()}:{os.getpid()}"
         self._open: dict[tuple[str, ...], Interpreter] = {}
+        self._mapped: list[tuple[ModelFile, os.stat_result]] = []
 
     def join(self, sweep: Sweep) -> None:
         self.sweep, self._interpreters, self._warm = sweep, [], False
@@ -46,6 +48,8 @@ class Worker:
             capture = [spec.name for spec in sweep.captured.get(model.name, ())]
             if (key := (model.name, model.identity, *capture)) not in self._open:
                 self._open[key] = model.open(capture)
+                if mapped := model.file.mapped_file():
+                    self._mapped.append((model.file, mapped))
             self._interpreters.append(self._open[key])
         self.batch_rows = batch_rows(self._options, sweep)
         labels = [column for consumer in sweep.consumers.values() for column in consumer.columns]
@@ -84,6 +88,8 @@ class Worker:
         del self._work
         if work.next_row != work.shard.stop:
             raise JobError(f"the data ended at row {work.next_row}; it has changed since the job was planned")
+        for file, mapped in self._mapped:
+            file.require_unwritten(mapped)
         source_of = self.sweep.dataset.source_of
         errors = [
             {"row": row, "source": without_secrets(source_of(row)), "reason": without_secrets(reason)}

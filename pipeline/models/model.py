@@ -10,8 +10,9 @@ from typing import Any
 
 from interpreter import Interpreter, Limits, ModelError, TensorSpec, load, save
 from interpreter.formats import model_bytes, model_digest
+from interpreter.formats.mapping import LEAST_MAPPED_BYTES
 from interpreter.ir import Module
-from pipeline.errors import JobRefused, cause_of
+from pipeline.errors import JobFailed, JobRefused, cause_of
 from pipeline.job.given import InMemory
 from pipeline.job.model_options import InterpreterOptions, ModelSpec
 from pipeline.models.metadata import Metadata, metadata_of
@@ -37,6 +38,17 @@ class ModelFile:
     @property
     def is_here(self) -> bool:
         return bool(self.content or self.sha256 in RECEIVED or (self.stamp and _stamp(self.path) == self.stamp))
+
+    def mapped_file(self) -> os.stat_result | None:
+        """The file that this process would map. Replacing it does no harm then, but writing into it does."""
+        with suppress(OSError):
+            return os.stat(self.path) if self.size >= LEAST_MAPPED_BYTES and isinstance(self.source(), str) else None
+        return None
+
+    def require_unwritten(self, mapped: os.stat_result) -> None:
+        with suppress(OSError):
+            if os.path.samestat(os.stat(self.path), mapped) and _stamp(self.path) != self.stamp:
+                raise JobFailed(f"the model {self.path} was written to while the job ran; put it back, and resume")
 
     def source(self) -> str | bytes | memoryview:
         if not self.is_here:

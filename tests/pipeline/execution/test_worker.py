@@ -8,8 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import pipeline
+from interpreter import save
 from pipeline.data.arrow import images
 from pipeline.execution import sizing
+from tests.support.builder import Builder
 from tests.support.evaluating import echo
 from tests.support.feeding import echo_model, encode, tensor
 
@@ -43,3 +45,27 @@ def test_a_bad_row_leaves_its_neighbours_in_a_slice_of_nested_lists_as_they_are(
     job = {"model": echo([2, 3]), "data": data, "label": "y", "task": "regression", "max_errors": 1, "shard_rows": 10}
     pipeline.run(job | {"out": tmp_path, "workers": 0, "backend": "numpy"})
     assert pq.read_table(tmp_path / "results")["output"].to_pylist() == np.delete(values, 12, 0).tolist()
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_no_result_comes_from_a_mapped_model_that_was_written_to(tmp_path, in_place):
+    b, path = Builder(), tmp_path / "large.circle"
+    weights = np.ones((4, 600_000), np.float32)
+    save(b.finish(b.op("GATHER", weights, b.input((1,), "int32", name="x"), out=b.tensor((1, 600_000)))), path)
+    changed = path.read_bytes().replace(np.float32(1).tobytes(), np.float32(2).tobytes())
+
+    def change_the_model(output, _):
+        if not in_place:
+            path.unlink()
+        with path.open("r+b" if in_place else "wb") as file:
+            file.write(changed)
+        return output.max()
+
+    job = {"model": path, "data": pa.table({"x": [0, 1]}), "metric": change_the_model, "shard_rows": 1, "workers": 0}
+    job |= {"out": tmp_path / "out", "outputs": "none", "backend": "numpy"}
+    if in_place:
+        with pytest.raises(pipeline.JobFailed, match="was written to while the job ran"):
+            pipeline.run(job)
+        assert not list(tmp_path.glob("out/results/*"))
+    else:
+        assert pipeline.run(job)["models"][0]["metrics"]["change_the_model"] == 1
