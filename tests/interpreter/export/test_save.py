@@ -113,8 +113,8 @@ def test_attached_files_follow_the_flatbuffer(tmp_path):
     save(optimize(module), path := tmp_path / "m.tflite")
     with zipfile.ZipFile(path) as archive:
         assert [(entry.filename, entry.compress_type) for entry in archive.infolist()] == [("labels.txt", 0)]
-    assert read_attachments(path.read_bytes(), module.metadata) == module.attachments
-    assert read_attachments(path.read_bytes()[:-9], module.metadata) == {}
+    assert read_attachments(path.read_bytes()) == module.attachments
+    assert read_attachments(path.read_bytes()[:-9]) == {}
     LiteRT(str(path)).allocate_tensors()
 
 
