@@ -51,7 +51,7 @@ def write(module, path, kind):
 @pytest.fixture(autouse=True)
 def _map_small_files_too(monkeypatch):
     monkeypatch.setattr(planner, "_keep_freed_memory", lambda: None)  # a block that is never touched
-    monkeypatch.setattr(mapping, "_LEAST_MAPPED_BYTES", 1)
+    monkeypatch.setattr(mapping, "LEAST_MAPPED_BYTES", 1)
 
 
 @pytest.fixture
