@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 from interpreter.errors import ModelError
@@ -14,10 +14,12 @@ Content: TypeAlias = Literal["feature", "image", "bounding_box", "audio"]
 ColorSpace: TypeAlias = Literal["rgb", "grayscale"]
 BoxType: TypeAlias = Literal["boundaries", "upper_left", "center"]
 CoordinateType: TypeAlias = Literal["ratio", "pixel"]
+TokenizerKind: TypeAlias = Literal["wordpiece", "sentencepiece", "regex"]
 
 METADATA_KEY = "TFLITE_METADATA"
 _T = TypeVar("_T")
 _LABEL_FILES, _CALIBRATION_FILES = (2, 3), (4,)
+_TOKENIZERS: dict[int, TokenizerKind] = {4: "wordpiece", 5: "sentencepiece", 6: "regex"}
 _NORMALIZATION, _CALIBRATION, _THRESHOLD = 1, 2, 3
 
 
@@ -46,12 +48,23 @@ class TensorMetadata:
 
 
 @dataclass(frozen=True)
+class TokenizerMetadata:
+    kind: TokenizerKind
+    file: str
+    content: bytes = field(repr=False)
+    """Of that file: the vocabulary, or SentencePiece's model."""
+    delimiter: str = ""
+    """For `regex`, the pattern of what lies between words."""
+
+
+@dataclass(frozen=True)
 class ModelMetadata:
     name: str
     description: str
     inputs: tuple[TensorMetadata, ...]
     """In the order of subgraph 0's inputs, or empty."""
     outputs: tuple[TensorMetadata, ...]
+    tokenizer: TokenizerMetadata | None = None
 
 
 def read_metadata(module: Module) -> ModelMetadata | None:
@@ -72,14 +85,25 @@ def _model(content: bytes, module: Module) -> ModelMetadata:
     model, graph = Table.root(content), module.graphs[0]
     subgraphs = model.tables(3)
 
-    def side(field: int, count: int, noun: str) -> tuple[TensorMetadata, ...]:
-        tensors = subgraphs[0].tables(field) if subgraphs else []
+    def side(slot: int, count: int, noun: str) -> tuple[TensorMetadata, ...]:
+        tensors = subgraphs[0].tables(slot) if subgraphs else []
         if len(tensors) not in (0, count):
             raise ModelError(f"it describes {len(tensors)} {noun}, but the model has {count}")
         return tuple(_tensor(tensor, module.attachments) for tensor in tensors)
 
     inputs, outputs = side(2, len(graph.inputs), "inputs"), side(3, len(graph.outputs), "outputs")
-    return ModelMetadata(model.text(0), model.text(1), inputs, outputs)
+    tokenizer = _tokenizer(subgraphs[0], module.attachments) if subgraphs else None
+    return ModelMetadata(model.text(0), model.text(1), inputs, outputs, tokenizer)
+
+
+def _tokenizer(subgraph: Table, attachments: Mapping[str, bytes]) -> TokenizerMetadata | None:
+    """One that feeds several inputs is stated for the subgraph, and one that feeds a single input for that."""
+    for unit in (*subgraph.tables(5), *(unit for tensor in subgraph.tables(2) for unit in tensor.tables(4))):
+        if (kind := _TOKENIZERS.get(unit.scalar(0, "B"))) and (options := unit.table(1)):
+            for file in options.tables(int(kind == "regex")):
+                name, delimiter = file.text(0), options.text(0) if kind == "regex" else ""
+                return TokenizerMetadata(kind, name, _attachment(name, attachments), delimiter)
+    return None
 
 
 def _tensor(tensor: Table, attachments: Mapping[str, bytes]) -> TensorMetadata:
@@ -111,7 +135,7 @@ def _tensor(tensor: Table, attachments: Mapping[str, bytes]) -> TensorMetadata:
 def _normalization(unit: Table | None, name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
     if unit is None:
         return (), ()
-    mean, std = (tuple(_finite(x, "mean or std") for x in unit.vector(field, "<f4").tolist()) for field in (0, 1))
+    mean, std = (tuple(_finite(x, "mean or std") for x in unit.vector(slot, "<f4").tolist()) for slot in (0, 1))
     if 0 in std or len({len(mean), len(std)} - {0, 1}) > 1:
         raise ModelError(f"{name!r} has a std of zero, or unlike numbers of means and stds")
     return mean, std
@@ -136,11 +160,15 @@ def _attached(tensor: Table, kinds: tuple[int, ...], attachments: Mapping[str, b
     """The name and lines of the first file of those kinds; later ones are for other locales."""
     for file in tensor.tables(6):
         if file.scalar(2, "b") in kinds:
-            if (name := file.text(0)) not in attachments:
-                raise ModelError(f"it names the file {name!r}, which is not attached to the model")
-            text = attachments[name].decode("utf-8-sig", errors="replace")
+            text = _attachment(name := file.text(0), attachments).decode("utf-8-sig", errors="replace")
             return name, [line.removesuffix("\r") for line in text.split("\n")]
     return "", []
+
+
+def _attachment(name: str, attachments: Mapping[str, bytes]) -> bytes:
+    if name not in attachments:
+        raise ModelError(f"it names the file {name!r}, which is not attached to the model")
+    return attachments[name]
 
 
 def _chosen(code: int, meanings: Sequence[_T], what: str) -> _T:

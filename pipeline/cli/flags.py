@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -11,25 +11,26 @@ from pydantic.fields import FieldInfo
 from typer.core import TyperCommand
 
 from pipeline.errors import JobRefused
-from pipeline.job.data_options import DataOptions
+from pipeline.job.data_options import DataOptions, TextOptions
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.job.fields import Options
-from pipeline.job.model_options import DecoderOptions, InputOptions, InterpreterOptions
+from pipeline.job.model_options import DecoderOptions, InputOptions, InterpreterOptions, TokenizerOptions
 from pipeline.job.spec import Job
 
 _COMMON = ("data", "out", "label", "keep", "require", "workers", "limit", "overwrite")
-_GROUPS: dict[str, type[Options]] = {
-    "Data": DataOptions,
-    "Inputs": InputOptions,
-    "Metrics and comparing": EvaluationOptions,
-    "Detection": DecoderOptions,
-    "Running": ExecutionOptions,
-    "Interpreter": InterpreterOptions,
+_TEXT = (*TokenizerOptions.model_fields, *TextOptions.model_fields, "stride")
+_GROUPS: dict[str, Iterable[str]] = {
+    "Data": [key for key in DataOptions.model_fields if key not in _TEXT],
+    "Inputs": InputOptions.model_fields,
+    "Text": _TEXT,
+    "Metrics and comparing": EvaluationOptions.model_fields,
+    "Detection": DecoderOptions.model_fields,
+    "Running": ExecutionOptions.model_fields,
+    "Interpreter": InterpreterOptions.model_fields,
 }
 _GROUP_OF = dict.fromkeys(_COMMON, "Common options")
 for _title, _group in _GROUPS.items():
-    _GROUP_OF |= {key: _title for key in _group.model_fields if key not in _GROUP_OF}
+    _GROUP_OF |= {key: _title for key in _group if key not in _GROUP_OF}
 _FLAGGED = {key: Job.model_fields[key] for key in _GROUP_OF}
 
 

@@ -85,7 +85,7 @@ def _compared(a: Run, b: Run, require: Sequence[str]) -> tuple[Conclusion, int]:
     """And the number of rows that both have."""
     declared = [Metric(**each) for each in a.summary["definitions"] + b.summary["definitions"]]
     task, shared = (
-        a.summary.get("task") if a.summary["job"]["label"] else None,
+        a.summary.get("task") if any(each.headline for each in declared) else None,
         set(a.columns.names) & set(b.columns.names),
     )
     kind = TASKS.get(task["name"]) if task else None

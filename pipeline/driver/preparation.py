@@ -7,6 +7,7 @@ from typing import Any
 from pipeline.data.binding.binding import bind
 from pipeline.data.dataset import open_dataset
 from pipeline.errors import JobRefused, cause_of
+from pipeline.evaluation.choice import choose_inference
 from pipeline.evaluation.conclusion import check_requirements
 from pipeline.evaluation.evaluation import Evaluation, plan_evaluation
 from pipeline.execution.sizing import row_bytes_of
@@ -43,6 +44,8 @@ class Prepared:
             own = _deciding_keys(
                 model.spec, set(ModelOptions.model_fields) - ({"metadata"} if self.as_format_1 else set())
             )
+            if reader := self.sweep.binding.tokenized.get(model.name):
+                own["tokenizer"] = f"one with the SHA-256 {reader.tokenizer.digest[:16]}"
             options |= {key + suffix: value for key, value in own.items()}
         if len(self.sweep.models) > 1:
             options["models"] = [model.name for model in self.sweep.models]
@@ -96,16 +99,20 @@ def prepare(job: Job) -> Prepared:
         raise JobRefused(f"cannot read the data {job.data}: {cause_of(error)}") from error
     if dataset.annotations and not job.label and (job.masks or (job.task and len(models) == 1)):
         job = job.model_copy(update={"label": "label"})
+    inference = None
+    if not as_format_1 and (chosen := choose_inference(job, models, dataset)):
+        job, inference = job.model_copy(update={"task": chosen[0]}), chosen[1]
+        models = list(inference.models)
     binding = bind(job, models, dataset)
     models = binding.settled(models)
-    evaluation = plan_evaluation(job, models, dataset, binding, needs_labels=as_format_1)
+    evaluation = plan_evaluation(job, models, dataset, binding, inference, as_format_1=as_format_1)
     outputs, ids = evaluation.outputs, [] if as_format_1 else dataset.row_ids
     if evaluation.task and evaluation.task.finds_objects:
         ids = [*ids, *({"image_id"} & set(dataset.schema.names))]
     stored = [spec for index in range(len(evaluation.lineup.names)) for spec in outputs.stored(index).values()]
     stored += [spec for specs in outputs.captured.values() for spec in specs]
     keep = list(dict.fromkeys([*job.keep, *ids, *job.group_by]))
-    sweep = Sweep(dataset, binding, models, evaluation.consumers, outputs.captured, keep, stored)
+    sweep = Sweep(dataset, binding, models, evaluation.consumers, outputs.captured, keep, stored, inference=inference)
     check_requirements(evaluation, sweep.start().consumed)
     return Prepared(job, plugins, evaluation, sweep, as_format_1)
 

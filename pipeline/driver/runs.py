@@ -84,8 +84,9 @@ def require_alike(a: Run, b: Run) -> None:
     defaults = {"mask_resolution": "output"}
     settings = [
         {key: run.summary["job"].get(key, defaults.get(key)) for key in _SAME_KEYS}
-        | {"task": run.summary.get("task", {}).get("name")}
+        | {"task": task.get("name"), "max_tokens": task.get("window"), "stride": task.get("stride")}
         for run in (a, b)
+        for task in [run.summary.get("task", {})]
     ]
     for key, value in settings[0].items():
         if value != settings[1][key] and (key != "task" or settings[0]["label"]):

@@ -1,23 +1,42 @@
 """Which task the labels are for. It is inferred only where the model and the first labels leave no doubt."""
 
+from collections.abc import Sequence
+
+import pyarrow as pa
+
 import pipeline.evaluation.tasks  # noqa: F401 - registers them
+from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
 from pipeline.evaluation.objects.annotations import fields_of
 from pipeline.evaluation.setup import TaskSetup
 from pipeline.evaluation.task import TASKS, Task
+from pipeline.execution.inference import Inference
+from pipeline.job.evaluation_options import EvaluationOptions
+from pipeline.models.language import predicts_tokens
+from pipeline.models.model import Model
 
 _LABEL_KEYS = ("label_output", "labels_file", "label_offset", "ignore_label", "top_k", "mask_resolution", "box_format")
 
 
-def choose_task(setup: TaskSetup, *, needs_labels: bool) -> type[Task] | None:
-    """Unless it `needs_labels`, a task may be inferred from the models alone."""
+def choose_inference(
+    options: EvaluationOptions, models: Sequence[Model], dataset: DataSet
+) -> tuple[str, Inference] | None:
+    """The task that runs the models in a way of its own, if one is meant, and that way."""
+    kinds = [kind for kind in TASKS.values() if options.task in (None, kind.name)]
+    return next(((kind.name, own) for kind in kinds if (own := kind.inference(options, models, dataset))), None)
+
+
+def choose_task(setup: TaskSetup) -> type[Task] | None:
     options = setup.options
     if options.task not in (None, *TASKS):
         raise JobRefused(f"there is no task {options.task!r}; choose from {', '.join(TASKS)}, or add it by --plugin")
     kind = TASKS.get(options.task or "")
-    if options.label is None:
-        fitting = (each for each in TASKS.values() if each.agreement and not needs_labels and each.fits(setup))
-        if (kind := kind or next(fitting, None)) is None or not kind.agreement:
+    if not setup.inference:
+        setup.refuse_keys(["stride"], "is for --task language-model")
+    if options.label is None and not setup.inference:
+        unlabelled = [each for each in TASKS.values() if each.agreement or each.compared]
+        fitting = (each for each in unlabelled if not setup.keeps_format_1 and each.fits(setup))
+        if (kind := kind or next(fitting, None)) is None or kind not in unlabelled:
             setup.refuse_keys(("task", *_LABEL_KEYS), "needs --label")
             return None
     elif kind is None:
@@ -37,6 +56,11 @@ def choose_task(setup: TaskSetup, *, needs_labels: bool) -> type[Task] | None:
 
 def _inferred(setup: TaskSetup) -> type[Task]:
     fitting, refusals = [], []
+    if predicts_tokens(model := setup.models[0]) and pa.types.is_nested(setup.first_labels.schema[0].type):
+        raise JobRefused(
+            f"{model.name} scores its whole vocabulary at each token; give --task language-model for its perplexity, "
+            "or --task segmentation to score each token's class against the labels"
+        )
     for kind in TASKS.values():
         try:
             fitting += [kind] * kind.fits(setup)

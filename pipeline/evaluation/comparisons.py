@@ -26,6 +26,7 @@ class Comparison:
         for key, value in difference.figures(tally).items():
             (self.figures if difference.means_something(key) else self.meaningless)[key] = value
         self.details["names_a_class"] = difference.head is not None
+        self.details |= {"by_token": True} if difference.by_token else {}
         if difference.has_amounts:
             self.details["row_mae"] = tally.histogram.bins()
 

@@ -1,5 +1,6 @@
 """From the tally of all shards, and from the stored scores, to metrics, verdicts and tables."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -114,7 +115,7 @@ def conclude(evaluation: Evaluation, tally: Keyed[Any], stored: StoredScores, ro
 def _declared(evaluation: Evaluation) -> list[Metric]:
     task, users = evaluation.task, evaluation.user_metrics
     own = () if not task else task.metrics if task.column else list(task.agreement_metrics().values())
-    return [*COMMON_METRICS, *own, *(users.metrics if users else ())]
+    return [*COMMON_METRICS, *own, *(task.compared if task else ()), *(users.metrics if users else ())]
 
 
 def _measured(evaluation: Evaluation, tally: Keyed[Any], pooled: Pooled | None, *, draw: bool = True) -> Conclusion:
@@ -138,6 +139,9 @@ def _measured(evaluation: Evaluation, tally: Keyed[Any], pooled: Pooled | None, 
             judged = comparisons.setdefault((name, task.output), Comparison(baseline, name, task.output))
             agreement = {metric.key: own[name][key] for key, metric in task.agreement_metrics().items()}
             judged.figures |= changes[name] if task.column else agreement
+            found = task.against_baseline(tallies[name].own)
+            found |= pooled.pools[name].against(pooled.pools[baseline]) if pooled and pooled.pools else {}
+            judged.figures |= {metric.key: found.get(metric.key, math.nan) for metric in task.compared}
             judged.verdict = judging.verdict_on(task.metrics, judged.figures) if task.column else judged.verdict
     if users:
         own, changes = judge(users.metrics, {name: tally["user"][name] for name in models}, {}, None)

@@ -35,7 +35,7 @@ METRICS = (
     Metric("cosine_zero_norms", "rows with a zero vector, in the cosine", "oddity"),
 )
 _ODDITIES = ("mape_zero_denominators", "mpeir_zero_ranges", "cosine_zero_norms")
-_COUNTS = ("rows", "compared", "identical", "mape_rows", "top1", "top5", *_ODDITIES)
+_COUNTS = ("rows", "compared", "identical", "mape_rows", "top1", "places", "top1_places", "top5", *_ODDITIES)
 _SUMS = ("mae", "mse", "mpeir", "cosine", "mape", "signal", "noise")
 _COLUMNS = ("mae", "mse", "max_abs", "cosine")
 _FACTS = ("baseline_prediction", "prediction", "label")
@@ -61,10 +61,12 @@ class Difference:
     head: Head | None
     has_amounts: bool = True
     """False for classes' numbers and for ranked lists, of which one can only ask whether they are the same."""
+    by_token: bool = False
+    """Whether its last axis scores a vocabulary, so that each place has a top class of its own."""
 
     def means_something(self, key: str) -> bool:
         if key in ("top1_match", "top5_match"):
-            return self.head is not None
+            return self.head is not None or (self.by_token and key == "top1_match")
         return self.has_amounts or key in ("identical", "shape_mismatches")
 
     def measure(self, baseline: Rows, candidate: Rows, classes: Sequence[Array]) -> tuple[Columns, Columns]:
@@ -97,6 +99,7 @@ class Difference:
         span, divisors = a.max(axis=1) - a.min(axis=1), np.count_nonzero(a, axis=1)
         relative = np.divide(gaps, np.abs(a), out=np.zeros_like(a), where=a != 0).sum(axis=1)
         cosine, zero_norm = row_cosines(signal, np.vecdot(b, b), np.vecdot(a, b))
+        tops = (top_class(own.reshape(len(own), -1, baseline.shape[-1] if self.by_token else size)) for own in (a, b))
         return {
             "mae": gaps.sum(axis=1) / size,
             "mse": noise / size,
@@ -110,8 +113,10 @@ class Difference:
             "cosine_zero_norms": zero_norm,
             "signal": signal,
             "noise": noise,
-            "top1": _agree(top_class(a), top_class(b)),
-            "top5": _shared_top(a, b) if self.has_top5 else 0,
+            "top1": (agreed := _agree(*tops)).all(axis=1),
+            "places": agreed.shape[1],
+            "top1_places": agreed.sum(axis=1),
+            "top5": _shared_top(a, b) if self.has_top5 and not self.by_token else 0,
         }
 
     def figures(self, tally: DifferenceTally) -> dict[str, float]:
@@ -123,8 +128,11 @@ class Difference:
             figures |= means | {key: counts[key] for key in _ODDITIES}
             figures["max_abs"] = tally.max_abs.value or 0.0 if np.isfinite(means["mae"]) else means["mae"]
             figures["sqnr_db"] = decibels(means["signal"], means["noise"])
-            figures["top1_match"] = ratio(counts["top1"], rows)
-            figures |= {"top5_match": ratio(counts["top5"], _TOP * rows)} if self.has_top5 else {}
+            by_token = self.by_token and counts["places"]  # a folder of format 1 has not counted them
+            figures["top1_match"] = (
+                ratio(counts["top1_places"], counts["places"]) if by_token else ratio(counts["top1"], rows)
+            )
+            figures |= {"top5_match": ratio(counts["top5"], _TOP * rows)} if self.has_top5 and not self.by_token else {}
         return {metric.key: figures[metric.key] for metric in METRICS if metric.key in figures}
 
 

@@ -10,6 +10,7 @@ from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
 from pipeline.evaluation.choice import choose_task
 from pipeline.evaluation.differences import Comparing, Difference
+from pipeline.evaluation.embeddings import is_embedding
 from pipeline.evaluation.groups import Slicing, check_groups
 from pipeline.evaluation.heads import Head
 from pipeline.evaluation.layers.study import Probing, plan_studies
@@ -20,8 +21,10 @@ from pipeline.evaluation.scoring import Scoring
 from pipeline.evaluation.setup import TaskSetup
 from pipeline.evaluation.task import Task
 from pipeline.evaluation.user_metrics import UserMetrics
+from pipeline.execution.inference import Inference
 from pipeline.execution.sweep import Consumer
 from pipeline.job.evaluation_options import EvaluationOptions
+from pipeline.models.language import has_cache, predicts_tokens, scores_tokens
 from pipeline.models.model import Model
 
 
@@ -58,30 +61,39 @@ def plan_evaluation(
     models: Sequence[Model],
     dataset: DataSet,
     binding: Binding,
+    inference: Inference | None = None,
     *,
-    needs_labels: bool = False,
+    as_format_1: bool = False,
 ) -> Evaluation:
     """Refuses what cannot be measured."""
     check_groups(options.group_by, dataset)
     predictors = line_up(options, models, dataset)
-    setup = TaskSetup(options, paired(options, predictors, keep_all=True), dataset, binding, models)
-    kind = choose_task(setup, needs_labels=needs_labels)
+    setup = TaskSetup(
+        options, paired(options, predictors, keep_all=True), dataset, binding, models, inference, as_format_1
+    )
+    kind = choose_task(setup)
     if not (kind and kind.decodes):
         setup = replace(setup, predictors=paired(options, predictors, keep_all=False))
     task, lineup = kind.plan(setup) if kind else None, Lineup(setup.predictors, binding, options.raw)
     differences = [
-        _difference(setup, index, key, task) for index, each in enumerate(lineup.predictors) for key in each.compared
+        _difference(setup, index, key, task)
+        for index, each in enumerate(lineup.predictors)
+        for key in (() if inference else each.compared)
     ]
+    whole = [inference.entries(index)[0] for index in range(len(models))] if inference else models
+    stored = wanted_outputs(options.outputs, lineup) if options.outputs or not inference else []
+    if not task and not as_format_1 and (predicts_tokens(models[0]) or has_cache(models[0])):
+        setup.notes.append(f"{models[0].name} predicts tokens; --task language-model gives its perplexity, and KL")
     return Evaluation(
         options,
         dataset,
         lineup,
-        Outputs(lineup, _captured(options.capture, models, binding), wanted_outputs(options.outputs, lineup)),
+        Outputs(lineup, _captured(options.capture, models, binding), stored),
         task,
         UserMetrics.of(setup, task),
         Comparing(lineup, differences, task.output if task else None),
-        Probing(plan_studies(options, models, lineup.predictors)),
-        {key: _difference(setup, 0, key, task) for key in lineup.predictors[0].outputs},
+        Probing(plan_studies(options, whole, lineup.predictors)),
+        {key: _difference(setup, 0, key, task) for key in lineup.predictors[0].outputs if not inference},
         setup.notes,
         setup.warnings,
         setup.corrections,
@@ -99,6 +111,7 @@ def _difference(setup: TaskSetup, index: int, key: str, task: Task | None) -> Di
         _fewest_values(output.spec) >= 5,
         _head(setup, key, task),
         has_amounts,
+        scores_tokens(setup.model_of(0), output.spec) and len(sample_shape(output.spec)) > 1 and not task,
     )
 
 
@@ -106,6 +119,8 @@ def _head(setup: TaskSetup, key: str, task: Task | None) -> Head | None:
     if task and (task.output == key or task.finds_objects):
         return task.class_head
     output = setup.predictors[0].outputs[key]
+    if is_embedding(output, setup.model_of(0)) and not setup.keeps_format_1:
+        return None
     head, specs = (
         output.head(setup.options.threshold),
         [p.outputs[key].spec for p in setup.predictors if key in p.outputs],

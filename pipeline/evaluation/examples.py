@@ -56,7 +56,8 @@ def worst_rows(evaluation: Evaluation, tally: Keyed[Any]) -> Iterator[dict[str, 
 def examples_table(
     examples: Sequence[dict[str, Any]], dataset: DataSet, binding: Binding, keep: Sequence[str]
 ) -> pa.Table:
-    scalars = [name for name in keep if dataset.schema.field(name).type.num_fields == 0]
+    texts = [name for reader in binding.tokenized.values() for name in reader.columns]
+    scalars = [name for name in dict.fromkeys([*keep, *texts]) if dataset.schema.field(name).type.num_fields == 0]
     side = _DRAWN_ON_SIDE if any(example["sketches"] for example in examples) else 96
     details = _details(sorted({example["row"] for example in examples}), dataset, binding, scalars, side)
     rows = [

@@ -1,8 +1,11 @@
 """What a model's graph says about the meaning of its tensors."""
 
+from itertools import permutations
+
 from interpreter.ir import Node, Value
 
 _REARRANGING = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "CAST", "QUANTIZE", "DEQUANTIZE"})
+_MOST_STEPS = 8
 
 
 def is_real(value: Value) -> bool:
@@ -22,3 +25,21 @@ def computed_value(value: Value) -> Value:
     while (node := value.producer) and node.op in _REARRANGING and (source := node.inputs[0]):
         value = source
     return value
+
+
+def has_unit_length(value: Value) -> bool:
+    """Whether it is a vector over its own length, as one operator or as converters spell that out."""
+    if (node := value.producer) is None or node.op not in ("L2_NORMALIZATION", "DIV", "MUL"):
+        return False
+    operands = [computed_value(operand) for operand in node.inputs if operand]
+    return node.op == "L2_NORMALIZATION" or any(_is_length_of(*pair) for pair in permutations(operands, 2))
+
+
+def _is_length_of(length: Value, vector: Value) -> bool:
+    reached, passed = [length], set[str]()
+    for _ in range(_MOST_STEPS):
+        nodes = [value.producer for value in reached if value.producer and value is not vector]
+        passed |= {node.op for node in nodes}
+        if vector in (reached := [computed_value(value) for node in nodes for value in node.inputs if value]):
+            return "SUM" in passed and bool(passed & {"SQRT", "RSQRT", "POW"})
+    return False

@@ -12,7 +12,7 @@ from interpreter.formats.metadata import TensorMetadata
 from interpreter.ir import Node, Value
 from interpreter.ir.types import Array
 from interpreter.ops.contract.custom_options import flex_map
-from pipeline.evaluation.graphs import computed_value
+from pipeline.evaluation.graphs import computed_value, has_unit_length
 from pipeline.evaluation.rows import sample_shape
 from pipeline.measures.confusion import NO_CLASS
 from pipeline.models.metadata import NOTHING
@@ -45,13 +45,16 @@ class Output:
     position: int = 0
     """Among the results of `last_op`."""
     metadata: TensorMetadata = NOTHING
+    is_normalized: bool = False
+    """Whether it has the length 1."""
 
     @classmethod
     def of(cls, spec: TensorSpec, value: Value, metadata: TensorMetadata) -> "Output":
         computed = computed_value(value)
         if (node := computed.producer) is None:
             return cls(spec, value.name, metadata=metadata)
-        return cls(spec, value.name, node.label, _choices(node), node.outputs.index(computed), metadata)
+        position = node.outputs.index(computed)
+        return cls(spec, value.name, node.label, _choices(node), position, metadata, has_unit_length(computed))
 
     @property
     def is_numeric(self) -> bool:

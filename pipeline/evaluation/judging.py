@@ -12,6 +12,7 @@ from interpreter.ir.types import Array
 from pipeline.evaluation.scoring import ScoreTally, is_paired
 from pipeline.evaluation.stored import Pooled
 from pipeline.measures import statistics
+from pipeline.measures.bootstrap import Pool
 from pipeline.measures.metrics import Metric, headline_of
 
 Figures = dict[str, float]
@@ -30,6 +31,7 @@ class _Standing:
     tally: ScoreTally
     measured: Mapping[str, float]
     replicates: Mapping[str, Array]
+    pool: Pool | None
 
     def value(self, metric: Metric) -> float:
         mean = getattr(self.tally.means, metric.key, None)
@@ -49,7 +51,9 @@ def judge(
     weights = pooled.draws.weights() if pooled and pools and draw else None
     for name, tally in tallies.items():
         own = (pools[name].figures() if pools else {}) | dict(measured.get(name, {}))
-        standings[name] = _Standing(tally, own, {} if weights is None else pools[name].replicates(weights))
+        standings[name] = _Standing(
+            tally, own, {} if weights is None else pools[name].replicates(weights), pools.get(name)
+        )
     baseline, *candidates = standings
     own_figures = {
         name: {k: v for m in metrics for k, v in _own(m, each, pooled).items()} for name, each in standings.items()
@@ -65,6 +69,8 @@ def _own(metric: Metric, own: _Standing, pooled: Pooled | None) -> Figures:
     if metric.interval == "bootstrap":
         low, high = pooled.draws.interval(value, own.replicates.get(metric.key), value) if pooled else (math.nan,) * 2
         return metric.with_interval(value, _within((low, high), 0 if metric.unit == "rate" else -math.inf, metric))
+    if metric.interval == "pool":
+        return metric.with_interval(value, own.pool.intervals()[metric.key] if own.pool else (math.nan, math.nan))
     if mean and metric.interval == "wilson":
         return metric.with_interval(value, statistics.wilson_interval(round(mean.sum.over(1)), mean.rows.value))
     return (
@@ -82,6 +88,9 @@ def _change(metric: Metric, baseline: _Standing, candidate: _Standing, pooled: P
         losses = None if ours is None or theirs is None else ours - theirs
         interval = pooled.draws.interval(loss, losses, baseline.value(metric)) if pooled else (math.nan, math.nan)
         return change.with_interval(loss, _within(interval, -1 if metric.unit == "rate" else -math.inf, metric))
+    if metric.interval == "pool":
+        found = candidate.pool.intervals(baseline.pool)[metric.key] if candidate.pool else (math.nan, math.nan)
+        return change.with_interval(loss, found)
     if metric.column and is_paired(metric):
         paired = candidate.tally.losses[metric.key]
         if metric.interval == "student":
@@ -92,7 +101,7 @@ def _change(metric: Metric, baseline: _Standing, candidate: _Standing, pooled: P
     if metric.interval == "wilson":  # in whole rows, so that a drop of exactly the bound meets it
         rows = max(each.rows.value for each in vars(candidate.tally.means).values())
         loss = statistics.ratio(np.rint(loss * rows).item(), rows)
-    return {change.key: loss}
+    return {} if metric.unit == "count" else {change.key: loss}
 
 
 def _within(interval: statistics.Interval, least: float, metric: Metric) -> statistics.Interval:

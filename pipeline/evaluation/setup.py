@@ -18,12 +18,14 @@ from pipeline.data.binding.binding import Binding
 from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
 from pipeline.evaluation.class_names import name_classes
+from pipeline.evaluation.embeddings import is_embedding
 from pipeline.evaluation.heads import Output
 from pipeline.evaluation.labels import Classes, is_one_hot
 from pipeline.evaluation.masks import WHITE, without_colours
 from pipeline.evaluation.predictors import Predictor
 from pipeline.evaluation.refusals import listed, require_output
 from pipeline.evaluation.rows import sample_shape, squeezed
+from pipeline.execution.inference import Inference
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.models.model import Model
 
@@ -70,6 +72,10 @@ class TaskSetup:
     dataset: DataSet
     binding: Binding
     models: Sequence[Model]
+    inference: Inference | None = None
+    """The task's own."""
+    keeps_format_1: bool = False
+    """Whether it goes on in a folder of that format, and so must come to the task that that did."""
     notes: list[str] = field(default_factory=list)
     """What was taken from a model or the data that the job does not say."""
     warnings: list[str] = field(default_factory=list)
@@ -108,6 +114,12 @@ class TaskSetup:
     @property
     def shape(self) -> Shape:
         return sample_shape(self.output.spec)
+
+    @property
+    def is_for_an_embedding(self) -> bool:
+        """Whether the labels name groups of rows, and no place in the output."""
+        are_groups = not self.sample.shape and self.sample.is_whole
+        return are_groups and not self.keeps_format_1 and is_embedding(self.output, self.model_of(0))
 
     @property
     def decides(self) -> bool:

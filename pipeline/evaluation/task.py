@@ -7,13 +7,17 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import pyarrow as pa
 
+from pipeline.data.dataset import DataSet
 from pipeline.data.transforms.base import Placement
 from pipeline.evaluation.heads import Head
 from pipeline.evaluation.rows import Rows
 from pipeline.evaluation.setup import TaskSetup
+from pipeline.execution.inference import Inference
+from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.measures.accumulators import Accumulator, Columns, Record
 from pipeline.measures.bootstrap import Pool
 from pipeline.measures.metrics import Metric
+from pipeline.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Predicted:
     """All of them, in real units, under the baseline's names."""
     placements: Callable[[], list[Placement]]
     """Where each row's picture lies in the model's input."""
+    reduced: Any = None
+    """What the task's own `inference` has made of them."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +53,20 @@ class Task(ABC):
     """Whether all of a model's outputs together are what it found, so that none is a vector of classes."""
     agreement: ClassVar[Sequence[str]] = ()
     """Without labels, the metrics to give of a candidate against the baseline's predictions."""
+    compared: ClassVar[Sequence[Metric]] = ()
+    """What it measures of a candidate against the baseline, with labels or without."""
+    quoted: ClassVar[Sequence[str]] = ()
+    """The keys of those that the verdict's text gives."""
 
     output: str
     """The one that its comparisons are listed under."""
     column: str
     """Of the labels; empty without any."""
+
+    @classmethod
+    def inference(cls, options: EvaluationOptions, models: Sequence[Model], dataset: DataSet) -> Inference | None:
+        """Its own way to run the models, if it has one and is meant. It then needs no labels. Raises `JobRefused`."""
+        return None
 
     @classmethod
     def fits(cls, setup: TaskSetup) -> bool:
@@ -74,7 +89,8 @@ class Task(ABC):
 
     @classmethod
     def wording(cls) -> dict[str, Any]:
-        return {"counts": cls.counts, "worst_rows": cls.worst_rows, "class_rates": cls.class_rates}
+        words = {"counts": cls.counts, "worst_rows": cls.worst_rows, "class_rates": cls.class_rates}
+        return words | {"quoted": cls.quoted}
 
     def agreement_metrics(self) -> dict[str, Metric]:
         """By the key of the metric that each is."""
@@ -109,6 +125,10 @@ class Task(ABC):
 
     def measure(self, tally: Any) -> dict[str, float]:
         """The metrics that follow from that accumulator."""
+        return {}
+
+    def against_baseline(self, tally: Any) -> dict[str, float]:
+        """Those of `compared` that follow from a candidate's accumulator; its pool gives the others."""
         return {}
 
     def doubt(self, tally: Any, figures: Mapping[str, float]) -> str | None:

@@ -19,6 +19,8 @@ def is_small(worker: Worker, sweep: Sweep, rows: int) -> bool:
     """By timing ever more of the first rows, whose results are dropped. What it compiles, actors find in the cache."""
     if rows * sum(model.file.size for model in sweep.models) > _HOPELESS_WEIGHT_BYTES:
         return False
+    if sweep.inference and not sweep.inference.rows_are_alike:
+        return rows == 1
     with suppress(Exception):  # the job meets the same fault, and knows what to do about it
         worker.join(sweep)
         _seconds(worker, count := 1)

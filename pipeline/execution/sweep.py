@@ -12,6 +12,7 @@ from interpreter import TensorSpec
 from interpreter.ir.types import Array
 from pipeline.data.binding.binding import Arrays, Binding, Bound, clipping_tally
 from pipeline.data.dataset import DataSet
+from pipeline.execution.inference import Inference
 from pipeline.measures.accumulators import Accumulator, Columns, Counts, Keyed, Record
 from pipeline.models.model import Model
 from pipeline.results.parts import Destination
@@ -26,6 +27,8 @@ class Batch:
     bound: Bound
     outputs: Sequence[Arrays]
     """For each model, with the tensors that it captures."""
+    reduced: Sequence[Any] = ()
+    """For each model, what the inference has left of outputs that are too large to keep."""
     results: dict[str, pa.Array] = field(default_factory=dict)
     """The columns that consumers add, which are written if the sweep has a destination."""
     notes: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -71,6 +74,8 @@ class Sweep:
     stored: Sequence[TensorSpec] = ()
     """The tensors that go into the results."""
     destination: Destination | None = None
+    inference: Inference | None = None
+    """Of the same models, if it is not the plain one."""
 
     def start(self) -> SweepTally:
         return SweepTally(self.consumers)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +17,20 @@ import pyarrow as pa
 from interpreter import Interpreter, RowError
 from pipeline.data.arrow.batches import by_pixels
 from pipeline.data.arrow.tensor_columns import rows_at
-from pipeline.data.binding.binding import Arrays, Bound
+from pipeline.data.binding.binding import Bound
 from pipeline.data.sources.digest import RowDigest
 from pipeline.errors import JobError, without_secrets
+from pipeline.execution.inference import Inference
 from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import batch_rows, has_spare_core
 from pipeline.execution.sweep import Batch, Sweep, SweepTally
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.models.model import ModelFile
+from pipeline.models.model import Model, ModelFile
 from pipeline.results.columns import results_table
 from pipeline.results.parts import ERROR_SCHEMA, ShardOutput
 from pipeline.results.plan import Shard
 from pipeline.results.timings import KernelTotals
 
-_WARM_UP_ROWS = 8
 _BATCH_PIXELS = 4 << 20
 """Of the masks and images that are held in their own size, each pixel as several wide numbers."""
 
@@ -43,19 +44,21 @@ class Worker:
         self._mapped: list[tuple[ModelFile, os.stat_result]] = []
 
     def join(self, sweep: Sweep) -> None:
-        self.sweep, self._interpreters, self._warm = sweep, [], False
-        for model in sweep.models:
-            capture = [spec.name for spec in sweep.captured.get(model.name, ())]
-            if (key := (model.name, model.identity, *capture)) not in self._open:
-                self._open[key] = model.open(capture)
-                if mapped := model.file.mapped_file():
-                    self._mapped.append((model.file, mapped))
-            self._interpreters.append(self._open[key])
+        self.sweep, self._inference, self._warm = sweep, sweep.inference or Inference(sweep.models), False
+        self._interpreters = [list(map(self._opened, self._inference.entries(at))) for at in range(len(sweep.models))]
         self.batch_rows = batch_rows(self._options, sweep)
         labels = [column for consumer in sweep.consumers.values() for column in consumer.columns]
         self._held_whole = list({*labels, *sweep.binding.unshrunk_columns})
         # Without a core of its own, decoding would only add to the kernels' times. Users' code need not suit threads.
         self._binds_ahead = has_spare_core(self._options) and not any(model.spec.preprocess for model in sweep.models)
+
+    def _opened(self, model: Model) -> Interpreter:
+        capture = [spec.name for spec in self.sweep.captured.get(model.name, ())]
+        if (key := (model.name, model.identity, *capture)) not in self._open:
+            self._open[key] = model.open(capture)
+            if mapped := model.file.mapped_file():
+                self._mapped.append((model.file, mapped))
+        return self._open[key]
 
     def process(self, item: WorkItem) -> ShardOutput:
         """All three steps, for a worker that can read the data itself."""
@@ -133,28 +136,21 @@ class Worker:
         sweep, work = self.sweep, self._work
         with work.timing("bind"):
             bound = bound or sweep.binding.inputs(batch)
-        self._warm_up(inputs := bound.inputs)
-        with work.timing("interpret"):
-            for interpreter in self._interpreters:
-                interpreter.reset_timings()
-            outputs = [interpreter.run(arrays) for interpreter, arrays in zip(self._interpreters, inputs)]
-            timings = [interpreter.timings() for interpreter in self._interpreters]
+        if not self._warm:
+            self._warm = True  # Also if a row is bad: trying again would cost its time for every batch.
+            self._inference.warm_up(self._interpreters, bound.inputs)
+        for interpreter in chain(*self._interpreters):
+            interpreter.reset_timings()
+        inputs, outputs, reduced = self._inference.run(self._interpreters, bound.inputs, work.timing)
         with work.timing("evaluate"), np.errstate(all="ignore"):
-            computed = Batch(batch, rows, bound, outputs)
+            computed = Batch(batch, rows, bound._replace(inputs=inputs), outputs, reduced)
             for name, consumer in sweep.consumers.items():
                 computed.consumed[name] = consumer.consume(computed)
             work.tally.consumed.add(computed.consumed)
             work.tally.binding.merge(bound.clipping.stored())
             work.results.append(results_table(rows, batch, sweep.keep, computed.results, computed.notes))
-        for model, kernels in zip(sweep.models, timings):
-            work.kernels.add(model.name, kernels)
-
-    def _warm_up(self, inputs: list[Arrays]) -> None:
-        """The first call of a kernel pays for cold caches and untouched memory, which no timing should show."""
-        if not self._warm:
-            self._warm = True  # Also if a row is bad: trying again would cost its time for every batch.
-            for interpreter, arrays in zip(self._interpreters, inputs):
-                interpreter.run({name: rows[:_WARM_UP_ROWS] for name, rows in arrays.items()})
+        for model, own in zip(sweep.models, self._interpreters):
+            work.kernels.add(model.name, [kernel for interpreter in own for kernel in interpreter.timings()])
 
 
 @dataclass

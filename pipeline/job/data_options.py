@@ -37,13 +37,21 @@ class ColumnOptions(Options):
         return [("", entry) if entry in columns else entry.rpartition("=")[::2] for entry in self.saved]
 
 
-class DataOptions(ColumnOptions, SizeLimit):
+class TextOptions(Options):
+    text: Texts = Field([], description="The column of text; give two for pairs. By default the only one.")
+    text_rows: Literal["line", "paragraph", "file"] | None = Field(
+        None, description="What a row of plain text is; by default a line of one file, or each of several files."
+    )
+
+
+class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     data: Annotated[Any, BeforeValidator(_as_data), PlainSerializer(str, when_used="json"), Trait.PATH, Trait.DATA] = (
         Field(description="The data set: a file, a folder or a glob.")
     )
     data_format: str | None = Field(
         None,
-        description="parquet, arrow, csv, npy, npz, hdf5, images, raw, list, coco, yolo or voc; else the files tell.",
+        description="parquet, arrow, csv, jsonl, text, npy, npz, hdf5, images, raw, list, coco, yolo or voc; "
+        "else the files tell.",
     )
     images: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
         None, description="The folder of the pictures that the data names, if it is not in a usual place."

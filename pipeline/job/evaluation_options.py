@@ -12,8 +12,8 @@ from pipeline.job.given import Function
 class EvaluationOptions(ColumnOptions):
     task: str | None = Field(
         None,
-        description="classification, regression, segmentation, detection, keypoints or a plugin's; "
-        "by default the model and the labels tell.",
+        description="classification, regression, segmentation, detection, keypoints, language-model, retrieval "
+        "or a plugin's; by default the model and the labels tell.",
     )
     label_output: str | None = Field(None, description="The output that the labels are for, if there are several.")
     labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
@@ -31,6 +31,9 @@ class EvaluationOptions(ColumnOptions):
     )
     box_format: Literal["coco", "voc", "yolo"] | None = Field(
         None, description="A column's boxes: corner and size, two corners, or centre and size in fractions."
+    )
+    stride: int | None = Field(
+        None, ge=1, description="The tokens between a language model's windows; by default half a window."
     )
     top_k: int | None = Field(None, ge=1, description="A further k for top-k accuracy, beside 1 and 5.")
     metric: Annotated[list[Function], BeforeValidator(as_list), Trait.CODE] = Field(

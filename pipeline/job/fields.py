@@ -4,11 +4,17 @@ This package imports neither numpy nor Arrow, because `--help` reads it.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from pipeline.storage.location import absolute
+
+HUB = "hf://"
 
 
 class Trait(Enum):
@@ -16,6 +22,7 @@ class Trait(Enum):
 
     OPERATIONAL = "it does not affect results, so a resume may change it"
     PATH = "in a job file it is relative to the file"
+    ON_HUB = "where there is no such path, it may be a name on Hugging Face's hub"
     DATA = "it is part of the data set, which has an identity of its own and stays where it is"
     CODE = "it names `module` or `module:function`, which is made importable on the driver and on every worker"
 
@@ -28,6 +35,21 @@ class Options(BaseModel):
     @classmethod
     def keys_with(cls, trait: Trait) -> set[str]:
         return {key for key, field in cls.model_fields.items() if trait in field.metadata}
+
+    @classmethod
+    def located(cls, key: str, value: Any, folder: Path) -> Any:
+        """The value of a key of paths that was written in `folder`, as it holds anywhere."""
+
+        def locate(path: str) -> str:
+            is_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path) and not re.search(r"\.(json|model|spm|txt)$", path)
+            is_on_hub = is_name and key in cls.keys_with(Trait.ON_HUB) and not (folder / path).exists()
+            return HUB + path if is_on_hub else absolute(path, folder)
+
+        return map_texts(value, locate)
+
+    def with_located_paths(self, folder: Path) -> Self:
+        keys = self.keys_with(Trait.PATH) & self.model_fields_set
+        return self.model_copy(update={key: self.located(key, getattr(self, key), folder) for key in keys})
 
     def given(self, keys: Iterable[str]) -> dict[str, Any]:
         """Those that are not at their default."""

@@ -13,10 +13,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.errors import JobRefused, cause_of
-from pipeline.job.fields import Trait, map_texts
+from pipeline.job.fields import Trait
 from pipeline.job.model_options import ModelOptions, ModelSpec
 from pipeline.job.spec import Job
-from pipeline.storage.location import absolute
 
 VERSION = 1
 """Of the job file's format. A file that states none is version 1."""
@@ -80,7 +79,7 @@ def _overridden(keys: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any
     if isinstance(keys.get("models"), list | tuple):
         keys["models"] = list(map(without_flagged, keys["models"]))
     paths = flags.keys() & Job.keys_with(Trait.PATH)
-    return {**keys, **flags, **{key: map_texts(flags[key], lambda path: absolute(path, Path.cwd())) for key in paths}}
+    return {**keys, **flags, **{key: Job.located(key, flags[key], Path.cwd()) for key in paths}}
 
 
 def _explained(fault: ErrorDetails, flags: Mapping[str, Any] | None) -> str:

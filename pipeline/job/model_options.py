@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from pipeline.job.fields import Options, Trait
+from pipeline.job.fields import AcceptsPath, Options, Trait
 from pipeline.job.given import Function, ModelPath, is_model
 
 
@@ -73,6 +73,16 @@ class InputOptions(Options):
         return bool(self.mean or self.std)
 
 
+class TokenizerOptions(Options):
+    tokenizer: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.ON_HUB, Trait.OPERATIONAL] = Field(
+        None, description="A tokenizer.json, a SentencePiece model, a folder with either, or a name on Hugging Face."
+    )
+    """The fingerprint has its content."""
+    max_tokens: int | None = Field(
+        None, ge=1, description="The most tokens that a model gets at once; by default its own length, or 512."
+    )
+
+
 class SizeLimit(Options):
     max_tensor_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
         None, ge=1, description="The largest tensor that a model may have, for one row."
@@ -108,7 +118,7 @@ class DecoderOptions(Options):
     )
 
 
-class ModelOptions(InputOptions, InterpreterOptions, DecoderOptions):
+class ModelOptions(InputOptions, TokenizerOptions, InterpreterOptions, DecoderOptions):
     """The keys that a model takes from its job unless it sets them itself."""
 
 

@@ -15,7 +15,6 @@ from pipeline.job.given import GivenFunction
 from pipeline.job.model_options import ModelOptions, ModelSpec
 from pipeline.job.naming import model_names
 from pipeline.job.plugins import Plugins, gather_plugins
-from pipeline.storage.location import absolute
 
 
 class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
@@ -55,8 +54,8 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
 
     def anchored(self, folder: Path) -> Self:
         """With absolute paths, for a job that was written in `folder`."""
-        job = self.model_copy(update={"models": [model.named(folder) for model in self.models]})
-        job = job.with_texts(Trait.PATH, lambda path: absolute(path, folder))
+        models = [model.named(folder).with_located_paths(folder) for model in self.models]
+        job = self.with_located_paths(folder).model_copy(update={"models": models})
         job._folder = self._folder or folder
         return job
 

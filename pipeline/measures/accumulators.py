@@ -18,7 +18,6 @@ Columns: TypeAlias = Mapping[str, Any]
 NULL_GROUP = "\0"
 _MANTISSA_BITS = 53
 _EXPONENT_STEP = 64
-_BINS_PER_DECADE = 4
 _ROWS_KEPT = 12
 
 
@@ -109,20 +108,33 @@ class Sum(Counts):
 
 
 class Histogram(Counts):
-    """Bins of equal width on a logarithmic axis. A null counts as not finite."""
+    """Bins of equal width on a logarithmic axis. A null counts as not finite, and a list as its values."""
 
-    def __init__(self, column: str) -> None:
+    def __init__(self, column: str, bins_per_decade: int = 4) -> None:
         super().__init__()
-        self._column = column
+        self._column, self._steps = column, bins_per_decade
 
     def add(self, columns: Columns) -> None:
+        values = columns[self._column]
+        values = values.flatten() if isinstance(values, pa.LargeListArray) else values
         with np.errstate(all="ignore"):  # the sum makes -0.0 into 0.0
-            self._count_each(np.floor(np.log10(np.asarray(columns[self._column])) * _BINS_PER_DECADE) + 0.0)
+            self._count_each(np.floor(np.log10(np.asarray(values, np.float64)) * self._steps) + 0.0)
+
+    def quantile(self, share: float) -> float:
+        """Between the two nearest values, as numpy's is, with each at the centre of its bin."""
+        if not (total := self.counts.total()) or self.counts["nan"]:
+            return math.nan
+        steps, counts = np.array(sorted((float(key), count) for key, count in self.counts.items() if count)).T
+        rank = share * (total - 1)
+        low, high = 10 ** (
+            (steps[counts.cumsum().searchsorted([math.floor(rank), math.ceil(rank)], "right")] + 0.5) / self._steps
+        )
+        return float(low if low == high else low + (high - low) * (rank % 1))
 
     def bins(self) -> dict[str, Any]:
         finite = sorted((float(key), rows) for key, rows in self.counts.items() if math.isfinite(float(key)))
         bins = [
-            {"from": 10 ** (step / _BINS_PER_DECADE), "to": 10 ** ((step + 1) / _BINS_PER_DECADE), "rows": rows}
+            {"from": 10 ** (step / self._steps), "to": 10 ** ((step + 1) / self._steps), "rows": rows}
             for step, rows in finite
         ]
         return {"zero": self.counts["-inf"], "not_finite": self.counts["inf"] + self.counts["nan"], "bins": bins}

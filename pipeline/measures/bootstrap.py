@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -29,9 +29,17 @@ class Pool(ABC):
         """Those that the task's tally does not give."""
         return {}
 
-    @abstractmethod
     def replicates(self, weights: Array) -> dict[str, Array]:
         """A metric's value for each row of `weights`, which says how often each block counts."""
+        return {}
+
+    def intervals(self, baseline: Self | None = None) -> dict[str, Interval]:
+        """Those that it makes by itself: of its metrics, or of their changes from the baseline's."""
+        return {}
+
+    def against(self, baseline: Self) -> dict[str, float]:
+        """How far it agrees with the baseline, whatever the labels."""
+        return {}
 
 
 class Draws:

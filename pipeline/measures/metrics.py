@@ -12,8 +12,8 @@ class Metric:
     unit: Literal["number", "rate", "points", "percent", "decibels", "cosine", "chance", "count", "oddity"] = "number"
     """A rate is a fraction, and points are a difference of two. An oddity is a count that is shown unless it is 0."""
     better: Literal["higher", "lower"] = "higher"
-    interval: Literal["wilson", "student", "bootstrap"] | None = None
-    """The first two need a `column`, of truths and of numbers. The last is for a metric of the whole set."""
+    interval: Literal["wilson", "student", "bootstrap", "pool"] | None = None
+    """The first two need a `column`, of truths and of numbers. The others are for metrics of the whole set."""
     column: str | None = None
     """The score of each row whose mean it is, if it is one."""
     headline: bool = False

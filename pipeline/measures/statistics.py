@@ -10,12 +10,17 @@ FEWEST_ROWS = 5
 """For an interval that is estimated from the rows' own spread."""
 _Z = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2)
 _NEARLY_NORMAL = 500
+_LARGEST_EXPONENT = 709
 
 Interval = tuple[float, float]
 
 
 def ratio(part: float, whole: float) -> float:
     return part / whole if whole else math.nan
+
+
+def exponential(value: float) -> float:
+    return math.inf if value > _LARGEST_EXPONENT else math.exp(value)
 
 
 def decibels(signal: float, noise: float) -> float:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from interpreter import ModelError
-from interpreter.formats.metadata import TensorMetadata, read_metadata
+from interpreter.formats.metadata import TensorMetadata, TokenizerMetadata, read_metadata
 from interpreter.ir import Module
 
 NOTHING = TensorMetadata()
@@ -23,6 +23,7 @@ class Metadata:
     """Ultralytics' word for what the model does."""
     problem: str | None = None
     """Why it cannot be read. The model runs all the same."""
+    tokenizer: TokenizerMetadata | None = None
 
 
 def metadata_of(module: Module, signature: str | None) -> Metadata:
@@ -43,11 +44,10 @@ def metadata_of(module: Module, signature: str | None) -> Metadata:
         stated = read_metadata(module)
     except ModelError as error:
         return Metadata(problem=str(error))
-    return (
-        Metadata(dict(zip(entry.input_names, stated.inputs)), dict(zip(entry.output_names, stated.outputs)))
-        if stated
-        else Metadata()
-    )
+    if stated is None:
+        return Metadata()
+    inputs, outputs = dict(zip(entry.input_names, stated.inputs)), dict(zip(entry.output_names, stated.outputs))
+    return Metadata(inputs, outputs, tokenizer=stated.tokenizer)
 
 
 def _ultralytics(attachments: Mapping[str, bytes]) -> dict[str, Any] | None:

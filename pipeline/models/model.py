@@ -16,6 +16,7 @@ from pipeline.errors import JobFailed, JobRefused, cause_of
 from pipeline.job.given import InMemory
 from pipeline.job.model_options import InterpreterOptions, ModelSpec
 from pipeline.models.metadata import Metadata, metadata_of
+from pipeline.models.token_inputs import TokenInputs, token_inputs
 from pipeline.storage.location import is_uri, read_bytes
 
 RECEIVED: dict[str, Any] = {}
@@ -68,6 +69,9 @@ class Model:
     activation_bytes: int
     metadata: Metadata
     weight_mode: str
+    tokens: TokenInputs | None
+    """The inputs that would take a text's tokens."""
+    signatures: list[str]
 
     @property
     def identity(self) -> str:
@@ -107,8 +111,9 @@ def read_model(spec: ModelSpec) -> Model:
     except (ModelError, OSError, ValueError) as error:
         cause = cause_of(error) if isinstance(error, OSError) else str(error).removeprefix(f"{spec.path}: ")
         raise JobRefused(f"cannot use the model {spec.path}: {cause}") from error
+    told = module.weight_mode, token_inputs(module.entry_point(spec.signature)), [s.key for s in module.signatures]
     file = ModelFile(str(spec.path), sha256, size, stamp, content)
-    return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, module.weight_mode)
+    return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, *told)
 
 
 def _fetched(given: str | InMemory) -> bytes:

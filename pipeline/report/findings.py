@@ -88,12 +88,13 @@ def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
             if possible > _SMALL_LOSS * abs(before):
                 tone, headline = "warn", headline + ", but the rows are too few to rule a large one out"
         details += _against_labels(summary, each, words) if words.headline else _agreement(each, words)
-        details += _lost_classes(summary, each)
+        details += _lost_classes(summary, each) + _quoted(summary, each, words)
     named = len(comparisons) > 1
     details += [
         _distance(each, words, named=named)
         for each in differing
-        if each["metrics"].keys() & {"sqnr_db", "top1_match"} or not judged
+        if (each["metrics"].keys() & {"sqnr_db", "top1_match"} or not judged)
+        and not (each in judged and summary["task"].get("quoted"))
     ]
     has_more_nan = any(
         each["metrics"].get("candidate_nan_count", 0) > each["metrics"].get("baseline_nan_count", 0)
@@ -144,6 +145,13 @@ def _agreement(comparison: Mapping[str, Any], words: Wording) -> list[str]:
     return [f"With the baseline's predictions as labels: {', '.join(figures)}."] if figures else []
 
 
+def _quoted(summary: Mapping[str, Any], comparison: Mapping[str, Any], words: Wording) -> list[str]:
+    metrics = comparison["metrics"] if comparison["verdict"] != "identical" else {}
+    keys = [key for key in summary["task"].get("quoted", ()) if key in metrics]
+    figures = ", ".join(f"{words.title(key)} {words.figure(key, metrics[key])}" for key in keys)
+    return [f"Against the baseline: {figures}."] if keys else []
+
+
 def _lost_classes(summary: Mapping[str, Any], comparison: Mapping[str, Any]) -> list[str]:
     named = [
         f"{shortened(first_name(each['name'] or str(each['class'])), 30)} "
@@ -161,8 +169,10 @@ def _distance(comparison: Mapping[str, Any], words: Wording, *, named: bool) -> 
     metrics, parts = comparison["metrics"], []
     if "sqnr_db" in metrics:
         parts += [f"{words.title(key)} {words.figure(key, metrics[key])}" for key in ("sqnr_db", "max_abs")]
-    key = "top1_match" if comparison["names_a_class"] else "identical"
-    parts.append(
-        f"{'the same class' if comparison['names_a_class'] else 'identical'} in {percent(metrics[key])} of rows"
-    )
+    if comparison["names_a_class"]:
+        parts.append(f"the same class in {percent(metrics['top1_match'])} of rows")
+    elif "top1_match" in metrics and comparison.get("by_token"):
+        parts.append(f"the same likeliest token at {percent(metrics['top1_match'])} of the places, padding included")
+    else:
+        parts.append(f"identical in {percent(metrics['identical'])} of rows")
     return f"{'Output ' + comparison['output'] if named else 'Outputs'}: {', '.join(parts)}."

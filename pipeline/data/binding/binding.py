@@ -14,10 +14,11 @@ from pipeline.data.arrow.blocks import Block, Faults, merged
 from pipeline.data.arrow.columns import encoded_cells
 from pipeline.data.binding.codes import with_codings
 from pipeline.data.binding.doubts import clipping_warning, doubts_on
-from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.feed import BUILT_IN_STEPS, Feed, Made
 from pipeline.data.binding.matching import match_inputs
 from pipeline.data.binding.readers import Images, Reader
 from pipeline.data.binding.stated import with_stated_normalization
+from pipeline.data.binding.tokens import Tokens, doubts_on_vocabulary
 from pipeline.data.binding.trial import Trials
 from pipeline.data.dataset import DataSet
 from pipeline.data.sources.base import FAULTS
@@ -31,7 +32,6 @@ Arrays: TypeAlias = dict[str, Any]
 """What `Interpreter.run` takes and gives: for each name, an array of rows or a list of them."""
 
 _HEAVY_CLIPPING = 0.05
-_BUILT_IN_STEPS = ("layout", "resize", "letterbox", "crop", "channel_order", "mean", "std")
 
 
 Clipping: TypeAlias = Keyed[Keyed[Counts]]
@@ -71,6 +71,12 @@ class Binding:
         return [reader.columns[0] for reader in self._readers if isinstance(reader, Images)]
 
     @property
+    def tokenized(self) -> dict[str, Tokens]:
+        """By the name of each model that gets tokens, how they are made."""
+        readers = ((model, feed.reader) for model, feeds in self.feeds.items() for feed in feeds)
+        return {model: reader for model, reader in readers if isinstance(reader, Tokens)}
+
+    @property
     def unshrunk_columns(self) -> list[str]:
         """Those of images that reach a model in a size of their own."""
         feeds = (feed for own in self.feeds.values() for feed in own if isinstance(feed.reader, Images))
@@ -87,13 +93,15 @@ class Binding:
             takers = [(model, feed) for model, feeds in self.feeds.items() for feed in feeds if feed.reader == reader]
             unresized = np.zeros((batch.num_rows, 2), int)
             for block in _blocks(reader, [feed for _, feed in takers], batch, faults, unresized):
+                made = Made()
                 for model, feed in takers:
                     if id(feed) in sizes:
                         noted = unresized[block.rows]
                         sizes[id(feed)][block.rows] = np.where(noted, noted, feed.chain.picture_size(block.values))
-                    for part, clipped in feed.convert(block, faults):
+                    for part, clipped in feed.convert(block, faults, made):
                         parts[model][feed.spec.name].append(part)
                         counts[model][feed.spec.name].merge({"values": part.values.size, "clipped": clipped})
+                    counts[model][feed.spec.name].merge(feed.counts(block))
         if faults:
             raise RowError(faults)
         inputs = [{name: merged(blocks) for name, blocks in own.items()} for own in parts.values()]
@@ -145,19 +153,27 @@ class Binding:
             for feed in feeds
             if feed.borrowed_from
         ]
-        return borrowed + [
-            f"{model} gets the mean {feed.options.mean or [0.0]} and the std {feed.options.std or [1.0]}, "
-            f"as the metadata of {feed.normalized_as} states; --no-metadata leaves that out"
-            for model, feeds in self.feeds.items()
-            for feed in feeds
-            if feed.normalized_as
+        tokenized = [
+            f"{reader} is tokenized with {reader.tokenizer.origin}" for reader in dict.fromkeys(self.tokenized.values())
         ]
+        return (
+            list(dict.fromkeys(tokenized))
+            + borrowed
+            + [
+                f"{model} gets the mean {feed.options.mean or [0.0]} and the std {feed.options.std or [1.0]}, "
+                f"as the metadata of {feed.normalized_as} states; --no-metadata leaves that out"
+                for model, feeds in self.feeds.items()
+                for feed in feeds
+                if feed.normalized_as
+            ]
+        )
 
     def warnings(self, tally: Clipping) -> list[str]:
         warnings = list(self.doubts)
         for model, feeds in self.feeds.items():
             for feed in feeds:
                 counts = tally[model][feed.spec.name].counts
+                warnings += feed.warnings(model, counts)
                 if counts and counts["clipped"] > _HEAVY_CLIPPING * counts["values"]:
                     warnings.append(clipping_warning(model, feed, counts["clipped"] / counts["values"]))
         return warnings
@@ -167,6 +183,8 @@ def bind(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> Binding
     """Raises `JobRefused`."""
     for column in job.keep:
         dataset.require(column, "--keep")
+    for column in job.text:
+        dataset.require(column, "--text")
     if job.label is not None:  # else a mistyped label would count as a feature
         dataset.require(job.label, "--label")
     for model in models:
@@ -174,7 +192,7 @@ def bind(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> Binding
             raise JobRefused("--letterbox needs a size to fit into; add --resize model")
         if model.spec.preprocess:
             find_function(model.spec.preprocess)
-            if steps := model.spec.given(_BUILT_IN_STEPS):
+            if steps := model.spec.given(BUILT_IN_STEPS):
                 flag = next(iter(steps)).replace("_", "-")
                 raise JobRefused(f"--preprocess takes the place of --{flag}; do that in {model.spec.preprocess}")
     trials = Trials(job, models, dataset)
@@ -183,6 +201,7 @@ def bind(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> Binding
     doubts = [
         *dataset.warnings,
         *(doubt for model, own in zip(models, feeds) for feed in own for doubt in doubts_on(model.name, feed, trials)),
+        *(doubt for model, own in zip(models, feeds) for doubt in doubts_on_vocabulary(model, own)),
     ]
     return Binding({model.name: own for model, own in zip(models, feeds)}, list(dict.fromkeys(doubts)))
 
@@ -197,19 +216,6 @@ def _blocks(
 
 
 def _described(feed: Feed, counts: Mapping[str, int]) -> dict[str, Any]:
-    options, names = feed.options, feed.reader.names
-    description: dict[str, Any] = {
-        "input": feed.spec.name,
-        "column": names[0] if len(names) == 1 else list(names),
-        "read_as": feed.reader.kind,
-        "values": "function" if options.preprocess else "codes" if feed.coding else "real",
-        "preprocessing": {"preprocess": options.preprocess} if options.preprocess else options.given(_BUILT_IN_STEPS),
-        "transforms": [{"name": "function"}] if options.preprocess else feed.chain.describe(),
-    }
-    if feed.normalized_as:
-        description["normalization_from"] = f"the metadata of {feed.normalized_as}"
-    if feed.coding:
-        description["codes_of"] = feed.coding.model
-    if counts and feed.spec.quantization and not feed.chain.passes_codes:
-        description |= {"clipped": counts["clipped"], "clipped_share": counts["clipped"] / max(counts["values"], 1)}
-    return description
+    names = feed.reader.names
+    column = names[0] if len(names) == 1 else list(names)
+    return {"input": feed.spec.name, "column": column, "read_as": feed.reader.kind, **feed.describe(counts)}

@@ -1,10 +1,10 @@
 """The whole way from a column to one input of one model."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,11 @@ from pipeline.data.transforms.layout import Colours, Reshape, with_channels
 from pipeline.data.transforms.numbers import encoded
 from pipeline.job.model_options import InputOptions
 from pipeline.job.plugins import find_function
+from pipeline.models.token_inputs import Role, role_called
+
+BUILT_IN_STEPS = ("layout", "resize", "letterbox", "crop", "channel_order", "mean", "std")
+Made: TypeAlias = dict[tuple[str, int], Mapping[str, Any]]
+"""By function and row, the dictionaries that have served one input and are to serve the others."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,8 @@ class Feed:
     """The model whose metadata the mean and std come from, if the job does not give them."""
     borrowed_from: str | None = None
     """The model whose own `input` the columns come from, for want of any other sign."""
+    role: Role | None = None
+    """What the input is to a text model."""
 
     @cached_property
     def chain(self) -> Chain:
@@ -67,13 +74,36 @@ class Feed:
             return Placement.of(height, width).stretched(picture.height, picture.width)
         return self.chain.placement(height, width)
 
-    def convert(self, block: Block, faults: Faults) -> Iterator[tuple[Block, int]]:
+    def convert(self, block: Block, faults: Faults, made: Made | None = None) -> Iterator[tuple[Block, int]]:
         """The rows that the input can take, in its shape and type, each time with the number of clipped values."""
         if name := self.options.preprocess:
-            for made in gathered(self._made_by(name, block, faults)):
-                yield from self._attempt(self._from_function, made, faults, f"what {name} makes of {self.reader}")
+            for own in gathered(self._made_by(name, block, faults, {} if made is None else made)):
+                yield from self._attempt(self._from_function, own, faults, f"what {name} makes of {self.reader}")
         else:
             yield from self._attempt(self.chain, block, faults, str(self.reader))
+
+    def counts(self, block: Block) -> dict[str, int]:
+        """What else is to be counted of the rows that it has converted."""
+        return {}
+
+    def describe(self, counts: Mapping[str, int]) -> dict[str, Any]:
+        function = self.options.preprocess
+        description: dict[str, Any] = {
+            "values": "function" if function else "codes" if self.coding else "real",
+            "preprocessing": {"preprocess": function} if function else self.options.given(BUILT_IN_STEPS),
+            "transforms": [{"name": "function"}] if function else self.chain.describe(),
+        }
+        if self.normalized_as:
+            description["normalization_from"] = f"the metadata of {self.normalized_as}"
+        if self.coding:
+            description["codes_of"] = self.coding.model
+        if counts and self.spec.quantization and not self.chain.passes_codes:
+            description |= {"clipped": counts["clipped"], "clipped_share": counts["clipped"] / max(counts["values"], 1)}
+        return description
+
+    def warnings(self, model: str, counts: Mapping[str, int]) -> list[str]:
+        """On what it has counted."""
+        return []
 
     def _attempt(
         self, step: Callable[[Array], tuple[Array, int]], block: Block, faults: Faults, subject: str
@@ -95,7 +125,7 @@ class Feed:
         meaning, values = self.options.input_values, Reshape(self.form)(values)
         return encoded(values, self.spec, meaning == "codes" or (meaning == "auto" and values.dtype == self.spec.dtype))
 
-    def _made_by(self, name: str, block: Block, faults: Faults) -> Iterator[tuple[int, Array]]:
+    def _made_by(self, name: str, block: Block, faults: Faults, made: Made) -> Iterator[tuple[int, Array]]:
         function = find_function(name)
         keywords = {"name": self.spec.name} if _takes_name(function) else {}
         samples = block.values
@@ -104,12 +134,30 @@ class Feed:
             samples = with_channels(samples, picture.channels if picture and picture.channels in (1, 4) else 3)
         for row, sample in zip(block.rows.tolist(), samples):
             try:
-                # A copy, since other models read the same memory.
-                made = np.asarray(function(sample.copy() if isinstance(sample, np.ndarray) else sample, **keywords))
+                if (result := made.get((name, row))) is None:
+                    # A copy, since other models read the same memory.
+                    result = function(sample.copy() if isinstance(sample, np.ndarray) else sample, **keywords)
+                if isinstance(result, Mapping) and not keywords:
+                    made[name, row] = result
+                values = self._entry_in(result) if isinstance(result, Mapping) else np.asarray(result)
             except Exception as error:  # the user's code may raise anything, and it costs one row
                 faults.setdefault(row, f"{name} failed on {self.reader}: {type(error).__name__}: {error}")
             else:
-                yield row, made
+                yield row, values
+
+    def _entry_in(self, result: Mapping[str, Any]) -> Array:
+        """By the input's name, or by what that name stands for in a text model. A document is without its padding."""
+        by_role = {role_called(str(key)): key for key in result}
+        keys = (self.spec.name, plain_name(self.spec), self.role and by_role.get(self.role))
+        if (key := next((key for key in keys if key in result), None)) is None:
+            raise ValueError(f"its dictionary has {', '.join(map(repr, result))}, and no {plain_name(self.spec)!r}")
+        values = np.asarray(result[key])
+        return values[np.asarray(result[by_role["mask"]]) != 0] if self.spec.ragged and "mask" in by_role else values
+
+
+def plain_name(spec: TensorSpec) -> str:
+    """Without what the converter adds."""
+    return spec.name.removeprefix("serving_default_").removesuffix(":0")
 
 
 def _takes_name(function: Callable[..., Any]) -> bool:

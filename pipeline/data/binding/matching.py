@@ -8,9 +8,10 @@ from itertools import zip_longest
 
 from interpreter import TensorSpec
 from pipeline.data.arrow.schemas import describe, is_text
-from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.feed import Feed, plain_name
 from pipeline.data.binding.readers import Images
-from pipeline.data.binding.trial import Outcome, Trials, is_feature, plain_name
+from pipeline.data.binding.tokens import TokenFeed, token_feeds
+from pipeline.data.binding.trial import Outcome, Trials, is_feature
 from pipeline.data.dataset import DataSet
 from pipeline.data.forms import Form, show_shape
 from pipeline.errors import JobRefused
@@ -28,8 +29,10 @@ def match_inputs(job: DataOptions, models: Sequence[Model], dataset: DataSet, tr
     """For each model a feed for each input. Raises `JobRefused`."""
     _check_names(models)
     matchings = [_Matching(job, model, dataset, trials) for model in models]
-    for matching in matchings:
+    for matching, tokenized in zip(matchings, token_feeds(job, models, dataset)):
         matching.take_chosen()
+        matching.feeds = tokenized | matching.feeds
+        matching.take_text()
     for matching in matchings:
         for other in matchings:
             if other.model.spec.input == matching.model.spec.input:  # the job's mapping, and not one model's
@@ -82,12 +85,26 @@ class _Matching:
                 self._take(spec, self._columns_called(given))
                 self.chosen.add(spec.name)
 
+    def take_text(self) -> None:
+        """Without a tokenizer, `--text` is for inputs of strings, or for the user's function."""
+        if not self.job.text or any(isinstance(feed, TokenFeed) for feed in self.feeds.values()):
+            return
+        takers = [spec for spec in self._open if spec.dtype.hasobject or self.model.spec.preprocess]
+        if not takers and self._open:
+            raise JobRefused(
+                f"--text: {self.model.name} takes numbers, and its file has no vocabulary; give --tokenizer"
+            )
+        if len(self.job.text) > 1:
+            raise JobRefused("a pair of texts needs --tokenizer; without one, say by --input where each column goes")
+        for spec in takers:
+            self._take(spec, tuple(self.job.text))
+
     def follow(self, other: "_Matching", chosen_only: bool) -> None:
         """Give inputs the columns that their counterparts in another model have."""
         for spec in self._open:
             counterpart = _counterpart(spec, self.model, other.model)
             feed = other.feeds.get(counterpart.name) if counterpart else None
-            if feed is None or (chosen_only and feed.spec.name not in other.chosen):
+            if feed is None or isinstance(feed, TokenFeed) or (chosen_only and feed.spec.name not in other.chosen):
                 continue
             is_its_own = feed.spec.name in other.chosen and not chosen_only
             # A model may have a mapping of its own just because its inputs' names are swapped.
@@ -128,7 +145,12 @@ class _Matching:
         while self._open:
             choices = {spec.name: self._best(outcomes[spec.name]) for spec in self._open}
             sole = [feeds[0] for feeds in choices.values() if len(feeds) == 1]
-            settled = [feed for feed in sole if sum(other.reader.names == feed.reader.names for other in sole) == 1]
+            shared = [outcome.feed for own in outcomes.values() for outcome in own if outcome.serves_all]
+            settled = [
+                feed
+                for feed in sole
+                if sum(other.reader.names == feed.reader.names for other in sole) == 1 or any(feed is s for s in shared)
+            ]
             if not settled:
                 spec = next((spec for spec in self._open if not choices[spec.name]), self._open[0])
                 raise self._undecided(spec, choices[spec.name], outcomes[spec.name])
@@ -198,6 +220,8 @@ class _Matching:
         if feeds:
             return self._refusal(spec, f"{feeds[0].reader} fits it, and another input too; {remedy}")
         reasons = [outcome.reason for outcome in outcomes if outcome.was_tried and outcome.reason]
+        if self.model.tokens and self.model.tokens.vocabulary and any(map(is_text, self.dataset.schema.types)):
+            remedy += ", or give --tokenizer for text"
         return self._refusal(spec, "; ".join(reasons[:_SHOWN_REASONS]) or f"no column fits it; {remedy}")
 
     def _refusal(self, spec: TensorSpec, reason: str) -> JobRefused:

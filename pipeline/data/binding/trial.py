@@ -12,7 +12,7 @@ from pipeline.data.arrow.blocks import Faults
 from pipeline.data.arrow.columns import element_dtype, element_type, encoded_cells, holds_encoded
 from pipeline.data.arrow.schemas import describe, is_bytes, is_text
 from pipeline.data.binding.depth import keeps_depth
-from pipeline.data.binding.feed import Coding, Feed
+from pipeline.data.binding.feed import Coding, Feed, Made, plain_name
 from pipeline.data.binding.readers import Blobs, Features, Images, RawBytes, Reader, Tensors
 from pipeline.data.dataset import DataSet
 from pipeline.data.forms import Form
@@ -32,6 +32,8 @@ class Outcome:
     reason: str = ""
     was_tried: bool = True
     """False if the column's type already rules it out."""
+    serves_all: bool = False
+    """Whether the user's function makes a dictionary of the columns, which may have every input."""
 
     @property
     def is_proven(self) -> bool:
@@ -131,13 +133,14 @@ class Trials:
         form, head = self._form(spec, reader), self.head(reader.columns)
         options = _options_for(model, form, reader)
         coding = Coding(model.name, spec) if options.input_values == "codes" and spec.quantization else None
-        feed = Feed(spec, reader, options, form, coding)
+        roles = {name: role for role, name in model.tokens.names.items()} if model.tokens else {}
+        feed = Feed(spec, reader, options, form, coding, role=roles.get(spec.name))
         unread, misfits = Faults(), Faults()
         for row in range(head.num_rows):  # one at a time, since the first is nearly always enough
             faults = Faults()
             for block in reader.blocks(head.slice(row, 1), faults):
-                if list(feed.convert(block, faults)):
-                    return Outcome(feed)
+                if list(feed.convert(block, faults, made := Made())):
+                    return Outcome(feed, serves_all=bool(made))
                 misfits[row] = faults[0]
             unread[row] = (FAULTS in head.schema.names and head[FAULTS][row].as_py()) or faults[0]
         if misfits:
@@ -165,11 +168,6 @@ class Trials:
             len(shape) == len(form.signature) and shape[0] != 1 and not form.accepts(shape) for shape in shapes
         )
         return form.unbatched(spec) if varies else form
-
-
-def plain_name(spec: TensorSpec) -> str:
-    """Without what the converter adds."""
-    return spec.name.removeprefix("serving_default_").removesuffix(":0")
 
 
 def is_feature(field: pa.Field) -> bool:

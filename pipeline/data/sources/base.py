@@ -81,6 +81,15 @@ class Request:
         return self.models[0].inputs if self.models else []
 
     @property
+    def takes_text(self) -> bool:
+        """Whether the job says that its rows are text."""
+        return any(model.spec.tokenizer for model in self.models) or bool(self.job.text or self.job.text_rows)
+
+    @property
+    def may_take_text(self) -> bool:
+        return self.takes_text or any(model.metadata.tokenizer for model in self.models)
+
+    @property
     def max_sample_bytes(self) -> int:
         return self.job.max_tensor_bytes or Limits().max_tensor_bytes
 
@@ -102,6 +111,7 @@ class Format:
     magic: tuple[bytes, ...]
     in_folders: bool
     outranks: Callable[[Request], bool] | None
+    is_meant: Callable[[Request], bool]
 
 
 Opener = TypeVar("Opener", bound=Callable[[Request], Source])
@@ -116,6 +126,7 @@ def source_format(
     magic: tuple[bytes, ...] = (),
     in_folders: bool = True,
     outranks: Callable[[Request], bool] | None = None,
+    is_meant: Callable[[Request], bool] = lambda _: True,
 ) -> Callable[[Opener], Opener]:
     """Register what opens a format.
 
@@ -125,10 +136,11 @@ def source_format(
         magic: What its files may start with, for those that have no known suffix.
         in_folders: False if a file counts only when the job names it alone.
         outranks: For files that may as well be documents beside the data: whether they are the data, beside pictures.
+        is_meant: Where formats share a suffix, whether the job means this one.
     """
 
     def register(opener: Opener) -> Opener:
-        _FORMATS[name] = Format(name, opener, suffixes, magic, in_folders, outranks)
+        _FORMATS[name] = Format(name, opener, suffixes, magic, in_folders, outranks, is_meant)
         return opener
 
     return register
@@ -145,6 +157,7 @@ def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
         (candidate, files)
         for candidate in formats
         if (candidate.in_folders or request.files.is_single) and (files := _with_suffix(request.files, candidate))
+        if job.data_format or candidate.is_meant(request)
     ]
     if len(claims) > 1:
         beside_pictures = {claim.name for claim, _ in claims if not claim.outranks} == {"images"}

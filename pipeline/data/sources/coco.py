@@ -14,7 +14,7 @@ from pipeline.data.sources.named_files import portable
 from pipeline.errors import JobRefused
 
 
-@source_format("coco", suffixes=("json",), in_folders=False)
+@source_format("coco", suffixes=("json",), in_folders=False, is_meant=lambda request: not request.may_take_text)
 def open_coco(request: Request) -> ListedPictures:
     name = request.files.name(0)
     try:

@@ -1,7 +1,5 @@
 """CSV and TSV. One pass over a file counts its rows and settles its types; workers then seek to their rows."""
 
-import codecs
-import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ from interpreter.ir.types import Array
 from pipeline.data.sources.base import FAULTS, Request, source_format
 from pipeline.data.sources.csv_layout import Layout, Record, find_layout, merges_rows, records
 from pipeline.data.sources.csv_numbers import Census, as_floats, as_integers, as_truths
+from pipeline.data.sources.lines import Lines
 from pipeline.data.sources.table_files import Contents, TableFiles
 
 _LAYOUT_LINES = 200
@@ -33,24 +32,9 @@ class _Index:
     """For each block, a byte offset and a line number from which its first row is the next."""
     lines: Array
     """For each row."""
-
-
-class _Lines:
-    """A file's lines from `offset` on. `position` is the offset and the number of the next one."""
-
-    def __init__(self, file: pa.NativeFile, offset: int, number: int) -> None:
-        if not offset and file.read_at(len(codecs.BOM_UTF8), 0) == codecs.BOM_UTF8:
-            offset = len(codecs.BOM_UTF8)
-        file.seek(offset)
-        self._text, self.position = io.TextIOWrapper(file, "utf-8", newline=""), (offset, number)
-
-    def __iter__(self) -> Iterator[str]:
-        try:
-            for line in self._text:
-                self.position = (self.position[0] + len(line.encode()), self.position[1] + 1)
-                yield line
-        except UnicodeDecodeError:
-            raise ValueError("it is not UTF-8 text; save it as 'CSV UTF-8'") from None
+    prose: frozenset[str]
+    """The columns for a tokenizer, to which spaces matter and an empty cell is an empty text."""
+    keeps_spaces: bool
 
 
 @source_format("csv", suffixes=("csv", "tsv", "tab"))
@@ -58,15 +42,17 @@ class CsvFiles(TableFiles):
     def survey(self, name: str, request: Request) -> Contents:
         job = request.job
         with self._lines(name, 0, 1) as lines:
-            layout = find_layout(
-                list(islice(lines, _LAYOUT_LINES)), job.csv_header, {job.label, *job.keep, *job.group_by}
-            )
+            top = list(islice(lines, _LAYOUT_LINES))
+        layout = find_layout(top, job.csv_header, {job.label, *job.keep, *job.group_by, *job.text})
+        is_spaced = any(layout.delimiter + " " in line for line in top[: layout.first_line - 1][-1:])
+        keeps_spaces = request.may_take_text and not is_spaced
         if not (width := len(layout.names)):
             return Contents(pa.schema([]), [])
         census, numbers = Census(width), list[list[int]]()
         with self._lines(name, 0, 1) as lines:
             list(islice(lines, layout.first_line - 1))
-            rows, starts = records(lines, layout.delimiter, layout.first_line), [lines.position]
+            rows = records(lines, layout.delimiter, layout.first_line, keeps_spaces=keeps_spaces)
+            starts = [lines.position]
             while block := list(islice(rows, _block_rows(width))):
                 starts.append(lines.position)
                 for record in (record for record in block if merges_rows(record, layout.delimiter, width)):
@@ -77,18 +63,23 @@ class CsvFiles(TableFiles):
                 numbers.append([record.line for record in block])
                 census.add(_cells(block, width), numbers[-1])
         types = [
-            census.type_of(at, column in (*job.keep, *job.group_by) and column != job.label)
+            pa.string()
+            if column in job.text
+            else census.type_of(at, column in (*job.keep, *job.group_by) and column != job.label)
             for at, column in enumerate(layout.names)
         ]
         numeric = [at for at, kind in enumerate(types) if kind == pa.float64()]
         decimal = job.csv_decimal or census.decimal(numeric, layout.delimiter)
-        index = _Index(layout, types, decimal, starts, np.fromiter(chain.from_iterable(numbers), np.uint32))
+        texts = {name for name, kind in zip(layout.names, types) if kind == pa.string()} - {job.label, *job.group_by}
+        prose = frozenset(job.text or texts if request.may_take_text else ())
+        lines_of_rows = np.fromiter(chain.from_iterable(numbers), np.uint32)
+        index = _Index(layout, types, decimal, starts, lines_of_rows, prose, keeps_spaces)
         return Contents(pa.schema([*zip(layout.names, types), (FAULTS, pa.string())]), list(map(len, numbers)), index)
 
     def scan(self, name: str, notes: _Index, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         offset, number = notes.starts[block]
         with self._lines(name, offset, number) as lines:
-            remaining = records(lines, notes.layout.delimiter, number)
+            remaining = records(lines, notes.layout.delimiter, number, keeps_spaces=notes.keeps_spaces)
             while some := list(islice(remaining, _block_rows(len(notes.types)))):
                 yield _typed(some, notes, set(columns))
 
@@ -96,9 +87,9 @@ class CsvFiles(TableFiles):
         return f"line {notes.lines[row]}"
 
     @contextmanager
-    def _lines(self, name: str, offset: int, number: int) -> Iterator[_Lines]:
+    def _lines(self, name: str, offset: int, number: int) -> Iterator[Lines]:
         with self.folder.open(name) as file:
-            yield _Lines(file, offset, number)
+            yield Lines(file, offset, number, "save it as 'CSV UTF-8'")
 
 
 def _block_rows(width: int) -> int:
@@ -133,6 +124,8 @@ def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.Recor
             reason = f"column {names[places[bad // count]]!r} has {texts[bad].as_py()[:40]!r}, which is no number"
             faults[bad % count] = faults[bad % count] or reason
         columns |= {names[at]: values.slice(order * count, count) for order, at in enumerate(places)}
+    for at in (at for at, name in enumerate(names) if name in wanted & index.prose):
+        columns[names[at]] = pa.array(["".join(record.cells[at : at + 1]).replace("\r\n", "\n") for record in block])
     return pa.record_batch(columns | {FAULTS: pa.array(faults, pa.string())})
 
 

@@ -11,6 +11,8 @@ from pipeline.data.arrow.images import is_image_name
 from pipeline.data.sources.csv_numbers import is_number
 
 _DELIMITERS = "\t;|,"
+_LONGEST_CELL = 64 << 20
+"""A cell may hold a book."""
 
 
 class Record(NamedTuple):
@@ -31,9 +33,12 @@ class Layout:
     """No row starts above it."""
 
 
-def records(lines: Iterable[str], delimiter: str, first_line: int = 1, strict: bool = True) -> Iterator[Record]:
+def records(
+    lines: Iterable[str], delimiter: str, first_line: int = 1, strict: bool = True, keeps_spaces: bool = False
+) -> Iterator[Record]:
     """Blank ones are left out. Raises ValueError."""
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), first_line
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=not keeps_spaces, strict=strict), first_line
     try:
         for cells in reader:
             fields = len(cells)

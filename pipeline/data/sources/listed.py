@@ -39,7 +39,19 @@ class ListedFiles(SampleFiles):
         return self.folder.size_of(self._witness) is not None
 
 
-@source_format("list", suffixes=("txt", "lst", "list", "filelist"), in_folders=False)
+def _is_meant(request: Request) -> bool:
+    """A model with a vocabulary of its own takes the lines as its texts, unless they name files."""
+    if request.takes_text or not request.may_take_text:
+        return not request.takes_text
+    return bool(_base_of([portable(word) for word in request.files.text(0).split(None, 1)[:1]], request))
+
+
+@source_format(
+    "list",
+    suffixes=("txt", "lst", "list", "filelist"),
+    in_folders=False,
+    is_meant=_is_meant,
+)
 def open_list(request: Request) -> SampleFiles:
     name, text = request.files.name(0), request.files.text(0)
     if not (lines := {number: line.strip() for number, line in enumerate(text.splitlines(), 1) if line.strip()}):

@@ -18,7 +18,7 @@ def raw_column(column: str, names: pa.Array) -> FileColumn:
     return FileColumn(names, pa.field(column, pa.large_binary()), _raw_cell)
 
 
-@source_format("raw", suffixes=("bin", "raw"))
+@source_format("raw", suffixes=("bin", "raw"), is_meant=lambda request: not request.takes_text)
 def open_raw(request: Request) -> SampleFiles:
     files = request.files
     if not request.job.data_format:
@@ -26,7 +26,7 @@ def open_raw(request: Request) -> SampleFiles:
         if not files or (files.is_single and not files.name(0).lower().endswith((".bin", ".raw"))):
             raise JobRefused(
                 f"{request.files.name(0)} is in no format that can be read; "
-                "use Parquet, Arrow, CSV, NumPy, HDF5, images or raw files, or give --data-format"
+                "use Parquet, Arrow, CSV, JSON Lines, NumPy, HDF5, images or raw files, or give --data-format"
             )
     # ONE skips subfolders. Where there is nothing else, they are classes.
     files = files.where(pc.invert(pc.match_substring(files.names, "/"))) or files

@@ -62,7 +62,7 @@ class Classification(Task):
 
     @classmethod
     def fits(cls, setup: TaskSetup) -> bool:
-        if not setup.column:
+        if not setup.column or setup.is_for_an_embedding:
             return False
         sample, shape = setup.sample, setup.shape
         if sample.is_text or sample.shape:

@@ -1,0 +1,114 @@
+"""Where a model's tokenizer comes from: a file, a folder, Hugging Face's hub, or the model's metadata."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from interpreter.formats.metadata import TokenizerMetadata
+from pipeline.data.transforms.tokenizers import JsonTokenizer, SentencePiece, Tokenizer, library
+from pipeline.errors import JobRefused, cause_of, without_secrets
+from pipeline.job.fields import HUB
+from pipeline.storage.location import read_bytes
+from pipeline.storage.text import decoded
+
+_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.txt")
+_SETTINGS = "tokenizer_config.json"
+_BERT_MARKS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+
+
+def open_tokenizer(location: str) -> Tokenizer:
+    """Raises `JobRefused`."""
+    origin = without_secrets(location.removeprefix(HUB))
+    with _refusing(origin):
+        if location.startswith(HUB):
+            return _checked(_among(lambda name: _from_hub(origin, name), origin))
+        if os.path.isdir(location):
+            return _checked(_among(lambda name: _if_there(f"{location}/{name}"), origin))
+        beside = os.path.dirname(location)
+        return _checked(_of_file(location, read_bytes(location), lambda name: _if_there(f"{beside}/{name}"), origin))
+
+
+def stated_tokenizer(stated: TokenizerMetadata, model: str) -> Tokenizer:
+    """As TFLite's task library reads it. Raises `JobRefused`."""
+    origin = f"{stated.file} in the metadata of {model}"
+    with _refusing(origin):
+        if stated.kind == "sentencepiece":
+            return _checked(SentencePiece(stated.content, origin))
+        lines = _lines(stated.content, stated.file)
+        if stated.kind == "wordpiece":
+            return _checked(_word_pieces(lines, origin, lowercase=True, strip_accents=False))
+        return _checked(_words(lines, stated.delimiter, origin))
+
+
+@contextmanager
+def _refusing(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError) as error:
+        raise JobRefused(f"cannot use the tokenizer {origin}: {cause_of(error)}") from error
+
+
+def _checked(tokenizer: Tokenizer) -> Tokenizer:
+    tokenizer.encode(["a"])
+    return tokenizer
+
+
+def _if_there(location: str) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return read_bytes(location)
+    return None
+
+
+def _from_hub(repository: str, name: str) -> bytes | None:
+    with suppress(library("huggingface_hub.errors").EntryNotFoundError):
+        return Path(library("huggingface_hub").hf_hub_download(repository, name)).read_bytes()
+    return None
+
+
+def _among(read: Callable[[str], bytes | None], origin: str) -> Tokenizer:
+    for name in _FILES:
+        if (content := read(name)) is not None:
+            return _of_file(name, content, read, origin)
+    raise ValueError(f"none of {', '.join(_FILES)} can be had from it; check the name, or give a file")
+
+
+def _of_file(name: str, content: bytes, beside: Callable[[str], bytes | None], origin: str) -> Tokenizer:
+    if name.endswith(".json"):
+        return JsonTokenizer(decoded(content, name).encode(), origin)
+    if not name.endswith(".txt"):
+        return SentencePiece(content, origin)
+    lines, settings = _lines(content, name), json.loads(beside(_SETTINGS) or "{}")
+    is_cased = any(word.isascii() and word.istitle() and word not in _BERT_MARKS and word.isalpha() for word in lines)
+    return _word_pieces(lines, origin, settings.get("do_lower_case", not is_cased), settings.get("strip_accents"))
+
+
+def _lines(content: bytes, name: str) -> list[str]:
+    """Not by `splitlines`, since some tokens are characters that it splits at."""
+    return decoded(content, name).replace("\r\n", "\n").rstrip("\n").split("\n")
+
+
+def _word_pieces(lines: list[str], origin: str, lowercase: bool, strip_accents: bool | None) -> Tokenizer:
+    ids, hf = {word: at for at, word in enumerate(lines)}, library("tokenizers")
+    if missing := [mark for mark in ("[UNK]", "[CLS]", "[SEP]") if mark not in ids]:
+        raise ValueError(f"it is read as BERT's vocabulary, a token on each line, and lacks {missing[0]}")
+    made = hf.Tokenizer(hf.models.WordPiece(ids))
+    made.add_special_tokens([mark for mark in _BERT_MARKS if mark in ids])
+    made.normalizer = hf.normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip_accents)
+    made.pre_tokenizer, made.decoder = hf.pre_tokenizers.BertPreTokenizer(), hf.decoders.WordPiece()
+    single = [{"ids": [ids["[CLS]"]]}, {"seq": "A"}, {"ids": [ids["[SEP]"]]}]
+    second = [{"seq": "B", "type_id": 1}, {"ids": [ids["[SEP]"]], "type_id": 1}]
+    made.post_processor = hf.processors.TemplateProcessing(single, single + second)
+    return JsonTokenizer(made.to_str().encode(), origin)
+
+
+def _words(lines: list[str], delimiter: str, origin: str) -> Tokenizer:
+    ids = {word: int(number) for word, _, number in (line.partition(" ") for line in lines if line)}
+    hf = library("tokenizers")
+    made = hf.Tokenizer(hf.models.WordLevel(ids, "<UNKNOWN>"))
+    # The pattern is RE2's, whose classes are ASCII.
+    made.pre_tokenizer = hf.pre_tokenizers.Split(hf.Regex(delimiter.replace(r"\w", "[0-9A-Za-z_]")), "removed")
+    single = [*([{"ids": [ids["<START>"]]}] if "<START>" in ids else []), {"seq": "A"}]
+    made.post_processor = hf.processors.TemplateProcessing(single, [*single, {"seq": "B", "type_id": 1}])
+    return JsonTokenizer(made.to_str().encode(), origin)

@@ -1,0 +1,1 @@
+"""Running language models over documents, with the logits reduced as they are made."""

@@ -1,0 +1,47 @@
+"""How a sweep's models get through a batch: once each, unless a task has its own way, as language models do."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+from interpreter import Interpreter
+from pipeline.data.binding.binding import Arrays
+from pipeline.models.model import Model
+
+Clock: TypeAlias = Callable[[str], AbstractContextManager[None]]
+"""Books the time inside it to a stage."""
+
+_WARM_UP_ROWS = 8
+
+
+class Computed(NamedTuple):
+    """Each for each model."""
+
+    inputs: list[Arrays]
+    """What its `whole` form would take for the same rows."""
+    outputs: list[Arrays]
+    reduced: Sequence[Any] = ()
+    """What is left of outputs that are too large to keep."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    models: Sequence[Model]
+    """With the inputs that the data feeds, and the outputs that consumers get."""
+    rows_are_alike: ClassVar[bool] = True
+    """Whether the time of the first rows tells that of the others."""
+
+    def entries(self, index: int) -> Sequence[Model]:
+        """What a worker opens for that model. The first is its `whole` form, as its file has it."""
+        return [self.models[index]]
+
+    def run(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays], clock: Clock) -> Computed:
+        """Raises `RowError`."""
+        with clock("interpret"):
+            return Computed(inputs, [own[0].run(arrays) for own, arrays in zip(opened, inputs)])
+
+    def warm_up(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays]) -> None:
+        """The first call of a kernel pays for cold caches and untouched memory, which no timing should show."""
+        for own, arrays in zip(opened, inputs):
+            own[0].run({name: rows[:_WARM_UP_ROWS] for name, rows in arrays.items()})

@@ -1,0 +1,118 @@
+"""Each row's nearest neighbours among all the others, by the cosine."""
+
+import tempfile
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from interpreter.ir.types import Array
+from pipeline.measures.accumulators import Columns
+from pipeline.measures.bootstrap import BLOCKS, Pool
+from pipeline.measures.statistics import ratio
+
+NEIGHBOURS = 10
+MOST_QUERIES = 10_000
+"""Of more rows, a seeded sample looks for its neighbours, so that time grows only as the rows do."""
+_HELD_BYTES = 8 << 20
+_QUERIES_AT_ONCE = 1024
+_ROWS_AT_ONCE = 4096
+
+
+class _Found(NamedTuple):
+    queries: Array
+    neighbours: Array
+    """For each, the nearest first; among equals the earlier row."""
+
+
+class NeighbourPool(Pool):
+    """Many vectors wait in a temporary file."""
+
+    stems = ("label", "embedding")
+
+    def __init__(self) -> None:
+        self._vectors, self._width = tempfile.SpooledTemporaryFile(_HELD_BYTES), 0  # noqa: SIM115 - it lives as long as the pool
+        self._labels, self._blocks = list[pa.Array](), list[Array]()
+
+    def __del__(self) -> None:
+        self._vectors.close()
+
+    def add(self, columns: Columns, blocks: Array) -> None:
+        self._width = columns["embedding"].type.list_size
+        self._vectors.write(np.asarray(columns["embedding"].flatten(), np.float32).data)
+        self._blocks.append(blocks.astype(np.int16))
+        self._labels += [columns["label"]] if "label" in columns else []
+
+    def _read(self, start: int) -> Array:
+        self._vectors.seek(start * self._width * 4)
+        return np.frombuffer(self._vectors.read(_ROWS_AT_ONCE * self._width * 4), np.float32).reshape(-1, self._width)
+
+    @cached_property
+    def _found(self) -> _Found:
+        rows = sum(map(len, self._blocks))
+        queries = np.sort(np.random.default_rng(0).choice(rows, min(rows, MOST_QUERIES), replace=False))
+        starts = range(0, rows, _ROWS_AT_ONCE)
+        asking = np.concatenate(
+            [self._read(at)[queries[queries // _ROWS_AT_ONCE == at // _ROWS_AT_ONCE] - at] for at in starts]
+        )
+        count = min(NEIGHBOURS, rows - 1)
+        scores, neighbours = np.full((len(queries), count), -np.inf, np.float32), np.zeros((len(queries), count), int)
+        for start in starts if count else ():
+            others = self._read(start)
+            for some in (slice(at, at + _QUERIES_AT_ONCE) for at in range(0, len(queries), _QUERIES_AT_ONCE)):
+                cosines, own = np.nan_to_num(asking[some] @ others.T, copy=False, nan=-2), queries[some] - start
+                is_here = (own >= 0) & (own < len(others))
+                cosines[is_here, own[is_here]] = -np.inf
+                scores[some], neighbours[some] = _nearest(scores[some], neighbours[some], cosines, start)
+        return _Found(queries, neighbours)
+
+    @cached_property
+    def _hits(self) -> tuple[Array, Array, Array]:
+        """Of the queries whose label another row has too: their blocks, their neighbours' hits, and those rows."""
+        labels, (queries, neighbours) = (
+            np.asarray(pa.concat_arrays(self._labels).dictionary_encode().indices),
+            self._found,
+        )
+        alike = np.bincount(labels)[labels[queries]] - 1
+        hits = labels[neighbours] == labels[queries, None]
+        return np.concatenate(self._blocks)[queries][alike > 0], hits[alike > 0], alike[alike > 0]
+
+    def figures(self) -> dict[str, float]:
+        if not self._labels:
+            return {}
+        alike, others = self._hits[2], sum(map(len, self._blocks)) - 1
+        missed = np.prod([np.maximum(1 - alike / (others - at), 0) for at in range(min(NEIGHBOURS, others))], axis=0)
+        figures = {key: float(own[0]) for key, own in self.replicates(np.ones((1, BLOCKS))).items()}
+        return figures | {"recall_at_10_by_chance": ratio(float(np.sum(1 - missed)), len(alike)), "queries": len(alike)}
+
+    def replicates(self, weights: Array) -> dict[str, Array]:
+        blocks, hits, _ = self._hits
+        with np.errstate(all="ignore"):
+            return {
+                f"recall_at_{k}": weights
+                @ np.bincount(blocks, hits[:, :k].any(axis=1), BLOCKS)
+                / (weights @ np.bincount(blocks, minlength=BLOCKS))
+                for k in (1, NEIGHBOURS)
+            }
+
+    def against(self, baseline: Self) -> dict[str, float]:
+        ours, theirs = self._found.neighbours, baseline._found.neighbours
+        if sum(map(len, self._blocks)) <= NEIGHBOURS + 1:
+            return {}  # every row is a neighbour of every other
+        return {"neighbour_overlap": ratio(int((ours[:, :, None] == theirs[:, None, :]).sum()), ours.size)}
+
+
+def _nearest(scores: Array, neighbours: Array, cosines: Array, start: int) -> tuple[Array, Array]:
+    """The best of those so far and of the rows from `start` on, with which the queries have those `cosines`."""
+    count, is_candidate = scores.shape[1], cosines > scores[:, -1:]
+    if cosines.shape[1] > count and np.count_nonzero(is_candidate) > 4 * scores.size:
+        least = np.partition(cosines, -count, axis=1)[:, -count, None]
+        level = cosines == least
+        is_candidate &= (cosines > least) | (level & (level.cumsum(axis=1, dtype=np.int16) <= count))
+    queries, columns = np.nonzero(is_candidate)
+    every_score, every_row = np.append(scores, cosines[queries, columns]), np.append(neighbours, columns + start)
+    queries = np.append(np.repeat(np.arange(len(scores)), count), queries)
+    order = np.lexsort((every_row, -every_score, queries))
+    kept = order[queries[order].searchsorted(np.arange(len(scores)))[:, None] + np.arange(count)]
+    return every_score[kept], every_row[kept]
