@@ -88,8 +88,10 @@ def _compared(a: Run, b: Run, require: Sequence[str]) -> tuple[Conclusion, int]:
         a.summary.get("task") if any(each.headline for each in declared) else None,
         set(a.columns.names) & set(b.columns.names),
     )
-    kind = TASKS.get(task["name"]) if task else None
-    if kind:  # as it is judged now, also where a folder's release judged it otherwise
+    names = {run.summary.get("task", {}).get("name") for run in (a, b)}
+    kind = TASKS.get(names.pop()) if len(names) == 1 else None
+    kind = kind if kind and (task or kind.compared) else None
+    if kind and task:  # as it is judged now, also where a folder's release judged it otherwise
         declared = [
             each for each in declared if each.key not in {own.key for own in kind.declared} or each.interval == "wilson"
         ] + [each for each in kind.declared if each.interval != "wilson"]
@@ -161,6 +163,8 @@ def _compared(a: Run, b: Run, require: Sequence[str]) -> tuple[Conclusion, int]:
     output = task["output"] if task else next(iter(comparisons), "output")
     judged = comparisons.get(output) or Comparison(a.name, b.name, output)
     judged.figures |= changes[b.name]
+    if pooled and rows:
+        judged.figures |= pooled.pools[b.name].against(pooled.pools[a.name])
     conclusion.comparisons = [judged, *(each for each in comparisons.values() if each is not judged)]
     for name in (TIMINGS, CLASSES, CONFUSION):
         if tables := a.table(name) + b.table(name):

@@ -111,6 +111,8 @@ def _within(interval: statistics.Interval, least: float, metric: Metric) -> stat
 
 def verdict_on(metrics: Sequence[Metric], changes: Mapping[str, float]) -> str:
     """By the headline. Without an interval, nothing can be said but that the outputs differ."""
+    if any(metric.guards and changes.get(metric.change.ends[0], 0) > 0 for metric in metrics):
+        return "worse"
     headline = headline_of(metrics)
     low, high = (changes.get(end, math.nan) for end in headline.change.ends)
     if headline.interval == "wilson":

@@ -23,6 +23,8 @@ class Metric:
     """For the loss from a baseline to a candidate, the key of what is lost."""
     agrees_in: str | None = None
     """For a candidate's score against the baseline's predictions, the key of that score."""
+    guards: bool = False
+    """Whether a significant loss in it makes the verdict `worse` too, for a headline that may be unable to fall."""
 
     @property
     def change(self) -> "Metric":
@@ -46,7 +48,9 @@ def glossary(metrics: Iterable[Metric]) -> dict[str, Metric]:
     declared = {metric.key: metric for metric in metrics}
     whole = {metric.change.key: metric.change for metric in declared.values()} | declared
     return {
-        key: replace(metric, key=key, shown=False, headline=False) for metric in whole.values() for key in metric.ends
+        key: replace(metric, key=key, shown=False, headline=False, guards=False)
+        for metric in whole.values()
+        for key in metric.ends
     } | whole
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pipeline.measures.metrics import headline_of
+from pipeline.measures.metrics import Metric
 from pipeline.report.wording import (
     Wording,
     as_number,
@@ -87,7 +87,9 @@ def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
             before = as_number(next(m for m in summary["models"] if m["name"] == each["baseline"])["metrics"][key])
             if possible > _SMALL_LOSS * abs(before):
                 tone, headline = "warn", headline + ", but the rows are too few to rule a large one out"
-        details += _against_labels(summary, each, words) if words.headline else _agreement(each, words)
+        for metric in (metric for metric in words.metrics.values() if metric.headline or metric.guards):
+            details += _against_labels(summary, each, metric, words)
+        details += _agreement(each, words)
         details += _lost_classes(summary, each) + _quoted(summary, each, words)
     named = len(comparisons) > 1
     details += [
@@ -112,13 +114,14 @@ def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
     return Finding(tone, headline.format(candidate, comparisons[0]["baseline"]), details)
 
 
-def _against_labels(summary: Mapping[str, Any], comparison: Mapping[str, Any], words: Wording) -> Iterator[str]:
+def _against_labels(
+    summary: Mapping[str, Any], comparison: Mapping[str, Any], metric: Metric, words: Wording
+) -> Iterator[str]:
     models = {model["name"]: model["metrics"] for model in summary["models"]}
-    headline, metrics = headline_of(words.metrics.values()), comparison["metrics"]
-    key, change = headline.key, headline.change.key
+    key, change, metrics = metric.key, metric.change.key, comparison["metrics"]
     before, after = (words.figure(key, models[comparison[side]][key]) for side in ("baseline", "candidate"))
     direction, ends = (
-        "drop" if headline.better == "higher" else "rise",
+        "drop" if metric.better == "higher" else "rise",
         [metrics.get(change + end) for end in ("_low", "", "_high")],
     )
     if as_number(metrics[change]) < 0:

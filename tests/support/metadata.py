@@ -66,8 +66,11 @@ def boxes(name="location", *, index=(1, 0, 3, 2), type="boundaries", coordinate_
     return tensor(name, content="bounding_box", box=(index, type, coordinate_type))
 
 
-def with_metadata(module, *, inputs=(), outputs=(), name="", description=""):
-    """The same graphs with metadata. `inputs` and `outputs` follow subgraph 0's order."""
+def with_metadata(module, *, inputs=(), outputs=(), name="", description="", tokenizer=None):
+    """The same graphs with metadata. `inputs` and `outputs` follow subgraph 0's order.
+
+    `tokenizer` is its kind and its file's content, and for `regex` then the pattern.
+    """
     attachments = {}
 
     def attached(kind, content):
@@ -78,7 +81,12 @@ def with_metadata(module, *, inputs=(), outputs=(), name="", description=""):
         return [fields | {6: [attached(*file) for file in files]} for fields, files in tensors]
 
     builder = flatbuffers.Builder()
-    root = {0: name, 1: description, 3: [{2: side(inputs), 3: side(outputs)}]}
+    subgraph = {2: side(inputs), 3: side(outputs)}
+    if tokenizer and tokenizer[0] == "regex":
+        subgraph[2][0][4] = [{0: np.uint8(6), 1: {0: tokenizer[2], 1: [attached(5, tokenizer[1])]}}]
+    elif tokenizer:
+        subgraph[5] = [{0: np.uint8(4 if tokenizer[0] == "wordpiece" else 5), 1: {0: [attached(5, tokenizer[1])]}}]
+    root = {0: name, 1: description, 3: [subgraph]}
     builder.Finish(_packed(builder, root), file_identifier=b"M001")
     metadata = module.metadata | {"TFLITE_METADATA": bytes(builder.Output())}
     return replace(module, metadata=metadata, attachments=attachments)

@@ -220,7 +220,7 @@ class _Matching:
         if feeds:
             return self._refusal(spec, f"{feeds[0].reader} fits it, and another input too; {remedy}")
         reasons = [outcome.reason for outcome in outcomes if outcome.was_tried and outcome.reason]
-        if self.model.tokens and self.model.tokens.vocabulary and any(map(is_text, self.dataset.schema.types)):
+        if self.model.tokens and spec.dtype.kind == "i" and any(map(is_text, self.dataset.schema.types)):
             remedy += ", or give --tokenizer for text"
         return self._refusal(spec, "; ".join(reasons[:_SHOWN_REASONS]) or f"no column fits it; {remedy}")
 

@@ -47,7 +47,8 @@ def _refusing(origin: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError) as error:
-        raise JobRefused(f"cannot use the tokenizer {origin}: {cause_of(error)}") from error
+        cause = cause_of(error) if isinstance(error, OSError) else error
+        raise JobRefused(f"cannot use the tokenizer {origin}: {cause}") from error
 
 
 def _checked(tokenizer: Tokenizer) -> Tokenizer:

@@ -29,7 +29,7 @@ _QUERIES_FOR_A_DOUBT = 20
 class Retrieval(Task):
     declared = (
         Metric("recall_at_10", "recall at 10", "rate", interval="bootstrap", headline=True),
-        Metric("recall_at_1", "recall at 1", "rate", interval="bootstrap"),
+        Metric("recall_at_1", "recall at 1", "rate", interval="bootstrap", guards=True),
         Metric("recall_at_10_by_chance", "recall at 10 of random neighbours", "rate", shown=False),
         Metric("queries", "rows that looked for their label", "count"),
     )
