@@ -82,9 +82,11 @@ class NeighbourPool(Pool):
         if not self._labels:
             return {}
         alike, others = self._hits[2], sum(map(len, self._blocks)) - 1
-        missed = np.prod([np.maximum(1 - alike / (others - at), 0) for at in range(min(NEIGHBOURS, others))], axis=0)
         figures = {key: float(own[0]) for key, own in self.replicates(np.ones((1, BLOCKS))).items()}
-        return figures | {"recall_at_10_by_chance": ratio(float(np.sum(1 - missed)), len(alike)), "queries": len(alike)}
+        for k in (1, NEIGHBOURS):
+            missed = np.prod([np.maximum(1 - alike / (others - at), 0) for at in range(min(k, others))], axis=0)
+            figures[f"chance_at_{k}"] = ratio(float(np.sum(1 - missed)), len(alike))
+        return figures | {"queries": len(alike)}
 
     def replicates(self, weights: Array) -> dict[str, Array]:
         blocks, hits, _ = self._hits

@@ -43,6 +43,8 @@ class Wording:
         real, unit = as_number(value), self.metrics[key].unit
         if math.isnan(real):
             return "n/a" if unit in ("rate", "points") else "NaN"
+        if unit == "count" and real.is_integer():
+            return f"{real:,.0f}"
         if unit == "rate":
             return percent(real)
         if unit == "points":

@@ -28,7 +28,7 @@ from pipeline.models.language import has_cache, predicts_tokens
 from pipeline.models.model import Model
 
 _PERCENTILES = {"kl_p50": 0.5, "kl_p90": 0.9, "kl_p99": 0.99, "kl_p999": 0.999}
-_KL_BINS_PER_DECADE = 512
+_KL_BINS_PER_DECADE = 256
 _TOKENS_FOR_A_DOUBT = 50
 _ECHOED_SHARE = 0.9
 

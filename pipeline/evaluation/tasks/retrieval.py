@@ -30,7 +30,7 @@ class Retrieval(Task):
     declared = (
         Metric("recall_at_10", "recall at 10", "rate", interval="bootstrap", headline=True),
         Metric("recall_at_1", "recall at 1", "rate", interval="bootstrap", guards=True),
-        Metric("recall_at_10_by_chance", "recall at 10 of random neighbours", "rate", shown=False),
+        *(Metric(f"chance_at_{k}", f"recall at {k} of random neighbours", "rate", shown=False) for k in (10, 1)),
         Metric("queries", "rows that looked for their label", "count"),
     )
     compared = (Metric("neighbour_overlap", "overlap of the ten nearest neighbours", "rate"),)
@@ -79,16 +79,14 @@ class Retrieval(Task):
         return {"embedding": pa.FixedSizeListArray.from_arrays(units.ravel(), units.shape[1])}
 
     def doubt(self, tally: Any, figures: Mapping[str, float]) -> str | None:
-        recall, chance, queries = (figures[key] for key in ("recall_at_10", "recall_at_10_by_chance", "queries"))
-        if math.isnan(recall):
+        if math.isnan(figures["recall_at_10"]):
             return "has nothing to retrieve, as no two rows share a label"
-        if chance == 1:
-            return "cannot miss a label, as the rows are too few or all have the same"
-        # With few labels even random neighbours nearly always have the right one, and the nearest tells more.
-        is_chance = wilson_interval(round(recall * queries), int(queries))[0] <= chance
-        is_nearest_better = figures["recall_at_1"] > 1.5 * (1 - (1 - chance) ** 0.1)
-        if queries >= _QUERIES_FOR_A_DOUBT and is_chance and not is_nearest_better:
-            return f"finds a row's label no more often than random neighbours would, at {chance:.1%}"
+        if figures["chance_at_1"] == 1:
+            return "cannot miss a label, as all rows have the same"
+        queries = int(figures["queries"])
+        least = {k: wilson_interval(round(figures[f"recall_at_{k}"] * queries), queries)[0] for k in (1, 10)}
+        if queries >= _QUERIES_FOR_A_DOUBT and all(least[k] <= figures[f"chance_at_{k}"] for k in least):
+            return "finds a row's label no more often than random neighbours would; check its preprocessing"
         return None
 
 
