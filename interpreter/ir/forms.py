@@ -10,7 +10,7 @@ def form_of(node: Node, weight_mode: str) -> Hashable:
     inputs = node.inputs[:2] if node.op == "FULLY_CONNECTED" else node.inputs
     return (
         node.label,
-        weight_mode,
+        weight_mode == "weight-only",  # the other modes are what LiteRT makes of one file, with two sets of kernels
         *(tuple(value and _encoding(value) for value in side) for side in (inputs, node.outputs)),
     )
 

@@ -9,7 +9,7 @@ from interpreter.ir.graph import Graph, Value
 from interpreter.ir.printer import format_graph, quoted
 from interpreter.ir.source_table import SOURCE_TABLE, parse_sources
 
-WeightMode: TypeAlias = Literal["dynamic-range", "weight-only"]
+WeightMode: TypeAlias = Literal["dynamic-range", "weight-only", "xnnpack"]
 
 
 @dataclass
@@ -40,7 +40,8 @@ class Module:
     metadata: dict[str, bytes] = field(default_factory=dict)
     description: str = ""
     weight_mode: WeightMode = "dynamic-range"
-    """What float activations with integer weights mean: quantize the activations, or dequantize the weights."""
+    """What float activations with integer weights mean: quantize the activations as LiteRT's reference does, dequantize
+    the weights, or quantize the activations as LiteRT's default kernels do."""
     attachments: dict[str, bytes] = field(default_factory=dict)
     """The files that TFLite's metadata refers to, such as labels, by name."""
     file_suffix: str | None = None

@@ -89,7 +89,7 @@ class Facts:
         pending: list[Value | str] = [
             target for target in sources if isinstance(target, Value) and _is_discrete(target)
         ]
-        if self.module.weight_mode == "dynamic-range":
+        if self.module.weight_mode != "weight-only":
             pending += (value for node in nodes if _quantizes_on_the_fly(node) for value in filter(None, node.inputs))
         found = set(pending)
         while pending:

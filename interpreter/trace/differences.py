@@ -43,7 +43,7 @@ def _x(op: Op) -> Tensor:
 
 
 def _is_dynamic_range(op: Op) -> bool:
-    return _x(op).dtype is F32 and op.weight_mode == "dynamic-range" and any(x and x.is_quantized for x in op.operands)
+    return _x(op).dtype is F32 and op.weight_mode != "weight-only" and any(x and x.is_quantized for x in op.operands)
 
 
 def _by_channel(x: Tensor) -> bool:
@@ -83,7 +83,7 @@ def computed_filter(op: Op) -> object:
 
 @_where(*_CONVOLUTIONS, litert="does not unpack these weights, and reads past them", here="they are unpacked")
 def packed_filter(op: Op) -> object:
-    return op.input(1).dtype is DType.INT2 and op.weight_mode == "dynamic-range"
+    return op.input(1).dtype is DType.INT2 and op.weight_mode != "weight-only"
 
 
 @_where("DEPTHWISE_CONV_2D", litert="reads past the one scale of dynamic-range weights", here="all channels share it")
@@ -203,7 +203,7 @@ def lstm_without_activation(op: Op) -> object:
 @_where(*_RECURRENT, litert="ignores the weights' zero points and scales for each channel", here="they count")
 def recurrent_weights(op: Op) -> object:
     weights = [x for x in op.operands[1:] if x and x.is_constant and x.rank == 2 and x.dtype is I8]
-    in_codes = op.input(0).is_quantized or op.weight_mode == "dynamic-range"
+    in_codes = op.input(0).is_quantized or op.weight_mode != "weight-only"
     return in_codes and any(_by_channel(x) or _is_offset(x) for x in weights)
 
 

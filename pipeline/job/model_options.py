@@ -95,7 +95,7 @@ class InterpreterOptions(SizeLimit):
     )
     passes: str = Field("exact", description="Graph passes: none, exact, all, or names with commas between.")
     signature: str | None = Field(None, description="The model's entry point; by default subgraph 0.")
-    weight_mode: Literal["dynamic-range", "weight-only"] | None = Field(
+    weight_mode: Literal["dynamic-range", "weight-only", "xnnpack"] | None = Field(
         None, description="What integer weights under float activations mean; by default the format decides."
     )
     fake_quantize: bool = Field(False, description="Compute in float and round each result to its codes, as ONE does.")

@@ -103,7 +103,7 @@ def _with_zero_scales(entry: Operator, op: Op) -> Op:
     bare = [x for x in op.operands if x and x.dtype in QUANTIZED and not x.is_quantized]
     if not bare or not op.outputs or not entry.traits & (Trait.PRODUCT | Trait.ELEMENTWISE):
         return op
-    dynamic_range = entry.traits & Trait.PRODUCT and op.output.dtype is F32 and op.weight_mode == "dynamic-range"
+    dynamic_range = entry.traits & Trait.PRODUCT and op.output.dtype is F32 and op.weight_mode != "weight-only"
     if not (op.output.is_quantized or dynamic_range or op.node.op == "DEQUANTIZE"):
         return op
     return replace(

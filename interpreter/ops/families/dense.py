@@ -1,7 +1,7 @@
 """FULLY_CONNECTED."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -89,7 +89,8 @@ def _in_blocks(op: Op) -> Execute:
 
 def _through_curve(op: Op) -> Execute:
     curve, options = CURVES[op.options["fused_activation_function"]], op.options | {"fused_activation_function": "NONE"}
-    plain = fully_connected(op.seen_as(op.node.op, **options))
+    mode = "dynamic-range" if op.weight_mode == "xnnpack" else op.weight_mode  # XNNPACK has no such activation
+    plain = fully_connected(replace(op.seen_as(op.node.op, **options), weight_mode=mode))
     return lambda *arrays: curve(np.asarray(plain(*arrays)))
 
 

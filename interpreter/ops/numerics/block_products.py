@@ -15,7 +15,7 @@ from interpreter.ir.types import Array, DType, round_half_away
 from interpreter.ops.contract.context import NoIntegerKernel, Op, Tensor, require, require_supported
 from interpreter.ops.contract.custom_options import flex_map, typed_option
 from interpreter.ops.contract.registry import F32, I8, I32, I64
-from interpreter.ops.numerics.dynamic_range import QuantizedVectors
+from interpreter.ops.numerics.dynamic_range import QuantizedVectors, Quantizer
 from interpreter.ops.numerics.epilogue import Clamp
 
 _BLOCK = 32
@@ -40,7 +40,7 @@ class BlockProduct:
     @classmethod
     def of(cls, op: Op) -> Self:
         """Part of a shape rule."""
-        x, bias, dynamic = op.input(0), op.optional(2), op.weight_mode == "dynamic-range"
+        x, bias, dynamic = op.input(0), op.optional(2), op.weight_mode != "weight-only"
         Clamp.of(op)
         if op.options.get("quant_spec"):
             center, reach = _checked_spec(op)
@@ -79,7 +79,7 @@ def _real(tensor: Tensor, rows: Array, center: float = 0) -> Array:
 
 
 def _in_eight_bits(rows: Array, asymmetric: bool) -> Array:
-    vectors = QuantizedVectors.of(rows.astype(np.float32, copy=False), asymmetric)
+    vectors = QuantizedVectors.of(rows.astype(np.float32, copy=False), Quantizer.of_reference(asymmetric))
     return np.asarray(_widened(vectors.codes) * vectors.scales)
 
 

@@ -5,6 +5,7 @@ because a last bit that differs here can move a code in the next layer.
 """
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,16 @@ from interpreter.ops.contract.context import Tensor
 
 CODE_REACH = 255
 """No code lies farther than this from its zero point."""
+
+
+class Quantizer(Enum):
+    SYMMETRIC = "the reference's, without a zero point"
+    ASYMMETRIC = "the reference's: the step in float64, halves away from zero"
+    XNNPACK = "always with a zero point: all in float32, halves to even"
+
+    @classmethod
+    def of_reference(cls, asymmetric: bool) -> "Quantizer":
+        return cls.ASYMMETRIC if asymmetric else cls.SYMMETRIC
 
 
 @dataclass(frozen=True)
@@ -26,9 +37,9 @@ class QuantizedVectors:
     """float32, of length 1 along the axes that a vector spans."""
 
     @classmethod
-    def of(cls, x: Array, asymmetric: bool, axis: int | tuple[int, ...] = -1) -> Self:
+    def of(cls, x: Array, quantizer: Quantizer, axis: int | tuple[int, ...] = -1) -> Self:
         low, high = x.min(axis, keepdims=True, initial=0), x.max(axis, keepdims=True, initial=0)
-        return cls(*(_asymmetric if asymmetric else _symmetric)(x, low, high))
+        return cls(*_QUANTIZERS[quantizer](x, low, high))
 
 
 def _symmetric(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -46,6 +57,19 @@ def _asymmetric(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
     scales = step.astype(np.float32)
     codes = round_half_away(x * (1 / scales))
     return np.clip(codes, -128 - zero_points, 127 - zero_points, out=codes), scales
+
+
+def _as_xnnpack(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    with np.errstate(divide="ignore", over="ignore"):
+        inverse = 255 / (high - low)
+    inverse[inverse == np.inf] = 1
+    below, above = low * inverse, high * inverse
+    nearer_end = np.where((below - 128) + (above + 127) > 0, -128 - below, 127 - above)
+    zero_points, codes = np.rint(np.clip(nearer_end, -128, 127)), np.rint(x * inverse)
+    return np.clip(codes, -128 - zero_points, 127 - zero_points, out=codes), 1 / inverse
+
+
+_QUANTIZERS = {Quantizer.SYMMETRIC: _symmetric, Quantizer.ASYMMETRIC: _asymmetric, Quantizer.XNNPACK: _as_xnnpack}
 
 
 def signed_codes(weights: Tensor, codes: Array) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 from interpreter.ir.types import Array, DType, Quantization
 from interpreter.ops.contract.context import NoIntegerKernel, Op, Tensor, require, require_supported
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED, U8
+from interpreter.ops.numerics import xnnpack
 from interpreter.ops.numerics.block_products import is_block_product
-from interpreter.ops.numerics.dynamic_range import signed_codes
+from interpreter.ops.numerics.dynamic_range import Quantizer, signed_codes
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
 
 _SHUFFLED_TILES = {"SHUFFLED4x16INT8": (4, 16), "SHUFFLED16x1FLOAT32": (16, 1)}
@@ -21,17 +22,25 @@ class Arithmetic(Enum):
     FLOAT = "float activations; the weights are float or are dequantized"
     INTEGER = "quantized throughout"
     DYNAMIC_RANGE = "float activations that are quantized on the fly"
+    BLOCKWISE = "the same, where the weights' scale changes along the sum"
+
+
+class Restoring(Enum):
+    """The float operations from a sum to the result."""
+
+    AT_ONCE = "sum * (activation scale * weight scale) + bias"
+    IN_TURN = "(sum * weight scale) * activation scale + bias"
+    FUSED = "(sum * activation scale) * weight scale + bias, of which the last two round once"
 
 
 @dataclass(frozen=True)
 class DynamicRange:
     """How an operator quantizes its activations on the fly, and scales its sums back."""
 
-    asymmetric: bool
+    quantizer: Quantizer
     axes: tuple[int, ...]
     """The last axes, which share one range: a vector's, or an image's."""
-    scales_in_turn: bool
-    """(sum * weight scale) * activation scale, rather than sum * (the product of both)."""
+    restoring: Restoring
 
 
 @dataclass(frozen=True)
@@ -87,8 +96,16 @@ class Linear:
         return np.zeros(self.channels, np.int64) if self.bias is None else self.bias.constant().ravel().astype(np.int64)
 
     def weight_scales(self) -> Array:
+        """What is left to apply to each channel's sums."""
         assert self.weights.quantization is not None
-        return np.broadcast_to(self.weights.quantization.scale, (self.channels,))
+        scales = np.float32(1) if self.arithmetic is Arithmetic.BLOCKWISE else self.weights.quantization.scale
+        return np.broadcast_to(scales, (self.channels,))
+
+    def block_scales(self) -> Array:
+        """[channel, block]"""
+        assert self.weights.quantization is not None
+        scales = self.weights.quantization.stored_scale
+        return xnnpack.in_bfloat16(scales) if xnnpack.is_delegated(self.op) else scales.astype(np.float32)
 
     def requantizer(self) -> Requantizer:
         width = np.float32 if self._only_in_circle() else np.float64
@@ -97,11 +114,16 @@ class Linear:
 
     def dynamic_range(self) -> DynamicRange:
         name, image = self.op.node.op, tuple(range(1 - self.x.rank, 0))
+        if xnnpack.is_delegated(self.op):
+            by_vector = name in _MATRIX_OPERATORS or xnnpack.is_pointwise(self.op)
+            return DynamicRange(Quantizer.XNNPACK, (-1,) if by_vector else image, Restoring.FUSED)
         if name in _MATRIX_OPERATORS:
-            return DynamicRange(self.op.options["asymmetric_quantize_inputs"], (-1,), scales_in_turn=False)
+            asymmetric = self.op.options["asymmetric_quantize_inputs"] or self.arithmetic is Arithmetic.BLOCKWISE
+            return DynamicRange(Quantizer.of_reference(asymmetric), (-1,), Restoring.AT_ONCE)
         if name == "CONV_2D" and np.ptp(self.weight_scales()) == 0 and self.x.shape[-1] == self.weights.shape[-1]:
-            return DynamicRange(False, image, scales_in_turn=False)
-        return DynamicRange(True, image, scales_in_turn=name != "DEPTHWISE_CONV_2D")
+            return DynamicRange(Quantizer.SYMMETRIC, image, Restoring.AT_ONCE)
+        restoring = Restoring.AT_ONCE if name == "DEPTHWISE_CONV_2D" else Restoring.IN_TURN
+        return DynamicRange(Quantizer.ASYMMETRIC, image, restoring)
 
     def _unshuffled(self, rows: Array | None) -> Array:
         stored = self.weights.constant() if rows is None else rows
@@ -146,7 +168,9 @@ def _arithmetic(op: Op, x: Tensor, weights: Tensor, bias: Tensor | None, channel
             require_supported(
                 is_real, f"float activations with {operand.name!r}, which is {operand.dtype} without scales"
             )
-        dynamic = by_channel and op.weight_mode == "dynamic-range" and not op.node.op.startswith("CONV_3D")
+        if xnnpack.rounds_for_blocks(op):
+            return Arithmetic.BLOCKWISE
+        dynamic = by_channel and op.weight_mode != "weight-only" and not op.node.op.startswith("CONV_3D")
         return Arithmetic.DYNAMIC_RANGE if dynamic else Arithmetic.FLOAT
     require_supported(x.dtype.is_integer, f"{x.dtype} activations with these weights")
     whole_bias = bias is None or bias.dtype in (I32, I64)

@@ -11,7 +11,7 @@ from interpreter.ops.contract.context import Tensor
 from interpreter.ops.numerics.dynamic_range import CODE_REACH, QuantizedVectors
 from interpreter.ops.numerics.epilogue import Clamp, Rounding, along_channels
 from interpreter.ops.numerics.float_requantizer import FloatRequantizer
-from interpreter.ops.numerics.linear import Arithmetic, Linear
+from interpreter.ops.numerics.linear import Arithmetic, Linear, Restoring
 from interpreter.ops.numerics.product import holding_type, sum_bounds
 
 LinearKernel: TypeAlias = Callable[[Array, Array, Array | None], Array]
@@ -33,8 +33,8 @@ class Contraction:
 
 
 def linear_kernel(linear: Linear, contraction: Contraction) -> LinearKernel:
-    build = {Arithmetic.FLOAT: _float, Arithmetic.INTEGER: _integer, Arithmetic.DYNAMIC_RANGE: _dynamic_range}
-    return build[linear.arithmetic](linear, contraction)
+    build = {Arithmetic.FLOAT: _float, Arithmetic.INTEGER: _integer}
+    return build.get(linear.arithmetic, _dynamic_range)(linear, contraction)
 
 
 def code_range(tensor: Tensor) -> tuple[int, int]:
@@ -111,18 +111,32 @@ def _integer(linear: Linear, contraction: Contraction) -> LinearKernel:
     return execute
 
 
+def _weights_in_blocks(linear: Linear, contraction: Contraction) -> Callable[[Array], Array]:
+    """Each code times its block's scale, which float32 holds exactly."""
+    scales = linear.block_scales()[..., None]
+    return once(
+        linear.weights,
+        lambda rows: contraction.pack((rows.reshape(*scales.shape[:2], -1) * scales).reshape(rows.shape)),
+    )
+
+
 def _dynamic_range(linear: Linear, contraction: Contraction) -> LinearKernel:
     form, scales = linear.dynamic_range(), linear.weight_scales()
-    packed, _ = _exact_weights(linear, contraction, -CODE_REACH, CODE_REACH)
+    if linear.arithmetic is Arithmetic.BLOCKWISE:
+        packed = _weights_in_blocks(linear, contraction)
+    else:
+        packed, _ = _exact_weights(linear, contraction, -CODE_REACH, CODE_REACH)
     finish = _float_epilogue(linear, contraction.shape)
 
     def execute(x: Array, weights: Array, bias: Array | None) -> Array:
-        vectors, weights = QuantizedVectors.of(x, form.asymmetric, form.axes), packed(weights)
+        vectors, weights = QuantizedVectors.of(x, form.quantizer, form.axes), packed(weights)
         sums = contraction.multiply(vectors.codes.astype(weights.dtype, copy=False), weights)
         sums = sums.astype(np.float32, copy=False)
-        if form.scales_in_turn:
+        if form.restoring is Restoring.IN_TURN:
             sums *= scales
-        sums *= vectors.scales if form.scales_in_turn else vectors.scales * scales
+        sums *= vectors.scales * scales if form.restoring is Restoring.AT_ONCE else vectors.scales
+        if form.restoring is Restoring.FUSED:  # float64 holds the product of two float32 exactly
+            return finish(np.multiply(sums, scales, dtype=np.float64), bias).astype(np.float32)
         return finish(sums, bias)
 
     return execute

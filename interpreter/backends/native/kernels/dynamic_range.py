@@ -5,30 +5,30 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine, vector_of
 from interpreter.backends.native.kernels.epilogue import clamped
-from interpreter.backends.native.kernels.weights import Weights
-from interpreter.backends.native.memory import NO_BORDER, Border, View
+from interpreter.backends.native.memory import NO_BORDER, Border, View, dense_strides
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula, walk
 from interpreter.backends.native.targets import ByteDot, Target
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT8, INT16, INT32
 from interpreter.ir.types import Array
+from interpreter.ops.numerics.dynamic_range import Quantizer
 from interpreter.ops.numerics.epilogue import Clamp
-from interpreter.ops.numerics.linear import DynamicRange, Linear
+from interpreter.ops.numerics.linear import DynamicRange, Linear, Restoring
 
 _PARAMETERS = 4
 """A vector's scale, the inverse of that, and its least and greatest code less the zero point."""
+_NO_FRACTIONS = 1.5 * 2**23
+"""float32 of about this size hold only whole numbers, so adding it rounds halves to even."""
 
 
 @dataclass(frozen=True)
 class Ranges(Routine):
     """Arguments: the vectors, and their parameters. A vector that is not finite gets NaN for its scale."""
 
-    asymmetric: bool
+    quantizer: Quantizer
     vectors: int
     size: int
     row_stride: int
@@ -45,7 +45,7 @@ class Ranges(Routine):
                 high.set(high.get().at_least(values))
                 flaw.set(flaw.get() + values * 0)
             ends = simd.across(low.get(), Expr.at_most), simd.across(high.get(), Expr.at_least)
-            scale, *others = (_asymmetric if self.asymmetric else _symmetric)(*ends)
+            scale, *others = _PARAMETERS_OF[self.quantizer](*ends)
             parameters.store(vector_of([scale + simd.across(flaw.get(), Expr.__add__), *others]))
 
 
@@ -64,6 +64,23 @@ def _asymmetric(low: Expr, high: Expr) -> list[Expr]:
     return [scale, scale.like(1) / scale, -zero_point - 128, -zero_point + 127]
 
 
+def _as_xnnpack(low: Expr, high: Expr) -> list[Expr]:
+    inverse = low.like(255) / (high - low)
+    inverse = inverse.equals(math.inf).select(low.like(1), inverse)
+    below, above = low * inverse, high * inverse
+    nearer_end = ((below - 128) + (above + 127) > 0).select(-below - 128, -above + 127)
+    zero_point = _even_within(nearer_end, low.like(-128), low.like(127)).to(FLOAT32)
+    return [low.like(1) / inverse, inverse, -zero_point - 128, -zero_point + 127]
+
+
+_PARAMETERS_OF = {Quantizer.SYMMETRIC: _symmetric, Quantizer.ASYMMETRIC: _asymmetric, Quantizer.XNNPACK: _as_xnnpack}
+
+
+def _even_within(x: Expr, low: Expr, high: Expr) -> Expr:
+    """As int32, halves to even. NaN gives `low`."""
+    return ((x > low).select(x, low).at_most(high) + _NO_FRACTIONS - _NO_FRACTIONS).to(INT32)
+
+
 def _nearest_within(x: Expr, low: Expr, high: Expr) -> Expr:
     """As int32, halves away from zero. NaN gives `low`."""
     x = (x > low).select(x, low).at_most(high)
@@ -73,19 +90,22 @@ def _nearest_within(x: Expr, low: Expr, high: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class Codes(Formula):
+    quantizer: Quantizer
+
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
-        return lambda x, inverse, low, high: _nearest_within(x * inverse, low, high).to(INT16)
+        return lambda x, inverse, low, high: self.rounded(x * inverse, low, high).to(INT16)
+
+    def rounded(self, x: Expr, low: Expr, high: Expr) -> Expr:
+        return (_even_within if self.quantizer is Quantizer.XNNPACK else _nearest_within)(x, low, high)
 
 
 @dataclass(frozen=True)
-class ByteCodes(Formula):
+class ByteCodes(Codes):
     """Each vector's least code becomes the least byte of the target's products."""
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         least = _least_byte(constants.code.target)
-        return lambda x, inverse, low, high: (_nearest_within(x * inverse, low, high) - (low.to(INT32) - least)).to(
-            INT8
-        )
+        return lambda x, inverse, low, high: (self.rounded(x * inverse, low, high) - (low.to(INT32) - least)).to(INT8)
 
 
 def _least_byte(target: Target) -> int:
@@ -96,15 +116,18 @@ def _least_byte(target: Target) -> int:
 class Restore(Formula):
     """Sums of `ByteCodes` have two more operands: the vector's least code, and the sum of the channel's weights."""
 
-    scales_in_turn: bool
+    restoring: Restoring
     clamp: Clamp
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         least = _least_byte(constants.code.target)
 
         def compute(sums: Expr, of_vector: Expr, of_channel: Expr, bias: Expr, *of_bytes: Expr) -> Expr:
-            x = (sums + (of_bytes[0].to(INT32) - least) * of_bytes[1] if of_bytes else sums).to(FLOAT32)
-            scaled = x * of_channel * of_vector if self.scales_in_turn else x * (of_vector * of_channel)
+            x = (sums + (of_bytes[0].to(sums.type) - least) * of_bytes[1] if of_bytes else sums).to(FLOAT32)
+            if self.restoring is Restoring.FUSED:
+                return clamped((x * of_vector).intrinsic("fmuladd", of_channel, bias), self.clamp)
+            in_turn = self.restoring is Restoring.IN_TURN
+            scaled = x * of_channel * of_vector if in_turn else x * (of_vector * of_channel)
             return clamped(scaled + bias, self.clamp)
 
         return compute
@@ -112,7 +135,7 @@ class Restore(Formula):
 
 @dataclass(frozen=True)
 class Scaling:
-    """In all the views here, the first axis counts the vectors that have a range of their own."""
+    """In all the views here, the axes ahead of the form's count the vectors that have a range of their own."""
 
     form: DynamicRange
     weight_scales: Array
@@ -125,24 +148,27 @@ class Scaling:
 
     def quantize(self, program: Program, x: View, border: Border = NO_BORDER, *, in_bytes: bool) -> tuple[View, ...]:
         """The codes, with the border that `x` must have, and the vectors' ranges. Layers of one input share them."""
-        if (key := (self.form.asymmetric, x, border, in_bytes)) not in program.shared:
+        if (key := (self.form.quantizer, self.form.axes, x, border, in_bytes)) not in program.shared:
             codes = View.allocate(INT8 if in_bytes else INT16, x.shape, border)
             # The border is quantized too, since a byte's zero differs between images. Every range includes 0.
             source, destination = (view if border == NO_BORDER else view.with_border(border) for view in (x, codes))
-            dense, (vectors, *rest) = program.compact(source), source.shape
+            dense, vectors = program.compact(source), math.prod(x.shape[: -len(self.form.axes)])
             ranges = program.temporary(FLOAT32, (vectors, _PARAMETERS))
-            program.call(Ranges(self.form.asymmetric, vectors, math.prod(rest), dense.block.row_stride), dense, ranges)
-            program.map(ByteCodes() if in_bytes else Codes(), [dense, *_parameters(ranges, x)[1:]], destination)
+            quantizer, size = self.form.quantizer, math.prod(source.shape) // vectors
+            program.call(Ranges(quantizer, vectors, size, dense.block.row_stride), dense, ranges)
+            formula = ByteCodes(quantizer) if in_bytes else Codes(quantizer)
+            program.map(formula, [dense, *self._parameters(ranges, x)[1:]], destination)
             program.shared[key] = codes, ranges
         return program.shared[key]
 
-    def restore(self, program: Program, sums: View, ranges: View, of_bytes: Weights | None, result: View) -> None:
-        scale, _, low, _ = _parameters(ranges, sums)
+    def restore(self, program: Program, sums: View, ranges: View, of_bytes: Array | None, result: View) -> None:
+        """`of_bytes` has the sum of each channel's weights, if the codes were bytes."""
+        scale, _, low, _ = self._parameters(ranges, sums)
         operands = [sums, scale, *map(View.of_constant, (self.weight_scales, self.bias))]
-        operands += [low, View.of_constant(of_bytes.sums.astype(np.int32))] if of_bytes else []
-        program.map(Restore(self.form.scales_in_turn, self.clamp), operands, result)
+        operands += [] if of_bytes is None else [low, View.of_constant(of_bytes.astype(sums.element.numpy))]
+        program.map(Restore(self.form.restoring, self.clamp), operands, result)
 
-
-def _parameters(ranges: View, like: View) -> list[View]:
-    rest = len(like.shape) - 1
-    return [ranges.strided((like.shape[0], *[1] * rest), (_PARAMETERS, *[0] * rest), at) for at in range(_PARAMETERS)]
+    def _parameters(self, ranges: View, like: View) -> list[View]:
+        vectors, rest = like.shape[: -len(self.form.axes)], len(self.form.axes)
+        shape, strides = (*vectors, *[1] * rest), (*dense_strides((*vectors, _PARAMETERS))[:-1], *[0] * rest)
+        return [ranges.strided(shape, strides, at) for at in range(_PARAMETERS)]

@@ -59,7 +59,7 @@ class Filters:
         """None unless 32-bit sums provably give what the numpy kernel does."""
         if linear.arithmetic is Arithmetic.FLOAT:
             weights = _weights(linear, Linear.real_weights)
-            return cls(weights, FloatEpilogue(Clamp.of(linear.op)), [linear.real_bias()], _coded(linear))
+            return cls(weights, FloatEpilogue(Clamp.of(linear.op)), [linear.real_bias()], coded_weights(linear))
         weights = _weights(linear, Linear.integer_weights)
         if (largest := max(map(abs, weights.bounds))) > INT16_MAX:
             return None
@@ -125,7 +125,7 @@ def _weights(linear: Linear, decode: Callable[[Linear], Array]) -> Weights:
     return Weights(shape, read, (tensor, meaning))
 
 
-def _coded(linear: Linear) -> Coded | None:
+def coded_weights(linear: Linear) -> Coded | None:
     """None unless each channel's scales go with equal blocks of its weights."""
     if isinstance(linear.weights.stored, Dequantized):
         linear = replace(linear, weights=linear.weights.stored.codes)

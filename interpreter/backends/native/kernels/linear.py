@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+from interpreter.backends.native.kernels.blockwise import multiply_in_blocks, scaled_sums
 from interpreter.backends.native.kernels.dynamic_range import Scaling
-from interpreter.backends.native.kernels.filters import Filters
+from interpreter.backends.native.kernels.filters import Filters, coded_weights
 from interpreter.backends.native.kernels.multiplying import multiply_vectors
 from interpreter.backends.native.lowering import Lowered
 from interpreter.backends.native.memory import Border, View, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.types import INT32
+from interpreter.backends.native.types import FLOAT32, INT32
 from interpreter.ir.types import Shape
 from interpreter.ops.numerics.linear import Arithmetic, Linear
+from interpreter.ops.numerics.xnnpack import is_delegated
 
 Contract: TypeAlias = Callable[[Program, Filters, View, View], None]
 """Appends the steps from the activations to the result."""
@@ -34,7 +36,7 @@ def on_images(
         if scaling:
             codes, ranges = scaling.quantize(program, program.image(x, border), border, in_bytes=in_bytes)
             contract(program, filters, codes, sums := program.temporary(INT32, output.shape))
-            scaling.restore(program, sums, ranges, filters.weights if in_bytes else None, program.result(output))
+            scaling.restore(program, sums, ranges, filters.weights.sums if in_bytes else None, program.result(output))
         elif in_bytes:
             codes = program.in_bytes(x, border)
             contract(program, replace(filters, zero=program.zero_byte(x)), codes, program.result(output))
@@ -58,10 +60,26 @@ def on_vectors(linear: Linear, shape: Shape, oriented: Callable[[View], View] = 
         if scaling:
             codes, ranges = scaling.quantize(program, x, in_bytes=in_bytes)
             multiply_vectors(program, filters, codes, sums := program.temporary(INT32, result.shape))
-            scaling.restore(program, sums, ranges, filters.weights if in_bytes else None, result)
+            scaling.restore(program, sums, ranges, filters.weights.sums if in_bytes else None, result)
         else:
             multiply_vectors(
                 program, replace(filters, zero=program.zero_byte(linear.x)) if in_bytes else filters, x, result
             )
+
+    return Lowered(build)
+
+
+def in_blocks(linear: Linear, shape: Shape) -> Lowered | None:
+    """The same for `Arithmetic.BLOCKWISE`, where the scales are XNNPACK's."""
+    if not is_delegated(linear.op) or (coded := coded_weights(linear)) is None:
+        return None
+    scaling = Scaling.of(linear)
+
+    def build(program: Program) -> None:
+        in_bytes, x = program.target.byte_dot is not None, program.dense(linear.x).reshaped(shape)
+        result = program.result(linear.op.output, dense=True).reshaped((shape[0], linear.channels))
+        codes, ranges = scaling.quantize(program, x, in_bytes=in_bytes)
+        multiply_in_blocks(program, coded, codes, sums := program.temporary(FLOAT32, result.shape))
+        scaling.restore(program, sums, ranges, scaled_sums(coded) if in_bytes else None, result)
 
     return Lowered(build)

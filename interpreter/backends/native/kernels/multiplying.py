@@ -11,7 +11,7 @@ import numpy as np
 from interpreter.backends.native.code import Routine
 from interpreter.backends.native.kernels import offset, paired
 from interpreter.backends.native.kernels.arithmetic import UNBOUNDED, Function
-from interpreter.backends.native.kernels.epilogue import FloatEpilogue
+from interpreter.backends.native.kernels.epilogue import Epilogue, FloatEpilogue
 from interpreter.backends.native.kernels.expansion import Expansion
 from interpreter.backends.native.kernels.few_channels import FewChannels
 from interpreter.backends.native.kernels.filters import Coded, Filters, packed_fields
@@ -58,11 +58,11 @@ def multiply(program: Program, filters: Filters, patches: View, result: View) ->
 
 def multiply_vectors(program: Program, filters: Filters, x: View, result: View) -> Repeat:
     """`x` is [*vector, input] and `result` is [*vector, channel]."""
-    repeat = multiply(program, filters, _one_group(x), _one_group(result))
-    return lambda other_x, other_result: repeat(_one_group(other_x), _one_group(other_result))
+    repeat = multiply(program, filters, one_group(x), one_group(result))
+    return lambda other_x, other_result: repeat(one_group(other_x), one_group(other_result))
 
 
-def _one_group(view: View) -> View:
+def one_group(view: View) -> View:
     return view.strided((*view.shape[:-1], 1, view.shape[-1]), (*view.strides[:-1], 0, view.strides[-1]))
 
 
@@ -129,14 +129,30 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
     weights, fields = _packed_weights(target, tiling, filters, expansion), _packed_fields(target, tiling, filters)
     line = tiling.vectors * tiling.lanes * tiling.dot_depth
     room = View.scratch(tiling.element, expansion.expanded_lines * line if expansion else 1)
+    return appending(program, kind, filters.epilogue, tiling, expansion, chunk, fetches, [weights, fields, room, *own])
+
+
+def appending(
+    program: Program,
+    kind: type[Product],
+    epilogue: Epilogue,
+    tiling: Tiling,
+    expansion: Expansion | None,
+    chunk: int,
+    fetches: Fetch,
+    constants: Sequence[View],
+) -> Repeat:
+    """`constants` are the routine's arguments between its input and the outlet's."""
 
     def append(patches: View, result: View) -> None:
+        rank, groups, pixels = len(result.shape) - 2, result.shape[-2], math.prod(result.shape[:-2])
+
         def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
             table, columns = PixelTable.of(patches, views, (1,) * rank, chunk + 2 * tiling.pixels)
             group_axis = Axis(groups, tuple(view.strides[rank] * (groups > 1) for view in (patches, *views)))
-            routine = kind(filters.epilogue, tiling, expansion, outlet, columns, group_axis, pixels, chunk, fetches)
+            routine = kind(epilogue, tiling, expansion, outlet, columns, group_axis, pixels, chunk, fetches)
             last = View.scratch(INT64, tiling.pixels * routine.entry_size)
-            return routine, [table, last, patches, weights, fields, room, *own]
+            return routine, [table, last, patches, *constants]
 
         program.call_with_outlet(through, result)
 

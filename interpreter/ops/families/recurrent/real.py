@@ -9,7 +9,7 @@ import numpy as np
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Op, Tensor, require_supported
 from interpreter.ops.contract.registry import F32
-from interpreter.ops.numerics.dynamic_range import CODE_REACH, QuantizedVectors, signed_codes
+from interpreter.ops.numerics.dynamic_range import CODE_REACH, QuantizedVectors, Quantizer, signed_codes
 from interpreter.ops.numerics.epilogue import CURVES, Clamp
 from interpreter.ops.numerics.product import exact_type
 
@@ -72,7 +72,7 @@ def product(op: Op, *matrices: Tensor) -> Transform:
 
 
 def _is_dynamic(op: Op, weights: Tensor) -> bool:
-    return op.weight_mode == "dynamic-range" and weights.dtype.numpy.itemsize == 1 and has_row_scales(weights)
+    return op.weight_mode != "weight-only" and weights.dtype.numpy.itemsize == 1 and has_row_scales(weights)
 
 
 def _dynamic_product(matrices: Sequence[Tensor], asymmetric: bool) -> Transform:
@@ -80,7 +80,7 @@ def _dynamic_product(matrices: Sequence[Tensor], asymmetric: bool) -> Transform:
     weights, scales = codes.astype(exact_type(codes, CODE_REACH)), row_scales(matrices)
 
     def multiply(x: Array) -> Array:
-        vectors = QuantizedVectors.of(x, asymmetric, axis=-2)
+        vectors = QuantizedVectors.of(x, Quantizer.of_reference(asymmetric), axis=-2)
         sums: Array = (weights @ vectors.codes).astype(np.float32, copy=False)
         sums *= vectors.scales * scales
         return sums
