@@ -9,8 +9,11 @@ from interpreter.ir.graph import Value
 from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.types import Shape, TensorType
 from interpreter.limits import DEFAULT_LIMITS, Limits
+from interpreter.ops.contract.registry import Trait, has_trait
+from interpreter.passes.operators import is_float, optional
 from interpreter.trace.departures import find_departures
 from interpreter.trace.inference import feed_results_without_kernel, inferred_signatures, shape_tracer
+from interpreter.trace.refusals import activations_of
 from interpreter.trace.shapes import has_free_dimensions, workable_trace
 from interpreter.trace.support import unsupported_parts
 
@@ -57,6 +60,13 @@ def summarize(module: Module, *, limits: Limits = DEFAULT_LIMITS) -> ModelSummar
         sum(value.type.size for graph in module.graphs for value in graph.values() if _is_parameter(value)),
         module.weight_mode,
     )
+
+
+def depends_on_weight_mode(module: Module) -> bool:
+    """Whether a convolution or a dense layer has integer weights under float activations."""
+    layers = (node for graph in module.graphs for node in graph if has_trait(node, Trait.PRODUCT))
+    operands = ((activations_of(node), optional(node, 1)) for node in layers)
+    return any(x and weights and is_float(x) and weights.type.is_quantized for x, weights in operands)
 
 
 def _is_parameter(value: Value) -> bool:

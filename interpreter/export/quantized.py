@@ -8,6 +8,7 @@ from interpreter.ir.types import DType, Quantization, TensorType
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import NeedsValue, Op, Tensor
 from interpreter.ops.contract.registry import Trait, is_pure, operators_with
+from interpreter.ops.numerics.xnnpack import rounds_for_blocks
 from interpreter.passes.operators import is_float, optional
 from interpreter.passes.rewriter import Rewriter, reshaped
 from interpreter.passes.rule import rule
@@ -47,12 +48,15 @@ def _as_float(value: Value, reader: Node, edit: Rewriter) -> Value:
     return edit.emit(reader, "RESHAPE", [flat, edit.ints(value, kind.shape)], real, like=value)
 
 
+def _as_stated(node: Node, edit: Rewriter) -> Op:
+    operands = [None if value is None else Tensor.of(value, value.type.shape, value.stored) for value in node.inputs]
+    return Op(node, operands, [Tensor.of(value, None) for value in node.outputs], edit.module.weight_mode)
+
+
 def _is_simulated(node: Node, edit: Rewriter) -> bool:
     """Types decide this, so the stated shapes will do."""
-    operands = [None if value is None else Tensor.of(value, value.type.shape, value.stored) for value in node.inputs]
-    op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], edit.module.weight_mode)
     try:
-        return infer(edit.facts.bound(node) or op).simulated
+        return infer(edit.facts.bound(node) or _as_stated(node, edit)).simulated
     except (ModelError, NeedsValue):
         return False
 
@@ -111,6 +115,8 @@ def _means_floats(value: Value, node: Node, edit: Rewriter) -> bool:
     if node.op in ("GATHER", "CONV_3D", "CONV_3D_TRANSPOSE", "GRU", "INSTANCE_NORM", "RMS_NORM"):
         return True
     if node.op in LINEAR and not is_float(activations_of(node) or value):
+        return False
+    if value is optional(node, 1) and rounds_for_blocks(_as_stated(node, edit)):
         return False
     is_bias = kind.dtype.numpy.itemsize > 2
     return edit.module.weight_mode == "weight-only" or bool(quantization.block_size) or is_bias

@@ -11,6 +11,7 @@ from interpreter.ops.contract.gain import gain
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED, U8, Trait, operators_with
 from interpreter.ops.families.drawing import seeds_of
 from interpreter.ops.numerics.elementwise import holds_codes
+from interpreter.ops.numerics.xnnpack import has_normal_scales, is_delegated
 
 _Applies: TypeAlias = Callable[[Op], object]
 
@@ -66,7 +67,18 @@ def matmul_by_channel(op: Op) -> object:
 @_where("BATCH_MATMUL", litert="picks the wrong scales under two batch axes", here="each vector has its own")
 def matmul_batch_axes(op: Op) -> object:
     batch = np.broadcast_shapes(op.input(0).shape[:-2], op.input(1).shape[:-2])
-    return _is_dynamic_range(op) and (-1 in op.declared[0].signature[:-3] or np.prod(batch[:-1]) > 1)
+    two_axes = -1 in op.declared[0].signature[:-3] or np.prod(batch[:-1]) > 1
+    return _is_dynamic_range(op) and two_axes and not is_delegated(op)
+
+
+@_where(
+    *("FULLY_CONNECTED", "BATCH_MATMUL"),
+    litert="with XNNPACK refuses or misreads weights with a zero point or a scale of 0",
+    here="they count",
+)
+def unfit_for_xnnpack(op: Op) -> object:
+    scales = op.input(1).quantization
+    return scales and is_delegated(op) and (scales.zero_point.any() or not has_normal_scales(scales))
 
 
 @_where(*operators_with(Trait.PRODUCT), litert="misreads this mix of integer types", here="each is read as it is")

@@ -5,6 +5,7 @@ from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType, Quantization
 from interpreter.ops.contract.context import Op
 from interpreter.ops.contract.registry import Trait, has_trait
+from interpreter.ops.numerics.xnnpack import rounds_for_blocks
 
 _SYMMETRIC_IN_INT16 = (
     *("ABS", "ADD", "CONCATENATION", "DEQUANTIZE", "EXP", "LEAKY_RELU", "LOGISTIC", "MEAN", "MUL", "RELU", "RELU6"),
@@ -167,7 +168,8 @@ def reference_lacks(op: Op) -> str | None:
     node, x = op.node, op.optional(0)
     scales = weights.quantization if (weights := op.optional(1)) else None
     if has_trait(node, Trait.PRODUCT) and scales and scales.block_size and not reads_block_shape(node):
-        return "these blockwise weights (its default kernels, if they take them, also round the activations)"
+        blocks = "these blockwise weights (its default kernels, if they take them, also round the activations)"
+        return None if rounds_for_blocks(op) else blocks
     if x and node.op in _WITHOUT_REFERENCE.get(x.dtype, ()):
         return f"{node.op} on {x.dtype}"
     wide = (operand.dtype is DType.INT64 for at in INT32_OPERANDS.get(node.op, ()) if (operand := op.optional(at)))

@@ -77,6 +77,13 @@ class Prepared:
     def notes(self) -> list[str]:
         """What was taken from the models and the data that the job does not say."""
         notes = [*self.sweep.binding.notes(), *self.evaluation.notes]
+        for model in self.sweep.models:
+            if model.depends_on_weight_mode and not (model.spec.weight_mode or model.spec.fake_quantize):
+                other = "dynamic-range" if model.weight_mode == "xnnpack" else "xnnpack"
+                notes.append(
+                    f"{model.name}: integer weights under float activations run as {model.weight_mode}; --weight-mode "
+                    f"{other} gives what LiteRT's {'default' if other == 'xnnpack' else 'reference'} kernels compute"
+                )
         if self.as_format_1:
             notes.append(
                 "the folder goes on as an earlier release began it: with its columns, and without the models' metadata"

@@ -126,6 +126,8 @@ def _outputs(prepared: Prepared, model: Model) -> list[dict[str, Any]]:
 def _arithmetic(model: Model) -> str:
     if model.spec.fake_quantize:
         return "float32, rounded to the codes after each operator, as ONE's fake quantization"
+    if model.weight_mode == "xnnpack":
+        return f"{REFERENCE}, but integer weights under float activations are as on its default kernels (xnnpack)"
     return f"{REFERENCE}; integer weights under float activations are {model.weight_mode}"
 
 

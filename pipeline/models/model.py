@@ -12,6 +12,7 @@ from interpreter import Interpreter, Limits, ModelError, TensorSpec, load, save
 from interpreter.formats import model_bytes, model_digest
 from interpreter.formats.mapping import LEAST_MAPPED_BYTES
 from interpreter.ir import Module
+from interpreter.summary import depends_on_weight_mode
 from pipeline.errors import JobFailed, JobRefused, cause_of
 from pipeline.job.given import InMemory
 from pipeline.job.model_options import InterpreterOptions, ModelSpec
@@ -72,6 +73,7 @@ class Model:
     tokens: TokenInputs | None
     """The inputs that would take a text's tokens."""
     signatures: list[str]
+    depends_on_weight_mode: bool
 
     @property
     def identity(self) -> str:
@@ -112,8 +114,9 @@ def read_model(spec: ModelSpec) -> Model:
         cause = cause_of(error) if isinstance(error, OSError) else str(error).removeprefix(f"{spec.path}: ")
         raise JobRefused(f"cannot use the model {spec.path}: {cause}") from error
     told = module.weight_mode, token_inputs(module.entry_point(spec.signature)), [s.key for s in module.signatures]
+    mixed = depends_on_weight_mode(module)
     file = ModelFile(str(spec.path), sha256, size, stamp, content)
-    return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, *told)
+    return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, *told, mixed)
 
 
 def _fetched(given: str | InMemory) -> bytes:

@@ -114,10 +114,9 @@ def _integer(linear: Linear, contraction: Contraction) -> LinearKernel:
 def _weights_in_blocks(linear: Linear, contraction: Contraction) -> Callable[[Array], Array]:
     """Each code times its block's scale, which float32 holds exactly."""
     scales = linear.block_scales()[..., None]
-    return once(
-        linear.weights,
-        lambda rows: contraction.pack((rows.reshape(*scales.shape[:2], -1) * scales).reshape(rows.shape)),
-    )
+    real = linear.weights.constant().reshape(*scales.shape[:2], -1) * scales
+    packed = contraction.pack(real.reshape(1, *linear.weights.shape))
+    return lambda _: packed
 
 
 def _dynamic_range(linear: Linear, contraction: Contraction) -> LinearKernel:

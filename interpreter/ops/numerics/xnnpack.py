@@ -27,13 +27,13 @@ def rounds_for_blocks(op: Op) -> bool:
 
 
 def is_delegated(op: Op) -> bool:
-    """Of a product that quantizes its activations on the fly."""
+    """Whether XNNPACK takes a product, and quantizes its activations."""
     name, weights = op.node.op, op.input(1)
     bias = op.optional(3 if name == "TRANSPOSE_CONV" else 2)
     if not _is_plain(op) or (scales := weights.quantization) is None or (bias and not bias.is_constant):
         return False
     if scales.block_size:
-        return scales.block_size % _BLOCK_MULTIPLE == 0
+        return rounds_for_blocks(op) and scales.block_size % _BLOCK_MULTIPLE == 0
     if name == "FULLY_CONNECTED":
         one_scale_for_two_bits = weights.dtype is DType.INT2 and scales.scale.size != weights.shape[0]
         packed = _PACKED_IN_A_BYTE.get(weights.dtype)

@@ -1,4 +1,4 @@
-"""Quantized activations times int4 weights in blocks. A block's sum is whole, and joins a float total with its scale."""
+"""Quantized activations times int4 weights in blocks. A block's whole sum, times its scale, joins a float total."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,8 +22,8 @@ from interpreter.ops.numerics.xnnpack import in_bfloat16
 
 _CHUNK_BYTES, _MAX_CHUNK = 512 << 10, 512
 """Of inputs that stay in the second-level cache, and that share the cost of expanding a panel."""
-_RUN = 16
-"""Inputs that a tile takes without a loop."""
+_RUN, _MOST_UNROLLED = 16, 64
+"""Inputs that a tile takes without a loop, and the longest block that is spelt out as such runs."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,8 @@ class BlockwiseProduct(Product):
 
     def begin_chunk(self, own: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr) -> Sums:
         code, tiling, blocks = count.code, self.tiling, self.expansion.scale_lines
-        size, lanes, part = tiling.run // blocks, tiling.lanes, replace(tiling, run=_RUN)
+        size, lanes = tiling.run // blocks, tiling.lanes
+        part = replace(tiling, run=_RUN if size <= _MOST_UNROLLED else size)
 
         def sums(
             _: Expr, sources: Sequence[Pointer], fields: Sequence[Fields], panel: Pointer, ahead: Prefetcher | None
@@ -71,15 +72,14 @@ class BlockwiseProduct(Product):
             totals = [[code.variable(code.constant(FLOAT32.times(lanes), 0)) for _ in fields] for _ in sources]
             for block in code.loop(blocks):
                 whole = [[code.constant(INT32.times(lanes), 0)] * len(fields)] * len(sources)
-                for skipped in range(0, size, _RUN):
+                for skipped in range(0, size, part.run):
                     at = block * size + skipped
                     whole = part.accumulate(whole, [x + at for x in sources], panel + at * width, ahead)
                 for vector in range(len(fields)):
                     scale = (scales + block * width + vector * lanes).load(lanes)
                     for of_pixel, of_block in zip(totals, whole):
-                        of_pixel[vector].set(
-                            simd.accumulated(of_pixel[vector].get(), of_block[vector].to(FLOAT32), scale)
-                        )
+                        total = of_pixel[vector]
+                        total.set(simd.accumulated(total.get(), of_block[vector].to(FLOAT32), scale))
             return [[total.get() for total in of_pixel] for of_pixel in totals]
 
         return sums
