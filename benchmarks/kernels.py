@@ -17,6 +17,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks import peak, peers
 from interpreter import Interpreter, ModelError, load, save
 from interpreter.ir import Module
+from interpreter.ir.module import WeightMode
+from interpreter.summary import depends_on_weight_mode
 
 HEADLINE = (
     "ad_f32",
@@ -53,10 +55,12 @@ def multiplies_floats(module: Module) -> bool:
     return weights[True] >= weights[False]
 
 
-def measure(path: Path, seconds: float, others: Sequence[str]) -> tuple[dict[str, float], int]:
+def measure(
+    path: Path, seconds: float, others: Sequence[str], mode: WeightMode | None = None
+) -> tuple[dict[str, float], int]:
     """Each runtime's rate, and XNNPACK's best batch. `peak` is the rate if only the multiply-adds took time."""
     with tempfile.TemporaryDirectory() as folder:
-        module, peer_path = load(path), path
+        module, peer_path = load(path, weight_mode=mode), path
         if path.suffix == ".circle":  # the peers do not read it, so they get our `.tflite` of the model
             save(module, peer_path := Path(folder, "twin.tflite"))
         native = Interpreter(module, "native")
@@ -89,14 +93,15 @@ def ratios(rates: dict[str, float]) -> dict[str, float]:
     return own | ({"share of peak": rates["native"] / rates["peak"]} if "peak" in rates else {})
 
 
-def report(paths: list[Path], seconds: float, others: Sequence[str]) -> None:
+def report(paths: list[Path], seconds: float, others: Sequence[str], mode: WeightMode | None = None) -> None:
     columns = [*(["reference", "numpy"] if "reference" in others else []), "native"]
     columns += ["over OpenVINO", "over the faster", "share of peak"] if "openvino" in others else []
-    print(f"\n| Model | XNNPACK rows/s | at batch | {' | '.join(columns)} |\n|---|{'--:|' * (2 + len(columns))}")
+    title = f"Model, in the weight mode `{mode}`" if mode else "Model"
+    print(f"\n| {title} | XNNPACK rows/s | at batch | {' | '.join(columns)} |\n|---|{'--:|' * (2 + len(columns))}")
     lines = []
     for path in paths:
         try:
-            rates, batch = measure(path, seconds, others)
+            rates, batch = measure(path, seconds, others, mode)
         except (ModelError, RuntimeError, ValueError) as error:
             who = "circleval" if isinstance(error, ModelError) else "LiteRT"
             print(f"| `{path.name}` | refused by {who} |{' |' * (1 + len(columns))}", flush=True)
@@ -115,7 +120,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
     parser.add_argument("--large", type=Path, metavar="FOLDER", help="more `.tflite` models, too slow for numpy")
-    parser.add_argument("--only", default="", help="the models whose names hold this text; or `headline`, `large`")
+    parser.add_argument(
+        "--only", default="", help="the models whose names hold this text; or `headline`, `large`, `xnnpack`"
+    )
     parser.add_argument("--seconds", type=float, default=1.0, help="for each runtime and model")
     parser.add_argument("--minilm", type=Path, help="what export_minilm.py wrote")
     arguments = parser.parse_args()
@@ -134,6 +141,9 @@ def main() -> None:
     ):
         if chosen := [path for path in paths if arguments.only in path.name or arguments.only == name]:
             report(chosen, scale * arguments.seconds, rivals)
+    chosen = [path for path in large if arguments.only in path.name or arguments.only in ("large", "xnnpack")]
+    if chosen := [path for path in chosen if depends_on_weight_mode(load(path))]:
+        report(chosen, _LARGE_SECONDS * arguments.seconds, (), "xnnpack")
     if arguments.minilm:
         rates, _ = measure(arguments.minilm, 3 * arguments.seconds, ("onert",))
         print(f"\nMiniLM at {rates['native']:.1f} rows/s:", end="")

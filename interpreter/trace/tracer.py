@@ -74,7 +74,7 @@ class Tracer:
                     require(len(results) == len(node.outputs), f"its subgraph has {len(results)} outputs")
                     results = [_seen_as(value, result, trace) for value, result in zip(node.outputs, results)]
                 else:
-                    results = self._kernel(node, operands, cells, trace)
+                    results = self._kernel(node, operands, cells, scope, trace)
             except ModelError as error:
                 if self._depth:
                     raise located(error, node) from error.__cause__
@@ -85,7 +85,9 @@ class Tracer:
         trace.tensors.update(scope)
         return outputs
 
-    def _kernel(self, node: Node, operands: list[Tensor | None], cells: Cells, trace: Trace) -> list[Tensor]:
+    def _kernel(
+        self, node: Node, operands: list[Tensor | None], cells: Cells, scope: dict[Value, Tensor], trace: Trace
+    ) -> list[Tensor]:
         keys: dict[int, Value | str] = {
             at: value for at, value in enumerate(node.inputs) if value and value.is_variable
         }
@@ -116,6 +118,8 @@ class Tracer:
         for position, state in zip(updates, call.outputs[len(node.outputs) :]):
             if position in keys:
                 cells[keys[position]] = state
+            elif (written := node.inputs[position]) and not written.is_constant:
+                scope[written] = state  # in place, so later readers of an ordinary tensor see it too
         return call.outputs[: len(node.outputs)]
 
     def _resolve(self, call: Call, *, shape_only: bool) -> bool:

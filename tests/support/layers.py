@@ -1,6 +1,6 @@
 """One-operator models with random weights, in each scheme of arithmetic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from hypothesis import strategies as st
@@ -69,6 +69,16 @@ def layer(op, scheme, rng, x_shape, weights_shape, channel_axis, *, result_shape
     result = scheme.result or scheme.x
     out = b.tensor((), result, **activation_quantization(rng, result))
     return b.finish(b.op(op, *operands, *([bias] if scheme.bias else []), out=out, **options))
+
+
+def blockwise_dense(rng, x_shape, channels, block, **options):
+    """int4 weights, whose float16 scales span several powers of two."""
+    depth, scheme = x_shape[-1], Scheme("float32", "int4", "float32")
+    module = layer("FULLY_CONNECTED", scheme, rng, x_shape, (channels, depth), 0, **options)
+    weights, scales = only_node(module).inputs[1], 2 ** rng.uniform(-9, -4, (channels, depth // block))
+    weights.data = rng.integers(-8, 8, (channels, depth), np.int8)
+    weights.type = replace(weights.type, quantization=Quantization(scales.astype(np.float16), block_size=block))
+    return module
 
 
 def only_node(module):

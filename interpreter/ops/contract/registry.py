@@ -79,6 +79,7 @@ def operator(
         typed_by: The input that selects the kernel; None for the first result.
         updates: Inputs that hold state: variables, or resources, whose content the kernel gets in place of the
             handle. `execute` returns their new values after its results, and the runtime keeps them for each row.
+            A fed or computed tensor in such a place is overwritten, for the nodes and outputs of its graph that follow.
             `Op.returns` may give their shapes after those of the results, if they change. A function of the node where
             its options decide which inputs they are.
         shape_only: The result does not depend on the operands' values, so `execute` is called with None for each.
@@ -123,7 +124,14 @@ def is_pure(node: Node) -> bool:
     if entry is None or entry.custom or not node.outputs or entry.traits & Trait.DRAWS:
         return False
     values = filter(None, (*node.inputs, *node.outputs))
-    return not any(value.is_variable or value.type.dtype is DType.RESOURCE for value in values)
+    if any(value.is_variable or value.type.dtype is DType.RESOURCE for value in values):
+        return False
+    return not any(map(_is_written_in_place, filter(None, node.inputs)))
+
+
+def _is_written_in_place(value: Value) -> bool:
+    uses = () if value.is_constant else value.uses
+    return any((entry := find_operator(user)) and position in entry.updates(user) for user, position in uses)
 
 
 def registered_operators() -> list[Operator]:

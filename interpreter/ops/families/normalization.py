@@ -137,10 +137,10 @@ def rope(op: Op) -> Execute:
         require(fits, f"a table of {list(table.shape)} does not fit an input of {list(x.shape)}")
     require_supported(op.options["mode"] == "GPT_NEOX", f"the mode {op.options['mode']}")
     op.returns(x.shape)
+    return lambda rows, sines, cosines: rotated(rows, with_rank(sines, x.rank), with_rank(cosines, x.rank))
+
+
+def rotated(x: Array, sines: Array, cosines: Array) -> Array:
+    """As GPT-NeoX does it: each element turns with the one that lies half the last axis away."""
     half = x.shape[-1] // 2
-
-    def rotate(rows: Array, sines: Array, cosines: Array) -> Array:
-        turned = np.concatenate([-rows[..., half:], rows[..., :half]], axis=-1)
-        return np.asarray(rows * with_rank(cosines, x.rank) + turned * with_rank(sines, x.rank))
-
-    return rotate
+    return np.asarray(x * cosines + np.concatenate([-x[..., half:], x[..., :half]], axis=-1) * sines)

@@ -124,7 +124,7 @@ def test_state_that_a_node_computes_stays_each_layers_own(rng):
         ("x: int16[2](0.1); y: int64 = ARG_MAX(x, 0)", "ARG_MAX on int16"),
         ("x: int16[2](0.1, 5); y = CONCATENATION(x, x)", "int16 with a zero point"),
         ("x: int64[2]; y = DIV(x, x)", "DIV on int64"),
-        ("x: float32[2]; y = ATTENTION(x)", "the operator ATTENTION"),
+        ("x: float32[2]; y = BCQ_GATHER(x)", "the operator BCQ_GATHER"),
         ("x: float32[-1, 2, 5]; y = " + GRU.format(None, "time_major=True"), "GRU 'y', because of sizes that are free"),
     ],
 )
@@ -139,6 +139,7 @@ def test_what_litert_lacks_is_refused_by_name(text, named, tmp_path, rng):
 
 REFUSED_EXAMPLES = {
     "atan2_float32": "ATAN2 with broadcasting",
+    "attention": "the operator ATTENTION",
     "bidirectional_lstm_with_an_auxiliary_input": "directions differ in size",
     "conv_2d_dynamic_range": "grouped dynamic-range convolution",
     "conv_3d_int8": "DEQUANTIZE on int32",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 
 from interpreter import Interpreter, load, optimize, save, summarize
 from interpreter.formats.dialect import TFLITE
@@ -140,7 +141,25 @@ def test_a_departure_is_real_and_reported(at, in_litert, rng):
 
 
 def test_every_rule_has_a_case():
-    assert {name for name, *_ in CASES} | RECURRENT.keys() >= RULES.keys()
+    assert {name for name, *_ in CASES} | RECURRENT.keys() | {"unfit_for_xnnpack"} >= RULES.keys()
+
+
+@pytest.mark.parametrize(
+    ("node", "unfit", "fit"),
+    [
+        ("FULLY_CONNECTED(x, int8[3, 8](0.1, {}), None)", "5", "0"),
+        ("FULLY_CONNECTED(x, int8[3, 8]([0.1, 0.2, {}]), None)", "0", "0.3"),
+        ("BATCH_MATMUL(x, int8[8, 3](0.1, {}))", "5", "0"),
+    ],
+)
+def test_weights_that_xnnpack_refuses_are_reported_in_its_mode(node, unfit, fit, rng):
+    refused, sound = (model(f"x: float32[2, 8]; y: float32[2, 3] = {node}", part) for part in (unfit, fit))
+    (line,) = Interpreter(refused, "numpy", weight_mode="xnnpack").departures
+    assert sentence("unfit_for_xnnpack") in line
+    assert all(sentence("unfit_for_xnnpack") not in line for line in Interpreter(refused, "numpy").departures)
+    with pytest.raises(RuntimeError):
+        litert_rows(refused, random_rows(refused, 1, rng), OpResolverType.AUTO)
+    assert Interpreter(sound, "numpy", weight_mode="xnnpack").departures == []
 
 
 @pytest.mark.parametrize("name", RECURRENT)

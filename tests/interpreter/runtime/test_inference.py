@@ -32,7 +32,7 @@ def test_dimensions_that_the_data_decides_are_free():
     assert result_types(module) == ["int64[?,2]", "int64[2,?]"]
 
 
-@pytest.mark.parametrize("op", ["BCQ_GATHER", "BCQ_FULLY_CONNECTED", "ATTENTION", "RUN_MODEL"])
+@pytest.mark.parametrize("op", ["BCQ_GATHER", "BCQ_FULLY_CONNECTED", "RUN_MODEL"])
 def test_an_operator_without_a_kernel_gives_what_it_states(op):
     module = parse(f"x: float32[2]; a: float32[3, 5] = {op}(x); y = SUM(a, [0]); return y")
     assert result_types(module) == ["float32[3,5]", "float32[5]"]

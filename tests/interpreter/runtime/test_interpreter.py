@@ -156,13 +156,13 @@ def test_a_row_error_has_every_failing_row_and_leaves_no_timings(monkeypatch):
 def test_a_refusal_names_everything_that_is_missing(tmp_path):
     b = Builder()
     x = b.op("CUSTOM", b.op("CUSTOM", b.input((2,)), code="Whirl"), code="Whirl")
-    others = [b.op(op, x) for op in ("ATTENTION", "BCQ_GATHER", "STABLEHLO_ABS")]
+    others = [b.op(op, x) for op in ("RUN_MODEL", "BCQ_GATHER", "STABLEHLO_ABS")]
     save(b.finish(*others, b.op("SIN", b.input((2,), "bool"))), tmp_path / "odd.circle")
     with pytest.raises(UnsupportedError) as caught:
         Interpreter(load(tmp_path / "odd.circle"))
     for part in (
         "custom Whirl (2 nodes)",
-        "ATTENTION",
+        "RUN_MODEL",
         "BCQ_GATHER",
         "STABLEHLO_ABS",
         "SIN on bool",

@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.support.builder import Builder
 from tests.support.examples import example
 from tests.support.oracle import random_rows
@@ -10,3 +12,11 @@ def resource_variable(rng):
     b.op("ASSIGN_VARIABLE", handle, b.input((2, 3)), out=[])
     module = b.finish(b.op("READ_VARIABLE", handle, out=b.tensor((2, 3))))
     return module, random_rows(module, 3, rng)
+
+
+@example
+def attention(rng):
+    b, floats = Builder(), [(1, 1, 8), *[(8, 8)] * 4, (1, 1, 4), (1, 1, 4), (1, 1, 1, 5), *[(1, 5, 2, 4)] * 2]
+    module = b.finish(b.op("ATTENTION", *map(b.input, floats), b.input((1,), "int64")))
+    *rows, _ = random_rows(module, 3, rng)
+    return module, [*(each / 2 for each in rows), np.array([[0], [4], [2]])]

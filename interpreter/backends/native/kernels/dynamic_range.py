@@ -66,11 +66,12 @@ def _asymmetric(low: Expr, high: Expr) -> list[Expr]:
 
 def _as_xnnpack(low: Expr, high: Expr) -> list[Expr]:
     inverse = low.like(255) / (high - low)
-    inverse = inverse.equals(math.inf).select(low.like(1), inverse)
+    # Without a range all codes are 0. The scale of 0 then hides what rounding leaves of a float sum of their bytes.
+    scale, inverse = low.like(1) / inverse, inverse.equals(math.inf).select(low.like(1), inverse)
     below, above = low * inverse, high * inverse
     nearer_end = ((below - 128) + (above + 127) > 0).select(-below - 128, -above + 127)
     zero_point = _even_within(nearer_end, low.like(-128), low.like(127)).to(FLOAT32)
-    return [low.like(1) / inverse, inverse, -zero_point - 128, -zero_point + 127]
+    return [scale, inverse, -zero_point - 128, -zero_point + 127]
 
 
 _PARAMETERS_OF = {Quantizer.SYMMETRIC: _symmetric, Quantizer.ASYMMETRIC: _asymmetric, Quantizer.XNNPACK: _as_xnnpack}
