@@ -51,6 +51,13 @@ def test_blockwise_int4_weights_equal_their_dequantized_product(rng):
     assert_same_outputs(run(module, [x]), [(x @ real.T).astype(np.float32)])
 
 
+@pytest.mark.parametrize("name", ["qwen_fc_int4_blockwise", "kws_hybrid"])
+def test_the_mode_xnnpack_matches_the_default_kernels(name, rng):
+    interpreter = Interpreter(path := MODELS / f"{name}.tflite", "native", weight_mode="xnnpack")
+    inputs = sample_rows(interpreter.inputs, 2, rng)
+    assert_same_outputs(run(interpreter, inputs), litert_rows(path, inputs, OpResolverType.AUTO))
+
+
 def test_a_blockwise_model_is_saved_as_it_was(tmp_path, rng):
     original, copy = MODELS / "qwen_fc_int4_blockwise.tflite", tmp_path / "copy.tflite"
     save(load(original), copy)
