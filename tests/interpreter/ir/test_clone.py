@@ -4,6 +4,7 @@ from interpreter.formats.dialect import OPERATOR_CODES
 from interpreter.ir import DType, Graph, Node, Signature, clone_module, clone_node, verify
 from interpreter.ir.options import DEFAULT_OPTIONS
 from tests.support.builder import Builder
+from tests.support.examples import EXAMPLES
 from tests.support.ir_text import parse
 from tests.support.rewrites import saved
 
@@ -55,8 +56,8 @@ def test_every_option_is_printed_cloned_saved_and_loaded(op):
     assert described(clone_module(module)) == described(saved(module, ".circle")) == described(module)
 
 
-def test_attention_has_no_options_and_is_carried_all_the_same():
-    module = parse("x: float32[1, 1, 4]; y = ATTENTION(x, float32[4, 4]); return y")
+def test_attention_has_no_options_and_is_carried_all_the_same(rng):
+    module, _ = EXAMPLES["attention"](rng)
     assert str(saved(clone_module(module), ".circle")) == str(module)
 
 
