@@ -11,6 +11,7 @@ from interpreter.ops.contract.gain import gain
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED, U8, Trait, operators_with
 from interpreter.ops.families.drawing import seeds_of
 from interpreter.ops.numerics.elementwise import holds_codes
+from interpreter.ops.numerics.xnnpack import has_normal_scales, is_delegated
 
 _Applies: TypeAlias = Callable[[Op], object]
 
@@ -43,7 +44,7 @@ def _x(op: Op) -> Tensor:
 
 
 def _is_dynamic_range(op: Op) -> bool:
-    return _x(op).dtype is F32 and op.weight_mode == "dynamic-range" and any(x and x.is_quantized for x in op.operands)
+    return _x(op).dtype is F32 and op.weight_mode != "weight-only" and any(x and x.is_quantized for x in op.operands)
 
 
 def _by_channel(x: Tensor) -> bool:
@@ -66,7 +67,18 @@ def matmul_by_channel(op: Op) -> object:
 @_where("BATCH_MATMUL", litert="picks the wrong scales under two batch axes", here="each vector has its own")
 def matmul_batch_axes(op: Op) -> object:
     batch = np.broadcast_shapes(op.input(0).shape[:-2], op.input(1).shape[:-2])
-    return _is_dynamic_range(op) and (-1 in op.declared[0].signature[:-3] or np.prod(batch[:-1]) > 1)
+    two_axes = -1 in op.declared[0].signature[:-3] or np.prod(batch[:-1]) > 1
+    return _is_dynamic_range(op) and two_axes and not is_delegated(op)
+
+
+@_where(
+    *("FULLY_CONNECTED", "BATCH_MATMUL"),
+    litert="with XNNPACK refuses or misreads weights with a zero point or a scale of 0",
+    here="they count",
+)
+def unfit_for_xnnpack(op: Op) -> object:
+    scales = op.input(1).quantization
+    return scales and is_delegated(op) and (scales.zero_point.any() or not has_normal_scales(scales))
 
 
 @_where(*operators_with(Trait.PRODUCT), litert="misreads this mix of integer types", here="each is read as it is")
@@ -83,7 +95,7 @@ def computed_filter(op: Op) -> object:
 
 @_where(*_CONVOLUTIONS, litert="does not unpack these weights, and reads past them", here="they are unpacked")
 def packed_filter(op: Op) -> object:
-    return op.input(1).dtype is DType.INT2 and op.weight_mode == "dynamic-range"
+    return op.input(1).dtype is DType.INT2 and op.weight_mode != "weight-only"
 
 
 @_where("DEPTHWISE_CONV_2D", litert="reads past the one scale of dynamic-range weights", here="all channels share it")
@@ -203,7 +215,7 @@ def lstm_without_activation(op: Op) -> object:
 @_where(*_RECURRENT, litert="ignores the weights' zero points and scales for each channel", here="they count")
 def recurrent_weights(op: Op) -> object:
     weights = [x for x in op.operands[1:] if x and x.is_constant and x.rank == 2 and x.dtype is I8]
-    in_codes = op.input(0).is_quantized or op.weight_mode == "dynamic-range"
+    in_codes = op.input(0).is_quantized or op.weight_mode != "weight-only"
     return in_codes and any(_by_channel(x) or _is_offset(x) for x in weights)
 
 
