@@ -60,7 +60,15 @@ class Plan:
                     failures |= error.renumbered(range(start, end)).reasons
         if failures:
             raise RowError(failures)
+        if len(parts) == 1 < count:
+            return [rows if _is_fresh(rows, [*inputs, *parts[0]]) else _joined([rows], spans) for rows in parts[0]]
         return [_joined(pieces, spans) for pieces in zip(*parts)]
+
+
+def _is_fresh(rows: Rows, ends: Sequence[Rows]) -> bool:
+    """Whether a kernel has made it for these rows, and none of the plan's other `ends` is or views it."""
+    is_own = isinstance(rows, np.ndarray) and len(rows) > 1 and rows.flags.owndata and rows.flags.c_contiguous
+    return is_own and sum(end is rows or getattr(end, "base", None) is rows for end in ends) == 1
 
 
 def _joined(pieces: Sequence[Rows], spans: Sequence[tuple[int, int]]) -> Rows:

@@ -19,6 +19,8 @@ from interpreter.trace.calls import PERMUTE, Call, Trace
 _NUMPY_SLICE_BYTES = 4 << 20
 _MOST_SLICE_BYTES, _TEMPORARIES = 16 << 20, 4
 """Of any backend; and how many times its operands and results a kernel may take while it works."""
+_USES_OF_A_WEIGHT = 4
+"""With fewer in a row, reading the weights takes far longer than multiplying."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Planner:
         lifetimes = list(zip(steps, _deaths(steps, outputs)))
         budget = max((backend.slice_bytes for backend in used), default=_NUMPY_SLICE_BYTES)
         self_slicing = len(steps) == len(used) == 1 and steps[0].inputs
-        rows = None if self_slicing else max(1, budget // _peak_row_bytes(inputs, lifetimes))
+        rows = None if self_slicing else _slice_rows(budget, inputs, lifetimes, calls)
         return Plan(inputs, outputs, constants | {None: None}, lifetimes, rows)
 
     def _on_numpy(self, region: Region, calls: int) -> Plan:
@@ -111,6 +113,20 @@ def working_bytes(trace: Trace, outputs: Sequence[Tensor], rows: int) -> int:
     calls, ends = trace.all_calls(), (*trace.inputs, *outputs, *outputs)
     row = _peak_row_bytes(trace.inputs, list(zip(calls, _deaths(calls, outputs))))
     return rows * _row_bytes(ends, 1) + _TEMPORARIES * max(row, _MOST_SLICE_BYTES)
+
+
+def _slice_rows(
+    budget: int, inputs: Sequence[Tensor], lifetimes: Sequence[tuple[Step, Sequence[Tensor]]], calls: Sequence[Call]
+) -> int:
+    """As many as fit the `budget`. But each slice reads all weights, so where those are larger it may be as large.
+
+    A decoding step is the case: its caches are most of a row's bytes, and the caller holds those anyway.
+    """
+    products = [(call.inputs, call.inferred.macs) for call in calls if call.inferred and call.inferred.macs]
+    weights = sum(tensor.size for tensor in {t for operands, _ in products for t in operands if t.is_constant})
+    if weights > max(budget, sum(macs for _, macs in products) // _USES_OF_A_WEIGHT):
+        budget = 4 * weights
+    return max(1, budget // _peak_row_bytes(inputs, lifetimes))
 
 
 def _keep_freed_memory() -> None:
