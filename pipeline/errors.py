@@ -1,7 +1,9 @@
 """How a job can end badly. Each message names the cause and the remedy."""
 
+import importlib
 import os
 import re
+from typing import Any
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/:@\s]*:[^@\s]*@")
 _SECRET_OPTION = re.compile(r"([?&]\w*(?:secret|token|key|sig|password)\w*=)[^&\s\"']*", re.IGNORECASE)
@@ -43,3 +45,11 @@ def cause_of(error: BaseException) -> str:
     text = " ".join(str(error).split())
     speaks_for_itself = isinstance(error, OSError | JobError | Damaged)
     return text if speaks_for_itself else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def from_extra(module: str, extra: str) -> Any:
+    """Import a library that only some jobs need."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise JobRefused(f"this job needs {module}; install circleval with its extra `{extra}`") from error

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 from interpreter.errors import ModelError
@@ -45,14 +45,14 @@ class TensorMetadata:
     box: BoxLayout | None = None
     calibration: ScoreCalibration | None = None
     score_threshold: float | None = None
+    sample_rate: int | None = None
 
 
 @dataclass(frozen=True)
 class TokenizerMetadata:
     kind: TokenizerKind
     file: str
-    content: bytes = field(repr=False)
-    """Of that file: the vocabulary, or SentencePiece's model."""
+    """The attachment with the vocabulary, or with SentencePiece's model."""
     delimiter: str = ""
     """For `regex`, the pattern of what lies between words."""
 
@@ -101,8 +101,8 @@ def _tokenizer(subgraph: Table, attachments: Mapping[str, bytes]) -> TokenizerMe
     for unit in (*subgraph.tables(5), *(unit for tensor in subgraph.tables(2) for unit in tensor.tables(4))):
         if (kind := _TOKENIZERS.get(unit.scalar(0, "B"))) and (options := unit.table(1)):
             for file in options.tables(int(kind == "regex")):
-                name, delimiter = file.text(0), options.text(0) if kind == "regex" else ""
-                return TokenizerMetadata(kind, name, _attachment(name, attachments), delimiter)
+                _attachment(name := file.text(0), attachments)
+                return TokenizerMetadata(kind, name, options.text(0) if kind == "regex" else "")
     return None
 
 
@@ -129,6 +129,7 @@ def _tensor(tensor: Table, attachments: Mapping[str, bytes]) -> TensorMetadata:
         _box(properties) if properties and content == "bounding_box" else None,
         _calibration(calibration, *_attached(tensor, _CALIBRATION_FILES, attachments)) if calibration else None,
         _finite(threshold.scalar(0, "f"), "score threshold") if threshold else None,
+        properties.scalar(0, "I") or None if properties and content == "audio" else None,
     )
 
 

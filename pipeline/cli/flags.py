@@ -14,15 +14,23 @@ from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions, TextOptions
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.job.model_options import DecoderOptions, InputOptions, InterpreterOptions, TokenizerOptions
+from pipeline.job.model_options import (
+    DecoderOptions,
+    InputOptions,
+    InterpreterOptions,
+    SequenceOptions,
+    TokenizerOptions,
+)
 from pipeline.job.spec import Job
 
 _COMMON = ("data", "out", "label", "keep", "require", "workers", "limit", "overwrite")
 _TEXT = (*TokenizerOptions.model_fields, *TextOptions.model_fields, "stride")
+_SEQUENCES = (*SequenceOptions.model_fields, "clip_id", "positive", "step_seconds", "delay")
 _GROUPS: dict[str, Iterable[str]] = {
-    "Data": [key for key in DataOptions.model_fields if key not in _TEXT],
+    "Data": [key for key in DataOptions.model_fields if key not in (*_TEXT, *_SEQUENCES)],
     "Inputs": InputOptions.model_fields,
     "Text": _TEXT,
+    "Audio and streams": _SEQUENCES,
     "Metrics and comparing": EvaluationOptions.model_fields,
     "Detection": DecoderOptions.model_fields,
     "Running": ExecutionOptions.model_fields,

@@ -86,6 +86,8 @@ def _show_metadata(metadata: "ModelMetadata", module: "Module") -> None:
     ]
     if rows:
         show_table(["", "name", "role", "meaning"], rows)
+    if metadata.tokenizer:
+        show(f"tokenizer: {metadata.tokenizer.kind}, with {metadata.tokenizer.file}")
 
 
 def _facts(tensor: "TensorMetadata") -> Iterator[str]:
@@ -94,6 +96,8 @@ def _facts(tensor: "TensorMetadata") -> Iterator[str]:
     for name, numbers in (("mean", tensor.mean), ("std", tensor.std)):
         if numbers:
             yield f"{name} {','.join(f'{number:g}' for number in numbers)}"
+    if tensor.sample_rate:
+        yield f"{tensor.sample_rate:,} Hz"
     if box := tensor.box:
         yield f"{box.type or 'numbers'} at {list(box.index)}, as {box.coordinate_type}s"
     if labels := tensor.labels:

@@ -11,10 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.data.arrow.audio import is_audio_name
 from pipeline.data.arrow.batches import by_pixels, resized
 from pipeline.data.arrow.images import is_image_name
 from pipeline.data.arrow.schemas import CATEGORIES, CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
 from pipeline.data.sources.base import FAULTS, Source, open_files
+from pipeline.data.sources.clips import Clips
 from pipeline.data.sources.files import Folder, folder_at
 from pipeline.data.sources.memory import MemorySource
 from pipeline.data.sources.named_files import portable, with_images
@@ -33,12 +35,15 @@ _SHOWN_COLUMNS = 12
 class DataSet:
     """Made by the driver from metadata, and pickled to the workers."""
 
-    def __init__(self, source: Source, limit: int | None = None, pictures: Folder | None = None) -> None:
-        self._source, self._pictures = source, pictures or source.folder
+    def __init__(
+        self, source: Source, limit: int | None = None, pictures: Folder | None = None, has_audio: bool = False
+    ) -> None:
+        """Paths of audio files are followed only for a job that `has_audio`."""
+        self._source, self._pictures, self._has_audio = source, pictures or source.folder, has_audio
         self.rows, self.format = min(source.rows, limit or source.rows), source.format
         self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
         self.is_positional, self.names_its_files = source.is_positional, source.names_its_files
-        self.warnings, self.is_in_memory = source.warnings, isinstance(source, MemorySource)
+        self.warnings, self.is_in_memory = source.warnings, source.is_in_memory
         self.row_ids, self.annotations = source.row_ids, ["label"] * source.is_annotated
         self._image_paths = self._find_image_paths()
         self._pictures_named = {name: self._paths_in(name) for name in self._image_paths}
@@ -151,7 +156,10 @@ class DataSet:
             return {}
         head, found = self.head(texts), {}
         for name in texts:
-            paths = (portable(text) for text in head[name].to_pylist() if text and is_image_name(text))
+            named = filter(None, head[name].to_pylist())
+            paths = (
+                portable(text) for text in named if is_image_name(text) or (self._has_audio and is_audio_name(text))
+            )
             if path := next((path for path in paths if self._pictures.size_of(path) is not None), None):
                 found[name] = path
         return found
@@ -167,4 +175,9 @@ def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet
         raise JobRefused("--masks goes with a folder of pictures, or with COCO, YOLO or Pascal VOC annotations")
     if not source.rows:
         raise JobRefused(f"the data set is empty: there are no rows in {without_secrets(str(job.data))}")
-    return DataSet(source, job.limit, folder_at(job.images) if job.images else None)
+    if job.clip_id:
+        carried = {name for model in models for name in model.spec.carry.values()}
+        firsts = {*carried, *(model.spec.input.get(name, name) for model in models for name in carried)}
+        source = Clips(source, job.clip_id, {*job.keep, *job.group_by, *firsts}, job.label)
+    has_audio = any(model.sample_rate for model in models)
+    return DataSet(source, job.limit, folder_at(job.images) if job.images else None, has_audio)

@@ -26,7 +26,7 @@ from pipeline.measures.accumulators import Record
 from pipeline.measures.bootstrap import Draws
 from pipeline.measures.confusion import NO_CLASS
 from pipeline.measures.metrics import Metric, headline_of
-from pipeline.results.layout import CLASSES, CONCLUSIONS, CONFUSION, FOLDERS, FORMAT, PLAN, SUMMARY, TIMINGS
+from pipeline.results.layout import CLASSES, CONCLUSIONS, CONFUSION, CURVE, FOLDERS, FORMAT, PLAN, SUMMARY, TIMINGS
 from pipeline.storage.store import Store
 from pipeline.storage.strict_json import publishable
 
@@ -166,7 +166,7 @@ def _compared(a: Run, b: Run, require: Sequence[str]) -> tuple[Conclusion, int]:
     if pooled and rows:
         judged.figures |= pooled.pools[b.name].against(pooled.pools[a.name])
     conclusion.comparisons = [judged, *(each for each in comparisons.values() if each is not judged)]
-    for name in (TIMINGS, CLASSES, CONFUSION):
+    for name in (TIMINGS, CLASSES, CONFUSION, CURVE):
         if tables := a.table(name) + b.table(name):
             conclusion.tables[name] = pa.concat_tables(tables)
     if task:

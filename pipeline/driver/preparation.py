@@ -106,10 +106,9 @@ def prepare(job: Job) -> Prepared:
         raise JobRefused(f"cannot read the data {job.data}: {cause_of(error)}") from error
     if dataset.annotations and not job.label and (job.masks or (job.task and len(models) == 1)):
         job = job.model_copy(update={"label": "label"})
-    inference = None
-    if not as_format_1 and (chosen := choose_inference(job, models, dataset)):
-        job, inference = job.model_copy(update={"task": chosen[0]}), chosen[1]
-        models = list(inference.models)
+    task, inference = (job.task, None) if as_format_1 else choose_inference(job, models, dataset)
+    if inference:
+        job, models = job.model_copy(update={"task": task}), list(inference.models)
     binding = bind(job, models, dataset)
     models = binding.settled(models)
     evaluation = plan_evaluation(job, models, dataset, binding, inference, as_format_1=as_format_1)

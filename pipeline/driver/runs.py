@@ -19,7 +19,7 @@ from pipeline.storage.store import Store
 
 _ROWS_AT_ONCE = 64 << 10
 _BYTES_AT_ONCE = 32 << 20
-_SAME_KEYS = ("label", "ignore_label", "mask_resolution", "box_format", "top_k")
+_SAME_KEYS = ("label", "ignore_label", "mask_resolution", "box_format", "top_k", "positive")
 
 
 @dataclass(frozen=True)

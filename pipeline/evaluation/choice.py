@@ -9,21 +9,38 @@ from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
 from pipeline.evaluation.objects.annotations import fields_of
 from pipeline.evaluation.setup import TaskSetup
+from pipeline.evaluation.streams.planning import plan_stepping
 from pipeline.evaluation.task import TASKS, Task
 from pipeline.execution.inference import Inference
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.models.language import predicts_tokens
 from pipeline.models.model import Model
 
-_LABEL_KEYS = ("label_output", "labels_file", "label_offset", "ignore_label", "top_k", "mask_resolution", "box_format")
+_LABEL_KEYS = (
+    "label_output",
+    "labels_file",
+    "label_offset",
+    "ignore_label",
+    "top_k",
+    "mask_resolution",
+    "box_format",
+    "positive",
+    "step_seconds",
+    "delay",
+)
 
 
 def choose_inference(
     options: EvaluationOptions, models: Sequence[Model], dataset: DataSet
-) -> tuple[str, Inference] | None:
-    """The task that runs the models in a way of its own, if one is meant, and that way."""
+) -> tuple[str | None, Inference | None]:
+    """The job's task, which may run the models in a way of its own; and the way, if it is not the plain one."""
+    if any(model.spec.stream or model.spec.hop or model.spec.reduce for model in models) and options.task is None:
+        return None, plan_stepping(options, models, dataset)
     kinds = [kind for kind in TASKS.values() if options.task in (None, kind.name)]
-    return next(((kind.name, own) for kind in kinds if (own := kind.inference(options, models, dataset))), None)
+    for kind in kinds:
+        if own := kind.inference(options, models, dataset):
+            return kind.name, own
+    return options.task, plan_stepping(options, models, dataset)
 
 
 def choose_task(setup: TaskSetup) -> type[Task] | None:
@@ -31,9 +48,9 @@ def choose_task(setup: TaskSetup) -> type[Task] | None:
     if options.task not in (None, *TASKS):
         raise JobRefused(f"there is no task {options.task!r}; choose from {', '.join(TASKS)}, or add it by --plugin")
     kind = TASKS.get(options.task or "")
-    if not setup.inference:
+    if not setup.is_reduced:
         setup.refuse_keys(["stride"], "is for --task language-model")
-    if options.label is None and not setup.inference:
+    if options.label is None and not setup.is_reduced:
         unlabelled = [each for each in TASKS.values() if each.agreement or each.compared]
         fitting = (each for each in unlabelled if not setup.keeps_format_1 and each.fits(setup))
         if (kind := kind or next(fitting, None)) is None or kind not in unlabelled:

@@ -105,6 +105,12 @@ def conclude(evaluation: Evaluation, tally: Keyed[Any], stored: StoredScores, ro
     if studies := evaluation.probing.studies:
         conclusion.tables[LAYERS], conclusion.sections["layers"] = layers.conclude_layers(studies, tally["layers"])
         conclusion.warnings += [warning for study in studies for warning in study.warnings()]
+    if evaluation.following:
+        conclusion.sections["steps"] = [
+            {"candidate": name, "output": evaluation.following.output, "growth": growth}
+            for name, own in tally["steps"].parts.items()
+            if (growth := own.growth())
+        ]
     if examples := list(worst_rows(evaluation, tally)):
         conclusion.tables[EXAMPLES] = examples_table(
             examples, evaluation.dataset, evaluation.lineup.binding, stored.keep

@@ -1,7 +1,8 @@
 """What a job measures: the consumers of its sweep, and what it takes to conclude from their tallies."""
 
+from pipeline.evaluation.streams.planning import on_lost_state, takes_whole_sequences
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from interpreter import TensorSpec
@@ -19,6 +20,7 @@ from pipeline.evaluation.predictors import Lineup, line_up, paired
 from pipeline.evaluation.rows import sample_shape
 from pipeline.evaluation.scoring import Scoring
 from pipeline.evaluation.setup import TaskSetup
+from pipeline.evaluation.streams.following import Following
 from pipeline.evaluation.task import Task
 from pipeline.evaluation.user_metrics import UserMetrics
 from pipeline.execution.inference import Inference
@@ -38,6 +40,7 @@ class Evaluation:
     user_metrics: UserMetrics | None
     comparing: Comparing
     probing: Probing
+    following: Following | None
     differences_of_baseline: Mapping[str, Difference]
     """How each of its outputs would be compared."""
     notes: Sequence[str]
@@ -53,7 +56,8 @@ class Evaluation:
         }
         by_row: dict[str, Consumer] = {**scorers, "differences": self.comparing}
         groups = {"groups": Slicing(self.options.group_by, by_row)} if self.options.group_by else {}
-        return {"values": self.outputs, **by_row, **groups, "layers": self.probing}
+        steps = {"steps": self.following} if self.following else {}
+        return {"values": self.outputs, **by_row, **groups, **steps, "layers": self.probing}
 
 
 def plan_evaluation(
@@ -78,26 +82,45 @@ def plan_evaluation(
     differences = [
         _difference(setup, index, key, task)
         for index, each in enumerate(lineup.predictors)
-        for key in (() if inference else each.compared)
+        for key in (() if setup.is_reduced else each.compared)
     ]
-    whole = [inference.entries(index)[0] for index in range(len(models))] if inference else models
-    stored = wanted_outputs(options.outputs, lineup) if options.outputs or not inference else []
+    inference = inference or Inference(models)
+    whole = [inference.entries(index)[0] for index in range(len(models))]
+    setup.notes[:0] = inference.notes
+    stored = wanted_outputs(options.outputs, lineup) if options.outputs or not setup.is_reduced else []
     if not task and not as_format_1 and (predicts_tokens(models[0]) or has_cache(models[0])):
         setup.notes.append(f"{models[0].name} predicts tokens; --task language-model gives its perplexity, and KL")
+    for model in models if dataset.rows > 1 or any(model.stepped for model in models) else ():
+        if model.has_state and not model.spec.stream:
+            (setup.notes if takes_whole_sequences(model) else setup.warnings).append(on_lost_state(model))
     return Evaluation(
         options,
         dataset,
         lineup,
-        Outputs(lineup, _captured(options.capture, models, binding), stored),
+        Outputs(lineup, _captured(options.capture, models, binding, inference), stored),
         task,
         UserMetrics.of(setup, task),
         Comparing(lineup, differences, task.output if task else None),
         Probing(plan_studies(options, whole, lineup.predictors)),
-        {key: _difference(setup, 0, key, task) for key in lineup.predictors[0].outputs if not inference},
+        _following(setup, lineup, task, whole),
+        {key: _difference(setup, 0, key, task) for key in lineup.predictors[0].outputs if not setup.is_reduced},
         setup.notes,
         setup.warnings,
         setup.corrections,
     )
+
+
+def _following(setup: TaskSetup, lineup: Lineup, task: Task | None, whole: Sequence[Model]) -> Following | None:
+    key = task.output if task else next(iter(lineup.predictors[0].outputs))
+    specs = {
+        index: spec
+        for index, each in enumerate(lineup.predictors)
+        if each.model is not None and setup.models[each.model].stepped and key in each.outputs
+        for spec in whole[each.model].outputs
+        if spec.name == each.outputs[key].spec.name and each.outputs[key].is_numeric
+    }
+    is_worth = 0 in specs and (len(specs) > 1 or (task and len(lineup.names) == 1))
+    return Following(lineup, key, specs, bool(task and task.scores_audio)) if is_worth else None
 
 
 def _difference(setup: TaskSetup, index: int, key: str, task: Task | None) -> Difference:
@@ -129,13 +152,16 @@ def _head(setup: TaskSetup, key: str, task: Task | None) -> Head | None:
     return None if is_doubtful or any(-1 in sample_shape(spec) for spec in specs) else head
 
 
-def _captured(wanted: Sequence[str], models: Sequence[Model], binding: Binding) -> dict[str, list[TensorSpec]]:
+def _captured(
+    wanted: Sequence[str], models: Sequence[Model], binding: Binding, inference: Inference
+) -> dict[str, list[TensorSpec]]:
     """Each tensor comes from those of the models that have it."""
     captured = {model.name: [spec for spec in model.outputs if spec.name in wanted] for model in models}
     for index, model in enumerate(models if wanted else ()):
         names = {value.name for value in model.module().entry_point(model.spec.signature).graph.values()}
         if inner := [name for name in wanted if name in names]:
-            captured[model.name] += [binding.result_spec(index, spec) for spec in model.open(inner, "numpy").captured]
+            specs = model.open(inner, "numpy").captured
+            captured[model.name] += [binding.result_spec(index, inference.seen(index, spec)) for spec in specs]
     for name in wanted:
         if all(spec.name != name for specs in captured.values() for spec in specs):
             raise JobRefused(f"there is no tensor {name!r} to capture; `circleval inspect --ir` lists them")

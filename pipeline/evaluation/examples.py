@@ -47,6 +47,10 @@ def worst_rows(evaluation: Evaluation, tally: Keyed[Any]) -> Iterator[dict[str, 
             for worst in [getattr(tally["task"][names[0]].own, "worst", None)]
             if worst
         ]
+    if following := evaluation.following:
+        found = [("clip", name, following.output, own.worst) for name, own in tally["steps"].parts.items()] + [
+            each for each in found if each[0] == "flipped"
+        ]
     for kind, model, output, worst in found:
         for row in worst.rows():
             sketches = {"sketches": json.dumps(row["sketches"])} if any(row.get("sketches", ())) else {"sketches": None}

@@ -115,7 +115,7 @@ def verdict_on(metrics: Sequence[Metric], changes: Mapping[str, float]) -> str:
         return "worse"
     headline = headline_of(metrics)
     low, high = (changes.get(end, math.nan) for end in headline.change.ends)
-    if headline.interval == "wilson":
+    if headline.interval == "wilson" and not math.isnan(low):
         low = high = changes[headline.change.key] if changes["mcnemar_p"] < statistics.SIGNIFICANCE else 0
     return "worse" if low > 0 else "better" if high < 0 else "no significant difference" if low <= high else "different"
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -80,6 +81,11 @@ class Lineup:
             ]
         return list(batch.shared["calibrated"])
 
+    def reduced(self, batch: Batch) -> list[Any]:
+        return [
+            None if each.model is None or not batch.reduced else batch.reduced[each.model] for each in self.predictors
+        ]
+
     def shown(self, batch: Batch) -> list[dict[str, Rows]]:
         return self.codes(batch) if self.raw else self.real(batch)
 
@@ -113,10 +119,10 @@ def line_up(job: EvaluationOptions, models: Sequence[Model], dataset: DataSet) -
     """The baseline first, and each with its outputs under their own names."""
     found = []
     for index, model in enumerate(models):
-        values = model.module().entry_point(model.spec.signature).graph.outputs
+        entry = model.module().entry_point(model.spec.signature)
+        values = dict(zip(entry.output_names, entry.graph.outputs))
         outputs = [
-            Output.of(spec, value, model.metadata.outputs.get(spec.name, NOTHING))
-            for spec, value in zip(model.outputs, values)
+            Output.of(spec, values[spec.name], model.metadata.outputs.get(spec.name, NOTHING)) for spec in model.outputs
         ]
         found.append(Predictor(model.name, {output.spec.name: output for output in outputs}, index))
     saved = _stand_ins(job, found, dataset)

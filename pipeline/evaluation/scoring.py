@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -56,8 +55,8 @@ class Scoring(Consumer):
     def consume(self, batch: Batch) -> Columns:
         task, lineup, scored = self.task, self.lineup, dict[str, Columns]()
         predicted = [
-            Predicted(index, outputs, cache(partial(lineup.placements, batch, index)), reduced)
-            for index, (outputs, reduced) in enumerate(zip_longest(lineup.calibrated(batch), batch.reduced))
+            Predicted(index, outputs, cache(partial(lineup.placements, batch, index)), reduced, batch.bound.seconds)
+            for index, (outputs, reduced) in enumerate(zip(lineup.calibrated(batch), lineup.reduced(batch)))
         ]
         is_agreement = task.agreement and not task.column
         truth = task.as_truth(predicted[0]) if is_agreement else task.truth(batch.records, predicted[0].placements)

@@ -15,6 +15,7 @@ from pipeline.data.arrow.columns import arrays_of, element_dtype, holds_encoded
 from pipeline.data.arrow.schemas import is_text
 from pipeline.data.arrow.tensor_columns import without_rows
 from pipeline.data.binding.binding import Binding
+from pipeline.data.binding.trial import holds_audio
 from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
 from pipeline.evaluation.class_names import name_classes
@@ -73,7 +74,7 @@ class TaskSetup:
     binding: Binding
     models: Sequence[Model]
     inference: Inference | None = None
-    """The task's own."""
+    """If it is not the plain one."""
     keeps_format_1: bool = False
     """Whether it goes on in a folder of that format, and so must come to the task that that did."""
     notes: list[str] = field(default_factory=list)
@@ -85,6 +86,21 @@ class TaskSetup:
     def model_of(self, predictor: int) -> Model:
         """Saved outputs stand for the first."""
         return self.models[self.predictors[predictor].model or 0]
+
+    @property
+    def is_reduced(self) -> bool:
+        return bool(self.inference and self.inference.is_a_tasks_own)
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether the baseline's outputs are those of a sequence's steps."""
+        return bool(self.model_of(0).stepped) and all(spec.ragged for spec in self.model_of(0).outputs)
+
+    @property
+    def has_audio_for_labels(self) -> bool:
+        return bool(self.options.label) and holds_audio(
+            self.dataset, str(self.options.label), is_expected=self.binding.has_audio
+        )
 
     @property
     def has_pictures_for_labels(self) -> bool:
@@ -101,6 +117,8 @@ class TaskSetup:
     @cached_property
     def sample(self) -> LabelSample:
         """For labels that are numbers, names or masks."""
+        if self.has_audio_for_labels:
+            raise JobRefused("the labels are audio; give --task enhancement, with --sample-rate")
         return _sample(self.first_labels, self.column)
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import pyarrow as pa
 
+from interpreter.ir.types import Array
 from pipeline.data.dataset import DataSet
 from pipeline.data.transforms.base import Placement
 from pipeline.evaluation.heads import Head
@@ -31,6 +32,8 @@ class Predicted:
     """Where each row's picture lies in the model's input."""
     reduced: Any = None
     """What the task's own `inference` has made of them."""
+    seconds: Array | None = None
+    """How long each row's audio lasts; NaN without any."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ class Task(ABC):
     """Whether it makes sense of each model's outputs by itself, so that they need not be like the baseline's."""
     finds_objects: ClassVar[bool] = False
     """Whether all of a model's outputs together are what it found, so that none is a vector of classes."""
+    takes_steps: ClassVar[bool] = False
+    """Whether it scores the outputs of all of a sequence's steps, and not one that is pooled from them."""
+    scores_audio: ClassVar[bool] = False
     agreement: ClassVar[Sequence[str]] = ()
     """Without labels, the metrics to give of a candidate against the baseline's predictions."""
     compared: ClassVar[Sequence[Metric]] = ()

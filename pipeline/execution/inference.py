@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from interpreter import Interpreter
+from interpreter import Interpreter, TensorSpec
 from pipeline.data.binding.binding import Arrays
 from pipeline.models.model import Model
 
@@ -29,12 +29,20 @@ class Computed(NamedTuple):
 class Inference:
     models: Sequence[Model]
     """With the inputs that the data feeds, and the outputs that consumers get."""
-    rows_are_alike: ClassVar[bool] = True
-    """Whether the time of the first rows tells that of the others."""
+    _: KW_ONLY
+    notes: Sequence[str] = ()
+    row_bytes: int = 0
+    """Of the first rows as they are stored, where the models' inputs do not tell how large a row is."""
+    is_a_tasks_own: ClassVar[bool] = False
+    """Whether it has reduced the outputs for one task, which then needs no labels, and alone compares the models."""
 
     def entries(self, index: int) -> Sequence[Model]:
         """What a worker opens for that model. The first is its `whole` form, as its file has it."""
         return [self.models[index]]
+
+    def seen(self, index: int, spec: TensorSpec) -> TensorSpec:
+        """A tensor of that model, as consumers get it."""
+        return spec
 
     def run(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays], clock: Clock) -> Computed:
         """Raises `RowError`."""

@@ -46,6 +46,8 @@ def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
     kept = (head := sweep.dataset.head(sweep.keep)).nbytes // head.num_rows if sweep.keep else 0
     row_bytes = row_bytes_of(sweep.stored) + max(_KEPT_COPIES * kept, inputs // _PASSING_DISCOUNT)
     weights = sum(model.file.size for model in sweep.models)
+    steps = max(1, sweep.inference.row_bytes * len(sweep.models) // inputs) if sweep.inference else 1
+    row_bytes, weights = row_bytes * steps, weights * steps
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // row_bytes, _SHARD_WEIGHT_BYTES // weights))
     if uses_cuda(sweep.models):
         largest, workers = largest * _GPU_SHARD_FACTOR, _ASSUMED_CLUSTER_GPUS if job.address else 1

@@ -50,7 +50,7 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     )
     data_format: str | None = Field(
         None,
-        description="parquet, arrow, csv, jsonl, text, npy, npz, hdf5, images, raw, list, coco, yolo or voc; "
+        description="parquet, arrow, csv, jsonl, text, npy, npz, hdf5, images, audio, raw, list, coco, yolo or voc; "
         "else the files tell.",
     )
     images: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
@@ -58,6 +58,9 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     )
     masks: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
         None, description="A folder of masks, which pair with the pictures by stem and become the column `label`."
+    )
+    clip_id: str | None = Field(
+        None, description="Make one row of the consecutive rows that share this column's value."
     )
     limit: int | None = Field(None, ge=1, description="Use only this many rows, from the start.")
     codes_of: str | None = Field(None, description="The model whose quantized codes the data holds.")

@@ -12,8 +12,8 @@ from pipeline.job.given import Function
 class EvaluationOptions(ColumnOptions):
     task: str | None = Field(
         None,
-        description="classification, regression, segmentation, detection, keypoints, language-model, retrieval "
-        "or a plugin's; by default the model and the labels tell.",
+        description="classification, regression, segmentation, detection, keypoints, language-model, retrieval, "
+        "multilabel, wake-word, enhancement or a plugin's; by default the model and the labels tell.",
     )
     label_output: str | None = Field(None, description="The output that the labels are for, if there are several.")
     labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
@@ -35,6 +35,9 @@ class EvaluationOptions(ColumnOptions):
     stride: int | None = Field(
         None, ge=1, description="The tokens between a language model's windows; by default half a window."
     )
+    positive: str | None = Field(None, description="The label of the clips that have the wake word, if it is a name.")
+    step_seconds: FiniteFloat | None = Field(None, gt=0, description="How long a step lasts, if the data is no audio.")
+    delay: int = Field(0, ge=0, description="The samples by which a model's audio lags behind the clean one.")
     top_k: int | None = Field(None, ge=1, description="A further k for top-k accuracy, beside 1 and 5.")
     metric: Annotated[list[Function], BeforeValidator(as_list), Trait.CODE] = Field(
         [], description="MODULE:FUNCTION that gives a number for a row's output and label. Repeatable."

@@ -83,6 +83,18 @@ class TokenizerOptions(Options):
     )
 
 
+class SequenceOptions(Options):
+    sample_rate: int | None = Field(
+        None, ge=1, le=1_000_000, description="The rate in Hz that the model takes audio at; by default its metadata's."
+    )
+    stream: bool = Field(False, description="A row is a sequence of the model's inputs, and state lasts through it.")
+    carry: dict[str, str] = Field({}, description="OUTPUT=INPUT: feed an output back in at the next step. Repeatable.")
+    hop: int | None = Field(
+        None, ge=1, description="The samples or frames from one window to the next; by default a whole window."
+    )
+    reduce: Literal["last", "mean", "max"] | None = Field(None, description="Pool the outputs of a row's steps.")
+
+
 class SizeLimit(Options):
     max_tensor_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
         None, ge=1, description="The largest tensor that a model may have, for one row."
@@ -118,7 +130,7 @@ class DecoderOptions(Options):
     )
 
 
-class ModelOptions(InputOptions, TokenizerOptions, InterpreterOptions, DecoderOptions):
+class ModelOptions(InputOptions, TokenizerOptions, SequenceOptions, InterpreterOptions, DecoderOptions):
     """The keys that a model takes from its job unless it sets them itself."""
 
 

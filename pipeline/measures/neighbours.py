@@ -1,6 +1,5 @@
 """Each row's nearest neighbours among all the others, by the cosine."""
 
-import tempfile
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -10,12 +9,12 @@ import pyarrow as pa
 from interpreter.ir.types import Array
 from pipeline.measures.accumulators import Columns
 from pipeline.measures.bootstrap import BLOCKS, Pool
+from pipeline.measures.spill import Spill
 from pipeline.measures.statistics import ratio
 
 NEIGHBOURS = 10
 MOST_QUERIES = 10_000
 """Of more rows, a seeded sample looks for its neighbours, so that time grows only as the rows do."""
-_HELD_BYTES = 8 << 20
 _QUERIES_AT_ONCE = 1024
 _ROWS_AT_ONCE = 4096
 
@@ -27,30 +26,22 @@ class _Found(NamedTuple):
 
 
 class NeighbourPool(Pool):
-    """Many vectors wait in a temporary file."""
-
     stems = ("label", "embedding")
 
     def __init__(self) -> None:
-        self._vectors, self._width = tempfile.SpooledTemporaryFile(_HELD_BYTES), 0  # noqa: SIM115 - it lives as long as the pool
-        self._labels, self._blocks = list[pa.Array](), list[Array]()
-
-    def __del__(self) -> None:
-        self._vectors.close()
+        self._vectors, self._labels, self._blocks = Spill(), list[pa.Array](), list[Array]()
 
     def add(self, columns: Columns, blocks: Array) -> None:
-        self._width = columns["embedding"].type.list_size
-        self._vectors.write(np.asarray(columns["embedding"].flatten(), np.float32).data)
+        self._vectors.add(columns["embedding"])
         self._blocks.append(blocks.astype(np.int16))
         self._labels += [columns["label"]] if "label" in columns else []
 
     def _read(self, start: int) -> Array:
-        self._vectors.seek(start * self._width * 4)
-        return np.frombuffer(self._vectors.read(_ROWS_AT_ONCE * self._width * 4), np.float32).reshape(-1, self._width)
+        return self._vectors.read(start, _ROWS_AT_ONCE)
 
     @cached_property
     def _found(self) -> _Found:
-        rows = sum(map(len, self._blocks))
+        rows = self._vectors.rows
         queries = np.sort(np.random.default_rng(0).choice(rows, min(rows, MOST_QUERIES), replace=False))
         starts = range(0, rows, _ROWS_AT_ONCE)
         asking = np.concatenate(
@@ -81,7 +72,7 @@ class NeighbourPool(Pool):
     def figures(self) -> dict[str, float]:
         if not self._labels:
             return {}
-        alike, others = self._hits[2], sum(map(len, self._blocks)) - 1
+        alike, others = self._hits[2], self._vectors.rows - 1
         figures = {key: float(own[0]) for key, own in self.replicates(np.ones((1, BLOCKS))).items()}
         for k in (1, NEIGHBOURS):
             missed = np.prod([np.maximum(1 - alike / (others - at), 0) for at in range(min(k, others))], axis=0)
@@ -100,7 +91,7 @@ class NeighbourPool(Pool):
 
     def against(self, baseline: Self) -> dict[str, float]:
         ours, theirs = self._found.neighbours, baseline._found.neighbours
-        if sum(map(len, self._blocks)) <= NEIGHBOURS + 1:
+        if self._vectors.rows <= NEIGHBOURS + 1:
             return {}  # every row is a neighbour of every other
         return {"neighbour_overlap": ratio(int((ours[:, :, None] == theirs[:, None, :]).sum()), ours.size)}
 

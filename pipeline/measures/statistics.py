@@ -53,6 +53,23 @@ def mcnemar_p(lost: int, gained: int) -> float:
     return 1.0 if lost == gained else min(1.0, 2 * float(betainc(max(lost, gained), min(lost, gained) + 1, 0.5)))
 
 
+def count_interval(count: float) -> Interval:
+    """For the mean of a Poisson count, by Garwood's exact method."""
+    from scipy.special import gammaincinv
+
+    return float(gammaincinv(count, SIGNIFICANCE / 2)) if count else 0.0, float(
+        gammaincinv(count + 1, 1 - SIGNIFICANCE / 2)
+    )
+
+
+def share_interval(hits: float, count: float) -> Interval:
+    """By Clopper and Pearson's exact method."""
+    from scipy.special import betaincinv
+
+    low = float(betaincinv(hits, count - hits + 1, SIGNIFICANCE / 2)) if hits else 0.0
+    return low, float(betaincinv(hits + 1, count - hits, 1 - SIGNIFICANCE / 2)) if hits < count else 1.0
+
+
 def student_interval(moments: Moments) -> Interval:
     if (count := moments.rows.value) < FEWEST_ROWS:
         return math.nan, math.nan

@@ -24,6 +24,12 @@ class Metadata:
     problem: str | None = None
     """Why it cannot be read. The model runs all the same."""
     tokenizer: TokenizerMetadata | None = None
+    vocabulary: bytes = field(default=b"", repr=False)
+    """The content of its file."""
+
+    @property
+    def sample_rate(self) -> int | None:
+        return next((own.sample_rate for own in self.inputs.values() if own.sample_rate), None)
 
 
 def metadata_of(module: Module, signature: str | None) -> Metadata:
@@ -47,7 +53,8 @@ def metadata_of(module: Module, signature: str | None) -> Metadata:
     if stated is None:
         return Metadata()
     inputs, outputs = dict(zip(entry.input_names, stated.inputs)), dict(zip(entry.output_names, stated.outputs))
-    return Metadata(inputs, outputs, tokenizer=stated.tokenizer)
+    vocabulary = module.attachments[stated.tokenizer.file] if stated.tokenizer else b""
+    return Metadata(inputs, outputs, tokenizer=stated.tokenizer, vocabulary=vocabulary)
 
 
 def _ultralytics(attachments: Mapping[str, bytes]) -> dict[str, Any] | None:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -74,6 +74,13 @@ class Model:
     """The inputs that would take a text's tokens."""
     signatures: list[str]
     depends_on_weight_mode: bool
+    stepped: Sequence[str] = ()
+    """The inputs of which a row holds a whole sequence."""
+
+    @property
+    def sample_rate(self) -> int | None:
+        """A user's function gets a file's bytes unless the job itself gives a rate."""
+        return self.spec.sample_rate or (None if self.spec.preprocess else self.metadata.sample_rate)
 
     @property
     def identity(self) -> str:

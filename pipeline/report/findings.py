@@ -132,7 +132,7 @@ def _against_labels(
         f"{sentence_case(words.title(key))} goes from {before} to {after}: "
         f"a {direction} of {words.figure(change, ends[1])}{f' (95% interval {between})' if between else ''}."
     )
-    if "mcnemar_p" in metrics:
+    if metric.interval == "wilson":
         yield (
             f"Of {counted(summary['rows']['ok'], 'row')}, {metrics['lost']:,} became wrong and {metrics['gained']:,} "
             f"became right; McNemar's p is {words.figure('mcnemar_p', metrics['mcnemar_p'])}."

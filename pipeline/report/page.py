@@ -7,9 +7,9 @@ import jinja2
 
 from pipeline.measures.confusion import NO_CLASS
 from pipeline.measures.metrics import Metric
-from pipeline.report import charts, markdown, sections, tables, wording
+from pipeline.report import charts, courses, markdown, sections, tables, wording
 from pipeline.report.findings import findings, requirement_line
-from pipeline.results.layout import CLASSES, CONFUSION, EXAMPLES, GROUPS, LAYERS, REPORT, TIMINGS, VERDICT
+from pipeline.results.layout import CLASSES, CONFUSION, CURVE, EXAMPLES, GROUPS, LAYERS, REPORT, TIMINGS, VERDICT
 from pipeline.storage.store import Store
 
 _HELPERS = (
@@ -23,6 +23,7 @@ _HELPERS = (
         requirement_line,
     ),
     *(charts.histogram_plot, charts.layer_plot, charts.range_bars, charts.limbs),
+    *(courses.course_plot, courses.growth_plot),
 )
 
 
@@ -55,6 +56,7 @@ def render(store: Store, summary: dict[str, Any]) -> str:
         if classes and task
         else None,
         curves=charts.curve_plots(classes),
+        alarms=courses.alarm_plot(rows_of(CURVE), summary["models"]),
         ranking=tables.ranking(summary),
         slices=tables.worst_slices(summary, rows_of(GROUPS)),
         galleries=sections.galleries(rows_of(EXAMPLES)),

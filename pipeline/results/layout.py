@@ -7,8 +7,8 @@ FORMAT = 2
 PLAN, SUMMARY, REPORT = "plan.json", "summary.json", "report.html"
 VERDICT, GROUPS = "summary.md", "groups.parquet"
 TIMINGS, LAYERS, EXAMPLES = "timings.parquet", "layers.parquet", "examples.parquet"
-CLASSES, CONFUSION = "classes.parquet", "confusion.parquet"
-CONCLUSIONS = (REPORT, VERDICT, GROUPS, TIMINGS, LAYERS, CLASSES, CONFUSION, EXAMPLES)
+CLASSES, CONFUSION, CURVE = "classes.parquet", "confusion.parquet", "curve.parquet"
+CONCLUSIONS = (REPORT, VERDICT, GROUPS, TIMINGS, LAYERS, CLASSES, CONFUSION, CURVE, EXAMPLES)
 """Those that only a complete job has."""
 STAMPS, STRAYS = "stamps.json", "strays"
 FOLDERS = ("results", "errors")

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from pipeline.data.arrow.audio import is_audio, sample_count
 from pipeline.data.arrow.columns import encoded_cells, holds_encoded
 from pipeline.data.arrow.images import pixel_count
 from pipeline.data.arrow.schemas import joined
@@ -14,6 +15,7 @@ T = TypeVar("T")
 READ_BYTES = 16 << 20
 """What a source reads at a time, unless one row is larger."""
 _COSTLY_COPY_BYTES = 1 << 20
+_SAMPLES_IN_A_PIXEL = 8
 
 
 def runs(items: Iterable[T], weight: Callable[[T], int], limit: int | None = None) -> Iterator[list[T]]:
@@ -64,10 +66,15 @@ def resized(batches: Iterable[pa.RecordBatch], rows: int, fed_bytes: int = 0) ->
 
 
 def by_pixels(batch: pa.RecordBatch, columns: Sequence[str], limit: int) -> Iterator[pa.RecordBatch]:
-    """Slices whose images in those columns have about `limit` pixels at most, as their headers tell."""
+    """Slices whose images and sounds in those columns have about `limit` pixels at most, as their headers tell."""
     encoded = [encoded_cells(batch[name]) for name in columns if holds_encoded(batch.schema.field(name).type)]
-    counts, start = [sum(map(pixel_count, filter(None, cells))) for cells in zip(*encoded)], 0
+    counts, start = [sum(map(_decoded_size, filter(None, cells))) for cells in zip(*encoded)], 0
     del encoded
     for length in map(len, runs(counts, int, limit)) if counts else [batch.num_rows]:
         yield batch.slice(start, length)
         start += length
+
+
+def _decoded_size(content: bytes) -> int:
+    """In pixels, each of which is held as several wide numbers where a sample is one float."""
+    return sample_count(content) // _SAMPLES_IN_A_PIXEL if is_audio(content, is_expected=True) else pixel_count(content)

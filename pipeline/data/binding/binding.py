@@ -16,7 +16,7 @@ from pipeline.data.binding.codes import with_codings
 from pipeline.data.binding.doubts import clipping_warning, doubts_on
 from pipeline.data.binding.feed import BUILT_IN_STEPS, Feed, Made
 from pipeline.data.binding.matching import match_inputs
-from pipeline.data.binding.readers import Images, Reader
+from pipeline.data.binding.readers import Audio, Images, Reader
 from pipeline.data.binding.stated import with_stated_normalization
 from pipeline.data.binding.tokens import Tokens, doubts_on_vocabulary
 from pipeline.data.binding.trial import Trials
@@ -48,6 +48,8 @@ class Bound(NamedTuple):
     clipping: Clipping
     picture_sizes: list[Array]
     """For each model, the height and width of each row's picture as it is stored."""
+    seconds: Array
+    """How long each row's audio lasts; NaN without any."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,18 @@ class Binding:
 
     @property
     def unshrunk_columns(self) -> list[str]:
-        """Those of images that reach a model in a size of their own."""
+        """Those of audio, and of images that reach a model in a size of their own."""
         feeds = (feed for own in self.feeds.values() for feed in own if isinstance(feed.reader, Images))
-        return [feed.reader.columns[0] for feed in feeds if feed.form.size is None]
+        sounds = [reader.columns[0] for reader in self._readers if isinstance(reader, Audio)]
+        return sounds + [feed.reader.columns[0] for feed in feeds if feed.form.size is None]
+
+    @property
+    def has_audio(self) -> bool:
+        return any(isinstance(reader, Audio) for reader in self._readers)
 
     def inputs(self, batch: pa.RecordBatch) -> Bound:
         """Raises `RowError` with all bad rows."""
-        faults, counts = Faults(), clipping_tally()
+        faults, counts, seconds = Faults(), clipping_tally(), np.full(batch.num_rows, np.nan)
         sizes = {id(feed): np.zeros((batch.num_rows, 2), int) for feed in self._picture_feeds}
         if FAULTS in batch.schema.names and batch[FAULTS].null_count < batch.num_rows:
             faults = {row: reason for row, reason in enumerate(batch[FAULTS].to_pylist()) if reason}
@@ -94,18 +101,19 @@ class Binding:
             unresized = np.zeros((batch.num_rows, 2), int)
             for block in _blocks(reader, [feed for _, feed in takers], batch, faults, unresized):
                 made = Made()
+                if isinstance(reader, Audio):
+                    seconds[block.rows] = block.values.shape[1] / reader.rate
                 for model, feed in takers:
                     if id(feed) in sizes:
                         noted = unresized[block.rows]
                         sizes[id(feed)][block.rows] = np.where(noted, noted, feed.chain.picture_size(block.values))
                     for part, clipped in feed.convert(block, faults, made):
                         parts[model][feed.spec.name].append(part)
-                        counts[model][feed.spec.name].merge({"values": part.values.size, "clipped": clipped})
-                    counts[model][feed.spec.name].merge(feed.counts(block))
+                        counts[model][feed.spec.name].merge(feed.counts(block, part) | {"clipped": clipped})
         if faults:
             raise RowError(faults)
         inputs = [{name: merged(blocks) for name, blocks in own.items()} for own in parts.values()]
-        return Bound(inputs, counts, list(sizes.values()))
+        return Bound(inputs, counts, list(sizes.values()), seconds)
 
     def picture_feed(self, model: int) -> Feed:
         """The one that brings that model its picture, as far as can be told."""

@@ -82,7 +82,7 @@ def _is_flattened(feed: Feed, trials: Trials) -> bool:
     for row in range(head.num_rows):  # one at a time, since the first is nearly always enough
         for block in feed.reader.blocks(head.slice(row, 1), {}):
             for part, clipped in feed.convert(block, {}):
-                if clipped or len(np.unique(part.values)) > _FEW_CODES:
+                if clipped or len(np.unique(part.values[0])) > _FEW_CODES:
                     return False
                 is_varied = is_varied or len(np.unique(block.values)) > _MANY_VALUES
     return is_varied

@@ -11,7 +11,7 @@ import numpy as np
 from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
 from pipeline.data.arrow.blocks import Block, Faults, gathered
-from pipeline.data.binding.readers import Images, Reader
+from pipeline.data.binding.readers import Audio, Images, Reader
 from pipeline.data.forms import Form, Misfit
 from pipeline.data.transforms.base import Placement
 from pipeline.data.transforms.chain import Chain
@@ -78,13 +78,20 @@ class Feed:
         """The rows that the input can take, in its shape and type, each time with the number of clipped values."""
         if name := self.options.preprocess:
             for own in gathered(self._made_by(name, block, faults, {} if made is None else made)):
-                yield from self._attempt(self._from_function, own, faults, f"what {name} makes of {self.reader}")
+                yield from self._attempt(own, faults, f"what {name} makes of {self.reader}")
         else:
-            yield from self._attempt(self.chain, block, faults, str(self.reader))
+            yield from self._attempt(block, faults, str(self.reader))
 
-    def counts(self, block: Block) -> dict[str, int]:
-        """What else is to be counted of the rows that it has converted."""
-        return {}
+    def encode(self, values: Array) -> tuple[Array, int]:
+        """Rows as the reader or the user's function gives them. Raises `Misfit`, or `RowError` for some rows."""
+        if not self.options.preprocess:
+            return self.chain(_as_pcm(values, self.spec) if isinstance(self.reader, Audio) else values)
+        meaning, values = self.options.input_values, Reshape(self.form)(values)
+        return encoded(values, self.spec, meaning == "codes" or (meaning == "auto" and values.dtype == self.spec.dtype))
+
+    def counts(self, block: Block, part: Block) -> dict[str, int]:
+        """Of a `part` that it has converted from the `block`."""
+        return {"values": part.values.size}
 
     def describe(self, counts: Mapping[str, int]) -> dict[str, Any]:
         function = self.options.preprocess
@@ -93,6 +100,8 @@ class Feed:
             "preprocessing": {"preprocess": function} if function else self.options.given(BUILT_IN_STEPS),
             "transforms": [{"name": "function"}] if function else self.chain.describe(),
         }
+        if isinstance(self.reader, Audio):
+            description["transforms"].insert(0, {"name": "resample", "rate": self.reader.rate})
         if self.normalized_as:
             description["normalization_from"] = f"the metadata of {self.normalized_as}"
         if self.coding:
@@ -105,11 +114,9 @@ class Feed:
         """On what it has counted."""
         return []
 
-    def _attempt(
-        self, step: Callable[[Array], tuple[Array, int]], block: Block, faults: Faults, subject: str
-    ) -> Iterator[tuple[Block, int]]:
+    def _attempt(self, block: Block, faults: Faults, subject: str) -> Iterator[tuple[Block, int]]:
         try:
-            values, clipped = step(block.values)
+            values, clipped = self.encode(block.values)
         except Misfit as misfit:
             for row in block.rows.tolist():
                 faults.setdefault(row, f"{subject} {misfit}")
@@ -117,13 +124,9 @@ class Feed:
             for row, reason in error.renumbered(block.rows.tolist()).reasons.items():
                 faults.setdefault(row, f"{subject} {reason}")
             if (rest := np.delete(np.arange(len(block.rows)), error.rows)).size:
-                yield from self._attempt(step, Block(block.rows[rest], block.values[rest]), faults, subject)
+                yield from self._attempt(Block(block.rows[rest], block.values[rest]), faults, subject)
         else:
             yield Block(block.rows, values), clipped
-
-    def _from_function(self, values: Array) -> tuple[Array, int]:
-        meaning, values = self.options.input_values, Reshape(self.form)(values)
-        return encoded(values, self.spec, meaning == "codes" or (meaning == "auto" and values.dtype == self.spec.dtype))
 
     def _made_by(self, name: str, block: Block, faults: Faults, made: Made) -> Iterator[tuple[int, Array]]:
         function = find_function(name)
@@ -153,6 +156,15 @@ class Feed:
             raise ValueError(f"its dictionary has {', '.join(map(repr, result))}, and no {plain_name(self.spec)!r}")
         values = np.asarray(result[key])
         return values[np.asarray(result[by_role["mask"]]) != 0] if self.spec.ragged and "mask" in by_role else values
+
+
+def _as_pcm(signal: Array, spec: TensorSpec) -> Array:
+    """An input of plain integers takes samples over its whole range."""
+    if spec.quantization or spec.dtype.kind not in "iu":
+        return signal
+    bounds = np.iinfo(spec.dtype)
+    half = (bounds.max - bounds.min + 1) / 2
+    return np.asarray(np.clip(np.rint(signal.astype(np.float64) * half) + half + bounds.min, bounds.min, bounds.max))
 
 
 def plain_name(spec: TensorSpec) -> str:

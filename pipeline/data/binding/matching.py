@@ -9,9 +9,9 @@ from itertools import zip_longest
 from interpreter import TensorSpec
 from pipeline.data.arrow.schemas import describe, is_text
 from pipeline.data.binding.feed import Feed, plain_name
-from pipeline.data.binding.readers import Images
+from pipeline.data.binding.readers import Audio, Images
 from pipeline.data.binding.tokens import TokenFeed, token_feeds
-from pipeline.data.binding.trial import Outcome, Trials, is_feature
+from pipeline.data.binding.trial import Outcome, Trials, is_feature, is_feature_in_steps
 from pipeline.data.dataset import DataSet
 from pipeline.data.forms import Form, show_shape
 from pipeline.errors import JobRefused
@@ -19,6 +19,7 @@ from pipeline.job.data_options import DataOptions
 from pipeline.models.model import Model
 
 _NOT_FEATURES = re.compile(r"id|index|row|label|target|class|__index_level_\d+__|unnamed.*", re.IGNORECASE)
+_TIMES = re.compile(r"t|time(stamp)?|step|frame(_?(index|number|id))?", re.IGNORECASE)
 _SHOWN_COLUMNS = 12
 _SHOWN_REASONS = 3
 
@@ -45,7 +46,7 @@ def match_inputs(job: DataOptions, models: Sequence[Model], dataset: DataSet, tr
     return [[matching.feeds[spec.name] for spec in matching.model.inputs] for matching in matchings]
 
 
-def _input_called(model: Model, word: str) -> TensorSpec | None:
+def input_called(model: Model, word: str) -> TensorSpec | None:
     """By its name, by its name before the converter's additions, or by its position."""
     for names in (
         [spec.name for spec in model.inputs],
@@ -62,7 +63,7 @@ def _check_names(models: Sequence[Model]) -> None:
         # The job's own mapping serves all models, which may call their inputs differently.
         concerned = [other for other in models if other.spec.input == model.spec.input]
         for word in model.spec.input:
-            if not any(_input_called(other, word) for other in concerned):
+            if not any(input_called(other, word) for other in concerned):
                 names = ", ".join(dict.fromkeys(repr(spec.name) for other in concerned for spec in other.inputs))
                 raise JobRefused(f"--input names {word!r}, but the inputs are {names}")
 
@@ -81,7 +82,7 @@ class _Matching:
 
     def take_chosen(self) -> None:
         for word, given in self.model.spec.input.items():
-            if spec := _input_called(self.model, word):
+            if spec := input_called(self.model, word):
                 self._take(spec, self._columns_called(given))
                 self.chosen.add(spec.name)
 
@@ -198,6 +199,15 @@ class _Matching:
             candidates += [(name,) for name in features]
         elif features and size:  # a free size would take any number of columns, the wrong ones too
             candidates.append(tuple(features))
+        if spec.name in self.model.stepped and self.job.clip_id:
+            names = (
+                field.name for field in fields if is_feature_in_steps(field) and not _NOT_FEATURES.fullmatch(field.name)
+            )
+            # Each of those columns would pass for a signal of its own.
+            stepped = tuple(name for name in names if not _TIMES.fullmatch(name))
+            candidates = [own for own in candidates if not is_feature_in_steps(self.dataset.schema.field(own[0]))] + (
+                [stepped] if stepped else []
+            )
         return [self.trials.attempt(self.model, spec, columns) for columns in candidates]
 
     def _best(self, outcomes: Sequence[Outcome]) -> list[Feed]:
@@ -207,10 +217,10 @@ class _Matching:
         feeds = [outcome.feed for outcome in proven or usable if outcome.feed]
         # Beside the images themselves, a column with their paths is no second choice.
         embedded = [feed for feed in feeds if not self._is_paths(feed)]
-        return embedded if any(isinstance(feed.reader, Images) for feed in embedded) else feeds
+        return embedded if any(isinstance(feed.reader, Images | Audio) for feed in embedded) else feeds
 
     def _is_paths(self, feed: Feed) -> bool:
-        return isinstance(feed.reader, Images) and is_text(self.dataset.schema.field(feed.reader.names[0]).type)
+        return isinstance(feed.reader, Images | Audio) and is_text(self.dataset.schema.field(feed.reader.names[0]).type)
 
     def _undecided(self, spec: TensorSpec, feeds: Sequence[Feed], outcomes: Sequence[Outcome]) -> JobRefused:
         remedy = f"say which with --input {plain_name(spec) or self.model.inputs.index(spec)}=COLUMN"
@@ -222,6 +232,12 @@ class _Matching:
         reasons = [outcome.reason for outcome in outcomes if outcome.was_tried and outcome.reason]
         if self.model.tokens and spec.dtype.kind == "i" and any(map(is_text, self.dataset.schema.types)):
             remedy += ", or give --tokenizer for text"
+        alike = [own.name for own in self.model.outputs if (own.shape, own.dtype) == (spec.shape, spec.dtype)]
+        if alike and len(self.model.inputs) > 1:
+            remedy += (
+                f", or if it is state, --stream --carry {alike[0] if len(alike) == 1 else 'OUTPUT'}={plain_name(spec)}"
+            )
+            reasons = [*reasons[:1], remedy] if reasons else []
         return self._refusal(spec, "; ".join(reasons[:_SHOWN_REASONS]) or f"no column fits it; {remedy}")
 
     def _refusal(self, spec: TensorSpec, reason: str) -> JobRefused:

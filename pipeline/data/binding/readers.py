@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter.ir.types import Array
-from pipeline.data.arrow import images
+from pipeline.data.arrow import audio, images
 from pipeline.data.arrow.blocks import Block, Faults, gathered
 from pipeline.data.arrow.columns import image_blocks, present_cells, raw_samples, tensor_blocks
 from pipeline.data.arrow.schemas import stored_name
@@ -94,6 +94,41 @@ class Images(Reader):
             return images.decode(content, self.max_pixels, False, self.deep, resize)
 
         return image_blocks(batch, self.columns[0], faults, decode)
+
+
+class FeatureSteps(Reader):
+    """Several columns of lists, side by side at each step."""
+
+    kind = "features"
+
+    def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
+        columns = [
+            {
+                row: own
+                for block in tensor_blocks(batch, name, faults)
+                for row, own in zip(block.rows.tolist(), block.values)
+            }
+            for name in self.columns
+        ]
+        for row in sorted(set(columns[0]).intersection(*columns)):
+            if len({column[row].shape for column in columns}) > 1:
+                faults.setdefault(row, f"{self} has lists of different lengths")
+            else:
+                yield Block(np.array([row]), np.stack([column[row] for column in columns], -1, dtype=self.dtype)[None])
+
+
+@dataclass(frozen=True)
+class Audio(Reader):
+    rate: int
+    max_bytes: int
+    kind = "audio"
+
+    def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
+        for row, content in present_cells(batch, self.columns[0], faults):
+            try:
+                yield Block(np.array([row]), audio.decode(content, self.rate, self.max_bytes)[None])
+            except ValueError as error:
+                faults.setdefault(row, f"cannot decode the audio in {self}: {error}")
 
 
 class Blobs(Reader):

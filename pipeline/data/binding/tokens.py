@@ -69,8 +69,8 @@ class TokenFeed(Feed):
         values[slice(len(values) - count, None) if tokenizer.pads_left else slice(count)] = own
         return values.reshape(*self.spec.shape[:-1], len(values))
 
-    def counts(self, block: Block) -> dict[str, int]:
-        cuts = [encoded.cut for encoded in block.values] if self.role == "ids" else []
+    def counts(self, block: Block, part: Block) -> dict[str, int]:
+        cuts = [encoded.cut for encoded in block.values[block.rows.searchsorted(part.rows)] if self.role == "ids"]
         return {"texts": len(cuts), "truncated_rows": sum(map(bool, cuts)), "truncated_tokens": sum(cuts)}
 
     def describe(self, counts: Mapping[str, int]) -> dict[str, Any]:
@@ -106,7 +106,9 @@ def token_feeds(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> 
         if not (owner.metadata.tokenizer and model.spec.metadata and model.tokens) or model.spec.preprocess:
             return None
         is_text_meant = job.text or (_text_columns(job, dataset) and not _may_have_ids(model, dataset))
-        return stated_tokenizer(owner.metadata.tokenizer, owner.name) if is_text_meant else None
+        return (
+            stated_tokenizer(owner.metadata.tokenizer, owner.metadata.vocabulary, owner.name) if is_text_meant else None
+        )
 
     return [_feeds(job, model, dataset, own) if (own := tokenizer_of(model)) else {} for model in models]
 

@@ -7,19 +7,20 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter import TensorSpec
-from pipeline.data.arrow import images
+from pipeline.data.arrow import audio, images
 from pipeline.data.arrow.blocks import Faults
 from pipeline.data.arrow.columns import element_dtype, element_type, encoded_cells, holds_encoded
-from pipeline.data.arrow.schemas import describe, is_bytes, is_text
+from pipeline.data.arrow.schemas import describe, is_bytes, is_list, is_struct_of, is_text
 from pipeline.data.binding.depth import keeps_depth
 from pipeline.data.binding.feed import Coding, Feed, Made, plain_name
-from pipeline.data.binding.readers import Blobs, Features, Images, RawBytes, Reader, Tensors
+from pipeline.data.binding.readers import Audio, Blobs, Features, FeatureSteps, Images, RawBytes, Reader, Tensors
+from pipeline.data.binding.steps import StepFeed
 from pipeline.data.dataset import DataSet
 from pipeline.data.forms import Form
 from pipeline.data.sources.base import FAULTS
 from pipeline.job.data_options import DataOptions
 from pipeline.job.model_options import InputOptions
-from pipeline.models.model import Model
+from pipeline.models.model import Model, limits_of
 
 _OBJECT = np.dtype(object)
 
@@ -52,6 +53,11 @@ class Trials:
         return self._heads[columns]
 
     def attempt(self, model: Model, spec: TensorSpec, columns: Sequence[str]) -> Outcome:
+        takes_bytes = model.spec.preprocess or spec.dtype.hasobject or self._job.data_format == "raw"
+        if not (model.sample_rate or takes_bytes) and holds_audio(self._dataset, columns[0]):
+            return Outcome(
+                None, f"column {columns[0]!r} is audio, and the model does not state its rate; give --sample-rate"
+            )
         outcomes = []
         for reader in self._readers(model, spec, columns):
             outcomes.append(self._try(model, spec, reader))
@@ -97,13 +103,19 @@ class Trials:
     def _readers(self, model: Model, spec: TensorSpec, columns: Sequence[str]) -> Iterator[Reader]:
         fields = [self._dataset.schema.field(column) for column in columns]
         if len(fields) > 1:
-            if all(map(is_feature, fields)):
+            if spec.name in model.stepped and all(map(is_feature_in_steps, fields)):
+                yield FeatureSteps(tuple(columns), np.result_type(*{element_dtype(field) for field in fields}))
+            elif all(map(is_feature, fields)):
                 yield Features(tuple(columns), np.result_type(*{element_dtype(field) for field in fields}))
             return
         takes_anything = spec.dtype.hasobject or model.spec.preprocess
         field, loaded = fields[0], (self._dataset.loaded(columns[0]),)
         if (dtype := element_dtype(field)) is not None:
             yield Tensors(loaded, dtype)
+        elif (
+            model.sample_rate and not spec.dtype.hasobject and holds_audio(self._dataset, field.name, is_expected=True)
+        ):
+            yield Audio(loaded, np.dtype(np.float32), model.sample_rate, limits_of(model.spec).max_tensor_bytes)
         elif holds_encoded(field.type) or (loaded[0] != field.name and not spec.dtype.hasobject):
             cells = [cell for cell in encoded_cells(self.head(loaded)[loaded[0]]) if cell]
             is_picture = any(map(images.is_image, cells)) or (not takes_anything and not is_bytes(field.type))
@@ -135,6 +147,8 @@ class Trials:
         coding = Coding(model.name, spec) if options.input_values == "codes" and spec.quantization else None
         roles = {name: role for role, name in model.tokens.names.items()} if model.tokens else {}
         feed = Feed(spec, reader, options, form, coding, role=roles.get(spec.name))
+        if spec.name in model.stepped and not isinstance(reader, Images):
+            feed = StepFeed(spec, reader, options, Form.of(spec), coding, hop=model.spec.hop)
         unread, misfits = Faults(), Faults()
         for row in range(head.num_rows):  # one at a time, since the first is nearly always enough
             faults = Faults()
@@ -150,6 +164,10 @@ class Trials:
     def _remark(self, feed: Feed) -> str:
         """What to add to the reason why a feed does not fit."""
         reader, size = feed.reader, feed.form.size
+        if isinstance(reader, Blobs) and holds_audio(self._dataset, reader.names[0]):
+            return "; the function got the file's bytes, and with --sample-rate it gets the samples"
+        if isinstance(reader, Tensors) and not isinstance(feed, StepFeed) and self._has_steps(feed):
+            return "; if a row is a sequence of such inputs, add --stream"
         if isinstance(reader, Features):
             return f"; name its columns with --input {plain_name(feed.spec)}=A,B,C or a pattern such as 'f*'"
         if not isinstance(reader, RawBytes):
@@ -157,6 +175,10 @@ class Trials:
         sizes = {len(cell) for cell in encoded_cells(self.head(reader.columns)[reader.columns[0]]) if cell}
         may_be_real = feed.spec.quantization and size and size * np.dtype(np.float32).itemsize in sizes
         return f" (read as raw {reader.dtype})" + ("; if it is float32, add --input-values real" if may_be_real else "")
+
+    def _has_steps(self, feed: Feed) -> bool:
+        shapes = (block.values.shape[1:] for block in feed.reader.blocks(self.head(feed.reader.columns), {}))
+        return any(len(shape) > 1 and feed.form.accepts_rows(shape) for shape in shapes)
 
     def _form(self, spec: TensorSpec, reader: Reader) -> Form:
         """A free leading dimension is the model's batch, unless the rows spell it out with other sizes than 1."""
@@ -172,6 +194,23 @@ class Trials:
 
 def is_feature(field: pa.Field) -> bool:
     return element_dtype(field) is not None and element_type(field.type) == field.type
+
+
+def is_feature_in_steps(field: pa.Field) -> bool:
+    return is_list(field.type) and is_feature(pa.field("", field.type.value_type))
+
+
+def holds_audio(dataset: DataSet, column: str, *, is_expected: bool = False) -> bool:
+    """By its first files' content, or else by their names, since those may all be damaged."""
+    kind, loaded = dataset.schema.field(column).type, dataset.loaded(column)
+    if not (holds_encoded(kind) or is_text(kind)) or (is_text(kind) and dataset.names_its_files):
+        return False
+    cells = dataset.head([loaded])[loaded]
+    if is_text(cells.type):
+        return not is_expected and any(map(audio.is_audio_name, filter(None, cells.to_pylist())))
+    names = cells.field("path").to_pylist() if is_struct_of(cells.type, "path") else []
+    is_told = any(audio.is_audio(cell, is_expected=is_expected) for cell in encoded_cells(cells) if cell)
+    return is_told or any(map(audio.is_audio_name, filter(None, names)))
 
 
 def _raw_dtype(spec: TensorSpec) -> np.dtype[np.generic]:

@@ -40,6 +40,7 @@ class Source(ABC):
     """Whether its paths are those of the files that it reads anyway."""
     row_ids: Sequence[str] = ()
     """The columns that every result carries."""
+    is_in_memory = False
     is_annotated = False
     """Whether its `label` is objects or masks."""
     warnings: Sequence[str] = ()
@@ -88,6 +89,10 @@ class Request:
     @property
     def may_take_text(self) -> bool:
         return self.takes_text or any(model.metadata.tokenizer for model in self.models)
+
+    @property
+    def takes_audio(self) -> bool:
+        return any(model.sample_rate for model in self.models)
 
     @property
     def max_sample_bytes(self) -> int:
@@ -175,7 +180,11 @@ def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
         source.warnings = [
             *source.warnings,
             *_on_splits(files),
-            *([] if job.data_format or claim.outranks else _on_strays(request.files, files, claim)),
+            *(
+                []
+                if job.data_format or (claim.outranks and source.is_annotated)
+                else _on_strays(request.files, files, claim)
+            ),
         ]
         return source
     claim = formats[0] if job.data_format else _by_content(request.files)

@@ -21,6 +21,8 @@ _HASHED_PIECES = 64
 
 
 class MemorySource(Source):
+    is_in_memory = True
+
     def __init__(self, given: InMemory) -> None:
         self.folder, self._bookmark = Folder(os.getcwd(), os.getcwd()), Bookmark()
         try:

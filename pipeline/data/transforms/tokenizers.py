@@ -1,14 +1,13 @@
 """Text to token ids. Each kind is made from a file's content, which is what travels to the workers."""
 
 import hashlib
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from pipeline.errors import JobRefused
+from pipeline.errors import from_extra
 
 _PAD_TOKENS = ("[PAD]", "<pad>", "<PAD>")
 _REPLACEMENT = "\ufffd"
@@ -22,11 +21,7 @@ class Encoded(NamedTuple):
     """The number of tokens that did not fit."""
 
 
-def library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise JobRefused(f"tokenizing needs {name}; install circleval with its extra `text`") from error
+library = partial(from_extra, extra="text")
 
 
 @dataclass(frozen=True)

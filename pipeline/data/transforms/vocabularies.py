@@ -30,13 +30,13 @@ def open_tokenizer(location: str) -> Tokenizer:
         return _checked(_of_file(location, read_bytes(location), lambda name: _if_there(f"{beside}/{name}"), origin))
 
 
-def stated_tokenizer(stated: TokenizerMetadata, model: str) -> Tokenizer:
+def stated_tokenizer(stated: TokenizerMetadata, content: bytes, model: str) -> Tokenizer:
     """As TFLite's task library reads it. Raises `JobRefused`."""
     origin = f"{stated.file} in the metadata of {model}"
     with _refusing(origin):
         if stated.kind == "sentencepiece":
-            return _checked(SentencePiece(stated.content, origin))
-        lines = _lines(stated.content, stated.file)
+            return _checked(SentencePiece(content, origin))
+        lines = _lines(content, stated.file)
         if stated.kind == "wordpiece":
             return _checked(_word_pieces(lines, origin, lowercase=True, strip_accents=False))
         return _checked(_words(lines, stated.delimiter, origin))

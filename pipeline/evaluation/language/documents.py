@@ -45,7 +45,7 @@ class Documents(Inference):
     window: int
     stride: int
     keeps_logits: bool
-    rows_are_alike = False
+    is_a_tasks_own = True
 
     @classmethod
     def of(cls, options: EvaluationOptions, models: Sequence[Model], dataset: DataSet) -> Self:
@@ -64,7 +64,8 @@ class Documents(Inference):
             raise JobRefused(f"--stride is {stride:,}, which would skip tokens between windows of {window:,}")
         keeps = bool(options.metric) or options.outputs not in ([], ["none"])
         seen = [_as_seen(own, dataset, window, keeps) for own in languages]
-        return cls(seen, languages, window, stride, keeps)
+        notes = [f"documents are scored in windows of {window:,} tokens, {stride:,} apart"]
+        return cls(seen, languages, window, stride, keeps, notes=notes)
 
     @property
     def vocabulary(self) -> int:

@@ -62,7 +62,7 @@ class Classification(Task):
 
     @classmethod
     def fits(cls, setup: TaskSetup) -> bool:
-        if not setup.column or setup.is_for_an_embedding:
+        if not setup.column or setup.has_steps or setup.is_for_an_embedding:
             return False
         sample, shape = setup.sample, setup.shape
         if sample.is_text or sample.shape:
@@ -129,6 +129,8 @@ class Classification(Task):
             **({"score": self._positive_score(scores)} if self._has_curve else {}),
             **{f"_top{k}": ranks < k for k in self.tops},
             "_wrong": ~correct,
+            "_error": np.log1p(np.minimum(ranks, scores.shape[1])),
+            "_channel": truth * (self.head.kind == "scores"),
             "_confidence": self._confidence(scores, predictions),
         }
 

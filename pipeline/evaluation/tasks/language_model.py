@@ -20,6 +20,7 @@ from pipeline.evaluation.rows import lazily
 from pipeline.evaluation.setup import TaskSetup
 from pipeline.evaluation.task import Predicted, Task, task
 from pipeline.job.evaluation_options import EvaluationOptions
+from pipeline.job.model_options import SequenceOptions
 from pipeline.measures.accumulators import Columns, Count, Extreme, Histogram, Record, Sum, Worst
 from pipeline.measures.metrics import Metric
 from pipeline.measures.perplexity import TokenPool
@@ -78,7 +79,10 @@ class LanguageModelling(Task):
         is_likely = first.spec.tokenizer and not options.label and (predicts_tokens(first) or has_cache(first))
         if options.task is None and not (is_likely and not open_tokenizer(first.spec.tokenizer or "").closes_texts):
             return None
-        for key in options.given(("saved", "capture", "raw", "pair_output")):
+        for key in [
+            *options.given(("saved", "capture", "raw", "pair_output")),
+            *first.spec.given(SequenceOptions.model_fields),
+        ]:
             raise JobRefused(
                 f"--{key.replace('_', '-')} has no meaning for language-model, which scores the text itself"
             )
@@ -88,9 +92,6 @@ class LanguageModelling(Task):
     def plan(cls, setup: TaskSetup) -> Self:
         if not isinstance(documents := setup.inference, Documents):
             raise JobRefused("this folder was begun without --task language-model; add --overwrite")
-        setup.notes.append(
-            f"documents are scored in windows of {documents.window:,} tokens, {documents.stride:,} apart"
-        )
         if setup.options.label:
             setup.notes.append("a language model is scored on its own next tokens; --label is only for a --metric")
         reader = next(iter(setup.binding.tokenized.values()), None)

@@ -103,7 +103,7 @@ class Regression(Task):
             for sums, terms in zip(per_target, (gaps * gaps, centred, centred * centred)):
                 sums[positions] = terms.reshape(len(terms), len(self.centres), -1).mean(axis=2)
         named = {f"_{name}{at}": own for name, all_ in zip(_SUMS, per_target) for at, own in enumerate(all_.T)}
-        return {"abs_error": errors, "_wrong": errors != 0, **named}
+        return {"abs_error": errors, "_error": errors, "_wrong": errors != 0, **named}
 
     def start(self) -> _Tally:
         return _Tally(len(self.centres))

@@ -4,7 +4,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from pipeline import JobRefused
 from pipeline.driver.diff import diff
-from pipeline.measures import neighbours
+from pipeline.measures import neighbours, spill
 from tests.support.builder import Builder
 from tests.support.evaluating import echo
 
@@ -35,7 +35,7 @@ EMBEDDERS = {
 @pytest.mark.parametrize("model", EMBEDDERS)
 def test_embeddings_are_judged_as_vectors(bench, rng, model, monkeypatch):
     monkeypatch.setattr(neighbours, "_ROWS_AT_ONCE", 64)
-    monkeypatch.setattr(neighbours, "_HELD_BYTES", 1000)
+    monkeypatch.setattr(spill, "_HELD_BYTES", 1000)
     a, labels = clusters(rng)
     b = a + rng.normal(0, 1, a.shape).astype("f4")
     models, columns = {name: EMBEDDERS[model]() for name in "ab"}, {"a": a, "b": b}

@@ -1,0 +1,70 @@
+"""Audio files as one channel of floats within -1 and 1."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from interpreter.ir.types import Array
+from pipeline.errors import from_extra
+
+AUDIO_SUFFIXES = ("wav", "wave", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff")
+_START = re.compile(rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS\0|ID3[\2-\4]\0", re.DOTALL)
+_BARE_MP3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
+_BLOCK_FRAMES = 1 << 18
+
+
+def is_audio_name(name: str) -> bool:
+    return name.lower().rpartition(".")[2] in AUDIO_SUFFIXES and "." in name
+
+
+def is_audio(content: bytes, *, is_expected: bool = False) -> bool:
+    """An MP3 without tags starts as raw numbers may too, so it counts only where audio `is_expected`."""
+    return bool(_START.match(content) or (is_expected and _BARE_MP3.match(content)))
+
+
+def sample_count(content: bytes) -> int:
+    """From the header alone; 0 for what is no audio."""
+    if is_audio(content, is_expected=True):
+        with suppress(ValueError), _opened(content) as file:
+            return int(file.frames)
+    return 0
+
+
+def decode(content: bytes, rate: int, max_bytes: int) -> Array:
+    """The mean of its channels, at that rate. Only that is ever held whole. Raises ValueError."""
+    with _opened(content) as file:
+        resampler = (
+            from_extra("soxr", "audio").ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
+        )
+        # A stream's header may not know its length, and a tiny rate would make each block huge.
+        signal, step, is_last = (
+            bytearray(),
+            max(1, _BLOCK_FRAMES * min(file.samplerate, rate) // rate // file.channels),
+            False,
+        )
+        while not is_last:
+            block = file.read(step, "float32", always_2d=True).mean(axis=1)
+            if not np.isfinite(block).all():
+                raise ValueError("it has samples that are NaN or infinite")
+            is_last = len(block) < step
+            signal += np.clip(resampler.resample_chunk(block, is_last) if resampler else block, -1, 1).data
+            if len(signal) > max_bytes:
+                raise ValueError(f"its samples take over {max_bytes:,} bytes; cut it, or raise --max-tensor-bytes")
+    if not signal:
+        raise ValueError("it has no samples")
+    return np.frombuffer(signal, np.float32)
+
+
+@contextmanager
+def _opened(content: bytes) -> Iterator[Any]:
+    soundfile = from_extra("soundfile", "audio")
+    try:
+        with soundfile.SoundFile(io.BytesIO(content)) as file:
+            file.seekable = lambda: False  # else it seeks after each block, and MP3 loses its bit reservoir
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise ValueError(error.error_string.rstrip(".")) from None
