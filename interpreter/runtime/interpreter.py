@@ -1,8 +1,9 @@
 """The public face of the runtime: a model in, batches of rows through it."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -15,16 +16,20 @@ from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.types import Shape
 from interpreter.ir.verifier import verify
 from interpreter.limits import DEFAULT_LIMITS, Limits
-from interpreter.ops.contract.context import Rows
+from interpreter.ops.contract.context import Rows, Tensor
 from interpreter.passes import optimize
 from interpreter.passes.fake_quantization import fake_quantized
+from interpreter.runtime.carrying import carried_positions
 from interpreter.runtime.plan import Plan
 from interpreter.runtime.planner import Planner, working_bytes
-from interpreter.runtime.ports import TensorSpec, checked_inputs, input_spec, result_specs, result_tensors
+from interpreter.runtime.ports import TensorSpec, checked_inputs, input_spec, result_specs, result_tensors, row_count
+from interpreter.runtime.streams import Stepper, Streams
 from interpreter.runtime.timing import KernelTiming, Stopwatch
+from interpreter.trace.calls import Trace
 from interpreter.trace.departures import REFERENCE, find_departures
-from interpreter.trace.rows import group, merge, row_at, take
+from interpreter.trace.rows import compact, group, merge, row_at, take
 from interpreter.trace.shapes import has_free_dimensions, workable_trace
+from interpreter.trace.stepping import drawing_node, trace_steps
 from interpreter.trace.support import refusal, unsupported_parts
 from interpreter.trace.tracer import Tracer
 
@@ -49,6 +54,7 @@ class Interpreter:
         inputs, outputs, captured: Specs, in the order of the file's subgraph and of `capture`.
         simulated: The operators that have no integer definition, and run as dequantize, compute, quantize.
         arithmetic: What the results follow: `reference`, `weight_mode` and `fake_quantize`.
+        has_state: Whether an invocation may read what the one before it wrote, so that `stream` differs from `run`.
     """
 
     @explaining_memory
@@ -77,7 +83,7 @@ class Interpreter:
         wanted = [name for name in dict.fromkeys(capture) if name not in entry.output_names]
         _find_tensors(entry.graph, wanted)
         graph = (module := optimize(module, passes, keep=wanted, limits=limits)).entry_point(signature).graph
-        self._limits, self._subgraph = limits, graph.origin or 0
+        self._limits, self._graph = limits, graph
         self._captured = _find_tensors(graph, wanted)
         self._tracer = Tracer(module, graph, limits)
         trace = self._first_trace = workable_trace(self._tracer, graph)
@@ -91,7 +97,8 @@ class Interpreter:
         self.outputs: list[TensorSpec] = results[: len(graph.outputs)]
         self.captured: list[TensorSpec] = results[len(graph.outputs) :]
         self.simulated: list[str] = [str(c.node) for c in trace.all_calls() if c.inferred and c.inferred.simulated]
-        self._plans: dict[tuple[Shape, ...], Plan] = {}
+        self.has_state: bool = trace.accesses.lasting or drawing_node(graph) is not None
+        self._plans: dict[Hashable, Plan] = {}
         self._stopwatch = Stopwatch()
 
     @cached_property
@@ -123,6 +130,33 @@ class Interpreter:
             spec.name: [row_at(rows, at) for at in range(count)] if spec.ragged else rows
             for spec, rows in zip(specs, results)
         }
+
+    def stream(self, inputs: Mapping[str, Any], carry: Mapping[str, str] | None = None) -> dict[str, Rows]:
+        """Run rows that are sequences: each gets what a fresh interpreter gives when it is invoked step after step.
+
+        Each input is `(rows, steps, *spec.shape)`, or a list of `(steps, *spec.shape)`, and the results are alike.
+
+        Args:
+            carry: For each of these outputs, the input that takes it at the next step. Such an input starts at real
+                zero, or at its entry in `inputs`, which has no step axis.
+
+        Raises:
+            RowError: With every row that fails, and at which step.
+        """
+        stepper = self._stepper(carry or {})
+        fed = [spec for spec in stepper.fed if spec.name in inputs]
+        count = row_count(fed[0], inputs[fed[0].name]) if fed else 0
+        results = Streams(stepper, count).advance(inputs)
+        if any(isinstance(inputs[spec.name], (list, tuple)) for spec in fed):
+            return dict(results)
+        if not count:
+            steps = np.shape(inputs[fed[0].name])[1:2]
+            return {x.name: [] if x.ragged else np.empty((0, *steps, *x.shape), x.dtype) for x in stepper.results}
+        return {x.name: results[x.name] if x.ragged else compact(results[x.name]) for x in stepper.results}
+
+    def streams(self, rows: int, carry: Mapping[str, str] | None = None) -> Streams:
+        """So many fresh rows for `stream`'s work, which `advance` takes through their steps a chunk at a time."""
+        return Streams(self._stepper(carry or {}), rows)
 
     def activation_bytes(self, rows: int = 1, shapes: Sequence[Shape] | None = None) -> int:
         """A generous estimate of the memory that a call of `run` takes in this process, beside the weights.
@@ -163,22 +197,50 @@ class Interpreter:
                 raise error.renumbered(indices.tolist()) from error.__cause__
         return [merge(list(zip(groups, results)), count) for results in zip(*parts)]
 
+    def _stepper(self, carry: Mapping[str, str]) -> Stepper:
+        if node := drawing_node(self._graph):
+            raise UnsupportedError(f"{node}: its random numbers cannot go on along a stream")
+        positions = carried_positions(self.inputs, self.outputs, carry)
+        stateful = self.has_state or bool(positions)
+        return Stepper(
+            fed=[spec for at, spec in enumerate(self.inputs) if at not in positions],
+            carried=[self.inputs[at] for at in sorted(positions)],
+            results=[*self.outputs, *self.captured],
+            stateful=stateful,
+            plan=partial(self._step_plan, positions) if stateful else lambda shapes, _: self._plan(shapes, 1),
+            record=lambda stopwatch: self._stopwatch.absorb(stopwatch),  # which `reset_timings` replaces
+        )
+
+    def _step_plan(self, carry: Mapping[int, int], shapes: tuple[Shape, ...], first: bool) -> Plan:
+        def traced() -> tuple[Trace, list[Tensor]]:
+            step = trace_steps(self._tracer, self._graph, shapes, carry)[0 if first else 1]
+            return step.trace, step.state
+
+        return self._kept_plan((frozenset(carry.items()), shapes, first), traced, 1)
+
     def _plan(self, shapes: tuple[Shape, ...], count: int) -> Plan:
-        if (plan := self._plans.pop(shapes, None)) is None:
+        def traced() -> tuple[Trace, list[Tensor]]:
             first = self._first_trace
-            trace = first if shapes == tuple(tensor.shape for tensor in first.inputs) else self._tracer.trace(shapes)
+            return first if shapes == tuple(tensor.shape for tensor in first.inputs) else self._tracer.trace(shapes), []
+
+        return self._kept_plan(shapes, traced, count)
+
+    def _kept_plan(self, key: Hashable, traced: Callable[[], tuple[Trace, list[Tensor]]], count: int) -> Plan:
+        """`traced` gives the trace, and the state that is to follow its results."""
+        if (plan := self._plans.pop(key, None)) is None:
+            trace, state = traced()
             for problem in trace.problems:
                 # The model runs at other sizes, or it would have been refused: these rows are at fault.
-                if first.problems or isinstance(problem, UnsupportedError):
+                if self._first_trace.problems or isinstance(problem, UnsupportedError):
                     raise problem
                 raise RowError(dict.fromkeys(range(count), str(problem)))
-            planner = Planner(self._backends, self._limits, self._subgraph)
-            plan = planner.plan(trace, result_tensors(trace, self._captured))
+            planner = Planner(self._backends, self._limits, self._graph.origin or 0)
+            plan = planner.plan(trace, [*result_tensors(trace, self._captured), *state])
             if len(self._plans) >= (
                 _KEPT_NATIVE_PLANS if [x.name for x in self._backends] == ["native"] else _KEPT_PLANS
             ):
                 del self._plans[next(iter(self._plans))]
-        self._plans[shapes] = plan
+        self._plans[key] = plan
         return plan
 
 

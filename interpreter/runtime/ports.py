@@ -88,8 +88,7 @@ def result_specs(
 
 def checked_inputs(specs: Sequence[TensorSpec], given: Mapping[str, npt.ArrayLike]) -> tuple[list[Rows], int]:
     """The rows of each input, in the model's shapes, and their number."""
-    if set(given) != {spec.name for spec in specs}:
-        raise ValueError(f"the model's inputs are {[spec.name for spec in specs]}, but {list(given)} were given")
+    _check_names(specs, given)
     inputs: list[Rows] = []
     for spec in specs:
         rows = given[spec.name]
@@ -104,7 +103,36 @@ def checked_inputs(specs: Sequence[TensorSpec], given: Mapping[str, npt.ArrayLik
     return inputs, counts.pop()
 
 
-def _checked(spec: TensorSpec, rows: Array) -> Array:
+def checked_sequences(
+    specs: Sequence[TensorSpec], given: Mapping[str, Any], count: int
+) -> tuple[list[list[Array]], Array]:
+    """For each input, the steps of each of `count` rows, in the model's shapes; and how many steps each row has."""
+    _check_names(specs, given)
+    inputs = []
+    for spec in specs:
+        if (found := row_count(spec, given[spec.name])) != count:
+            raise ValueError(f"input {spec.name!r} has {found} rows, not {count}")
+        rows = map(np.asarray, given[spec.name])
+        inputs.append([row if row.shape[:1] == (0,) else _checked(spec, row, "steps") for row in rows])
+    lengths = np.array([list(map(len, rows)) for rows in inputs], np.int64)
+    for row in np.flatnonzero((lengths != lengths[0]).any(axis=0)):
+        steps = {spec.name: int(length) for spec, length in zip(specs, lengths[:, row])}
+        raise ValueError(f"the inputs of row {row} have different numbers of steps: {steps}")
+    return inputs, lengths[0]
+
+
+def row_count(spec: TensorSpec, sequences: Any) -> int:
+    if not isinstance(sequences, (list, tuple)) and not np.ndim(sequences):
+        raise ValueError(f"input {spec.name!r} must be (rows, steps, *shape), or a list of (steps, *shape)")
+    return len(sequences)
+
+
+def _check_names(specs: Sequence[TensorSpec], given: Mapping[str, Any]) -> None:
+    if set(given) != {spec.name for spec in specs}:
+        raise ValueError(f"the model's inputs are {[spec.name for spec in specs]}, but {list(given)} were given")
+
+
+def _checked(spec: TensorSpec, rows: Array, axis: str = "rows") -> Array:
     if rows.shape[1:] == spec.shape and rows.ndim and rows.dtype == spec.dtype and not spec.dtype.hasobject:
         return rows
     if spec.dtype.hasobject and rows.dtype.kind in "OSU":
@@ -118,5 +146,5 @@ def _checked(spec: TensorSpec, rows: Array) -> Array:
         sample = (1, *sample)
     wanted = spec.shape_signature
     if not rows.ndim or len(sample) != len(wanted) or any(dim not in (-1, size) for dim, size in zip(wanted, sample)):
-        raise ValueError(f"input {spec.name!r} must have the shape (rows, *{list(wanted)}), not {rows.shape}")
+        raise ValueError(f"input {spec.name!r} must have the shape ({axis}, *{list(wanted)}), not {rows.shape}")
     return rows.astype(spec.dtype, copy=False).reshape(len(rows), *sample)

@@ -13,6 +13,7 @@ from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Inferred, Op, Tensor
 from interpreter.ops.contract.gain import WRAPPING_GAIN, gain
+from interpreter.trace.cells import Accesses, Cells
 
 PERMUTE = "PERMUTE"
 
@@ -59,6 +60,9 @@ class Trace:
     tensors: dict[Value, Tensor] = field(default_factory=dict)
     problems: list[ModelError] = field(default_factory=list)
     """Why no row can get through. A fault in a branch is not among them, since rows may never go there."""
+    cells: Cells = field(default_factory=dict)
+    """As an entry point leaves them."""
+    accesses: Accesses = field(default_factory=Accesses)
 
     def all_calls(self) -> list[Call]:
         return [inner for call in self.calls for inner in (call, *(c for b in call.bodies for c in b.all_calls()))]

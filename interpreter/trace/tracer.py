@@ -5,26 +5,21 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import TypeAlias
-
-import numpy as np
 
 from interpreter.errors import ModelError, RowError, UnsupportedError
 from interpreter.ir.deferred import Stored
-from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
+from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module
 from interpreter.ir.types import DType, Shape
 from interpreter.limits import Limits
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import DATA_DEPENDENT, NeedsValue, Op, Tensor, require, require_supported
 from interpreter.ops.contract.registry import Trait, find_operator, has_trait
-from interpreter.ops.families.state import UNSET, resource_key
 from interpreter.trace.calls import Call, Trace, branch_taken
+from interpreter.trace.cells import Accesses, Cell, Cells, fresh_cells
 from interpreter.trace.folding import folded
 from interpreter.trace.guessing import guess_shapes
 from interpreter.trace.kernel import located
-
-Cells: TypeAlias = dict[Value | str, Tensor]
 
 INLINED = ("CALL", "CALL_ONCE", "STABLEHLO_COMPOSITE")
 CONTROL_FLOW = ("IF", "STABLEHLO_CASE", "WHILE", *INLINED)
@@ -42,14 +37,23 @@ class Tracer:
     def __init__(self, module: Module, graph: Graph, limits: Limits, *, max_folded_bytes: float = math.inf) -> None:
         """Constant results over `max_folded_bytes` are left to be computed at run time."""
         self._module, self._graph, self._limits, self._max_folded_bytes = module, graph, limits, max_folded_bytes
-        self._cells = _fresh_cells(graph)
+        self._cells = fresh_cells(graph)
         self._folded: dict[Node, tuple[list[Stored | None], list[Stored]]] = {}
 
     def trace(self, shapes: Sequence[Shape | None], guess: int | None = None) -> Trace:
-        self._guess, self._initialized, self._depth = guess, set[Graph](), 0
+        """The first invocation of a fresh interpreter."""
+        inputs = [Tensor.of(value, shape) for value, shape in zip(self._graph.inputs, shapes)]
+        return self._invoke(inputs, {}, set(), guess)
+
+    def resume(self, inputs: list[Tensor], cells: Cells) -> Trace:
+        """A later invocation, which finds these cells so, and skips CALL_ONCE."""
+        return self._invoke(inputs, cells, set(self._module.graphs), None)
+
+    def _invoke(self, inputs: list[Tensor], cells: Cells, initialized: set[Graph], guess: int | None) -> Trace:
+        self._guess, self._initialized, self._depth, self._accesses = guess, initialized, 0, Accesses()
         self._nodes, self._rehearsal_budget = 0, _REHEARSAL_NODES
-        trace = Trace([Tensor.of(value, shape) for value, shape in zip(self._graph.inputs, shapes)])
-        trace.outputs = self._inline(self._graph, trace.inputs, dict(self._cells), trace)
+        trace = Trace(inputs, cells=self._cells | cells, accesses=self._accesses)
+        trace.outputs = self._inline(self._graph, inputs, trace.cells, trace)
         return trace
 
     def _inline(self, graph: Graph, arguments: Sequence[Tensor], cells: Cells, trace: Trace) -> list[Tensor]:
@@ -61,6 +65,7 @@ class Tracer:
 
         def tensor_of(value: Value) -> Tensor:
             if value.is_variable:
+                self._accesses.read(value)
                 return cells[value]
             if value not in scope:
                 scope[value] = Tensor.of(value, value.type.shape, value.stored)
@@ -88,15 +93,15 @@ class Tracer:
     def _kernel(
         self, node: Node, operands: list[Tensor | None], cells: Cells, scope: dict[Value, Tensor], trace: Trace
     ) -> list[Tensor]:
-        keys: dict[int, Value | str] = {
-            at: value for at, value in enumerate(node.inputs) if value and value.is_variable
-        }
+        keys: dict[int, Cell] = {at: value for at, value in enumerate(node.inputs) if value and value.is_variable}
         for position, operand in enumerate(operands):
             if operand is not None and operand.dtype is DType.RESOURCE:
                 key = None if operand.data is None or operand.size != 1 else operand.data.item()
                 require_supported(key in cells, "a resource handle that is chosen at run time")
                 keys[position] = str(key)
                 operands[position] = cells[str(key)]
+                if node.op != "ASSIGN_VARIABLE":
+                    self._accesses.read(str(key))
         entry = find_operator(node)
         require_supported(not (self._depth and has_trait(node, Trait.DRAWS)), "random numbers inside IF or WHILE")
         updates = entry.updates(node) if entry else ()
@@ -118,6 +123,7 @@ class Tracer:
         for position, state in zip(updates, call.outputs[len(node.outputs) :]):
             if position in keys:
                 cells[keys[position]] = state
+                self._accesses.write(keys[position])
             elif (written := node.inputs[position]) and not written.is_constant:
                 scope[written] = state  # in place, so later readers of an ordinary tensor see it too
         return call.outputs[: len(node.outputs)]
@@ -165,7 +171,8 @@ class Tracer:
             require_supported(not self._depth, "CALL_ONCE inside IF or WHILE")
             if node.subgraphs[0] not in self._initialized:
                 self._initialized.add(node.subgraphs[0])
-                self._inline(node.subgraphs[0], [], cells, trace)
+                with self._accesses.once():
+                    self._inline(node.subgraphs[0], [], cells, trace)
             return []
         if node.op in INLINED:
             return self._inline(node.subgraphs[0], operands, cells, trace)
@@ -185,7 +192,8 @@ class Tracer:
         cells = dict(zip(self._cells, trace.inputs[first_cell:]))
         self._depth += 1
         try:
-            trace.outputs = self._inline(graph, trace.inputs[:first_cell], cells, trace)
+            with self._accesses.perhaps():
+                trace.outputs = self._inline(graph, trace.inputs[:first_cell], cells, trace)
         finally:
             self._depth -= 1
         trace.outputs += cells.values()
@@ -203,15 +211,15 @@ class Tracer:
         possible = bodies
         if (choice := operands[0].data) is not None and choice.size == 1:
             possible = (bodies[branch_taken(choice, len(bodies)).item()],)
-        return bodies, [reduce(_either, ways, ways[0]) for ways in zip(*(body.outputs for body in possible))]
+        return bodies, [reduce(either, ways, ways[0]) for ways in zip(*(body.outputs for body in possible))]
 
     def _loop(self, node: Node, operands: list[Tensor]) -> tuple[tuple[Trace, ...], list[Tensor]]:
         carried = operands
         while True:  # each round forgets something, so this ends
             body = self._body(node.options["body_subgraph"], carried)
             require(len(body.outputs) == len(carried), "its body does not return as many values as it takes")
-            before, carried = carried, list(map(_either, carried, body.outputs))
-            if list(map(_knowledge, before)) == list(map(_knowledge, carried)):
+            before, carried = carried, list(map(either, carried, body.outputs))
+            if list(map(knowledge, before)) == list(map(knowledge, carried)):
                 break
         condition = self._body(node.options["cond_subgraph"], carried)
         require(len(condition.outputs) == 1 + len(self._cells), "its condition must have one output")
@@ -237,19 +245,6 @@ class Tracer:
         return []
 
 
-def _fresh_cells(graph: Graph) -> Cells:
-    cells: Cells = {}
-    for reached in reachable_graphs([graph]):
-        for key in filter(None, map(resource_key, reached)):
-            cells[key] = Tensor(key, DType.RESOURCE, None, UNSET.shape, UNSET)
-        for value in (value for value in reached.values() if value.is_variable):
-            kind = value.type
-            # LiteRT resets int8 state to its zero point, and all other state to zero bytes.
-            zero = kind.quantization.zero_point.flat[0] if kind.dtype is DType.INT8 and kind.quantization else 0
-            cells[value] = Tensor.of(value, kind.shape, np.full(kind.shape, zero).astype(kind.dtype.numpy))
-    return cells
-
-
 def _seen_as(value: Value, tensor: Tensor, trace: Trace) -> Tensor:
     """Bytes cross into and out of a subgraph as they are, and each side reads them with its own quantization."""
     seen = Tensor.of(value, tensor.known_shape, tensor.stored)
@@ -262,7 +257,7 @@ def _seen_as(value: Value, tensor: Tensor, trace: Trace) -> Tensor:
     return seen
 
 
-def _either(a: Tensor, b: Tensor) -> Tensor:
+def either(a: Tensor, b: Tensor) -> Tensor:
     """What is known of a tensor that may be `a` or `b`."""
     require(a.dtype is b.dtype, f"it gives {a.dtype} one way and {b.dtype} the other")
     either = replace(a, shared=not (a.varies_by_row or b.varies_by_row))
@@ -272,7 +267,7 @@ def _either(a: Tensor, b: Tensor) -> Tensor:
     return either.specialized(a.known_shape, a.stored if same else None)
 
 
-def _knowledge(tensor: Tensor) -> tuple[Shape | None, bool, bool]:
+def knowledge(tensor: Tensor) -> tuple[Shape | None, bool, bool]:
     return tensor.known_shape, tensor.is_constant, tensor.varies_by_row
 
 

@@ -1,0 +1,75 @@
+"""The steps of a stream as traces that take their state and return it.
+
+The first step is traced apart: it alone runs CALL_ONCE, and finds the cells as a fresh interpreter has them. One more
+trace serves all later steps, and knows of the state only what holds at each of them, as the body of a WHILE does.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from interpreter.ir.clone import clone_value
+from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
+from interpreter.ir.types import Shape
+from interpreter.ops.contract.binding import infer
+from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.contract.registry import Trait, has_trait
+from interpreter.trace.calls import Call, Trace
+from interpreter.trace.tracer import Tracer, either, knowledge
+
+
+@dataclass(frozen=True)
+class StepTrace:
+    trace: Trace
+    """Its inputs are those that are fed, then the state. The first step's state is only the carried inputs."""
+    state: list[Tensor]
+    """For the next step."""
+
+
+def drawing_node(graph: Graph) -> Node | None:
+    """One whose random numbers would go on from step to step."""
+    return next((node for each in reachable_graphs([graph]) for node in each if has_trait(node, Trait.DRAWS)), None)
+
+
+def trace_steps(
+    tracer: Tracer, graph: Graph, shapes: Sequence[Shape], carry: Mapping[int, int]
+) -> tuple[StepTrace, StepTrace]:
+    """The first step and the later ones.
+
+    `carry` has an output's position by that of the input which it feeds. `shapes` are those of the fed inputs, then
+    of the carried ones at the first step.
+    """
+    fed, carried = [at for at in range(len(graph.inputs)) if at not in carry], sorted(carry)
+    shapes = [shape for _, shape in sorted(zip((*fed, *carried), shapes))]
+    first = tracer.trace(shapes)
+    cells = [cell for cell in first.cells if cell in first.accesses.inherited]
+
+    def left_by(trace: Trace) -> list[Tensor]:
+        returned = [_requantized(trace, carry[at], graph.outputs[carry[at]], graph.inputs[at]) for at in carried]
+        return [*returned, *(trace.cells[cell] for cell in cells)]
+
+    known = after_first = left_by(first)
+    while True:  # each round forgets something, so this ends
+        state = [replace(tensor, shared=False) for tensor in known]  # rows need not be at the same step
+        inputs = {at: Tensor.of(graph.inputs[at], shapes[at]) for at in fed} | dict(zip(carried, state))
+        later = tracer.resume([inputs[at] for at in sorted(inputs)], dict(zip(cells, state[len(carried) :])))
+        known = list(map(either, state, after_later := left_by(later)))
+        if list(map(knowledge, known)) == list(map(knowledge, state)):
+            break
+    changing = [at for at, tensor in enumerate(state) if not tensor.is_constant]
+    first.inputs = [first.inputs[at] for at in (*fed, *carried)]
+    later.inputs = [*(inputs[at] for at in fed), *(state[at] for at in changing)]
+    return StepTrace(first, [after_first[at] for at in changing]), StepTrace(
+        later, [after_later[at] for at in changing]
+    )
+
+
+def _requantized(trace: Trace, position: int, output: Value, taker: Value) -> Tensor:
+    """An output in the codes of the input that it feeds."""
+    source = trace.outputs[position]
+    result = Tensor.of(taker, source.known_shape)
+    if result.quantization == source.quantization:
+        return source
+    node = Node("QUANTIZE", [clone_value(output)], [clone_value(taker)])
+    op = Op(node, [source], [result], "dynamic-range")
+    trace.calls.append(Call(node, op, [result], None if source.known_shape is None else infer(op)))
+    return result
