@@ -280,7 +280,7 @@ def test_every_failing_row_is_named_with_its_first_bad_step_and_nothing_changes(
     streams.advance({"x": [np.int32([1, 1]), [], np.int32([2]), [], np.int32([3])]})
     before = interpreter.timings()
     rows = list(map(np.int32, ([1, 50, 1, 60], [70, 80], [1, 1, 1, 1, 1], [0, 0, 0, 0, 0, 0, 90], [2])))
-    with pytest.raises(RowError, match=r"rows 0, 1, 3: step 3: GATHER") as caught:
+    with pytest.raises(RowError, match=r"rows 0, 1, 3: step 3: operator . GATHER") as caught:
         streams.advance({"x": rows})
     assert [reason.split(":")[0] for reason in caught.value.reasons.values()] == ["step 3", "step 0", "step 6"]
     assert interpreter.timings() == before
@@ -298,10 +298,8 @@ def test_a_variable_that_no_step_has_assigned_yet_fails_only_that_row():
         return x
 
     interpreter = Interpreter(b.finish(*branch(b, less(b, 0.0, x), [x], kinds, kept, lambda b, _: read(b))))
-    assert stream(interpreter, [np.float32([[1, -1, 2, -1], [3, 4, -1, -1]])])[0].tolist() == [
-        [1, 1, 2, 2],
-        [3, 4, 4, 4],
-    ]
+    (rows,) = stream(interpreter, [np.float32([[1, -1, 2, -1], [3, 4, -1, -1]])])
+    assert [list(row) for row in rows] == [[1, 1, 2, 2], [3, 4, 4, 4]]
     with pytest.raises(RowError, match=r"row 1: step 0: .* never assigned"):
         stream(interpreter, [np.float32([[1, -1], [-1, 1]])])
 
