@@ -29,7 +29,7 @@ def find_departures(module: Module, signature: str | None, limits: Limits) -> li
     """One line for each operator and way of differing. Passes may fold a node away, so this takes the model as read."""
     graph = module.entry_point(signature).graph
     found: defaultdict[tuple[str, str], list[Node]] = defaultdict(list)
-    for op in _ops(module, graph, limits):
+    for op in traced_ops(module, graph, limits):
         # A malformed node is refused elsewhere.
         with suppress(ModelError, *KERNEL_FAULTS):
             if how := _how(op, module):
@@ -51,7 +51,7 @@ def _named(nodes: list[Node]) -> str:
     return f"{first} and {len(nodes) - 1} more" if nodes[1:] else first
 
 
-def _ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
+def traced_ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
     """With traced shapes; where only the data tells, with made-up or stated ones."""
     tracer = shape_tracer(module, graph, limits)
     trace = workable_trace(tracer, graph)
@@ -70,7 +70,7 @@ def _ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
 
 
 def _how(op: Op, module: Module) -> str | None:
-    if _is_simulated(op):
+    if is_simulated(op):
         return _IN_FLOAT
     difference = next(differences(op), None)
     # LiteRT reads no .circle, and `save` spells out or names all that it would refuse of one.
@@ -80,7 +80,7 @@ def _how(op: Op, module: Module) -> str | None:
     return lacking and f"LiteRT's reference has no kernel for {lacking}; here it runs"
 
 
-def _is_simulated(op: Op) -> bool:
+def is_simulated(op: Op) -> bool:
     """Types and scales decide this, so any value will do for a size that is computed."""
     if not any(tensor and tensor.is_quantized for tensor in (*op.operands, *op.outputs)):
         return False
@@ -89,7 +89,7 @@ def _is_simulated(op: Op) -> bool:
     except NeedsValue as need:
         wanted = need.tensor
         ones = wanted.specialized(wanted.shape, np.ones(wanted.shape, wanted.dtype.numpy))
-        return wanted in op.operands and _is_simulated(
+        return wanted in op.operands and is_simulated(
             replace(op, operands=[ones if x is wanted else x for x in op.operands])
         )
     except ModelError:

@@ -40,6 +40,14 @@ class Trait(Flag):
     PARTIAL_ON_CODES = auto()
     DRAWS = auto()
     """It gives random numbers, and others each time that it runs."""
+    RESCALES = auto()
+    """TFLite's quantization rules give it codes, and its result a scale of its own. That holds for a `PRODUCT` too."""
+    PICKS = auto()
+    """They give its operands and results one scale, as it picks among or between them. So too for `MOVES`, `JOINS`."""
+    LOOKS_UP = auto()
+    """It reads entries of a table."""
+    WEIGHS = auto()
+    """Its constant matrices are learned weights, though it is no plain `PRODUCT`."""
     ELEMENTWISE = UNARY | BINARY
 
 
@@ -53,6 +61,7 @@ class Operator:
     shape_only: bool
     traits: Trait
     bias: int | None
+    result_range: tuple[float, float] | None
     custom: bool
     note: str
 
@@ -68,6 +77,7 @@ def operator(
     shape_only: bool = False,
     traits: Trait = Trait.NONE,
     bias: int | None = None,
+    result_range: tuple[float, float] | None = None,
     custom: bool = False,
     note: str = "",
 ) -> Callable[[Configure], Configure]:
@@ -84,6 +94,7 @@ def operator(
             its options decide which inputs they are.
         shape_only: The result does not depend on the operands' values, so `execute` is called with None for each.
         bias: The input that is added to a `Trait.PRODUCT`'s sums.
+        result_range: What the codes of a quantized result must cover, where TFLite's rules fix that.
         note: A remark for the operator table in the docs.
     """
 
@@ -93,8 +104,8 @@ def operator(
         for name in names:
             if not custom and (name, custom) in _OPERATORS:
                 raise ValueError(f"{name} is registered twice")
-            entry = Operator(name, configure, tuple(dtypes), typed_by, updated, shape_only, traits, bias, custom, note)
-            _OPERATORS[name, custom] = entry
+            facts = typed_by, updated, shape_only, traits, bias, result_range, custom, note
+            _OPERATORS[name, custom] = Operator(name, configure, tuple(dtypes), *facts)
         return configure
 
     return register

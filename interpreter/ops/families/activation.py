@@ -37,7 +37,7 @@ def rectifier_clamp(op: Op) -> Clamp:
     return Clamp.of(op, op.node.op)
 
 
-@operator("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", dtypes=(*FLOATS, *QUANTIZED, I32, I64), traits=Trait.UNARY)
+@operator("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", dtypes=(*FLOATS, *QUANTIZED, I32, I64), traits=Trait.UNARY | Trait.RESCALES)
 def relu(op: Op) -> Execute:
     runs_on_codes(op.input(0), op.output)  # ahead of the clamp, which needs one scale
     clamp = rectifier_clamp(op)
@@ -67,7 +67,7 @@ def _leaky(x: Array, alpha: Array | np.float32) -> Array:
     return result
 
 
-@operator("LEAKY_RELU", dtypes=(*FLOATS, *QUANTIZED), traits=Trait.UNARY)
+@operator("LEAKY_RELU", dtypes=(*FLOATS, *QUANTIZED), traits=Trait.UNARY | Trait.RESCALES)
 def leaky_relu(op: Op) -> Execute:
     x, output, alpha = op.input(0), op.output, np.float32(op.options["alpha"])
 
@@ -107,7 +107,7 @@ class QuantizedPrelu:
         return np.where(positive, self.above(steps), self.below(scaled))
 
 
-@operator("PRELU", dtypes=(*FLOATS, *QUANTIZED), traits=Trait.BINARY)
+@operator("PRELU", dtypes=(*FLOATS, *QUANTIZED), traits=Trait.BINARY | Trait.RESCALES)
 def prelu(op: Op) -> Execute:
     x, alpha = operands(op, 2)
     form = QuantizedPrelu.of(op) if any(map(holds_codes, (x, alpha, op.output))) else None
@@ -126,7 +126,7 @@ def _elu(x: Array) -> Array:
     return result
 
 
-@operator("ELU", dtypes=(*FLOATS, I8), traits=Trait.UNARY)
+@operator("ELU", dtypes=(*FLOATS, I8), traits=Trait.UNARY | Trait.RESCALES)
 def elu(op: Op) -> Execute:
     return unary(op, _elu, lambda op: sampled(op, lambda x: np.where(x < 0, c_math("expm1")(x), x)))
 
@@ -173,7 +173,7 @@ def _gelu_by_tanh(x: Array, tanh: Unary = np.tanh) -> Array:
     return result
 
 
-@operator("GELU", dtypes=(F32, F16, *QUANTIZED), traits=Trait.UNARY)
+@operator("GELU", dtypes=(F32, F16, *QUANTIZED), traits=Trait.UNARY | Trait.RESCALES)
 def gelu(op: Op) -> Execute:
     if op.options["approximate"]:
         return unary(op, _gelu_by_tanh, lambda op: sampled(op, partial(_gelu_by_tanh, tanh=c_math("tanh"))))
@@ -206,7 +206,7 @@ def _hard_swish_codes(op: Op) -> Unary:
     return on_codes
 
 
-@operator("HARD_SWISH", dtypes=(*FLOATS, I8, U8), traits=Trait.UNARY)
+@operator("HARD_SWISH", dtypes=(*FLOATS, I8, U8), traits=Trait.UNARY | Trait.RESCALES)
 def hard_swish(op: Op) -> Execute:
     if runs_on_codes(x := op.input(0), op.output):
         in_float_unless(x.scale / 128 / op.output.scale < 1)

@@ -98,9 +98,9 @@ def _squared_difference(x: Array, y: Array) -> Array:
 _SUMS: dict[str, Binary] = {"ADD": np.add, "SUB": np.subtract, "SQUARED_DIFFERENCE": _squared_difference}
 
 
-@operator("ADD", dtypes=_NUMBERS, traits=Trait.BINARY | Trait.COMMUTES | Trait.CLAMPS)
-@operator("SUB", dtypes=_NUMBERS, traits=Trait.BINARY | Trait.CLAMPS)
-@operator("SQUARED_DIFFERENCE", dtypes=(*FLOATS, I32, I64, I8), traits=Trait.BINARY | Trait.COMMUTES)
+@operator("ADD", dtypes=_NUMBERS, traits=Trait.BINARY | Trait.COMMUTES | Trait.CLAMPS | Trait.RESCALES)
+@operator("SUB", dtypes=_NUMBERS, traits=Trait.BINARY | Trait.CLAMPS | Trait.RESCALES)
+@operator("SQUARED_DIFFERENCE", dtypes=(*FLOATS, I32, I64, I8), traits=Trait.BINARY | Trait.COMMUTES | Trait.RESCALES)
 def add(op: Op) -> Execute:
     a, b = scaled_pair(op)
     form = QuantizedSum.of(op) if runs_on_codes(a, b, op.output) else None
@@ -114,7 +114,7 @@ def add(op: Op) -> Execute:
     return broadcasting(tabulated_pairs(lambda x, y: form.requantizer(combine(left(x), right(y))), a.dtype), shape)
 
 
-@operator("MUL", dtypes=(*_NUMBERS, DType.UINT32, DType.COMPLEX64), traits=Trait.BINARY | Trait.COMMUTES | Trait.CLAMPS)
+@operator("MUL", dtypes=(*_NUMBERS, DType.UINT32, DType.COMPLEX64), traits=Trait.BINARY | Trait.COMMUTES | Trait.CLAMPS | Trait.RESCALES)
 def mul(op: Op) -> Execute:
     a, b = scaled_pair(op)
     if a.dtype is I16 and op.output.dtype in (I8, U8):
@@ -151,7 +151,7 @@ def add_n(op: Op) -> Execute:
     return lambda *terms: reduce(np.add, terms)
 
 
-@operator("MAXIMUM", "MINIMUM", dtypes=(*_NUMBERS, BF16), traits=Trait.BINARY | Trait.COMMUTES)
+@operator("MAXIMUM", "MINIMUM", dtypes=(*_NUMBERS, BF16), traits=Trait.BINARY | Trait.COMMUTES | Trait.PICKS)
 def extremum(op: Op) -> Execute:
     a, b = operands(op, 2)
     in_float_unless_alike(a, b, op.output)

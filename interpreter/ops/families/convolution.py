@@ -50,7 +50,7 @@ class Convolution:
 
 
 @operator("CONV_2D", "DEPTHWISE_CONV_2D", dtypes=(F32, *QUANTIZED), traits=Trait.PRODUCT | Trait.CLAMPS, bias=2)
-@operator("CONV_3D", dtypes=(F32,), traits=Trait.CLAMPS_FLOATS)
+@operator("CONV_3D", dtypes=(F32,), traits=Trait.CLAMPS_FLOATS | Trait.WEIGHS)
 def convolution(op: Op) -> Execute:
     conv = Convolution.of(op)
     op.returns(conv.shape, dtype=conv.linear.result_type, macs=math.prod(conv.shape) * conv.depth)

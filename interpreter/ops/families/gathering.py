@@ -132,13 +132,13 @@ def _lookup(op: Op, gather: Gather, table: Tensor, indices: Tensor) -> Callable[
     return execute
 
 
-@operator("GATHER", dtypes=ANY, note="a quantized table may give a float result", traits=Trait.PARTIAL)
+@operator("GATHER", dtypes=ANY, note="a quantized table may give a float result", traits=Trait.PARTIAL | Trait.PICKS | Trait.LOOKS_UP)
 def gather(op: Op) -> Execute:
     return _lookup(op, Gather.of(op), *operands(op, 2))
 
 
 @operator(
-    "EMBEDDING_LOOKUP", dtypes=ANY, typed_by=1, note="a quantized table may give a float result", traits=Trait.PARTIAL
+    "EMBEDDING_LOOKUP", dtypes=ANY, typed_by=1, note="a quantized table may give a float result", traits=Trait.PARTIAL | Trait.PICKS | Trait.LOOKS_UP
 )
 def embedding_lookup(op: Op) -> Execute:
     indices, table = op.inputs
@@ -151,7 +151,7 @@ def embedding_lookup(op: Op) -> Execute:
     return lambda positions, rows: read(rows, positions)
 
 
-@operator("GATHER_ND", dtypes=ANY, traits=Trait.PARTIAL)
+@operator("GATHER_ND", dtypes=ANY, traits=Trait.PARTIAL | Trait.PICKS | Trait.LOOKS_UP)
 def gather_nd(op: Op) -> Execute:
     table, indices = op.inputs
     require_indices(indices)

@@ -33,7 +33,7 @@ def _comparable(x: Tensor) -> Unary:
 
 
 @operator(*_EQUALITIES, dtypes=(*_ORDERED, DType.STRING), traits=Trait.BINARY)
-@operator(*_ORDERINGS, dtypes=_ORDERED, traits=Trait.BINARY)
+@operator(*_ORDERINGS, dtypes=_ORDERED, traits=Trait.BINARY | Trait.RESCALES)
 def comparison(op: Op) -> Execute:
     a, b = operands(op, 2)
     quantized = runs_on_codes(a, b)
@@ -67,7 +67,7 @@ def on_bits(op: Op) -> Execute:
     return broadcasting(_ON_BITS[op.node.op], shape)
 
 
-@operator("SELECT", "SELECT_V2", dtypes=(*_ORDERED, DType.COMPLEX64), typed_by=1)
+@operator("SELECT", "SELECT_V2", dtypes=(*_ORDERED, DType.COMPLEX64), typed_by=1, traits=Trait.PICKS)
 def select(op: Op) -> Execute:
     condition, x, y = operands(op, 3)
     require(condition.dtype is BOOL, f"its condition is {condition.dtype}, not bool")

@@ -41,7 +41,7 @@ def _sum_of_squares(x: Array, dtype: type[np.number]) -> Array:
     return np.asarray(np.einsum("...i,...i->...", x, x, dtype=dtype))[..., None]
 
 
-@operator("L2_NORMALIZATION", dtypes=(F32, I8, U8))
+@operator("L2_NORMALIZATION", dtypes=(F32, I8, U8), traits=Trait.RESCALES, result_range=(-1, 1))
 def l2_normalization(op: Op) -> Execute:
     (x,), output = operands(op, 1), op.output
     require(x.rank >= 1, "its input is a scalar")

@@ -71,7 +71,7 @@ def _trimmed(window: Window) -> Window:
     return replace(window, kernel=tuple((window.kernel - cut).tolist()), before=before, after=after)
 
 
-@operator("AVERAGE_POOL_2D", dtypes=(F32, *QUANTIZED), traits=Trait.CLAMPS)
+@operator("AVERAGE_POOL_2D", dtypes=(F32, *QUANTIZED), traits=Trait.CLAMPS | Trait.PICKS)
 def average_pool(op: Op) -> Execute:
     pool, dtype = Pool.of(op), op.input(0).dtype
     op.returns(pool.shape)
@@ -89,7 +89,7 @@ def average_pool(op: Op) -> Execute:
     return execute
 
 
-@operator("MAX_POOL_2D", dtypes=(F32, *QUANTIZED), traits=Trait.CLAMPS)
+@operator("MAX_POOL_2D", dtypes=(F32, *QUANTIZED), traits=Trait.CLAMPS | Trait.PICKS)
 def max_pool(op: Op) -> Execute:
     pool, dtype = Pool.of(op), op.input(0).dtype
     op.returns(pool.shape)

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.contract.batching import normal_axis
 from interpreter.ops.contract.context import Execute, Op, Tensor, require
-from interpreter.ops.contract.registry import BOOL, I8, I16, I32, I64, QUANTIZED, U8, operator
+from interpreter.ops.contract.registry import Trait, BOOL, I8, I16, I32, I64, QUANTIZED, U8, operator
 from interpreter.ops.numerics.elementwise import (
     FLOATS,
     centered,
@@ -90,7 +90,7 @@ def _on_total_of_codes(op: Op) -> Execute:
     return total
 
 
-@operator("SUM", dtypes=(*_NUMBERS, BOOL))
+@operator("SUM", dtypes=(*_NUMBERS, BOOL), traits=Trait.RESCALES)
 def total(op: Op) -> Execute:
     if runs_on_codes(op.input(0), op.output):
         return _on_total_of_codes(op)
@@ -99,7 +99,7 @@ def total(op: Op) -> Execute:
     return lambda x, _: reduction.sum(x, _accumulator(x)).astype(x.dtype, copy=False)
 
 
-@operator("MEAN", dtypes=_NUMBERS)
+@operator("MEAN", dtypes=_NUMBERS, traits=Trait.RESCALES)
 def mean(op: Op) -> Execute:
     if runs_on_codes(op.input(0), op.output):
         return _on_total_of_codes(op)
@@ -141,7 +141,7 @@ def product(op: Op) -> Execute:
     return on_codes
 
 
-@operator("REDUCE_MAX", "REDUCE_MIN", dtypes=(*_NUMBERS, BOOL))
+@operator("REDUCE_MAX", "REDUCE_MIN", dtypes=(*_NUMBERS, BOOL), traits=Trait.PICKS)
 @operator("REDUCE_ANY", "REDUCE_ALL", dtypes=(BOOL,))
 def extreme(op: Op) -> Execute:
     x, reduction = op.input(0), Reduction.of(op)
@@ -167,7 +167,7 @@ def _one_axis(op: Op) -> int:
     return normal_axis(named.ints()[0], x.rank)
 
 
-@operator("ARG_MAX", "ARG_MIN", dtypes=(*_NUMBERS, BOOL))
+@operator("ARG_MAX", "ARG_MIN", dtypes=(*_NUMBERS, BOOL), traits=Trait.PICKS)
 def position_of_extreme(op: Op) -> Execute:
     x, axis, dtype = op.input(0), _one_axis(op), op.output.dtype
     in_float_unless(x.quantization is None or x.quantization.per_tensor)

@@ -86,7 +86,7 @@ def resize_nearest_neighbor(op: Op) -> Execute:
     return lambda x, _: x.take(columns, axis=3).take(lines, axis=2)
 
 
-@operator("RESIZE_BILINEAR", dtypes=(F32, *QUANTIZED))
+@operator("RESIZE_BILINEAR", dtypes=(F32, *QUANTIZED), traits=Trait.PICKS)
 def resize_bilinear(op: Op) -> Execute:
     resize, dtype = Resize.of(op), op.input(0).dtype
     require(not (resize.align_corners and resize.half_pixel_centers), "it aligns both corners and pixel centres")

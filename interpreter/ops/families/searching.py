@@ -4,7 +4,7 @@ import numpy as np
 
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import DATA_DEPENDENT, Execute, Op, require
-from interpreter.ops.contract.registry import BOOL, F32, I16, I32, I64, QUANTIZED, operator
+from interpreter.ops.contract.registry import Trait, BOOL, F32, I16, I32, I64, QUANTIZED, operator
 from interpreter.ops.families.reshaping import single_int
 
 _ORDERED = (F32, I32, I64, *QUANTIZED)
@@ -28,7 +28,7 @@ def _rows_of(flat: Array, counts: Array) -> list[Array]:
     return [flat[start:end] for start, end in zip([0, *ends], ends)]
 
 
-@operator("TOPK_V2", dtypes=_ORDERED)
+@operator("TOPK_V2", dtypes=_ORDERED, traits=Trait.PICKS)
 def top_k(op: Op) -> Execute:
     x, count = op.input(0), max(single_int(op.input(1)), 0)
     require(x.rank >= 1 and count <= x.shape[-1], f"it cannot take the top {count} of {list(x.shape)}")

@@ -20,13 +20,11 @@ def logistic(x: Array) -> Array:
     return np.divide(1, result, out=result)
 
 
-@operator(
-    "LOGISTIC",
-    "TANH",
-    dtypes=(*FLOATS, BF16, *QUANTIZED),
-    note="int16 in float if the output's scale is not LiteRT's",
-    traits=Trait.UNARY,
-)
+_TYPES, _NOTE = (*FLOATS, BF16, *QUANTIZED), "int16 in float if the output's scale is not LiteRT's"
+
+
+@operator("LOGISTIC", dtypes=_TYPES, note=_NOTE, traits=Trait.UNARY | Trait.RESCALES, result_range=(0, 1))
+@operator("TANH", dtypes=_TYPES, note=_NOTE, traits=Trait.UNARY | Trait.RESCALES, result_range=(-1, 1))
 def sigmoid(op: Op) -> Execute:
     x = op.input(0)
     if x.dtype is I16 and runs_on_codes(x, op.output):

@@ -47,7 +47,7 @@ def _with_positions(window: Window, counts: Shape) -> Window:
 
 
 @operator("TRANSPOSE_CONV", dtypes=(F32, *QUANTIZED), typed_by=2, traits=Trait.PRODUCT | Trait.CLAMPS, bias=3)
-@operator("CONV_3D_TRANSPOSE", dtypes=(F32,), typed_by=2)
+@operator("CONV_3D_TRANSPOSE", dtypes=(F32,), typed_by=2, traits=Trait.WEIGHS)
 def transposed_convolution(op: Op) -> Execute:
     conv = TransposedConvolution.of(op)
     linear = conv.linear

@@ -72,6 +72,7 @@ def _log_codes(op: Op) -> Unary:
 
 def _register(name: str, dtypes: Collection[DType], on_numbers: Unary, on_codes: OnCodes | None = None) -> None:
     traits = Trait.UNARY | Trait.PARTIAL_ON_CODES if name == "LOG" else Trait.UNARY
+    traits |= Trait.RESCALES if on_codes else Trait.NONE
     operator(name, dtypes=dtypes, traits=traits)(lambda op: unary(op, on_numbers, on_codes, on_integers=I32 in dtypes))
 
 
@@ -113,7 +114,7 @@ def _rsqrt_codes(op: Op) -> Unary:
     return on_codes
 
 
-@operator("SQRT", "RSQRT", dtypes=(*FLOATS, I8, I16), traits=Trait.UNARY | Trait.PARTIAL_ON_CODES)
+@operator("SQRT", "RSQRT", dtypes=(*FLOATS, I8, I16), traits=Trait.UNARY | Trait.PARTIAL_ON_CODES | Trait.RESCALES)
 def root(op: Op) -> Execute:
     if op.node.op == "SQRT":
         execute = unary(op, np.sqrt, _sqrt_codes)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, Op
-from interpreter.ops.contract.registry import F32, operator
+from interpreter.ops.contract.registry import Trait, F32, operator
 from interpreter.ops.families.recurrent.real import Affine, activation, check_real
 from interpreter.ops.families.recurrent.sequence import Layer, Timeline, check_shape, matrix_shape, unroll
 from interpreter.ops.families.sigmoid import logistic
@@ -41,7 +41,7 @@ def _timeline(op: Op, units: int) -> Timeline:
     return Timeline.of(op.input(0), time_major=False)
 
 
-@operator("GRU", dtypes=(F32,), note="Circle only")
+@operator("GRU", dtypes=(F32,), note="Circle only", traits=Trait.WEIGHS)
 def gru(op: Op) -> Execute:
     weights, recurrent, biases = op.input(_WEIGHTS), op.input(_RECURRENT), map(op.optional, (_BIAS, _RECURRENT_BIAS))
     _, units = matrix_shape(recurrent)

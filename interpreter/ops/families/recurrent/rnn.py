@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, Op, Tensor, require
-from interpreter.ops.contract.registry import F32, operator
+from interpreter.ops.contract.registry import Trait, F32, operator
 from interpreter.ops.families.recurrent.real import Affine, activation, check_real, product
 from interpreter.ops.families.recurrent.sequence import (
     Layer,
@@ -47,19 +47,19 @@ def _layer(
     return Layer(inputs, {first + 3: units}, units, macs, lambda: RnnCell(op, weights, recurrent, bias))
 
 
-@operator("RNN", dtypes=(F32,), updates=(4,))
+@operator("RNN", dtypes=(F32,), updates=(4,), traits=Trait.WEIGHS)
 def rnn(op: Op) -> Execute:
     timeline = Timeline.single_step(op.input(0))
     return one_way(op, timeline, _layer(op, timeline))
 
 
-@operator("UNIDIRECTIONAL_SEQUENCE_RNN", dtypes=(F32,), updates=(4,))
+@operator("UNIDIRECTIONAL_SEQUENCE_RNN", dtypes=(F32,), updates=(4,), traits=Trait.WEIGHS)
 def sequence_rnn(op: Op) -> Execute:
     timeline = Timeline.of(op.input(0), op.options["time_major"])
     return one_way(op, timeline, _layer(op, timeline))
 
 
-@operator("BIDIRECTIONAL_SEQUENCE_RNN", dtypes=(F32,), updates=(4, 8))
+@operator("BIDIRECTIONAL_SEQUENCE_RNN", dtypes=(F32,), updates=(4, 8), traits=Trait.WEIGHS)
 def bidirectional_rnn(op: Op) -> Execute:
     timeline = Timeline.of(op.input(0), op.options["time_major"])
     ahead, back = op.optional(10), op.optional(11)

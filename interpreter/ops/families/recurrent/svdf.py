@@ -7,7 +7,7 @@ import numpy as np
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, require
-from interpreter.ops.contract.registry import F32, I8, I16, I32, operator
+from interpreter.ops.contract.registry import Trait, F32, I8, I16, I32, operator
 from interpreter.ops.families.recurrent.integer import IntegerProduct, integer_column, need_scales, need_types, saturate
 from interpreter.ops.families.recurrent.real import (
     activation,
@@ -72,7 +72,7 @@ class IntegerSvdf:
         return saturate(self.to_output.round_twice(sums) + self._zero_point, 8), [memory]
 
 
-@operator("SVDF", dtypes=(F32, I8), updates=(STATE,))
+@operator("SVDF", dtypes=(F32, I8), updates=(STATE,), traits=Trait.WEIGHS)
 def svdf(op: Op) -> Execute:
     x, features, time, state = map(op.input, (0, FEATURE_WEIGHTS, TIME_WEIGHTS, STATE))
     timeline, bias, rank = Timeline.single_step(x), op.optional(BIAS), op.options["rank"]

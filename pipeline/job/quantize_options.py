@@ -1,0 +1,28 @@
+"""The keys that `quantize` has beside those of a job."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from pipeline.job.fields import AcceptsPath, Options, Trait
+
+Scheme: TypeAlias = Literal["w8a8", "w8a16", "w4a8", "w8", "w4", "fp16", "mixed"]
+TargetName: TypeAlias = Literal["tflite", "one"]
+
+
+class QuantizeOptions(Options):
+    output: Annotated[str, AcceptsPath, Trait.PATH] = Field(description="The .tflite or .circle file to write.")
+    scheme: Scheme | None = Field(
+        None, description="The bits of weights and activations; mixed chooses them for each layer."
+    )
+    max_bytes: int | None = Field(None, ge=1, description="The largest file; a miss gives exit status 3.")
+    recipe: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
+        None, description="A file with each layer's precision, as mixed writes it. --scheme covers the other layers."
+    )
+    integer_io: bool = Field(False, description="Make the model's float inputs and outputs integers too.")
+    target: TargetName = Field(
+        "tflite", description="Whose types: with one, w8a8 is ONE's channel-wise uint8, and w8a16 its int16."
+    )
+    calibration_rows: int | None = Field(
+        None, ge=1, description="How many rows to calibrate on; by default 500, or three quarters of fewer."
+    )

@@ -1,0 +1,91 @@
+"""The float model in the form that is calibrated and rewritten: weights are constants, and names are unique."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from interpreter import optimize
+from interpreter.ir import DType, Graph, Module, Node, Value
+from interpreter.ir.clone import clone_module
+from interpreter.limits import Limits
+from pipeline.errors import JobRefused
+
+_PASSES = "exact,fuse_scale,fuse_shift,recognize_clamps,fuse_float_dilation"
+"""Each fusion saves a rounding. Those that make Circle's own operators would leave them in float."""
+
+log = logging.getLogger(__name__)
+
+
+def float_model(module: Module, name: str, limits: Limits) -> Module:
+    """Raises `JobRefused` for a model that is quantized already."""
+    for value in (value for graph in module.graphs for value in graph.values()):
+        if value.type.is_quantized and _is_read_as_codes(value):
+            raise JobRefused(
+                f"{name} is already quantized: its tensor {value.name!r} is {value.type.dtype}, and rounding it again "
+                "would add to its error; give the float model that it was made from"
+            )
+    module = clone_module(module)
+    if sum(_unpack_weights(graph) for graph in module.graphs):
+        log.warning("%s is already quantized to float16; its weights are rounded again from those", name)
+    module = optimize(module, _PASSES, limits=limits)
+    if sum(_matrices_to_dense_layers(graph) for graph in module.graphs):
+        module = optimize(module, _PASSES, limits=limits)
+    taken = set[str]()
+    for graph in module.graphs:
+        _name_uniquely(graph, taken)
+    return module
+
+
+def _is_read_as_codes(value: Value) -> bool:
+    """Converters leave scales on indices and shapes too."""
+    return value.type.dtype.numpy.itemsize <= 2
+
+
+def _unpack_weights(graph: Graph) -> int:
+    """Makes sparse and float16 constants plain ones, and counts the latter."""
+    widened = 0
+    for node in graph:
+        stored, result = next(iter(node.inputs), None), next(iter(node.outputs), None)
+        if node.op not in ("DENSIFY", "DEQUANTIZE") or not (stored and result and stored.is_constant):
+            continue
+        if result not in graph.outputs:
+            graph.replace_uses(result, Value.constant(result.name, np.asarray(stored.data), result.type.dtype))
+            graph.erase(node)
+            widened += node.op == "DEQUANTIZE"
+    return widened
+
+
+def _matrices_to_dense_layers(graph: Graph) -> int:
+    """Only FULLY_CONNECTED takes a scale for each channel, a bias, and 4 bits."""
+    count = 0
+    for node in graph:
+        if node.op != "BATCH_MATMUL" or node.options["adj_x"] or (matrix := node.inputs[1]) is None:
+            continue
+        if matrix.is_constant and matrix.type.dtype is DType.FLOAT32 and len(matrix.type.shape) == 2:
+            data = np.asarray(matrix.data)
+            weights = Value.constant(matrix.name, data if node.options["adj_y"] else np.ascontiguousarray(data.T))
+            inputs, options = [node.inputs[0], weights, None], {"keep_num_dims": True}
+            graph.replace_node(node, Node("FULLY_CONNECTED", inputs, node.outputs, options, origins=node.origins))
+            count += 1
+    return count
+
+
+def _name_uniquely(graph: Graph, taken: set[str]) -> None:
+    """Calibration and recipes go by names. Those of inputs and outputs must stay."""
+    ends = {*graph.inputs, *graph.outputs}
+    taken.update(value.name for value in ends)
+    for value in graph.values():
+        if value.type.dtype.numpy.kind == "f":
+            value.type, value.recorded_range = replace(value.type, quantization=None), None
+        if value not in ends and value.producer:
+            value.name = unused_name(value.name or value.producer.label.lower(), taken)
+
+
+def unused_name(stem: str, taken: set[str]) -> str:
+    """Adds it to `taken`."""
+    name, count = stem, 1
+    while name in taken:
+        name, count = f"{stem}#{count + 1}", count + 1
+    taken.add(name)
+    return name

@@ -1,0 +1,87 @@
+"""The weights and biases of a quantized layer."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from interpreter.ir import DType, Node, Quantization, Value
+from interpreter.ir.types import Array
+from interpreter.ops.contract.registry import bias_of
+from pipeline.quantization.calibration.sweep import Calibration
+from pipeline.quantization.layers import Layers, Weights
+from pipeline.quantization.precisions import Target
+from pipeline.quantization.weights.matrices import as_matrices
+from pipeline.quantization.weights.rounding import Rounded, corrects_bias, rounded
+
+_BLOCK, _LEAST_BLOCK_CHANNELS = 32, 4
+_BIAS_CODES = {DType.INT32: 2.0**30, DType.INT64: 2.0**40}
+"""These leave room for the sum of products."""
+_LEAST_MULTIPLIER = 2.0**-31
+
+
+@dataclass
+class Constants:
+    """It keeps what it has rounded, since a search builds many models from the same weights."""
+
+    layers: Layers
+    calibration: Calibration
+    target: Target
+    _rounded: dict[tuple[Weights, DType, int], Rounded] = field(default_factory=dict)
+
+    def weights(self, node: Node, dtype: DType, *, may_use_blocks: bool) -> Rounded:
+        weights = self.layers.weights[node]
+        shape = weights.data.shape
+        fits = len(shape) == 2 and shape[1] % _BLOCK == 0 and shape[0] >= _LEAST_BLOCK_CHANNELS
+        key = weights, dtype, _BLOCK if may_use_blocks and fits and dtype is DType.INT4 else 0
+        if key not in self._rounded:
+            codes, scales = rounded(*key, self.calibration.grams)
+            if scales and scales.block_size and self.target.weight_mode == "dynamic-range":
+                scales = Quantization.in_blocks(scales.scale, 0, (1, _BLOCK))  # the reference reads only this spelling
+            self._rounded[key] = Rounded(codes, scales)
+        return self._rounded[key]
+
+    def bias(self, node: Node, weights: Rounded) -> Array | None:
+        """Less the mean error that the rounded weights add to each channel."""
+        if (bias := bias_of(node)) is None or bias.data is None:
+            return None
+        if not corrects_bias(node) or (gram := self.calibration.grams.get(node)) is None:
+            return bias.data
+        exact = self.layers.weights[node]
+        errors = as_matrices(exact, len(gram.mean), weights.real() - exact.data)
+        return np.asarray(bias.data - (errors @ gram.mean[:, :, None]).reshape(bias.data.shape), np.float32)
+
+    def for_codes(self, node: Node, dtype: DType, x: Value, result: Value) -> tuple[Rounded, Value | None]:
+        """The weights and the bias of a layer from `x` to `result`."""
+        assert x.type.quantization and result.type.quantization
+        x_scale, exact = float(x.type.quantization.scale), self.layers.weights[node]
+        weights = self.weights(node, dtype, may_use_blocks=False)
+        assert weights.quantization
+        bias, bias_type = self.bias(node, weights), DType.INT64 if x.type.dtype is DType.INT16 else DType.INT32
+        least = np.full(exact.channels, _LEAST_MULTIPLIER * float(result.type.quantization.scale) / x_scale)
+        if bias is not None:
+            least = np.maximum(least, np.abs(bias.ravel()) / (x_scale * _BIAS_CODES[bias_type]))
+        if (least > weights.quantization.scale).any():
+            # Nearly dead channels: at their scale the bias would overflow, or the multiplier vanish.
+            scale = np.maximum(least, weights.quantization.scale)
+            coarser = Quantization(scale, weights.quantization.zero_point, exact.axis)
+            weights = Rounded(coarser.quantize(weights.real(), exact.data.ndim, dtype), coarser)
+            bias = self.bias(node, weights)
+        if bias is None or (stored := bias_of(node)) is None:
+            return weights, None
+        assert weights.quantization
+        scales = Quantization(weights.quantization.scale * np.float32(x_scale))
+        codes = np.rint(bias.ravel().astype(np.float64) / scales.scale)
+        return weights, Value.constant(stored.name, codes, bias_type, scales)
+
+
+def stored_narrowly(value: Value, dtype: DType) -> Rounded | None:
+    """For a constant that a DEQUANTIZE widens again. None where that saves no room, or loses its values."""
+    data = np.asarray(value.data)
+    if dtype is DType.FLOAT16:
+        return Rounded(data.astype(np.float16), None) if np.abs(data).max() <= np.finfo(np.float16).max else None
+    if not np.isfinite(data).all():
+        return None
+    if data[0].size >= _BLOCK:
+        return rounded(Weights(data, 0), DType.INT8, 0, {})
+    codes, scales = rounded(Weights(data.reshape(1, -1), 0), DType.INT8, 0, {})
+    return Rounded(codes.reshape(data.shape), scales)

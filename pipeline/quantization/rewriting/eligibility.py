@@ -1,0 +1,92 @@
+"""Which nodes can compute on codes, by TFLite's rules and by what calibration has seen."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+
+from interpreter.errors import ModelError
+from interpreter.ir import Graph, Module, Node, Value
+from interpreter.ir.graph import reachable_graphs
+from interpreter.limits import Limits
+from interpreter.ops.contract.binding import infer
+from interpreter.ops.contract.context import NeedsValue, Op
+from interpreter.ops.contract.registry import Trait, bias_of, has_trait, is_pure
+from interpreter.trace.departures import is_simulated, traced_ops
+from interpreter.trace.differences import differences
+from interpreter.trace.inference import module_entries
+from interpreter.trace.refusals import litert_lacks, reference_lacks
+from pipeline.quantization.calibration.sweep import Calibration
+from pipeline.quantization.layers import is_real, learned_constants, takes_channels
+from pipeline.quantization.precisions import Target
+from pipeline.quantization.rewriting.ranges import why_unfit
+
+KEEPS_SCALE = Trait.MOVES | Trait.JOINS | Trait.PICKS
+NO_KERNEL = "there is no kernel for it in this precision"
+
+
+def real_operands(node: Node) -> list[Value]:
+    return [value for value in node.inputs if value and is_real(value)]
+
+
+def obstacles(graph: Graph, calibration: Calibration) -> dict[Node, str]:
+    """Why each node that cannot compute on codes cannot, whatever their type."""
+
+    @cache
+    def unfit(value: Value) -> str | None:
+        if value.is_constant:
+            return why_unfit(np.asarray(value.data))
+        if (spread := calibration.spreads.get(value)) is None:
+            return "was always empty"
+        return why_unfit(np.append(spread.histogram()[0], [spread.low, spread.high]))
+
+    def obstacle(node: Node) -> str | None:
+        if graph is not calibration.graph:
+            return "the data does not reach its subgraph"
+        if has_trait(node, Trait.WEIGHS):
+            return "its inner values are not calibrated"
+        if not (is_pure(node) and has_trait(node, KEEPS_SCALE | Trait.RESCALES | Trait.PRODUCT)):
+            return NO_KERNEL
+        if has_trait(node, Trait.PRODUCT) and node.op != "BATCH_MATMUL":
+            if not takes_channels(node) or ((bias := bias_of(node)) and not bias.is_constant):
+                return "its weights or its bias are no plain constants"
+        elif not carriers.intersection(node.outputs) and not carriers.intersection(node.inputs):
+            return "it computes sizes or positions, which must be exact"
+        tensors = [*real_operands(node), *filter(is_real, node.outputs)]
+        checked = (value for value in tensors if not (takes_channels(node) and value is node.inputs[1]))
+        return next((f"{value.name!r} {why}" for value in checked if (why := unfit(value))), None)
+
+    carriers = _carriers(graph)
+    return {node: why for node in graph if (why := obstacle(node))}
+
+
+def _carriers(graph: Graph) -> set[Value]:
+    """The float tensors that follow from float inputs, state or weights, and not only from whole numbers."""
+    found = set(filter(is_real, graph.inputs))
+    for node in graph:
+        if learned_constants(node) or found.intersection(node.inputs) or not is_pure(node):
+            found.update(filter(is_real, node.outputs))
+    return found
+
+
+def lacking_kernels(module: Module, target: Target, limits: Limits) -> Iterator[Node]:
+    """The quantized nodes that the target's runtime would refuse or get wrong."""
+    entries = module_entries(module)
+    unreached = set(module.graphs) - set(reachable_graphs(entries))
+    for graph in [*entries, *unreached]:
+        for op in traced_ops(module, graph, limits):
+            if any(x and x.is_quantized for x in (*op.operands, *op.outputs)) and not _has_kernel(op, target):
+                yield op.node
+
+
+def _has_kernel(op: Op, target: Target) -> bool:
+    try:
+        infer(op)
+    except NeedsValue:
+        pass
+    except ModelError:
+        return False
+    if is_simulated(op):
+        return False
+    is_for_litert = not target.is_one and (target.suffix == ".tflite" or op.output.is_quantized)
+    return not (is_for_litert and (any(differences(op)) or reference_lacks(op) or litert_lacks(op.node)))

@@ -1,0 +1,100 @@
+"""A layer's weights as codes, as close in their effect on the calibration rows as the time allows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+
+from interpreter.ir import DType, Node, Quantization
+from interpreter.ir.types import Array
+from interpreter.ops.contract.registry import bias_of
+from pipeline.quantization.calibration.accumulators import Gram
+from pipeline.quantization.layers import Weights
+from pipeline.quantization.weights.feedback import Span, round_span
+from pipeline.quantization.weights.grids import Grid
+from pipeline.quantization.weights.matrices import as_matrices, as_stored
+
+_NARROW_FACTORS = (1.0, 0.94, 0.88, 0.82, 0.75, 0.68, 0.6, 0.5)
+_BLOCK_FACTORS = (1.0, 0.95, 0.9, 0.84)
+"""By which a 4-bit grid may be finer than one that clips nothing."""
+_DAMPING = 0.01
+_THOROUGH_WORK = 1 << 26
+"""Weights times their depth, up to which every factor is tried with feedback."""
+_SWEEPS = 2
+_WEIGHTS_AT_ONCE, _CACHED_WEIGHTS = 1 << 22, 1 << 16
+
+
+class Rounded(NamedTuple):
+    codes: Array
+    quantization: Quantization | None
+    """None for float16."""
+
+    def real(self) -> Array:
+        return self.quantization.dequantize(self.codes, self.codes.ndim) if self.quantization else self.codes
+
+
+def corrects_bias(node: Node) -> bool:
+    """Whether the mean error of its rounded weights can go into its bias. A tap of a transposed one has its own."""
+    bias = bias_of(node)
+    return bias is not None and bias.is_constant and node.op != "TRANSPOSE_CONV"
+
+
+def rounded(weights: Weights, dtype: DType, block: int, grams: Mapping[Node, Gram]) -> Rounded:
+    """With a scale for each channel, or for each `block` of a channel's weights."""
+    if dtype is DType.FLOAT16:
+        return Rounded(weights.data.astype(np.float16), None)
+    spans = _spans(weights, grams) if dtype.numpy.itemsize == 1 else []
+    matrices = as_matrices(weights, len(spans[0].columns) if spans else 1)
+    lines = max(1, (_WEIGHTS_AT_ONCE if spans else _CACHED_WEIGHTS) // (len(matrices) * matrices.shape[2]))
+    parts = [_rounded(matrices[:, at : at + lines], dtype, block, spans) for at in range(0, matrices.shape[1], lines)]
+    codes, scale, zero_point = (np.concatenate(each, axis=1) for each in zip(*parts))
+    if block:
+        return Rounded(as_stored(weights, codes), Quantization(scale.reshape(weights.channels, -1), 0, 0, block))
+    return Rounded(as_stored(weights, codes), Quantization(scale.ravel(), zero_point.ravel(), weights.axis))
+
+
+def _spans(weights: Weights, grams: Mapping[Node, Gram]) -> list[Span]:
+    """Of all the layers that read the weights, together."""
+    known = [(grams[node], corrects_bias(node)) for node in weights.readers if node in grams]
+    each = [gram.moments(centred=centred) for gram, centred in known]
+    alike = [own for own in each if [x.shape for x in own] == [x.shape for x in each[0]]]
+    depth, count = weights.data.size // weights.channels, sum(gram.count for gram, _ in known)
+    # Few vectors say little of how inputs go together, and the rounding must not lean on that.
+    return [Span.of(np.sum(own, axis=0), _DAMPING + 0.1 * min(depth / count, 10)) for own in zip(*alike)]
+
+
+def _starts(spans: list[Span], depth: int) -> list[tuple[Span, int]]:
+    """Spans repeat for each tap of a transposed convolution."""
+    placed, start = [], 0
+    for span in cycle(spans):
+        if start >= depth:
+            break
+        placed.append((span, start))
+        start += span.columns.shape[1]
+    return placed
+
+
+def _rounded(matrices: Array, dtype: DType, block: int, spans: list[Span]) -> tuple[Array, Array, Array]:
+    """Codes, scales and zero points."""
+    groups, channels, depth = matrices.shape
+    grid, placed = Grid.covering(matrices, dtype, block), _starts(spans, depth)
+    factors = (1.0,) if dtype is not DType.INT4 else _BLOCK_FACTORS if block else _NARROW_FACTORS
+    is_thorough = bool(spans) and matrices.size * depth <= _THOROUGH_WORK
+    if is_thorough and not block:
+        matrices, repeated = np.tile(matrices, (1, len(factors), 1)), np.repeat(factors, channels)[:, None]
+        grid = Grid.covering(matrices, dtype, block).shrunk(repeated.astype(np.float32))
+    elif len(factors) > 1:
+        importance = np.ones((groups, depth), np.float32)
+        for span, start in placed:
+            np.put_along_axis(importance, span.columns + start, np.einsum("gii->gi", span.moments), axis=1)
+        grid = grid.best_shrunk(matrices, factors, importance)
+    steps = np.empty_like(matrices) if spans else grid.nearest(matrices)
+    sweeps = _SWEEPS if is_thorough and dtype is DType.INT4 else 0
+    errors = [round_span(matrices, grid, span, start, sweeps, steps) for span, start in placed]
+    if matrices.shape[1] > channels:
+        best = np.sum(errors, axis=0).reshape(groups, -1, channels).argmin(axis=1) * channels + np.arange(channels)
+        at = np.arange(groups)[:, None], best
+        steps, grid = steps[at], replace(grid, scale=grid.scale[at], zero_point=grid.zero_point[at])
+    return (steps + grid.zero_point).astype(dtype.numpy), grid.scale, grid.zero_point
