@@ -74,6 +74,7 @@ class Model:
     """The inputs that would take a text's tokens."""
     signatures: list[str]
     depends_on_weight_mode: bool
+    has_state: bool
     stepped: Sequence[str] = ()
     """The inputs of which a row holds a whole sequence."""
 
@@ -123,7 +124,9 @@ def read_model(spec: ModelSpec) -> Model:
     told = module.weight_mode, token_inputs(module.entry_point(spec.signature)), [s.key for s in module.signatures]
     mixed = depends_on_weight_mode(module)
     file = ModelFile(str(spec.path), sha256, size, stamp, content)
-    return Model(str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, *told, mixed)
+    return Model(
+        str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, *told, mixed, interpreter.has_state
+    )
 
 
 def _fetched(given: str | InMemory) -> bytes:

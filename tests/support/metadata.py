@@ -30,11 +30,13 @@ def tensor(
     transformation="identity",
     default_score=0.0,
     score_threshold=None,
+    sample_rate=0,
 ):
     """One input or output. `labels` are names or a file's bytes; `calibration` is the text of its file."""
     index, box_type, coordinate_type = box
     properties = {
         "image": {0: np.int8(_COLOR_SPACES.index(color_space))},
+        "audio": {0: np.uint32(sample_rate), 1: np.uint32(1)},
         "bounding_box": {
             0: np.array(index, np.uint32),
             1: np.int8(_BOX_TYPES.index(box_type)),

@@ -215,6 +215,7 @@ class _Matching:
         usable = [outcome for outcome in outcomes if outcome.feed and unused.issuperset(outcome.feed.reader.names)]
         proven = [outcome for outcome in usable if outcome.is_proven]
         feeds = [outcome.feed for outcome in proven or usable if outcome.feed]
+        feeds = [feed for feed in feeds if isinstance(feed.reader, Audio)] or feeds  # a function may take any column
         # Beside the images themselves, a column with their paths is no second choice.
         embedded = [feed for feed in feeds if not self._is_paths(feed)]
         return embedded if any(isinstance(feed.reader, Images | Audio) for feed in embedded) else feeds

@@ -59,14 +59,15 @@ class StepFeed(Feed):
 
     def _steps(self, sequence: Array) -> tuple[Array, int]:
         window, size = self._window, self.form.size
+        if sequence.ndim and not len(sequence):
+            return np.empty((0, *self.spec.shape), self.spec.dtype), 0
+        sequence = np.atleast_1d(sequence)
         while sequence.ndim > 1 and len(sequence) == 1 and not self.form.accepts(sequence.shape[1:]):
             sequence = sequence[0]
         if self.form.accepts_rows(sequence.shape) and (sequence.ndim > 1 or not window):
             if self.hop:
                 raise Misfit(f"has the shape {list(sequence.shape)}, which is in steps already; leave out --hop")
             return self._converted(self._of_step, sequence)
-        if not sequence.ndim or (sequence.size == 0 and sequence.ndim == 1):
-            return self._converted(self._of_step, sequence.reshape(sequence.size, *self.spec.shape))
         if sequence.ndim == 1 and len(window) > 1 and size and not sequence.size % (frame := math.prod(window[1:])):
             sequence = (
                 sequence.reshape(-1, frame) if self.reader.kind != "audio" or self.options.preprocess else sequence

@@ -1,0 +1,13 @@
+"""TFLite Micro's speech features, which microWakeWord's models are trained on: 40 numbers for each 10 ms."""
+
+import numpy as np
+from pymicro_features import MicroFrontend
+
+SAMPLES = 160
+
+
+def features(signal: np.ndarray) -> np.ndarray:
+    frontend, pcm = MicroFrontend(), np.clip(np.rint(signal * 32768), -32768, 32767).astype("<i2")
+    pieces = pcm[: len(pcm) // SAMPLES * SAMPLES].reshape(-1, SAMPLES)
+    frames = (frontend.process_samples(piece.tobytes()).features for piece in pieces)
+    return np.fromiter(filter(None, frames), (np.float32, 40))
