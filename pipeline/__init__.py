@@ -5,11 +5,11 @@ from os import PathLike
 from typing import Any
 
 from pipeline.errors import JobError, JobFailed, JobRefused
-from pipeline.job.file import as_job
+from pipeline.job.file import as_job, as_quantization
 from pipeline.job.spec import Job
 from pipeline.version import __version__ as __version__
 
-__all__ = ["Job", "JobError", "JobFailed", "JobRefused", "compare", "run"]
+__all__ = ["Job", "JobError", "JobFailed", "JobRefused", "compare", "quantize", "run"]
 
 
 def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
@@ -29,3 +29,14 @@ def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
 def compare(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
     """`run`, for a job with a baseline and one or more candidates."""
     return run(as_job(job).as_comparison())
+
+
+def quantize(job: Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
+    """Write a quantized copy of a job's `model` to its `output`, and compare the two on its `data`, if it has any.
+
+    Returns the comparison's summary with the key `quantization`; without a comparison, that key and `warnings`.
+    Raises as `run` does.
+    """
+    from pipeline.quantization.run import quantize
+
+    return quantize(*as_quantization(job))

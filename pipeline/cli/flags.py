@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -21,6 +21,7 @@ from pipeline.job.model_options import (
     SequenceOptions,
     TokenizerOptions,
 )
+from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
 
 _COMMON = ("data", "out", "label", "keep", "require", "workers", "limit", "overwrite")
@@ -40,6 +41,7 @@ _GROUP_OF = dict.fromkeys(_COMMON, "Common options")
 for _title, _group in _GROUPS.items():
     _GROUP_OF |= {key: _title for key in _group if key not in _GROUP_OF}
 _FLAGGED = {key: Job.model_fields[key] for key in _GROUP_OF}
+_GROUP_OF |= dict.fromkeys(QuantizeOptions.model_fields, "Quantizing")
 
 
 class GroupedHelp(TyperCommand):
@@ -55,21 +57,25 @@ class GroupedHelp(TyperCommand):
                 formatter.write_dl(records)
 
 
-def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_job_flags(command: Callable[..., None], flagged: Mapping[str, FieldInfo] = _FLAGGED) -> Callable[..., None]:
     """Give `command` the flags. Those that the user set arrive as its argument `keys`."""
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        given = {key: value for key in _FLAGGED if (value := arguments.pop(key)) not in (None, [])}
-        command(keys={key: _parsed(key, value) for key, value in given.items()}, **arguments)
+        given = {key: value for key in flagged if (value := arguments.pop(key)) not in (None, [])}
+        command(keys={key: _parsed(key, flagged[key], value) for key, value in given.items()}, **arguments)
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "keys"]
     positional = [parameter for parameter in own if parameter.kind is not parameter.KEYWORD_ONLY]
-    flags = [_parameter(key, field) for key, field in _FLAGGED.items()]
+    flags = [_parameter(key, field) for key, field in flagged.items()]
     parameters = [*positional, *flags, *own[len(positional) :]]
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
+
+
+def with_quantize_flags(command: Callable[..., None]) -> Callable[..., None]:
+    return with_job_flags(command, QuantizeOptions.model_fields | _FLAGGED)
 
 
 def _kind(field: FieldInfo) -> Any:
@@ -92,6 +98,7 @@ def _parameter(key: str, field: FieldInfo) -> inspect.Parameter:
     parsed_as = list[str] if repeatable else kind if kind in (bool, int, float) else str
     option = typer.Option(
         f"{flag}/--no-{flag[2:]}" if kind is bool else flag,
+        *["-o"] * (key == "output"),
         help=field.description,
         metavar="|".join(get_args(kind)) if get_origin(kind) is Literal else None,
         show_default=False,
@@ -100,8 +107,8 @@ def _parameter(key: str, field: FieldInfo) -> inspect.Parameter:
     return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _parsed(key: str, value: Any) -> Any:
-    if _kind(_FLAGGED[key]) != dict[str, str]:
+def _parsed(key: str, field: FieldInfo, value: Any) -> Any:
+    if _kind(field) != dict[str, str]:
         return value
     for pair in value:
         if "=" not in pair:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.data.binding.binding import bind
-from pipeline.data.dataset import open_dataset
+from pipeline.data.dataset import DataSet, open_dataset
 from pipeline.errors import JobRefused, cause_of
 from pipeline.evaluation.choice import choose_inference
 from pipeline.evaluation.conclusion import check_requirements
@@ -93,15 +93,15 @@ class Prepared:
         return notes
 
 
-def prepare(job: Job) -> Prepared:
-    """Refuses whatever can be refused from the job alone."""
+def prepare(job: Job, dataset: DataSet | None = None) -> Prepared:
+    """Refuses whatever can be refused from the job alone. `dataset` is its data, if that is open already."""
     plugins = job.plugins()
     plugins.load()
     as_format_1 = not job.overwrite and was_begun_in_format_1(job.out)
     specs = job.resolved_models(by_folder=not as_format_1)
     models = [read_model(spec.model_copy(update={"metadata": False}) if as_format_1 else spec) for spec in specs]
     try:
-        dataset = open_dataset(job, models, job.out)
+        dataset = dataset or open_dataset(job, models, job.out)
     except OSError as error:
         raise JobRefused(f"cannot read the data {job.data}: {cause_of(error)}") from error
     if dataset.annotations and not job.label and (job.masks or (job.task and len(models) == 1)):

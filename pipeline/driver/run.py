@@ -14,7 +14,7 @@ from pipeline.driver.preparation import Prepared, prepare
 from pipeline.driver.summary import write_conclusion, write_status
 from pipeline.driver.watch import Watch
 from pipeline.errors import Damaged, JobError, JobFailed, JobRefused, cause_of
-from pipeline.execution.group import worker_group
+from pipeline.execution.group import WorkerGroup, worker_group
 from pipeline.execution.ray_setup import cluster_to_join
 from pipeline.execution.scheduler import Scheduler
 from pipeline.execution.sizing import shard_bounds
@@ -30,12 +30,17 @@ from pipeline.storage.strict_json import publishable
 log = logging.getLogger(__name__)
 
 
-def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) -> dict[str, Any]:
-    """Run or resume a job, and return its summary."""
+def execute(
+    job: Job,
+    on_progress: Callable[[Progress], None] = lambda _: None,
+    prepared: Prepared | None = None,
+    warm: WorkerGroup | None = None,
+) -> dict[str, Any]:
+    """Run or resume a job, and return its summary. A caller with many jobs may bring it `prepared`, and workers."""
     since = time.monotonic()
     # Ray is stopped last, as that takes seconds which a terminated job may not have.
     with stopping_on_signals(), ExitStack() as ray_lifetime, ExitStack() as claim_lifetime:
-        prepared = prepare(job)
+        prepared = prepared or prepare(job)
         refuse_overlap(prepared)
         ledger = Ledger(prepared.sweep.start(), stage_since=since)
         cluster = _check_placement(prepared)
@@ -67,7 +72,7 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
                     prepared.sweep,
                     destination=Destination(job.out, plan.id, claim.name, _columns_so_far(store, prepared)),
                 )
-                scheduler = ray_lifetime.enter_context(group).begin(sweep, shards)
+                scheduler = (warm or ray_lifetime.enter_context(group)).begin(sweep, shards)
                 for progress in _follow(scheduler, prepared, ledger, watch):
                     claim.check()
                     on_progress(progress)

@@ -76,6 +76,8 @@ class Sweep:
     destination: Destination | None = None
     inference: Inference | None = None
     """Of the same models, if it is not the plain one."""
+    closes: Sequence[str] = ()
+    """The names of earlier sweeps' models that workers need not keep open."""
 
     def start(self) -> SweepTally:
         return SweepTally(self.consumers)

@@ -44,6 +44,7 @@ class Worker:
         self._mapped: list[tuple[ModelFile, os.stat_result]] = []
 
     def join(self, sweep: Sweep) -> None:
+        self._open = {key: own for key, own in self._open.items() if key[0] not in sweep.closes}
         self.sweep, self._inference, self._warm = sweep, sweep.inference or Inference(sweep.models), False
         self._interpreters = [list(map(self._opened, self._inference.entries(at))) for at in range(len(sweep.models))]
         self.batch_rows = batch_rows(self._options, sweep)

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 from pipeline.errors import JobRefused, cause_of
 from pipeline.job.fields import Trait
 from pipeline.job.model_options import ModelOptions, ModelSpec
+from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
 
 VERSION = 1
@@ -27,8 +28,36 @@ def as_job(
     defaults: Mapping[str, Any] | None = None,
 ) -> Job:
     """A validated job with absolute paths. `flags` win over what is given, also over a model's own keys."""
-    job = given.anchored(Path.cwd()) if isinstance(given, Job) else _validated(given, flags, defaults)
+    job = (
+        given.anchored(Path.cwd()) if isinstance(given, Job) else _validated(*_keys_and_folder(given), flags, defaults)
+    )
     return job.with_texts(Trait.PATH, _in_utf8)
+
+
+def as_quantization(
+    given: Mapping[str, Any] | str | PathLike[str], flags: Mapping[str, Any] | None = None
+) -> tuple[Job, QuantizeOptions, bool]:
+    """The job of the float model, the keys of `quantize`, and whether there is data."""
+    keys, folder = _keys_and_folder(given)
+    names = QuantizeOptions.model_fields.keys()
+    flagged = {key: value for key, value in (flags or {}).items() if key in names}
+    paths = flagged.keys() & QuantizeOptions.keys_with(Trait.PATH)
+    flagged |= {key: QuantizeOptions.located(key, flagged[key], Path.cwd()) for key in paths}
+    try:
+        own = QuantizeOptions.model_validate({key: keys.pop(key) for key in keys.keys() & names} | flagged)
+    except ValidationError as error:
+        raise JobRefused("; ".join(_explained(fault, flags) for fault in error.errors())) from None
+    own = own.with_located_paths(folder)
+    rest = None if flags is None else {key: value for key, value in flags.items() if key not in names}
+    has_data = any(key in (*keys, *(rest or ())) for key in ("data", "images"))
+    defaults = {"out": own.proof_folder} | ({} if has_data else {"data": ""})
+    return as_job(_validated(keys, folder, rest, defaults)), own, has_data
+
+
+def _keys_and_folder(given: Mapping[str, Any] | str | PathLike[str]) -> tuple[dict[str, Any], Path]:
+    if isinstance(given, Mapping):
+        return dict(given), Path.cwd()
+    return _read(Path(given)), Path(given).absolute().parent
 
 
 def _in_utf8(path: str) -> str:
@@ -43,10 +72,8 @@ def _not_utf8(name: str) -> str:
 
 
 def _validated(
-    given: Mapping[str, Any] | str | PathLike[str], flags: Mapping[str, Any] | None, defaults: Mapping[str, Any] | None
+    keys: dict[str, Any], folder: Path, flags: Mapping[str, Any] | None, defaults: Mapping[str, Any] | None
 ) -> Job:
-    keys = dict(given) if isinstance(given, Mapping) else _read(Path(given))
-    folder = Path.cwd() if isinstance(given, Mapping) else Path(given).absolute().parent
     if (version := keys.pop("version", VERSION)) != VERSION:
         shown = reprlib.repr(version)
         raise JobRefused(f"the job is of version {shown}, and this circleval reads {VERSION}; upgrade circleval")
@@ -106,6 +133,8 @@ def _explained(fault: ErrorDetails, flags: Mapping[str, Any] | None) -> str:
 def _unknown(key: str, name: str, *, in_model: bool) -> str:
     if in_model and name in Job.model_fields:
         return f"{key} is a key of the whole job: move it above the first [[models]]"
+    if name in QuantizeOptions.model_fields and name != "output":
+        return f"{key} is a key of `circleval quantize`"
     valid = list(ModelSpec.model_fields) if in_model else [*Job.model_fields, "model", "version"]
     nearest = difflib.get_close_matches(name.lower(), valid, n=1, cutoff=0)[0]
     return f"unknown key {key}: the nearest valid one is {nearest}"

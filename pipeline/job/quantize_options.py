@@ -26,3 +26,12 @@ class QuantizeOptions(Options):
     calibration_rows: int | None = Field(
         None, ge=1, description="How many rows to calibrate on; by default 500, or three quarters of fewer."
     )
+
+    @property
+    def proof_folder(self) -> str:
+        """Where the comparison goes without `--out`."""
+        return f"{self.output}.proof"
+
+    @property
+    def written_recipe(self) -> str:
+        return f"{self.output}.recipe.toml"

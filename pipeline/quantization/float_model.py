@@ -1,6 +1,6 @@
 """The float model in the form that is calibrated and rewritten: weights are constants, and names are unique."""
 
-import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +14,8 @@ from pipeline.errors import JobRefused
 _PASSES = "exact,fuse_scale,fuse_shift,recognize_clamps,fuse_float_dilation"
 """Each fusion saves a rounding. Those that make Circle's own operators would leave them in float."""
 
-log = logging.getLogger(__name__)
 
-
-def float_model(module: Module, name: str, limits: Limits) -> Module:
+def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str], None]) -> Module:
     """Raises `JobRefused` for a model that is quantized already."""
     for value in (value for graph in module.graphs for value in graph.values()):
         if value.type.is_quantized and _is_read_as_codes(value):
@@ -27,7 +25,7 @@ def float_model(module: Module, name: str, limits: Limits) -> Module:
             )
     module = clone_module(module)
     if sum(_unpack_weights(graph) for graph in module.graphs):
-        log.warning("%s is already quantized to float16; its weights are rounded again from those", name)
+        warn(f"{name} is already quantized to float16; its weights are rounded again from those")
     module = optimize(module, _PASSES, limits=limits)
     if sum(_matrices_to_dense_layers(graph) for graph in module.graphs):
         module = optimize(module, _PASSES, limits=limits)

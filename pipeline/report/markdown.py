@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.report import tables
 from pipeline.report.findings import findings, requirement_line
+from pipeline.report.quantization import outcome_lines
 from pipeline.report.wording import counted, printable
 
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]|&(?=#?\w+;)")
@@ -30,6 +31,7 @@ def render(summary: Mapping[str, Any], groups: Sequence[Mapping[str, Any]]) -> s
             *(list(map(_text, row)) for row in table.rows),
         ]
         blocks += [f"**{table.title}**", "\n".join(f"| {' | '.join(cells)} |" for cells in lines)]
+    blocks += map(_text, outcome_lines(summary["quantization"]) if "quantization" in summary else ())
     blocks += [f"> **Warning:** {_text(warning)}" for warning in summary["warnings"]]
     failed = summary["rows"]["failed"]
     blocks.append(f"On {counted(summary['rows']['ok'], 'row')}" + (f"; {failed:,} more failed." if failed else "."))

@@ -7,7 +7,7 @@ import jinja2
 
 from pipeline.measures.confusion import NO_CLASS
 from pipeline.measures.metrics import Metric
-from pipeline.report import charts, courses, markdown, sections, tables, wording
+from pipeline.report import charts, courses, markdown, quantization, sections, tables, wording
 from pipeline.report.findings import findings, requirement_line
 from pipeline.results.layout import CLASSES, CONFUSION, CURVE, EXAMPLES, GROUPS, LAYERS, REPORT, TIMINGS, VERDICT
 from pipeline.storage.store import Store
@@ -57,6 +57,7 @@ def render(store: Store, summary: dict[str, Any]) -> str:
         else None,
         curves=charts.curve_plots(classes),
         alarms=courses.alarm_plot(rows_of(CURVE), summary["models"]),
+        quantization=quantization.section(summary),
         ranking=tables.ranking(summary),
         slices=tables.worst_slices(summary, rows_of(GROUPS)),
         galleries=sections.galleries(rows_of(EXAMPLES)),

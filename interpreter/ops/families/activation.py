@@ -37,7 +37,14 @@ def rectifier_clamp(op: Op) -> Clamp:
     return Clamp.of(op, op.node.op)
 
 
-@operator("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", dtypes=(*FLOATS, *QUANTIZED, I32, I64), traits=Trait.UNARY | Trait.RESCALES)
+@operator(
+    "RELU",
+    "RELU6",
+    "RELU_N1_TO_1",
+    "RELU_0_TO_1",
+    dtypes=(*FLOATS, *QUANTIZED, I32, I64),
+    traits=Trait.UNARY | Trait.RESCALES,
+)
 def relu(op: Op) -> Execute:
     runs_on_codes(op.input(0), op.output)  # ahead of the clamp, which needs one scale
     clamp = rectifier_clamp(op)

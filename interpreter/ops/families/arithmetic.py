@@ -114,7 +114,11 @@ def add(op: Op) -> Execute:
     return broadcasting(tabulated_pairs(lambda x, y: form.requantizer(combine(left(x), right(y))), a.dtype), shape)
 
 
-@operator("MUL", dtypes=(*_NUMBERS, DType.UINT32, DType.COMPLEX64), traits=Trait.BINARY | Trait.COMMUTES | Trait.CLAMPS | Trait.RESCALES)
+@operator(
+    "MUL",
+    dtypes=(*_NUMBERS, DType.UINT32, DType.COMPLEX64),
+    traits=Trait.BINARY | Trait.COMMUTES | Trait.CLAMPS | Trait.RESCALES,
+)
 def mul(op: Op) -> Execute:
     a, b = scaled_pair(op)
     if a.dtype is I16 and op.output.dtype in (I8, U8):

@@ -132,13 +132,22 @@ def _lookup(op: Op, gather: Gather, table: Tensor, indices: Tensor) -> Callable[
     return execute
 
 
-@operator("GATHER", dtypes=ANY, note="a quantized table may give a float result", traits=Trait.PARTIAL | Trait.PICKS | Trait.LOOKS_UP)
+@operator(
+    "GATHER",
+    dtypes=ANY,
+    note="a quantized table may give a float result",
+    traits=Trait.PARTIAL | Trait.PICKS | Trait.LOOKS_UP,
+)
 def gather(op: Op) -> Execute:
     return _lookup(op, Gather.of(op), *operands(op, 2))
 
 
 @operator(
-    "EMBEDDING_LOOKUP", dtypes=ANY, typed_by=1, note="a quantized table may give a float result", traits=Trait.PARTIAL | Trait.PICKS | Trait.LOOKS_UP
+    "EMBEDDING_LOOKUP",
+    dtypes=ANY,
+    typed_by=1,
+    note="a quantized table may give a float result",
+    traits=Trait.PARTIAL | Trait.PICKS | Trait.LOOKS_UP,
 )
 def embedding_lookup(op: Op) -> Execute:
     indices, table = op.inputs

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.contract.batching import normal_axis
 from interpreter.ops.contract.context import Execute, Op, Tensor, require
-from interpreter.ops.contract.registry import Trait, BOOL, I8, I16, I32, I64, QUANTIZED, U8, operator
+from interpreter.ops.contract.registry import BOOL, I8, I16, I32, I64, QUANTIZED, U8, Trait, operator
 from interpreter.ops.numerics.elementwise import (
     FLOATS,
     centered,

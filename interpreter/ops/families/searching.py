@@ -4,7 +4,7 @@ import numpy as np
 
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import DATA_DEPENDENT, Execute, Op, require
-from interpreter.ops.contract.registry import Trait, BOOL, F32, I16, I32, I64, QUANTIZED, operator
+from interpreter.ops.contract.registry import BOOL, F32, I16, I32, I64, QUANTIZED, Trait, operator
 from interpreter.ops.families.reshaping import single_int
 
 _ORDERED = (F32, I32, I64, *QUANTIZED)

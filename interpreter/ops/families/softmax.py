@@ -7,7 +7,7 @@ import numpy as np
 
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import Execute, Op, Tensor, require
-from interpreter.ops.contract.registry import Trait, I8, I16, QUANTIZED, U8, operator
+from interpreter.ops.contract.registry import I8, I16, QUANTIZED, U8, Trait, operator
 from interpreter.ops.numerics import fixedmath
 from interpreter.ops.numerics.elementwise import (
     FLOATS,
@@ -135,7 +135,13 @@ def _less_peak(x: Array) -> Array:
     return np.asarray(wide - _peaks(wide))
 
 
-@operator("SOFTMAX", dtypes=(*FLOATS, *QUANTIZED), note="in float if the output's scale is not LiteRT's", traits=Trait.RESCALES, result_range=(0, 1))
+@operator(
+    "SOFTMAX",
+    dtypes=(*FLOATS, *QUANTIZED),
+    note="in float if the output's scale is not LiteRT's",
+    traits=Trait.RESCALES,
+    result_range=(0, 1),
+)
 def softmax(op: Op) -> Execute:
     x, output, beta = _vectors(op), op.output, _beta(op)
     if holds_codes(x) or holds_codes(output):
@@ -174,7 +180,13 @@ def _log_softmax_8_bit(op: Op) -> Unary:
     return on_codes
 
 
-@operator("LOG_SOFTMAX", dtypes=(*FLOATS, I8, U8), note="in float if the output's scale is not LiteRT's", traits=Trait.RESCALES, result_range=(-16, 0))
+@operator(
+    "LOG_SOFTMAX",
+    dtypes=(*FLOATS, I8, U8),
+    note="in float if the output's scale is not LiteRT's",
+    traits=Trait.RESCALES,
+    result_range=(-16, 0),
+)
 def log_softmax(op: Op) -> Execute:
     x, output = _vectors(op), op.output
     if runs_on_codes(x, output):

@@ -46,8 +46,8 @@ class Spread(Accumulator):
 class Gram(Accumulator):
     """The sums of a layer's input vectors, `[groups, count, depth]`, and of their outer products.
 
-    Vectors deeper than `width` are cut into spans, and only the products within a span are kept. Sums are in float64, so
-    that no order of the rows moves a weight's code.
+    Vectors deeper than `width` are cut into spans, and only the products within a span are kept. Sums are in float64,
+    so that no order of the rows moves a weight's code.
     """
 
     def __init__(self, width: int) -> None:

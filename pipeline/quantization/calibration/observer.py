@@ -8,8 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from interpreter import Interpreter, RowError
+from interpreter import Interpreter, RowError, TensorSpec
 from interpreter.ir.types import Array
+from interpreter.runtime.streams import Streams
+from interpreter.trace.rows import compact
 from pipeline.data.binding.binding import Arrays
 from pipeline.evaluation.language.documents import Documents
 from pipeline.execution.inference import Clock, Computed, Inference
@@ -62,7 +64,9 @@ class Observer(Consumer):
         for name, patches in self.patches.items():
             count = math.ceil(max(_LEAST_VECTORS, _VECTORS_PER_INPUT * patches.size) / self.rows)
             vectors = [
-                patches.sample(rows, count, seeds[at], _filled(inputs[self.token_input][at]) if self.token_input else None)
+                patches.sample(
+                    rows, count, seeds[at], _filled(inputs[self.token_input][at]) if self.token_input else None
+                )
                 for at, rows in _blocks(arrays[self.tensors[patches.tensor]])
             ]
             yield "grams", name, {"vectors": vectors}
@@ -75,12 +79,11 @@ class Observed(Inference):
     inner: Inference
     observer: Observer
 
-    @property
-    def rows_are_alike(self) -> bool:  # type: ignore[override]
-        return self.inner.rows_are_alike
-
     def entries(self, index: int) -> Sequence[Model]:
         return self.inner.entries(index)[:1]
+
+    def seen(self, index: int, spec: TensorSpec) -> TensorSpec:
+        return self.inner.seen(index, spec)
 
     def warm_up(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays]) -> None:
         """None: nothing here is timed."""
@@ -105,6 +108,35 @@ class _Tap:
         results = self.interpreter.run(inputs)
         self.seen += self.observer.see(inputs, results)
         return results
+
+    def streams(self, rows: int, carry: Mapping[str, str]) -> "_StreamsTap":
+        return _StreamsTap(self, self.interpreter.streams(rows, carry), carry)
+
+    @property
+    def captured(self) -> list[TensorSpec]:
+        """None, so that the task does not keep them."""
+        return []
+
+
+@dataclass
+class _StreamsTap:
+    """Each step counts as a row."""
+
+    tap: _Tap
+    streams: Streams
+    carry: Mapping[str, str]
+
+    def advance(self, inputs: Arrays, outputs: Sequence[str]) -> Arrays:
+        found = self.streams.advance(inputs)
+        results = {name: _all_steps(rows) for name, rows in found.items()}
+        fed = {name: _all_steps(rows) for name, rows in inputs.items()}
+        if (fed := fed | {name: results[output] for output, name in self.carry.items()}) and len(fed[min(fed)]):
+            self.tap.seen += self.tap.observer.see(fed, results)
+        return {name: found[name] for name in outputs}
+
+
+def _all_steps(rows: Sequence[Array]) -> Array | list[Array]:
+    return compact([step for steps in rows for step in steps])
 
 
 def _require_numbers(inputs: Arrays) -> None:

@@ -69,4 +69,4 @@ class Patches:
         at = scattered(math.prod(patches.shape[1:4]), count, seeds)
         taken = patches[(row, *np.unravel_index(at, patches.shape[1:4]))]
         by_group = taken.reshape(at.size, math.prod(self.kernel), -1, self.depth).transpose(2, 0, 1, 3)
-        return by_group.reshape(len(by_group), at.size, self.size)
+        return np.reshape(by_group, (len(by_group), at.size, self.size))

@@ -11,7 +11,7 @@ from pipeline.quantization.calibration.observer import Observed, Observer, Stati
 from pipeline.quantization.calibration.sampling import Patches
 from pipeline.quantization.layers import Layers, is_real
 
-_GRAM_BYTES = 512 << 20
+GRAM_BYTES = 512 << 20
 _GRAM_WIDTHS = (4096, 2048, 1024, 512, 256, 128, 64, 32)
 
 
@@ -66,6 +66,6 @@ class Calibrator:
 def _gram_width(layers: list[Patches]) -> int:
     """The widest spans in which all the layers' matrices fit the budget."""
     fitting = (
-        width for width in _GRAM_WIDTHS if sum(8 * own.size * min(own.size, width) for own in layers) <= _GRAM_BYTES
+        width for width in _GRAM_WIDTHS if sum(8 * own.size * min(own.size, width) for own in layers) <= GRAM_BYTES
     )
     return next(fitting, _GRAM_WIDTHS[-1])

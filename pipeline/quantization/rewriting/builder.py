@@ -1,4 +1,4 @@
-"""A quantized module from a precision for each layer. What the runtime cannot compute that way falls back, and is listed."""
+"""A quantized module from a precision for each layer. What the runtime cannot compute so falls back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +12,13 @@ from pipeline.quantization.calibration.sweep import Calibration
 from pipeline.quantization.layers import Layer, Layers, is_real, learned_constants, takes_channels
 from pipeline.quantization.precisions import FALLBACKS, FLOAT, W8, Precision, Target
 from pipeline.quantization.rewriting.constants import Constants
-from pipeline.quantization.rewriting.eligibility import KEEPS_SCALE, NO_KERNEL, lacking_kernels, obstacles, real_operands
+from pipeline.quantization.rewriting.eligibility import (
+    KEEPS_SCALE,
+    NO_KERNEL,
+    lacking_kernels,
+    obstacles,
+    real_operands,
+)
 from pipeline.quantization.rewriting.graph import GraphRewriter
 
 Plan: TypeAlias = Mapping[Layer, Precision]
@@ -27,7 +33,9 @@ class Built:
 
 
 class Builder:
-    def __init__(self, module: Module, layers: Layers, calibration: Calibration, target: Target, limits: Limits) -> None:
+    def __init__(
+        self, module: Module, layers: Layers, calibration: Calibration, target: Target, limits: Limits
+    ) -> None:
         self._module, self._layers, self._target, self._limits = module, layers, target, limits
         self._constants, self._calibrated = Constants(layers, calibration, target), calibration.graph
         self._obstacles = {node: why for graph in module.graphs for node, why in obstacles(graph, calibration).items()}
@@ -45,7 +53,10 @@ class Builder:
                 break
             self._refused |= refused
         exceptions = {
-            node: (precisions.get(node, FLOAT).name, self._obstacles.get(node, NO_KERNEL) if own.is_integer else NO_KERNEL)
+            node: (
+                precisions.get(node, FLOAT).name,
+                self._obstacles.get(node, NO_KERNEL) if own.is_integer else NO_KERNEL,
+            )
             for node, own in wanted.items()
             if precisions.get(node) != own and node not in idle and _is_meant(node, own)
         }

@@ -201,11 +201,17 @@ class GraphRewriter:
         operands, shared, own = real_operands(node), None, None
         if has_trait(node, KEEPS_SCALE):
             is_join = len(operands) > 1
-            own = shared = self._range(node.outputs[0], dtype) if is_join else self._as(operands[0], dtype).type.quantization
+            own = shared = (
+                self._range(node.outputs[0], dtype) if is_join else self._as(operands[0], dtype).type.quantization
+            )
         elif bounds := _result_range(node):
             own = ranges.fixed(*bounds, dtype)
-        inputs = [value and (self._as(value, dtype, shared) if is_real(value) else self._made(value)) for value in node.inputs]
-        return inputs, [self._coded(value, dtype, own) if is_real(value) else clone_value(value) for value in node.outputs]
+        inputs = [
+            value and (self._as(value, dtype, shared) if is_real(value) else self._made(value)) for value in node.inputs
+        ]
+        return inputs, [
+            self._coded(value, dtype, own) if is_real(value) else clone_value(value) for value in node.outputs
+        ]
 
 
 def _constant(like: Value, narrow: Rounded, dtype: DType) -> Value:

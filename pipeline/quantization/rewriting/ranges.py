@@ -59,6 +59,6 @@ def why_unfit(values: Array) -> str | None:
     if sizes.size and sizes.max() >= _MASK_LEAST:
         octaves = np.unique(np.frexp(sizes)[1])
         gaps = np.diff(octaves)[octaves[1:] >= math.log2(_MASK_LEAST)]
-        if gaps.size and gaps.max() > math.log2(_MASK_GAP) or sizes.max() > 1e30:
+        if (gaps.size and gaps.max() > math.log2(_MASK_GAP)) or sizes.max() > 1e30:
             return "mixes huge values with small ones, as under a mask"
     return None

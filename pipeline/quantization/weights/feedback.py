@@ -1,4 +1,4 @@
-"""Rounding that makes up for each column's error in the others: GPTQ (Frantar et al., 2022), then coordinate descent."""
+"""Rounding in which columns make up for others' errors: GPTQ (Frantar et al., 2022), then coordinate descent."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -64,5 +64,7 @@ class Grid:
         for grid in map(self.shrunk, factors):
             gaps = grid.real(grid.nearest(matrices))
             gaps -= matrices
-            errors.append(np.einsum("gcbi,gbi->gcb", np.square(gaps, out=gaps).reshape(*grid.scale.shape, -1), weighting))
-        return self.shrunk(np.float32(factors)[np.argmin(errors, axis=0)])
+            errors.append(
+                np.einsum("gcbi,gbi->gcb", np.square(gaps, out=gaps).reshape(*grid.scale.shape, -1), weighting)
+            )
+        return self.shrunk(np.array(factors, np.float32)[np.argmin(errors, axis=0)])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, Op
-from interpreter.ops.contract.registry import Trait, F32, operator
+from interpreter.ops.contract.registry import F32, Trait, operator
 from interpreter.ops.families.recurrent.real import Affine, activation, check_real
 from interpreter.ops.families.recurrent.sequence import Layer, Timeline, check_shape, matrix_shape, unroll
 from interpreter.ops.families.sigmoid import logistic

@@ -4,7 +4,7 @@ from functools import partial
 
 from interpreter.ir.graph import Node
 from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, require
-from interpreter.ops.contract.registry import Trait, F32, I8, U8, operator
+from interpreter.ops.contract.registry import F32, I8, U8, Trait, operator
 from interpreter.ops.families.recurrent.lstm_basic import BASIC_STATE, basic_lstm
 from interpreter.ops.families.recurrent.lstm_integer import IntegerLstm
 from interpreter.ops.families.recurrent.lstm_narrow import NarrowLstm
@@ -39,7 +39,9 @@ def _is_basic(node: Node) -> bool:
     return bool(node.options["kernel_type"] == "BASIC")
 
 
-@operator("LSTM", dtypes=(F32, I8, U8), updates=lambda node: BASIC_STATE if _is_basic(node) else _STATE, traits=Trait.WEIGHS)
+@operator(
+    "LSTM", dtypes=(F32, I8, U8), updates=lambda node: BASIC_STATE if _is_basic(node) else _STATE, traits=Trait.WEIGHS
+)
 def lstm(op: Op) -> Execute:
     if _is_basic(op.node):
         return basic_lstm(op)

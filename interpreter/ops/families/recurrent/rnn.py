@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, Op, Tensor, require
-from interpreter.ops.contract.registry import Trait, F32, operator
+from interpreter.ops.contract.registry import F32, Trait, operator
 from interpreter.ops.families.recurrent.real import Affine, activation, check_real, product
 from interpreter.ops.families.recurrent.sequence import (
     Layer,

@@ -7,7 +7,7 @@ import numpy as np
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, require
-from interpreter.ops.contract.registry import Trait, F32, I8, I16, I32, operator
+from interpreter.ops.contract.registry import F32, I8, I16, I32, Trait, operator
 from interpreter.ops.families.recurrent.integer import IntegerProduct, integer_column, need_scales, need_types, saturate
 from interpreter.ops.families.recurrent.real import (
     activation,

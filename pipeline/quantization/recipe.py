@@ -1,0 +1,87 @@
+"""The file that records each layer's precision, for people to edit and for `--recipe` to rebuild the model from."""
+
+import difflib
+import json
+import reprlib
+import tomllib
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, ValidationError
+
+from pipeline.errors import JobRefused, cause_of
+from pipeline.job.fields import Options
+from pipeline.job.quantize_options import QuantizeOptions, TargetName
+from pipeline.quantization.layers import Layers
+from pipeline.quantization.precisions import Precision, Target
+from pipeline.quantization.rewriting.builder import Plan
+from pipeline.storage.location import read_bytes
+
+VERSION = 1
+_SETTINGS = ("target", "integer_io", "calibration_rows")
+
+
+class Recipe(Options):
+    version: int = VERSION
+    target: TargetName = "tflite"
+    integer_io: bool = False
+    calibration_rows: int | None = Field(default=None, ge=1)
+    layers: dict[str, str] = Field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        try:
+            keys = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
+            if (version := keys.get("version", VERSION)) != VERSION:
+                shown = reprlib.repr(version)
+                raise JobRefused(
+                    f"the recipe is of version {shown}, and this circleval reads {VERSION}; upgrade circleval"
+                )
+            return cls.model_validate(keys)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place, known = ".".join(map(str, fault["loc"])), ", ".join(cls.model_fields)
+            raise JobRefused(f"the recipe {path} is wrong at {place}: {fault['msg']}; its keys are {known}") from None
+        except (OSError, ValueError) as error:
+            raise JobRefused(f"cannot read the recipe {path}: {cause_of(error)}") from None
+
+    def completing(self, options: QuantizeOptions) -> QuantizeOptions:
+        """What the job says itself wins."""
+        return options.model_copy(update={key: getattr(self, key) for key in set(_SETTINGS) - options.model_fields_set})
+
+    def plan(self, layers: Layers, target: Target, default: Precision | None) -> Plan:
+        """The layers that it names, and with a `default` the others too. Raises `JobRefused`."""
+        by_name = {layer.name: layer for layer in layers.all}
+        plan = dict.fromkeys(layers.all, default) if default else {}
+        for name, precision in self.layers.items():
+            if name not in by_name:
+                nearest = "".join(f" (the nearest is {x!r})" for x in difflib.get_close_matches(name, by_name, 1, 0))
+                raise JobRefused(
+                    f"the recipe names a layer {name!r} that the model lacks{nearest}; is it another model's?"
+                )
+            if precision not in target.precisions:
+                raise JobRefused(f"the recipe gives {name!r} {precision!r}; choose from {', '.join(target.precisions)}")
+            plan[by_name[name]] = target.precisions[precision]
+        return plan
+
+
+def write_recipe(options: QuantizeOptions, plan: Plan, target: Target, calibration_rows: int) -> None:
+    lines = [
+        "# Give this file to `circleval quantize` as --recipe, with the same float model and data.",
+        f"# A layer may be {', '.join(target.precisions)}.",
+        f"version = {VERSION}",
+        f'target = "{options.target}"',
+        f"integer_io = {json.dumps(options.integer_io)}",
+        f"calibration_rows = {calibration_rows}",
+        "",
+        "[layers]",
+        *(
+            f'{_quoted(layer.name)} = "{precision.name}"  # {layer.parameters:,} weights'
+            for layer, precision in plan.items()
+        ),
+    ]
+    Path(options.written_recipe).write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,1 @@
+"""`mixed`: the choice of a precision for each layer."""

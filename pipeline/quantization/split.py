@@ -1,0 +1,43 @@
+"""Which rows calibrate, which steer a search, and which are left for the proof."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from interpreter.ir.types import Array
+from pipeline.data.dataset import DataSet
+from pipeline.data.selection import Selection
+
+_CALIBRATION_ROWS, _SEARCH_ROWS, _SENSITIVITY_ROWS = 500, 1000, 128
+_LEAST_SEARCH_ROWS = 250
+"""With fewer of its own, a search uses the calibration rows too."""
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Split:
+    calibration: Selection
+    search: Selection
+    sensitivity: Selection
+    """Some of the search's."""
+    proof: Selection
+
+    @classmethod
+    def of(cls, dataset: DataSet, calibration_rows: int | None, *, searches: bool) -> Self:
+        """The calibration rows are the same with a search and without, so that a recipe rebuilds its model."""
+        rows = dataset.rows
+        calibrating = min(calibration_rows or min(_CALIBRATION_ROWS, math.ceil(rows * 3 / 4)), rows)
+        own = min(_SEARCH_ROWS, (rows - calibrating) // 2) if searches else 0
+        order = _spread_out(rows, calibrating + own)
+        searching = order[::-1][: own if own >= _LEAST_SEARCH_ROWS else _SEARCH_ROWS] if searches else order[:0]
+        parts = order[:calibrating], searching, searching[:_SENSITIVITY_ROWS]
+        calibration, search, sensitivity = (Selection(dataset, part) for part in parts)
+        return cls(calibration, search, sensitivity, Selection(dataset, order, but=True))
+
+
+def _spread_out(rows: int, count: int) -> Array:
+    """Different rows, of which any stretch covers the data evenly, since data often lies sorted by class or by time."""
+    drawn = (np.arange(4 * count + 16) * _GOLDEN % 1 * rows).astype(np.int64)
+    return np.asarray(drawn[np.sort(np.unique(drawn, return_index=True)[1])][:count])

@@ -1,0 +1,109 @@
+"""The sweeps of one quantization, all on the same workers: calibrating, trying candidates, and the proof."""
+
+import logging
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.data.dataset import DataSet
+from pipeline.driver.ledger import Ledger, Progress
+from pipeline.driver.preparation import Prepared, prepare
+from pipeline.driver.run import execute
+from pipeline.errors import JobFailed
+from pipeline.execution.group import WorkerGroup
+from pipeline.execution.pool import WorkItem
+from pipeline.execution.sizing import shard_bounds
+from pipeline.execution.sweep import Sweep, SweepTally
+from pipeline.execution.worker import Worker
+from pipeline.job.model_options import ModelSpec
+from pipeline.job.spec import Job
+from pipeline.results.plan import Shard, shards_between
+
+_ONLY_FOR_THE_PROOF: dict[str, Any] = {"layers": False, "junit": None, "capture": [], "group_by": [], "keep": []}
+
+
+class Trials:
+    """It refuses at once what the proof would refuse, with the `float_file` in the quantized model's place."""
+
+    def __init__(self, job: Job, output: str, float_file: Path, integer_io: bool) -> None:
+        given, self._folder = job.models[0], float_file.parent
+        pair = job.model_copy(update={"models": [given, given.model_copy(update={"path": output, "name": None})]})
+        self._job, (self._baseline, self._candidate) = job, pair.resolved_models()
+        self._float = self._candidate.model_copy(update={"path": str(float_file)})
+        self.rehearsed = prepare(job.model_copy(update={"models": [self._baseline, self._float]}))
+        self.dataset = self.rehearsed.sweep.dataset
+        if integer_io:
+            self._candidate = self._candidate.model_copy(update=_fed_real_values(self.rehearsed))
+        self._opened: list[str] = [str(self._float.name)]
+
+    def float_sweep(self, rows: DataSet) -> Sweep:
+        """Of the float file alone."""
+        return self._prepared(rows, [self._float], _ONLY_FOR_THE_PROOF | {"require": [], "pair_output": []}).sweep
+
+    def tally(self, sweep: Sweep, group: WorkerGroup, on_progress: Callable[[Progress], None]) -> SweepTally:
+        """Raises `JobFailed` for more bad rows than the job puts up with."""
+        shards, ledger = shards_between(shard_bounds(self._job, sweep)), Ledger(sweep.start())
+        scheduler = group.begin(sweep, shards)
+        while not scheduler.finished:
+            for shard, tally in scheduler.step():
+                ledger.add(shard.number, tally)
+            on_progress(ledger.progress(sweep.dataset.rows, len(scheduler.workers)))
+        if ledger.failed_rows > self._job.max_errors and ledger.first_bad_shard is not None:
+            raise JobFailed(
+                f"{self._first_error(sweep, shards[ledger.first_bad_shard])}\n{ledger.failed_rows:,} of the "
+                f"{ledger.rows:,} calibration rows failed, and --max-errors is {self._job.max_errors:,}; mend the "
+                "data, or raise it to go on without them"
+            )
+        return ledger.total
+
+    def _first_error(self, sweep: Sweep, shard: Shard) -> str:
+        """A sweep without a folder keeps no reasons, so the shard is run again."""
+        worker = Worker(self._job)
+        worker.join(sweep)
+        errors = worker.process(WorkItem(shard)).errors
+        return "{source}: {reason}".format_map(errors.slice(0, 1).to_pylist()[0]) if errors else str(shard)
+
+    def compare(self, files: Sequence[Path], rows: DataSet, group: WorkerGroup, *, gated: bool) -> dict[str, Any]:
+        """The summary of a comparison that leaves nothing behind. If `gated`, one file meets the requirements."""
+        names = [self._candidate.name] if gated else [f"{self._candidate.name} {file.stem}" for file in files]
+        specs = [
+            self._candidate.model_copy(update={"path": str(file), "name": name}) for file, name in zip(files, names)
+        ]
+        out = self._folder / "comparison"
+        keys = {"out": str(out), "outputs": ["none"], "require": self._job.require if gated else []}
+        prepared = self._prepared(rows, [self._baseline, *specs], _ONLY_FOR_THE_PROOF | keys)
+        with _quietly():
+            summary = execute(prepared.job, prepared=prepared, warm=group)
+        shutil.rmtree(out)
+        self._opened += map(str, names)
+        return summary
+
+    def prove(self, rows: DataSet, group: WorkerGroup, on_progress: Callable[[Progress], None]) -> dict[str, Any]:
+        prepared = self._prepared(rows, [self._baseline, self._candidate], {"overwrite": True})
+        return execute(prepared.job, on_progress, prepared, group)
+
+    def _prepared(self, rows: DataSet, models: list[ModelSpec], keys: dict[str, Any]) -> Prepared:
+        """All the data decides how it is read, so that every part of it is read alike."""
+        whole = prepare(self._job.model_copy(update={"models": models, **keys}), self.dataset)
+        sweep = replace(whole.sweep, dataset=rows, closes=tuple(dict.fromkeys(self._opened)))
+        return replace(whole, sweep=sweep, evaluation=replace(whole.evaluation, dataset=rows))
+
+
+def _fed_real_values(rehearsed: Prepared) -> dict[str, Any]:
+    """An integer input would take bytes as its codes, and as needing none of the metadata's normalization."""
+    options = rehearsed.sweep.binding.picture_feed(0).options
+    return {"input_values": "real", "mean": options.mean, "std": options.std}
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The proof says all that a trial would."""
+    logger = logging.getLogger(execute.__module__)
+    was, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was

@@ -1,0 +1,81 @@
+"""Quantizes a model on arrays through `pipeline.quantize`, and lets LiteRT judge the file."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from ai_edge_litert.interpreter import OpResolverType
+
+import pipeline
+from interpreter import Interpreter, load, save
+from interpreter.ir import Module
+from tests.support.oracle import litert_rows, run
+
+SCHEMES = ("w8a8", "w8a16", "w4a8", "w8", "w4", "fp16")
+
+
+def write_rows(path, inputs):
+    """A column `inN` for each input."""
+
+    def column(rows):
+        return pa.array(rows) if rows.ndim == 1 else pa.array(rows.tolist(), _nested(rows))
+
+    def _nested(rows):
+        kind = pa.from_numpy_dtype(rows.dtype)
+        for size in reversed(rows.shape[1:]):
+            kind = pa.list_(kind, size)
+        return kind
+
+    pq.write_table(pa.table({f"in{at}": column(rows) for at, rows in enumerate(inputs)}), path)
+    return path
+
+
+def quantized(model, inputs, folder, scheme, suffix=".tflite", **keys):
+    """The file and the summary. Unless the keys say otherwise, all rows calibrate, and there is no proof."""
+    folder.mkdir(exist_ok=True)
+    if isinstance(model, Module):
+        save(model, model := folder / "float.tflite")
+    job = {"model": model, "output": folder / f"quantized{suffix}", "scheme": scheme, "workers": 0, "backend": "numpy"}
+    if inputs is not None:
+        names = load(model).entry_point(keys.get("signature")).input_names
+        job |= {"data": write_rows(folder / "rows.parquet", inputs), "calibration_rows": len(inputs[0])}
+        job |= {"input": {name: f"in{at}" for at, name in enumerate(names)}}
+    summary = pipeline.quantize(job | keys)
+    json.dumps(summary, allow_nan=False)
+    return job["output"], summary
+
+
+def decibels(exact, near):
+    exact, near = (np.concatenate([np.ravel(row) for row in rows]).astype(float) for rows in (exact, near))
+    return 10 * np.log10((exact**2).sum() / max(((exact - near) ** 2).sum(), 1e-300) + 1e-300)
+
+
+def rounds_computed_floats(module):
+    """Whether floats that runtimes may round differently turn into codes, which can then differ by a step."""
+    for node in (node for graph in module.graphs for node in graph):
+        operands = [value for value in node.inputs if value]
+        floats = [value for value in operands if value.type.dtype.numpy.kind == "f" and not value.is_constant]
+        makes_codes = node.op == "QUANTIZE" or any(value.type.is_quantized for value in operands)
+        if makes_codes and any(value.producer or node.graph is not module.graphs[0] for value in floats):
+            return True
+    return False
+
+
+def assert_litert_agrees(file, inputs):
+    """The reference kernels give our integers, and XNNPACK runs the file to about the same end."""
+    module, ours = load(file), Interpreter(file, "numpy", "none")
+    assert not ours.simulated
+    results, reference = run(ours, inputs), litert_rows(file, inputs)
+    delegated = litert_rows(file, inputs, OpResolverType.AUTO)
+    is_exact = not rounds_computed_floats(module)
+    for value, got, want, fast in zip(module.graphs[0].outputs, results, reference, delegated, strict=True):
+        from_codes = value.producer and value.producer.op == "DEQUANTIZE"
+        for a, b in zip(got, want, strict=True):
+            assert np.shape(a) == np.shape(b)
+            if is_exact and (from_codes or value.type.dtype.numpy.kind != "f"):
+                np.testing.assert_array_equal(a, b)
+        if value.type.dtype.numpy.kind == "f" and any(np.any(row) for row in want):
+            want, got, fast = ([np.nan_to_num(row, posinf=0, neginf=0) for row in rows] for rows in (want, got, fast))
+            assert decibels(want, got) > (80 if is_exact else 25)
+            assert decibels(want, fast) > 15
