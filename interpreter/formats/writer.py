@@ -14,7 +14,7 @@ from interpreter.formats.packing import GGML_LAYOUTS, pack, pack_ggml
 from interpreter.formats.sparsity import dense_positions, write_sparsity
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module, Signature
-from interpreter.ir.types import DType
+from interpreter.ir.types import Array, Quantization, DType
 
 _ALIGNMENT = 16
 _MX_TAG = 2
@@ -82,11 +82,34 @@ class _Buffer:
         return circle.Buffer.BufferEnd(builder)
 
 
+class _Channels:
+    """Stands in for the generated table of scales by channel. Equal vectors are stored once: the zero points, which are
+    nearly always all 0, would take a tenth of a small quantized model."""
+
+    def __init__(self, quantization: Quantization, vectors: dict[tuple[Any, ...], int]) -> None:
+        self._quantization, self._vectors = quantization, vectors
+
+    def Pack(self, builder: Any) -> Any:
+        def vector(array: Array) -> int:
+            if (key := (builder, array.dtype, array.tobytes())) not in self._vectors:
+                self._vectors[key] = builder.CreateNumpyVector(array.flatten())
+            return self._vectors[key]
+
+        scale, zero_point = vector(self._quantization.scale), vector(self._quantization.zero_point)
+        table = circle.QuantizationParameters
+        table.Start(builder)
+        table.AddScale(builder, scale)
+        table.AddZeroPoint(builder, zero_point)
+        table.AddQuantizedDimension(builder, self._quantization.axis)
+        return table.End(builder)
+
+
 class _Writer:
     def __init__(self, module: Module, dialect: Dialect) -> None:
         self.module, self.dialect = module, dialect
         self.graph_index = {graph: index for index, graph in enumerate(module.graphs)}
         self.tensor_index: dict[Graph, dict[Value, int]] = {}
+        self.vectors: dict[tuple[Any, ...], int] = {}
         self.buffers = {b"": 0}
         self.codes: dict[tuple[str, str | None, int], int] = {}
 
@@ -162,6 +185,8 @@ class _Writer:
                 values.append(Value.constant(f"{value.name}_zero_points", quantization.zero_point, dtype))
             stored.detailsType, stored.quantizedDimension = self.dialect.blockwise_tag, quantization.axis
             stored.details = WithLaterVector(details, np.array(blocks)) if blocks else details
+        elif quantization and not quantization.per_tensor and value.recorded_range is None:
+            return _Channels(quantization, self.vectors)
         elif quantization:
             stored.scale, stored.zeroPoint = quantization.scale.flatten(), quantization.zero_point.flatten()
             stored.quantizedDimension = quantization.axis

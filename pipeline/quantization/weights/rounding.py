@@ -16,12 +16,13 @@ from pipeline.quantization.weights.feedback import Span, round_span
 from pipeline.quantization.weights.grids import Grid
 from pipeline.quantization.weights.matrices import as_matrices, as_stored
 
-_NARROW_FACTORS = (1.0, 0.94, 0.88, 0.82, 0.75, 0.68, 0.6, 0.5)
-_BLOCK_FACTORS = (1.0, 0.95, 0.9, 0.84)
-"""By which a 4-bit grid may be finer than one that clips nothing."""
+_FACTORS = {DType.INT4: (0.55, 1.15), DType.INT8: (0.97, 1.1)}
+"""Between which a grid is tried, relative to the finest that clips nothing. A short line may happen to suit one."""
+_PLAIN_FACTORS, _BLOCK_FACTORS = (1.0, 0.92, 0.84, 0.76, 0.68, 0.6), (1.0, 0.95, 0.9, 0.84)
+"""For 4 bits, where there is no data or no time to try each with feedback."""
+_TRIED_WEIGHTS = {DType.INT4: 1 << 19, DType.INT8: 1 << 16}
+_LEAST_TRIES, _MOST_TRIES = 4, 96
 _DAMPING = 0.01
-_THOROUGH_WORK = 1 << 26
-"""Weights times their depth, up to which every factor is tried with feedback."""
 _SWEEPS = 2
 _WEIGHTS_AT_ONCE, _CACHED_WEIGHTS = 1 << 22, 1 << 16
 
@@ -80,18 +81,18 @@ def _rounded(matrices: Array, dtype: DType, block: int, spans: list[Span]) -> tu
     """Codes, scales and zero points."""
     groups, channels, depth = matrices.shape
     grid, placed = Grid.covering(matrices, dtype, block), _starts(spans, depth)
-    factors = (1.0,) if dtype is not DType.INT4 else _BLOCK_FACTORS if block else _NARROW_FACTORS
-    is_thorough = bool(spans) and matrices.size * depth <= _THOROUGH_WORK
-    if is_thorough and not block:
-        matrices, repeated = np.tile(matrices, (1, len(factors), 1)), np.repeat(factors, channels)[:, None]
-        grid = Grid.covering(matrices, dtype, block).shrunk(repeated.astype(np.float32))
-    elif len(factors) > 1:
+    tries = min(_TRIED_WEIGHTS.get(dtype, 0) // matrices.size, _MOST_TRIES) if spans and not block else 0
+    if tries >= _LEAST_TRIES:
+        factors = np.append(1, np.geomspace(*_FACTORS[dtype], tries + 1)[1:-1]).astype(np.float32)
+        matrices = np.tile(matrices, (1, tries, 1))
+        grid = Grid.covering(matrices, dtype, block).shrunk(np.repeat(factors, channels)[:, None])
+    elif dtype is DType.INT4:
         importance = np.ones((groups, depth), np.float32)
         for span, start in placed:
             np.put_along_axis(importance, span.columns + start, np.einsum("gii->gi", span.moments), axis=1)
-        grid = grid.best_shrunk(matrices, factors, importance)
+        grid = grid.best_shrunk(matrices, _BLOCK_FACTORS if block else _PLAIN_FACTORS, importance)
     steps = np.empty_like(matrices) if spans else grid.nearest(matrices)
-    sweeps = _SWEEPS if is_thorough and dtype is DType.INT4 else 0
+    sweeps = _SWEEPS if tries else 0
     errors = [round_span(matrices, grid, span, start, sweeps, steps) for span, start in placed]
     if matrices.shape[1] > channels:
         best = np.sum(errors, axis=0).reshape(groups, -1, channels).argmin(axis=1) * channels + np.arange(channels)
