@@ -170,6 +170,9 @@ def reference_lacks(op: Op) -> str | None:
     if has_trait(node, Trait.PRODUCT) and scales and scales.block_size and not reads_block_shape(node):
         blocks = "these blockwise weights (its default kernels, if they take them, also round the activations)"
         return None if rounds_for_blocks(op) else blocks
+    needs_bytes = node.op == "TRANSPOSE_CONV" or (node.op == "DEPTHWISE_CONV_2D" and op.output.dtype is DType.FLOAT32)
+    if needs_bytes and weights and weights.dtype is DType.INT4 and op.weight_mode != "weight-only":
+        return "these int4 weights"
     if x and node.op in _WITHOUT_REFERENCE.get(x.dtype, ()):
         return f"{node.op} on {x.dtype}"
     wide = (operand.dtype is DType.INT64 for at in INT32_OPERANDS.get(node.op, ()) if (operand := op.optional(at)))

@@ -13,7 +13,7 @@ from pipeline.errors import JobRefused, cause_of
 from pipeline.job.fields import Options
 from pipeline.job.quantize_options import QuantizeOptions, TargetName
 from pipeline.quantization.layers import Layers
-from pipeline.quantization.precisions import Precision, Target
+from pipeline.quantization.precisions import Target
 from pipeline.quantization.rewriting.builder import Plan
 from pipeline.storage.location import read_bytes
 
@@ -49,10 +49,9 @@ class Recipe(Options):
         """What the job says itself wins."""
         return options.model_copy(update={key: getattr(self, key) for key in set(_SETTINGS) - options.model_fields_set})
 
-    def plan(self, layers: Layers, target: Target, default: Precision | None) -> Plan:
-        """The layers that it names, and with a `default` the others too. Raises `JobRefused`."""
-        by_name = {layer.name: layer for layer in layers.all}
-        plan = dict.fromkeys(layers.all, default) if default else {}
+    def plan(self, layers: Layers, target: Target) -> Plan:
+        """Of the layers that it names. Raises `JobRefused`."""
+        by_name, plan = {layer.name: layer for layer in layers.all}, {}
         for name, precision in self.layers.items():
             if name not in by_name:
                 nearest = "".join(f" (the nearest is {x!r})" for x in difflib.get_close_matches(name, by_name, 1, 0))

@@ -10,13 +10,15 @@ from pipeline.job.model_options import ModelSpec
 from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
 from pipeline.quantization.layers import Layers
-from pipeline.quantization.precisions import Target
+from pipeline.quantization.precisions import FALLBACKS, Precision, Target
 from pipeline.quantization.recipe import Recipe
 from pipeline.quantization.rewriting.builder import Plan
 from pipeline.results.layout import SUMMARY
 from pipeline.results.plan import plan_to_resume
 from pipeline.storage.location import is_uri
 from pipeline.storage.store import Store
+
+_LEAST_NARROW_DEPTH, _SPARED_SHARE = 32, 0.1
 
 
 def check_request(job: Job, options: QuantizeOptions, has_data: bool) -> None:
@@ -63,9 +65,11 @@ def first_plan(options: QuantizeOptions, recipe: Recipe, layers: Layers, target:
     """Of every layer; for `mixed`, of those that the recipe fixes."""
     if options.scheme not in (None, "mixed", *target.precisions):
         raise JobRefused(f"ONE has no scheme {options.scheme}; with --target one choose w8a8, w8a16 or mixed")
-    plan = recipe.plan(layers, target, target.precisions.get(options.scheme or ""))
+    plan = recipe.plan(layers, target)
     if options.scheme == "mixed":
         return plan
+    if options.scheme:
+        plan = {**_throughout(layers, target.precisions[options.scheme]), **plan}
     if missing := [layer.name for layer in layers.all if layer not in plan]:
         raise JobRefused(
             f"the recipe lacks the layer {missing[0]!r}; add it, or give a --scheme for those it leaves out"
@@ -76,3 +80,14 @@ def first_plan(options: QuantizeOptions, recipe: Recipe, layers: Layers, target:
     if options.integer_io and plan and not integer:
         raise JobRefused("--integer-io needs integer activations; choose w8a8, w8a16, w4a8 or mixed")
     return {layer: plan[layer] for layer in layers.all}
+
+
+def _throughout(layers: Layers, precision: Precision) -> Plan:
+    """But four bits spare the layers with few weights to a channel, where they cost much and save less than the
+    channel's scale takes. Those are the first and the depthwise ones, and a small part of all weights."""
+    plan, room = dict.fromkeys(layers.all, precision), _SPARED_SHARE * sum(layer.parameters for layer in layers.all)
+    depths = {layers.of[node]: own.data.size // own.channels for node, own in layers.weights.items()}
+    for layer in sorted(depths, key=lambda layer: layer.parameters):
+        if depths[layer] < _LEAST_NARROW_DEPTH and (room := room - layer.parameters) >= 0:
+            plan[layer] = FALLBACKS.get(precision, precision)
+    return plan

@@ -51,7 +51,7 @@ class Calibrator:
             captured={model.name: captured},
             keep=(),
             stored=(),
-            inference=Observed(plain.models, inner, observer),
+            inference=Observed(plain.models, inner, observer, row_bytes=inner.row_bytes),
         )
 
     def outcome(self, statistics: Statistics) -> Calibration:
