@@ -1,7 +1,8 @@
 """Audio files as one channel of floats within -1 and 1."""
 
-import io
+import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -61,10 +62,14 @@ def decode(content: bytes, rate: int, max_bytes: int) -> Array:
 
 @contextmanager
 def _opened(content: bytes) -> Iterator[Any]:
+    """Through a real file. Memory is read by callbacks, which would take a Ctrl-C for the end of the clip."""
     soundfile = from_extra("soundfile", "audio")
-    try:
-        with soundfile.SoundFile(io.BytesIO(content)) as file:
-            file.seekable = lambda: False  # else it seeks after each block, and MP3 loses its bit reservoir
-            yield file
-    except soundfile.LibsndfileError as error:
-        raise ValueError(error.error_string.rstrip(".")) from None
+    with tempfile.TemporaryFile() as copy:
+        copy.write(content)
+        copy.seek(0)
+        try:
+            with soundfile.SoundFile(os.dup(copy.fileno())) as file:  # which closes it, even where it fails
+                file.seekable = lambda: False  # else it seeks after each block, and MP3 loses its bit reservoir
+                yield file
+        except soundfile.LibsndfileError as error:
+            raise ValueError(error.error_string.rstrip(".")) from None
