@@ -41,8 +41,8 @@ class _Tally(Record):
 @dataclass(frozen=True)
 class WakeWord(Task):
     declared = (
-        Metric("false_rejects", "false rejects", "rate", "lower", "wilson", "missed", headline=True),
-        Metric("false_accepts_per_hour", "false accepts an hour", better="lower", interval="pool", guards=True),
+        Metric("false_rejects", "share of false rejects", "rate", "lower", "wilson", "missed", headline=True),
+        Metric("false_accepts_per_hour", "hourly rate of false accepts", better="lower", interval="pool", guards=True),
         Metric("false_accepts", "false accepts", "count"),
         Metric("negative_hours", "hours without the word", "count"),
     )
