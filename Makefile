@@ -3,12 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The public models and data that the benchmarks use; docs/performance.md lists them.
 SHARED ?= ../shared
+QUANTIZER := .tools/ai-edge-quantizer
 LOWEST := .tools/lowest
 QUICK_TESTS := tests/pipeline/data tests/pipeline/job tests/pipeline/measures tests/pipeline/cli/test_run.py \
 	tests/pipeline/results/test_integrity.py tests/pipeline/evaluation/test_other_tasks.py tests/released \
 	tests/interpreter/formats tests/interpreter/backends/native/test_fusion.py
 
-.PHONY: demo test test-lowest lint bench
+.PHONY: demo test test-lowest test-quantizer lint bench
 
 demo: $(VENV)/.product
 	$(BIN)/circleval run jobs/digits_compare.toml --overwrite
@@ -25,6 +26,10 @@ test-lowest: $(VENV)/.development
 		--requirements pyproject.toml --extra dev
 	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q -n 2 --dist loadgroup $(QUICK_TESTS)
 
+# Every scheme on every public float model and conformance case, in LiteRT.
+test-quantizer: $(VENV)/.development
+	CIRCLEVAL_TEST_QUANTIZER=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 tests/public_models/test_quantizing.py
+
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,6 +43,10 @@ bench: $(VENV)/.development
 	$(BIN)/python -m benchmarks.steady $(SHARED)/models
 	$(BIN)/python -m benchmarks.pipeline $(SHARED) $(if $(LARGE),--large $(wildcard $(LARGE)/distil*.tflite))
 	$(BIN)/python -m benchmarks.detection
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(QUANTIZER)
+	$(BIN)/uv pip install --quiet --python $(QUANTIZER) ai-edge-quantizer==0.10.0
+	$(BIN)/python -m benchmarks.quantization $(SHARED) --peer $(QUANTIZER)/bin/python $(if $(IMAGENET),--imagenet $(IMAGENET)) \
+		$(if $(and $(LARGE),$(WIKITEXT)),--language $(LARGE)/distilgpt2_f32.tflite $(WIKITEXT))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

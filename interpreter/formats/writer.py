@@ -14,7 +14,7 @@ from interpreter.formats.packing import GGML_LAYOUTS, pack, pack_ggml
 from interpreter.formats.sparsity import dense_positions, write_sparsity
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module, Signature
-from interpreter.ir.types import Array, Quantization, DType
+from interpreter.ir.types import Array, DType, Quantization
 
 _ALIGNMENT = 16
 _MX_TAG = 2

@@ -19,7 +19,8 @@ WITHOUT_AUDIO = [job for job in sorted((ROOT / "jobs").rglob("*.toml")) if '"aud
 @pytest.mark.parametrize("job", WITHOUT_AUDIO, ids=lambda path: path.name)
 def test_an_example_runs_and_meets_its_requirements(job, tmp_path, capsys):
     local = ["--data", DIGITS] if "s3://" in job.read_text() else []
-    status, out, _ = call(capsys, "run", job, *local, "--out", tmp_path, "--workers", 0, "--json")
+    command = ["quantize", "-o", tmp_path / "model.tflite"] if "scheme =" in job.read_text() else ["run"]
+    status, out, _ = call(capsys, *command, job, *local, "--out", tmp_path, "--workers", 0, "--json")
     summary = json.loads(out)
     assert (status, summary["status"], summary["rows"]["failed"]) == (0, "complete", 0)
 
