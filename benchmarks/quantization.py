@@ -28,8 +28,8 @@ from interpreter import load, save
 from interpreter.ir import Signature
 from pipeline.data.arrow.tensor_columns import fixed_column
 
-ALGORITHMS = ("MIN_MAX_UNIFORM_QUANT", "OCTAV", "MSE", "GPTQ")
-"""The first is its default."""
+ALGORITHMS = ("MIN_MAX_UNIFORM_QUANT", "OCTAV", "MSE")
+"""The first is its default. Its GPTQ leaves a model in float when activations are to be integers too."""
 CALIBRATION_DOCUMENTS, SCORED_DOCUMENTS = 128, 48
 
 

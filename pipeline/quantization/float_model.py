@@ -31,6 +31,7 @@ def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str],
         module = optimize(module, _PASSES, limits=limits)
     taken = set[str]()
     for graph in module.graphs:
+        _whole_pools_to_means(graph)
         _name_uniquely(graph, taken)
     return module
 
@@ -67,6 +68,18 @@ def _matrices_to_dense_layers(graph: Graph) -> int:
             graph.replace_node(node, Node("FULLY_CONNECTED", inputs, node.outputs, options, origins=node.origins))
             count += 1
     return count
+
+
+def _whole_pools_to_means(graph: Graph) -> None:
+    """A pool must keep its input's scale, of which an average over a whole picture uses only a few codes."""
+    for node in graph:
+        if node.op != "AVERAGE_POOL_2D" or (x := node.inputs[0]) is None or x.type.dtype is not DType.FLOAT32:
+            continue
+        options, is_sure = node.options, not any(-1 in value.type.signature[1:] for value in graph.inputs)
+        is_whole = x.type.signature[1:3] == (options["filter_height"], options["filter_width"])
+        if is_sure and is_whole and (options["padding"], options["fused_activation_function"]) == ("VALID", "NONE"):
+            inputs = [x, Value.constant("axes", [1, 2], DType.INT32)]
+            graph.replace_node(node, Node("MEAN", inputs, node.outputs, {"keep_dims": True}, origins=node.origins))
 
 
 def _name_uniquely(graph: Graph, taken: set[str]) -> None:

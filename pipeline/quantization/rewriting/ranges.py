@@ -9,6 +9,8 @@ from interpreter.ir.types import Array
 from pipeline.quantization.calibration.accumulators import Spread
 
 _FACTORS = 0.93 ** np.arange(40)
+_CLIPPING_WEIGHT = 4
+"""Clipping errs one way and on strong features, so later layers do not average it out as they do rounding."""
 _HEADROOM = 1.5
 """With 16 bits, room for larger values than calibration met costs next to nothing."""
 _LEAST_SPAN = 1e-6
@@ -46,7 +48,7 @@ def calibrated(spread: Spread, dtype: DType, *, may_clip: bool) -> Quantization:
     lows, highs = low * _FACTORS, high * _FACTORS
     below, above = (np.maximum(gaps, 0) ** 2 @ counts for gaps in (lows[:, None] - values, values - highs[:, None]))
     rounding = counts.sum() * ((highs - lows[:, None]) / 255) ** 2 / 12
-    errors = below[:, None] + above + rounding
+    errors = _CLIPPING_WEIGHT * (below[:, None] + above) + rounding
     at_low, at_high = np.unravel_index(errors.argmin(), errors.shape)
     return covering(float(lows[at_low]), float(highs[at_high]), dtype)
 
