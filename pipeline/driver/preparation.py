@@ -46,6 +46,7 @@ class Prepared:
             )
             if reader := self.sweep.binding.tokenized.get(model.name):
                 own["tokenizer"] = f"one with the SHA-256 {reader.tokenizer.digest[:16]}"
+            own |= {"runtime": f"{model.spec.runtime} {model.runtime_version}"} if model.spec.is_hosted else {}
             options |= {key + suffix: value for key, value in own.items()}
         if len(self.sweep.models) > 1:
             options["models"] = [model.name for model in self.sweep.models]
@@ -84,6 +85,7 @@ class Prepared:
                     f"{model.name}: integer weights under float activations run as {model.weight_mode}; --weight-mode "
                     f"{other} gives what LiteRT's {'default' if other == 'xnnpack' else 'reference'} kernels compute"
                 )
+        notes += [f"{model.name} runs on {model.hosted_on}" for model in self.sweep.models if model.spec.is_hosted]
         if self.as_format_1:
             notes.append(
                 "the folder goes on as an earlier release began it: with its columns, and without the models' metadata"
@@ -95,6 +97,7 @@ class Prepared:
 
 def prepare(job: Job) -> Prepared:
     """Refuses whatever can be refused from the job alone."""
+    job.check_runtimes()
     plugins = job.plugins()
     plugins.load()
     as_format_1 = not job.overwrite and was_begun_in_format_1(job.out)

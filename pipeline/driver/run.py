@@ -106,7 +106,7 @@ def _check_placement(prepared: Prepared) -> str | None:
     job = prepared.job
     cluster = None if job.workers == 0 else cluster_to_join(job.address)
     for model in prepared.sweep.models:
-        if cluster is None and model.spec.backend not in ("auto", "numpy"):
+        if cluster is None and (model.spec.is_hosted or model.spec.backend not in ("auto", "numpy")):
             model.open()
     return cluster
 

@@ -79,6 +79,8 @@ def _summary(prepared: Prepared, ledger: Ledger, status: str, conclusion: Conclu
                 "departures": model.departures,
             }
             | {
+                "runtime": model.spec.runtime,
+                "runtime_version": model.runtime_version or __version__,
                 "arithmetic": _arithmetic(model),
                 "bytes": model.file.size,
                 "seconds_per_row": ratio(seconds[model.name], good),
@@ -124,6 +126,8 @@ def _outputs(prepared: Prepared, model: Model) -> list[dict[str, Any]]:
 
 
 def _arithmetic(model: Model) -> str:
+    if model.spec.is_hosted:
+        return model.hosted_on
     if model.spec.fake_quantize:
         return "float32, rounded to the codes after each operator, as ONE's fake quantization"
     if model.weight_mode == "xnnpack":

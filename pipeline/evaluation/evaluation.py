@@ -159,7 +159,7 @@ def _captured(
     captured = {model.name: [spec for spec in model.outputs if spec.name in wanted] for model in models}
     for index, model in enumerate(models if wanted else ()):
         names = {value.name for value in model.module().entry_point(model.spec.signature).graph.values()}
-        if inner := [name for name in wanted if name in names]:
+        if inner := [name for name in wanted if name in names and not model.spec.is_hosted]:
             specs = model.open(inner, "numpy").captured
             captured[model.name] += [binding.result_spec(index, inference.seen(index, spec)) for spec in specs]
     for name in wanted:

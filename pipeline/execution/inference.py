@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from interpreter import Interpreter, TensorSpec
+from interpreter import TensorSpec
 from pipeline.data.binding.binding import Arrays
-from pipeline.models.model import Model
+from pipeline.models.model import Model, Opened
 
 Clock: TypeAlias = Callable[[str], AbstractContextManager[None]]
 """Books the time inside it to a stage."""
@@ -44,12 +44,12 @@ class Inference:
         """A tensor of that model, as consumers get it."""
         return spec
 
-    def run(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays], clock: Clock) -> Computed:
+    def run(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays], clock: Clock) -> Computed:
         """Raises `RowError`."""
         with clock("interpret"):
             return Computed(inputs, [own[0].run(arrays) for own, arrays in zip(opened, inputs)])
 
-    def warm_up(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays]) -> None:
+    def warm_up(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays]) -> None:
         """The first call of a kernel pays for cold caches and untouched memory, which no timing should show."""
         for own, arrays in zip(opened, inputs):
             own[0].run({name: rows[:_WARM_UP_ROWS] for name, rows in arrays.items()})

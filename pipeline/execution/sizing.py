@@ -109,9 +109,10 @@ class Needs(NamedTuple):
 
 def needs_of(job: ExecutionOptions, sweep: Sweep) -> Needs:
     gpus = float(uses_cuda(sweep.models)) if job.gpus_per_worker is None else job.gpus_per_worker
-    mapped = sum(model.file.size for model in sweep.models if model.spec.backend in ("auto", "native"))
+    ours = [model for model in sweep.models if not model.spec.is_hosted]
+    mapped = sum(model.file.size for model in ours if model.spec.backend in ("auto", "native"))
     files = sum(model.file.size for model in sweep.models)
-    # The other backends widen weights into memory of their own.
+    # The other backends and runtimes widen weights into memory of their own.
     own = _WORKER_BYTES + 4 * (files - mapped) + sum(model.activation_bytes for model in sweep.models)
     return Needs(gpus, own, files + mapped)
 

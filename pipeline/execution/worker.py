@@ -14,7 +14,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from interpreter import Interpreter, RowError
+from interpreter import RowError
 from pipeline.data.arrow.batches import by_pixels
 from pipeline.data.arrow.tensor_columns import rows_at
 from pipeline.data.binding.binding import Bound
@@ -25,7 +25,7 @@ from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import batch_rows, has_spare_core
 from pipeline.execution.sweep import Batch, Sweep, SweepTally
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.models.model import Model, ModelFile
+from pipeline.models.model import Model, ModelFile, Opened
 from pipeline.results.columns import results_table
 from pipeline.results.parts import ERROR_SCHEMA, ShardOutput
 from pipeline.results.plan import Shard
@@ -40,7 +40,7 @@ class Worker:
 
     def __init__(self, options: ExecutionOptions) -> None:
         self._options, self._name = options, f"{socket.gethostname()}:{os.getpid()}"
-        self._open: dict[tuple[str, ...], Interpreter] = {}
+        self._open: dict[tuple[str, ...], Opened] = {}
         self._mapped: list[tuple[ModelFile, os.stat_result]] = []
 
     def join(self, sweep: Sweep) -> None:
@@ -52,7 +52,7 @@ class Worker:
         # Without a core of its own, decoding would only add to the kernels' times. Users' code need not suit threads.
         self._binds_ahead = has_spare_core(self._options) and not any(model.spec.preprocess for model in sweep.models)
 
-    def _opened(self, model: Model) -> Interpreter:
+    def _opened(self, model: Model) -> Opened:
         capture = [spec.name for spec in self.sweep.captured.get(model.name, ())]
         if (key := (model.name, model.identity, *capture)) not in self._open:
             self._open[key] = model.open(capture)

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat
 from pipeline.job.data_options import ColumnOptions
 from pipeline.job.fields import AcceptsPath, Texts, Trait, as_list
 from pipeline.job.given import Function
+from pipeline.job.runtimes import RuntimeName
 
 
 class EvaluationOptions(ColumnOptions):
@@ -49,6 +50,7 @@ class EvaluationOptions(ColumnOptions):
     capture: Texts = Field([], description="An inner tensor to add as a result column. Repeatable.")
     pair_output: Texts = Field([], description="NAME=NAME: the baseline's output, and a candidate's. Repeatable.")
     saved_role: Literal["candidate", "baseline"] = Field("candidate", description="What the saved outputs stand for.")
+    against: RuntimeName | None = Field(None, description="Run the one model on this runtime too, as the candidate.")
     layers: bool = Field(False, description="Also compare the models layer by layer.")
     require: Annotated[Texts, Trait.OPERATIONAL] = Field(
         [], description="A bound on a metric, such as top1_drop<=0.01; a miss gives exit status 3. Repeatable."

@@ -28,7 +28,7 @@ def as_job(
 ) -> Job:
     """A validated job with absolute paths. `flags` win over what is given, also over a model's own keys."""
     job = given.anchored(Path.cwd()) if isinstance(given, Job) else _validated(given, flags, defaults)
-    return job.with_texts(Trait.PATH, _in_utf8)
+    return job.with_texts(Trait.PATH, _in_utf8).with_twin()
 
 
 def _in_utf8(path: str) -> str:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_
 
 from pipeline.job.fields import AcceptsPath, Options, Trait
 from pipeline.job.given import Function, ModelPath, is_model
+from pipeline.job.runtimes import INTERPRETER_KEYS, RUNTIMES, RuntimeName
 
 
 def _as_numbers(given: object) -> object:
@@ -102,6 +103,7 @@ class SizeLimit(Options):
 
 
 class InterpreterOptions(SizeLimit):
+    runtime: RuntimeName = Field("circleval", description="What runs the model; litert is LiteRT's default kernels.")
     backend: Annotated[Literal["auto", "numpy", "native", "cuda"], Trait.OPERATIONAL] = Field(
         "auto", description="Where kernels run; auto is native if this CPU is supported."
     )
@@ -118,6 +120,11 @@ class InterpreterOptions(SizeLimit):
     max_unpacked_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
         None, ge=1, description="The largest model that a zipped nnpackage may hold."
     )
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether another runtime than ours runs the model."""
+        return self.runtime in RUNTIMES
 
 
 class DecoderOptions(Options):
@@ -142,6 +149,9 @@ class ModelSpec(ModelOptions):
     @classmethod
     def _from_path(cls, given: Any) -> Any:
         return {"path": given} if is_model(given) else given
+
+    def without_interpreter_keys(self) -> Self:
+        return self.model_copy(update={key: ModelSpec.model_fields[key].default for key in INTERPRETER_KEYS})
 
     def named(self, folder: Path) -> Self:
         """`NAME=PATH` taken apart, unless there is a file of that whole name."""

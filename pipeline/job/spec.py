@@ -15,6 +15,7 @@ from pipeline.job.given import GivenFunction
 from pipeline.job.model_options import ModelOptions, ModelSpec
 from pipeline.job.naming import model_names
 from pipeline.job.plugins import Plugins, gather_plugins
+from pipeline.job.runtimes import INTERPRETER_KEYS
 
 
 class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
@@ -59,9 +60,37 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
         job._folder = self._folder or folder
         return job
 
+    def with_twin(self) -> Self:
+        """`against`, spelled out as a second model."""
+        if not self.against:
+            return self
+        if len(self.models) > 1:
+            raise JobRefused("--against takes one model; give several --runtime, or each its `runtime` in a job file")
+        if self.resolved_models()[0].runtime == self.against:
+            raise JobRefused(f"the model already runs on {self.against}; give --against another runtime")
+        twin = self.models[0].model_copy(update={"name": self.against, "runtime": self.against})
+        twin = twin.without_interpreter_keys() if twin.is_hosted else twin
+        return self.model_copy(update={"models": [*self.models, twin], "against": None})
+
+    def check_runtimes(self) -> None:
+        """Refuses keys of our interpreter that would reach no model on it."""
+        hosted = [(own, spec) for own, spec in zip(self.models, self.resolved_models()) if spec.is_hosted]
+        for own, spec in hosted:
+            idle = own.given(INTERPRETER_KEYS) | self.given(["layers"])
+            if len(hosted) == len(self.models):
+                idle |= self.given([*INTERPRETER_KEYS, "capture"])
+            for key in idle:
+                raise JobRefused(
+                    f"--{key.replace('_', '-')} needs circleval's own interpreter, and {spec.name} runs on "
+                    f"{spec.runtime}; leave it out"
+                )
+
     def as_comparison(self) -> Self:
         if len(self.models) < 2 and not self.saved:
-            raise JobRefused("a comparison needs a baseline and at least one candidate; use `run` for one model")
+            raise JobRefused(
+                "a comparison needs a baseline and at least one candidate, or --against RUNTIME; "
+                "use `run` for one model"
+            )
         return self
 
     def resolved_models(self, *, by_folder: bool = True) -> list[ModelSpec]:
@@ -72,10 +101,11 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
             old != new and old in " ".join([*self.require, self.codes_of or ""]) for old, new in zip(by_position, names)
         ):
             names = by_position
-        return [
+        specs = [
             model.model_copy(
                 update={key: getattr(self, key) for key in ModelOptions.model_fields.keys() - model.model_fields_set}
                 | {"name": name}
             )
             for model, name in zip(self.models, names)
         ]
+        return [spec.without_interpreter_keys() if spec.is_hosted else spec for spec in specs]

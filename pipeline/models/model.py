@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from interpreter import Interpreter, Limits, ModelError, TensorSpec, load, save
 from interpreter.formats import model_bytes, model_digest
@@ -16,9 +16,13 @@ from interpreter.summary import depends_on_weight_mode
 from pipeline.errors import JobFailed, JobRefused, cause_of
 from pipeline.job.given import InMemory
 from pipeline.job.model_options import InterpreterOptions, ModelSpec
+from pipeline.job.runtimes import RUNTIMES
 from pipeline.models.metadata import Metadata, metadata_of
+from pipeline.models.runtimes.hosted import HostedInterpreter, installed_version, keeps_state, ports_of
 from pipeline.models.token_inputs import TokenInputs, token_inputs
 from pipeline.storage.location import is_uri, read_bytes
+
+Opened: TypeAlias = Interpreter | HostedInterpreter
 
 RECEIVED: dict[str, Any] = {}
 """In an actor, by SHA-256, the content of the files that its node cannot see. It lies in the node's shared memory."""
@@ -75,6 +79,8 @@ class Model:
     signatures: list[str]
     depends_on_weight_mode: bool
     has_state: bool
+    runtime_version: str | None = None
+    """Of another runtime than ours, as the driver has it."""
     stepped: Sequence[str] = ()
     """The inputs of which a row holds a whole sequence."""
 
@@ -88,14 +94,27 @@ class Model:
         """Equal for models whose interpreters are."""
         return self.file.sha256 + self.spec.model_dump_json(include=set(InterpreterOptions.model_fields))
 
+    @property
+    def hosted_on(self) -> str:
+        runtime = RUNTIMES[self.spec.runtime]
+        return f"{runtime.kernels} ({runtime.package} {self.runtime_version})"
+
     def module(self) -> Module:
         return _load(self.file.source(), self.spec)
 
-    def open(self, capture: Iterable[str] = (), backend: str | None = None) -> Interpreter:
+    def open(self, capture: Iterable[str] = (), backend: str | None = None) -> Opened:
         try:
+            if self.spec.is_hosted:
+                return self._hosted()
             return _interpreter(self.module(), self.spec, backend or self.spec.backend, capture)
         except (ModelError, ValueError) as error:
             raise JobRefused(f"{self.name}: {error}") from error
+
+    def _hosted(self) -> HostedInterpreter:
+        spec = self.spec
+        if (version := installed_version(spec.runtime)) != self.runtime_version:
+            raise ModelError(f"a node has {spec.runtime} {version}; install {self.runtime_version} there too")
+        return HostedInterpreter(spec.runtime, self.file.source(), self.module(), spec.signature, limits_of(spec))
 
 
 def limits_of(spec: ModelSpec) -> Limits:
@@ -110,23 +129,27 @@ def read_model(spec: ModelSpec) -> Model:
         stamp = _stamp(source) if isinstance(source, str) else None
         content = None if stamp else model_bytes(source, limits_of(spec))
         sha256, size = model_digest(content or source, limits_of(spec))
-        # The driver only needs the specs, and may lack the workers' hardware.
-        interpreter = _interpreter(module := _load(content or source, spec), spec, "numpy")
-        facts = (
-            interpreter.simulated,
-            interpreter.departures,
-            interpreter.activation_bytes(),
-            metadata_of(module, spec.signature) if spec.metadata else Metadata(),
-        )
+        version = installed_version(spec.runtime) if spec.is_hosted else None
+        facts, has_state = _facts(module := _load(content or source, spec), spec)
+        metadata = metadata_of(module, spec.signature) if spec.metadata else Metadata()
     except (ModelError, OSError, ValueError) as error:
         cause = cause_of(error) if isinstance(error, OSError) else str(error).removeprefix(f"{spec.path}: ")
         raise JobRefused(f"cannot use the model {spec.path}: {cause}") from error
     told = module.weight_mode, token_inputs(module.entry_point(spec.signature)), [s.key for s in module.signatures]
-    mixed = depends_on_weight_mode(module)
+    mixed = not spec.is_hosted and depends_on_weight_mode(module)
     file = ModelFile(str(spec.path), sha256, size, stamp, content)
-    return Model(
-        str(spec.name), spec, file, interpreter.inputs, interpreter.outputs, *facts, *told, mixed, interpreter.has_state
-    )
+    return Model(str(spec.name), spec, file, *facts, metadata, *told, mixed, has_state, version)
+
+
+def _facts(
+    module: Module, spec: ModelSpec
+) -> tuple[tuple[list[TensorSpec], list[TensorSpec], list[str], list[str], int], bool]:
+    """With whether it has state."""
+    if spec.is_hosted:
+        return (*ports_of(module, spec.signature, limits_of(spec)), [], [], 0), keeps_state(module)
+    # The driver only needs the specs, and may lack the workers' hardware.
+    own = _interpreter(module, spec, "numpy")
+    return (own.inputs, own.outputs, own.simulated, own.departures, own.activation_bytes()), own.has_state
 
 
 def _fetched(given: str | InMemory) -> bytes:

@@ -13,6 +13,7 @@ from pipeline.errors import JobRefused
 from pipeline.execution.ray_setup import PACKAGES, Installer, shipped_packages
 from pipeline.job.fields import Trait
 from pipeline.job.plugins import portable
+from pipeline.job.runtimes import RUNTIMES
 from pipeline.job.spec import Job
 from pipeline.storage.location import is_uri
 
@@ -53,13 +54,21 @@ def requirements(job: Job) -> list[str]:
     project = PACKAGES[0].parent / "pyproject.toml"
     declared = tomllib.loads(project.read_text()).get("project", {}) if project.is_file() else {}
     if declared.get("name") == "circleval":
-        always, hdf5 = declared["dependencies"], declared["optional-dependencies"]["hdf5"]
+        optional = declared["optional-dependencies"]
+        needed = declared["dependencies"] + [line for extra in _extras(job) for line in optional[extra]]
     else:
         lines = importlib.metadata.requires("circleval") or []
-        always = [line for line in lines if "extra ==" not in line]
-        hdf5 = [line.partition(";")[0] for line in lines if re.search(r"extra == .hdf5.", line)]
-    needs_hdf5 = re.search(r"\.(h5|hdf5?)\b", str(job.data), re.IGNORECASE)
-    return [line for line in always + (hdf5 if needs_hdf5 else []) if not re.match(r"ray\b", line)]
+        needed = [line for line in lines if "extra ==" not in line]
+        for extra in _extras(job):
+            needed += [line.partition(";")[0] for line in lines if re.search(rf"extra == .{extra}\b", line)]
+    return [line for line in needed if not re.match(r"ray\b", line)]
+
+
+def _extras(job: Job) -> list[str]:
+    extras = {RUNTIMES[model.runtime].extra for model in job.resolved_models() if model.is_hosted}
+    if re.search(r"\.(h5|hdf5?)\b", str(job.data), re.IGNORECASE):
+        extras.add("hdf5")
+    return sorted(extras)
 
 
 def _with_shipped_files(job: Job, inside: Path) -> Job:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from interpreter import Interpreter, RowError, TensorSpec
+from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
 from pipeline.data.binding.binding import Arrays
 from pipeline.data.binding.feed import plain_name
@@ -74,10 +74,10 @@ class Documents(Inference):
     def entries(self, index: int) -> list[Model]:
         return [entry.model for entry in self.languages[index].entries]
 
-    def warm_up(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays]) -> None:
+    def warm_up(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays]) -> None:
         """None: a window outlasts what it would spare the timings."""
 
-    def run(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays], clock: Clock) -> Computed:
+    def run(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays], clock: Clock) -> Computed:
         documents = self._documents(inputs)
         tokens = [np.zeros((len(opened), max(len(ids) - 1, 0)), TOKEN) for ids in documents]
         width = self.vocabulary * self.keeps_logits

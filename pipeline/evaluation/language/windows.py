@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interpreter import Interpreter, RowError, TensorSpec
+from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
 from pipeline.data.binding.binding import Arrays
 from pipeline.models.language import Entry, LanguageModel
+from pipeline.models.model import Opened
 
 _LENGTH_STEP = 32
 """A model of free length is planned for each length that it meets, so windows are padded to a few."""
@@ -42,7 +43,7 @@ def padded_size(size: int, length: int) -> int:
 
 
 def logits_of(
-    model: LanguageModel, opened: Sequence[Interpreter], windows: Sequence[Window], ids: Sequence[Array], length: int
+    model: LanguageModel, opened: Sequence[Opened], windows: Sequence[Window], ids: Sequence[Array], length: int
 ) -> Iterator[Array]:
     """For one place after another, from the first that is not `known`: `(windows that reach it, vocabulary)`.
 

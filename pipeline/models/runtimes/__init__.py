@@ -1,0 +1,1 @@
+"""LiteRT and onert, in place of our own interpreter."""

@@ -1,0 +1,47 @@
+"""The file that a runtime gets: the user's own bytes wherever it can read those."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+from interpreter import Limits, save
+from interpreter.formats import model_content
+from interpreter.formats.dialect import CIRCLE, TFLITE, schema_class
+from interpreter.formats.mapping import Content
+from interpreter.ir import Graph, Module
+from interpreter.ir.graph import reachable_graphs
+
+
+def file_for(
+    runtime: str, source: str | bytes | memoryview, module: Module, graph: Graph, limits: Limits
+) -> tuple[BinaryIO, str]:
+    """Open, and with its format's suffix. A copy has no name, so that none is left behind however a worker ends."""
+    content, suffix, rewritten = model_content(source, limits), str(module.file_suffix), None
+    if runtime != "onert" and suffix != TFLITE.suffix:
+        rewritten, suffix = module, TFLITE.suffix
+    # onert runs only the first subgraph, and crashes on weights that lie behind the flatbuffer.
+    elif runtime == "onert" and (graph is not module.graphs[0] or _has_outer_buffers(content)):
+        rewritten, suffix = replace(module, graphs=reachable_graphs([graph]), signatures=[], metadata={}), CIRCLE.suffix
+    if not rewritten and isinstance(source, str) and _is_bare(Path(source), content):
+        return Path(source).open("rb"), suffix
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"model{suffix}")
+        if rewritten:
+            save(rewritten, path, limits=limits)
+        else:
+            path.write_bytes(content)
+        return path.open("rb"), suffix
+
+
+def _has_outer_buffers(content: Content) -> bool:
+    model = schema_class("Model").GetRootAs(content)
+    return any(model.Buffers(at).Offset() > 1 for at in range(model.BuffersLength()))
+
+
+def _is_bare(path: Path, content: Content) -> bool:
+    """Whether it is the model itself, and no package around it."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(8) == content[:8]

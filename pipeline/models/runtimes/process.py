@@ -1,0 +1,67 @@
+"""A runtime gets a process of its own, so that neither its crashes nor its log reach ours."""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import weakref
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from interpreter import ModelError
+from pipeline.models.runtimes import host
+
+_ONE_THREAD = dict.fromkeys(("NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+class HostProcess:
+    """Lasts until it is dropped, or a call fails."""
+
+    def __init__(self, runtime: str, inherited: int) -> None:
+        self._runtime, held = runtime, ExitStack()
+        self._end = weakref.finalize(self, held.close)
+        self._log = held.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", host.__file__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=(theirs.fileno(), inherited),
+                env=os.environ | _ONE_THREAD,
+            )
+            held.enter_context(self._process)
+            held.enter_context(suppress(OSError))  # closing flushes what a dead process did not take
+            self._channel = held.enter_context(ours.makefile("rwb"))
+            held.callback(self._process.kill)
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._end.alive
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        """One of `Host`'s."""
+        with ExitStack() as on_failure:
+            on_failure.callback(self._end)
+            try:
+                pickle.dump((method, *arguments), self._channel, pickle.HIGHEST_PROTOCOL)
+                self._channel.flush()
+                answer = pickle.load(self._channel)
+            except (EOFError, ConnectionError, pickle.UnpicklingError):
+                raise self._death() from None
+            if isinstance(answer, str):
+                raise ModelError(f"{self._runtime} refuses the model ({answer}); run it on another runtime")
+            on_failure.pop_all()
+            return answer
+
+    def _death(self) -> Exception:
+        status = self._process.wait()
+        if -status in (signal.SIGKILL, signal.SIGTERM):  # not the model's doing, so worth another attempt
+            return ChildProcessError(f"the process of {self._runtime} was killed, perhaps for its memory")
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        words = "; ".join([str(how), *host.last_words(self._log.fileno())])
+        return ModelError(f"{self._runtime} crashed on the model ({words}); run it on another runtime")
