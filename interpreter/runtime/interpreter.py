@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from interpreter.backends import open_backends
+from interpreter.backends.base import Backend
 from interpreter.errors import ModelError, RowError, UnsupportedError, explaining_memory
 from interpreter.formats import load
 from interpreter.ir.graph import Graph, Value
@@ -43,6 +44,7 @@ class Interpreter:
     Args:
         model: A path, or a module, which is left as it is.
         backend: `auto`, `numpy`, `native` or `cuda`. Nodes that the backend does not claim run on numpy.
+            Interpreters that are given one result of `open_backends` share their working memory.
         passes: `none`, `exact`, `all`, or names of passes.
         signature: The entry point; None is subgraph 0.
         capture: Names of inner tensors that `run` returns beside the outputs.
@@ -61,7 +63,7 @@ class Interpreter:
     def __init__(
         self,
         model: str | os.PathLike[str] | Module,
-        backend: str = "auto",
+        backend: str | Sequence[Backend] = "auto",
         passes: str | Iterable[str] = "exact",
         signature: str | None = None,
         *,
@@ -70,7 +72,7 @@ class Interpreter:
         fake_quantize: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        self._backends = open_backends(backend)
+        self._backends = open_backends(backend) if isinstance(backend, str) else list(backend)
         if isinstance(model, Module):
             verify(model, limits)
             module = model.with_weight_mode(weight_mode)

@@ -6,7 +6,8 @@ from typing import Any
 from pipeline.cli.console import say, show, show_table
 from pipeline.report import tables
 from pipeline.report.findings import findings, requirement_line
-from pipeline.report.wording import Wording, counted, shortened
+from pipeline.report.layer_names import layer_name
+from pipeline.report.wording import Wording, counted
 
 _DETAILED = 3
 """Of more candidates the ranking tells."""
@@ -71,7 +72,7 @@ def _show_layers(words: Wording, study: Mapping[str, Any]) -> None:
                     layer["node"],
                     layer["op"],
                     *(words.figure(key, layer[key]) for key in keys),
-                    shortened(layer["name"], 42),
+                    layer_name(layer["name"], 48),
                 ]
                 for layer in study["worst"]
             ],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pipeline.measures.metrics import Metric
+from pipeline.report.layer_names import layer_name
 from pipeline.report.wording import (
     Wording,
     as_number,
@@ -109,7 +110,7 @@ def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
             layer = study["worst"][0]
             details.append(
                 f"The layer with the most error of its own is operator {layer['node']}, {layer['op']} "
-                f"({shortened(layer['name'])}), at {words.figure('sqnr_db', layer['own_sqnr_db'])}."
+                f"({layer_name(layer['name'])}), at {words.figure('sqnr_db', layer['own_sqnr_db'])}."
             )
     return Finding(tone, headline.format(candidate, comparisons[0]["baseline"]), details)
 

@@ -10,6 +10,8 @@ from pipeline.measures.metrics import Metric
 from pipeline.report import charts, courses, markdown, sections, tables, wording
 from pipeline.report.findings import findings, requirement_line
 from pipeline.results.layout import CLASSES, CONFUSION, CURVE, EXAMPLES, GROUPS, LAYERS, REPORT, TIMINGS, VERDICT
+from pipeline.report.blocks import block_section
+from pipeline.report.layer_names import layer_name
 from pipeline.storage.store import Store
 
 _HELPERS = (
@@ -24,6 +26,7 @@ _HELPERS = (
     ),
     *(charts.histogram_plot, charts.layer_plot, charts.range_bars, charts.limbs),
     *(courses.course_plot, courses.growth_plot),
+    *(block_section, layer_name),
 )
 
 

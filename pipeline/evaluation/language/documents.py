@@ -20,7 +20,7 @@ from pipeline.evaluation.language.windows import Window, inputs_of, logits_of, p
 from pipeline.execution.inference import Clock, Computed, Inference
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.models.language import LanguageModel, language_model
-from pipeline.models.model import Model, limits_of
+from pipeline.models.model import Model, Opened, limits_of
 from pipeline.models.token_inputs import Role, TokenInputs, role_called
 
 _LOGIT_BYTES = 64 << 20

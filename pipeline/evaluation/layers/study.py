@@ -11,8 +11,9 @@ from functools import cached_property
 from interpreter.ir import Module, Value
 from pipeline.errors import JobRefused
 from pipeline.evaluation.layers.biases import stale_biases
+from pipeline.evaluation.layers.layer import LayerTally
 from pipeline.evaluation.layers.pairing import Pair, pair_tensors
-from pipeline.evaluation.layers.probe import LayerTally, Probe
+from pipeline.evaluation.layers.probe import Probe
 from pipeline.evaluation.predictors import Predictor
 from pipeline.execution.sweep import Batch, Consumer
 from pipeline.job.evaluation_options import EvaluationOptions

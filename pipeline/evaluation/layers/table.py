@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter.ir import Value
+from pipeline.evaluation.layers.layer import LayerTally
 from pipeline.evaluation.layers.pairing import Pair
-from pipeline.evaluation.layers.probe import LayerTally
 from pipeline.evaluation.layers.study import Study
 from pipeline.measures.accumulators import Keyed
 from pipeline.measures.metrics import Metric
@@ -62,7 +62,9 @@ def _place(value: Value) -> dict[str, Any]:
 
 def _layer(pair: Pair, tally: LayerTally) -> dict[str, Any]:
     rows, values = tally.rows.value, tally.values.value
-    power = {key: getattr(tally, key).over(values) for key in ("signal", "noise", "own_signal", "own_noise")}
+    power = {
+        key: getattr(tally, key).over(rows and max(values, 1)) for key in ("signal", "noise", "own_signal", "own_noise")
+    }
     has_own = rows and not tally.own_failures.value
     layer = _place(pair.candidate) | {
         "sqnr_db": decibels(power["signal"], power["noise"]),

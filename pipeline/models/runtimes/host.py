@@ -93,8 +93,9 @@ class Onert:
         self._session, self._unprepared = self._unprepared or self._load(), None
         for index, shape in enumerate(shapes):
             info = self._session.input_tensorinfo(index)
-            info.dims = list(shape)
-            self._session.set_input_tensorinfo(index, info)
+            if tuple(info.dims[: info.rank]) != shape:
+                info.dims = list(shape)
+                self._session.set_input_tensorinfo(index, info)
         self._session.set_prepare_config(prepare_config.ENABLE_INTERNAL_OUTPUT_ALLOC)
         self._session.prepare()
 
@@ -173,7 +174,7 @@ def _on_one_core() -> Iterator[None]:
 def last_words(log: int) -> list[str]:
     """Takes the complaints out of the file that the runtime prints to."""
     text = os.pread(log, _LOG_BYTES, max(0, os.fstat(log).st_size - _LOG_BYTES)).decode(errors="replace")
-    os.ftruncate(log, 0)
+    os.ftruncate(log, os.lseek(log, 0, os.SEEK_SET))
     return [line.strip() for line in text.splitlines() if line.strip() and not line.startswith(_CHATTER)][-3:]
 
 

@@ -14,6 +14,7 @@ from interpreter.ir import Module, Node
 from interpreter.ir.effects import shared_state
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Rows
+from interpreter.ops.contract.registry import Trait, has_trait
 from interpreter.passes.operators import unmarked_state
 from interpreter.runtime.ports import checked_inputs, input_spec
 from interpreter.trace.rows import compact, row_at
@@ -21,9 +22,6 @@ from interpreter.trace.shapes import has_free_dimensions
 from pipeline.job.runtimes import RUNTIMES
 from pipeline.models.runtimes.files import file_for
 from pipeline.models.runtimes.process import HostProcess
-
-_GENERATORS = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
-"""They have state that no tensor shows."""
 
 
 def installed_version(runtime: str) -> str:
@@ -37,7 +35,7 @@ def installed_version(runtime: str) -> str:
 
 
 def _has_state(node: Node) -> bool:
-    return bool(shared_state(node) or unmarked_state(node) or node.op in _GENERATORS)
+    return bool(shared_state(node) or unmarked_state(node) or has_trait(node, Trait.DRAWS))
 
 
 def ports_of(module: Module, signature: str | None, limits: Limits) -> tuple[list[TensorSpec], list[TensorSpec]]:

@@ -23,7 +23,7 @@ class HostProcess:
     def __init__(self, runtime: str, inherited: int) -> None:
         self._runtime, held = runtime, ExitStack()
         self._end = weakref.finalize(self, held.close)
-        self._log = held.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        self._log = held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self._process = subprocess.Popen(

@@ -1,0 +1,77 @@
+"""A model's repeated blocks, as its tensors' names show them, with their layers summed up."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pipeline.report.layer_names import NUMBER, path_of
+from pipeline.report.sections import Row, grouped
+
+_LEAST_LAYERS = 3
+"""In a block, on average. Keras numbers single layers too."""
+_ROLES_LISTED = 10
+
+
+class _Place(NamedTuple):
+    stem: str
+    number: str
+    role: str
+    """The path within the block."""
+
+
+def block_section(layers: Sequence[Row]) -> dict[str, Any] | None:
+    """Each block in the graph's order, and the layers that recur in them, worst first."""
+    placed = _placed(layers)
+    if not placed:
+        return None
+    blocks = [
+        {"name": name, "layers": len(own), "worst": _worst(own), "sqnr_db": own[-1]["sqnr_db"]}
+        for name, own in grouped(placed, lambda layer: layer["block"]).items()
+    ]
+    roles = [
+        {"layers": len(own), "worst": worst, "median": statistics.median(map(_quality, own))}
+        for own in grouped([each for each in placed if each["rank"]], lambda each: (each["op"], each["role"])).values()
+        if len({layer["block"] for layer in own}) > 1 and (worst := _worst(own))
+    ]
+    return {"blocks": blocks, "roles": sorted(roles, key=lambda role: _quality(role["worst"]))[:_ROLES_LISTED]}
+
+
+def _placed(layers: Sequence[Row]) -> list[Row]:
+    """Those in a block. Of the numbers in a path, the first that counts blocks decides."""
+    places = [_places(layer["name"]) for layer in layers]
+    sizes = defaultdict[str, Counter[str]](Counter)
+    for place in (place for own in places for place in own):
+        sizes[place.stem][place.number] += 1
+    stems = [stem for stem, own in sizes.items() if len(own) > 1 and own.total() >= _LEAST_LAYERS * len(own)]
+    firsts = [next((place for place in own if place.stem in stems), None) for own in places]
+    titles = _titles({place.stem for place in firsts if place})
+    return [
+        {**layer, "block": titles[place.stem] + place.number, "role": place.role}
+        for layer, place in zip(layers, firsts)
+        if place
+    ]
+
+
+def _places(name: str) -> list[_Place]:
+    path = "/".join(path_of(name))
+    return [_Place(path[: at.start()], at[0], path[at.end() :].lstrip("/_.")) for at in NUMBER.finditer(path)]
+
+
+def _titles(stems: set[str]) -> dict[str, str]:
+    """As many last steps as tell them apart, an encoder's blocks from a decoder's for one."""
+    for steps in range(1, max(stem.count("/") for stem in stems) + 1 if stems else 0):
+        titles = {stem: "/".join(stem.split("/")[-steps:]) for stem in stems}
+        if all(titles.values()) and len(set(titles.values())) == len(stems):
+            return titles
+    return {stem: stem for stem in stems}
+
+
+def _worst(layers: Sequence[Row]) -> Row | None:
+    inexact = [layer for layer in layers if layer["rank"] and layer["own_sqnr_db"] != math.inf]
+    return min(inexact, key=_quality, default=None)
+
+
+def _quality(layer: Row) -> float:
+    return -math.inf if math.isnan(layer["own_sqnr_db"]) else float(layer["own_sqnr_db"])
