@@ -30,7 +30,7 @@ def block_section(layers: Sequence[Row]) -> dict[str, Any] | None:
         {"name": name, "layers": len(own), "worst": _worst(own), "sqnr_db": own[-1]["sqnr_db"]}
         for name, own in grouped(placed, lambda layer: layer["block"]).items()
     ]
-    roles = [
+    roles: list[Row] = [
         {"layers": len(own), "worst": worst, "median": statistics.median(map(_quality, own))}
         for own in grouped([each for each in placed if each["rank"]], lambda each: (each["op"], each["role"])).values()
         if len({layer["block"] for layer in own}) > 1 and (worst := _worst(own))

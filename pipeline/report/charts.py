@@ -88,7 +88,7 @@ def layer_plot(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     ]
     return {
         "points": points,
-        "x_ticks": [(point["x"], layer["node"]) for point, layer in zip(points, layers)][:: 1 + len(points) // 25],
+        "x_ticks": [(point["x"], layer["node"]) for point, layer in zip(points, layers)][:: 1 + len(points) // 8],
         "y_ticks": [(up(tick), f"{tick:g} dB") for tick in up.ticks],
     }
 
