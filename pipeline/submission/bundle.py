@@ -68,6 +68,8 @@ def _extras(job: Job) -> list[str]:
     extras = {RUNTIMES[model.runtime].extra for model in job.resolved_models() if model.is_hosted}
     if re.search(r"\.(h5|hdf5?)\b", str(job.data), re.IGNORECASE):
         extras.add("hdf5")
+    if job.text or any(model.tokenizer for model in job.resolved_models()):
+        extras.add("text")
     return sorted(extras)
 
 
