@@ -230,3 +230,8 @@ def test_intervals_cover_as_they_claim(documents):
         covered.append([own[0] <= np.exp(3) <= own[1], rise[0] <= np.exp(3.1) - np.exp(3) <= rise[1]])
     own, rise = np.mean(covered, axis=0)
     assert 0.92 <= own <= 0.98 and rise >= 0.92
+
+
+def test_another_runtime_takes_a_model_through_its_cache(bench):
+    bench.run({"m": GOOD.cached(prefill=(3,))}, ids_column(), runtime="litert", backend="auto", **TASK)
+    assert [loss for row in bench.table()["token_loss"] for loss in row] == pytest.approx(expected(GOOD)[1], abs=1e-5)

@@ -30,7 +30,10 @@ def test_a_bundle_runs_without_the_files_that_it_was_made_from(example, folder):
 def test_a_bundle_keeps_the_runtime_to_compare_against(example, folder):
     pack(as_job(example.keys() | {"against": "litert"}), SCRIPT, folder, None)
     shipped = as_job(json.loads((folder / "job/job.json").read_text()))
-    assert [(spec.name, spec.runtime) for spec in shipped.resolved_models()] == [("net", "circleval"), ("litert", "litert")]
+    assert [(spec.name, spec.runtime) for spec in shipped.resolved_models()] == [
+        ("net", "circleval"),
+        ("litert", "litert"),
+    ]
 
 
 def test_data_and_large_models_stay_where_they_are(example, folder, monkeypatch, caplog):
