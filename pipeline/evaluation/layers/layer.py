@@ -10,6 +10,7 @@ from interpreter import ModelError
 from interpreter.ir import Value
 from interpreter.ir.types import Array
 from pipeline.evaluation.differences import row_cosines
+from pipeline.evaluation.layers.masking import Masking
 from pipeline.evaluation.layers.pairing import Pair
 from pipeline.evaluation.layers.pieces import Piece, Side
 from pipeline.evaluation.layers.sums import row_sums
@@ -63,20 +64,20 @@ class Trial:
 
 
 class Layer:
-    def __init__(self, pair: Pair, mark: float, trial: Trial | None, *, is_exact: bool = False) -> None:
-        """The baseline's values up to `mark` are a mask's. With no trial, and unless exact, own error is unknown."""
-        self.pair, self._mark, self._trial, self._is_exact = pair, mark, trial, is_exact
+    def __init__(self, pair: Pair, masking: Masking, trial: Trial | None, *, is_exact: bool = False) -> None:
+        """With no trial, and unless it is exact, its own error is unknown."""
+        self.pair, self._masking, self._trial, self._is_exact = pair, masking, trial, is_exact
         self.reads = [pair.baseline, pair.candidate, *(trial.reads if trial else ())]
 
     def measure(self, tensors: Tensors) -> Columns:
-        pair = self.pair
+        pair, (mark, hidden) = self.pair, self._masking
         expected, found = (_real(value, tensors[value]) for value in (pair.baseline, pair.candidate))
         if not expected.size or squeezed(expected.shape[1:]) != squeezed(found.shape[1:]):
             return {}
         expected = expected.reshape(found.shape)
         extremes = _extremes(expected)
-        masked = expected <= np.float32(self._mark) if extremes[0] <= self._mark else None
-        sums = row_sums(expected, found, masked)
+        masked = expected <= np.float32(mark) if extremes[0] <= mark else None
+        sums = row_sums(expected, found, masked, hidden)
         columns = {
             "rows": [len(found)],
             "values": [found.size - (0 if masked is None else np.count_nonzero(masked))],
@@ -91,7 +92,7 @@ class Layer:
         # A layer may turn down values that its own model would never give it.
         with suppress(ModelError, ValueError):
             if self._trial:
-                own = row_sums(*self._trial.run(tensors), masked)
+                own = row_sums(*self._trial.run(tensors), masked, hidden)
                 return columns | {"own_signal": own.expected, "own_noise": own.gaps}
         return columns if self._is_exact else columns | {"own_failures": [len(found)]}
 

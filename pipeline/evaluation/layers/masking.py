@@ -1,16 +1,37 @@
-"""The values by which attention hides a position. They are marks, and their size means nothing."""
+"""The values by which a position is hidden from a softmax or a maximum. They are marks, whose size means nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from interpreter.ir import Graph, Value
 from interpreter.ops.contract.registry import Trait, has_trait
 
-MARK = -1e30
-"""In any tensor, a value up to this is a mask's: minus infinity, or about the lowest float."""
-MARK_IN_SCORES = -5e3
-"""The same on the way to a softmax, where older models add -10,000."""
-HIDDEN = -16.0
-"""A candidate keeps a position hidden with any value up to this, to which a softmax gives next to no weight."""
-
+_MARK = -1e30
+"""Minus infinity and about the lowest float lie below it."""
+_MARK_IN_SCORES = -5e3
+"""Older models add -10,000."""
+_HIDDEN = -16.0
+"""A softmax gives it next to no weight."""
 _PASSING = ("SELECT", "SELECT_V2", "QUANTIZE", "DEQUANTIZE", "CAST")
+
+
+class Masking(NamedTuple):
+    mark: float
+    """The baseline's values up to this are a mask's."""
+    hidden: float
+    """The candidate keeps such a position hidden with any value up to this."""
+
+
+def masking_of(candidate: Value, *, is_score: bool) -> Masking:
+    if is_score:
+        return Masking(_MARK_IN_SCORES, _HIDDEN)
+    kind = candidate.type
+    if not (kind.quantization and kind.is_quantized):
+        return Masking(_MARK, _HIDDEN)
+    # The lowest code is all that the padding before a maximum needs.
+    lowest = (kind.dtype.bounds[0] - kind.quantization.zero_point) * kind.quantization.scale
+    return Masking(_MARK, max(_HIDDEN, float(np.max(lowest))))
 
 
 def scores_in(graph: Graph) -> set[Value]:

@@ -10,7 +10,7 @@ from interpreter import ModelError, RowError, TensorSpec
 from interpreter.ir import Module, Value
 from pipeline.data.binding.binding import Arrays
 from pipeline.evaluation.layers.layer import NO_OWN_ERROR, Layer, LayerTally, Trial
-from pipeline.evaluation.layers.masking import MARK, MARK_IN_SCORES, scores_in
+from pipeline.evaluation.layers.masking import masking_of, scores_in
 from pipeline.evaluation.layers.pairing import Pair
 from pipeline.evaluation.layers.pieces import Piece, Side
 from pipeline.evaluation.layers.twins import Twins
@@ -44,13 +44,13 @@ class Probe:
         self._reordered: dict[Value, Value] = {}
         layers = []
         for pair in pairs:
-            mark = MARK_IN_SCORES if pair.baseline in scores else MARK
+            masking = masking_of(pair.candidate, is_score=pair.baseline in scores)
             if source := twins.reordered_from(pair.baseline, pair.candidate):
                 self._reordered[pair.candidate] = self._reordered.get(source, source)
             elif twins.compute_alike(pair.baseline, pair.candidate):
-                layers.append(Layer(pair, mark, None, is_exact=True))
+                layers.append(Layer(pair, masking, None, is_exact=True))
             else:
-                layers.append(Layer(pair, mark, self._trial(pair, partner)))
+                layers.append(Layer(pair, masking, self._trial(pair, partner)))
         self._stages = list(self._staged(layers))
         self._last_stage = {
             value: stage

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from interpreter.ir.types import Array
-from pipeline.evaluation.layers.masking import HIDDEN
 from pipeline.evaluation.rows import flat
 
 _BLOCK_VALUES = 1 << 15
@@ -21,17 +20,17 @@ class Sums(NamedTuple):
     gaps: Array
 
 
-def row_sums(expected: Array, found: Array, masked: Array | None) -> Sums:
-    """A `masked` position counts only as far as `found` fails to hide it."""
+def row_sums(expected: Array, found: Array, masked: Array | None, hidden: float) -> Sums:
+    """A `masked` position counts only as far as `found` is above `hidden` there."""
     expected, found = flat(expected), flat(found).reshape(len(expected), expected[0].size)
     sums = np.zeros((len(Sums._fields), len(expected)))
     for rows, span in _blocks(*expected.shape):
         a, b = expected[rows, span], found[rows, span]
         if masked is not None:
-            hidden = flat(masked)[rows, span]
-            shown = np.where(hidden, np.maximum(b, HIDDEN) - HIDDEN, 0).astype(np.float64)
+            here = flat(masked)[rows, span]
+            shown = np.where(here, np.maximum(b, hidden) - hidden, 0).astype(np.float64)
             sums[-1, rows] += np.vecdot(shown, shown)
-            a, b = np.where(hidden, 0, a), np.where(hidden, 0, b)
+            a, b = np.where(here, 0, a), np.where(here, 0, b)
         a, b = a.astype(np.float64), b.astype(np.float64)
         products = np.vecdot(a, a), np.vecdot(b, b), np.vecdot(a, b)
         a -= b

@@ -62,6 +62,17 @@ def test_a_mask_that_the_candidate_loses_is_blamed(bench):
     assert not any(np.isnan(layer["sqnr_db"]) for layer in layers.values())
 
 
+def test_padding_with_the_lowest_code_stands_for_minus_infinity(bench):
+    def model(fill, *kind, **encoding):
+        b = Builder()
+        x, y = b.input((1, 2), *kind, name="x", **encoding), b.tensor((1, 3), *kind, name="y", **encoding)
+        return b.finish(b.op("PADV2", x, [[0, 0], [0, 1]], b.constant(fill, *kind, **encoding), out=y))
+
+    models = {"a": model(-np.inf), "b": model(-128, "int8", scale=0.5, zero_point=-128)}
+    bench.run(models, {"x": np.float32([[1, 2]])}, layers=True)
+    assert [bench.table("layers.parquet")[key] for key in ("own_sqnr_db", "clipped")] == [[np.inf], [0]]
+
+
 def test_the_figures_do_not_depend_on_the_stages(bench, monkeypatch):
     whole = study(bench, attention(-np.inf), attention(-np.inf, spoiled=1))[1]
     monkeypatch.setattr(probe, "_STAGE_BYTES", 1)
