@@ -8,10 +8,10 @@ import jinja2
 from pipeline.measures.confusion import NO_CLASS
 from pipeline.measures.metrics import Metric
 from pipeline.report import charts, courses, markdown, sections, tables, wording
-from pipeline.report.findings import findings, requirement_line
-from pipeline.results.layout import CLASSES, CONFUSION, CURVE, EXAMPLES, GROUPS, LAYERS, REPORT, TIMINGS, VERDICT
 from pipeline.report.blocks import block_section
+from pipeline.report.findings import findings, requirement_line
 from pipeline.report.layer_names import layer_name
+from pipeline.results.layout import CLASSES, CONFUSION, CURVE, EXAMPLES, GROUPS, LAYERS, REPORT, TIMINGS, VERDICT
 from pipeline.storage.store import Store
 
 _HELPERS = (

@@ -1,17 +1,21 @@
 """Models on rows that are sequences: with state that lasts through a row, or on windows that each start afresh."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from interpreter import Interpreter, RowError, TensorSpec
+from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array, Quantization
 from pipeline.data.binding.binding import Arrays
 from pipeline.execution.inference import Clock, Computed, Inference
 from pipeline.execution.sizing import row_bytes_of
-from pipeline.models.model import Model, limits_of
+from pipeline.models.model import Model, Opened, limits_of
+from pipeline.models.runtimes.hosted import HostedInterpreter
+
+_Steps: TypeAlias = dict[str, list[Array]]
 
 _CHUNK_BYTES = 32 << 20
 """Of the inputs and outputs of the steps that go through a model in one call."""
@@ -70,13 +74,29 @@ class Way:
             }
             start, firsts = stop, {}
 
-    def steps(self, interpreter: Interpreter, inputs: Arrays, specs: Sequence[TensorSpec]) -> dict[str, list[Array]]:
+    def steps(self, interpreter: Opened, inputs: Arrays, specs: Sequence[TensorSpec]) -> dict[str, list[Array]]:
         """Those tensors at each step of each row. Raises `RowError`."""
         rows, names = len(inputs[self.stepped[0]]), [spec.name for spec in specs]
-        streams = interpreter.streams(rows, self.carry) if self.whole.spec.stream else None
+        if not self.whole.spec.stream:
+            return self._through(lambda chunk: _afresh(interpreter, chunk, specs), inputs, specs)
+        if not isinstance(interpreter, HostedInterpreter):
+            return self._through(partial(interpreter.streams(rows, self.carry).advance, outputs=names), inputs, specs)
+        found, failures = list[_Steps](), dict[int, str]()
+        for row in range(rows):
+            advance = partial(interpreter.one_stream(self.carry).advance, outputs=names)
+            try:
+                found.append(self._through(advance, {name: own[row : row + 1] for name, own in inputs.items()}, specs))
+            except RowError as error:
+                failures[row] = error.reasons[0]
+        if failures:
+            raise RowError(failures)
+        return {name: [own[name][0] for own in found] for name in names}
+
+    def _through(self, advance: Callable[[Arrays], _Steps], inputs: Arrays, specs: Sequence[TensorSpec]) -> _Steps:
+        rows, names = len(inputs[self.stepped[0]]), [spec.name for spec in specs]
         pieces, sizes = [], np.zeros(rows, int)
         for chunk in self.chunks(inputs, specs):
-            pieces.append(streams.advance(chunk, names) if streams else _afresh(interpreter, chunk, specs))
+            pieces.append(advance(chunk))
             sizes += [sum(own[row].nbytes for own in pieces[-1].values()) for row in range(rows)]
             if (large := np.flatnonzero(sizes > (limit := limits_of(self.whole.spec).max_tensor_bytes))).size:
                 reason = f"its steps' outputs take over {limit:,} bytes; cut it, or raise --max-tensor-bytes"
@@ -96,10 +116,10 @@ class Stepping(Inference):
     def seen(self, index: int, spec: TensorSpec) -> TensorSpec:
         return self.ways[index].seen(spec)
 
-    def warm_up(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays]) -> None:
+    def warm_up(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays]) -> None:
         """None: the first of many steps hardly shows in the timings."""
 
-    def run(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays], clock: Clock) -> Computed:
+    def run(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays], clock: Clock) -> Computed:
         outputs, by_step = list[Arrays](), list[Arrays]()
         for model, way, (interpreter,), own in zip(self.models, self.ways, opened, inputs):
             wanted = {spec.name for spec in model.outputs}
@@ -121,7 +141,7 @@ def _of_rows(way: Way, spec: TensorSpec, rows: Sequence[Array]) -> Array | list[
     return np.stack(pooled) if way.reduce and len({own.shape for own in pooled}) == 1 else pooled
 
 
-def _afresh(interpreter: Interpreter, chunk: Arrays, specs: Sequence[TensorSpec]) -> dict[str, list[Array]]:
+def _afresh(interpreter: Opened, chunk: Arrays, specs: Sequence[TensorSpec]) -> dict[str, list[Array]]:
     """Each window as a row of its own."""
     counts = list(map(len, next(iter(chunk.values()))))
     try:

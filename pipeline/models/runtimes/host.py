@@ -127,17 +127,19 @@ class Host:
             return _reason(error)
         return None
 
-    def run(self, rows: Sequence[Row]) -> tuple[dict[int, Row | str], float] | str:
-        """By position, each row's outputs; and the seconds that they took."""
+    def run(self, rows: Sequence[Row], goes_on: bool) -> tuple[dict[int, Row | str], float] | str:
+        """By position, each row's outputs; and the seconds that they took. A step that `goes_on` keeps the state."""
         outcomes, self._seconds = dict[int, Row | str](), 0.0
         with _on_one_core() if self._runtime == "onert" else nullcontext():
             for at in sorted(range(len(rows)), key=lambda at: _shapes_of(rows[at])):
-                outcomes[at] = outcome = self._outcome(rows[at])
+                outcomes[at] = outcome = self._outcome(rows[at], goes_on)
                 if isinstance(outcome, str) and _LACKING_KERNEL.search(outcome):
                     return outcome
         return outcomes, self._seconds
 
-    def _outcome(self, row: Row) -> Row | str:
+    def _outcome(self, row: Row, goes_on: bool) -> Row | str:
+        if self._has_state and not goes_on:
+            self._session = None  # no call resets resource variables
         is_fresh = self._session is None
         try:
             self._session = self._session or self._start()
@@ -149,9 +151,8 @@ class Host:
             self._seconds += time.perf_counter() - since
         except Exception as error:
             self._session, reason = None, _reason(error)
-            return reason if is_fresh else self._outcome(row)  # what earlier rows left may be to blame
-        if self._has_state:
-            self._session = None  # no call resets resource variables
+            # What earlier rows left may be to blame.
+            return reason if is_fresh or goes_on else self._outcome(row, goes_on)
         return outputs
 
 

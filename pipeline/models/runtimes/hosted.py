@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from interpreter import Interpreter, KernelTiming, Limits, ModelError, RowError, TensorSpec
-from interpreter.ir import Module, Node
+from interpreter.ir import Module
 from interpreter.ir.effects import shared_state
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Rows
@@ -22,6 +22,7 @@ from interpreter.trace.shapes import has_free_dimensions
 from pipeline.job.runtimes import RUNTIMES
 from pipeline.models.runtimes.files import file_for
 from pipeline.models.runtimes.process import HostProcess
+from pipeline.models.runtimes.streams import HostedStream
 
 
 def installed_version(runtime: str) -> str:
@@ -34,8 +35,9 @@ def installed_version(runtime: str) -> str:
         ) from None
 
 
-def _has_state(node: Node) -> bool:
-    return bool(shared_state(node) or unmarked_state(node) or has_trait(node, Trait.DRAWS))
+def keeps_state(module: Module) -> bool:
+    nodes = (node for graph in module.graphs for node in graph)
+    return any(shared_state(node) or unmarked_state(node) or has_trait(node, Trait.DRAWS) for node in nodes)
 
 
 def ports_of(module: Module, signature: str | None, limits: Limits) -> tuple[list[TensorSpec], list[TensorSpec]]:
@@ -70,7 +72,7 @@ class HostedInterpreter:
             suffix,
             (signature, entry.input_names, entry.output_names) if self._subgraph else None,
             None if has_free_dimensions(entry.graph) else [spec.shape for spec in self.inputs],
-            any(_has_state(node) for graph in module.graphs for node in graph),
+            keeps_state(module),
         )
         self._rows, self._seconds = 0, 0.0
         self._start()
@@ -83,18 +85,24 @@ class HostedInterpreter:
         operands, count = checked_inputs(self.inputs, inputs)
         if not count:
             return {spec.name: [] if spec.ragged else np.empty((0, *spec.shape), spec.dtype) for spec in self.outputs}
+        rows = self._invoked([[row_at(each, at) for each in operands] for at in range(count)], goes_on=False)
+        return {
+            spec.name: list(own) if spec.ragged else compact(list(own)) for spec, own in zip(self.outputs, zip(*rows))
+        }
+
+    def one_stream(self, carry: Mapping[str, str]) -> HostedStream:
+        """It ends the one before it."""
+        return HostedStream(self.inputs, self.outputs, carry, lambda row, goes_on: self._invoked([row], goes_on)[0])
+
+    def _invoked(self, rows: list[list[Array]], goes_on: bool) -> list[list[Array]]:
         if self._host.has_ended:
             self._start()
-        rows = [[np.asarray(row_at(each, at), order="C") for each in operands] for at in range(count)]
-        outcomes, seconds = self._host.call("run", rows)
+        dense = [[np.asarray(value, order="C") for value in row] for row in rows]
+        outcomes, seconds = self._host.call("run", dense, goes_on)
         if faults := {at: f"{self._runtime}: {each}" for at, each in outcomes.items() if isinstance(each, str)}:
             raise RowError(faults)
-        self._rows, self._seconds = self._rows + count, self._seconds + seconds
-        results: dict[str, Rows] = {}
-        for position, spec in enumerate(self.outputs):
-            values = [self._as_declared(spec, outcomes[at][position]) for at in range(count)]
-            results[spec.name] = values if spec.ragged else compact(values)
-        return results
+        self._rows, self._seconds = self._rows + len(rows), self._seconds + seconds
+        return [list(map(self._as_declared, self.outputs, outcomes[at])) for at in range(len(rows))]
 
     def _as_declared(self, spec: TensorSpec, given: npt.ArrayLike) -> Array:
         value, wanted = np.asarray(given, object if spec.dtype.hasobject else None), spec.shape_signature

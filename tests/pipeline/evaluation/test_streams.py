@@ -49,7 +49,9 @@ def assert_courses(rows, wanted):
     assert np.concatenate([np.reshape(row, (-1, 2)) for row in rows]) == pytest.approx(np.concatenate(wanted), abs=1e-5)
 
 
-@pytest.mark.parametrize("keys", [{}, {"batch_size": 1}, {"shard_rows": 2, "backend": "auto"}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"batch_size": 1}, {"shard_rows": 2, "backend": "auto"}, {"runtime": "litert", "backend": "auto"}]
+)
 @pytest.mark.parametrize(("model", "carry"), [(remembering, {}), (returning, {"next": "h"})])
 def test_state_lasts_through_a_row_and_no_further(bench, model, carry, keys, monkeypatch):
     monkeypatch.setattr(stepping, "_CHUNK_BYTES", 200)
@@ -58,9 +60,11 @@ def test_state_lasts_through_a_row_and_no_further(bench, model, carry, keys, mon
     assert not summary["warnings"] and max(bench.table("timings.parquet")["rows"]) == sum(LENGTHS)
 
 
-def test_carried_state_may_start_from_a_column_and_be_stored(bench):
+@pytest.mark.parametrize("runtime", ["circleval", "litert"])
+def test_carried_state_may_start_from_a_column_and_be_stored(bench, runtime):
     firsts = np.arange(10, dtype="f4").reshape(5, 2)
-    bench.run({"m": returning()}, {"x": column(), "h": firsts}, stream=True, carry={"next": "h"}, outputs="y,next")
+    keys = {"carry": {"next": "h"}, "outputs": "y,next", "runtime": runtime, "backend": "auto"}
+    bench.run({"m": returning()}, {"x": column(), "h": firsts}, stream=True, **keys)
     wanted = [course(clip, state=first) for clip, first in zip(CLIPS, firsts)]
     assert_courses(bench.table()["output_y"], wanted)
     assert_courses(bench.table()["output_next"], [own / 2 for own in wanted])
