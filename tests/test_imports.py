@@ -31,6 +31,8 @@ def test_the_help_starts_with_the_common_flags_and_groups_the_rest(capsys):
         "Common options:",
         "Data:",
         "Inputs:",
+        "Text:",
+        "Audio and streams:",
         "Metrics and comparing:",
         "Detection:",
         "Running:",

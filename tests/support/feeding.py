@@ -71,12 +71,12 @@ def feed(models, data, **keys):
     for start in range(0, dataset.rows, 11):
         for batch in dataset.read(start, min(start + 11, dataset.rows), fed.binding.columns, 11):
             try:
-                inputs, tally, _ = fed.binding.inputs(batch)
+                inputs, tally, *_ = fed.binding.inputs(batch)
             except RowError as error:
                 fed.errors |= {start + row: reason for row, reason in error.reasons.items()}
                 if not (rest := np.delete(np.arange(batch.num_rows), error.rows)).size:
                     continue
-                inputs, tally, _ = fed.binding.inputs(batch.take(rest))
+                inputs, tally, *_ = fed.binding.inputs(batch.take(rest))
             fed.tally.merge(tally.stored())
             for gathered, arrays in zip(fed.models, inputs):
                 for name, rows in arrays.items():
