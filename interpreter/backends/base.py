@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Tensor
@@ -36,6 +36,21 @@ class RegionKernel(Protocol):
         Each input is C-contiguous, aligned, in its tensor's dtype and of shape `(count, *tensor.shape)`. Returns the
         outputs in the same form, in memory that is the caller's from then on, and the seconds spent on each input,
         each call and each output, in that order. Raises `RowsAtFault`.
+        """
+
+
+@runtime_checkable
+class TakesTurns(Protocol):
+    """A `RegionKernel` that can also run many small batches in one call, as the steps of a stream are."""
+
+    slice_rows: int
+    """The best size for a batch."""
+
+    def in_turn(self, arrays: Sequence[Array], firsts: Sequence[Array], counts: Array) -> Array:
+        """Run batches of `counts` rows one after another, and return the seconds as a call does.
+
+        `arrays` has one for each input, then each output, in the form that a call takes but of any length, and
+        `firsts` has the row of it at which each batch begins. A batch may read what an earlier one wrote.
         """
 
 

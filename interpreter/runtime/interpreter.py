@@ -235,7 +235,7 @@ class Interpreter:
                     raise problem
                 raise RowError(dict.fromkeys(range(count), str(problem)))
             planner = Planner(self._backends, self._limits, self._graph.origin or 0)
-            plan = planner.plan(trace, [*result_tensors(trace, self._captured), *state])
+            plan = planner.plan(trace, [*result_tensors(trace, self._captured), *state], offer_copies=bool(state))
             if len(self._plans) >= (
                 _KEPT_NATIVE_PLANS if [x.name for x in self._backends] == ["native"] else _KEPT_PLANS
             ):

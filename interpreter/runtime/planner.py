@@ -10,7 +10,7 @@ import numpy as np
 
 from interpreter.backends.base import Backend, Region
 from interpreter.limits import Limits
-from interpreter.ops.contract.context import Rows, Tensor
+from interpreter.ops.contract.context import Inferred, Rows, Tensor
 from interpreter.runtime.control import ControlStep
 from interpreter.runtime.plan import Plan, Step
 from interpreter.runtime.steps import KernelStep, PermuteStep, RegionStep
@@ -29,14 +29,19 @@ class Planner:
     limits: Limits
     subgraph: int
 
-    def plan(self, trace: Trace, outputs: Sequence[Tensor]) -> Plan:
-        """Plan an entry point, whose `outputs` must not share memory with inputs, constants or one another."""
+    def plan(self, trace: Trace, outputs: Sequence[Tensor], *, offer_copies: bool = False) -> Plan:
+        """Plan an entry point, whose `outputs` must not share memory with inputs, constants or one another.
+
+        With `offer_copies`, a backend may make the copies that this takes, so that one region can be the whole plan.
+        """
         _keep_freed_memory()
         calls, distinct, taken = list(trace.calls), [], set(trace.inputs)
         for tensor in outputs:
             if tensor.is_constant or tensor in taken:
                 calls.append(Call.permute(tensor, tensor.specialized(tensor.known_shape)))
                 distinct.append(calls[-1].outputs[0])
+                if offer_copies and tensor.known_shape is not None:
+                    calls[-1].inferred = Inferred((tensor.shape,), (tensor.dtype,), 0)
             else:
                 distinct.append(tensor)
             taken.add(tensor)
@@ -60,7 +65,7 @@ class Planner:
                 steps += map(self._host_step, run)
         needed = [*(tensor for step in steps for tensor in step.inputs), *outputs]
         constants: dict[Tensor | None, Rows | None] = {t: t.data[None] for t in needed if t and t.data is not None}
-        lifetimes = list(zip(steps, _deaths(steps, outputs)))
+        lifetimes = list(zip(steps, deaths(steps, outputs)))
         budget = max((backend.slice_bytes for backend in used), default=_NUMPY_SLICE_BYTES)
         self_slicing = len(steps) == len(used) == 1 and steps[0].inputs
         rows = None if self_slicing else _slice_rows(budget, inputs, lifetimes, calls)
@@ -111,8 +116,8 @@ class Planner:
 def working_bytes(trace: Trace, outputs: Sequence[Tensor], rows: int) -> int:
     """The arrays of a call's inputs and of its outputs, which may be put together from slices, and one slice's work."""
     calls, ends = trace.all_calls(), (*trace.inputs, *outputs, *outputs)
-    row = _peak_row_bytes(trace.inputs, list(zip(calls, _deaths(calls, outputs))))
-    return rows * _row_bytes(ends, 1) + _TEMPORARIES * max(row, _MOST_SLICE_BYTES)
+    row = _peak_row_bytes(trace.inputs, list(zip(calls, deaths(calls, outputs))))
+    return rows * row_bytes(ends, 1) + _TEMPORARIES * max(row, _MOST_SLICE_BYTES)
 
 
 def _slice_rows(
@@ -138,23 +143,23 @@ def _keep_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def _deaths(steps: Sequence[Step | Call], outputs: Sequence[Tensor]) -> list[list[Tensor]]:
+def deaths(steps: Sequence[Step | Call], outputs: Sequence[Tensor]) -> list[list[Tensor]]:
     last = {tensor: at for at, step in enumerate(steps) for tensor in (*step.inputs, *step.outputs) if tensor}
-    deaths: list[list[Tensor]] = [[] for _ in steps]
+    dead: list[list[Tensor]] = [[] for _ in steps]
     for tensor in last.keys() - set(outputs):
-        deaths[last[tensor]].append(tensor)
-    return deaths
+        dead[last[tensor]].append(tensor)
+    return dead
 
 
-def _row_bytes(tensors: Sequence[Tensor], least: int = 4) -> int:
+def row_bytes(tensors: Sequence[Tensor], least: int = 4) -> int:
     """Narrow types count as `least` bytes: kernels hold them in four while they compute."""
     varying = (tensor for tensor in tensors if tensor.known_shape is not None and not tensor.is_constant)
     return sum(tensor.size * max(tensor.dtype.numpy.itemsize, least) for tensor in varying)
 
 
 def _peak_row_bytes(inputs: Sequence[Tensor], lifetimes: Sequence[tuple[Step | Call, Sequence[Tensor]]]) -> int:
-    peak = live = _row_bytes(inputs)
+    peak = live = row_bytes(inputs)
     for step, dead in lifetimes:
-        live += _row_bytes(step.outputs)
-        peak, live = max(peak, live), live - _row_bytes(dead)
+        live += row_bytes(step.outputs)
+        peak, live = max(peak, live), live - row_bytes(dead)
     return max(peak, 1)

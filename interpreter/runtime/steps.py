@@ -1,17 +1,17 @@
 """The steps of a plan which hold no plan of their own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from interpreter.backends.base import Backend, Region, RowsAtFault
+from interpreter.backends.base import Backend, Region, RowsAtFault, TakesTurns
 from interpreter.errors import ModelError
 from interpreter.ir.types import Array, Shape
 from interpreter.limits import Limits
-from interpreter.ops.contract.context import NeedsValue, Rows
+from interpreter.ops.contract.context import NeedsValue, Rows, Tensor
 from interpreter.runtime.plan import Plan, Step, present
 from interpreter.runtime.timing import Meter, Site, Stopwatch
 from interpreter.trace.calls import Call
@@ -69,6 +69,20 @@ class RegionStep(Step):
         self._meter = Meter([Site.of(call, backend.name, subgraph) for call in calls], macs)
         self._forms = [(tensor.name, tensor.shape, tensor.dtype.numpy) for tensor in region.inputs]
         self._kernel = backend.compile(region)
+        self._turns = self._kernel if isinstance(self._kernel, TakesTurns) else None
+
+    @property
+    def turn_rows(self) -> int | None:
+        """The best size of a batch for `run_in_turn`; None if the backend cannot do that."""
+        return self._turns.slice_rows if self._turns else None
+
+    def run_in_turn(self, ports: Mapping[Tensor, tuple[Rows, Array]], counts: Array, stopwatch: Stopwatch) -> None:
+        """Each input and output has its rows, and where each batch begins in them. Raises `RowsAtFault`."""
+        assert self._turns
+        tensors = [tensor for tensor in (*self.inputs, *self.outputs) if tensor]
+        arrays = [_dense(ports[x][0], (x.name, x.shape, x.dtype.numpy), len(ports[x][0])) for x in tensors]
+        seconds = self._turns.in_turn(arrays, [ports[x][1] for x in tensors], counts)
+        stopwatch.record(self._meter, int(counts.sum()), seconds, calls=len(counts))
 
     def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]:
         arrays = present(operands)

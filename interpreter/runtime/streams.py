@@ -1,8 +1,9 @@
 """Rows that are sequences, with the state that lasts from one chunk of their steps to the next."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from interpreter.ops.contract.context import Rows
 from interpreter.runtime.carrying import real_zero
 from interpreter.runtime.plan import Plan
 from interpreter.runtime.ports import TensorSpec, checked_inputs, checked_sequences
-from interpreter.runtime.rolling import Roll, State
+from interpreter.runtime.rolling import NO_STATES, Roll, States
 from interpreter.runtime.timing import Stopwatch
-from interpreter.trace.rows import compact, group, row_at
+from interpreter.trace.rows import compact, group, row_at, take
+
+_Shapes: TypeAlias = tuple[Shape, ...]
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Stepper:
     carried: Sequence[TensorSpec]
     results: Sequence[TensorSpec]
     stateful: bool
-    plan: Callable[[tuple[Shape, ...], bool], Plan]
+    plan: Callable[[_Shapes, bool], Plan]
     """Of a first step or of a later one, for the shapes of the fed inputs and of the carried ones' first values.
 
     It takes the fed inputs and then the state, and gives the results and then the state.
@@ -40,10 +43,11 @@ class Streams:
         if rows < 0:
             raise ValueError(f"there cannot be {rows} rows")
         self._stepper, self._advanced = stepper, False
-        self._states: list[State] = [list(map(real_zero, stepper.carried))] * rows
+        self._firsts: list[Rows] = [np.broadcast_to(real_zero(x), (rows, *x.shape)) for x in stepper.carried]
         self._steps = np.zeros(rows, np.int64)
-        self._shapes: dict[int, tuple[Shape, ...]] = {}
+        self._shapes: dict[int, _Shapes] = {}
         """Of each row that has begun and has state: what its plans are for."""
+        self._states: dict[_Shapes, States] = {}
 
     @explaining_memory
     def advance(self, inputs: Mapping[str, Any], outputs: Collection[str] | None = None) -> dict[str, list[Array]]:
@@ -64,70 +68,71 @@ class Streams:
         if unknown := [name for name in outputs or () if name not in names]:
             raise ValueError(f"there is no output or captured tensor {unknown[0]!r}; there are {names}")
         wanted = [at for at, name in enumerate(names) if outputs is None or name in outputs]
-        specs, states = [stepper.results[at] for at in wanted], self._starting_states(inputs)
+        specs, firsts, count = [stepper.results[at] for at in wanted], self._first_values(inputs), len(self._steps)
         carried = {spec.name for spec in stepper.carried}
         fed = {name: rows for name, rows in inputs.items() if name not in carried}
-        sequences, lengths = checked_sequences(stepper.fed, fed, len(states))
+        sequences, lengths = checked_sequences(stepper.fed, fed, count)
         busy = np.flatnonzero(lengths)
-        shapes = {row: self._shapes_of(row, sequences, states[row]) for row in busy.tolist()}
-        results = [[_no_steps(spec)] * len(states) for spec in specs]
-        stopwatch, failures = Stopwatch(), dict[int, str]()
+        shapes = {row: self._shapes_of(row, sequences, firsts) for row in busy.tolist()}
+        results = [[_no_steps(spec)] * count for spec in specs]
+        states, stopwatch, failures = dict(self._states), Stopwatch(), dict[int, str]()
         for rows in (busy[indices] for indices in group(shapes.values())):
-            ends = np.cumsum(lengths[rows])
-            starts = ends - lengths[rows]
-            joined = [np.concatenate([each[row] for row in rows.tolist()]) for each in sequences]
-            roll = Roll(joined, wanted, len(names), stopwatch)
-            self._run(roll, shapes[rows[0]], rows, starts, ends, states)
+            own, alike = np.zeros_like(lengths), shapes[rows[0]]
+            own[rows] = lengths[rows]
+            ends = np.cumsum(own)
+            starts = ends - own
+            steps = [np.concatenate([each[row] for row in rows.tolist()]) for each in sequences]
+            roll = Roll(steps, wanted, len(names), stopwatch)
+            if stepper.stateful:
+                states[alike] = self._along(roll, alike, firsts, starts, ends)
+            elif plan := self._plan(roll, alike, True, starts[rows]):
+                roll.apart(plan)
             for place, reason in sorted(roll.failures.items()):
-                row = int(rows[at := np.searchsorted(ends, place, "right")])
-                failures.setdefault(row, f"step {self._steps[row] + place - starts[at]}: {reason}")
+                row = int(np.searchsorted(ends, place, "right"))
+                failures.setdefault(row, f"step {self._steps[row] + place - starts[row]}: {reason}")
             for spec, by_row, by_place in zip(specs, results, () if failures else roll.results()):
-                for row, start, end in zip(rows.tolist(), starts.tolist(), ends.tolist()):
+                for row, start, end in zip(rows.tolist(), starts[rows].tolist(), ends[rows].tolist()):
                     by_row[row] = _sequence(spec, by_place[start:end])
         if failures:
             raise RowError(failures)
         stepper.record(stopwatch)
-        self._states, self._steps, self._advanced = states, self._steps + lengths, True
+        self._states, self._firsts, self._steps, self._advanced = states, firsts, self._steps + lengths, True
         self._shapes |= shapes if stepper.stateful else {}
         return {spec.name: by_row for spec, by_row in zip(specs, results)}
 
-    def _starting_states(self, inputs: Mapping[str, Any]) -> list[State]:
-        states = list(self._states)
+    def _first_values(self, inputs: Mapping[str, Any]) -> list[Rows]:
+        firsts = list(self._firsts)
         for at, spec in enumerate(self._stepper.carried):
             if spec.name in inputs:
                 if self._advanced:
                     raise ValueError(f"input {spec.name!r} is carried, so only the first call may give it")
                 (values,), count = checked_inputs([spec], {spec.name: inputs[spec.name]})
-                if count != len(states):
-                    raise ValueError(f"input {spec.name!r} has {count} rows, not {len(states)}")
-                states = [[*old[:at], row_at(values, row).copy(), *old[at + 1 :]] for row, old in enumerate(states)]
-        return states
+                if count != len(self._steps):
+                    raise ValueError(f"input {spec.name!r} has {count} rows, not {len(self._steps)}")
+                firsts[at] = deepcopy(values)  # a row may begin after the caller has reused the memory
+        return firsts
 
-    def _shapes_of(self, row: int, sequences: Sequence[Sequence[Array]], state: State) -> tuple[Shape, ...]:
+    def _shapes_of(self, row: int, sequences: Sequence[Sequence[Array]], firsts: Sequence[Rows]) -> _Shapes:
         fed = tuple([each[row].shape[1:] for each in sequences])
-        shapes = self._shapes.get(row) or (*fed, *(value.shape for value in state))
+        shapes = self._shapes.get(row) or (*fed, *[row_at(values, row).shape for values in firsts])
         if shapes[: len(fed)] != fed:
             raise ValueError(f"the steps of row {row} had the shapes {shapes[: len(fed)]}, and cannot change to {fed}")
         return shapes
 
-    def _run(
-        self, roll: Roll, shapes: tuple[Shape, ...], rows: Array, starts: Array, ends: Array, states: list[State]
-    ) -> None:
-        """Take these rows through their steps, and their `states` with them."""
-        if not self._stepper.stateful:
-            if plan := self._plan(roll, shapes, True, starts):
-                roll.apart(plan)
-            return
-        fresh, sound = self._steps[rows] == 0, np.ones(len(rows), bool)
-        for first, begin, end in ((True, starts, starts + fresh), (False, starts + fresh, ends)):
-            chosen = np.flatnonzero((end > begin) & sound)
-            sound[chosen] = False
-            if chosen.size and (plan := self._plan(roll, shapes, first, begin[chosen])):
-                before = [states[row] for row in rows[chosen].tolist()]
-                for at, state in roll.along(plan, begin[chosen], (end - begin)[chosen], before).items():
-                    states[rows[chosen[at]]], sound[chosen[at]] = state, True
+    def _along(self, roll: Roll, shapes: _Shapes, firsts: Sequence[Rows], starts: Array, ends: Array) -> States:
+        """The states of all rows of these shapes, after the steps from each row's start to its end."""
+        states, fresh = self._states.get(shapes, NO_STATES), (self._steps == 0) & (ends > starts)
+        if (rows := np.flatnonzero(fresh)).size and (plan := self._plan(roll, shapes, True, starts[rows])):
+            given = States(rows, [take(values, rows) for values in firsts])
+            states = States.joined(states, roll.step(plan, given, starts))
+        starts = starts + fresh
+        busy = (ends > starts)[states.rows]
+        if busy.any() and (plan := self._plan(roll, shapes, False, starts[states.rows[busy]])):
+            idle, going = states.at(np.flatnonzero(~busy)), states.at(np.flatnonzero(busy))
+            states = States.joined(idle, roll.along(plan, going, starts, ends))
+        return states
 
-    def _plan(self, roll: Roll, shapes: tuple[Shape, ...], first: bool, places: Array) -> Plan | None:
+    def _plan(self, roll: Roll, shapes: _Shapes, first: bool, places: Array) -> Plan | None:
         """None if the model cannot take these shapes, which fails the steps at `places`."""
         try:
             return self._stepper.plan(shapes, first)

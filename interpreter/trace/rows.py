@@ -43,6 +43,16 @@ def merge(parts: Sequence[tuple[Array, Rows]], count: int) -> Rows:
     return [placed[index] for index in range(count)]
 
 
+def joined(pieces: Sequence[Rows]) -> Rows:
+    """The rows of one piece after another's. None of them may stand for more rows than it has."""
+    if len(pieces) == 1:
+        return pieces[0]
+    forms = {(x.shape[1:], x.dtype) if isinstance(x, np.ndarray) else None for x in pieces}
+    if len(forms) == 1 and None not in forms:
+        return np.concatenate(pieces)
+    return [row_at(piece, at) for piece in pieces for at in range(len(piece))]
+
+
 def group(keys: Iterable[Hashable]) -> list[Array]:
     """The indices of the rows that share each key."""
     groups: dict[Hashable, list[int]] = {}

@@ -58,9 +58,23 @@ def trace_steps(
     changing = [at for at, tensor in enumerate(state) if not tensor.is_constant]
     first.inputs = [first.inputs[at] for at in (*fed, *carried)]
     later.inputs = [*(inputs[at] for at in fed), *(state[at] for at in changing)]
-    return StepTrace(first, [after_first[at] for at in changing]), StepTrace(
-        later, [after_later[at] for at in changing]
-    )
+    left = [_without_resource(later, len(fed) + number, after_later[at]) for number, at in enumerate(changing)]
+    return StepTrace(first, [after_first[at] for at in changing]), StepTrace(later, left)
+
+
+def _without_resource(trace: Trace, position: int, new: Tensor) -> Tensor:
+    """Where a resource is only read and then assigned, the step takes and returns those very values, as a backend can.
+
+    `position` is the state's among the inputs. Gives what the step leaves in it.
+    """
+    users = [call for call in trace.calls if trace.inputs[position] in call.inputs]
+    if [call.node.op for call in users] != ["READ_VARIABLE", "ASSIGN_VARIABLE"] or users[1].outputs != [new]:
+        return new
+    old, assigned = users[0].outputs[0], users[1].inputs[1]
+    if old.known_shape is None or old.dtype is not assigned.dtype or any(new in call.inputs for call in trace.calls):
+        return new
+    trace.inputs[position], trace.calls = old, [call for call in trace.calls if call not in users]
+    return assigned
 
 
 def _requantized(trace: Trace, position: int, output: Value, taker: Value) -> Tensor:

@@ -25,36 +25,40 @@ _ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 @dataclass(frozen=True)
 class Driver(Routine):
-    """Arguments: the counts (turns, cursors, rows in a slice, meters), the turns, the cursors, and the meters' shares.
+    """Arguments: the counts (turns, cursors, rows in a slice, meters, words of a batch), the turns, the cursors, the
+    meters' shares, and the batches, whose number it takes in place of that of the rows.
 
-    A turn is a routine's address, that of its arguments, its meter, and its first row and most rows within a slice. A
-    cursor is the address of an argument that points into one of the caller's arrays, where that array's address is,
-    the argument's offset in a slice, and the bytes of a slice. The shares of the call's time add up to 1.
+    A batch is its number of rows, and its address in each of the caller's arrays. A turn is a routine's address, that
+    of its arguments, its meter, and its first row and most rows within a slice. A cursor is the address of an argument
+    that points into one of the caller's arrays, which word of a batch has that array, the argument's offset in a slice,
+    and the bytes of a slice. The shares of the call's time add up to 1.
     """
 
     def emit(self, code: Code) -> None:
-        counts, turns, cursors, shares = code.arguments(INT64, INT64, INT64, FLOAT64)
-        turn_count, cursor_count, slice_rows, meter_count = counts.scalars(INT64, 4)
+        counts, turns, cursors, shares, batches = code.arguments(INT64, INT64, INT64, FLOAT64, INT64)
+        turn_count, cursor_count, slice_rows, meter_count, batch_words = counts.scalars(INT64, 5)
         ticks, total = shares.cast(INT64), code.variable(code.index(0))
         for at in code.loop(meter_count):
             (ticks + at).store(code.index(0))
         clock = code.variable(_read_clock(code))
-        for done in code.loop((code.rows + slice_rows - 1) / slice_rows):
-            for at in code.loop(cursor_count):
-                argument, array = ((cursors + at * 4 + field).follow(INT64) for field in range(2))
-                offset, stride = (cursors + at * 4 + 2).scalars(INT64, 2)
-                argument.store(array.load() + offset + done * stride)
-            for at in code.loop(turn_count):
-                routine, arguments = ((turns + at * 5 + field).follow(INT8) for field in range(2))
-                which, first, most = (turns + at * 5 + 2).scalars(INT64, 3)
-                rows = (code.rows - done * slice_rows - first).at_most(most)
-                for _ in code.loop(rows.at_most(1)):
-                    code.do(f"call void {routine.name}(ptr {arguments.name}, {rows})")
-                    now, meter = _read_clock(code), ticks + which
-                    lap = (now - clock.get()).at_least(0)
-                    meter.store(meter.load() + lap)
-                    total.set(total.get() + lap)
-                    clock.set(now)
+        for number in code.loop(code.rows):
+            batch = batches + number * batch_words
+            for done in code.loop((batch.load() + slice_rows - 1) / slice_rows):
+                for at in code.loop(cursor_count):
+                    word, offset, stride = (cursors + at * 4 + 1).scalars(INT64, 3)
+                    (cursors + at * 4).follow(INT64).store((batch + word).load() + offset + done * stride)
+                left = batch.load() - done * slice_rows
+                for at in code.loop(turn_count):
+                    routine, arguments = ((turns + at * 5 + field).follow(INT8) for field in range(2))
+                    which, first, most = (turns + at * 5 + 2).scalars(INT64, 3)
+                    rows = (left - first).at_most(most)
+                    for _ in code.loop(rows.at_most(1)):
+                        code.do(f"call void {routine.name}(ptr {arguments.name}, {rows})")
+                        now, meter = _read_clock(code), ticks + which
+                        lap = (now - clock.get()).at_least(0)
+                        meter.store(meter.load() + lap)
+                        total.set(total.get() + lap)
+                        clock.set(now)
         for at in code.loop(meter_count):
             (shares + at).store((ticks + at).load().to(FLOAT64) / total.get().at_least(1).to(FLOAT64))
 
@@ -73,7 +77,7 @@ class Port:
 
 
 class Executable:
-    """A `RegionKernel`."""
+    """A `RegionKernel` that `TakesTurns`."""
 
     def __init__(self, program: Program, inputs: Sequence[Port], outputs: Sequence[Port], arena: Arena) -> None:
         steps, ports = program.steps, {port.block: at for at, port in enumerate((*inputs, *outputs))}
@@ -87,7 +91,7 @@ class Executable:
         alarming = [step.meter for step in steps if program.alarm in step.arguments]
         self._fallible_calls = max(alarming, default=0) + 1 - len(inputs)
 
-        slicing, self._arrays = Slicing.of(steps, ports), np.zeros(len(ports), np.int64)
+        slicing, self._batch = Slicing.of(steps, ports), np.zeros(1 + len(ports), np.int64)
         blocks, table_for = arena.allocate(slicing.lifetimes, slicing.rows_of), functools.cache(lambda x, rows: x(rows))
         words, turns, cursors = list[int](), list[tuple[int, ...]](), list[tuple[int, ...]]()
         for at, first, rows in slicing.turns(len(steps)):
@@ -100,24 +104,35 @@ class Executable:
                 row_bytes = x.block.row_stride * x.element.bytes
                 offset = x.offset * x.element.bytes + first % slicing.rows_of(x.block) * row_bytes
                 if (array := blocks.get(x.block, x.block.data)) is None:
-                    where = self._arrays.ctypes.data + _WORD * ports[x.block]
-                    cursors.append((_WORD * len(words), where, offset, slicing.rows * row_bytes))
+                    cursors.append((_WORD * len(words), 1 + ports[x.block], offset, slicing.rows * row_bytes))
                 words.append(0 if array is None else self._keep(array) + offset)
         self._shares, base = np.zeros(program.meters), self._keep(np.array(words, np.int64))
-        counts = np.array([len(turns), len(cursors), slicing.rows, program.meters], np.int64)
+        counts = np.array([len(turns), len(cursors), slicing.rows, program.meters, len(self._batch)], np.int64)
         lists = np.add(turns, [0, base, 0, 0, 0]), np.add(cursors, [base, 0, 0, 0])
-        self._root = self._keep(np.array([*map(self._keep, [counts, *lists, self._shares])], np.int64))
+        self._arguments = np.array([*map(self._keep, [counts, *lists, self._shares, self._batch])], np.int64)
+        self._root, self.slice_rows = self._keep(self._arguments), slicing.rows
 
     def __call__(self, inputs: Sequence[Array], count: int) -> tuple[Sequence[Array], Array]:
         with self._arena.lock:  # the call releases the GIL, and a second one would write into the first one's memory
             outputs = [self._arena.for_caller((count, *shape), dtype) for shape, dtype in self._results]
-            self._arrays[:] = [array.ctypes.data for array in (*inputs, *outputs)]
-            self._alarm[0], start = 0, perf_counter()
-            self._drive(self._root, count)
-            seconds = self._shares * (perf_counter() - start)
-            if self._alarm[0]:
-                raise RowsAtFault(self._fallible_calls)
-        return outputs, seconds
+            self._batch[:] = [count, *[array.ctypes.data for array in (*inputs, *outputs)]]
+            return outputs, self._run(self._root, 1)
+
+    def in_turn(self, arrays: Sequence[Array], firsts: Sequence[Array], counts: Array) -> Array:
+        assert all(first.min() >= 0 and (first + counts).max() <= len(x) for x, first in zip(arrays, firsts))
+        addresses = (x.ctypes.data + first * x[:1].nbytes for x, first in zip(arrays, firsts))
+        batches = np.stack([counts, *addresses], axis=1, dtype=np.int64)
+        arguments = np.append(self._arguments[:-1], batches.ctypes.data)
+        with self._arena.lock:
+            return self._run(arguments.ctypes.data, len(batches))
+
+    def _run(self, root: int, batches: int) -> Array:
+        self._alarm[0], start = 0, perf_counter()
+        self._drive(root, batches)
+        seconds = self._shares * (perf_counter() - start)
+        if self._alarm[0]:
+            raise RowsAtFault(self._fallible_calls)
+        return seconds
 
     def _keep(self, array: Array) -> int:
         assert array.flags.c_contiguous

@@ -181,13 +181,13 @@ def test_fake_quantization_keeps_state_too(rng):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(("model", "calls"), [(window, max(LENGTHS)), (plain, 1)])
+@pytest.mark.parametrize(("model", "calls"), [(recurrent, max(LENGTHS)), (plain, 1)])
 def test_timings_count_each_step_once_and_no_finished_row(model, calls, backend, rng):
     interpreter = Interpreter(model(), backend)
     streams, (rows,) = interpreter.streams(len(LENGTHS)), sample_sequences(interpreter.inputs, LENGTHS, rng)
     interpreter.reset_timings()
     streams.advance({interpreter.inputs[0].name: rows})
-    (dense,) = [timing for timing in interpreter.timings() if timing.op == "FULLY_CONNECTED"]
+    (dense,) = [timing for timing in interpreter.timings() if timing.macs]
     assert (dense.rows, dense.calls) == (sum(LENGTHS), calls)
 
 

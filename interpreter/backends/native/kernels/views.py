@@ -11,6 +11,7 @@ from interpreter.ops.contract.context import Op, Tensor
 from interpreter.ops.families.joining import Pieces
 from interpreter.ops.families.reshaping import permutation
 from interpreter.ops.families.slicing import Box
+from interpreter.trace.calls import PERMUTE
 
 
 def _viewing(op: Op, x: Tensor, select: Callable[[View], list[View]]) -> Lowered | None:
@@ -25,7 +26,7 @@ def _viewing(op: Op, x: Tensor, select: Callable[[View], list[View]]) -> Lowered
     return Lowered(build, gains=False)
 
 
-@lowering("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+@lowering("RESHAPE", "SQUEEZE", "EXPAND_DIMS", PERMUTE)
 def reshape(op: Op) -> Lowered | None:
     return _viewing(op, op.input(0), lambda x: [x])
 

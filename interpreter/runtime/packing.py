@@ -1,0 +1,43 @@
+"""The order in which the steps of many rows are run."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from interpreter.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A block of rows goes through all its steps before the next begins, so that its state stays in the cache.
+
+    One step of a block is a batch. The longest rows come first, so those that go on are the first of their block.
+    Packed arrays have the batches one after another.
+    """
+
+    lengths: Array
+    """Of each row. The rest is of each batch."""
+    firsts: Array
+    steps: Array
+    counts: Array
+    offsets: Array
+    """In a packed array."""
+
+    @classmethod
+    def of(cls, lengths: Array, block: int) -> Self:
+        """`lengths` descend, and none is 0."""
+        longest = lengths[::block]
+        firsts, steps = np.repeat(np.arange(0, len(lengths), block), longest), _ramps(longest)
+        counts = np.minimum(np.searchsorted(-lengths, -steps) - firsts, block)
+        return cls(lengths, firsts, steps, counts, np.cumsum(counts) - counts)
+
+    def places(self, starts: Array) -> Array:
+        """Where each packed step is, if each row's steps follow one another from its start."""
+        rows = np.repeat(self.firsts, self.counts) + _ramps(self.counts)
+        return np.asarray(starts[rows] + np.repeat(self.steps, self.counts))
+
+
+def _ramps(lengths: Array) -> Array:
+    """0, 1, ... up to each length in turn."""
+    return np.asarray(np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths))
