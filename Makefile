@@ -35,6 +35,7 @@ bench: $(VENV)/.development
 	$(BIN)/python -m pip install --quiet --no-deps openvino  # its one other dependency sends telemetry
 	$(BIN)/python -m benchmarks.kernels $(SHARED)/models $(if $(MINILM),--minilm $(MINILM)) $(if $(LARGE),--large $(LARGE))
 	$(if $(LARGE),$(BIN)/python -m benchmarks.memory $(LARGE)/*.tflite)
+	$(BIN)/python -m benchmarks.streams $(SHARED)/models
 	$(BIN)/python -m benchmarks.steady $(SHARED)/models
 	$(BIN)/python -m benchmarks.pipeline $(SHARED) $(if $(LARGE),--large $(wildcard $(LARGE)/distil*.tflite))
 	$(BIN)/python -m benchmarks.detection

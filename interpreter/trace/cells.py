@@ -6,13 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from interpreter.ir.graph import Graph, Value, reachable_graphs
+from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
 from interpreter.ir.types import DType
 from interpreter.ops.contract.context import Tensor
+from interpreter.ops.contract.registry import find_operator
 from interpreter.ops.families.state import UNSET, resource_key
 
-Cell: TypeAlias = Value | str
-"""A variable tensor, or the name of a resource."""
+Cell: TypeAlias = Value | str | Node
+"""A variable tensor, the name of a resource, or a node that has state of its own."""
 Cells: TypeAlias = dict[Cell, Tensor]
 
 
@@ -21,6 +22,9 @@ def fresh_cells(graph: Graph) -> Cells:
     for reached in reachable_graphs([graph]):
         for key in filter(None, map(resource_key, reached)):
             cells[key] = Tensor(key, DType.RESOURCE, None, UNSET.shape, UNSET)
+        for node in reached:
+            if (entry := find_operator(node)) and entry.own_state:
+                cells[node] = Tensor(node.name, DType.RESOURCE, None, UNSET.shape, UNSET)
         for value in (value for value in reached.values() if value.is_variable):
             kind = value.type
             # LiteRT resets int8 state to its zero point, and all other state to zero bytes.

@@ -46,6 +46,7 @@ _WITHOUT_REFERENCE = {dtype: set(names.split()) for dtype, names in _NAMES_WITHO
 _CUSTOM_WITHOUT_REFERENCE = (
     *("aeq.hadamard_rotation", "AddV2", "BatchMatMulV2", "BroadcastTo", "MatMul", "MaxPoolWithArgmax", "SplitV"),
 )
+_OF_TFLITE_MICRO = "Signal"
 _DIAGONAL_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32, DType.INT64)
 _WITHOUT_ACTIVATION = ("CONCATENATION", "L2_NORMALIZATION")
 _KEEPING_SCALE = ("BATCH_TO_SPACE_ND", "EXPAND_DIMS", "MIRROR_PAD", "SPACE_TO_BATCH_ND", "UNPACK")
@@ -177,7 +178,7 @@ def reference_lacks(op: Op) -> str | None:
         return "int64 axes or sizes"
     if x and node.op in ("MATRIX_DIAG", "MATRIX_SET_DIAG") and x.dtype not in _DIAGONAL_TYPES:
         return f"{node.op} on {x.dtype}, which it takes for float32"
-    if node.label in _CUSTOM_WITHOUT_REFERENCE:
+    if node.label in _CUSTOM_WITHOUT_REFERENCE or node.label.startswith(_OF_TFLITE_MICRO):
         return f"the custom operator {node.label}"
     if x and node.op == "REVERSE_V2" and op.input(1).is_constant:
         axes = {axis % x.rank for axis in op.input(1).ints()}

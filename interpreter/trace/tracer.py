@@ -103,6 +103,10 @@ class Tracer:
                 if node.op != "ASSIGN_VARIABLE":
                     self._accesses.read(str(key))
         entry = find_operator(node)
+        if entry and entry.own_state:
+            keys[len(operands)] = node
+            operands.append(cells[node])
+            self._accesses.read(node)
         require_supported(not (self._depth and has_trait(node, Trait.DRAWS)), "random numbers inside IF or WHILE")
         updates = entry.updates(node) if entry else ()
         op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], self._module.weight_mode)

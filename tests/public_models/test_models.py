@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
-from interpreter import Interpreter, UnsupportedError, load, save
+from interpreter import Interpreter, load, save
 from tests.support.oracle import assert_same_outputs, litert_rows, run
 from tests.support.sample_inputs import sample_rows
 from tests.support.shared import SHARED, needs_shared
@@ -64,12 +64,3 @@ def test_a_blockwise_model_is_saved_as_it_was(tmp_path, rng):
     rows = [rng.standard_normal((1, 1, 1, 1024), np.float32)]
     assert copy.stat().st_size <= original.stat().st_size
     assert_same_outputs(*(litert_rows(path, rows, OpResolverType.AUTO) for path in (copy, original)), tolerance=0)
-
-
-def test_microcontroller_custom_operators_are_all_named_in_one_refusal():
-    path = MODELS / "audio_frontend_custom_ops.tflite"
-    with pytest.raises(UnsupportedError) as caught:
-        Interpreter(path)
-    customs = {node.label for node in load(path).graphs[0] if node.op == "CUSTOM"}
-    assert len(customs) == 9
-    assert all(f"custom {code}" in str(caught.value) for code in customs)

@@ -50,6 +50,7 @@ class Operator:
     dtypes: tuple[DType, ...]
     typed_by: int | None
     updates: Callable[[Node], tuple[int, ...]]
+    own_state: bool
     shape_only: bool
     traits: Trait
     bias: int | None
@@ -65,6 +66,7 @@ def operator(
     dtypes: Iterable[DType],
     typed_by: int | None = 0,
     updates: tuple[int, ...] | Callable[[Node], tuple[int, ...]] = (),
+    own_state: bool = False,
     shape_only: bool = False,
     traits: Trait = Trait.NONE,
     bias: int | None = None,
@@ -82,18 +84,24 @@ def operator(
             A fed or computed tensor in such a place is overwritten, for the nodes and outputs of its graph that follow.
             `Op.returns` may give their shapes after those of the results, if they change. A function of the node where
             its options decide which inputs they are.
+        own_state: The node keeps state that no tensor of the file holds. The kernel gets it as one more operand, a
+            resource that starts `UNSET`, and updates it as it does those of `updates`.
         shape_only: The result does not depend on the operands' values, so `execute` is called with None for each.
         bias: The input that is added to a `Trait.PRODUCT`'s sums.
         note: A remark for the operator table in the docs.
     """
 
-    updated = updates if callable(updates) else lambda _: updates
+    def updated(node: Node) -> tuple[int, ...]:
+        declared = updates(node) if callable(updates) else updates
+        return (*declared, len(node.inputs)) if own_state else declared
 
     def register(configure: Configure) -> Configure:
         for name in names:
             if not custom and (name, custom) in _OPERATORS:
                 raise ValueError(f"{name} is registered twice")
-            entry = Operator(name, configure, tuple(dtypes), typed_by, updated, shape_only, traits, bias, custom, note)
+            entry = Operator(
+                name, configure, tuple(dtypes), typed_by, updated, own_state, shape_only, traits, bias, custom, note
+            )
             _OPERATORS[name, custom] = entry
         return configure
 

@@ -1,7 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 
 from interpreter import Interpreter, RowError, UnsupportedError
+from interpreter.backends.native import NativeBackend
+from interpreter.runtime import planner, rolling
+from interpreter.runtime.plan import Plan
 from tests.support.builder import Builder
 from tests.support.control_flow import branch, doubling, less, loop
 from tests.support.ir_text import parse
@@ -83,6 +88,15 @@ def initialized_late():
     return b.finish(read(b))
 
 
+def between_host_kernels():
+    """No backend claims CUMSUM, so there are three stages, and a result of each."""
+    b = Builder()
+    initialize(b, np.ones((1, 4), np.float32))
+    early = b.op("CUMSUM", b.input((1, 4)), 1)
+    assign(b, mixed := b.op("TANH", b.op("ADD", read(b, (1, 4)), early)))
+    return b.finish(b.op("CUMSUM", b.op("MUL", mixed, early), 1), mixed, early)
+
+
 def written_before_it_is_read():
     b = Builder()
     assign(b, b.input((3,)))
@@ -112,6 +126,7 @@ WITH_STATE = [
     constant_after_the_first_step,
     delayed_twice,
     initialized_late,
+    between_host_kernels,
 ]
 
 
@@ -138,6 +153,26 @@ def test_any_split_into_chunks_gives_the_same(model, backend, rng):
     chunks = [streams.advance({spec.name: list(chunk)}) for chunk in zip(*pieces)]
     joined = [list(map(np.concatenate, zip(*(chunk[x.name] for chunk in chunks)))) for x in interpreter.outputs]
     assert_same_outputs(joined, litert_streams(model(), [rows]))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("model", [window, between_host_kernels])
+def test_more_rows_than_a_block_and_more_steps_than_a_round(model, backend, rng, monkeypatch):
+    monkeypatch.setattr(rolling, "_ROUND_BYTES", 256 * 700)
+    monkeypatch.setattr(planner, "_NUMPY_SLICE_BYTES", 4000)
+    interpreter = Interpreter(model(), backend)
+    inputs = sample_sequences(interpreter.inputs, rng.integers(0, 16, 230), rng)
+    assert_same_outputs(stream(interpreter, inputs), litert_streams(model(), inputs))
+
+
+@pytest.mark.parametrize("model", [window, delayed_twice, between_host_kernels])
+def test_python_takes_no_part_in_a_step_that_is_all_generated_code(model, rng, monkeypatch):
+    interpreter, runs, original = Interpreter(model(), "native"), [], Plan.run
+    monkeypatch.setattr(NativeBackend, "pays_off", lambda *_: True)
+    monkeypatch.setattr(Plan, "run", lambda *arguments: runs.append(1) or original(*arguments))
+    inputs = sample_sequences(interpreter.inputs, [50], rng)
+    assert_same_outputs(stream(interpreter, inputs), litert_streams(model(), inputs))
+    assert len(runs) <= 3
 
 
 def test_streams_of_one_interpreter_and_its_runs_leave_one_another_alone(rng):
@@ -287,6 +322,33 @@ def test_every_failing_row_is_named_with_its_first_bad_step_and_nothing_changes(
     again = streams.advance({"x": [rows[0][:1], [], rows[2], [], rows[4]]})["y"]
     expected = [[13], [], [13, 14, 15, 16, 17], [], [15]] if with_state else [[11], [], [11] * 5, [], [12]]
     assert [row.tolist() for row in again] == expected
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_row_fails_at_its_first_bad_step_whichever_stage_meets_it(backend):
+    b = Builder()
+    initialize(b, 0.0)
+    table = np.arange(10, dtype=np.float32)[:, None]
+    early = b.op("GATHER", table, b.input((1,), "int32"), out=b.tensor((1, 1)))
+    assign(b, total := b.op("ADD", read(b), b.op("RESHAPE", early, np.int32([]), out=b.tensor(()))))
+    late = b.op("GATHER", table[:, 0], b.op("CAST", total, out=b.tensor((), "int32")), out=b.tensor(()))
+    with pytest.raises(RowError) as caught:
+        stream(Interpreter(b.finish(late), backend), [np.int32([[1, 9, 0, 77], [1, 1, 1, 1], [1, 1, 77, 9]])])
+    found = {row: re.findall(r"(?:step|index) (\d+)", reason) for row, reason in caught.value.reasons.items()}
+    assert found == {0: ["1", "10"], 2: ["2", "77"]}
+
+
+def test_a_bad_index_inside_generated_code_names_its_row_and_step():
+    module = parse("""
+        old: float32[1, 4]
+        x: int32[1]
+        found: float32 = EMBEDDING_LOOKUP(x, float32[9, 4])
+        mixed = MUL(found, old)
+        new = TANH(mixed)
+        return new
+    """)
+    with pytest.raises(RowError, match=r"row 1: step 2: .*EMBEDDING_LOOKUP"):
+        Interpreter(module, "native").stream({"x": np.int32([[1, 2, 3, 4], [1, 2, 9, 4]])}, {"new": "old"})
 
 
 def test_a_variable_that_no_step_has_assigned_yet_fails_only_that_row():
