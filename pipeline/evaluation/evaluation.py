@@ -85,7 +85,6 @@ def plan_evaluation(
         for key in (() if setup.is_reduced else each.compared)
     ]
     inference = inference or Inference(models)
-    whole = [inference.entries(index)[0] for index in range(len(models))]
     setup.notes[:0] = inference.notes
     stored = wanted_outputs(options.outputs, lineup) if options.outputs or not setup.is_reduced else []
     if not task and not as_format_1 and (predicts_tokens(models[0]) or has_cache(models[0])):
@@ -101,8 +100,8 @@ def plan_evaluation(
         task,
         UserMetrics.of(setup, task),
         Comparing(lineup, differences, task.output if task else None),
-        Probing(plan_studies(options, whole, lineup.predictors)),
-        _following(setup, lineup, task, whole),
+        Probing(plan_studies(options, inference, lineup.predictors)),
+        _following(setup, lineup, task, inference),
         {key: _difference(setup, 0, key, task) for key in lineup.predictors[0].outputs if not setup.is_reduced},
         setup.notes,
         setup.warnings,
@@ -110,13 +109,13 @@ def plan_evaluation(
     )
 
 
-def _following(setup: TaskSetup, lineup: Lineup, task: Task | None, whole: Sequence[Model]) -> Following | None:
+def _following(setup: TaskSetup, lineup: Lineup, task: Task | None, inference: Inference) -> Following | None:
     key = task.output if task else next(iter(lineup.predictors[0].outputs))
     specs = {
         index: spec
         for index, each in enumerate(lineup.predictors)
         if each.model is not None and setup.models[each.model].stepped and key in each.outputs
-        for spec in whole[each.model].outputs
+        for spec in inference.entries(each.model)[0].outputs
         if spec.name == each.outputs[key].spec.name and each.outputs[key].is_numeric
     }
     is_worth = 0 in specs and (len(specs) > 1 or (task and len(lineup.names) == 1))

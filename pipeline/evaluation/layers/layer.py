@@ -51,6 +51,7 @@ class Trial:
             is_repeated = self._ours.is_compiled and all(encoded_alike(*each) for each in self._partner.items())
             self._theirs = None if is_repeated else Piece(baseline, [pair.baseline], baseline.specs, on_trial=True)
         self.reads = [*self._ours.sources, *self._partner.values(), *(self._theirs.sources if self._theirs else ())]
+        self.pieces = [self._ours, *filter(None, [self._theirs])]
 
     def run(self, tensors: Tensors) -> tuple[Array, Array]:
         """The real values that the baseline's layer gives, and the candidate's."""
@@ -66,7 +67,7 @@ class Trial:
 class Layer:
     def __init__(self, pair: Pair, masking: Masking, trial: Trial | None, *, is_exact: bool = False) -> None:
         """With no trial, and unless it is exact, its own error is unknown."""
-        self.pair, self._masking, self._trial, self._is_exact = pair, masking, trial, is_exact
+        self.pair, self._masking, self.trial, self._is_exact = pair, masking, trial, is_exact
         self.reads = [pair.baseline, pair.candidate, *(trial.reads if trial else ())]
 
     def measure(self, tensors: Tensors) -> Columns:
@@ -91,8 +92,8 @@ class Layer:
         }
         # A layer may turn down values that its own model would never give it.
         with suppress(ModelError, ValueError):
-            if self._trial:
-                own = row_sums(*self._trial.run(tensors), masked, hidden)
+            if self.trial:
+                own = row_sums(*self.trial.run(tensors), masked, hidden)
                 return columns | {"own_signal": own.expected, "own_noise": own.gaps}
         return columns if self._is_exact else columns | {"own_failures": [len(found)]}
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 from interpreter import Interpreter, TensorSpec
 from interpreter.backends import open_backends
 from interpreter.ir import Module, Node, TensorType, Value, extract
+from interpreter.ir.effects import RESOURCES, shared_state
 from interpreter.ops.contract.registry import Trait, has_trait
+from interpreter.runtime.streams import Streams
 from pipeline.evaluation.layers.biases import refresh_biases
 from pipeline.evaluation.rows import Rows
 from pipeline.models.model import Model, limits_of
@@ -52,11 +54,20 @@ class Piece:
             refresh_biases(graph)
         backends, passes = side.backends if self.is_compiled else [], "none" if on_trial else spec.passes
         self._interpreter = Interpreter(module, backends, passes, limits=limits_of(spec))
+        self.reads_resources = any(RESOURCES in shared_state(node) for node in graph)
+        self._stream: Streams | None = None
+
+    def begin_sequence(self) -> None:
+        """From here on the rows that it gets are the steps of one sequence."""
+        self._stream = self._interpreter.streams(1) if self._interpreter.has_state else None
 
     def run(self, tensors: Mapping[Value, Rows]) -> dict[Value, Rows]:
         inputs = {
             spec.name: _fitted(tensors[value], spec) for value, spec in zip(self.sources, self._interpreter.inputs)
         }
+        if self._stream:
+            steps = self._stream.advance({name: [rows] for name, rows in inputs.items()})
+            return {value: own[0] for value, own in zip(self.results, steps.values())}
         return dict(zip(self.results, self._interpreter.run(inputs).values()))
 
 

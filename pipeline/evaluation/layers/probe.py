@@ -1,7 +1,7 @@
 """Takes both models through their layers side by side, a few rows and a few layers at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,13 +36,16 @@ class _Stage(NamedTuple):
 
 
 class Probe:
-    def __init__(self, models: Sequence[Model], modules: Sequence[Module], pairs: Sequence[Pair]) -> None:
-        self._pairs, partner = pairs, {pair.candidate: pair.baseline for pair in pairs}
+    def __init__(
+        self, models: Sequence[Model], modules: Sequence[Module], pairs: Sequence[Pair], states: Iterable[Pair] = ()
+    ) -> None:
+        """`states` are inputs that the data does not feed, and that so bring the candidate's earlier errors along."""
+        self._pairs, partner = pairs, {pair.candidate: pair.baseline for pair in (*pairs, *states)}
         self._sides = Side(models[0], modules[0], list(partner.values())), Side(models[1], modules[1], list(partner))
         settings = {(module.weight_mode, model.spec.backend) for model, module in zip(models, modules)}
         twins, scores = Twins(partner, same_arithmetic=len(settings) == 1), scores_in(self._sides[0].graph)
         self._reordered: dict[Value, Value] = {}
-        layers = []
+        layers = list[Layer]()
         for pair in pairs:
             masking = masking_of(pair.candidate, is_score=pair.baseline in scores)
             if source := twins.reordered_from(pair.baseline, pair.candidate):
@@ -51,6 +54,9 @@ class Probe:
                 layers.append(Layer(pair, masking, None, is_exact=True))
             else:
                 layers.append(Layer(pair, masking, self._trial(pair, partner)))
+        self._arrange(layers)
+
+    def _arrange(self, layers: Sequence[Layer]) -> None:
         self._stages = list(self._staged(layers))
         self._last_stage = {
             value: stage
@@ -88,11 +94,13 @@ class Probe:
             except RowError as error:
                 raise error.renumbered(rows) from error
             start, self._slice_rows = rows.stop, max(1, _SLICE_BYTES * len(rows) // peak)
+        return self._added(Keyed(LayerTally), parts)
+
+    def _added(self, tally: Keyed[LayerTally], parts: Mapping[Value, list[Columns]]) -> Keyed[LayerTally]:
         found = {value: {key: np.concatenate([p[key] for p in own]) for key in own[0]} for value, own in parts.items()}
         found |= {
             value: {**found[source], **NO_OWN_ERROR} for value, source in self._reordered.items() if source in found
         }
-        tally = Keyed(LayerTally)
         tally.add({str(at): found[pair.candidate] for at, pair in enumerate(self._pairs) if pair.candidate in found})
         return tally
 

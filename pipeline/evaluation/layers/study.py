@@ -14,7 +14,10 @@ from pipeline.evaluation.layers.biases import stale_biases
 from pipeline.evaluation.layers.layer import LayerTally
 from pipeline.evaluation.layers.pairing import Pair, pair_tensors
 from pipeline.evaluation.layers.probe import Probe
+from pipeline.evaluation.layers.stream_probe import StreamProbe
 from pipeline.evaluation.predictors import Predictor
+from pipeline.evaluation.streams.stepping import Stepping, Way
+from pipeline.execution.inference import Inference
 from pipeline.execution.sweep import Batch, Consumer
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.measures.accumulators import Columns, Keyed
@@ -29,6 +32,8 @@ class Study:
     """The candidate's, among the job's models."""
     outputs: Sequence[tuple[int, int]]
     """The positions of the outputs that are compared."""
+    ways: Sequence[Way] = ()
+    """Of the two, where rows are sequences."""
 
     def pairing(self, baseline: Module, candidate: Module) -> tuple[list[Pair], list[Value], list[Value]]:
         """The same in every process, so that a tally can name a pair by its place."""
@@ -48,7 +53,12 @@ class Study:
     @cached_property
     def probe(self) -> Probe:
         modules = self.baseline.module(), self.candidate.module()
-        return Probe((self.baseline, self.candidate), modules, self.pairing(*modules)[0])
+        pairs = self.pairing(*modules)[0]
+        return (
+            StreamProbe(self.ways, modules, pairs)
+            if self.ways
+            else Probe((self.baseline, self.candidate), modules, pairs)
+        )
 
 
 class _Studies(Keyed[Keyed[LayerTally]]):
@@ -71,9 +81,10 @@ class Probing(Consumer):
         }
 
 
-def plan_studies(job: EvaluationOptions, models: Sequence[Model], predictors: Sequence[Predictor]) -> list[Study]:
+def plan_studies(job: EvaluationOptions, inference: Inference, predictors: Sequence[Predictor]) -> list[Study]:
     if not job.layers:
         return []
+    models = [inference.entries(index)[0] for index in range(len(inference.models))]
     if len(models) < 2 or job.saved_role == "baseline":
         raise JobRefused("--layers needs a model for a baseline and another for a candidate; use `compare`")
     baseline, studies = models[0], []
@@ -84,5 +95,8 @@ def plan_studies(job: EvaluationOptions, models: Sequence[Model], predictors: Se
             for key, output in predictor.outputs.items()
             if key in predictor.compared
         ]
-        studies.append(Study(baseline, model, position, outputs))
+        ways = [inference.ways[0], inference.ways[position]] if isinstance(inference, Stepping) else []
+        if len({(bool(way.stepped), way.whole.spec.stream, way.whole.spec.hop) for way in ways}) > 1:
+            raise JobRefused(f"--layers needs the same --stream and --hop for {baseline.name} and {model.name}")
+        studies.append(Study(baseline, model, position, outputs, [way for way in ways if way.stepped]))
     return studies

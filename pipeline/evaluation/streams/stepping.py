@@ -52,7 +52,7 @@ class Way:
         return steps[:, 0] if spec.shape[:1] == (1,) else steps
 
     def chunks(self, inputs: Arrays, specs: Sequence[TensorSpec]) -> Iterator[Arrays]:
-        """The next steps of every row, so many that they and the `specs` that they give stay within bounds."""
+        """The next steps of every row, so many that those tensors of theirs stay within bounds."""
         sequences = {name: list(inputs[name]) for name in self.stepped}
         lengths = np.array([list(map(len, own)) for own in sequences.values()])
         # One step for a whole sequence is a setting, such as a speaker's embedding.
@@ -63,7 +63,7 @@ class Way:
             )
         firsts, step_bytes = (
             {name: inputs[name] for name in inputs.keys() - sequences},
-            row_bytes_of([*self.whole.inputs, *specs]),
+            row_bytes_of(specs),
         )
         start = 0
         while start < max(counts.max(), 1):
@@ -95,7 +95,7 @@ class Way:
     def _through(self, advance: Callable[[Arrays], _Steps], inputs: Arrays, specs: Sequence[TensorSpec]) -> _Steps:
         rows, names = len(inputs[self.stepped[0]]), [spec.name for spec in specs]
         pieces, sizes = [], np.zeros(rows, int)
-        for chunk in self.chunks(inputs, specs):
+        for chunk in self.chunks(inputs, [*self.whole.inputs, *specs]):
             pieces.append(advance(chunk))
             sizes += [sum(own[row].nbytes for own in pieces[-1].values()) for row in range(rows)]
             if (large := np.flatnonzero(sizes > (limit := limits_of(self.whole.spec).max_tensor_bytes))).size:

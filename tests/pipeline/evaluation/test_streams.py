@@ -28,12 +28,12 @@ def remembering(keep=0.5):
     return b.finish(b.op("MUL", state, 1.0, out=b.tensor((1, 2), name="y")))
 
 
-def returning():
+def returning(keep=0.5):
     """The same, with state that the caller passes."""
     b = Builder()
     x, state = b.input((1, 2), name="x"), b.input((1, 2), name="h")
     y = b.op("ADD", x, state, out=b.tensor((1, 2), name="y"))
-    return b.finish(y, b.op("MUL", y, 0.5, out=b.tensor((1, 2), name="next")))
+    return b.finish(y, b.op("MUL", y, float(keep), out=b.tensor((1, 2), name="next")))
 
 
 def course(clip, keep=0.5, state=0):
@@ -174,3 +174,24 @@ def test_refusals(bench, model, keys, message):
 def test_a_clip_without_a_step_has_nothing_to_pool(bench):
     with pytest.raises(JobFailed, match=r"row 2 .*shorter than one step"):
         bench.run({"m": remembering()}, {"x": column()}, stream=True, reduce="last")
+
+
+@pytest.mark.parametrize(("model", "carry", "culprit"), [(remembering, {}, "RNN"), (returning, {"next": "h"}, "MUL")])
+def test_layers_are_studied_with_their_state(bench, model, carry, culprit, monkeypatch):
+    """The first step alone would show no error in `y`."""
+    monkeypatch.setattr(stepping, "_CHUNK_BYTES", 400)
+    keys = {"stream": True, "carry": carry, "layers": True, "outputs": "y,next" if carry else "y"}
+    summary = bench.run({"a": model(0.9), "b": model(0.8)}, {"x": column()}, **keys)
+    a, b = (np.concatenate([course(clip, keep) for clip in CLIPS]) for keep in (0.9, 0.8))
+    table = pd.DataFrame(bench.table("layers.parquet")).set_index("name")
+    assert table.sqnr_db["y"] == pytest.approx(10 * np.log10((a**2).sum() / ((a - b) ** 2).sum()), abs=1e-3)
+    assert [layer["op"] for layer in summary["layers"][0]["worst"]] == [culprit]
+
+
+def test_layers_are_studied_on_windows(bench):
+    models = {"a": echo((3, 2), op="RELU"), "b": echo((3, 2), op="RELU_0_TO_1")}
+    bench.run(models, {"x": column()}, hop=2, layers=True)
+    a = np.maximum([clip[at : at + 3] for clip in CLIPS for at in range(0, len(clip) - 2, 2)], 0)
+    assert bench.table("layers.parquet")["sqnr_db"][-1] == pytest.approx(
+        10 * np.log10((a**2).sum() / (np.maximum(a - 1, 0) ** 2).sum()), abs=1e-3
+    )
