@@ -1,5 +1,6 @@
 """The verdict in sentences."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -120,6 +121,8 @@ def _against_labels(
 ) -> Iterator[str]:
     models = {model["name"]: model["metrics"] for model in summary["models"]}
     key, change, metrics = metric.key, metric.change.key, comparison["metrics"]
+    if all(math.isnan(as_number(models[comparison[side]].get(key))) for side in ("baseline", "candidate")):
+        return
     before, after = (words.figure(key, models[comparison[side]][key]) for side in ("baseline", "candidate"))
     direction, ends = (
         "drop" if metric.better == "higher" else "rise",
