@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -36,6 +36,8 @@ from interpreter.trace.tracer import Tracer
 
 _KEPT_PLANS, _KEPT_NATIVE_PLANS = 32, 128
 """The native backend's plans share their weights and their memory, and take longer to make."""
+_Traced: TypeAlias = tuple[Trace, list[Tensor]]
+"""With the state that is to follow its results."""
 
 
 class Interpreter:
@@ -214,21 +216,20 @@ class Interpreter:
         )
 
     def _step_plan(self, carry: Mapping[int, int], shapes: tuple[Shape, ...], first: bool) -> Plan:
-        def traced() -> tuple[Trace, list[Tensor]]:
+        def traced() -> _Traced:
             step = trace_steps(self._tracer, self._graph, shapes, carry)[0 if first else 1]
             return step.trace, step.state
 
         return self._kept_plan((frozenset(carry.items()), shapes, first), traced, 1)
 
     def _plan(self, shapes: tuple[Shape, ...], count: int) -> Plan:
-        def traced() -> tuple[Trace, list[Tensor]]:
+        def traced() -> _Traced:
             first = self._first_trace
             return first if shapes == tuple(tensor.shape for tensor in first.inputs) else self._tracer.trace(shapes), []
 
         return self._kept_plan(shapes, traced, count)
 
-    def _kept_plan(self, key: Hashable, traced: Callable[[], tuple[Trace, list[Tensor]]], count: int) -> Plan:
-        """`traced` gives the trace, and the state that is to follow its results."""
+    def _kept_plan(self, key: Hashable, traced: Callable[[], _Traced], count: int) -> Plan:
         if (plan := self._plans.pop(key, None)) is None:
             trace, state = traced()
             for problem in trace.problems:
