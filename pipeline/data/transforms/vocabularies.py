@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -76,9 +77,9 @@ def _among(read: Callable[[str], bytes | None], origin: str) -> Tokenizer:
 
 
 def _of_file(name: str, content: bytes, beside: Callable[[str], bytes | None], origin: str) -> Tokenizer:
-    if name.endswith(".json"):
+    if name.lower().endswith(".json"):
         return JsonTokenizer(decoded(content, name).encode(), origin)
-    if not name.endswith(".txt"):
+    if not name.lower().endswith(".txt"):
         return SentencePiece(content, origin)
     lines, settings = _lines(content, name), json.loads(beside(_SETTINGS) or "{}")
     is_cased = any(word.isascii() and word.istitle() and word not in _BERT_MARKS and word.isalpha() for word in lines)
@@ -87,7 +88,7 @@ def _of_file(name: str, content: bytes, beside: Callable[[str], bytes | None], o
 
 def _lines(content: bytes, name: str) -> list[str]:
     """Not by `splitlines`, since some tokens are characters that it splits at."""
-    return decoded(content, name).replace("\r\n", "\n").rstrip("\n").split("\n")
+    return [line.strip(" \t") for line in re.split(r"\r\n?|\n", decoded(content, name).rstrip("\r\n"))]
 
 
 def _word_pieces(lines: list[str], origin: str, lowercase: bool, strip_accents: bool | None) -> Tokenizer:

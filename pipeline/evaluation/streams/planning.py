@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from interpreter.ir.effects import shared_state
+from interpreter.runtime.carrying import carried_positions
 from pipeline.data.arrow.columns import element_dtype
 from pipeline.data.binding.feed import plain_name
 from pipeline.data.binding.matching import input_called
@@ -61,8 +62,11 @@ def _way(options: EvaluationOptions, model: Model, dataset: DataSet) -> Way:
         raise JobRefused(
             f"the data decides the shape of {output.name!r} of {model.name}, so its steps cannot be joined"
         )
-    if not (stepped := [own.name for own in model.inputs if own.name not in carry.values()]):
-        raise JobRefused(f"--carry leaves {model.name} no input for the sequence")
+    try:
+        carried_positions(model.inputs, model.outputs, carry)
+    except ValueError as error:
+        raise JobRefused(f"{model.name}: {error}") from None
+    stepped = [own.name for own in model.inputs if own.name not in carry.values()]
     way = Way(model, stepped, carry, spec.reduce or _usual_pooling(options, model, carry, dataset))
     for output in model.outputs if way.reduce in ("mean", "max") else ():
         if output.dtype.kind not in "biuf":

@@ -252,3 +252,16 @@ def test_the_rank_behind_a_run_time_operand_is_known_where_the_file_omits_it(op,
     module = b.finish(b.op(op, b.input((2, 3, 4)), b.input(operand, "int32"), out=b.tensor(())))
     (spec,) = Interpreter(module).outputs
     assert (spec.shape_signature, spec.ragged) == ((-1,) * rank, True)
+
+
+def test_rows_with_a_large_cache_share_a_pass_over_large_weights(rng):
+    """As in a decoding step: the cache alone would make slices of one row."""
+    b, weights = Builder(), rng.normal(size=(4096, 2560)).astype(np.float32)
+    cache, x = b.input((1, 1 << 20), name="cache"), b.input((1, 2560), name="x")
+    product = b.op("FULLY_CONNECTED", x, weights, None, out=b.tensor((1, 4096)))
+    kept = b.op("DYNAMIC_UPDATE_SLICE", cache, x, [0, 0])
+    interpreter = Interpreter(b.finish(product, kept, b.op("RESHAPE", kept, [-1], out=b.tensor((1 << 20,)))), "numpy")
+    given = {"cache": np.ones((2, 1 << 20), np.float32), "x": np.zeros((2, 2560), np.float32)}
+    _, written, viewed = interpreter.run(given).values()
+    assert [kernel.calls for kernel in interpreter.timings() if kernel.op == "FULLY_CONNECTED"] == [1]
+    assert written.sum() == 2 * ((1 << 20) - 2560) and given["cache"].all() and not np.shares_memory(written, viewed)

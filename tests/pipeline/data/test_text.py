@@ -86,6 +86,12 @@ def test_what_is_truncated_is_counted(bench):
     assert bench.summary()["warnings"] == ["1 of 3 texts were truncated to 8 tokens for m, which left out 3 tokens"]
 
 
+@pytest.mark.parametrize("ending", [b"\r\n", b"\r", b" \n"])
+def test_a_vocabulary_as_editors_save_it(bench, ending):
+    (path := bench.folder / "VOCAB.TXT").write_bytes(b"\xef\xbb\xbf" + VOCABULARY.replace(b"\n", ending) + ending)
+    assert fed(bench, echoing("input_ids"), {"text": TEXTS}, tokenizer=path) == IDS
+
+
 def test_a_model_of_free_length_gets_no_padding(bench):
     found = fed(bench, echoing("input_ids", tokens=-1), {"text": TEXTS}, max_tokens=7)
     assert found == [IDS[0][:6], IDS[1][:6], [2, *[6] * 5, 3]]

@@ -163,6 +163,7 @@ def test_a_comparison_shows_the_error_grow(bench):
         (returning, {"stream": True}, "--stream --carry OUTPUT=h"),
         (returning, {"carry": {"next": "h"}}, "add --stream"),
         (returning, {"carry": {"h": "next"}, "stream": True}, "has no input 'next'"),
+        (returning, {"carry": {"next": "h", "y": "h"}, "stream": True}, "are carried to 'h'"),
         (remembering, {"stream": True, "hop": 2}, "in steps already"),
     ],
 )
