@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from interpreter.backends import open_backends
+from interpreter.backends.base import Backend
 from interpreter.errors import ModelError, RowError, UnsupportedError, explaining_memory
 from interpreter.formats import load
 from interpreter.ir.graph import Graph, Value
@@ -35,6 +36,8 @@ from interpreter.trace.tracer import Tracer
 
 _KEPT_PLANS, _KEPT_NATIVE_PLANS = 32, 128
 """The native backend's plans share their weights and their memory, and take longer to make."""
+_Traced: TypeAlias = tuple[Trace, list[Tensor]]
+"""With the state that is to follow its results."""
 
 
 class Interpreter:
@@ -43,6 +46,7 @@ class Interpreter:
     Args:
         model: A path, or a module, which is left as it is.
         backend: `auto`, `numpy`, `native` or `cuda`. Nodes that the backend does not claim run on numpy.
+            Interpreters that are given one result of `open_backends` share their working memory.
         passes: `none`, `exact`, `all`, or names of passes.
         signature: The entry point; None is subgraph 0.
         capture: Names of inner tensors that `run` returns beside the outputs.
@@ -61,7 +65,7 @@ class Interpreter:
     def __init__(
         self,
         model: str | os.PathLike[str] | Module,
-        backend: str = "auto",
+        backend: str | Sequence[Backend] = "auto",
         passes: str | Iterable[str] = "exact",
         signature: str | None = None,
         *,
@@ -70,7 +74,7 @@ class Interpreter:
         fake_quantize: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
-        self._backends = open_backends(backend)
+        self._backends = open_backends(backend) if isinstance(backend, str) else list(backend)
         if isinstance(model, Module):
             verify(model, limits)
             module = model.with_weight_mode(weight_mode)
@@ -212,21 +216,20 @@ class Interpreter:
         )
 
     def _step_plan(self, carry: Mapping[int, int], shapes: tuple[Shape, ...], first: bool) -> Plan:
-        def traced() -> tuple[Trace, list[Tensor]]:
+        def traced() -> _Traced:
             step = trace_steps(self._tracer, self._graph, shapes, carry)[0 if first else 1]
             return step.trace, step.state
 
         return self._kept_plan((frozenset(carry.items()), shapes, first), traced, 1)
 
     def _plan(self, shapes: tuple[Shape, ...], count: int) -> Plan:
-        def traced() -> tuple[Trace, list[Tensor]]:
+        def traced() -> _Traced:
             first = self._first_trace
             return first if shapes == tuple(tensor.shape for tensor in first.inputs) else self._tracer.trace(shapes), []
 
         return self._kept_plan(shapes, traced, count)
 
-    def _kept_plan(self, key: Hashable, traced: Callable[[], tuple[Trace, list[Tensor]]], count: int) -> Plan:
-        """`traced` gives the trace, and the state that is to follow its results."""
+    def _kept_plan(self, key: Hashable, traced: Callable[[], _Traced], count: int) -> Plan:
         if (plan := self._plans.pop(key, None)) is None:
             trace, state = traced()
             for problem in trace.problems:
@@ -235,7 +238,7 @@ class Interpreter:
                     raise problem
                 raise RowError(dict.fromkeys(range(count), str(problem)))
             planner = Planner(self._backends, self._limits, self._graph.origin or 0)
-            plan = planner.plan(trace, [*result_tensors(trace, self._captured), *state])
+            plan = planner.plan(trace, [*result_tensors(trace, self._captured), *state], offer_copies=bool(state))
             if len(self._plans) >= (
                 _KEPT_NATIVE_PLANS if [x.name for x in self._backends] == ["native"] else _KEPT_PLANS
             ):

@@ -31,7 +31,7 @@ def as_job(
     job = (
         given.anchored(Path.cwd()) if isinstance(given, Job) else _validated(*_keys_and_folder(given), flags, defaults)
     )
-    return job.with_texts(Trait.PATH, _in_utf8)
+    return job.with_texts(Trait.PATH, _in_utf8).with_twin()
 
 
 def as_quantization(

@@ -109,3 +109,13 @@ def activations_at(node: Node) -> int:
     """Which input a product multiplies by its weights."""
     entry = find_operator(node)
     return (entry and entry.typed_by) or 0
+
+
+def can_be_balanced(value: Value, layers: Layers) -> bool:
+    """Whether its channels can be amplified and turned down again by nothing but its neighbours' weights' scales."""
+    maker, readers = value.producer, [use.node for use in value.uses]
+    if maker is None or maker.graph is None or value in maker.graph.outputs or len(readers) != 1:
+        return False
+    is_proportional = maker.options.get("fused_activation_function") in ("NONE", "RELU", "RELU6")
+    are_layers = maker in layers.weights and readers[0] in layers.weights
+    return are_layers and is_proportional and readers[0].op == "DEPTHWISE_CONV_2D"

@@ -34,6 +34,7 @@ class Trials:
         self._job, (self._baseline, self._candidate) = job, pair.resolved_models()
         self._float = self._candidate.model_copy(update={"path": str(float_file)})
         self.rehearsed = prepare(job.model_copy(update={"models": [self._baseline, self._float]}))
+        self._float = self._float.model_copy(update={"runtime": "circleval"})  # only ours captures tensors
         self.dataset = self.rehearsed.sweep.dataset
         if integer_io:
             self._candidate = self._candidate.model_copy(update=_fed_real_values(self.rehearsed))

@@ -1,10 +1,12 @@
 """The verdict in sentences."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from pipeline.measures.metrics import Metric
+from pipeline.report.layer_names import layer_name
 from pipeline.report.wording import (
     Wording,
     as_number,
@@ -109,7 +111,7 @@ def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
             layer = study["worst"][0]
             details.append(
                 f"The layer with the most error of its own is operator {layer['node']}, {layer['op']} "
-                f"({shortened(layer['name'])}), at {words.figure('sqnr_db', layer['own_sqnr_db'])}."
+                f"({layer_name(layer['name'])}), at {words.figure('sqnr_db', layer['own_sqnr_db'])}."
             )
     return Finding(tone, headline.format(candidate, comparisons[0]["baseline"]), details)
 
@@ -119,6 +121,8 @@ def _against_labels(
 ) -> Iterator[str]:
     models = {model["name"]: model["metrics"] for model in summary["models"]}
     key, change, metrics = metric.key, metric.change.key, comparison["metrics"]
+    if all(math.isnan(as_number(models[comparison[side]].get(key))) for side in ("baseline", "candidate")):
+        return
     before, after = (words.figure(key, models[comparison[side]][key]) for side in ("baseline", "candidate"))
     direction, ends = (
         "drop" if metric.better == "higher" else "rise",

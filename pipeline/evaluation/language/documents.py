@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from interpreter import Interpreter, RowError, TensorSpec
+from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
 from pipeline.data.binding.binding import Arrays
 from pipeline.data.binding.feed import plain_name
@@ -20,7 +20,7 @@ from pipeline.evaluation.language.windows import Window, inputs_of, logits_of, p
 from pipeline.execution.inference import Clock, Computed, Inference
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.models.language import LanguageModel, language_model
-from pipeline.models.model import Model, limits_of
+from pipeline.models.model import Model, Opened, limits_of
 from pipeline.models.token_inputs import Role, TokenInputs, role_called
 
 _LOGIT_BYTES = 64 << 20
@@ -74,10 +74,10 @@ class Documents(Inference):
     def entries(self, index: int) -> list[Model]:
         return [entry.model for entry in self.languages[index].entries]
 
-    def warm_up(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays]) -> None:
+    def warm_up(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays]) -> None:
         """None: a window outlasts what it would spare the timings."""
 
-    def run(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays], clock: Clock) -> Computed:
+    def run(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays], clock: Clock) -> Computed:
         documents = self._documents(inputs)
         tokens = [np.zeros((len(opened), max(len(ids) - 1, 0)), TOKEN) for ids in documents]
         width = self.vocabulary * self.keeps_logits

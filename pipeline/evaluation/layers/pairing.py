@@ -14,6 +14,8 @@ from pipeline.evaluation.graphs import is_conversion, is_real
 from pipeline.evaluation.layers.flow import Flow
 from pipeline.evaluation.rows import squeezed
 
+AMPLIFIED = "/amplified"
+"""Ends the name of a tensor whose channels `quantize` has scaled, which then has no twin."""
 _SERIAL_NAME = re.compile(r"(?:t|tensor|value|node|)[_ ]?[0-9]*", re.IGNORECASE)
 """Such names pass to other tensors when a converter adds or drops one."""
 _NODES_SEARCHED = 64
@@ -122,6 +124,8 @@ class _Matcher:
                 break
 
     def result(self) -> tuple[list[Pair], list[Value], list[Value]]:
+        for value in [value for value in self._pairs if value.name.endswith(AMPLIFIED)]:
+            self._taken.remove(self._pairs.pop(value).baseline)
         pairs = [
             Pair(self._form_like(pair.baseline, value), value, pair.paired_by)
             for value, root in self._b.root.items()

@@ -43,6 +43,22 @@ class Spread(Accumulator):
         return centres.astype(np.float64).clip(self.low, self.high), self._counts[bins]
 
 
+class Peaks(Accumulator):
+    """Each channel's extremes, and 0."""
+
+    def __init__(self) -> None:
+        self.low, self.high = np.zeros(1, np.float32), np.zeros(1, np.float32)
+
+    def add(self, columns: Columns) -> None:
+        self.merge((columns["low"], columns["high"]))
+
+    def stored(self) -> tuple[Array, Array]:
+        return self.low, self.high
+
+    def merge(self, stored: tuple[Array, Array]) -> None:
+        self.low, self.high = np.minimum(self.low, stored[0]), np.maximum(self.high, stored[1])
+
+
 class Gram(Accumulator):
     """The sums of a layer's input vectors, `[groups, count, depth]`, and of their outer products.
 

@@ -17,8 +17,8 @@ from pipeline.evaluation.language.documents import Documents
 from pipeline.execution.inference import Clock, Computed, Inference
 from pipeline.execution.sweep import Batch, Consumer
 from pipeline.measures.accumulators import Columns, Keyed, Record
-from pipeline.models.model import Model
-from pipeline.quantization.calibration.accumulators import Distinct, Gram, Spread
+from pipeline.models.model import Model, Opened
+from pipeline.quantization.calibration.accumulators import Distinct, Gram, Peaks, Spread
 from pipeline.quantization.calibration.sampling import Patches, sampled_values
 
 _VALUES = 1 << 19
@@ -29,7 +29,7 @@ _VECTORS_PER_INPUT, _LEAST_VECTORS = 32, 1 << 14
 class Statistics(Record):
     def __init__(self, gram_width: int) -> None:
         self.spreads, self.inputs = Keyed(lambda _: Spread()), Keyed(lambda _: Distinct())
-        self.grams = Keyed(lambda _: Gram(gram_width))
+        self.grams, self.peaks = Keyed(lambda _: Gram(gram_width)), Keyed(lambda _: Peaks())
 
     def add(self, columns: Columns) -> None:
         for part, name, own in columns["seen"]:
@@ -40,6 +40,8 @@ class Statistics(Record):
 class Observer(Consumer):
     tensors: Mapping[str, str]
     """The float tensors, each with its name among the model's inputs and results."""
+    by_channel: frozenset[str]
+    """Those of them whose channels' extremes are wanted."""
     patches: Mapping[str, Patches]
     """By their nodes' names."""
     token_input: str | None
@@ -60,7 +62,10 @@ class Observer(Consumer):
         for name, key in self.tensors.items():
             for at, rows in _blocks(arrays[key]):
                 sample = sampled_values(rows, math.ceil(_VALUES / self.rows), seeds[at])
-                yield "spreads", name, {"low": rows.min(), "high": rows.max(), "sample": sample}
+                low, high = _channel_extremes(rows) if name in self.by_channel else (rows, rows)
+                yield "spreads", name, {"low": low.min(), "high": high.max(), "sample": sample}
+                if name in self.by_channel:
+                    yield "peaks", name, {"low": low, "high": high}
         for name, patches in self.patches.items():
             count = math.ceil(max(_LEAST_VECTORS, _VECTORS_PER_INPUT * patches.size) / self.rows)
             vectors = [
@@ -85,14 +90,14 @@ class Observed(Inference):
     def seen(self, index: int, spec: TensorSpec) -> TensorSpec:
         return self.inner.seen(index, spec)
 
-    def warm_up(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays]) -> None:
+    def warm_up(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays]) -> None:
         """None: nothing here is timed."""
 
-    def run(self, opened: Sequence[Sequence[Interpreter]], inputs: list[Arrays], clock: Clock) -> Computed:
+    def run(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays], clock: Clock) -> Computed:
         _require_numbers(inputs[0])
         if isinstance(self.inner, Documents):  # one window of each, so that no document's length sets the memory
             inputs = [{name: [ids[..., : self.inner.window + 1] for ids in own] for name, own in inputs[0].items()}]
-        tap = _Tap(opened[0][0], self.observer)
+        tap = _Tap(cast(Interpreter, opened[0][0]), self.observer)
         return self.inner.run([[cast(Interpreter, tap)]], inputs, clock)._replace(reduced=[tap.seen])
 
 
@@ -160,6 +165,12 @@ def _blocks(rows: Any) -> list[tuple[slice, Array]]:
     if not isinstance(rows, list):
         return [(slice(None), rows)] if rows.size else []
     return [(slice(at, at + 1), row[None]) for at, row in enumerate(rows) if row.size]
+
+
+def _channel_extremes(pictures: Array) -> tuple[Array, Array]:
+    """Whole lines of pixels first, as numpy is slow along a short axis."""
+    lines = pictures.reshape(-1, *pictures.shape[-2:])
+    return lines.min(axis=0).min(axis=0), lines.max(axis=0).max(axis=0)
 
 
 def _filled(ids: Any) -> Array | None:

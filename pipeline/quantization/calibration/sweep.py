@@ -6,10 +6,10 @@ from interpreter.ir import Graph, Module, Node, Value
 from interpreter.ops.contract.registry import Trait, has_trait
 from pipeline.execution.inference import Inference
 from pipeline.execution.sweep import Sweep
-from pipeline.quantization.calibration.accumulators import Gram, Spread
+from pipeline.quantization.calibration.accumulators import Gram, Peaks, Spread
 from pipeline.quantization.calibration.observer import Observed, Observer, Statistics
 from pipeline.quantization.calibration.sampling import Patches
-from pipeline.quantization.layers import Layers, is_real
+from pipeline.quantization.layers import Layers, can_be_balanced, is_real
 
 GRAM_BYTES = 512 << 20
 _GRAM_WIDTHS = (4096, 2048, 1024, 512, 256, 128, 64, 32)
@@ -21,6 +21,7 @@ class Calibration:
 
     graph: Graph | None = None
     spreads: dict[Value, Spread] = field(default_factory=dict)
+    peaks: dict[Value, Peaks] = field(default_factory=dict)
     grams: dict[Node, Gram] = field(default_factory=dict)
 
 
@@ -43,7 +44,8 @@ class Calibrator:
         tensors = {value.name: ends.get(value, value.name) for value in self._watched}
         patches = {node.name: own for node, own in self._patches.items() if own.tensor in tensors}
         ids = model.tokens.names.get("ids") if model.tokens else None
-        observer = Observer(tensors, patches, ids, plain.dataset.rows, _gram_width(list(patches.values())))
+        by_channel = frozenset(value.name for value in self._watched if can_be_balanced(value, layers))
+        observer = Observer(tensors, by_channel, patches, ids, plain.dataset.rows, _gram_width(list(patches.values())))
         captured = model.open([value.name for value in self._watched if value not in ends], "numpy").captured
         self.sweep = replace(
             plain,
@@ -55,10 +57,11 @@ class Calibrator:
         )
 
     def outcome(self, statistics: Statistics) -> Calibration:
-        spreads, grams = statistics.spreads.parts, statistics.grams.parts
+        spreads, peaks, grams = statistics.spreads.parts, statistics.peaks.parts, statistics.grams.parts
         return Calibration(
             self.entry.graph,
             {value: spreads[value.name] for value in self._watched if value.name in spreads},
+            {value: peaks[value.name] for value in self._watched if value.name in peaks},
             {node: grams[node.name] for node in self._patches if node.name in grams and grams[node.name].is_usable},
         )
 

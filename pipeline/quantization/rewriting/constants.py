@@ -50,28 +50,31 @@ class Constants:
         errors = as_matrices(exact, len(gram.mean), weights.real() - exact.data)
         return np.asarray(bias.data - (errors @ gram.mean[:, :, None]).reshape(bias.data.shape), np.float32)
 
-    def for_codes(self, node: Node, dtype: DType, x: Value, result: Value) -> tuple[Rounded, Value | None]:
-        """The weights and the bias of a layer from `x` to `result`."""
+    def for_codes(
+        self, node: Node, dtype: DType, x: Value, result: Value, gains: tuple[Array, Array]
+    ) -> tuple[Rounded, Value | None]:
+        """The weights and the bias of a layer from `x` to `result`, whose channels are amplified by the `gains`."""
         assert x.type.quantization and result.type.quantization
         x_scale, exact = float(x.type.quantization.scale), self.layers.weights[node]
+        x_gains, result_gains = (np.repeat(own, exact.channels // len(own)) for own in gains)
         weights = self.weights(node, dtype, may_use_blocks=False)
         assert weights.quantization
+        scale, zero_point = weights.quantization.scale, weights.quantization.zero_point
         bias, bias_type = self.bias(node, weights), DType.INT64 if x.type.dtype is DType.INT16 else DType.INT32
-        least = np.full(exact.channels, _LEAST_MULTIPLIER * float(result.type.quantization.scale) / x_scale)
+        least = _LEAST_MULTIPLIER * float(result.type.quantization.scale) / result_gains
         if bias is not None:
-            least = np.maximum(least, np.abs(bias.ravel()) / (x_scale * _BIAS_CODES[bias_type]))
-        if (least > weights.quantization.scale).any():
+            least = np.maximum(least, np.abs(bias.ravel()) / _BIAS_CODES[bias_type])
+        if ((least := least * x_gains / x_scale) > scale).any():
             # Nearly dead channels: at their scale the bias would overflow, or the multiplier vanish.
-            scale = np.maximum(least, weights.quantization.scale)
-            coarser = Quantization(scale, weights.quantization.zero_point, exact.axis)
+            coarser = Quantization(scale := np.maximum(least, scale), zero_point, exact.axis)
             weights = Rounded(coarser.quantize(weights.real(), exact.data.ndim, dtype), coarser)
             bias = self.bias(node, weights)
+        scales = Quantization(scale * result_gains / x_gains, zero_point, exact.axis)
         if bias is None or (stored := bias_of(node)) is None:
-            return weights, None
-        assert weights.quantization
-        scales = Quantization(weights.quantization.scale * np.float32(x_scale))
-        codes = np.rint(bias.ravel().astype(np.float64) / scales.scale)
-        return weights, Value.constant(stored.name, codes, bias_type, scales)
+            return Rounded(weights.codes, scales), None
+        bias_scales = Quantization(scales.scale * np.float32(x_scale))
+        codes = np.rint(bias.ravel() * result_gains / bias_scales.scale)
+        return Rounded(weights.codes, scales), Value.constant(stored.name, codes, bias_type, bias_scales)
 
 
 def stored_narrowly(value: Value, dtype: DType) -> Rounded | None:

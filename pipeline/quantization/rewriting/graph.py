@@ -8,8 +8,10 @@ import numpy as np
 
 from interpreter.ir import DType, Graph, Node, Quantization, Value
 from interpreter.ir.clone import clone_value
+from interpreter.ir.types import Array
 from interpreter.ir.versions import least_version
 from interpreter.ops.contract.registry import Trait, bias_of, find_operator, has_trait, is_pure
+from pipeline.evaluation.layers.pairing import AMPLIFIED
 from pipeline.quantization.float_model import unused_name
 from pipeline.quantization.layers import activations_at, is_real, learned_constants, takes_channels
 from pipeline.quantization.precisions import FLOAT, FP16, Precision
@@ -191,11 +193,22 @@ class GraphRewriter:
         real = node.inputs[at]
         assert real
         x, result = self._as(real, precision.activations), self._coded(node.outputs[0], precision.activations)
-        weights, bias = self._constants.for_codes(node, precision.weights, x, result)
+        gains = self._gains(real, x), self._gains(node.outputs[0], result)
+        if (gains[1] != 1).any():
+            result.name += AMPLIFIED
+        weights, bias = self._constants.for_codes(node, precision.weights, x, result, gains)
         inputs[at], inputs[1] = x, _constant(learned_constants(node)[0], weights, precision.weights)
         if bias:
             inputs[node.inputs.index(bias_of(node))] = bias
         return inputs, [result]
+
+    def _gains(self, value: Value, coded: Value) -> Array:
+        """Weak channels of an 8-bit tensor are amplified, so that they use as many of its codes as the strong ones."""
+        peaks, dtype, scales = self._constants.calibration.peaks.get(value), coded.type.dtype, coded.type.quantization
+        if not (peaks and scales and value.producer) or dtype is DType.INT16:
+            return np.ones(1)
+        are_alike = self._activations(value.producer) is self._activations(value.uses[0].node)
+        return ranges.channel_gains(peaks, scales, dtype) if are_alike else np.ones(1)
 
     def _on_codes(self, node: Node, dtype: DType) -> tuple[list[Value | None], list[Value]]:
         operands, shared, own = real_operands(node), None, None

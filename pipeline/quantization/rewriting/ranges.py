@@ -6,13 +6,13 @@ import numpy as np
 
 from interpreter.ir import DType, Quantization
 from interpreter.ir.types import Array
-from pipeline.quantization.calibration.accumulators import Spread
+from pipeline.quantization.calibration.accumulators import Peaks, Spread
 
 _FACTORS = 0.93 ** np.arange(40)
-_CLIPPING_WEIGHT = 4
-"""Clipping errs one way and on strong features, so later layers do not average it out as they do rounding."""
 _HEADROOM = 1.5
 """With 16 bits, room for larger values than calibration met costs next to nothing."""
+_CHANNEL_HEADROOM, _MOST_GAIN = 1.0, 4
+"""A channel that calibration found nearly silent may only have been waiting for its feature."""
 _LEAST_SPAN = 1e-6
 _MASK_LEAST, _MASK_GAP = 1000, 64
 
@@ -48,9 +48,17 @@ def calibrated(spread: Spread, dtype: DType, *, may_clip: bool) -> Quantization:
     lows, highs = low * _FACTORS, high * _FACTORS
     below, above = (np.maximum(gaps, 0) ** 2 @ counts for gaps in (lows[:, None] - values, values - highs[:, None]))
     rounding = counts.sum() * ((highs - lows[:, None]) / 255) ** 2 / 12
-    errors = _CLIPPING_WEIGHT * (below[:, None] + above) + rounding
+    errors = below[:, None] + above + rounding
     at_low, at_high = np.unravel_index(errors.argmin(), errors.shape)
     return covering(float(lows[at_low]), float(highs[at_high]), dtype)
+
+
+def channel_gains(peaks: Peaks, scales: Quantization, dtype: DType) -> Array:
+    """By how much each channel can be amplified within the tensor's range."""
+    ends = (np.array(dtype.bounds) - scales.zero_point) * float(scales.scale)
+    with np.errstate(all="ignore"):
+        used = np.fmax(np.nan_to_num(peaks.low / ends[0], posinf=0), np.nan_to_num(peaks.high / ends[1], posinf=0))
+    return np.asarray(1 / (used * _CHANNEL_HEADROOM).clip(1 / _MOST_GAIN, 1))
 
 
 def why_unfit(values: Array) -> str | None:

@@ -28,12 +28,12 @@ def remembering(keep=0.5):
     return b.finish(b.op("MUL", state, 1.0, out=b.tensor((1, 2), name="y")))
 
 
-def returning():
+def returning(keep=0.5):
     """The same, with state that the caller passes."""
     b = Builder()
     x, state = b.input((1, 2), name="x"), b.input((1, 2), name="h")
     y = b.op("ADD", x, state, out=b.tensor((1, 2), name="y"))
-    return b.finish(y, b.op("MUL", y, 0.5, out=b.tensor((1, 2), name="next")))
+    return b.finish(y, b.op("MUL", y, float(keep), out=b.tensor((1, 2), name="next")))
 
 
 def course(clip, keep=0.5, state=0):
@@ -49,7 +49,9 @@ def assert_courses(rows, wanted):
     assert np.concatenate([np.reshape(row, (-1, 2)) for row in rows]) == pytest.approx(np.concatenate(wanted), abs=1e-5)
 
 
-@pytest.mark.parametrize("keys", [{}, {"batch_size": 1}, {"shard_rows": 2, "backend": "auto"}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"batch_size": 1}, {"shard_rows": 2, "backend": "auto"}, {"runtime": "litert", "backend": "auto"}]
+)
 @pytest.mark.parametrize(("model", "carry"), [(remembering, {}), (returning, {"next": "h"})])
 def test_state_lasts_through_a_row_and_no_further(bench, model, carry, keys, monkeypatch):
     monkeypatch.setattr(stepping, "_CHUNK_BYTES", 200)
@@ -58,9 +60,11 @@ def test_state_lasts_through_a_row_and_no_further(bench, model, carry, keys, mon
     assert not summary["warnings"] and max(bench.table("timings.parquet")["rows"]) == sum(LENGTHS)
 
 
-def test_carried_state_may_start_from_a_column_and_be_stored(bench):
+@pytest.mark.parametrize("runtime", ["circleval", "litert"])
+def test_carried_state_may_start_from_a_column_and_be_stored(bench, runtime):
     firsts = np.arange(10, dtype="f4").reshape(5, 2)
-    bench.run({"m": returning()}, {"x": column(), "h": firsts}, stream=True, carry={"next": "h"}, outputs="y,next")
+    keys = {"carry": {"next": "h"}, "outputs": "y,next", "runtime": runtime, "backend": "auto"}
+    bench.run({"m": returning()}, {"x": column(), "h": firsts}, stream=True, **keys)
     wanted = [course(clip, state=first) for clip, first in zip(CLIPS, firsts)]
     assert_courses(bench.table()["output_y"], wanted)
     assert_courses(bench.table()["output_next"], [own / 2 for own in wanted])
@@ -159,6 +163,7 @@ def test_a_comparison_shows_the_error_grow(bench):
         (returning, {"stream": True}, "--stream --carry OUTPUT=h"),
         (returning, {"carry": {"next": "h"}}, "add --stream"),
         (returning, {"carry": {"h": "next"}, "stream": True}, "has no input 'next'"),
+        (returning, {"carry": {"next": "h", "y": "h"}, "stream": True}, "are carried to 'h'"),
         (remembering, {"stream": True, "hop": 2}, "in steps already"),
     ],
 )
@@ -170,3 +175,24 @@ def test_refusals(bench, model, keys, message):
 def test_a_clip_without_a_step_has_nothing_to_pool(bench):
     with pytest.raises(JobFailed, match=r"row 2 .*shorter than one step"):
         bench.run({"m": remembering()}, {"x": column()}, stream=True, reduce="last")
+
+
+@pytest.mark.parametrize(("model", "carry", "culprit"), [(remembering, {}, "RNN"), (returning, {"next": "h"}, "MUL")])
+def test_layers_are_studied_with_their_state(bench, model, carry, culprit, monkeypatch):
+    """The first step alone would show no error in `y`."""
+    monkeypatch.setattr(stepping, "_CHUNK_BYTES", 400)
+    keys = {"stream": True, "carry": carry, "layers": True, "outputs": "y,next" if carry else "y"}
+    summary = bench.run({"a": model(0.9), "b": model(0.8)}, {"x": column()}, **keys)
+    a, b = (np.concatenate([course(clip, keep) for clip in CLIPS]) for keep in (0.9, 0.8))
+    table = pd.DataFrame(bench.table("layers.parquet")).set_index("name")
+    assert table.sqnr_db["y"] == pytest.approx(10 * np.log10((a**2).sum() / ((a - b) ** 2).sum()), abs=1e-3)
+    assert [layer["op"] for layer in summary["layers"][0]["worst"]] == [culprit]
+
+
+def test_layers_are_studied_on_windows(bench):
+    models = {"a": echo((3, 2), op="RELU"), "b": echo((3, 2), op="RELU_0_TO_1")}
+    bench.run(models, {"x": column()}, hop=2, layers=True)
+    a = np.maximum([clip[at : at + 3] for clip in CLIPS for at in range(0, len(clip) - 2, 2)], 0)
+    assert bench.table("layers.parquet")["sqnr_db"][-1] == pytest.approx(
+        10 * np.log10((a**2).sum() / (np.maximum(a - 1, 0) ** 2).sum()), abs=1e-3
+    )
