@@ -62,6 +62,7 @@ class _Quantization:
         with _refusing_bad_model(model):
             self._module = float_model(model.module(), model.name, self._limits, self._warn)
         self._layers = Layers(self._module)
+        self._ladder = self._target.ladder(takes_tokens=bool(model.tokens and model.tokens.vocabulary))
         self._plan = first_plan(options, recipe, self._layers, self._target, has_data)
 
     def without_data(self) -> dict[str, Any]:
@@ -82,10 +83,9 @@ class _Quantization:
 
         plan, searched = self._plan, None
         if searches:
-            ladder = self._target.ladder(takes_tokens=self._model.tokens is not None)
             file = folder / f"candidate{self._target.suffix}"
             search = Search(
-                self._layers, ladder, plan, lambda *each: self._write(builder, *each), file, trials, split, group
+                self._layers, self._ladder, plan, lambda *each: self._write(builder, *each), file, trials, split, group
             )
             searched = search, search.best(job.require, options.max_bytes)
             plan = searched[1].plan
@@ -117,8 +117,7 @@ class _Quantization:
     def _calibrated(
         self, trials: Trials, split: Split, group: WorkerGroup, on_progress: Callable[[Progress], None]
     ) -> Calibration:
-        ladder = self._target.ladder(takes_tokens=self._model.tokens is not None)
-        precisions = [*self._plan.values(), *(ladder if self._options.scheme == "mixed" else ())]
+        precisions = [*self._plan.values(), *(self._ladder if self._options.scheme == "mixed" else ())]
         needs_ranges = any(each.is_integer for each in precisions)
         plain = trials.float_sweep(split.calibration)
         calibrator = Calibrator(self._module, self._layers, plain, needs_ranges=needs_ranges)

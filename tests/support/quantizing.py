@@ -10,6 +10,7 @@ from ai_edge_litert.interpreter import OpResolverType
 import pipeline
 from interpreter import Interpreter, load, save
 from interpreter.ir import Module
+from tests.support.builder import Builder
 from tests.support.oracle import litert_rows, run
 
 SCHEMES = ("w8a8", "w8a16", "w4a8", "w8", "w4", "fp16")
@@ -79,3 +80,39 @@ def assert_litert_agrees(file, inputs):
             want, got, fast = ([np.nan_to_num(row, posinf=0, neginf=0) for row in rows] for rows in (want, got, fast))
             assert decibels(want, got) > (80 if is_exact else 25)
             assert decibels(want, fast) > 15
+
+
+def normal(*shape):
+    """Weights that keep a signal's size, and the same for the same shape."""
+    return (np.random.default_rng(shape).normal(size=shape) / np.sqrt(np.prod(shape[1:]))).astype("f4")
+
+
+def pictures(count, seed):
+    """Smooth, as real ones are."""
+    noise = np.random.default_rng(seed).normal(size=(count, 1, 8, 8, 3))
+    return (noise.cumsum(axis=2).cumsum(axis=3) / 5 + 0.5).astype("f4")
+
+
+def network():
+    """A residual block, a join of unlike branches, and a classifier."""
+    b, plain = Builder(), {"stride_h": 1, "stride_w": 1}
+
+    def layer(op, x, weights, name, activation="RELU", **options):
+        out, options = b.tensor((1, 8, 8, 16), name=name), options | plain
+        return b.op(op, x, weights, normal(16) / 4, out=out, fused_activation_function=activation, **options)
+
+    first = layer("CONV_2D", b.input((1, 8, 8, 3), name="picture"), normal(16, 3, 3, 3), "first")
+    x = layer(
+        "DEPTHWISE_CONV_2D",
+        layer("CONV_2D", first, normal(16, 3, 3, 16), "second"),
+        normal(1, 3, 3, 16) * 4,
+        "depthwise",
+        depth_multiplier=1,
+    )
+    x = b.op("ADD", first, layer("CONV_2D", x, normal(16, 3, 3, 16)[::-1].copy(), "third", "NONE"))
+    window = {"filter_height": 4, "filter_width": 4, "stride_h": 4, "stride_w": 4}
+    pooled = [b.op("MAX_POOL_2D", x, out=b.tensor((1, 2, 2, 16)), **window)]
+    pooled += [b.op("AVERAGE_POOL_2D", x, out=b.tensor((1, 2, 2, 16)), **window)]
+    x = b.op("CONCATENATION", *pooled, out=b.tensor((1, 2, 2, 32)), axis=3)
+    x = b.op("FULLY_CONNECTED", x, normal(10, 128), normal(10), out=b.tensor((1, 10), name="logits"))
+    return b.finish(b.op("SOFTMAX", x, out=b.tensor((1, 10), name="scores"), beta=1.0))

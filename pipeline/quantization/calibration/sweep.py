@@ -43,7 +43,7 @@ class Calibrator:
         ]
         tensors = {value.name: ends.get(value, value.name) for value in self._watched}
         patches = {node.name: own for node, own in self._patches.items() if own.tensor in tensors}
-        ids = model.tokens.names.get("ids") if model.tokens else None
+        ids = model.tokens.names.get("ids") if model.tokens and model.tokens.vocabulary else None
         by_channel = frozenset(value.name for value in self._watched if can_be_balanced(value, layers))
         observer = Observer(tensors, by_channel, patches, ids, plain.dataset.rows, _gram_width(list(patches.values())))
         captured = model.open([value.name for value in self._watched if value not in ends], "numpy").captured

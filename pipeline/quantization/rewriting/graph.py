@@ -210,13 +210,18 @@ class GraphRewriter:
         are_alike = self._activations(value.producer) is self._activations(value.uses[0].node)
         return ranges.channel_gains(peaks, scales, dtype) if are_alike else np.ones(1)
 
+    def _shared_scales(self, node: Node, operands: list[Value], dtype: DType) -> Quantization | None:
+        """The operands' own, if they agree; else the result's."""
+        if len(operands) == 1:
+            return self._as(operands[0], dtype).type.quantization
+        first, *others = (self._made(value).type for value in operands)
+        agree = all((kind.dtype, kind.quantization) == (dtype, first.quantization) for kind in (first, *others))
+        return first.quantization if agree else self._range(node.outputs[0], dtype)
+
     def _on_codes(self, node: Node, dtype: DType) -> tuple[list[Value | None], list[Value]]:
         operands, shared, own = real_operands(node), None, None
         if has_trait(node, KEEPS_SCALE):
-            is_join = len(operands) > 1
-            own = shared = (
-                self._range(node.outputs[0], dtype) if is_join else self._as(operands[0], dtype).type.quantization
-            )
+            own = shared = self._shared_scales(node, operands, dtype)
         elif bounds := _result_range(node):
             own = ranges.fixed(*bounds, dtype)
         inputs = [

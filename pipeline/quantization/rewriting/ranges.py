@@ -11,7 +11,7 @@ from pipeline.quantization.calibration.accumulators import Peaks, Spread
 _FACTORS = 0.93 ** np.arange(40)
 _HEADROOM = 1.5
 """With 16 bits, room for larger values than calibration met costs next to nothing."""
-_CHANNEL_HEADROOM, _MOST_GAIN = 1.0, 4
+_MOST_GAIN = 4
 """A channel that calibration found nearly silent may only have been waiting for its feature."""
 _LEAST_SPAN = 1e-6
 _MASK_LEAST, _MASK_GAP = 1000, 64
@@ -58,7 +58,7 @@ def channel_gains(peaks: Peaks, scales: Quantization, dtype: DType) -> Array:
     ends = (np.array(dtype.bounds) - scales.zero_point) * float(scales.scale)
     with np.errstate(all="ignore"):
         used = np.fmax(np.nan_to_num(peaks.low / ends[0], posinf=0), np.nan_to_num(peaks.high / ends[1], posinf=0))
-    return np.asarray(1 / (used * _CHANNEL_HEADROOM).clip(1 / _MOST_GAIN, 1))
+    return np.asarray(1 / used.clip(1 / _MOST_GAIN, 1))
 
 
 def why_unfit(values: Array) -> str | None:
