@@ -13,6 +13,7 @@ from pipeline.quantization.calibration.observer import Statistics
 from pipeline.quantization.calibration.sweep import Calibration
 from pipeline.quantization.layers import Layers
 from pipeline.quantization.weights.matrices import as_matrices
+from pipeline.report.wording import shortened
 
 _FEW_ROWS = 16
 _FAR = 15
@@ -48,7 +49,7 @@ def doubts_on_data(
             if how := _misfit(first, layers, calibration, max(-spread.low, spread.high)):
                 yield (
                     f"the calibration data looks unnormalized: the input {name!r} gets {spread.low:.4g} to "
-                    f"{spread.high:.4g}, which is far too {how} for the weights of {first.label} {first.name!r}; "
+                    f"{spread.high:.4g}, which is far too {how} for the weights of {first.label} {shortened(first.name)!r}; "
                     "check --mean and --std"
                 )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from interpreter import optimize
+from interpreter import infer_shapes, optimize
 from interpreter.ir import DType, Graph, Module, Node, Value
 from interpreter.ir.clone import clone_module
 from interpreter.limits import Limits
@@ -29,6 +29,7 @@ def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str],
     module = optimize(module, _PASSES, limits=limits)
     if sum(_matrices_to_dense_layers(graph) for graph in module.graphs):
         module = optimize(module, _PASSES, limits=limits)
+    _state_ranks(module, limits)
     taken = set[str]()
     for graph in module.graphs:
         _whole_pools_to_means(graph)
@@ -68,6 +69,15 @@ def _matrices_to_dense_layers(graph: Graph) -> int:
             graph.replace_node(node, Node("FULLY_CONNECTED", inputs, node.outputs, options, origins=node.origins))
             count += 1
     return count
+
+
+def _state_ranks(module: Module, limits: Limits) -> None:
+    """Old converters state no shapes behind control flow, and XNNPACK's quantized layers then fail to load."""
+    if any(not value.type.shape for graph in module.graphs for node in graph for value in node.outputs):
+        for graph, inferred in zip(module.graphs, infer_shapes(module, limits=limits).graphs):
+            for value, twin in zip(graph.values(), inferred.values()):
+                if value.producer and not value.type.shape:
+                    value.type = twin.type
 
 
 def _whole_pools_to_means(graph: Graph) -> None:

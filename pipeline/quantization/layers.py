@@ -119,3 +119,11 @@ def can_be_balanced(value: Value, layers: Layers) -> bool:
     is_proportional = maker.options.get("fused_activation_function") in ("NONE", "RELU", "RELU6")
     are_layers = maker in layers.weights and readers[0] in layers.weights
     return are_layers and is_proportional and readers[0].op == "DEPTHWISE_CONV_2D"
+
+
+def pads_for_maximum(node: Node) -> bool:
+    """Whether it pads with what is meant as minus infinity, for which the lowest code will do."""
+    filler = node.inputs[2] if node.op == "PADV2" else None
+    if not (filler and is_real(filler) and filler.data is not None and (filler.data < -1e30).all()):
+        return False
+    return bool(uses := node.outputs[0].uses) and all(use.node.op == "MAX_POOL_2D" for use in uses)

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,10 +85,9 @@ class _Quantization:
         plan, searched = self._plan, None
         if searches:
             file = folder / f"candidate{self._target.suffix}"
-            search = Search(
-                self._layers, self._ladder, plan, lambda *each: self._write(builder, *each), file, trials, split, group
-            )
-            searched = search, search.best(job.require, options.max_bytes)
+            write = partial(self._write, builder)
+            search = Search(self._layers, self._ladder, plan, job.require, write, file, trials, split, group)
+            searched = search, search.best(options.max_bytes)
             plan = searched[1].plan
             write_recipe(options, plan, self._target, split.calibration.rows)
         section = outcome(options, self._write_result(builder, plan), self._model.file.size, split, searched)

@@ -49,7 +49,7 @@ def quantized(model, inputs, folder, scheme, suffix=".tflite", **keys):
 
 def decibels(exact, near):
     exact, near = (np.concatenate([np.ravel(row) for row in rows]).astype(float) for rows in (exact, near))
-    return 10 * np.log10((exact**2).sum() / max(((exact - near) ** 2).sum(), 1e-300) + 1e-300)
+    return 10 * np.log10((exact**2).sum() / max(((exact - near) ** 2).sum(), 1e-100) + 1e-100)
 
 
 def rounds_computed_floats(module):
@@ -63,14 +63,16 @@ def rounds_computed_floats(module):
     return False
 
 
-def assert_litert_agrees(file, inputs):
-    """The reference kernels give our integers, and XNNPACK runs the file to about the same end."""
+def assert_litert_agrees(file, inputs, exact=None):
+    """The reference kernels give our integers, and XNNPACK runs the file to about the same end: within 15 dB, or
+    closer than the reference is to the float model's `exact` outputs."""
     module, ours = load(file), Interpreter(file, "numpy", "none")
     assert not ours.simulated
     results, reference = run(ours, inputs), litert_rows(file, inputs)
     delegated = litert_rows(file, inputs, OpResolverType.AUTO)
     is_exact = not rounds_computed_floats(module)
-    for value, got, want, fast in zip(module.graphs[0].outputs, results, reference, delegated, strict=True):
+    outputs = zip(module.graphs[0].outputs, results, reference, delegated, strict=True)
+    for at, (value, got, want, fast) in enumerate(outputs):
         from_codes = value.producer and value.producer.op == "DEQUANTIZE"
         for a, b in zip(got, want, strict=True):
             assert np.shape(a) == np.shape(b)
@@ -79,7 +81,7 @@ def assert_litert_agrees(file, inputs):
         if value.type.dtype.numpy.kind == "f" and any(np.any(row) for row in want):
             want, got, fast = ([np.nan_to_num(row, posinf=0, neginf=0) for row in rows] for rows in (want, got, fast))
             assert decibels(want, got) > (80 if is_exact else 25)
-            assert decibels(want, fast) > 15
+            assert decibels(want, fast) > 15 or decibels(want, fast) > decibels(exact[at], want)
 
 
 def normal(*shape):

@@ -40,6 +40,7 @@ class Spread(Accumulator):
         bins = np.flatnonzero(self._counts)
         bins = bins[bins & 0x7FFF > 0]
         centres = (bins.astype(np.uint32) << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).view(np.float32)
+        centres[bins & 0x7FFF >= 0x7F80] = np.inf
         return centres.astype(np.float64).clip(self.low, self.high), self._counts[bins]
 
 

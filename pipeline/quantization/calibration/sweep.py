@@ -9,7 +9,7 @@ from pipeline.execution.sweep import Sweep
 from pipeline.quantization.calibration.accumulators import Gram, Peaks, Spread
 from pipeline.quantization.calibration.observer import Observed, Observer, Statistics
 from pipeline.quantization.calibration.sampling import Patches
-from pipeline.quantization.layers import Layers, can_be_balanced, is_real
+from pipeline.quantization.layers import Layers, can_be_balanced, is_real, pads_for_maximum
 
 GRAM_BYTES = 512 << 20
 _GRAM_WIDTHS = (4096, 2048, 1024, 512, 256, 128, 64, 32)
@@ -58,6 +58,9 @@ class Calibrator:
 
     def outcome(self, statistics: Statistics) -> Calibration:
         spreads, peaks, grams = statistics.spreads.parts, statistics.peaks.parts, statistics.grams.parts
+        for node in filter(pads_for_maximum, self.entry.graph):
+            if (x := node.inputs[0]) and x.name in spreads:
+                spreads[node.name] = spreads[x.name]
         return Calibration(
             self.entry.graph,
             {value: spreads[value.name] for value in self._watched if value.name in spreads},

@@ -17,7 +17,7 @@ from interpreter.trace.differences import differences
 from interpreter.trace.inference import module_entries
 from interpreter.trace.refusals import litert_lacks, reference_lacks
 from pipeline.quantization.calibration.sweep import Calibration
-from pipeline.quantization.layers import is_real, learned_constants, takes_channels
+from pipeline.quantization.layers import is_real, learned_constants, pads_for_maximum, takes_channels
 from pipeline.quantization.precisions import Target
 from pipeline.quantization.rewriting.ranges import why_unfit
 
@@ -26,7 +26,9 @@ NO_KERNEL = "there is no kernel for it in this precision"
 
 
 def real_operands(node: Node) -> list[Value]:
-    return [value for value in node.inputs if value and is_real(value)]
+    """Those that have a say in its scales."""
+    operands = node.inputs[:1] if pads_for_maximum(node) else node.inputs
+    return [value for value in operands if value and is_real(value)]
 
 
 def obstacles(graph: Graph, calibration: Calibration) -> dict[Node, str]:

@@ -35,12 +35,11 @@ class Candidate:
     plan: Plan
     bytes: int
     noise: float
+    meets: bool
+    has_room: bool
+    """Whether there are requirements, and it is likely to meet them on other rows too."""
     summary: dict[str, Any]
     """Of its comparison on the search's rows."""
-
-    @property
-    def meets(self) -> bool:
-        return all(check["met"] for check in self.summary["requirements"])
 
 
 @dataclass
@@ -48,6 +47,7 @@ class Search:
     layers: Layers
     ladder: Sequence[Precision]
     pinned: Plan
+    require: Sequence[str]
     write: Callable[[Plan, Path], object]
     file: Path
     """For candidates, and named as theirs must be."""
@@ -67,33 +67,25 @@ class Search:
     def checked(self) -> list[Candidate]:
         return sorted(self._checked.values(), key=lambda each: each.bytes)
 
-    def best(self, require: Sequence[str], max_bytes: int | None) -> Candidate:
+    def best(self, max_bytes: int | None) -> Candidate:
         """The smallest that meets the requirements; without any, or if none does, the most faithful that fits."""
         count = len(self._steps)
         if max_bytes:
             over = bisect.bisect_left(range(count + 1), True, key=lambda at: self._size(self._at(at)) > max_bytes)
             if not over:
-                uniform = self._uniform(self.ladder[0])
-                return self._check(min(self._at(0), uniform, key=self._size))
+                return self._check(self._at(0))
             count = over - 1
-        if require:
-            # A model at the very bound on these rows would miss it on the proof's every other time.
-            rows = self.split.search.rows, self.split.proof.rows or self.split.search.rows
-            factor = 1 + _NOISE_SPREAD * math.sqrt(sum(1 / max(each, 1) for each in rows))
-            tests: list[Callable[[Candidate], bool]] = [
-                lambda each: each.meets and meets_with_room(each.summary, require, factor),
-                lambda each: each.meets,
-            ]
-            bisect.bisect_left(range(count + 1), True, key=lambda at: tests[0](self._check(self._at(at))))
-        if max_bytes and not (require and any(map(tests[0], self._fitting(max_bytes)))):
+        if self.require:
+            bisect.bisect_left(range(count + 1), True, key=lambda at: self._check(self._at(at)).has_room)
+        # The path takes the layers' noises to add up, and a model in one precision needs no conversions.
+        smallest = min((each.bytes - 1 for each in self.checked if each.has_room), default=max_bytes or math.inf)
+        for plan in [own for own in map(self._uniform, self.ladder[:-1]) if self._size(own) <= smallest][-1:]:
+            self._check(plan)
+        if max_bytes and not any(each.has_room for each in self._fitting(max_bytes)):
             self._check(self._filled(count, max_bytes))
-            # The path takes the layers' noises to add up. One precision throughout needs no conversions.
-            for plan in [own for own in map(self._uniform, self.ladder[:-1]) if self._size(own) <= max_bytes][-1:]:
-                self._check(plan)
         fitting = self._fitting(max_bytes)
-        if require and (sure := [each for each in fitting if tests[0](each)]):
-            return sure[0]
-        return min([each for each in fitting if each.meets] or fitting, key=lambda each: each.noise)
+        closest = min([each for each in fitting if each.meets] or fitting, key=lambda each: each.noise)
+        return next((each for each in fitting if each.has_room), closest)
 
     def _fitting(self, max_bytes: int | None) -> list[Candidate]:
         return [each for each in self.checked if each.bytes <= (max_bytes or math.inf)]
@@ -132,10 +124,15 @@ class Search:
     def _check(self, plan: Plan) -> Candidate:
         if (key := tuple(plan.values())) not in self._checked:
             summary = self.trials.compare([self._written(plan)], self.split.search, self.group, gated=True)
+            # A model at the very bound on these rows would miss it on the proof's every other time.
+            rows = self.split.search.rows, self.split.proof.rows or self.split.search.rows
+            factor = 1 + _NOISE_SPREAD * math.sqrt(sum(1 / each for each in rows))
+            meets = all(check["met"] for check in summary["requirements"])
+            has_room = bool(self.require) and meets and meets_with_room(summary, self.require, factor)
             noise = noise_of(summary, summary["models"][1]["name"])
-            self._checked[key] = found = Candidate(plan, self._sizes[key], noise, summary)
-            verdict = "meets the requirements" if found.meets else "misses a requirement"
-            log.info("a candidate of %s bytes %s", f"{found.bytes:,}", verdict if summary["requirements"] else "fits")
+            self._checked[key] = Candidate(plan, self._sizes[key], noise, meets, has_room, summary)
+            verdict = "meets the requirements" + " narrowly" * (not has_room) if meets else "misses a requirement"
+            log.info("a candidate of %s bytes %s", f"{self._sizes[key]:,}", verdict if self.require else "was measured")
         return self._checked[key]
 
     def _sensitivities(self) -> dict[Layer, list[Choice]]:

@@ -166,3 +166,13 @@ def test_a_branch_gets_quantized_weights_though_no_ranges(tmp_path):
     assert {node.inputs[1].type.dtype for node in nodes(file, "FULLY_CONNECTED")} == {DType.INT8}
     assert any("gets w8, as the data does not reach its subgraph" in each for each in summary["warnings"])
     assert_litert_agrees(file, [rows[0][:3]])
+
+
+def test_minus_infinity_around_a_max_pool_becomes_the_lowest_code(tmp_path):
+    b, window = Builder(), {"filter_height": 3, "filter_width": 3, "stride_h": 2, "stride_w": 2, "padding": "VALID"}
+    pads = [[0, 0], [1, 1], [1, 1], [0, 0]]
+    x = b.op("PADV2", b.input((1, 8, 8, 3)), pads, -np.inf, out=b.tensor((1, 10, 10, 3)))
+    model = b.finish(b.op("MAX_POOL_2D", x, out=b.tensor((1, 4, 4, 3)), **window))
+    file, summary = quantized(model, ROWS, tmp_path, "w8a8")
+    assert not summary["quantization"]["exceptions"] and quality(model, file, ROWS) > 35
+    assert_litert_agrees(file, [OTHERS[0][:3]])
