@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from interpreter import TensorSpec
-from interpreter.ir import Module, Value
+from interpreter.ir import Module
 from interpreter.ir.module import EntryPoint
 from interpreter.runtime.ports import input_spec
 from pipeline.errors import JobRefused
@@ -83,7 +83,7 @@ def language_model(model: Model, output: str | None, window: int | None) -> Lang
         for spec in (spec for spec in entry.model.inputs if spec.name not in fed):
             raise JobRefused(
                 f"cannot feed the input {spec.name!r} of {model.name}: a language model gets ids, a mask, positions, "
-                "and the caches that it returns under the same names"
+                "and the caches that it returns under the same names, or as --carry OUTPUT=INPUT says"
             )
     if not (first := scoring[0]).caches:
         return LanguageModel(first, None, first.size)
@@ -107,7 +107,8 @@ def _entry(model: Model, module: Module, key: str | None, output: str | None) ->
         model = _through(model, key, point, tokens)
     inputs = {spec.name: spec for spec in model.inputs}
     sequences = {role: inputs[name] for role, name in tokens.names.items()}
-    caches = {spec.name: inputs[spec.name] for spec in model.outputs if spec.name in inputs}
+    takers = {spec.name: model.spec.carry.get(spec.name, spec.name) for spec in model.outputs}
+    caches = {output: inputs[taker] for output, taker in takers.items() if taker in inputs}
     masks = [spec for spec in model.inputs if len(spec.shape) > 2 and role_called(spec.name) == "mask"]
     size = sequences["ids"].shape_signature[-1]
     scores = [
@@ -143,7 +144,8 @@ def _cache_length(entry: Entry, point: EntryPoint) -> int | None:
     """By its mask, or else along the axis of the cache in which a call writes only some places."""
     if entry.attention:
         return entry.attention.shape[-1]
-    reached: list[Value] = [value for name, value in zip(point.input_names, point.graph.inputs) if name in entry.caches]
+    names = {spec.name for spec in entry.caches.values()}
+    reached = [value for name, value in zip(point.input_names, point.graph.inputs) if name in names]
     for _ in range(_MOST_STEPS):
         uses = [use for value in reached for use in value.uses]
         for node, position in uses:

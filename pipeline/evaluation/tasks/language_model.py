@@ -20,7 +20,6 @@ from pipeline.evaluation.rows import lazily
 from pipeline.evaluation.setup import TaskSetup
 from pipeline.evaluation.task import Predicted, Task, task
 from pipeline.job.evaluation_options import EvaluationOptions
-from pipeline.job.model_options import SequenceOptions
 from pipeline.measures.accumulators import Columns, Count, Extreme, Histogram, Record, Sum, Worst
 from pipeline.measures.metrics import Metric
 from pipeline.measures.perplexity import TokenPool
@@ -81,7 +80,7 @@ class LanguageModelling(Task):
             return None
         for key in [
             *options.given(("saved", "capture", "raw", "pair_output")),
-            *first.spec.given(SequenceOptions.model_fields),
+            *first.spec.given(("stream", "hop", "reduce")),
         ]:
             raise JobRefused(
                 f"--{key.replace('_', '-')} has no meaning for language-model, which scores the text itself"

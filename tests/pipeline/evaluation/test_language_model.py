@@ -68,6 +68,16 @@ def test_every_form_of_model_gives_each_tokens_loss(bench, form, stride):
     assert "output" not in bench.table()
 
 
+def test_a_cache_may_come_back_under_another_name(bench):
+    model = GOOD.cached()
+    for signature in model.signatures:
+        signature.outputs["present"] = signature.outputs.pop("kv_cache_k_0")
+    with pytest.raises(JobRefused, match=r"'kv_cache_k_0' .* --carry"):
+        bench.run({"m": model}, ids_column(), **TASK)
+    found = bench.run({"m": model}, ids_column(), carry={"present": "kv_cache_k_0"}, **TASK)["models"][0]["metrics"]
+    assert found["perplexity"] == pytest.approx(np.exp(expected(GOOD)[1].mean()))
+
+
 def test_prefill_spares_the_steps_of_the_context(bench):
     def steps(**options):
         bench.run({"m": GOOD.cached(**options)}, ids_column(DOCUMENTS[-1:]), **TASK)
