@@ -96,7 +96,7 @@ class TaskSetup:
         """Whether the baseline's outputs are those of a sequence's steps."""
         return bool(self.model_of(0).stepped) and all(spec.ragged for spec in self.model_of(0).outputs)
 
-    @property
+    @cached_property
     def has_audio_for_labels(self) -> bool:
         return bool(self.options.label) and holds_audio(
             self.dataset, str(self.options.label), is_expected=self.binding.has_audio

@@ -88,6 +88,7 @@ def language_model(model: Model, output: str | None, window: int | None) -> Lang
     if not (first := scoring[0]).caches:
         return LanguageModel(first, None, first.size)
     length = _cache_length(first, module.entry_point(first.model.spec.signature)) or window
+    length = length or (first.size if first.size != 1 else None)  # what it takes in one call surely fits
     if length is None or "positions" not in first.sequences:
         lacks = "give it as --max-tokens" if length is None else "it has no input of positions"
         raise JobRefused(f"cannot tell which places there are in the cache of {model.name}; {lacks}")

@@ -24,6 +24,8 @@ from pipeline.measures.label_pool import LabelPool
 from pipeline.measures.metrics import Metric
 from pipeline.results.layout import CLASSES
 
+_CLEAR_AREA = 0.75
+"""Above it, an interval that reaches one half only says that the rows are few."""
 _SCHEMA = pa.schema(
     {"model": pa.string(), "class": pa.int64(), "name": pa.string()}
     | dict.fromkeys(("support", "predicted", "correct"), pa.int64())
@@ -61,10 +63,8 @@ class Multilabel(Task):
             return False
         if _are_marks(labels, shape[0]):
             return not setup.sample.is_one_hot
-        return (
-            not pa.types.is_floating(labels.type.value_type)
-            and set(labels.value_lengths().to_pylist()) - {None, 1, shape[0]} != set()
-        )
+        other_lengths = set(labels.value_lengths().to_pylist()) - {None, 1, shape[0]}
+        return bool(other_lengths) and not pa.types.is_floating(labels.type.value_type)
 
     @classmethod
     def plan(cls, setup: TaskSetup) -> Self:
@@ -158,7 +158,7 @@ class Multilabel(Task):
             return "gives scores that are NaN"
         if np.isnan(figures["roc_auc"]):
             return "cannot rank a row wrongly, as all rows have the same classes"
-        if figures["roc_auc_low"] <= 0.5:
+        if figures["roc_auc_low"] <= 0.5 and figures["roc_auc"] < _CLEAR_AREA:
             return "ranks the rows no better than chance; check its preprocessing and the labels"
         return None
 

@@ -23,6 +23,7 @@ from pipeline.results.layout import CURVE
 
 _SECONDS_APART = 1.0
 """Peaks that are closer are one alarm."""
+_RESTLESS_ALARMS = 1200
 _NEGATIVE = re.compile(
     r"_?(0|false|no[nt]?|neg(atives?)?|none|others?|unknown|background|noise|silence)([-_ ].*)?", re.IGNORECASE
 )
@@ -121,12 +122,8 @@ class WakeWord(Task):
     def doubt(self, tally: _Tally, figures: Mapping[str, float]) -> str | None:
         if figures["false_rejects"] == 1:
             return "never fires on the wake word; check its front end and --threshold"
-        if (
-            tally.positives.value
-            and tally.alarmed.value == tally.negatives.value > 0
-            and figures["false_accepts_per_hour"] > 600
-        ):
-            return "fires in every clip; check its front end and --threshold"
+        if figures["false_accepts_per_hour"] > _RESTLESS_ALARMS and tally.alarmed.value == tally.negatives.value:
+            return "fires every few seconds in every clip; check its front end and --threshold"
         return None
 
     def describe(self, tallies: Mapping[str, Any]) -> dict[str, Any]:
@@ -176,9 +173,12 @@ def _positive(setup: TaskSetup) -> str | None:
 
 
 def _peaks(scores: Array, steps_per_second: float) -> Array:
-    """The score at each place that is the highest around it. A plateau is one."""
-    from scipy.signal import find_peaks
-
-    padded = np.concatenate([[-np.inf], np.nan_to_num(scores, nan=-np.inf), [-np.inf]])
-    places = find_peaks(padded, distance=max(1, round(steps_per_second * _SECONDS_APART)))[0] if len(scores) else []
-    return np.asarray(padded[places], np.float32)
+    """The highest score, then the highest that is not near it, and so on. A detector that is stuck keeps firing."""
+    scores, places = np.nan_to_num(scores, nan=-np.inf), []
+    apart, is_near = max(1, round(steps_per_second * _SECONDS_APART)) if len(scores) else 1, bytearray(len(scores))
+    for at in np.argsort(-scores.astype(np.float64), kind="stable").tolist():
+        if not is_near[at]:
+            places.append(at)
+            start, stop = max(0, at - apart + 1), min(len(scores), at + apart)
+            is_near[start:stop] = b"\1" * (stop - start)
+    return scores[sorted(places)].astype(np.float32)

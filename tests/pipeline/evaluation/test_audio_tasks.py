@@ -71,6 +71,12 @@ def test_multilabel_verdicts(bench, rng):
         bench.measure(good[:3], [[0], [1, 5], []], task="multilabel")
 
 
+def test_a_perfect_ranking_of_few_rows_is_not_called_chance(bench):
+    marks = np.eye(2, dtype="f4")[[0, 1] * 3]
+    bench.measure(marks, marks, task="multilabel")
+    assert not bench.summary()["doubts"]
+
+
 def test_multilabel_draws_vary_as_scikit_learns_do(rng):
     scores, marks = tagged(rng, rows=400)
     pool, draws = label_pool.LabelPool(), Draws(400)
@@ -135,6 +141,12 @@ def test_either_kind_of_error_makes_a_detector_worse(bench, tmp_path, hit, alarm
     for name in models:
         bench.run({name: models[name]}, columns, out=tmp_path / name, **DETECTING)
     assert diff([f"{tmp_path}/a", f"{tmp_path}/b"], f"{tmp_path}/diff", [])["comparisons"][0]["verdict"] == verdict
+
+
+def test_a_detector_that_is_stuck_fires_every_second(bench):
+    summary = bench.run({"m": echo((1,), op="LOGISTIC")}, {"x": [[[9.0]] * 600] * 2, "y": [1, 0]}, **DETECTING)
+    assert summary["models"][0]["metrics"]["false_accepts_per_hour"] == pytest.approx(3600)
+    assert "fires every few seconds" in summary["doubts"]["m"]
 
 
 @pytest.mark.parametrize(
