@@ -49,8 +49,8 @@ def doubts_on_data(
             if how := _misfit(first, layers, calibration, max(-spread.low, spread.high)):
                 yield (
                     f"the calibration data looks unnormalized: the input {name!r} gets {spread.low:.4g} to "
-                    f"{spread.high:.4g}, which is far too {how} for the weights of {first.label} {shortened(first.name)!r}; "
-                    "check --mean and --std"
+                    f"{spread.high:.4g}, which is far too {how} for the weights of {first.label} "
+                    f"{shortened(first.name)!r}; check --mean and --std"
                 )
 
 

@@ -118,7 +118,7 @@ def can_be_balanced(value: Value, layers: Layers) -> bool:
         return False
     is_proportional = maker.options.get("fused_activation_function") in ("NONE", "RELU", "RELU6")
     are_layers = maker in layers.weights and readers[0] in layers.weights
-    return are_layers and is_proportional and readers[0].op == "DEPTHWISE_CONV_2D"
+    return are_layers and is_proportional and (maker.op, readers[0].op) == ("CONV_2D", "DEPTHWISE_CONV_2D")
 
 
 def pads_for_maximum(node: Node) -> bool:

@@ -56,7 +56,7 @@ class Constants:
         """The weights and the bias of a layer from `x` to `result`, whose channels are amplified by the `gains`."""
         assert x.type.quantization and result.type.quantization
         x_scale, exact = float(x.type.quantization.scale), self.layers.weights[node]
-        x_gains, result_gains = (np.repeat(own, exact.channels // len(own)) for own in gains)
+        x_gains, result_gains = (np.repeat(own, exact.channels // len(own)) if len(own) > 1 else own for own in gains)
         weights = self.weights(node, dtype, may_use_blocks=False)
         assert weights.quantization
         scale, zero_point = weights.quantization.scale, weights.quantization.zero_point
@@ -64,7 +64,8 @@ class Constants:
         least = _LEAST_MULTIPLIER * float(result.type.quantization.scale) / result_gains
         if bias is not None:
             least = np.maximum(least, np.abs(bias.ravel()) / _BIAS_CODES[bias_type])
-        if ((least := least * x_gains / x_scale) > scale).any():
+        least = least * x_gains / x_scale
+        if ((least := least.max() if weights.quantization.per_tensor else least) > scale).any():
             # Nearly dead channels: at their scale the bias would overflow, or the multiplier vanish.
             coarser = Quantization(scale := np.maximum(least, scale), zero_point, exact.axis)
             weights = Rounded(coarser.quantize(weights.real(), exact.data.ndim, dtype), coarser)

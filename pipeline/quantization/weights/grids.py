@@ -26,11 +26,11 @@ class Grid:
     in_blocks: bool
 
     @classmethod
-    def covering(cls, matrices: Array, dtype: DType, block: int) -> Self:
-        """The finest that clips nothing. A `block` of 0 is the whole line."""
+    def covering(cls, matrices: Array, dtype: DType, block: int, ends: tuple[float, float] = (0, 0)) -> Self:
+        """The finest that clips nothing, and reaches those `ends`. A `block` of 0 is the whole line."""
         least, most = dtype.bounds
         blocks = matrices.reshape(*matrices.shape[:2], -1, block or matrices.shape[2])
-        low, high = blocks.min(axis=3, initial=0), blocks.max(axis=3, initial=0)
+        low, high = blocks.min(axis=3, initial=ends[0]), blocks.max(axis=3, initial=ends[1])
         if least == 0:
             scale = np.maximum((high - low) / most, _LEAST_SCALE)
             return cls(scale, np.rint(-low / scale), least, most, in_blocks=False)

@@ -49,11 +49,17 @@ def rounded(weights: Weights, dtype: DType, block: int, grams: Mapping[Node, Gra
     spans = _spans(weights, grams) if dtype.numpy.itemsize == 1 else []
     matrices = as_matrices(weights, len(spans[0].columns) if spans else 1)
     lines = max(1, (_WEIGHTS_AT_ONCE if spans else _CACHED_WEIGHTS) // (len(matrices) * matrices.shape[2]))
-    parts = [_rounded(matrices[:, at : at + lines], dtype, block, spans) for at in range(0, matrices.shape[1], lines)]
+    # ONE's runtimes read only the first scale of a dense layer in uint8.
+    has_one_scale = dtype is DType.UINT8 and weights.data.ndim == 2
+    ends = (float(matrices.min(initial=0)), float(matrices.max(initial=0))) if has_one_scale else (0, 0)
+    parts = [
+        _rounded(matrices[:, at : at + lines], dtype, block, spans, ends) for at in range(0, matrices.shape[1], lines)
+    ]
     codes, scale, zero_point = (np.concatenate(each, axis=1) for each in zip(*parts))
     if block:
         return Rounded(as_stored(weights, codes), Quantization(scale.reshape(weights.channels, -1), 0, 0, block))
-    return Rounded(as_stored(weights, codes), Quantization(scale.ravel(), zero_point.ravel(), weights.axis))
+    kept = slice(1 if has_one_scale else None)
+    return Rounded(as_stored(weights, codes), Quantization(scale.ravel()[kept], zero_point.ravel()[kept], weights.axis))
 
 
 def _spans(weights: Weights, grams: Mapping[Node, Gram]) -> list[Span]:
@@ -77,10 +83,12 @@ def _starts(spans: list[Span], depth: int) -> list[tuple[Span, int]]:
     return placed
 
 
-def _rounded(matrices: Array, dtype: DType, block: int, spans: list[Span]) -> tuple[Array, Array, Array]:
+def _rounded(
+    matrices: Array, dtype: DType, block: int, spans: list[Span], ends: tuple[float, float]
+) -> tuple[Array, Array, Array]:
     """Codes, scales and zero points."""
     groups, channels, depth = matrices.shape
-    grid, placed = Grid.covering(matrices, dtype, block), _starts(spans, depth)
+    grid, placed = Grid.covering(matrices, dtype, block, ends), _starts(spans, depth)
     tries = min(_TRIED_WEIGHTS.get(dtype, 0) // matrices.size, _MOST_TRIES) if spans and not block else 0
     if tries >= _LEAST_TRIES:
         factors = np.append(1, np.geomspace(*_FACTORS[dtype], tries + 1)[1:-1]).astype(np.float32)

@@ -69,6 +69,7 @@ def test_ones_types(scheme, dtype, least, tmp_path):
     written, (x, weights, _) = Interpreter(file, "numpy"), nodes(file, "CONV_2D")[0].inputs
     assert x.type.dtype is weights.type.dtype is dtype and not written.simulated
     assert (np.ptp(weights.type.quantization.zero_point) > 0) == (dtype is DType.UINT8)
+    assert nodes(file, "FULLY_CONNECTED")[0].inputs[1].type.quantization.per_tensor == (dtype is DType.UINT8)
     ((x,), (y,)) = written.inputs, written.outputs
     assert (x.name, y.name, x.dtype, y.dtype) == ("picture", "scores", dtype.numpy, dtype.numpy)
     codes = written.run({"picture": x.quantize(OTHERS[0])[0]})["scores"]
