@@ -13,6 +13,8 @@ from pipeline.errors import JobRefused
 
 _PASSES = "exact,fuse_scale,fuse_shift,recognize_clamps,fuse_float_dilation"
 """Each fusion saves a rounding. Those that make Circle's own operators would leave them in float."""
+_LEAST_ENTRY = 32
+"""The length of a table's entries from which each is worth a scale."""
 
 
 def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str], None]) -> Module:
@@ -33,6 +35,7 @@ def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str],
     taken = set[str]()
     for graph in module.graphs:
         _whole_pools_to_means(graph)
+        _gathers_to_lookups(graph)
         _name_uniquely(graph, taken)
     return module
 
@@ -90,6 +93,30 @@ def _whole_pools_to_means(graph: Graph) -> None:
         if is_sure and is_whole and (options["padding"], options["fused_activation_function"]) == ("VALID", "NONE"):
             inputs = [x, Value.constant("axes", [1, 2], DType.INT32)]
             graph.replace_node(node, Node("MEAN", inputs, node.outputs, {"keep_dims": True}, origins=node.origins))
+
+
+def _gathers_to_lookups(graph: Graph) -> None:
+    """Only EMBEDDING_LOOKUP takes a scale for each entry, or blocks. It wants a vector of int32."""
+    for node in graph:
+        if node.op != "GATHER" or node.options["axis"] or node.options["batch_dims"]:
+            continue
+        (table, indices), (result,) = node.inputs, node.outputs
+        if not (table and indices and table.is_constant and table.type.dtype is DType.FLOAT32):
+            continue
+        shape = (*indices.type.signature, *table.type.shape[1:])
+        is_sure = indices.type.has_rank or -1 in shape or (indices in graph.inputs and indices.type.shape)
+        if len(table.type.shape) != 2 or shape[-1] < _LEAST_ENTRY or shape.count(-1) > 1 or not is_sure:
+            continue
+        count = -1 if -1 in shape else indices.type.size
+        flat = Value(f"{result.name}/indices", indices.type.with_shape((count,)))
+        steps = [("RESHAPE", [indices, Value.constant("flat", [-1], DType.INT32)], flat)]
+        if flat.type.dtype is not DType.INT32:
+            steps.append(("CAST", [flat], flat := Value(flat.name, replace(flat.type, dtype=DType.INT32))))
+        entries = Value(f"{result.name}/entries", result.type.with_shape((count, shape[-1])))
+        for op, inputs, output in [*steps, ("EMBEDDING_LOOKUP", [flat, table], entries)]:
+            graph.insert(Node(op, inputs, [output], origins=node.origins), before=node)
+        restored = [entries, Value.constant("shape", shape, DType.INT32)]
+        graph.replace_node(node, Node("RESHAPE", restored, [result], origins=node.origins))
 
 
 def _name_uniquely(graph: Graph, taken: set[str]) -> None:

@@ -72,6 +72,8 @@ class Builder:
             tried = [W8] if node.graph is not self._calibrated and not self._target.is_one else []
         if tried and not tried[0].is_integer and not takes_channels(node):
             tried = [W8] if has_trait(node, Trait.LOOKS_UP) and is_pure(node) and learned_constants(node) else []
+        if wanted.is_integer and has_trait(node, Trait.LOOKS_UP) and learned_constants(node):
+            tried = tried[-1:]  # the table's codes are the result's, and no activation has four bits
         return next((each for each in tried if (node, each) not in self._refused), None)
 
     def _idle(self, precisions: Mapping[Node, Precision]) -> set[Node]:

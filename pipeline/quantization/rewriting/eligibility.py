@@ -53,7 +53,7 @@ def obstacles(graph: Graph, calibration: Calibration) -> dict[Node, str]:
             if not takes_channels(node) or ((bias := bias_of(node)) and not bias.is_constant):
                 return "its weights or its bias are no plain constants"
         elif not carriers.intersection(node.outputs) and not carriers.intersection(node.inputs):
-            return "it computes sizes or positions, which must be exact"
+            return "it computes sizes, positions or masks, which must be exact"
         tensors = [*real_operands(node), *filter(is_real, node.outputs)]
         checked = (value for value in tensors if not (takes_channels(node) and value is node.inputs[1]))
         return next((f"{value.name!r} {why}" for value in checked if (why := unfit(value))), None)

@@ -135,7 +135,8 @@ class GraphRewriter:
             if "asymmetric_quantize_inputs" in options:
                 options["asymmetric_quantize_inputs"] = not precision.is_integer
         else:
-            inputs, outputs = self._on_codes(node, precision.activations if precision.is_integer else DType.INT8)
+            is_table = has_trait(node, Trait.LOOKS_UP) and learned_constants(node)
+            inputs, outputs = self._on_codes(node, precision.weights if is_table else precision.activations)
             if "pot_scale_int16" in options:
                 options["pot_scale_int16"] = False
         self._forms |= {value: [made] for value, made in zip(node.outputs, outputs)}

@@ -177,3 +177,13 @@ def test_minus_infinity_around_a_max_pool_becomes_the_lowest_code(tmp_path):
     file, summary = quantized(model, ROWS, tmp_path, "w8a8")
     assert not summary["quantization"]["exceptions"] and quality(model, file, ROWS) > 35
     assert_litert_agrees(file, [OTHERS[0][:3]])
+
+
+@pytest.mark.parametrize(("scheme", "dtype"), [("w4", DType.INT4), ("w4a8", DType.INT8), ("w8a16", DType.INT8)])
+def test_a_gathered_table_is_quantized(scheme, dtype, tmp_path):
+    b = Builder()
+    model = b.finish(b.op("GATHER", normal(50, 64), b.input((1, -1), "int64"), out=b.tensor((1, -1, 64))))
+    file, _ = quantized(model, rows := [np.arange(50).reshape(10, 1, 5)], tmp_path, scheme)
+    assert nodes(file, "EMBEDDING_LOOKUP")[0].inputs[1].type.dtype is dtype
+    assert quality(model, file, rows) > 18
+    assert_litert_agrees(file, [rows[0][:3]])
