@@ -41,10 +41,11 @@ class Worker:
     def __init__(self, options: ExecutionOptions) -> None:
         self._options, self._name = options, f"{socket.gethostname()}:{os.getpid()}"
         self._open: dict[tuple[str, ...], Opened] = {}
-        self._mapped: list[tuple[ModelFile, os.stat_result]] = []
+        self._mapped: dict[tuple[str, ...], tuple[ModelFile, os.stat_result]] = {}
 
     def join(self, sweep: Sweep) -> None:
         self._open = {key: own for key, own in self._open.items() if key[0] not in sweep.closes}
+        self._mapped = {key: own for key, own in self._mapped.items() if key in self._open}
         self.sweep, self._inference, self._warm = sweep, sweep.inference or Inference(sweep.models), False
         self._interpreters = [list(map(self._opened, self._inference.entries(at))) for at in range(len(sweep.models))]
         self.batch_rows = batch_rows(self._options, sweep)
@@ -58,7 +59,7 @@ class Worker:
         if (key := (model.name, model.identity, *capture)) not in self._open:
             self._open[key] = model.open(capture)
             if mapped := model.file.mapped_file():
-                self._mapped.append((model.file, mapped))
+                self._mapped[key] = model.file, mapped
         return self._open[key]
 
     def process(self, item: WorkItem) -> ShardOutput:
@@ -92,7 +93,7 @@ class Worker:
         del self._work
         if work.next_row != work.shard.stop:
             raise JobError(f"the data ended at row {work.next_row}; it has changed since the job was planned")
-        for file, mapped in self._mapped:
+        for file, mapped in self._mapped.values():
             file.require_unwritten(mapped)
         source_of = self.sweep.dataset.source_of
         errors = [

@@ -111,7 +111,8 @@ class Gram(Accumulator):
         """For each span, the mean outer products: `[groups, width, width]`."""
         count, (_, *products) = self.stored()
         means = np.array_split(self.mean, len(products), axis=1)
-        return [own / count - centred * mean[:, :, None] * mean[:, None, :] for own, mean in zip(products, means)]
+        share = centred * (1 - 1e-6)  # of a constant input, the whole would leave only rounding errors
+        return [own / count - share * mean[:, :, None] * mean[:, None, :] for own, mean in zip(products, means)]
 
 
 class Distinct(Accumulator):

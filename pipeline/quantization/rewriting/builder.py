@@ -10,7 +10,7 @@ from interpreter.limits import Limits
 from interpreter.ops.contract.registry import Trait, find_operator, has_trait, is_pure
 from pipeline.quantization.calibration.sweep import Calibration
 from pipeline.quantization.layers import Layer, Layers, is_real, learned_constants, takes_channels
-from pipeline.quantization.precisions import FALLBACKS, FLOAT, W8, Precision, Target
+from pipeline.quantization.precisions import FALLBACKS, FLOAT, W4, W4A8, W8, Precision, Target
 from pipeline.quantization.rewriting.constants import Constants
 from pipeline.quantization.rewriting.eligibility import (
     KEEPS_SCALE,
@@ -69,7 +69,8 @@ class Builder:
         tried = [wanted, *filter(None, [FALLBACKS.get(wanted)])]
         if wanted.is_integer and node in self._obstacles:
             # Their weights can still be the codes that the calibrated graph has, which are then stored once.
-            tried = [W8] if node.graph is not self._calibrated and not self._target.is_one else []
+            alone = [W4, W8] if wanted is W4A8 else [W8]
+            tried = alone if node.graph is not self._calibrated and not self._target.is_one else []
         if tried and not tried[0].is_integer and not takes_channels(node):
             tried = [W8] if has_trait(node, Trait.LOOKS_UP) and is_pure(node) and learned_constants(node) else []
         if wanted.is_integer and has_trait(node, Trait.LOOKS_UP) and learned_constants(node):

@@ -179,7 +179,7 @@ class GraphRewriter:
         return self._widened[value, dtype]
 
     def _weights_only(self, node: Node, precision: Precision) -> tuple[list[Value | None], list[Value]]:
-        weights = self._constants.weights(node, precision.weights, may_use_blocks=True)
+        weights = self._constants.weights(node, precision.weights, may_use_blocks=not self._stored[node].is_integer)
         inputs = [value and (self._as(value, _F32) if is_real(value) else self._made(value)) for value in node.inputs]
         inputs[1] = _constant(learned_constants(node)[0], weights, precision.weights)
         self._correct_bias(node, inputs, weights)

@@ -69,7 +69,7 @@ def test_deep_vectors_are_summed_in_spans():
     gram.add({"vectors": [vectors[:, :20], vectors[:, 20:]]})
     spans = gram.moments(centred=True)
     assert [span.shape for span in spans] == [(1, 25, 25)] * 4
-    assert spans[1][0] == pytest.approx(np.cov(vectors[0, :, 25:50].T, bias=True))
+    assert spans[1][0] == pytest.approx(np.cov(vectors[0, :, 25:50].T, bias=True), abs=1e-6)
 
 
 def test_a_small_memory_budget_still_beats_plain_rounding(tmp_path, monkeypatch):
