@@ -64,13 +64,18 @@ def scores_tokens(model: Model, spec: TensorSpec) -> bool:
 
 
 def has_cache(model: Model) -> bool:
-    return bool(model.tokens and any(re.search("decode|prefill", key) for key in model.signatures))
+    return bool(model.tokens and _with_cache(model) and any(spec.dtype.kind == "i" for spec in model.inputs))
+
+
+def _with_cache(model: Model) -> list[str]:
+    """Its signatures for plain text, as litert-torch names them."""
+    return [key for key in model.signatures if re.search(r"(^|_)(decode|prefill)(_\d+)?$", key)]
 
 
 def language_model(model: Model, output: str | None, window: int | None) -> LanguageModel:
     """`output` names the logits, and `window` is what the job asks for. Raises `JobRefused`."""
     module, chosen = model.module(), model.spec.signature
-    keys = [key for key in model.signatures if re.search("decode|prefill", key) and not re.search("lora|pixel", key)]
+    keys = _with_cache(model)
     entries = {key: _entry(model, module, key, output) for key in ([chosen] if chosen or not keys else keys)}
     if not (scoring := [entry for entry in entries.values() if entry and entry.logits]):
         outputs = ", ".join(f"{spec.name} {list(spec.shape_signature)}" for spec in model.outputs[:4])
