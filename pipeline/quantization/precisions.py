@@ -45,4 +45,5 @@ class Target:
         """What `mixed` chooses from, the smallest first. Transformers' activations do not fit one scale."""
         if takes_tokens and not (self.is_one or self.integer_io):
             return [W4, W8, FP16, FLOAT]
-        return [*(each for each in self.precisions.values() if each.is_integer), FLOAT]
+        integers = [each for each in self.precisions.values() if each.is_integer]
+        return integers if self.integer_io else [*integers, FLOAT]

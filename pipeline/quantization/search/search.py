@@ -58,6 +58,7 @@ class Search:
     def __post_init__(self) -> None:
         self._sizes: dict[tuple[Precision, ...], int] = {}
         self._checked: dict[tuple[Precision, ...], Candidate] = {}
+        self._rungs = [each for each in self.ladder if each is not FLOAT]
         self.choices = self._sensitivities()
         self._steps = steps_up(self.choices)
         if set(self._after(self._steps).values()) == {FLOAT}:
@@ -79,7 +80,7 @@ class Search:
             bisect.bisect_left(range(count + 1), True, key=lambda at: self._check(self._at(at)).has_room)
         # The path takes the layers' noises to add up, and a model in one precision needs no conversions.
         smallest = min((each.bytes - 1 for each in self.checked if each.has_room), default=max_bytes or math.inf)
-        for plan in [own for own in map(self._uniform, self.ladder[:-1]) if self._size(own) <= smallest][-1:]:
+        for plan in [own for own in map(self._uniform, self._rungs) if self._size(own) <= smallest][-1:]:
             self._check(plan)
         if max_bytes and not any(each.has_room for each in self._fitting(max_bytes)):
             self._check(self._filled(count, max_bytes))
@@ -138,13 +139,13 @@ class Search:
     def _sensitivities(self) -> dict[Layer, list[Choice]]:
         """The noise of each layer alone in a float model: measured for the lowest rungs, and derived for the others."""
         free = [layer for layer in self.layers.all if layer not in self.pinned]
-        measured = self.ladder[: min(_MEASURED_RUNGS, len(self.ladder) - 1)]
+        measured = self._rungs[:_MEASURED_RUNGS]
         log.info("measuring the sensitivity of %d layers on %d rows", len(free), self.split.sensitivity.rows)
         noises = self._noises([(layer, precision) for layer in free for precision in measured])
         choices = {}
         for layer in free:
             own = [next(noises) for _ in measured]
-            for precision in self.ladder[len(own) : -1]:
+            for precision in self._rungs[len(own) :]:
                 # w8a16 leaves the error of the 8-bit weights, and fp16 next to none.
                 own.append(min(own[0] / _FINER, own[-1] / 2) if precision.is_integer else own[-1] / _FINER)
             choices[layer] = [

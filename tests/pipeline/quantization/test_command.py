@@ -129,3 +129,9 @@ def test_the_path_skips_a_precision_that_is_a_poor_bargain():
         b: [Choice(W4A8, 10, 9), Choice(W8A8, 20, 8.9), Choice(FLOAT, 80, 0)],
     }
     assert [(step.layer, step.choice.precision) for step in steps_up(choices)] == [(a, W8A8), (b, FLOAT), (a, FLOAT)]
+
+
+def test_integer_ends_mean_integers_throughout(quantize, tmp_path):
+    status, out, _ = quantize("--scheme", "mixed", "--max-bytes", 10**6, "--integer-io", "--json")
+    assert status == 0 and json.loads(out)["comparisons"][0]["metrics"]["sqnr_db"] > 35
+    assert "float" not in recipe(tmp_path)["layers"].values() and recipe(tmp_path)["integer_io"]
