@@ -32,7 +32,7 @@ def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str],
     if sum(_matrices_to_dense_layers(graph) for graph in module.graphs):
         module = optimize(module, _PASSES, limits=limits)
     _state_ranks(module, limits)
-    taken = set[str]()
+    taken = {name for signature in module.signatures for name in signature.outputs}
     for graph in module.graphs:
         _whole_pools_to_means(graph)
         _gathers_to_lookups(graph)

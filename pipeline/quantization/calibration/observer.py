@@ -21,6 +21,7 @@ from pipeline.models.model import Model, Opened
 from pipeline.quantization.calibration.accumulators import Distinct, Gram, Peaks, Spread
 from pipeline.quantization.calibration.sampling import Patches, sampled_values
 
+INPUT, RESULT = "input ", "result "
 _VALUES = 1 << 19
 """Of one tensor, over all rows."""
 _VECTORS_PER_INPUT, _LEAST_VECTORS = 32, 1 << 14
@@ -38,12 +39,12 @@ class Statistics(Record):
 
 @dataclass(frozen=True)
 class Observer(Consumer):
-    tensors: Mapping[str, str]
-    """The float tensors, each with its name among the model's inputs and results."""
+    tensors: Sequence[str]
+    """The float tensors, each as `INPUT` or `RESULT` and its name."""
     by_channel: frozenset[str]
     """Those of them whose channels' extremes are wanted."""
     patches: Mapping[str, Patches]
-    """By their nodes' names."""
+    """By their nodes' results."""
     token_input: str | None
     rows: int
     gram_width: int
@@ -58,9 +59,10 @@ class Observer(Consumer):
         """Raises `RowError`."""
         digests = {name: [_digest(row) for row in rows] for name, rows in inputs.items()}
         yield from (("inputs", name, {"digests": own}) for name, own in digests.items())
-        seeds, arrays = np.sum(list(digests.values()), axis=0), {**inputs, **results}
-        for name, key in self.tensors.items():
-            for at, rows in _blocks(arrays[key]):
+        seeds = np.sum(list(digests.values()), axis=0)
+        arrays = {side + name: own[name] for side, own in ((INPUT, inputs), (RESULT, results)) for name in own}
+        for name in self.tensors:
+            for at, rows in _blocks(arrays[name]):
                 sample = sampled_values(rows, math.ceil(_VALUES / self.rows), seeds[at])
                 low, high = _channel_extremes(rows) if name in self.by_channel else (rows, rows)
                 yield "spreads", name, {"low": low.min(), "high": high.max(), "sample": sample}
@@ -72,7 +74,7 @@ class Observer(Consumer):
                 patches.sample(
                     rows, count, seeds[at], _filled(inputs[self.token_input][at]) if self.token_input else None
                 )
-                for at, rows in _blocks(arrays[self.tensors[patches.tensor]])
+                for at, rows in _blocks(arrays[patches.tensor])
             ]
             yield "grams", name, {"vectors": vectors}
 

@@ -9,7 +9,6 @@ import numpy as np
 from interpreter.ir import Node
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.numerics.window import Window
-from pipeline.quantization.layers import activations_at
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -42,13 +41,13 @@ class Patches:
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, node: Node) -> Self:
-        x, weights = node.inputs[activations_at(node)], node.inputs[1]
-        assert x and weights
+    def of(cls, node: Node, tensor: str) -> Self:
+        weights = node.inputs[1]
+        assert weights
         shape = weights.type.shape
         # In a transposed convolution each tap meets one pixel, so the pixels are its vectors.
         kernel = shape[1:3] if node.op in ("CONV_2D", "DEPTHWISE_CONV_2D") else None
-        return cls(x.name, 1 if node.op == "DEPTHWISE_CONV_2D" else shape[-1], kernel, dict(node.options))
+        return cls(tensor, 1 if node.op == "DEPTHWISE_CONV_2D" else shape[-1], kernel, dict(node.options))
 
     @property
     def size(self) -> int:

@@ -1,15 +1,17 @@
 """The sweep that calibrates, and its outcome by the float model's own values and nodes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from interpreter.ir import Graph, Module, Node, Value
 from interpreter.ops.contract.registry import Trait, has_trait
 from pipeline.execution.inference import Inference
 from pipeline.execution.sweep import Sweep
+from pipeline.measures.accumulators import A
 from pipeline.quantization.calibration.accumulators import Gram, Peaks, Spread
-from pipeline.quantization.calibration.observer import Observed, Observer, Statistics
+from pipeline.quantization.calibration.observer import INPUT, RESULT, Observed, Observer, Statistics
 from pipeline.quantization.calibration.sampling import Patches
-from pipeline.quantization.layers import Layers, can_be_balanced, is_real, pads_for_maximum
+from pipeline.quantization.layers import Layers, activations_at, can_be_balanced, is_real, pads_for_maximum
 
 GRAM_BYTES = 512 << 20
 _GRAM_WIDTHS = (4096, 2048, 1024, 512, 256, 128, 64, 32)
@@ -31,22 +33,30 @@ class Calibrator:
         inner = plain.inference or Inference(plain.models)
         model = inner.entries(0)[0]
         self.entry = entry = module.entry_point(model.spec.signature)
-        products = (node for node in entry.graph if node in layers.weights and has_trait(node, Trait.PRODUCT))
-        self._patches = {node: Patches.of(node) for node in products}
-        read = {patches.tensor for patches in self._patches.values()}
-        ends = dict(zip([*entry.graph.outputs, *entry.graph.inputs], [*entry.output_names, *entry.input_names]))
-        self._watched = [
-            value
-            for value in entry.graph.values()
-            if is_real(value) and not value.is_variable
-            if value in entry.graph.inputs or (value.producer and (needs_ranges or value.name in read))
-        ]
-        tensors = {value.name: ends.get(value, value.name) for value in self._watched}
-        patches = {node.name: own for node, own in self._patches.items() if own.tensor in tensors}
-        ids = model.tokens.names.get("ids") if model.tokens and model.tokens.vocabulary else None
-        by_channel = frozenset(value.name for value in self._watched if can_be_balanced(value, layers))
-        observer = Observer(tensors, by_channel, patches, ids, plain.dataset.rows, _gram_width(list(patches.values())))
-        captured = model.open([value.name for value in self._watched if value not in ends], "numpy").captured
+        graph = entry.graph
+        # Inputs and outputs go by their signature's names, which one of each may share.
+        self._keys = {value: RESULT + value.name for value in graph.values() if value.producer}
+        self._keys |= {value: RESULT + name for value, name in zip(graph.outputs, entry.output_names) if value.producer}
+        self._keys |= {value: INPUT + name for value, name in zip(graph.inputs, entry.input_names)}
+        products = (node for node in graph if node in layers.weights and has_trait(node, Trait.PRODUCT))
+        self._read = {node: x for node in products if (x := node.inputs[activations_at(node)]) and x in self._keys}
+        needed = {*graph.inputs, *self._read.values()}
+        watched = [x for x in self._keys if is_real(x) and not x.is_variable and (needs_ranges or x in needed)]
+        patches = {
+            self._keys[node.outputs[0]]: Patches.of(node, self._keys[x])
+            for node, x in self._read.items()
+            if not x.is_variable
+        }
+        observer = Observer(
+            [self._keys[value] for value in watched],
+            frozenset(self._keys[value] for value in watched if can_be_balanced(value, layers)),
+            patches,
+            model.tokens.names.get("ids") if model.tokens and model.tokens.vocabulary else None,
+            plain.dataset.rows,
+            _gram_width(list(patches.values())),
+        )
+        inner_names = [value.name for value in watched if value.producer and value not in graph.outputs]
+        captured = model.open(inner_names, "numpy").captured
         self.sweep = replace(
             plain,
             consumers={"calibration": observer},
@@ -57,16 +67,15 @@ class Calibrator:
         )
 
     def outcome(self, statistics: Statistics) -> Calibration:
-        spreads, peaks, grams = statistics.spreads.parts, statistics.peaks.parts, statistics.grams.parts
+        def by_value(parts: Mapping[str, A]) -> dict[Value, A]:
+            return {value: parts[key] for value, key in self._keys.items() if key in parts}
+
+        spreads, grams = by_value(statistics.spreads.parts), by_value(statistics.grams.parts)
         for node in filter(pads_for_maximum, self.entry.graph):
-            if (x := node.inputs[0]) and x.name in spreads:
-                spreads[node.name] = spreads[x.name]
-        return Calibration(
-            self.entry.graph,
-            {value: spreads[value.name] for value in self._watched if value.name in spreads},
-            {value: peaks[value.name] for value in self._watched if value.name in peaks},
-            {node: grams[node.name] for node in self._patches if node.name in grams and grams[node.name].is_usable},
-        )
+            if (x := node.inputs[0]) and x in spreads:
+                spreads[node.outputs[0]] = spreads[x]
+        usable = {node: gram for node in self._read if (gram := grams.get(node.outputs[0])) and gram.is_usable}
+        return Calibration(self.entry.graph, spreads, by_value(statistics.peaks.parts), usable)
 
 
 def _gram_width(layers: list[Patches]) -> int:

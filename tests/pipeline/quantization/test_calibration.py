@@ -134,3 +134,25 @@ def test_a_quantized_model_is_refused(tmp_path):
         quantized(quantized(dense(), None, tmp_path, "w8")[0], None, tmp_path / "again", "w4")
     halves, _ = quantized(dense(), None, tmp_path, "fp16")
     assert "already quantized to float16" in quantized(halves, None, tmp_path / "again", "w8")[1]["warnings"][0]
+
+
+def test_a_language_model_is_searched_by_its_kl_on_weights_alone(tmp_path):
+    tiny, rng = TinyModel(), np.random.default_rng(0)
+    data = pa.table({"input_ids": [tiny.document(16, rng) for _ in range(24)]})
+    job = {"model": tiny.plain(), "data": data, "task": "language-model", "workers": 0, "backend": "numpy"}
+    summary = pipeline.quantize(job | {"output": tmp_path / "tiny.tflite", "scheme": "mixed", "require": "kl<=0.002"})
+    assert summary["requirements"][0]["met"]
+    assert {key for layer in summary["quantization"]["layers"] for key in layer["noise"]} == {
+        "w4",
+        "w8",
+        "fp16",
+        "float",
+    }
+
+
+def test_tensors_of_one_name_have_their_own_ranges(tmp_path):
+    b = Builder()
+    x = b.op("MUL", b.input((1, 64), name="x"), 0.01, out=b.tensor((1, 64), name="x"))
+    model = b.finish(b.op("TANH", x, out=b.tensor((1, 64), name="x")))
+    file, _ = quantized(model, [ROWS], tmp_path, "w8a16")
+    assert decibels(np.tanh(ROWS / 100), run(file, [ROWS])[0]) > 40
