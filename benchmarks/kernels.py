@@ -1,6 +1,7 @@
 """Rows a second on one core through `Interpreter.run`, timing on, over XNNPACK's and OpenVINO's at their best batch.
 
-python -m benchmarks.kernels MODELS_FOLDER [--large FOLDER] [--only TEXT] [--seconds S] [--minilm FILE.circle]
+python -m benchmarks.kernels MODELS_FOLDER [--large FOLDER] [--only TEXT] [--seconds S] [--against TARGET]
+    [--minilm FILE.circle]
 """
 
 import argparse
@@ -11,11 +12,13 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from unittest import mock
 
 from threadpoolctl import threadpool_limits
 
 from benchmarks import peak, peers
 from interpreter import Interpreter, ModelError, load, save
+from interpreter.backends.native.targets import TARGET_VARIABLE, TARGETS, host_target
 from interpreter.ir import Module
 from interpreter.ir.module import WeightMode
 from interpreter.summary import depends_on_weight_mode
@@ -69,6 +72,9 @@ def measure(
             "xnnpack": peers.xnnpack_at_best_batch(peer_path, inputs, seconds / 5),
             "native": peers.circleval(native, inputs),
         }
+        for target in TARGETS.keys() & others:
+            with mock.patch.dict(os.environ, {TARGET_VARIABLE: target}):
+                runners[target] = peers.circleval(Interpreter(module, "native"), inputs)
         if "reference" in others:
             runners["reference"] = peers.litert(peer_path, inputs, reference=True)
             runners["numpy"] = peers.circleval(Interpreter(module, "numpy"), inputs)
@@ -87,6 +93,7 @@ def measure(
 def ratios(rates: dict[str, float]) -> dict[str, float]:
     """By the heads of the tables' columns."""
     own = {key: rates[key] / rates["xnnpack"] for key in ("reference", "numpy", "native") if key in rates}
+    own |= {f"over {target}": rates["native"] / rates[target] for target in TARGETS if target in rates}
     if "openvino" in rates:
         own["over OpenVINO"] = rates["native"] / rates["openvino"]
     own["over the faster"] = rates["native"] / max(rates["xnnpack"], rates.get("openvino", 0))
@@ -95,6 +102,7 @@ def ratios(rates: dict[str, float]) -> dict[str, float]:
 
 def report(paths: list[Path], seconds: float, others: Sequence[str], mode: WeightMode | None = None) -> None:
     columns = [*(["reference", "numpy"] if "reference" in others else []), "native"]
+    columns += [f"over {target}" for target in TARGETS if target in others]
     columns += ["over OpenVINO", "over the faster", "share of peak"] if "openvino" in others else []
     title = f"Model, in the weight mode `{mode}`" if mode else "Model"
     print(f"\n| {title} | XNNPACK rows/s | at batch | {' | '.join(columns)} |\n|---|{'--:|' * (2 + len(columns))}")
@@ -124,12 +132,13 @@ def main() -> None:
         "--only", default="", help="the models whose names hold this text; or `headline`, `large`, `xnnpack`"
     )
     parser.add_argument("--seconds", type=float, default=1.0, help="for each runtime and model")
+    parser.add_argument("--against", action="append", default=[], choices=TARGETS, help="another native target to time")
     parser.add_argument("--minilm", type=Path, help="what export_minilm.py wrote")
     arguments = parser.parse_args()
     threadpool_limits(1)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # onert starts threads that it does not ask about
-    print(peers.cpu_name())
+    print(f"{peers.cpu_name()}, target {host_target().name}")
 
     headline = [path for name in HEADLINE if (path := arguments.models / f"{name}.tflite").exists()]
     others = sorted({*arguments.models.glob("*.tflite"), *arguments.models.glob("*.circle")} - set(headline))
@@ -140,10 +149,10 @@ def main() -> None:
         ("", others, 1, ("reference",)),
     ):
         if chosen := [path for path in paths if arguments.only in path.name or arguments.only == name]:
-            report(chosen, scale * arguments.seconds, rivals)
+            report(chosen, scale * arguments.seconds, (*rivals, *arguments.against))
     chosen = [path for path in large if arguments.only in path.name or arguments.only in ("large", "xnnpack")]
     if chosen := [path for path in chosen if depends_on_weight_mode(load(path))]:
-        report(chosen, _LARGE_SECONDS * arguments.seconds, (), "xnnpack")
+        report(chosen, _LARGE_SECONDS * arguments.seconds, arguments.against, "xnnpack")
     if arguments.minilm:
         rates, _ = measure(arguments.minilm, 3 * arguments.seconds, ("onert",))
         print(f"\nMiniLM at {rates['native']:.1f} rows/s:", end="")

@@ -24,8 +24,10 @@ import numpy as np
 import pytest
 
 BOCHS_VARIABLE = "CIRCLEVAL_TEST_BOCHS"
-# Each CPU lacks the instructions of the better targets. Arrow Lake came with Bochs 3.0.
+# Each CPU lacks the instructions of the better targets. Arrow Lake came with Bochs 3.0, and Sapphire Rapids
+# needs the build that docs/native-backend.md describes.
 CPU_MODELS = {
+    "avx512-amx": "sapphire_rapids",
     "avx512-vnni": "tigerlake",
     "avx512": "corei7_skylake_x",
     "avx-vnni": "arrow_lake",
@@ -34,7 +36,7 @@ CPU_MODELS = {
 
 _PAGE = 4096
 _DISK_BYTES = 512 * 16 * 63 * 512  # whole cylinders, and less than the guest's memory
-_MAILBOX = struct.Struct("<QQqI")
+_MAILBOX = struct.Struct("<QQqII")
 _PAGE_FAULT, _RETURNED = 14, 32
 _EXCEPTIONS = {0: "division error", 6: "invalid opcode", 13: "general protection fault", _PAGE_FAULT: "page fault"}
 _MXCSR_FLAGS, _MXCSR_DEFAULT = 0x3F, 0x1F80
@@ -96,10 +98,10 @@ class Machine:
     def _call(self, function, *arguments):
         if self._bochs is None:
             self._start()
-        os.pwrite(self._disk, _MAILBOX.pack(function, *arguments, 0), 0)
+        os.pwrite(self._disk, _MAILBOX.pack(function, *arguments, 0, 0), 0)
         lent = []
         while True:
-            event, address, instruction, mxcsr = self._resume()
+            event, address, instruction, mxcsr, matrix_state = self._resume()
             if event == _RETURNED:
                 break
             page, frame = address - address % _PAGE, len(lent) + 1
@@ -112,6 +114,8 @@ class Machine:
                 pytest.skip("Bochs before 2.8 halves the displacement of an EVEX vpextrw, which this code has")
         if mxcsr & ~_MXCSR_FLAGS != _MXCSR_DEFAULT:
             raise GuestFault(f"MXCSR was left at {mxcsr:#x}")
+        if matrix_state:
+            raise GuestFault("the matrix registers were not released")
         for frame, (page, before) in enumerate(lent, 1):
             after = self._frame(frame)
             changed = np.flatnonzero(after != before)  # the rest of the page may be Python's, and have moved on

@@ -1,9 +1,9 @@
 # The ROM of the machine in bochs.py. It calls a function of the host process, and asks the host for each page that the
 # function touches. Its own memory lies at WINDOW, which leaves all the addresses of a process free.
 #
-# Page n of the disk mirrors frame n of the memory at FRAMES. The first is the mailbox, with four numbers:
-#   from the host: function, first argument, second argument, unused
-#   to the host:   RETURNED or an exception's vector, faulting address, instruction's address, MXCSR
+# Page n of the disk mirrors frame n of the memory at FRAMES. The first is the mailbox, with five numbers:
+#   from the host: function, first argument, second argument, unused, unused
+#   to the host:   RETURNED or an exception's vector, faulting address, instruction's address, MXCSR, AMX in use
 
         .intel_syntax noprefix
 
@@ -24,6 +24,8 @@
         .equ CODE_SEGMENT, 8
         .equ TASK_SEGMENT, 16
         .equ WITH_ERROR_CODE, 1 << 8 | 0x1f << 10 | 1 << 17
+        .equ TILE_SHAPES, 1 << 17
+        .equ TILE_DATA, 1 << 18
         .equ RETURNED, 32
         .equ DISK, 0x1f0
         .equ READ, 0x20
@@ -70,12 +72,13 @@ in_window:
         ltr ax
         mov eax, 0xd
         cpuid
-        and eax, 0xe7                           # x87, SSE, AVX and AVX-512, as far as this CPU has them
+        and eax, 0xe7 | TILE_SHAPES | TILE_DATA # x87, SSE, AVX, AVX-512 and AMX, as far as this CPU has them
         xor ecx, ecx
         xor edx, edx
         xsetbv
 
 serve:  wait_for_host
+        invd                                    # with AMX on, Bochs misses that the last call's code is overwritten
         mov rdi, WINDOW + TOP_TABLE             # forget the last call's pages
         mov ecx, 256
         xor eax, eax
@@ -92,6 +95,14 @@ serve:  wait_for_host
         call [MAILBOX]
         mov qword ptr [MAILBOX], RETURNED
         stmxcsr [MAILBOX + 24]
+        xor ecx, ecx
+        xgetbv
+        and eax, TILE_SHAPES
+        jz 2f
+        inc ecx                                 # what is in use, which older CPUs cannot tell
+        xgetbv
+        and eax, TILE_SHAPES
+2:      mov [MAILBOX + 28], eax
         mov rbx, [NEXT_FRAME]
 1:      dec ebx
         mov al, WRITE

@@ -11,28 +11,31 @@ import pytest
 
 from interpreter import Interpreter
 from interpreter.backends import native
-from interpreter.backends.native import backend, cache, driver, memory, simd
-from interpreter.backends.native.code import Code, concatenated
+from interpreter.backends.native import backend, cache, driver, memory
 from interpreter.backends.native.fusion import Chain
 from interpreter.backends.native.kernels.weights import Weights
 from interpreter.backends.native.strided import Copy
 from interpreter.backends.native.targets import TARGETS
-from interpreter.backends.native.types import INT32
 from tests.support import bochs
 from tests.support.oracle import FLOAT_TOLERANCE, assert_same_outputs, run
+from tests.support.spelt_out import spell_out
 
 PORTABLE = TARGETS["portable"]
-# Targets that this CPU lacks get all their tiles, lane orders and packing tried, with their dot products spelt out.
-STAND_INS = [
-    replace(TARGETS[name], name=f"{name}-emulated", architecture=None, cpu=host.cpu, features=host.features)
-    for host in [TARGETS["avx2"] if TARGETS["avx2"].runs_here else PORTABLE]
-    for name in ("avx512-vnni", "neon-dot")
-    if not TARGETS[name].runs_here and (host is not PORTABLE or name == "neon-dot")
-]
+
+
+def _stand_in(name):
+    """A target that this CPU lacks, with all its tiles, lane orders and packing, and its instructions spelt out."""
+    host = TARGETS["avx2"] if TARGETS["avx2"].runs_here else PORTABLE
+    return replace(TARGETS[name], name=f"{name}-emulated", architecture=None, cpu=host.cpu, features=host.features)
+
+
+STAND_INS = [_stand_in(name) for name in ("avx512-vnni", "neon-dot") if not TARGETS[name].runs_here]
 ON_BOCHS = TARGETS.get(bochs.chosen_target())
 RUNNABLE = [ON_BOCHS, PORTABLE] if ON_BOCHS else [x for x in (*TARGETS.values(), *STAND_INS) if x.runs_here]
 if TARGETS["avx512-zen"] in RUNNABLE:  # it is the other one but for large float products, which `each_float_target` has
     RUNNABLE.remove(TARGETS["avx512-vnni"])
+# It differs from avx512-vnni only in larger products of bytes, so a stand-in need not go through every test.
+MATRICES = next((target for target in RUNNABLE if target.matrices), _stand_in("avx512-amx"))
 PAIRING = replace(next(x for x in RUNNABLE if x not in STAND_INS), spare_adders=True)
 each_float_target = pytest.mark.parametrize(
     "target", [PAIRING, replace(PAIRING, spare_adders=False), PORTABLE], ids=["paired", "best", "portable"]
@@ -76,27 +79,11 @@ class Guarded:
         assert self._guards and all((guard == _GUARD).all() for guard in self._guards)
 
 
-def _call_or_emulate(code, function, result, *operands, call=Code.call):
-    """The instructions that AVX2 lacks, as their makers define them."""
-    if function.endswith("sdw.512"):
-        half = function.replace("avx512", "avx2").removesuffix(".512"), result.times(16)
-        return concatenated([call(code, *half, *parts) for parts in zip(*map(simd.halves, operands))])
-    if not any(name in function for name in ("vpdpwssd", "vpdpbusd", "sdot")):
-        return call(code, function, result, *operands)
-    total, a, b = (operand.reinterpreted(INT32) for operand in operands)
-    bits = 16 if "wssd" in function else 8
-    for at in range(0, 32, bits):
-        x, y = (word << 32 - bits - at >> 32 - bits for word in (a, b))
-        total += (x & 255 if "busd" in function else x) * y
-    return total
-
-
 @contextmanager
 def on_target(target):
     with pytest.MonkeyPatch.context() as patch:
-        if target in STAND_INS:
-            patch.setattr(Code, "call", _call_or_emulate)
-            patch.setattr(simd, "pinned", lambda vector: vector)
+        if target.name.endswith("-emulated"):
+            spell_out(patch)
         if ON_BOCHS and target.name == ON_BOCHS.name:
             patch.setattr(driver, "_ROUTINE", bochs.machine_for(target.name).function_at)
         patch.setattr(native, "host_target", lambda: target)

@@ -15,6 +15,7 @@ The body of a `code.loop` runs once in Python and is repeated at run time; a pla
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -292,6 +293,14 @@ class Code:
         yield (at := counter.get())
         counter.set(following := at + step)
         self.do(f"br {following < stop}, label %{body}, label %{end}\n{end}:")
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        """Like `if`. Values leave it only through variables or memory."""
+        body, end = self._label(), self._label()
+        self.do(f"br {condition}, label %{body}, label %{end}\n{body}:")
+        yield
+        self.do(f"br label %{end}\n{end}:")
 
     def pieces(self, size: int, step: int) -> Iterator[tuple[Expr, int]]:
         """The start and length of each piece of `size`: a loop over the whole steps, and then the remainder."""

@@ -52,7 +52,7 @@ class Driver(Routine):
                     routine, arguments = ((turns + at * 5 + field).follow(INT8) for field in range(2))
                     which, first, most = (turns + at * 5 + 2).scalars(INT64, 3)
                     rows = (left - first).at_most(most)
-                    for _ in code.loop(rows.at_most(1)):
+                    with code.when(rows > 0):
                         code.do(f"call void {routine.name}(ptr {arguments.name}, {rows})")
                         now, meter = _read_clock(code), ticks + which
                         lap = (now - clock.get()).at_least(0)

@@ -42,6 +42,8 @@ class Target:
     byte_dot: ByteDot | None = None
     spare_adders: bool = False
     """Float additions have units of their own, as many as the multiply-adds have."""
+    matrices: bool = False
+    """It multiplies bytes in matrix registers too (AMX)."""
 
     @property
     def triple(self) -> str:
@@ -53,7 +55,8 @@ class Target:
 
     @property
     def runs_here(self) -> bool:
-        return self.is_host_architecture and _host_features().issuperset(self.features)
+        has_features = self.is_host_architecture and _host_features().issuperset(self.features)
+        return has_features and (_AMX[0] not in self.features or _may_use_matrices())
 
     def lanes_for(self, count: int) -> int:
         """The narrowest vector that holds `count` 32-bit numbers, or else the widest."""
@@ -62,11 +65,13 @@ class Target:
 
 _AVX2 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_AMX = ("amx-tile", "amx-int8")
 _VNNI = Dot.FUSED_PAIRS, ByteDot.UNSIGNED
 
 TARGETS = {
     target.name: target
     for target in (  # best first
+        Target("avx512-amx", "x86_64", "x86-64-v4", (*_AVX512, "avx512vnni", *_AMX), 16, 32, *_VNNI, matrices=True),
         # Only AMD has SSE4a, and all its cores with AVX-512 have the adders.
         Target("avx512-zen", "x86_64", "x86-64-v4", (*_AVX512, "avx512vnni", "sse4a"), 16, 32, *_VNNI, True),
         Target("avx512-vnni", "x86_64", "x86-64-v4", (*_AVX512, "avx512vnni"), 16, 32, *_VNNI),
@@ -92,9 +97,9 @@ def is_supported_host() -> bool:
 
 def host_target() -> Target:
     """The best target that this CPU runs, unless the environment names another."""
-    usable = [name for name, target in TARGETS.items() if target.runs_here]
-    name = os.environ.get(TARGET_VARIABLE) or usable[0]
-    if name not in usable:
+    usable = (name for name, target in TARGETS.items() if target.runs_here)  # lazily, since one asks the kernel
+    name = os.environ.get(TARGET_VARIABLE) or next(usable)
+    if name not in TARGETS or not TARGETS[name].runs_here:
         raise ValueError(f"{TARGET_VARIABLE} is {name!r}, but this CPU runs only {', '.join(usable)}")
     return TARGETS[name]
 
@@ -107,6 +112,16 @@ def _host_features() -> frozenset[str]:
         return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     except RuntimeError:  # LLVM cannot tell on every system
         return frozenset()
+
+
+def _may_use_matrices() -> bool:
+    """Ask Linux for AMX's registers, for all threads and forks of this process. Without that, their use kills it.
+
+    It refuses before version 5.16, in some sandboxes, and if a thread's signal stack is too small to save them on.
+    """
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18  # ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA
+    arguments = map(ctypes.c_long, (arch_prctl, request_permission, tile_data))
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*arguments) == 0
 
 
 def _has_arm_dot_product() -> bool:

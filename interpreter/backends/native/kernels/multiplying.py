@@ -15,6 +15,7 @@ from interpreter.backends.native.kernels.epilogue import Epilogue, FloatEpilogue
 from interpreter.backends.native.kernels.expansion import Expansion
 from interpreter.backends.native.kernels.few_channels import FewChannels
 from interpreter.backends.native.kernels.filters import Coded, Filters, packed_fields
+from interpreter.backends.native.kernels.matrix_product import MatrixProduct, MatrixTiling, OffsetMatrixProduct
 from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.product import Fetch, Product
 from interpreter.backends.native.kernels.tile import Tiling
@@ -121,9 +122,11 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
         kind, (filters, scales) = paired.PairedProduct, balanced
         own = [View.over(scales), View.scratch(FLOAT32, chunk * paired.line_size(tiling))]
     elif patches.element == INT8:
+        if in_matrices := MatrixTiling.if_suited(target, channels, run.size, taps):
+            kind, tiling, chunk, own = MatrixProduct, in_matrices, in_matrices.chunk, in_matrices.rooms()
         if taken_off := filters.byte_offset:
-            kind = offset.OffsetProduct
-            own = [View.of_constant(np.array([taken_off], np.int32)), View.scratch(INT32, chunk + offset.MOST_PIXELS)]
+            kind, lacks = OffsetMatrixProduct if in_matrices else offset.OffsetProduct, chunk + offset.MOST_PIXELS
+            own = [View.of_constant(np.array([taken_off], np.int32)), View.scratch(INT32, lacks), *own]
         filters = filters.on_bytes()
     expansion = _expansion(tiling, filters)
     weights, fields = _packed_weights(target, tiling, filters, expansion), _packed_fields(target, tiling, filters)

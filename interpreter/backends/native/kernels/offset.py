@@ -20,13 +20,16 @@ MOST_PIXELS = 8
 
 @dataclass(frozen=True)
 class OffsetProduct(Product):
-    """Its own arguments: the offset, and room for what each pixel of a chunk lacks and for `MOST_PIXELS` more."""
+    """Its own arguments: the offset, and room for what each pixel of a chunk lacks and for `MOST_PIXELS` more.
+
+    Those of the product whose sums it completes follow.
+    """
 
     def own_arguments(self, code: Code) -> list[Pointer]:
-        return code.arguments(INT32, INT32)
+        return [*code.arguments(INT32, INT32), *super().own_arguments(code)]
 
     def begin_chunk(self, own: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr) -> Sums:
-        (offset, lacks), code, tiling = own, count.code, self.tiling
+        (offset, lacks, *others), code, tiling = own, count.code, self.tiling
         lanes = code.target.lanes_for(-(-tiling.run // 4))
         zero, side = code.constant(INT32.times(lanes), 0), min(lanes, MOST_PIXELS)
         for first in code.loop(count, tiling.pixels):
@@ -40,12 +43,12 @@ class OffsetProduct(Product):
             vectors = [*(total.get() for total in totals), *[zero] * side]
             for pixel in range(0, tiling.pixels, side):
                 (lacks + first + pixel).store(simd.across_each(vectors[pixel : pixel + side]) * offset.load())
+        incomplete = super().begin_chunk(others, source, count)
 
         def sums(
             first: Expr, sources: Sequence[Pointer], fields: Sequence[Fields], panel: Pointer, ahead: Prefetcher | None
         ) -> list[list[Expr]]:
-            starts = list(map(self.epilogue.start, fields))
-            of_pixels = [(lacks + first + pixel).load() for pixel in range(len(sources))]
-            return tiling.accumulate([[start + x for start in starts] for x in of_pixels], sources, panel, ahead)
+            pixels = incomplete(first, sources, fields, panel, ahead)
+            return [[total + (lacks + first + at).load() for total in totals] for at, totals in enumerate(pixels)]
 
         return sums

@@ -91,7 +91,7 @@ class Product(SumOfProducts):
         def entries(first: Expr) -> Pointer:
             return (table + first * size).unless(first >= whole, last)
 
-        chunk = (whole / tile + chunks) / chunks * tile  # all alike, so that none is a mere remnant
+        chunk = ((total - 1) / tiling.block + chunks) / chunks * tiling.block  # all alike, so none is a mere remnant
         for start in code.loop(total, chunk):
             span = start, (start + chunk).at_most(whole + tile)
             for group in walk(code, [*operands, *outlet.pointers], [(self.groups.size, (*strides, *others))]):

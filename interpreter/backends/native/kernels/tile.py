@@ -18,7 +18,7 @@ from interpreter.ir.types import Array
 _TILE_OVERHEAD = 0.4
 """What loading the weights costs, in pixels."""
 _PREFETCHED_SHARE = 4
-"""A tile fetches ahead at most one byte for so many that it uses."""
+"""A block fetches ahead at most one byte for so many that it uses."""
 _CACHE_LINE = 64
 _MANY_PIXELS = 100
 """Beyond which the last tile hardly counts, and one size lets more shapes share their code."""
@@ -60,6 +60,11 @@ class Tiling:
     def depth(self) -> int:
         """Packed weights for each channel."""
         return math.prod(axis.size for axis in self.taps) * -(-self.run // self.dot_depth) * self.dot_depth
+
+    @property
+    def block(self) -> int:
+        """The pixels that share one pass over a panel's weights, in whole tiles."""
+        return self.pixels
 
     @property
     def padded_channels(self) -> int:
@@ -121,7 +126,7 @@ class Prefetcher:
     def __init__(self, start: Pointer, size: int, tiles: Expr, tiling: Tiling) -> None:
         code, steps = start.code, tiling.depth // tiling.dot_depth
         self._start, self._done = start.cast(INT8), code.variable(code.index(0))
-        self._most = tiling.vectors * tiling.lanes * 4 // _PREFETCHED_SHARE
+        self._most = tiling.vectors * tiling.lanes * 4 * tiling.pixels // tiling.block // _PREFETCHED_SHARE
         self._pace = (code.size(-(-size // steps)) / tiles + 1).at_most(self._most)
         """Bytes for each step of a tile."""
 

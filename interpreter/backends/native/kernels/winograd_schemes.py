@@ -17,6 +17,7 @@ from interpreter.backends.native import simd
 from interpreter.backends.native.code import Expr
 from interpreter.backends.native.kernels.epilogue import HighProduct
 from interpreter.backends.native.kernels.filters import INT16_MAX, Filters
+from interpreter.backends.native.kernels.matrix_product import suit_matrices
 from interpreter.backends.native.kernels.weights import Weights
 from interpreter.backends.native.memory import is_byte_coded
 from interpreter.backends.native.targets import Target
@@ -121,6 +122,8 @@ def best_scheme(conv: Convolution, filters: Filters) -> Scheme | None:
 def beats_bytes(target: Target, conv: Convolution, filters: Filters) -> bool:
     """Whether a scheme on int16 is faster than a direct product of bytes, of which an instruction does more."""
     if filters.weights.size > _MAX_WEIGHTS_AGAINST_BYTES or (scheme := best_scheme(conv, filters)) is None:
+        return False
+    if suit_matrices(target, conv.linear.channels, 3 * conv.linear.x.shape[3], 3):
         return False
     direct = math.prod(conv.window.output) * 9 * conv.linear.x.shape[3] / simd.dot_depth(target, INT8)
     return _cost(scheme, conv) / simd.dot_depth(target, INT16) <= direct

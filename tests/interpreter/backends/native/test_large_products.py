@@ -139,7 +139,7 @@ def test_weights_with_a_zero_point_are_multiplied_as_bytes(zero_point, target):
     weights = result.producer.inputs[1]
     weights.type = TensorType(DType.UINT8, weights.type.shape, Quantization(2e-5, zero_point))
     module, inputs = layers.finish(result)
-    assert [type(routine) for routine in products(module, inputs, target)] == [OffsetProduct]
+    assert [isinstance(routine, OffsetProduct) for routine in products(module, inputs, target)] == [True]
     assert_native_matches_numpy(module, inputs, target)
 
 

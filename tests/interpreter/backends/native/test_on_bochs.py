@@ -14,7 +14,11 @@ if ON_BOCHS is None:
 
 INCREMENT_BYTE = "fe 04 37 c3"  # inc byte [rdi + rsi]; ret
 LOAD_MXCSR = "0f ae 17 c3"  # ldmxcsr [rdi]; ret
+LOAD_SHAPES, CLEAR_MATRIX = "c4 e2 78 49 07 c3", "c4 e2 7b 49 c0 c3"  # ldtilecfg [rdi] or tilezero tmm0; ret
 VPDPBUSD = {"avx512-vnni": "62 f2 7d 48 50 c0 c3", "avx-vnni": "c4 e2 7d 50 c0 c3"}  # on zmm0 or ymm0; ret
+# ldtilecfg [rdi]; tileloadd tmm1 and tmm2, [rdi + rsi + 64]; tdpbusd tmm0, tmm1, tmm2; tilestored there; tilerelease; ret
+SQUARE = "c4e2784907 c4e27b4b4c3740 c4e27b4b543740 c4e2695ec1 c4e27a4b443740 c4e27849c0 c3"
+with_matrices = pytest.mark.skipif(not ON_BOCHS.matrices, reason="this CPU has no matrix registers")
 
 
 def call(machine_code, array, number=0):
@@ -31,7 +35,7 @@ def test_a_guard_page_faults_and_the_byte_beside_it_does_not(fence_at_end, insid
     assert array.tolist() == [at == inside for at in range(5)]
 
 
-@pytest.mark.parametrize("name", [name for name in VPDPBUSD if name != ON_BOCHS.name])
+@pytest.mark.parametrize("name", [name for name in VPDPBUSD if name != ON_BOCHS.name and not ON_BOCHS.matrices])
 def test_another_targets_instruction_faults(name):
     with pytest.raises(bochs.GuestFault, match="invalid opcode"):
         call(VPDPBUSD[name], np.zeros(1))
@@ -40,6 +44,22 @@ def test_another_targets_instruction_faults(name):
 def test_leaving_subnormals_flushed_is_a_fault():
     with pytest.raises(bochs.GuestFault, match="MXCSR"):
         call(LOAD_MXCSR, np.array([0x9FC0], np.uint32))
+
+
+@with_matrices
+def test_matrices_multiply_unsigned_by_signed_bytes():
+    memory = np.zeros(68, np.uint8)
+    memory[0], memory[16:22:2], memory[48:51], memory[64] = 1, 4, 1, 255  # three registers of one word
+    call(SQUARE, memory)
+    assert memory[64:].view(np.int32).item() == 255 * -1, "this Bochs lacks the fix in docs/native-backend.md"
+
+
+@with_matrices
+def test_matrix_registers_must_be_given_shapes_and_released():
+    with pytest.raises(bochs.GuestFault, match="invalid opcode"):
+        call(CLEAR_MATRIX, np.zeros(1))
+    with pytest.raises(bochs.GuestFault, match="not released"):
+        call(LOAD_SHAPES, np.array([1, *[0] * 63], np.uint8))
 
 
 @needs_shared

@@ -1,7 +1,11 @@
+import ctypes
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from interpreter import Interpreter
-from interpreter.backends.native import compiler
+from interpreter.backends.native import compiler, targets
 from interpreter.backends.native.driver import Driver
 from interpreter.backends.native.targets import TARGET_VARIABLE, TARGETS, host_target
 from tests.support.native import routines_of
@@ -30,6 +34,28 @@ def test_every_target_compiles_to_its_own_instructions(name):
     assert [word for word in INSTRUCTIONS[name] if word not in text] == []
     assert "vnni" not in name or "vpmaddwd" not in text
     assert "512" in name or "zmm" not in text
+
+
+def test_matrices_are_shaped_once_ahead_of_their_loops():
+    layers, target = Layers(0, "int8"), TARGETS["avx512-amx"]
+    routines = routines_of(*layers.finish(layers.op("FULLY_CONNECTED", layers.input(40, 256), (96, 256), 0)), target)
+    text = "".join(compiler.assembly(routine, target) for routine in routines)
+    assert [text.count(word) for word in ("ldtilecfg", "tilerelease", "tdpbusd")] == [1, 1, 8]
+
+
+@pytest.mark.parametrize(
+    ("named", "answer", "chosen"), [("", 0, "avx512-amx"), ("", -1, "avx512-vnni"), ("avx512-vnni", 0, "avx512-vnni")]
+)
+def test_matrices_need_the_kernels_permission(named, answer, chosen, monkeypatch):
+    asked = set()
+    library = SimpleNamespace(syscall=lambda *words: asked.add(tuple(word.value for word in words)) or answer)
+    monkeypatch.setattr(targets, "host_architecture", lambda: "x86_64")
+    monkeypatch.setattr(targets, "_host_features", lambda: frozenset(TARGETS["avx512-amx"].features))
+    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: library)
+    monkeypatch.setenv(TARGET_VARIABLE, named)
+    assert host_target().name == chosen
+    assert asked == (set() if named else {(158, 0x1023, 18)})
 
 
 def test_the_environment_chooses_a_target(monkeypatch):
