@@ -121,7 +121,7 @@ def _may_use_matrices() -> bool:
     """
     arch_prctl, request_permission, tile_data = 158, 0x1023, 18  # ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA
     arguments = map(ctypes.c_long, (arch_prctl, request_permission, tile_data))
-    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*arguments) == 0
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(*arguments)
 
 
 def _has_arm_dot_product() -> bool:

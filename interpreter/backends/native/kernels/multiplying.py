@@ -117,6 +117,7 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
     paired_tiling = paired.paired_tiling(target, filters, run.size, taps) if groups == 1 else None
     balanced = paired_tiling and paired.balanced(filters)
     tiling = (balanced and paired_tiling) or Tiling.of(target, patches.element, channels, run.size, taps, pixels)
+    kind: type[Product]
     (chunk, fetches), kind, own = _blocking(tiling, filters, groups, pixels), Product, list[View]()
     if balanced:
         kind, (filters, scales) = paired.PairedProduct, balanced

@@ -16,7 +16,7 @@ INCREMENT_BYTE = "fe 04 37 c3"  # inc byte [rdi + rsi]; ret
 LOAD_MXCSR = "0f ae 17 c3"  # ldmxcsr [rdi]; ret
 LOAD_SHAPES, CLEAR_MATRIX = "c4 e2 78 49 07 c3", "c4 e2 7b 49 c0 c3"  # ldtilecfg [rdi] or tilezero tmm0; ret
 VPDPBUSD = {"avx512-vnni": "62 f2 7d 48 50 c0 c3", "avx-vnni": "c4 e2 7d 50 c0 c3"}  # on zmm0 or ymm0; ret
-# ldtilecfg [rdi]; tileloadd tmm1 and tmm2, [rdi + rsi + 64]; tdpbusd tmm0, tmm1, tmm2; tilestored there; tilerelease; ret
+# ldtilecfg [rdi]; tileloadd tmm1 and tmm2, [rdi + rsi + 64]; tdpbusd into tmm0; tilestored there; tilerelease; ret
 SQUARE = "c4e2784907 c4e27b4b4c3740 c4e27b4b543740 c4e2695ec1 c4e27a4b443740 c4e27849c0 c3"
 with_matrices = pytest.mark.skipif(not ON_BOCHS.matrices, reason="this CPU has no matrix registers")
 
