@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from interpreter.backends.native.code import Expr
+from interpreter.backends.native import simd
+from interpreter.backends.native.code import Expr, concatenated
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT32
 
 _ROUNDER = 1.5 * 2**23
@@ -55,10 +56,14 @@ def log(x: Expr) -> Expr:
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """Highest power first."""
-    result = x.like(coefficients[0])
+    lanes = x.code.target.lanes
+    parts = [x.shuffle(range(at, at + lanes)) for at in range(0, x.lanes, lanes)] if x.lanes > lanes else [x]
+    results = [part.like(coefficients[0]) for part in parts]
     for coefficient in coefficients[1:]:
-        result = result.intrinsic("fmuladd", x, coefficient)
-    return result
+        results = [result.intrinsic("fmuladd", part, coefficient) for result, part in zip(results, parts)]
+        if len(parts) > 1:  # they advance together; LLVM would finish one long chain before it starts the next
+            results = list(map(simd.pinned, results))
+    return concatenated(results)
 
 
 def logistic(x: Expr) -> Expr:

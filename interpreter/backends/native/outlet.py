@@ -1,10 +1,10 @@
 """Where a product's results go: to memory, or first through the formula of the elementwise step that follows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
-from interpreter.backends.native.code import Code, Expr, Pointer
+from interpreter.backends.native.code import Code, Expr, Pointer, concatenated
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.strided import Copy, Formula, gather
 from interpreter.backends.native.types import INT8, Type
@@ -53,13 +53,39 @@ class Place:
         return self.at([pointer + offset for pointer, offset in zip(self.pointers, offsets, strict=True)])
 
     def prefetch(self, count: int, which: Iterable[bool]) -> None:
+        """Counting back from the last channel: if they straddle cache lines, the panel before had the first line."""
         for pointer, step, wanted in zip(self.pointers, self.outlet.steps, which):
-            for at in range(0, count * step * wanted, _CACHE_LINE // pointer.element.bytes):
+            for at in range(count * step * wanted - 1, -1, -_CACHE_LINE // pointer.element.bytes):
                 (pointer + at).prefetch()
 
-    def finished(self, values: Expr, count: int) -> tuple[Pointer, Expr]:
-        """Where `count` of the product's results go, and what the formula makes of them."""
-        outlet, values = self.outlet, values.resized(max(values.lanes, _LEAST_LANES))
-        others = (gather(x, step, values.lanes, count) for x, step in zip(self.pointers, outlet.steps))
-        operands = [values if fed else next(others) for fed in outlet.fed]
-        return self.pointers[-1], outlet.formula.prepare(self.constants)(*operands)
+
+class Piece(NamedTuple):
+    """A vector of a product's results, of which the first `count` are wanted."""
+
+    place: Place
+    values: Expr
+    count: int
+
+
+def finished(pieces: Sequence[Piece]) -> Iterator[tuple[Pointer, Expr, int]]:
+    """Where the pieces of one outlet go, and what its formula makes of them.
+
+    It takes several as one vector, as wide as in a loop of its own, so that its operations neither wait nor idle lanes.
+    """
+    outlet, constants, code = pieces[0].place.outlet, pieces[0].place.constants, pieces[0].values.code
+    for width in dict.fromkeys(piece.values.lanes for piece in pieces):
+        alike, lanes = [piece for piece in pieces if piece.values.lanes == width], max(width, _LEAST_LANES)
+        while alike:
+            most = max(outlet.formula.vectors * code.target.lanes // lanes, 1)
+            group = alike[: min(most, 1 << len(alike).bit_length() - 1)]
+            operands = zip(*(_operands(piece, lanes) for piece in group))
+            results = outlet.formula.prepare(constants)(*map(concatenated, operands))
+            for at, (place, _, count) in enumerate(group):
+                yield place.pointers[-1], results.shuffle(range(at * lanes, (at + 1) * lanes)), count
+            del alike[: len(group)]
+
+
+def _operands(piece: Piece, lanes: int) -> list[Expr]:
+    outlet = piece.place.outlet
+    others = (gather(x, step, lanes, piece.count) for x, step in zip(piece.place.pointers, outlet.steps))
+    return [piece.values.resized(lanes) if fed else next(others) for fed in outlet.fed]

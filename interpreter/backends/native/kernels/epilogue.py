@@ -15,7 +15,7 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine, concatenated
-from interpreter.backends.native.outlet import Place
+from interpreter.backends.native.outlet import Piece, Place, finished
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32, Type
 from interpreter.ir.types import Array
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
@@ -60,21 +60,18 @@ class Epilogue(ABC):
         self,
         pixels: Sequence[Sequence[Expr]],
         fields: Sequence[Fields],
-        destinations: Iterable[Pointer | Place],
+        destinations: Iterable[Place],
         count: int,
     ) -> None:
         """Finish `count` channels of some pixels, whose sums are whole bundles and then at most one single vector."""
         lanes, bundles = fields[0].lanes, range(0, len(fields), 2)
         # No store comes between the pixels, so they share the loads of the fields, and no load waits on a store.
-        stores = []
+        pieces = []
         for sums, destination in zip(pixels, destinations):
             for at in bundles:
-                vector, place = self.finish(sums[at : at + 2], fields[at : at + 2]), destination + at * lanes
-                present = min(count - at * lanes, vector.lanes)
-                stores.append(
-                    (*(place.finished(vector, present) if isinstance(place, Place) else (place, vector)), present)
-                )
-        for pointer, vector, present in stores:
+                vector = self.finish(sums[at : at + 2], fields[at : at + 2])
+                pieces.append(Piece(destination + at * lanes, vector, min(count - at * lanes, vector.lanes)))
+        for pointer, vector, present in finished(pieces):
             pointer.store(vector, present)
 
     @abstractmethod
