@@ -60,11 +60,11 @@ class Place:
 
 
 class Piece(NamedTuple):
-    """A vector of a product's results, of which the first `count` are wanted."""
+    """A vector of a product's results, of which the first `present` are wanted."""
 
     place: Place
     values: Expr
-    count: int
+    present: int
 
 
 def finished(pieces: Sequence[Piece]) -> Iterator[tuple[Pointer, Expr, int]]:
@@ -87,5 +87,5 @@ def finished(pieces: Sequence[Piece]) -> Iterator[tuple[Pointer, Expr, int]]:
 
 def _operands(piece: Piece, lanes: int) -> list[Expr]:
     outlet = piece.place.outlet
-    others = (gather(x, step, lanes, piece.count) for x, step in zip(piece.place.pointers, outlet.steps))
+    others = (gather(x, step, lanes, piece.present) for x, step in zip(piece.place.pointers, outlet.steps))
     return [piece.values.resized(lanes) if fed else next(others) for fed in outlet.fed]
