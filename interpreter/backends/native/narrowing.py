@@ -19,6 +19,9 @@ class Widen(Formula):
 
 @dataclass(frozen=True)
 class Narrow(Formula):
+    shifts: bool = True
+    """False if the constant is 0, as it is after most rectifiers."""
+
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         zero_point = constants.cast(INT16).load()
-        return lambda held: (held + zero_point).to(INT8)
+        return lambda held: (held + zero_point if self.shifts else held).to(INT8)

@@ -93,7 +93,7 @@ class Program:
         if known is None or known.border.union(border) != known.border:
             source = self.view(tensor)
             known = self.temporary(INT8, tensor.shape, border.union(source.border), zero)
-            self.map(Narrow(), [source], known, np.array([zero], np.int16))
+            self.map(Narrow(zero != 0), [source], known, np.array([zero], np.int16))
             self._bytes[tensor] = known
         return known
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from interpreter.backends.native.code import Code, Expr, Pointer, concatenated
 from interpreter.backends.native.targets import ByteDot, Dot, Target, host_architecture
-from interpreter.backends.native.types import INT8, INT16, INT32, INT64, Type
+from interpreter.backends.native.types import FLOAT32, INT8, INT16, INT32, INT64, Type
 from interpreter.ir.types import Array
 
 _FLUSH_OPERANDS_AND_RESULTS = 0x8040
+_DOWNWARDS = 9  # _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC
 _MULTIPLY_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _PACK_SIGNED = {4: "llvm.x86.sse2.packssdw.128", 8: "llvm.x86.avx2.packssdw", 16: "llvm.x86.avx512.packssdw.512"}
 _PACK_UNSIGNED = {4: "llvm.x86.sse41.packusdw", 8: "llvm.x86.avx2.packusdw", 16: "llvm.x86.avx512.packusdw.512"}
@@ -139,6 +140,25 @@ def multiply_fraction(x: Expr, factor: Expr) -> Expr:
     even = (_even_products(x, factor) + (1 << 30) >> 31).reinterpreted(INT32)
     odd = (_even_products(_odd_lanes(x), _odd_lanes(factor)) + (1 << 30) << 1).reinterpreted(INT32)
     return even.shuffle((lane + lanes * (lane % 2) for lane in range(lanes)), odd)
+
+
+def can_round_down(target: Target) -> bool:
+    """Whether it has `multiply_add_down` and `floored`, each as one instruction."""
+    return "avx512f" in target.features
+
+
+def multiply_add_down(a: Expr, b: Expr, c: Expr) -> Expr:
+    """a * b + c in float32, rounded once and towards minus infinity."""
+    operands = *(x.resized(16) for x in (a, b, c)), a.code.constant(INT32, _DOWNWARDS)
+    return a.code.call("llvm.x86.avx512.vfmadd.ps.512", FLOAT32.times(16), *operands).resized(a.lanes)
+
+
+def floored(x: Expr) -> Expr:
+    """From float32 to an int32 that it must fit."""
+    code, whole = x.code, INT32.times(16)
+    every_lane = code.constant(whole, 0), code.constant(INT16, -1)
+    operands = x.resized(16), *every_lane, code.constant(INT32, _DOWNWARDS)
+    return code.call("llvm.x86.avx512.mask.cvtps2dq.512", whole, *operands).resized(x.lanes)
 
 
 def _even_products(a: Expr, b: Expr) -> Expr:

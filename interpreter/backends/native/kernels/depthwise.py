@@ -12,6 +12,7 @@ from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, lane_channels, packed_fields
+from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
 from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.outlet import Outlet, Place
 from interpreter.backends.native.program import Program
@@ -125,7 +126,7 @@ def tap_groups(kernel: Sequence[int], depth: int) -> list[list[Tap]]:
 
 def convolve(program: Program, filters: Filters, patches: View, result: View) -> None:
     target, element = program.target, patches.element
-    fold = _fold(patches, 2 * target.lanes)
+    filters, fold = rounded_in_floats(target, filters), _fold(patches, 2 * target.lanes)
     filters, patches = filters.picked(np.arange(fold * result.shape[3]) % result.shape[3]), _folded(patches, fold)
     _, _, width, *kernel, channels = patches.shape
     lanes = target.lanes_for(-(-channels // 2))

@@ -128,8 +128,10 @@ class IntegerEpilogue(Epilogue):
     element, total, result = INT16, INT32, INT16
 
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
-        results = simd.narrowed(list(map(self.rescale, sums, fields)), unsigned=self.rectified)
-        low, high = (fields[0].at(word, INT16).load(results.lanes) for word in (1, 2))
+        return self.clamped(simd.narrowed(list(map(self.rescale, sums, fields)), unsigned=self.rectified), fields[0])
+
+    def clamped(self, results: Expr, fields: Fields) -> Expr:
+        low, high = (fields.at(word, INT16).load(results.lanes) for word in (1, 2))
         return results.intrinsic("umin", high) if self.rectified else results.at_least(low).at_most(high)
 
     @abstractmethod

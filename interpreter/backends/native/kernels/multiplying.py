@@ -15,6 +15,7 @@ from interpreter.backends.native.kernels.epilogue import Epilogue, FloatEpilogue
 from interpreter.backends.native.kernels.expansion import Expansion
 from interpreter.backends.native.kernels.few_channels import FewChannels
 from interpreter.backends.native.kernels.filters import Coded, Filters, packed_fields
+from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
 from interpreter.backends.native.kernels.matrix_product import MatrixProduct, MatrixTiling, OffsetMatrixProduct
 from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.product import Fetch, Product
@@ -114,6 +115,7 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
         table = PixelTable((patches.layout, result.layout), (1,) * rank, few.pixels)
         return lambda patches, result: program.call(few, table, patches, result, *constants)
 
+    filters = rounded_in_floats(target, filters)
     paired_tiling = paired.paired_tiling(target, filters, run.size, taps) if groups == 1 else None
     balanced = paired_tiling and paired.balanced(filters)
     tiling = (balanced and paired_tiling) or Tiling.of(target, patches.element, channels, run.size, taps, pixels)

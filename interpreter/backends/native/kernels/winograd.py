@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine
-from interpreter.backends.native.kernels.epilogue import Fields, SumOfProducts
+from interpreter.backends.native.kernels.epilogue import Fields, HighProduct, SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, packed_fields
+from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
 from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.tile import Prefetcher, Tiling
 from interpreter.backends.native.kernels.winograd_schemes import Scheme
@@ -105,7 +106,7 @@ class Winograd(SumOfProducts):
         scheme, lanes, width = self.scheme, self.tiling.lanes, len(fields) * self.tiling.lanes
         side, start_factor = (
             range(scheme.inputs),
-            1 if products.element.is_float else scheme.factor // self.epilogue.gain,
+            1 if products.element.is_float else scheme.factor // HighProduct.gain,
         )
 
         def collect(vector: int) -> list[Expr]:
@@ -125,6 +126,7 @@ class Winograd(SumOfProducts):
 
 
 def convolve(program: Program, scheme: Scheme, filters: Filters, padded: View, result: View) -> None:
+    filters = rounded_in_floats(program.target, filters, HighProduct.gain)
     target, epilogue, (images, height, width, channels) = program.target, filters.epilogue, result.shape
     assert padded.shape == (images, height + 2, width + 2, filters.weights.shape[3])
     assert min(height, width) >= scheme.outputs
