@@ -98,8 +98,9 @@ class Depthwise(SumOfProducts):
         def operands(*places: tuple[int, int]) -> list[Expr]:
             return simd.lanewise_operands(list(itertools.starmap(load, places)))
 
-        # Float sums are long chains, so all of a tile's advance together. Integers need the registers for operands.
-        together = self.pixels if self.patches.element.is_float else _INTEGER_PIXELS
+        # Sums are long chains, so all of a tile's advance together, unless integers need the registers for operands.
+        roomy = self.patches.element.is_float or source.code.target.registers > 16
+        together = self.pixels if roomy else _INTEGER_PIXELS
         for first in range(0, self.pixels, together):
             sums = {x: list(map(self.epilogue.start, fields)) for x in range(self.pixels)[first : first + together]}
             for (at, taps), half, x in itertools.product(enumerate(groups), range(2), sums):

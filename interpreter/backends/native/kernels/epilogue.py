@@ -6,7 +6,7 @@ channels, then those of the next.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -67,12 +67,20 @@ class Epilogue(ABC):
         lanes, bundles = fields[0].lanes, range(0, len(fields), 2)
         # No store comes between the pixels, so they share the loads of the fields, and no load waits on a store.
         pieces = []
+        singles = self._singles([sums[-1] for sums in pixels], fields[-1])
         for sums, destination in zip(pixels, destinations):
             for at in bundles:
-                vector = self.finish(sums[at : at + 2], fields[at : at + 2])
+                vector = self.finish(sums[at : at + 2], fields[at : at + 2]) if at + 1 < len(sums) else next(singles)
                 pieces.append(Piece(destination + at * lanes, vector, min(count - at * lanes, vector.lanes)))
         for pointer, vector, present in finished(pieces):
             pointer.store(vector, present)
+
+    def _singles(self, sums: Sequence[Expr], fields: Fields) -> Iterator[Expr]:
+        """The results of single vectors of several pixels. Two of them are finished as one bundle."""
+        for pair in (sums[at : at + 2] for at in range(0, len(sums), 2)):
+            results = self.finish(pair, [fields] * len(pair))
+            order = simd.bundle_order(results.code.target, self.element, fields.lanes)
+            yield from simd.halves(results.shuffle(order)) if len(pair) == 2 else [results]
 
     @abstractmethod
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:

@@ -38,7 +38,7 @@ class Tiling:
     """Each sum is over runs of this many neighbouring inputs..."""
     taps: tuple[Axis, ...]
     """...which start at these offsets from its pixel."""
-    most_unrolled: int = 5
+    most_unrolled: int = 10
 
     @classmethod
     def of(
