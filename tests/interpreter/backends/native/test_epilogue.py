@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from interpreter.backends.native import simd
 from interpreter.backends.native.kernels.epilogue import (
     DoubleProduct,
     HighProduct,
@@ -10,10 +11,11 @@ from interpreter.backends.native.kernels.epilogue import (
     RoundTwice,
     integer_ending,
 )
+from interpreter.backends.native.kernels.float_rounding import SplitProduct
 from interpreter.ir import DType
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
 from tests.support.builder import Builder
-from tests.support.native import assert_native_matches_numpy, each_target, routines_of
+from tests.support.native import RUNNABLE, assert_native_matches_numpy, each_target, routines_of
 
 # Multipliers with few bits put many sums exactly on the halves of both roundings.
 TIES = np.outer([1, 0.75], 0.5 ** np.arange(1, 9)).ravel()
@@ -31,6 +33,10 @@ CASES = {
 }
 
 
+def epilogues_of(module, inputs, target):
+    return [type(getattr(routine, "epilogue", None)) for routine in routines_of(module, inputs, target)]
+
+
 @each_target
 @pytest.mark.parametrize("activation", ["NONE", "RELU"])
 @pytest.mark.parametrize("case", CASES)
@@ -44,8 +50,37 @@ def test_every_code_through_one_weight(case, activation, target):
     out = b.tensor((), dtype, scale=1, zero_point=3 if dtype == "int8" else 0)
     module = b.finish(b.op(name, x, weights, biases, out=out, fused_activation_function=activation, **options))
     inputs = [codes.reshape(1, *x.type.shape)]
-    assert expected in [type(getattr(routine, "epilogue", None)) for routine in routines_of(module, inputs, target)]
+    in_floats = simd.can_round_down(target) and expected in (HighProduct, RoundOnce)
+    assert (SplitProduct if in_floats else expected) in epilogues_of(module, inputs, target)
     assert_native_matches_numpy(module, inputs, target)
+
+
+@pytest.mark.skipif(not simd.can_round_down(RUNNABLE[0]), reason="no target here rounds a multiply-add down")
+@pytest.mark.parametrize(
+    ("name", "zero_point", "activation", "least_scale", "expected"),
+    [
+        ("CONV_2D", -128, "RELU", 2**-15, SplitProduct),
+        ("CONV_2D", 127, "NONE", 2**-15, SplitProduct),
+        ("FULLY_CONNECTED", 3, "NONE", 2**-11, SplitProduct),
+        ("CONV_2D", -128, "RELU", 0.99 * 2**-15, HighProduct),
+    ],
+)
+def test_rounding_in_floats_steps_at_the_same_sums(name, zero_point, activation, least_scale, expected, rng):
+    """Each channel's sums pass one step, which only all 31 bits place. In two more rows they are far beyond 2**23."""
+    b, channels, depth = Builder(), 320, 1100
+    lead, options = ((1, 1), {"padding": "SAME", "stride_h": 1, "stride_w": 1}) if name == "CONV_2D" else ((), {})
+    x = b.input((*lead, 8, depth), "int8", scale=0.7)  # a float32 scale alone would have 24 bits
+    scales = (least_scale / 0.7 * np.append(1.001, rng.uniform(1, 8, channels - 1))).astype(np.float32)
+    steps = rng.integers(-128, 127, channels) - zero_point + 0.5
+    codes = np.full((channels, *lead, depth), 127)
+    codes[..., 0] = 1
+    weights, biases = b.constant(codes, "int8", scale=scales), b.constant(np.rint(steps / scales / 0.7), "int32")
+    out = b.tensor((), "int8", scale=1, zero_point=zero_point)
+    module = b.finish(b.op(name, x, weights, biases, out=out, fused_activation_function=activation, **options))
+    rows = np.zeros((3, *x.type.shape), np.int8)
+    rows[0, ..., 0], rows[1], rows[2] = np.arange(-4, 4), 127, -128
+    assert expected in epilogues_of(module, [rows], RUNNABLE[0])
+    assert_native_matches_numpy(module, [rows], RUNNABLE[0])
 
 
 def ending_for(reals):
