@@ -123,11 +123,11 @@ def test_narrow_weights_under_floats_stay_narrow(case, target, rng):
 @pytest.mark.parametrize(("dtype", "reach"), [("int8", 128), ("int8", 8), ("uint8", 128), ("dynamic-range", 8)])
 def test_narrow_weights_under_codes_stay_narrow(dtype, reach, target):
     layers = Layers(reach, dtype)
-    result = layers.op("FULLY_CONNECTED", layers.input(7, 403), (331, 403), 0)
+    result = layers.op("FULLY_CONNECTED", layers.input(7, 447), (331, 447), 0)
     result.producer.inputs[1].data //= 128 // reach
     module, inputs = layers.finish(result)
     (product,) = products(module, inputs, target)
-    assert product.channel_bytes <= (404 if reach == 128 else 202) + 16
+    assert product.channel_bytes <= (448 if reach == 128 else 224) + 16
     assert_native_matches_numpy(module, inputs, target)
 
 
