@@ -12,6 +12,7 @@ from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, lane_channels, packed_fields
+from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
 from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.outlet import Outlet, Place
 from interpreter.backends.native.program import Program
@@ -97,8 +98,9 @@ class Depthwise(SumOfProducts):
         def operands(*places: tuple[int, int]) -> list[Expr]:
             return simd.lanewise_operands(list(itertools.starmap(load, places)))
 
-        # Float sums are long chains, so all of a tile's advance together. Integers need the registers for operands.
-        together = self.pixels if self.patches.element.is_float else _INTEGER_PIXELS
+        # Sums are long chains, so all of a tile's advance together, unless integers need the registers for operands.
+        roomy = self.patches.element.is_float or source.code.target.registers > 16
+        together = self.pixels if roomy else _INTEGER_PIXELS
         for first in range(0, self.pixels, together):
             sums = {x: list(map(self.epilogue.start, fields)) for x in range(self.pixels)[first : first + together]}
             for (at, taps), half, x in itertools.product(enumerate(groups), range(2), sums):
@@ -125,7 +127,7 @@ def tap_groups(kernel: Sequence[int], depth: int) -> list[list[Tap]]:
 
 def convolve(program: Program, filters: Filters, patches: View, result: View) -> None:
     target, element = program.target, patches.element
-    fold = _fold(patches, 2 * target.lanes)
+    filters, fold = rounded_in_floats(target, filters), _fold(patches, 2 * target.lanes)
     filters, patches = filters.picked(np.arange(fold * result.shape[3]) % result.shape[3]), _folded(patches, fold)
     _, _, width, *kernel, channels = patches.shape
     lanes = target.lanes_for(-(-channels // 2))

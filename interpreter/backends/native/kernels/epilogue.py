@@ -6,7 +6,7 @@ channels, then those of the next.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -15,7 +15,7 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine, concatenated
-from interpreter.backends.native.outlet import Place
+from interpreter.backends.native.outlet import Piece, Place, finished
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32, Type
 from interpreter.ir.types import Array
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
@@ -60,22 +60,27 @@ class Epilogue(ABC):
         self,
         pixels: Sequence[Sequence[Expr]],
         fields: Sequence[Fields],
-        destinations: Iterable[Pointer | Place],
+        destinations: Iterable[Place],
         count: int,
     ) -> None:
         """Finish `count` channels of some pixels, whose sums are whole bundles and then at most one single vector."""
         lanes, bundles = fields[0].lanes, range(0, len(fields), 2)
         # No store comes between the pixels, so they share the loads of the fields, and no load waits on a store.
-        stores = []
+        pieces = []
+        singles = self._singles([sums[-1] for sums in pixels], fields[-1])
         for sums, destination in zip(pixels, destinations):
             for at in bundles:
-                vector, place = self.finish(sums[at : at + 2], fields[at : at + 2]), destination + at * lanes
-                present = min(count - at * lanes, vector.lanes)
-                stores.append(
-                    (*(place.finished(vector, present) if isinstance(place, Place) else (place, vector)), present)
-                )
-        for pointer, vector, present in stores:
+                vector = self.finish(sums[at : at + 2], fields[at : at + 2]) if at + 1 < len(sums) else next(singles)
+                pieces.append(Piece(destination + at * lanes, vector, min(count - at * lanes, vector.lanes)))
+        for pointer, vector, present in finished(pieces):
             pointer.store(vector, present)
+
+    def _singles(self, sums: Sequence[Expr], fields: Fields) -> Iterator[Expr]:
+        """The results of single vectors of several pixels. Two of them are finished as one bundle."""
+        for pair in (sums[at : at + 2] for at in range(0, len(sums), 2)):
+            results = self.finish(pair, [fields] * len(pair))
+            order = simd.bundle_order(results.code.target, self.element, fields.lanes)
+            yield from simd.halves(results.shuffle(order)) if len(pair) == 2 else [results]
 
     @abstractmethod
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
@@ -131,8 +136,10 @@ class IntegerEpilogue(Epilogue):
     element, total, result = INT16, INT32, INT16
 
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
-        results = simd.narrowed(list(map(self.rescale, sums, fields)), unsigned=self.rectified)
-        low, high = (fields[0].at(word, INT16).load(results.lanes) for word in (1, 2))
+        return self.clamped(simd.narrowed(list(map(self.rescale, sums, fields)), unsigned=self.rectified), fields[0])
+
+    def clamped(self, results: Expr, fields: Fields) -> Expr:
+        low, high = (fields.at(word, INT16).load(results.lanes) for word in (1, 2))
         return results.intrinsic("umin", high) if self.rectified else results.at_least(low).at_most(high)
 
     @abstractmethod

@@ -15,6 +15,8 @@ from interpreter.backends.native.kernels.epilogue import Epilogue, FloatEpilogue
 from interpreter.backends.native.kernels.expansion import Expansion
 from interpreter.backends.native.kernels.few_channels import FewChannels
 from interpreter.backends.native.kernels.filters import Coded, Filters, packed_fields
+from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
+from interpreter.backends.native.kernels.matrix_product import MatrixProduct, MatrixTiling, OffsetMatrixProduct
 from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.product import Fetch, Product
 from interpreter.backends.native.kernels.tile import Tiling
@@ -113,17 +115,21 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
         table = PixelTable((patches.layout, result.layout), (1,) * rank, few.pixels)
         return lambda patches, result: program.call(few, table, patches, result, *constants)
 
+    filters = rounded_in_floats(target, filters)
     paired_tiling = paired.paired_tiling(target, filters, run.size, taps) if groups == 1 else None
     balanced = paired_tiling and paired.balanced(filters)
     tiling = (balanced and paired_tiling) or Tiling.of(target, patches.element, channels, run.size, taps, pixels)
+    kind: type[Product]
     (chunk, fetches), kind, own = _blocking(tiling, filters, groups, pixels), Product, list[View]()
     if balanced:
         kind, (filters, scales) = paired.PairedProduct, balanced
         own = [View.over(scales), View.scratch(FLOAT32, chunk * paired.line_size(tiling))]
     elif patches.element == INT8:
+        if in_matrices := MatrixTiling.if_suited(target, channels, run.size, taps):
+            kind, tiling, chunk, own = MatrixProduct, in_matrices, in_matrices.chunk, in_matrices.rooms()
         if taken_off := filters.byte_offset:
-            kind = offset.OffsetProduct
-            own = [View.of_constant(np.array([taken_off], np.int32)), View.scratch(INT32, chunk + offset.MOST_PIXELS)]
+            kind, lacks = OffsetMatrixProduct if in_matrices else offset.OffsetProduct, chunk + offset.MOST_PIXELS
+            own = [View.of_constant(np.array([taken_off], np.int32)), View.scratch(INT32, lacks), *own]
         filters = filters.on_bytes()
     expansion = _expansion(tiling, filters)
     weights, fields = _packed_weights(target, tiling, filters, expansion), _packed_fields(target, tiling, filters)
