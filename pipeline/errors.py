@@ -3,7 +3,9 @@
 import os
 import re
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/:@\s]*:[^@\s]*@")
+NOT_A_PORT = r"(?:(?<=s3://)|(?![^/:@]*:[0-9]+/))"
+"""After `://`. Only S3 has no HOST:PORT there, which an @ in the path would make look like credentials."""
+_CREDENTIALS = re.compile(rf"(?<=://){NOT_A_PORT}[^/:@\s]*:[^@\s]*@")
 _SECRET_OPTION = re.compile(r"([?&]\w*(?:secret|token|key|sig|password)\w*=)[^&\s\"']*", re.IGNORECASE)
 
 
@@ -27,6 +29,10 @@ class JobRefused(JobError):
     """It was turned down before any work."""
 
     exit_status = 2
+
+
+class Outage(JobRefused):
+    """A store does not answer. It is no `OSError`, so that nothing takes it for a missing or damaged file."""
 
 
 class Damaged(ValueError):

@@ -18,7 +18,7 @@ from pipeline.job.plugins import Plugins, portable
 from pipeline.job.spec import Job
 from pipeline.models.model import read_model
 from pipeline.results.plan import Fingerprint, was_begun_in_format_1
-from pipeline.storage.location import read_bytes
+from pipeline.storage.location import read_bytes, require_atomic_writes
 
 _OPERATORS_SHOWN = 3
 _LARGE_RESULTS = 10e9
@@ -95,6 +95,8 @@ class Prepared:
 
 def prepare(job: Job) -> Prepared:
     """Refuses whatever can be refused from the job alone."""
+    for location in filter(None, (job.out, job.junit)):
+        require_atomic_writes(location)
     plugins = job.plugins()
     plugins.load()
     as_format_1 = not job.overwrite and was_begun_in_format_1(job.out)

@@ -13,7 +13,7 @@ from pipeline.driver.overlap import refuse_overlap
 from pipeline.driver.preparation import Prepared, prepare
 from pipeline.driver.summary import write_conclusion, write_status
 from pipeline.driver.watch import Watch
-from pipeline.errors import Damaged, JobError, JobFailed, JobRefused, cause_of
+from pipeline.errors import Damaged, JobError, JobFailed, JobRefused, Outage, cause_of
 from pipeline.execution.group import worker_group
 from pipeline.execution.ray_setup import cluster_to_join
 from pipeline.execution.scheduler import Scheduler
@@ -170,6 +170,8 @@ def _refusing_bad_folder(job: Job) -> Iterator[None]:
 def _failing_on_bad_folder(job: Job) -> Iterator[None]:
     try:
         yield
+    except Outage as error:
+        raise JobFailed(str(error)) from error
     except (OSError, Damaged) as error:
         raise JobFailed(f"cannot use the output folder {job.out}: {cause_of(error)}") from error
 
@@ -197,7 +199,7 @@ def _recording_the_end(store: Store, prepared: Prepared, ledger: Ledger, claim: 
             try:
                 yield
             except JobFailed:
-                with suppress(OSError):
+                with suppress(OSError, Outage):
                     watch.look()  # a file that was replaced seems damaged to a worker
                 raise
         except BaseException as error:

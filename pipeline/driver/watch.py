@@ -66,10 +66,11 @@ class Watch:
             self._digests[shard] = tally["digest"]
 
     def glance(self) -> None:
-        """`look`, now and then, so that a long job on replaced data ends early."""
+        """Now and then, so that a long job on replaced data ends early, and a killed one resumes quickly."""
         if (since := time.monotonic()) >= self._next_look:
             with suppress(OSError):  # a store that stays away shows in the workers' reads
                 self.look()
+                self.save()
             now = time.monotonic()
             self._next_look = now + max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_LOOK * (now - since))
 
@@ -91,7 +92,7 @@ class Watch:
                     raise self._changed(f"in {self._place(shard)}")
             self._data_stamp = self._dataset.first_stamp
         set_strays_aside(self._store)
-        if name := changed_part(self._store, self._parts):
+        if name := changed_part(self._store, self._plan.id, self._parts):
             raise JobFailed(f"{self._store.location_of(name)} was damaged or deleted while the job ran")
 
     def save(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import NamedTuple, Protocol, TypeAlias
 
 from interpreter import ModelError
-from pipeline.errors import JobError, cause_of
+from pipeline.errors import JobError, Outage, cause_of
 from pipeline.execution.sweep import Sweep
 from pipeline.results.parts import ShardOutput, Stored
 from pipeline.results.plan import Shard
@@ -55,10 +55,10 @@ class Failure(NamedTuple):
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, MemoryError):
             return cls(Fault.MEMORY, "out of memory")
+        if isinstance(error, OSError | Outage):
+            return cls(Fault.PASSING, " ".join(str(error).split()))
         if isinstance(error, JobError | ModelError):
             return cls(Fault.FATAL, str(error))
-        if isinstance(error, OSError):
-            return cls(Fault.PASSING, " ".join(str(error).split()))
         places = [f" ({PurePath(at.filename).name}:{at.lineno})" for at in traceback.extract_tb(error.__traceback__)]
         return cls(Fault.FATAL, cause_of(error) + "".join(places[-1:]))
 

@@ -1,6 +1,5 @@
 """`--junit`: a test case for each gate."""
 
-import posixpath
 from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
@@ -8,7 +7,7 @@ from xml.etree import ElementTree
 from pipeline.errors import JobFailed, cause_of
 from pipeline.report.findings import requirement_line
 from pipeline.report.wording import printable
-from pipeline.storage.location import filesystem_of, relocated
+from pipeline.storage.location import file_name, folder_of
 from pipeline.storage.store import Store
 
 
@@ -29,7 +28,6 @@ def write_junit(location: str, summary: Mapping[str, Any]) -> None:
         element.attrib |= {"tests": str(len(gates)), "failures": str(len(suite.findall("*/failure"))), "errors": "0"}
     ElementTree.indent(root)
     try:
-        folder, name = posixpath.split(filesystem_of(location)[1])
-        Store(relocated(location, folder)).put(name, ElementTree.tostring(root, "utf-8", xml_declaration=True))
+        Store(folder_of(location)).put(file_name(location), ElementTree.tostring(root, "utf-8", xml_declaration=True))
     except OSError as error:
         raise JobFailed(f"cannot write --junit {location}: {cause_of(error)}") from error

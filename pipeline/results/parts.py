@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ from pipeline.errors import Damaged, JobError, JobRefused
 from pipeline.results.format1 import upgraded_tally
 from pipeline.results.layout import FOLDERS, FORMAT, STAMPS, is_part
 from pipeline.storage import seal
-from pipeline.storage.claim import lost_claim
+from pipeline.storage.claim import require_claim
 from pipeline.storage.location import is_uri
 from pipeline.storage.store import Store
 
@@ -64,8 +65,8 @@ class Destination:
     def commit(self, output: ShardOutput, *, repeated: bool) -> None:
         """Adds the time that it took, and the stamps of the parts, to the tally."""
         store, since = Store(self.location), time.perf_counter()
-        if not store.exists(self.claim):
-            raise lost_claim(store)
+        store.fence = partial(require_claim, store, self.claim)
+        store.fence()
         if self.columns and output.results is not None:
             output = replace(
                 output,
@@ -174,16 +175,18 @@ def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[
     return zip(stored, store.each(state_of, stored))
 
 
-def changed_part(store: Store, stamps: Stamps) -> str | None:
-    """One that is gone or damaged. A shard that ran twice at once may have a new stamp, and be sound."""
+def changed_part(store: Store, plan_id: str, stamps: Stamps) -> str | None:
+    """One that is gone, damaged, or another job's. A shard that ran twice at once may have a new stamp, and be sound."""
 
     def has_changed(name: str) -> bool:
         try:
-            if store.stamp(name) != stamps[name]:
-                store.checked_footer(name)
-        except (FileNotFoundError, Damaged):
+            if store.stamp(name) == stamps[name]:
+                return False
+            # The last request of a replaced driver's worker may arrive long after it was sent.
+            origin = json.loads(store.checked_footer(name).get(_FOOTER_KEY.encode(), b"{}"))
+            return bool(origin.get("plan", plan_id) != plan_id)
+        except (FileNotFoundError, ValueError):
             return True
-        return False
 
     names = sorted(stamps)
     return next((name for name, changed in zip(names, store.each(has_changed, names)) if changed), None)

@@ -14,10 +14,12 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.errors import JobFailed, JobRefused
+from pipeline.errors import JobFailed, JobRefused, Outage
+from pipeline.storage.remote import unfenced
 from pipeline.storage.store import Store
 
 LEASE_SECONDS = 30.0
@@ -42,6 +44,7 @@ class Claim:
         except BaseException:
             self._withdraw()
             raise
+        self._store.fence = partial(require_claim, self._store, self.name)
         self._store.sweep_drafts()
         self._renewer.start()
         return self
@@ -52,15 +55,16 @@ class Claim:
     def release(self) -> None:
         self._released.set()
         self._renewer.join(LEASE_SECONDS)
-        with suppress(OSError):
+        self._store.fence = unfenced
+        with suppress(OSError, Outage):
             if self._store.exists(self.name):
                 self._store.sweep_drafts()
         self._withdraw()
 
     def check(self, *, thoroughly: bool = False) -> None:
         """Raises if the claim is lost. `thoroughly` asks the store, and not only the last renewal."""
-        if self._lost.is_set() or (thoroughly and not self._store.exists(self.name)):
-            raise lost_claim(self._store)
+        if thoroughly or self._lost.is_set():
+            require_claim(self._store, self.name)
 
     def _acquire(self) -> None:
         first_seen: dict[str, dict[str, Any]] = {}
@@ -108,21 +112,22 @@ class Claim:
         self._store.write(self.name, json.dumps({"host": socket.gethostname(), "at": time.time(), **process}).encode())
 
     def _withdraw(self) -> None:
-        with suppress(OSError):
+        with suppress(OSError, Outage):
             self._store.delete(self.name)
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
             # A store that cannot be written shows in the commits, with a better message.
-            with suppress(OSError, JobFailed):
+            with suppress(OSError, JobFailed, Outage):
                 if not self._store.exists(self.name):
                     self._lost.set()
                     return
                 self._write()
 
 
-def lost_claim(store: Store) -> JobFailed:
-    return JobFailed(f"the claim on {store.location} is gone: the folder was deleted, or another job took it over")
+def require_claim(store: Store, name: str) -> None:
+    if not store.exists(name):
+        raise JobFailed(f"the claim on {store.location} is gone: the folder was deleted, or another job took it over")
 
 
 def _machine() -> str | None:

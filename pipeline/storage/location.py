@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
+from pipeline.errors import NOT_A_PORT, JobRefused, without_secrets
+
 # A question mark starts options only before `name=`; otherwise it belongs to a glob.
 _URI = re.compile(
-    r"(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://(?P<credentials>[^/:@]*:[^@]*@)?(?P<path>.*?)(?:\?(?P<options>\w+=.*))?",
+    rf"(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://(?P<credentials>{NOT_A_PORT}[^/:@]*:[^@]*@)?"
+    r"(?P<path>.*?)(?:\?(?P<options>\w+=.*))?",
     re.DOTALL,
 )
 
@@ -34,26 +37,40 @@ def file_name(location: str) -> str:
 
 
 def filesystem_of(location: str) -> tuple[Any, str]:
-    """The `pyarrow.fs.FileSystem` that holds `location`, and its path there. All file access goes through here."""
+    """The `LocalFileSystem` or `Remote` that holds `location`, and its path there. All file access goes through here."""
     import pyarrow.fs
 
     uri = _URI.fullmatch(location)
     if uri is None:
         return pyarrow.fs.LocalFileSystem(), location
     if uri["scheme"] != "s3":
-        filesystem, path = pyarrow.fs.FileSystem.from_uri(location)
-        return filesystem, path
+        return _connected(location)
     # Keys are taken as they are written, as the AWS tools take them: with spaces, and without percent escapes.
     path = uri["path"].rstrip("/")
-    options = _s3_options_of_environment() | dict(parse_qsl(uri["options"] or ""))
+    # A small file is then one request and not three, and a killed writer leaves no unfinished upload.
+    options = {"allow_delayed_open": "true"} | _s3_options_of_environment() | dict(parse_qsl(uri["options"] or ""))
     credentials = quote(unquote(uri["credentials"] or ""), safe=":@")  # secrets often hold a slash
-    return _bucket(f"s3://{credentials}{path.partition('/')[0]}?{urlencode(options)}"), path
+    return _connected(f"s3://{credentials}{path.partition('/')[0]}?{urlencode(options)}")[0], path
 
 
-def relocated(location: str, path: str) -> str:
-    """The location of another path on the file system of `location`, with the same credentials and options."""
-    uri = _URI.fullmatch(location)
-    return location[: uri.start("path")] + path + location[uri.end("path") :] if uri else path
+def require_atomic_writes(location: str) -> None:
+    """Raises `JobRefused`. HDFS and Azure, for two, show a file while it is being written."""
+    if (uri := _URI.fullmatch(location)) and uri["scheme"] != "s3":
+        raise JobRefused(
+            f"cannot write to {location}: only on a disk and on s3:// is a file known to appear whole or not at all; "
+            "write there, and copy the result afterwards"
+        )
+
+
+def below(location: str, name: str) -> str:
+    """The location of a file in that folder, with the same host, credentials and options."""
+    end = uri.end("path") if (uri := _URI.fullmatch(location)) else len(location)
+    return f"{location[:end].rstrip('/')}/{name}{location[end:]}"
+
+
+def folder_of(location: str) -> str:
+    end = uri.end("path") if (uri := _URI.fullmatch(location)) else len(location)
+    return os.path.dirname(location[:end]) + location[end:]
 
 
 def read_bytes(location: str) -> bytes:
@@ -68,9 +85,7 @@ def stamp_of(filesystem: Any, path: str) -> str | None:
         if filesystem.type_name == "local":
             found = os.stat(path)  # unlike the time of modification, no program can set ctime back
             return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
-        with filesystem.open_input_file(path) as file:
-            tag = file.metadata().get("ETag")
-            return f"{file.size()} {tag.decode() if tag else filesystem.get_file_info(path).mtime_ns}"
+        return str(filesystem.stamp(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
 
@@ -87,8 +102,13 @@ def _s3_options_of_environment() -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=32)
-def _bucket(uri: str) -> Any:
+def _connected(uri: str) -> tuple[Any, str]:
     """Kept, because each holds its connections and credentials."""
     import pyarrow.fs
 
-    return pyarrow.fs.FileSystem.from_uri(uri.removesuffix("?"))[0]
+    from pipeline.storage.remote import REQUESTS_AT_ONCE, Remote
+
+    # Arrow gives an S3 client as many connections as it has threads for input and output.
+    pyarrow.set_io_thread_count(max(pyarrow.io_thread_count(), REQUESTS_AT_ONCE))
+    filesystem, path = pyarrow.fs.FileSystem.from_uri(uri)
+    return Remote(filesystem, without_secrets(uri).partition("?")[0]), path

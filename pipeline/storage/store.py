@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,12 +20,14 @@ import pyarrow.parquet as pq
 from pipeline.errors import Damaged, JobFailed, cause_of
 from pipeline.interrupts import uninterrupted
 from pipeline.storage import seal
-from pipeline.storage.location import filesystem_of, is_uri, relocated, stamp_of
+from pipeline.storage.location import below, filesystem_of, is_uri, require_atomic_writes, stamp_of
+from pipeline.storage.remote import unfenced
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-_REQUESTS_AT_ONCE = 32
+_READS_AT_ONCE = 32
+_UPLOAD_IN_MEMORY_BYTES = 64 << 20
 DRAFTS = ".drafts"
 _REMEDIES = {
     errno.ENOSPC: "free some space",
@@ -39,24 +42,28 @@ _REMEDIES = {
 class Store:
     """Names are relative to the folder, with `/` between their parts.
 
-    A fault that may pass comes out as `OSError`; one that will not, as `JobFailed`.
+    A fault that may pass comes out as `OSError` or `Outage`; one that will not, as `JobFailed`.
     """
 
     def __init__(self, location: str) -> None:
         self.location = location
         self._filesystem, self._root = filesystem_of(location)
+        self.fence: Callable[[], None] = unfenced
+        """Raises if the right to change the folder was lost while a change waited for the store."""
 
     def location_of(self, name: str) -> str:
-        return relocated(self.location, self._path(name))
+        return below(self.location, name)
 
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
         self.write_pieces(name, [content])
 
     def put(self, name: str, content: bytes) -> None:
         """For a folder that is not ours, where no drafts may stay behind."""
-        if not is_uri(self.location):
+        if is_uri(self.location):
+            self._upload(name, [content])
+        else:
             Path(self._root).mkdir(parents=True, exist_ok=True)
-        self._upload(name, [content])
+            Path(self._path(name)).write_bytes(content)
 
     def write_pieces(self, name: str, pieces: Iterable[bytes]) -> None:
         try:
@@ -128,19 +135,19 @@ class Store:
         return stamp_of(self._filesystem, self._path(name))
 
     def open_table(self, name: str) -> pq.ParquetFile:
-        return pq.ParquetFile(self._path(name), filesystem=self._filesystem)
+        return pq.ParquetFile(self._filesystem.open_input_file(self._path(name)), pre_buffer=False)
 
     def each(self, visit: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         """`map`, with a bounded number of requests in flight where each has to cross a network."""
         if not is_uri(self.location):
             yield from map(visit, items)
             return
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as readers:
-            for at in range(0, len(items), _REQUESTS_AT_ONCE):
-                yield from readers.map(visit, items[at : at + _REQUESTS_AT_ONCE])
+        with ThreadPoolExecutor(_READS_AT_ONCE) as readers:
+            for at in range(0, len(items), _READS_AT_ONCE):
+                yield from readers.map(visit, items[at : at + _READS_AT_ONCE])
 
     def read_footer(self, name: str) -> Mapping[bytes, bytes]:
-        return pq.read_metadata(self._path(name), filesystem=self._filesystem).metadata or {}
+        return self.open_table(name).metadata.metadata or {}
 
     def exists(self, name: str) -> bool:
         return bool(self._filesystem.get_file_info(self._path(name)).type != pyarrow.fs.FileType.NotFound)
@@ -162,7 +169,10 @@ class Store:
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
-            self._filesystem.delete_file(self._path(name))
+            if is_uri(self.location):
+                self._filesystem.delete_file(self._path(name), self.fence)
+            else:
+                self._filesystem.delete_file(self._path(name))
 
     def sweep_drafts(self) -> None:
         """Delete what killed writers left behind. Only for the holder of the folder's claim."""
@@ -173,10 +183,12 @@ class Store:
         return f"{self._root}/{name}" if name else self._root
 
     def _upload(self, name: str, pieces: Iterable[bytes]) -> None:
-        """An object appears when its upload is closed."""
-        with self._filesystem.open_output_stream(self._path(name), compression=None) as stream:
+        """An object appears when its upload is closed, which Arrow does after an error too. So all is made first."""
+        require_atomic_writes(self.location)
+        with tempfile.SpooledTemporaryFile(_UPLOAD_IN_MEMORY_BYTES) as content:
             for piece in pieces:
-                stream.write(piece)
+                content.write(piece)
+            self._filesystem.upload(self._path(name), content, self.fence)
 
     def _rename_into_place(self, name: str, pieces: Iterable[bytes]) -> None:
         # Drafts have a folder of their own, so that no reader of results/ can meet one.

@@ -6,9 +6,9 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any, Self, TypeVar
 
@@ -20,6 +20,7 @@ from interpreter.ir.types import Array
 from pipeline.errors import JobRefused, without_secrets
 from pipeline.results.layout import PLAN, REPORT, STRAYS, SUMMARY, is_ours
 from pipeline.storage.location import filesystem_of, stamp_of, without_options
+from pipeline.storage.remote import REQUESTS_AT_ONCE
 from pipeline.storage.text import decoded
 
 T = TypeVar("T")
@@ -29,7 +30,6 @@ _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX(/|$)|(Thumbs\.db|desktop\.ini|_SUCCESS)
 _NOTES = re.compile(r"\.(md|txt|json|xml|html|pdf|ya?ml|toml|py|ipynb|sh|log|out|err)$|(^|/)[^./]*$", re.IGNORECASE)
 """What people keep in an output folder."""
 _WILDCARD = re.compile(r"[*?[]")
-_REMOTE_REQUESTS = 16
 HASHED_BYTES = 32 << 20
 _HASHED_FILES = 2048
 _NAMED_FILES = 256
@@ -56,10 +56,19 @@ class Folder:
         return posixpath.join(self.root, name)
 
     def size_of(self, name: str) -> int | None:
-        """None if there is no such file."""
+        """None if there is no such file, or none that we may see."""
+        try:
+            return self._size_to_hash(name)
+        except OSError:
+            return None
+
+    def _size_to_hash(self, name: str) -> int | None:
+        """A store's passing fault must not go into a fingerprint as a missing file."""
         try:
             size: int | None = self._filesystem.get_file_info(self.path_of(name)).size
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            if self.may_pass(error):
+                raise
             return None
         return size
 
@@ -91,17 +100,23 @@ class Folder:
         if self.is_local:
             yield from map(visit, items)
         else:
-            with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
-                yield from pool.map(visit, items)
+            # A few at a time, or all of a large data set's answers would wait in memory, and an error for all of them.
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+                waiting = iter(items)
+                while some := list(islice(waiting, 32 * REQUESTS_AT_ONCE)):
+                    yield from pool.map(visit, some)
 
     def stamp(self, names: Sequence[str]) -> str:
         """Changes whenever one of the files is written. For many objects, listings stand in for a request to each."""
         filesystem, paths = self._filesystem, list(map(self.path_of, names))
 
         def stamp(path: str) -> str | None:
-            with suppress(OSError, ValueError):  # reading its rows will say why
+            try:
                 return stamp_of(filesystem, path)
-            return None
+            except (OSError, ValueError) as error:
+                if self.may_pass(error):
+                    raise
+                return None  # reading its rows will say why
 
         if self.is_local or len(paths) <= _NAMED_FILES:
             stamps: Iterable[object] = self.map(stamp, paths)
@@ -116,7 +131,7 @@ class Folder:
     def digests(self, names: pa.Array) -> list[str]:
         """Hashes of the files' content: of all of it if there is little, else of evenly spread files and pieces."""
         picked = names.take(spread(len(names), _HASHED_FILES)).to_pylist()
-        sizes = [size or 0 for size in self.map(self.size_of, picked)]
+        sizes = [size or 0 for size in self.map(self._size_to_hash, picked)]
         share = HASHED_BYTES if sum(sizes) <= HASHED_BYTES else HASHED_BYTES // len(picked)
 
         def sample(index: int) -> str:

@@ -1,0 +1,134 @@
+"""A Ray cluster and an S3 server on the test hosts, which have circleval's wheel and no sight of the checkout."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.hosts.network import ADDRESSES, TOOLS, Network
+from tests.support.running import ROOT, eventually
+from tests.support.s3 import BUCKET, IDENTITIES, INNER_PORTS, WEED, s3_environment, server_arguments
+
+INSTALLED = ROOT / ".tools/hosts"
+HEAD, DASHBOARD = f"{ADDRESSES['head']}:6379", f"http://{ADDRESSES['head']}:8265"
+_S3_PORT = 8333
+_TOKEN = "home/.ray/auth_token"
+_ENVIRONMENT = s3_environment(_S3_PORT, ADDRESSES["s3"]) | {
+    "PATH": f"{TOOLS}/venv/bin:{TOOLS}:/usr/sbin:/usr/bin:/sbin:/bin",
+    "PYTHONPATH": f"{TOOLS}/site",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+    "RAY_worker_niceness": "0",  # all hosts share this machine's cores
+    "PIP_NO_INDEX": "1",
+    "UV_NO_INDEX": "1",
+}
+
+
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *map(str, arguments)], check=True)
+
+
+def install():
+    """Builds the wheel, and installs it with its dependencies for the hosts."""
+    uv("venv", "--allow-existing", "--relocatable", "--python", sys.executable, INSTALLED / "venv")
+    with tempfile.TemporaryDirectory() as folder:
+        uv("build", "--wheel", "--out-dir", folder, ROOT)
+        [wheel] = Path(folder).glob("*.whl")
+        uv("pip", "install", "--python", INSTALLED / "venv", "--reinstall-package", "circleval", wheel)
+    shutil.copytree(Path(__file__).with_name("site"), INSTALLED / "site", dirs_exist_ok=True)
+    if not (INSTALLED / "weed").exists():
+        shutil.copy(WEED, INSTALLED)
+
+
+def documented(beginning):
+    """The command of docs/clusters.md that begins so."""
+    [line] = re.findall(rf"^{beginning}[^#\n]*", (ROOT / "docs/clusters.md").read_text(), re.MULTILINE)
+    return line.replace("HEAD", ADDRESSES["head"]).split()
+
+
+class Lab(Network):
+    def __init__(self, folder):
+        super().__init__(folder, INSTALLED, _ENVIRONMENT)
+        self.head, self.s3, self.client, self.joiner = (self.hosts[name] for name in ("head", "s3", "client", "joiner"))
+        self.workers = [host for name, host in self.hosts.items() if name.startswith("worker")]
+        self.cpus = 1
+        """Of each worker that joins from now on."""
+        for host in self.hosts.values():
+            # Without this file the dashboard asks cloud metadata services where it is.
+            host.write("home/ray_bootstrap_config.yaml", "{}")
+
+    def open(self, workers):
+        """With the first so many workers."""
+        self.start_s3()
+        for host in (self.client, self.head):
+            self.boot(host)
+        self.head.run(*documented("ray get-auth-token"))
+        for host in self.hosts.values():
+            host.write(_TOKEN, (self.head.disk / _TOKEN).read_text())
+        self.start_head()
+        self.join(*self.workers[:workers])
+        self.wait_for_s3()
+
+    def start_s3(self):
+        self.boot(self.s3)
+        self.s3.write("s3/s3.json", IDENTITIES)
+        inner_ports = range(9000, 9000 + len(INNER_PORTS))
+        self.s3.start("weed", *server_arguments(Path("/tmp/s3"), ADDRESSES["s3"], _S3_PORT, inner_ports))
+
+    def wait_for_s3(self):
+        script = f"""if True:
+            import os, pyarrow.fs
+            s3 = pyarrow.fs.S3FileSystem(
+                endpoint_override=os.environ["AWS_ENDPOINT_URL"], region="us-east-1", allow_bucket_creation=True
+            )
+            s3.create_dir("{BUCKET}")
+            with s3.open_output_stream("{BUCKET}/ready") as file:
+                file.write(b"ready")
+        """
+        eventually(lambda: self.client.start("python", "-c", script).wait() == 0)
+
+    def start_head(self, *flags, **environment):
+        if not self.head.is_up:
+            self.boot(self.head)
+        self.head.run(*documented("ray start --head"), *flags, **environment)
+
+    def join(self, *hosts, **environment):
+        """Each starts afresh."""
+        for host in hosts:
+            if host.is_up:
+                self.kill(host)
+            self.boot(host)
+        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": self.cpus})
+        for starting in [host.start(*documented("ray start --address"), **environment) for host in hosts]:
+            starting.finish()
+
+    def kill_cluster(self):
+        for host in (self.head, *self.workers, self.joiner):
+            if host.is_up:
+                self.kill(host)
+
+    def fetch(self, url, host=None):
+        token = (self.head.disk / _TOKEN).read_text().strip()
+        script = f"import requests; print(requests.get({url!r}, headers={{'Authorization': 'Bearer {token}'}}).text)"
+        return (host or self.client).run("python", "-c", script)
+
+    def living_nodes(self):
+        """Their addresses, as Ray has them."""
+        nodes = json.loads(self.fetch(f"{DASHBOARD}/api/v0/nodes"))["data"]["result"]["result"]
+        return [node["node_ip"] for node in nodes if node["state"] == "ALIVE"]
+
+    def copy(self, source, target):
+        """A folder between the client's disk and the bucket."""
+        script = """if True:
+            import os, sys, pyarrow.fs as fs
+            s3 = fs.S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], region="us-east-1")
+            (here, source), (there, target) = (
+                (s3, place[5:]) if "s3:" in place else (fs.LocalFileSystem(), place) for place in sys.argv[1:]
+            )
+            there.create_dir(target)
+            fs.copy_files(source, target, source_filesystem=here, destination_filesystem=there)
+        """
+        self.client.run("python", "-c", script, source, target)
