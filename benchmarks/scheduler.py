@@ -63,7 +63,7 @@ def simulate(shards: int, workers: int) -> tuple[float, float]:
     while not scheduler.finished:
         for shard, tally in scheduler.step():
             ledger.add(shard.number, tally)
-        ledger.progress(shards, len(scheduler.workers))
+        ledger.progress(shards, len(scheduler.workers), list)
     assert len(ledger.finished) == shards
     return (time.process_time() - since) / shards, peak_megabytes() - memory
 

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,10 +14,11 @@ from pipeline.cli.console import AsJson, say, show, show_json, show_table
 from pipeline.cli.exits import command
 from pipeline.cli.flags import with_job_flags
 from pipeline.cli.jobs import carry_out, job_of
-from pipeline.cli.progress import PROGRESS_PREFIX
+from pipeline.cli.progress import PROGRESS_PREFIX, STATE_PREFIX
 from pipeline.errors import without_secrets
 from pipeline.execution.ray_setup import Installer
 from pipeline.job.spec import Job
+from pipeline.submission import pieces
 
 if TYPE_CHECKING:
     from pipeline.submission.client import JobServer, Submission
@@ -62,18 +63,21 @@ def submit(
 
 
 def status(job_id: JobId, address: Address = None, as_json: AsJson = False) -> None:
-    """Show a submitted job's state and progress."""
+    """Show a submitted job's state, its progress, and the metrics so far."""
     server = _server(address)
-    state, lines = server.submission(job_id), server.log(job_id).splitlines()
+    state, lines = server.submission(job_id), server.log(job_id).split("\n")[:-1]  # the last may be half written
 
     def last(prefix: str) -> str | None:
         return next((line.removeprefix(prefix) for line in reversed(lines) if line.startswith(prefix)), None)
 
     facts = state._asdict() | {"progress": last(PROGRESS_PREFIX), "error": state.error or last("error: ")}
+    standing = json.loads(last(STATE_PREFIX) or "{}")
     if as_json:
-        show_json(facts)
-    else:
-        show("\n".join(f"{key.replace('_', ' ')}: {value}" for key, value in facts.items() if value is not None))
+        show_json(facts | standing)
+        return
+    show("\n".join(f"{key.replace('_', ' ')}: {value}" for key, value in facts.items() if value is not None))
+    for estimate in standing.get("so_far", []):
+        show(f"so far: {estimate['model']}: {estimate['text']}")
 
 
 def logs(
@@ -86,7 +90,7 @@ def logs(
     if follow:
         _follow(server, job_id, show)
     else:
-        show(server.log(job_id).rstrip("\n"))
+        show("\n".join(_for_people(server.log(job_id).splitlines())))
 
 
 def stop(job_id: JobId, address: Address = None) -> None:
@@ -111,6 +115,7 @@ def run_submitted(job_file: str) -> None:
     os.chdir(path.anchor)
     with tempfile.TemporaryDirectory(prefix="circleval-") as folder:
         shutil.copytree(path.parent, folder, dirs_exist_ok=True)
+        pieces.join(Path(folder))
         carry_out(Job.model_validate(json.loads(path.read_text())).anchored(Path(folder)))
 
 
@@ -120,9 +125,13 @@ def _server(address: str | None) -> "JobServer":
     return JobServer(address)
 
 
+def _for_people(lines: Iterable[str]) -> Iterator[str]:
+    return (line for line in lines if not line.startswith(STATE_PREFIX))
+
+
 def _follow(server: "JobServer", job_id: str, write: Callable[[str], None]) -> None:
     try:
-        for line in server.follow(job_id):
+        for line in _for_people(server.follow(job_id)):
             write(line)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(f"the job goes on; `circleval stop {job_id} --address {server.address}` stops it")
@@ -131,6 +140,6 @@ def _follow(server: "JobServer", job_id: str, write: Callable[[str], None]) -> N
 
 def _explain_end(state: "Submission") -> None:
     if state.error:
-        say(f"error: the cluster could not start the job: {state.error.strip()}")
+        say(f"error: the cluster could not run the job: {state.error.strip()}")
     elif state.status == "stopped":
         say("the job was stopped; submit it again to resume")

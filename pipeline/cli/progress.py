@@ -1,7 +1,7 @@
 """A job's progress and warnings on standard error: a bar on a terminal, and a line now and then in a log."""
 
+import json
 import logging
-import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,12 +10,16 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from pipeline.cli.console import say
+from pipeline.execution.ray_setup import is_submitted
 from pipeline.report.wording import counted, rate_text
+from pipeline.storage.strict_json import publishable
 
 if TYPE_CHECKING:
     from pipeline.driver.ledger import Progress
 
 PROGRESS_PREFIX = "progress: "
+STATE_PREFIX = "circleval-state: "
+"""Of the lines in which a submitted job tells `status` how it stands."""
 _SECONDS_BETWEEN_LINES = (2.0, 30.0)
 
 
@@ -26,7 +30,7 @@ def describe(progress: "Progress") -> str:
     if rate := progress.rows_per_second:
         parts.append(rate_text(rate))
         if progress.rows < progress.total:
-            parts.append(f"{timedelta(seconds=math.ceil((progress.total - progress.rows) / rate))} left")
+            parts.append(f"{timedelta(seconds=progress.seconds_left or 0)} left")
     parts.append(counted(progress.workers, "worker") if progress.workers else "waiting for a worker")
     return ", ".join(parts)
 
@@ -65,10 +69,23 @@ class _Lines:
 
     def __call__(self, progress: "Progress") -> None:
         now, (least, most) = time.monotonic(), _SECONDS_BETWEEN_LINES
-        if (now >= self._due or progress.rows == progress.total) and progress[:-1] != self._shown:
-            self._shown = progress[:-1]
+        news = progress.rows, progress.failed, progress.workers
+        if (now >= self._due or progress.rows == progress.total) and news != self._shown:
+            self._shown = news
             self._due = now + min(most, max(least, (now - self._since) / 10))
+            if is_submitted():
+                say(STATE_PREFIX + json.dumps(publishable(_state(progress))))
             say(PROGRESS_PREFIX + describe(progress))
+
+
+def _state(progress: "Progress") -> dict[str, object]:
+    return {
+        "rows": {"total": progress.total, "done": progress.rows, "failed": progress.failed},
+        "workers": progress.workers,
+        "rows_per_second": progress.rows_per_second,
+        "seconds_left": progress.seconds_left,
+        "so_far": [estimate._asdict() for estimate in progress.estimates()],
+    }
 
 
 def _bar(stack: ExitStack) -> Callable[["Progress"], None]:

@@ -1,9 +1,12 @@
 """What a job has done so far, in this run and in those before it."""
 
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pipeline.driver.estimates import Estimate
 from pipeline.execution.sweep import SweepTally
 from pipeline.results.parts import Stored
 
@@ -15,6 +18,12 @@ class Progress(NamedTuple):
     total: int
     workers: int
     rows_per_second: float | None
+    estimates: Callable[[], list[Estimate]]
+    """They take some work, which is left to whoever shows them."""
+
+    @property
+    def seconds_left(self) -> int | None:
+        return math.ceil((self.total - self.rows) / self.rows_per_second) if self.rows_per_second else None
 
 
 @dataclass
@@ -48,6 +57,7 @@ class Ledger:
         now = time.monotonic()
         self.seconds[name], self.stage_since = now - self.stage_since, now
 
-    def progress(self, total: int, workers: int) -> Progress:
+    def progress(self, total: int, workers: int, estimates: Callable[[], list[Estimate]]) -> Progress:
         fresh, elapsed = self.rows - self.resumed_rows, time.monotonic() - self.stage_since
-        return Progress(self.rows, self.failed_rows, total, workers, fresh / elapsed if fresh and elapsed else None)
+        rate = fresh / elapsed if fresh and elapsed else None
+        return Progress(self.rows, self.failed_rows, total, workers, rate, estimates)

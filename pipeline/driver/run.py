@@ -5,15 +5,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pipeline.data.binding.binding import clipping_tally
+from pipeline.driver.estimates import estimates
 from pipeline.driver.ledger import Ledger, Progress
 from pipeline.driver.overlap import refuse_overlap
 from pipeline.driver.preparation import Prepared, prepare
 from pipeline.driver.summary import write_conclusion, write_status
 from pipeline.driver.watch import Watch
 from pipeline.errors import Damaged, JobError, JobFailed, JobRefused, Outage, cause_of
+from pipeline.evaluation.stored import Mapper
 from pipeline.execution.group import worker_group
 from pipeline.execution.ray_setup import cluster_to_join
 from pipeline.execution.scheduler import Scheduler
@@ -59,6 +62,7 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
         ledger.end_stage("prepare")
 
         with _recording_the_end(store, prepared, ledger, claim, watch), _failing_on_bad_folder(job):
+            among_workers: Mapper = map
             if shards and ledger.failed_rows <= job.max_errors:
                 # Only an actor can be given up when it hangs, or survive a crash in the user's code.
                 may_stay = not (job.runs_own_code() or "shard_timeout" in job.model_fields_set)
@@ -67,15 +71,18 @@ def execute(job: Job, on_progress: Callable[[Progress], None] = lambda _: None) 
                     prepared.sweep,
                     destination=Destination(job.out, plan.id, claim.name, _columns_so_far(store, prepared)),
                 )
-                scheduler = ray_lifetime.enter_context(group).begin(sweep, shards)
+                workers = ray_lifetime.enter_context(group)
+                scheduler, among_workers = workers.begin(sweep, shards), workers.map
+                show_gauges = _gauges(job.out) if cluster else lambda *_: None
                 for progress in _follow(scheduler, prepared, ledger, watch):
                     claim.check()
                     on_progress(progress)
+                    show_gauges(progress, ledger)
             claim.check(thoroughly=True)
             watch.check()
             _check_bad_rows(store, job, ledger)
             watch.save()
-            summary = write_conclusion(store, prepared, ledger)
+            summary = write_conclusion(store, prepared, ledger, among_workers)
         _warn([warning for warning in summary["warnings"] if warning not in warned])
         if job.junit:
             write_junit(job.junit, summary)
@@ -111,6 +118,12 @@ def _check_placement(prepared: Prepared) -> str | None:
     return cluster
 
 
+def _gauges(out: str) -> Callable[[Progress, Ledger], None]:
+    from pipeline.driver.gauges import Gauges  # it imports Ray
+
+    return Gauges(out).show
+
+
 def _columns_so_far(store: Store, prepared: Prepared) -> list[str] | None:
     for part in store.parts("results")[:1] if prepared.as_format_1 else ():
         with store.open_table(part) as reader:
@@ -119,9 +132,9 @@ def _columns_so_far(store: Store, prepared: Prepared) -> list[str] | None:
 
 
 def _follow(scheduler: Scheduler, prepared: Prepared, ledger: Ledger, watch: Watch) -> Iterator[Progress]:
-    job = prepared.job
+    job, so_far = prepared.job, partial(estimates, prepared.evaluation, ledger.total)
     while not scheduler.finished:
-        yield ledger.progress(prepared.sweep.dataset.rows, len(scheduler.workers))
+        yield ledger.progress(prepared.sweep.dataset.rows, len(scheduler.workers), so_far)
         for shard, tally in scheduler.step():
             ledger.add(shard.number, tally)
             watch.add(shard, tally)
@@ -132,7 +145,7 @@ def _follow(scheduler: Scheduler, prepared: Prepared, ledger: Ledger, watch: Wat
         if ledger.failed_rows > job.max_errors:
             # Shards under way are finished, so that the first bad row that we name is the first there is.
             scheduler.drop_unstarted()
-    yield ledger.progress(prepared.sweep.dataset.rows, len(scheduler.workers))
+    yield ledger.progress(prepared.sweep.dataset.rows, len(scheduler.workers), so_far)
     ledger.end_stage("run")
 
 

@@ -14,7 +14,7 @@ from pipeline.driver.preparation import Prepared
 from pipeline.driver.slow_reading import on_slow_reading
 from pipeline.evaluation.conclusion import Conclusion, conclude
 from pipeline.evaluation.rescoring import rescore
-from pipeline.evaluation.stored import StoredScores
+from pipeline.evaluation.stored import Mapper, StoredScores
 from pipeline.measures.statistics import ratio
 from pipeline.models.model import Model
 from pipeline.report.page import write_report
@@ -34,11 +34,11 @@ def write_status(store: Store, prepared: Prepared, ledger: Ledger, status: str, 
     _write(store, summary | ({"error": error} if error else {}))
 
 
-def write_conclusion(store: Store, prepared: Prepared, ledger: Ledger) -> dict[str, Any]:
+def write_conclusion(store: Store, prepared: Prepared, ledger: Ledger, among_workers: Mapper) -> dict[str, Any]:
     """Everything that follows the last shard. The summary comes last, so that `complete` vouches for the rest."""
     store.write_table(TIMINGS, timings_table(ledger.total.timings.stored()))
     rescoring = partial(rescore, prepared.evaluation, store) if prepared.as_format_1 else None
-    stored = StoredScores(store, prepared.sweep.keep, rescoring)
+    stored = StoredScores(store, prepared.sweep.keep, rescoring, among_workers)
     conclusion = conclude(prepared.evaluation, ledger.total.consumed, stored, ledger.rows - ledger.failed_rows)
     write_files(store, conclusion)
     ledger.end_stage("finish")

@@ -80,6 +80,13 @@ def check_requirements(evaluation: Evaluation, empty: Keyed[Any]) -> None:
     )
 
 
+def conclusion_so_far(evaluation: Evaluation, tally: Keyed[Any]) -> Conclusion:
+    """The figures that the tally alone gives, and their definitions."""
+    so_far = _measured(evaluation, tally, None)
+    so_far.sections["definitions"] = list(map(asdict, _declared(evaluation)))
+    return so_far
+
+
 def conclude(evaluation: Evaluation, tally: Keyed[Any], stored: StoredScores, rows: int) -> Conclusion:
     """`rows` is the number of good ones."""
     options, task, names = evaluation.options, evaluation.task, evaluation.lineup.names

@@ -1,8 +1,7 @@
 """What a job measures: the consumers of its sweep, and what it takes to conclude from their tallies."""
 
-from pipeline.evaluation.streams.planning import on_lost_state, takes_whole_sequences
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from interpreter import TensorSpec
@@ -21,6 +20,7 @@ from pipeline.evaluation.rows import sample_shape
 from pipeline.evaluation.scoring import Scoring
 from pipeline.evaluation.setup import TaskSetup
 from pipeline.evaluation.streams.following import Following
+from pipeline.evaluation.streams.planning import on_lost_state, takes_whole_sequences
 from pipeline.evaluation.task import Task
 from pipeline.evaluation.user_metrics import UserMetrics
 from pipeline.execution.inference import Inference

@@ -1,7 +1,8 @@
 """A worker group owns workers and the models that they have open, and runs one sweep after another on them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 from pipeline.execution.local_pool import LocalPool
 from pipeline.execution.pool import Pool
@@ -16,6 +17,9 @@ from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.plugins import Plugins
 from pipeline.results.plan import Shard
 
+T = TypeVar("T")
+U = TypeVar("U")
+
 
 class WorkerGroup:
     def __init__(self, pool: Pool, options: ExecutionOptions) -> None:
@@ -25,6 +29,10 @@ class WorkerGroup:
         """For a caller that follows the sweep step by step."""
         self._pool.begin(sweep)
         return Scheduler(self._pool, shards, self._policy)
+
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+        """`map` between sweeps, shared among the workers that reach the last one's destination."""
+        return self._pool.map(function, items)
 
     def run(self, sweep: Sweep, shards: Iterable[Shard]) -> SweepTally:
         scheduler, total = self.begin(sweep, shards), sweep.start()

@@ -1,11 +1,15 @@
 """The pool of `--workers 0` and of small jobs: one worker, in this process, that works while the scheduler waits."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from pipeline.execution.pool import Done, Event, Failure, Ready, WorkItem
 from pipeline.execution.sweep import Sweep
 from pipeline.execution.worker import Worker
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class LocalPool:
@@ -39,6 +43,9 @@ class LocalPool:
             return [(worker, Done.after_commit(self._worker.sweep, item, self._worker.process(item)))]
         except Exception as error:
             return [(worker, Failure.of(error))]
+
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+        return map(function, items)
 
     def why_pending(self) -> str:
         return "the worker in this process has not started"

@@ -1,16 +1,19 @@
 """What the scheduler asks of whatever runs its workers, and what it hears back."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from pathlib import PurePath
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from interpreter import ModelError
 from pipeline.errors import JobError, Outage, cause_of
 from pipeline.execution.sweep import Sweep
 from pipeline.results.parts import ShardOutput, Stored
 from pipeline.results.plan import Shard
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class WorkItem(NamedTuple):
@@ -86,6 +89,9 @@ class Pool(Protocol):
 
     def wait(self, seconds: float) -> Sequence[Event]:
         """What has happened, as soon as anything has."""
+
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+        """In order, once the sweep has ended. It blocks too."""
 
     def why_pending(self) -> str:
         """Why workers that were asked for do not start."""

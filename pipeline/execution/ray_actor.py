@@ -1,6 +1,7 @@
 """A worker as a Ray actor. Faults come back as values, so that any exception from Ray means a lost actor."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -87,6 +88,9 @@ class Actor:
             return self._delivered(item, self._worker.finish()) if last else None
         except Exception as error:
             return Failure.of(error)
+
+    def apply(self, function: Callable[[Any], Any], item: Any) -> Any:
+        return function(item)
 
     def _delivered(self, item: WorkItem, output: ShardOutput) -> Done | ShardOutput:
         return Done.after_commit(self._worker.sweep, item, output) if self._writes else output

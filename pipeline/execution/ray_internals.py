@@ -1,14 +1,18 @@
 """All that we use of Ray's private names. It has no public switch for these, so pyproject.toml pins its version."""
 
+import io
 import pkgutil
+import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import ray
 
 from pipeline.errors import JobRefused
-from pipeline.execution.ray_setup import CONNECT_SECONDS, RAY_VERSION, environment
+from pipeline.execution.ray_setup import RAY_VERSION, environment
 
+RENEWAL_SECONDS = 60.0
+"""Ray drops an upload that no job uses ten minutes after it was last asked for, even while the next is under way."""
 _CONSTANTS = "ray._private.ray_constants"
 
 
@@ -40,17 +44,25 @@ def kill_processes() -> None:
             process.kill()
 
 
-def job_client(address: str, first_seconds: float, later_seconds: float) -> tuple[Any, str]:
+def job_client(address: str, headers: dict[str, str], first_seconds: float, later_seconds: float) -> tuple[Any, str]:
     """A client of the job server, and the server's version of Ray. Ray's own client waits for ever for an answer."""
     from ray.job_submission import JobSubmissionClient
 
     request, patience = _find("ray.job_submission:JobSubmissionClient", "_do_request")[1], first_seconds
+    asked_for: dict[str, float] = {}
 
     class Client(JobSubmissionClient):
-        def _do_request(self, *arguments: Any, **keywords: Any) -> Any:
-            return request(self, *arguments, timeout=(CONNECT_SECONDS, patience), **keywords)
+        def _do_request(self, method: str, endpoint: str, *, data: bytes | None = None, **keywords: Any) -> Any:
+            # From a file, the time limit is for each block that is sent, and not for the whole upload.
+            response = request(self, method, endpoint, data=data and io.BytesIO(data), timeout=patience, **keywords)
+            if endpoint.startswith("/api/packages/"):
+                asked_for[endpoint] = time.monotonic()
+                for earlier in [each for each, at in asked_for.items() if at < time.monotonic() - RENEWAL_SECONDS]:
+                    request(self, "GET", earlier, timeout=patience)
+                    asked_for[earlier] = time.monotonic()
+            return response
 
-    client = Client(address)
+    client = Client(address, headers=headers)
     version, patience = client._do_request("GET", "/api/version").json()["ray_version"], later_seconds
     return client, version
 

@@ -1,28 +1,35 @@
 """A pool of Ray actors. Ray restarts and retries nothing: that is the scheduler's business."""
 
+import itertools
 import logging
 import math
 import os
 import queue
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import ray
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError, RuntimeEnvSetupError
 
 from interpreter.formats import model_content
 from pipeline.errors import JobRefused
 from pipeline.execution.pool import Done, Event, Failure, Fault, Ready, WorkItem
 from pipeline.execution.ray_actor import Abilities, Actor, ActorSetup, Missing
+from pipeline.execution.ray_setup import setup_failure
 from pipeline.execution.relay import relay
 from pipeline.execution.sizing import Needs
 from pipeline.execution.sweep import Sweep
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.plugins import Plugins
+from pipeline.storage.remote import Remote
 from pipeline.version import __version__
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _CENSUS_SECONDS = 1.0
 _RELAYS_AT_ONCE = 32
@@ -47,6 +54,7 @@ class RayPool:
         self._actor_class = ray.remote(num_cpus=1, num_gpus=needs.gpus, memory=self._memory, max_restarts=0)(Actor)
         self._actors: dict[int, Any] = {}
         self._abilities: dict[int, Abilities] = {}
+        self._joined_at: dict[int, float] = {}
         # Callbacks cost the same for any number of actors, where `ray.wait` looks at all of them each time.
         self._ended = queue.SimpleQueue[tuple[int, Future[Any]]]()
         self._relays = ThreadPoolExecutor(_RELAYS_AT_ONCE, "relay")
@@ -95,6 +103,25 @@ class RayPool:
         outcomes = [(worker, self._outcome(worker, future)) for worker, future in ended if worker in self._actors]
         return [(worker, outcome) for worker, outcome in outcomes if outcome]
 
+    def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+        actors = [self._actors[worker] for worker, abilities in self._abilities.items() if abilities.writes]
+        if not actors:
+            yield from map(function, items)
+            return
+
+        def finish(item: T, reply: Any) -> U:
+            try:
+                return cast(U, ray.get(reply))
+            except RayError:  # a lost actor costs only time, and any other fault shows again here
+                return function(item)
+
+        under_way = deque[tuple[T, Any]]()
+        for item, actor in zip(items, itertools.cycle(actors)):
+            if len(under_way) == len(actors):
+                yield finish(*under_way.popleft())
+            under_way.append((item, actor.apply.remote(function, item)))
+        yield from itertools.starmap(finish, under_way)
+
     def why_pending(self) -> str:
         total, free = ray.cluster_resources(), ray.available_resources()
         for name, amount in {"CPU": 1, "GPU": self._needs.gpus, "memory": self._memory}.items():
@@ -124,6 +151,7 @@ class RayPool:
             if file.sha256 in missing and file.sha256 not in self._contents:
                 self._contents[file.sha256] = ray.put(np.frombuffer(model_content(file.source()), np.uint8))
         shared = {"sweep": self._shared_sweep} | {sha256: self._contents[sha256] for sha256 in missing}
+        self._joined_at[worker] = time.monotonic()
         self._watch(worker, self._actors[worker].join.remote(self._setup, shared).future())
 
     def _watch(self, worker: int, future: Future[Any]) -> None:
@@ -139,11 +167,14 @@ class RayPool:
             return None
         if not isinstance(outcome, Abilities):
             return outcome
-        self._abilities[worker] = outcome
         unseen = {
             "the data": not outcome.reads and not self._sweep.dataset.is_in_memory,
             "the output folder": not outcome.writes,
         }
+        if any(unseen.values()) and Remote.last_missed >= self._joined_at[worker]:
+            self._join(worker, [])  # the store was away for us too, which says nothing of this node
+            return None
+        self._abilities[worker] = outcome
         if any(unseen.values()) and not self._relaying:
             self._relaying = True
             what = " or ".join(name for name, hidden in unseen.items() if hidden)
@@ -154,6 +185,8 @@ class RayPool:
 def _failure_of(error: RayError) -> Failure:
     if isinstance(error, OutOfMemoryError):
         return Failure(Fault.MEMORY, "Ray killed the actor because its node ran out of memory")
+    if isinstance(error, RuntimeEnvSetupError):
+        return Failure(Fault.LOST, f"a node could not set up the job's environment: {setup_failure(str(error))}")
     if isinstance(error, RayTaskError) or getattr(error, "actor_init_failed", False):
         last = str(error).strip().splitlines()[-1].strip()
         return Failure(Fault.FATAL, f"an actor cannot run circleval ({last}); install it alike on every node")

@@ -14,8 +14,12 @@ from pipeline.errors import JobRefused, cause_of
 
 RAY_VERSION = (2, 61)
 """The one that is tested, and that pyproject.toml asks for."""
-CONNECT_SECONDS = 5.0
+CONNECT_SECONDS = 20.0
+"""Enough for several packets in a row to be lost."""
 PACKAGES = tuple(Path(__file__).absolute().parents[2] / name for name in ("interpreter", "pipeline"))
+_INSTALLER_LINES = 4
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+"""In which the job server tells a driver its runtime environment."""
 TOKEN_REMEDY = (
     "put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token, "
     "or set RAY_AUTH_MODE=disabled for a cluster that has none"
@@ -36,7 +40,13 @@ def shipped_packages() -> dict[str, Any]:
 
 def is_submitted() -> bool:
     """Whether Ray's job server started this process."""
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return JOB_CONFIG in os.environ
+
+
+def setup_failure(report: str) -> str:
+    """The cause in Ray's long report of a runtime environment that it could not set up: the installer's last words."""
+    lines = [line.strip() for line in report.partition("lines of stdout:")[2].splitlines() if line.strip()]
+    return " ".join(lines[-_INSTALLER_LINES:]) or report.strip().splitlines()[-1]
 
 
 def cluster_to_join(address: str | None) -> str | None:

@@ -42,6 +42,13 @@ class Pool(ABC):
         return {}
 
 
+class SummedPool(Pool):
+    """One that holds less than it was given, so that workers can each fill one from a stretch of the rows."""
+
+    @abstractmethod
+    def merge(self, later: Self) -> None: ...
+
+
 class Draws:
     """They follow from the rows' numbers alone, and so are the same for any sharding."""
 
@@ -61,6 +68,9 @@ class Draws:
             blocks = (blocks >> np.uint64(40)) % np.uint64(BLOCKS)
         self._rows += np.bincount(blocks := blocks.astype(np.int64), minlength=BLOCKS)
         return blocks
+
+    def merge(self, other: Self) -> None:
+        self._rows += other._rows
 
     def weights(self) -> Array:
         filled, count = np.flatnonzero(self._rows), _DRAWS_OF_MANY_ROWS if self._is_hashed else _DRAWS

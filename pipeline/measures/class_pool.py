@@ -1,12 +1,13 @@
 """Means over classes, and the area under the ROC curve, for any weighting of the rows."""
 
 import math
+from typing import Any, Self
 
 import numpy as np
 
 from interpreter.ir.types import Array
 from pipeline.measures.accumulators import Columns
-from pipeline.measures.bootstrap import BLOCKS, Pool
+from pipeline.measures.bootstrap import BLOCKS, SummedPool
 from pipeline.measures.confusion import NO_CLASS
 from pipeline.measures.statistics import ratio
 
@@ -28,6 +29,14 @@ class _Totals:
         if self._held > _HELD_ENTRIES:
             self.merged()
 
+    def __getstate__(self) -> dict[str, Any]:
+        self.merged()
+        return vars(self)
+
+    def merge(self, other: Self) -> None:
+        keys, counts = other.merged()
+        self.add(keys // BLOCKS, keys % BLOCKS, counts)
+
     def merged(self) -> tuple[Array, Array]:
         keys, which = np.unique(np.concatenate(self._keys), return_inverse=True)
         counts: Array = np.bincount(which, np.concatenate(self._counts), len(keys))
@@ -35,7 +44,7 @@ class _Totals:
         return keys, self._counts[0]
 
 
-class ClassPool(Pool):
+class ClassPool(SummedPool):
     """Of `label` and `prediction`, or of the counted cells in `confusion`."""
 
     stems = ("label", "prediction", "confusion", "score")
@@ -56,6 +65,12 @@ class ClassPool(Pool):
         self._right.add(labels, blocks, counts * (labels == guesses))
         if "score" in columns:
             self._scored.append((labels == 1, np.asarray(columns["score"]), blocks.astype(np.int16)))
+
+    def merge(self, later: Self) -> None:
+        self._labelled.merge(later._labelled)
+        self._predicted.merge(later._predicted)
+        self._right.merge(later._right)
+        self._scored += later._scored
 
     def figures(self) -> dict[str, float]:
         figures = {key: float(values[0]) for key, values in self._means(np.ones((1, BLOCKS))).items()}

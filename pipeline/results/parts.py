@@ -176,7 +176,7 @@ def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[
 
 
 def changed_part(store: Store, plan_id: str, stamps: Stamps) -> str | None:
-    """One that is gone, damaged, or another job's. A shard that ran twice at once may have a new stamp, and be sound."""
+    """One that is gone, damaged or another job's. A shard that ran twice may have a new stamp, and be sound."""
 
     def has_changed(name: str) -> bool:
         try:

@@ -37,7 +37,7 @@ def file_name(location: str) -> str:
 
 
 def filesystem_of(location: str) -> tuple[Any, str]:
-    """The `LocalFileSystem` or `Remote` that holds `location`, and its path there. All file access goes through here."""
+    """The `LocalFileSystem` or `Remote` that holds `location`, and its path there. All file access starts here."""
     import pyarrow.fs
 
     uri = _URI.fullmatch(location)

@@ -87,7 +87,7 @@ class Remote:
                 return answer
 
     def _wait(self, error: OSError, failing_since: float) -> None:
-        """The time counts from the store's last answer too, so that a job which gave up does not wait again to tidy up."""
+        """Other requests' waiting counts too, so that a job which gave up does not wait again to tidy up."""
         if not self._has_answered:
             raise Outage(f"{self._name} does not answer: {cause_of(error)}; check its address and the network")
         now = Remote.last_missed = time.monotonic()

@@ -1,23 +1,24 @@
-"""What travels to the cluster: our packages, the job, users' modules, and the small files that the job names."""
+"""What travels to the cluster: our packages, the job, users' modules, and the files that the job names."""
 
-import importlib.metadata
 import json
 import logging
-import re
 import shutil
-import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import JobRefused
-from pipeline.execution.ray_setup import PACKAGES, Installer, shipped_packages
+from pipeline.execution.ray_setup import Installer, shipped_packages
 from pipeline.job.fields import Trait
 from pipeline.job.plugins import portable
 from pipeline.job.spec import Job
 from pipeline.storage.location import is_uri
+from pipeline.submission import pieces
+from pipeline.submission.requirements import requirements
 
-SHIPPED_BYTES = 90 << 20
-"""Ray's job server takes uploads up to 100 MiB."""
+SHIPPED_BYTES = 2 << 30
+"""The head keeps what is uploaded in memory while the job runs."""
+UNCUT_BYTES = 32 << 20
+"""Of the files that travel with the job itself. Ray's job server takes uploads up to 100 MiB."""
 # The job and its modules lie below the script, and so off the import path on which they could hide ours.
 _JOB = "job/job.json"
 _FILES = "shipped-files"
@@ -33,42 +34,39 @@ class Bundle(NamedTuple):
 
 def pack(job: Job, script: Path, folder: Path, installer: Installer | None) -> Bundle:
     """Fills `folder`, which must last until the bundle has been submitted. The cluster runs `script` on the job."""
-    inside = (folder / _JOB).parent
-    inside.mkdir()
-    shutil.copy(script, folder)
+    working, packages = folder / "working", folder / "pieces"
+    (inside := (working / _JOB).parent).mkdir(parents=True)
+    packages.mkdir()
+    shutil.copy(script, working)
     for name, source in job.plugins().sources.items():
         path = inside.joinpath(*name.split("."))
         path = path / "__init__.py" if source.is_package else path.with_suffix(".py")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(source.text)
-    job = _with_shipped_files(job.with_texts(Trait.CODE, portable), inside)
+    job = _with_shipped_files(job.with_texts(Trait.CODE, portable), inside, packages)
     keys = job.model_dump(mode="json", exclude_unset=True) | {"address": "auto"}
-    (folder / _JOB).write_text(json.dumps(keys))
+    (working / _JOB).write_text(json.dumps(keys))
+    runtime_env = {"working_dir": str(working), **shipped_packages()}
+    runtime_env["py_modules"] += sorted(map(str, packages.iterdir()))
     installing = {installer.value: requirements(job)} if installer else {}
-    return Bundle(f"python {script.name} {_JOB}", {"working_dir": str(folder), **shipped_packages(), **installing})
+    return Bundle(f"python {script.name} {_JOB}", runtime_env | installing)
 
 
-def requirements(job: Job) -> list[str]:
-    """What circleval needs beside Ray, which must stay the cluster's own."""
-    project = PACKAGES[0].parent / "pyproject.toml"
-    declared = tomllib.loads(project.read_text()).get("project", {}) if project.is_file() else {}
-    if declared.get("name") == "circleval":
-        always, hdf5 = declared["dependencies"], declared["optional-dependencies"]["hdf5"]
-    else:
-        lines = importlib.metadata.requires("circleval") or []
-        always = [line for line in lines if "extra ==" not in line]
-        hdf5 = [line.partition(";")[0] for line in lines if re.search(r"extra == .hdf5.", line)]
-    needs_hdf5 = re.search(r"\.(h5|hdf5?)\b", str(job.data), re.IGNORECASE)
-    return [line for line in always + (hdf5 if needs_hdf5 else []) if not re.match(r"ray\b", line)]
-
-
-def _with_shipped_files(job: Job, inside: Path) -> Job:
+def _with_shipped_files(job: Job, inside: Path, packages: Path) -> Job:
     staying = [
         place
         for key in ("data", "out", "images", "masks", "junit")
         if isinstance(place := getattr(job, key), str) and not is_uri(place)
     ]
-    room, shipped = SHIPPED_BYTES, dict[str, str]()
+    room, uncut_room, shipped = SHIPPED_BYTES, UNCUT_BYTES, dict[str, str]()
+
+    def copy(source: str | Path, target: str | Path) -> None:
+        nonlocal uncut_room
+        if (size := Path(source).stat().st_size) > uncut_room:
+            pieces.cut(Path(source), Path(target), packages)
+        else:
+            uncut_room -= size
+            shutil.copyfile(source, target)
 
     def ship(location: str) -> str:
         nonlocal room
@@ -82,7 +80,10 @@ def _with_shipped_files(job: Job, inside: Path) -> Job:
         # Each keeps its name, from which a model gets its own.
         shipped[location], room = f"{_FILES}/{len(shipped)}/{source.name}", room - size
         (target := inside / shipped[location]).parent.mkdir(parents=True)
-        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, target)
+        if source.is_dir():
+            shutil.copytree(source, target, copy_function=copy)
+        else:
+            copy(source, target)
         return shipped[location]
 
     try:

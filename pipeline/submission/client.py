@@ -1,28 +1,33 @@
 """A cluster's job server, with time limits on every request and a plain message for each way it can fail."""
 
+import json
 import logging
 import os
 import re
+import ssl
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobDetails, JobSubmissionClient
 
-from pipeline.errors import JobError, JobFailed, JobRefused
+from pipeline.errors import JobError, JobFailed, JobRefused, cause_of
 from pipeline.execution.ray_internals import job_client
-from pipeline.execution.ray_setup import CONNECT_SECONDS, RAY_VERSION, TOKEN_REMEDY, environment
+from pipeline.execution.ray_setup import CONNECT_SECONDS, RAY_VERSION, TOKEN_REMEDY, environment, setup_failure
 from pipeline.submission.bundle import Bundle
 
 _REQUEST_SECONDS = 120.0
 _POLL_SECONDS = (0.5, 5.0)
 _OUTAGE_SECONDS = 60.0
 _ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+_HEADERS = "RAY_JOB_HEADERS"
 _MARK = "circleval"
+_BY_PROXY = f"; headers for a proxy in front of it go in {_HEADERS}"
+_REMEDIES = {"401": _BY_PROXY, "403": _BY_PROXY, "413": "; let the proxy in front of it take requests of 40 MB"}
 
 
 class Submission(NamedTuple):
@@ -33,7 +38,7 @@ class Submission(NamedTuple):
     started: str | None
     out: str
     error: str | None
-    """What Ray has to say of a job that failed without ever running."""
+    """What Ray has to say of a job that failed without an exit status: it never started, or lost its node."""
 
     @classmethod
     def of(cls, job: JobDetails) -> "Submission":
@@ -41,6 +46,8 @@ class Submission(NamedTuple):
         exit_status = None if not job.status.is_terminal() else 0 if status == "succeeded" else max(code or 1, 1)
         started = datetime.fromtimestamp(job.start_time // 1000, UTC).isoformat() if job.start_time else None
         error = job.message if status == "failed" and code is None else None
+        if error and error.startswith("runtime_env setup failed"):
+            error = f"the head could not set up the job's environment: {setup_failure(error)}"
         return cls(str(job.submission_id), status, exit_status, started, (job.metadata or {}).get(_MARK, ""), error)
 
 
@@ -50,12 +57,14 @@ class JobServer:
         if not address or address == "auto" or not re.match(r"https?://|(?!.*://)", address):
             raise JobRefused("give --address the URL of the cluster's dashboard, such as http://10.0.0.1:8265")
         self.address = address if "://" in address else f"http://{address}"
+        self._has_answered = False
         logging.getLogger("ray").setLevel(logging.ERROR)
         logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
         # Ray lets these variables win over an address that the user has just typed.
         with self._explaining(), environment(**dict.fromkeys(_ADDRESS_VARIABLES)):
             self._client: JobSubmissionClient
-            self._client, version = job_client(self.address, CONNECT_SECONDS, _REQUEST_SECONDS)
+            self._client, version = job_client(self.address, _headers(), CONNECT_SECONDS, _REQUEST_SECONDS)
+        self._has_answered = True
         major, minor = map(int, re.findall(r"[0-9]+", version)[:2])
         if major != RAY_VERSION[0] or minor < RAY_VERSION[1]:
             wanted = "Ray {0}.{1} or a later {0}.x".format(*RAY_VERSION)
@@ -118,16 +127,46 @@ class JobServer:
         try:
             yield
         except AuthenticationError:
-            raise JobRefused(f"the cluster at {self.address} did not accept our token; {TOKEN_REMEDY}") from None
-        except (OSError, RuntimeError, ValueError, KeyError) as error:
-            last = (str(error).strip() or "no reason given").splitlines()[-1]
-            if job and "status code 404" in str(error):
-                raise JobRefused(
-                    f"the cluster at {self.address} has no job {job}; `circleval list` shows them"
-                ) from None
-            if isinstance(error, RuntimeError) and "status code" in str(error):
-                raise JobRefused(f"the cluster at {self.address} turned the request down: {last}") from error
             raise JobRefused(
-                f"no Ray job server answers at {self.address}; --address takes the dashboard's URL, "
-                "on port 8265 by default"
-            ) from error
+                f"the cluster at {self.address} did not accept our token; {TOKEN_REMEDY}. "
+                f"Headers for a proxy in front of it go in {_HEADERS}"
+            ) from None
+        except (OSError, RuntimeError, ValueError, KeyError) as error:
+            raise JobRefused(self._explanation(error, job)) from error
+
+    def _explanation(self, error: Exception, job: str | None) -> str:
+        causes = list(_causes(error))
+        if tls := next((cause for cause in causes if isinstance(cause, ssl.SSLError)), None):
+            if isinstance(tls, ssl.SSLCertVerificationError):
+                return (
+                    f"the certificate of {self.address} is not trusted: {tls.verify_message}; use the name that it "
+                    "was made for, and put the path of its authority's certificate in REQUESTS_CA_BUNDLE"
+                )
+            return f"no TLS connection to {self.address}: {tls.reason or tls}; a dashboard without TLS takes http://"
+        if status := re.search(r"status code (\d+)|^([45]\d\d) (?:Client|Server) Error", str(error)):
+            code, last = status[1] or status[2], str(error).strip().splitlines()[-1]
+            if job and code == "404":
+                return f"the cluster at {self.address} has no job {job}; `circleval list` shows them"
+            return f"the cluster at {self.address} turned the request down: {last}{_REMEDIES.get(code, '')}"
+        cause = f" ({cause_of(causes[-1])})" if isinstance(causes[-1], OSError) else ""
+        if self._has_answered:
+            return f"lost the connection to the cluster at {self.address}{cause}; try again"
+        return (
+            f"no Ray job server answers at {self.address}{cause}; --address takes the dashboard's URL, "
+            "on port 8265 by default"
+        )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Ray and its HTTP library each raise an error of their own in place of the one that tells."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _headers() -> dict[str, str]:
+    with suppress(ValueError):
+        headers = json.loads(os.environ.get(_HEADERS) or "{}")
+        if isinstance(headers, dict) and all(isinstance(value, str) for value in headers.values()):
+            return headers
+    raise JobRefused(f'{_HEADERS} must be a JSON object of strings, such as {{"X-Team": "vision"}}')

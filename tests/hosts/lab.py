@@ -60,17 +60,21 @@ class Lab(Network):
             # Without this file the dashboard asks cloud metadata services where it is.
             host.write("home/ray_bootstrap_config.yaml", "{}")
 
-    def open(self, workers):
-        """With the first so many workers."""
+    def open(self):
         self.start_s3()
-        for host in (self.client, self.head):
-            self.boot(host)
-        self.head.run(*documented("ray get-auth-token"))
+        self.boot(self.client)
+        self.client.run(*documented("ray get-auth-token"))
         for host in self.hosts.values():
-            host.write(_TOKEN, (self.head.disk / _TOKEN).read_text())
-        self.start_head()
-        self.join(*self.workers[:workers])
-        self.wait_for_s3()
+            host.write(_TOKEN, (self.client.disk / _TOKEN).read_text())
+
+    def restore(self):
+        """To a head and three workers."""
+        if not self.head.is_up:
+            self.kill_cluster()
+            self.start_head()
+        if self.joiner.is_up:
+            self.kill(self.joiner)
+        self.join(*(host for host in self.workers if not (host.is_up and host.processes("raylet/raylet"))))
 
     def start_s3(self):
         self.boot(self.s3)

@@ -90,10 +90,11 @@ class Host:
         self.run("sh", "-ec", "\n".join(f"ip {command}" for command in commands))
 
     def processes(self, title):
+        """Those whose program's name has `title` in it."""
         found = []
         for pid in descendants(self.pid):
             try:
-                found += [pid] * Path(f"/proc/{pid}/cmdline").read_bytes().startswith(title.encode())
+                found += [pid] * (title.encode() in Path(f"/proc/{pid}/cmdline").read_bytes().partition(b"\0")[0])
             except OSError:
                 continue
         return found

@@ -1,11 +1,11 @@
 """Whether a job's rows are sequences, and how each model is to get through them."""
 
-from interpreter.ir.effects import shared_state
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
+from interpreter.ir.effects import shared_state
 from pipeline.data.arrow.columns import element_dtype
 from pipeline.data.binding.feed import plain_name
 from pipeline.data.binding.matching import input_called

@@ -171,7 +171,11 @@ class Multilabel(Task):
 
 
 def _are_marks(labels: pa.Array, count: int) -> bool:
-    if not is_list(labels.type) or labels.type.value_type.num_fields or element_dtype(pa.field("", labels.type)) is None:
+    if (
+        not is_list(labels.type)
+        or labels.type.value_type.num_fields
+        or element_dtype(pa.field("", labels.type)) is None
+    ):
         return False
     rows = [row for row in labels.to_pylist() if row is not None]
     return 2 * sum(len(row) == count and set(row) <= {0, 1} for row in rows) > len(rows)

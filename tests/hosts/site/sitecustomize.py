@@ -1,4 +1,4 @@
-"""On the test hosts. Ray finds a node's own address by aiming a socket at a public DNS server; this aims it at the head.
+"""Ray finds a node's own address by aiming a socket at a public DNS server. On the test hosts it aims at the head.
 
 No packet is sent either way.
 """

@@ -1,0 +1,33 @@
+"""What `--install` asks for."""
+
+import importlib.metadata
+import re
+import tomllib
+
+from pipeline.execution.ray_setup import PACKAGES
+from pipeline.job.spec import Job
+
+_SMALL_EXTRAS = ("audio", "hdf5", "text")
+"""Whether a job needs these shows only in its data and its models' metadata, which may be out of the client's sight."""
+_CUDA_EXTRA = "cuda12"
+"""It runs on the drivers of CUDA 13 too."""
+
+
+def requirements(job: Job) -> list[str]:
+    """All that the job needs beside Ray, which must stay the cluster's own."""
+    extras = {*_SMALL_EXTRAS, *(_CUDA_EXTRA for model in job.resolved_models() if model.backend == "cuda")}
+    declared = _declared()
+    return [line for extra in ("", *sorted(extras)) for line in declared[extra] if not re.match(r"ray\b", line)]
+
+
+def _declared() -> dict[str, list[str]]:
+    """By extra, with "" for what is always needed. In a checkout, the installed metadata may be out of date."""
+    file = PACKAGES[0].parent / "pyproject.toml"
+    project = tomllib.loads(file.read_text()).get("project", {}) if file.is_file() else {}
+    if project.get("name") == "circleval":
+        return {"": project["dependencies"], **project["optional-dependencies"]}
+    declared = dict[str, list[str]]()
+    for line in importlib.metadata.requires("circleval") or []:
+        extra = re.search(r"(;| and) extra == .([\w-]+).$", line)
+        declared.setdefault(extra[2] if extra else "", []).append(line[: extra.start()] if extra else line)
+    return declared
