@@ -107,6 +107,12 @@ class _File(io.RawIOBase):
     def __init__(self, remote: Remote, file: pa.NativeFile) -> None:
         self._remote, self._file, self._size, self._at = remote, file, int(file.size()), 0
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def read(self, size: int = -1) -> bytes:
         left = max(0, self._size - self._at)
         length = left if size < 0 else min(size, left)

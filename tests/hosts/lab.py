@@ -15,6 +15,7 @@ from tests.support.s3 import BUCKET, IDENTITIES, INNER_PORTS, WEED, s3_environme
 INSTALLED = ROOT / ".tools/hosts"
 HEAD, DASHBOARD = f"{ADDRESSES['head']}:6379", f"http://{ADDRESSES['head']}:8265"
 _S3_PORT = 8333
+_NODE_STARTS = 4
 _TOKEN = "home/.ray/auth_token"
 _ENVIRONMENT = s3_environment(_S3_PORT, ADDRESSES["s3"]) | {
     "PATH": f"{TOOLS}/venv/bin:{TOOLS}:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -66,6 +67,7 @@ class Lab(Network):
         self.client.run(*documented("ray get-auth-token"))
         for host in self.hosts.values():
             host.write(_TOKEN, (self.client.disk / _TOKEN).read_text())
+            (host.disk / _TOKEN).chmod(0o600)
 
     def restore(self):
         """To a head and three workers."""
@@ -74,7 +76,11 @@ class Lab(Network):
             self.start_head()
         if self.joiner.is_up:
             self.kill(self.joiner)
-        self.join(*(host for host in self.workers if not (host.is_up and host.processes("raylet/raylet"))))
+        self.revive_workers()
+
+    def revive_workers(self):
+        """A node that the head has given up ends itself."""
+        self.join(*(host for host in self.workers if not (host.is_up and host.processes(r"^\S*raylet/raylet"))))
 
     def start_s3(self):
         self.boot(self.s3)
@@ -95,29 +101,32 @@ class Lab(Network):
         eventually(lambda: self.client.start("python", "-c", script).wait() == 0)
 
     def start_head(self, *flags, **environment):
-        if not self.head.is_up:
-            self.boot(self.head)
-        self.head.run(*documented("ray start --head"), *flags, **environment)
+        self._start_node(self.head, [*documented("ray start --head"), *flags], environment)
 
     def join(self, *hosts, **environment):
-        """Each starts afresh."""
+        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": self.cpus})
         for host in hosts:
+            self._start_node(host, documented("ray start --address"), environment)
+
+    def _start_node(self, host, command, environment):
+        """On a host that boots afresh. Ray gives its agents a fixed time to start, which a busy machine can miss."""
+        for _ in range(_NODE_STARTS):
             if host.is_up:
                 self.kill(host)
             self.boot(host)
-        environment["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": self.cpus})
-        for starting in [host.start(*documented("ray start --address"), **environment) for host in hosts]:
-            starting.finish()
+            if (starting := host.start(*command, **environment)).wait() == 0 or "timed out" not in starting.err:
+                break
+        starting.finish()
 
     def kill_cluster(self):
         for host in (self.head, *self.workers, self.joiner):
             if host.is_up:
                 self.kill(host)
 
-    def fetch(self, url, host=None):
-        token = (self.head.disk / _TOKEN).read_text().strip()
+    def fetch(self, url):
+        token = (self.client.disk / _TOKEN).read_text().strip()
         script = f"import requests; print(requests.get({url!r}, headers={{'Authorization': 'Bearer {token}'}}).text)"
-        return (host or self.client).run("python", "-c", script)
+        return self.client.run("python", "-c", script)
 
     def living_nodes(self):
         """Their addresses, as Ray has them."""

@@ -5,9 +5,10 @@ No namespace has a name: each ends with its first process, and that ends with th
 """
 
 import os
+import re
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.support.running import ROOT, descendants, eventually
@@ -89,14 +90,12 @@ class Host:
     def ip(self, *commands):
         self.run("sh", "-ec", "\n".join(f"ip {command}" for command in commands))
 
-    def processes(self, title):
-        """Those whose program's name has `title` in it."""
+    def processes(self, pattern):
+        """Those whose command line matches."""
         found = []
         for pid in descendants(self.pid):
-            try:
-                found += [pid] * (title.encode() in Path(f"/proc/{pid}/cmdline").read_bytes().partition(b"\0")[0])
-            except OSError:
-                continue
+            with suppress(OSError):
+                found += [pid] * bool(re.search(pattern, Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")))
         return found
 
     def tries_at_other_addresses(self):
@@ -178,6 +177,10 @@ class Network:
 
     def cut_off(self, host):
         self._switch.ip(f"link set {host.name} nomaster")
+
+    def hide(self, hidden, host):
+        """All that `host` sends to `hidden` is lost, until it boots again."""
+        host.ip(f"neighbour replace {ADDRESSES[hidden.name]} lladdr 02:00:00:00:00:ff dev eth0 nud permanent")
 
     def reconnect(self, host):
         self._switch.ip(f"link set {host.name} master {self._bridges[host.name]} up")

@@ -58,12 +58,12 @@ class Folder:
     def size_of(self, name: str) -> int | None:
         """None if there is no such file, or none that we may see."""
         try:
-            return self._size_to_hash(name)
+            return self.stated_size(name)
         except OSError:
             return None
 
-    def _size_to_hash(self, name: str) -> int | None:
-        """A store's passing fault must not go into a fingerprint as a missing file."""
+    def stated_size(self, name: str) -> int | None:
+        """`size_of` for a plan, into which a store's passing fault must not go as a missing file. Raises `OSError`."""
         try:
             size: int | None = self._filesystem.get_file_info(self.path_of(name)).size
         except (OSError, ValueError) as error:
@@ -131,7 +131,7 @@ class Folder:
     def digests(self, names: pa.Array) -> list[str]:
         """Hashes of the files' content: of all of it if there is little, else of evenly spread files and pieces."""
         picked = names.take(spread(len(names), _HASHED_FILES)).to_pylist()
-        sizes = [size or 0 for size in self.map(self._size_to_hash, picked)]
+        sizes = [size or 0 for size in self.map(self.stated_size, picked)]
         share = HASHED_BYTES if sum(sizes) <= HASHED_BYTES else HASHED_BYTES // len(picked)
 
         def sample(index: int) -> str:
@@ -172,7 +172,7 @@ class Files:
     def single(cls, on: Folder, path: str) -> Self:
         folder, name = posixpath.split(path)
         return cls(
-            Folder(on.location, folder), _texts([name]), np.array([on.size_of(path)]), _texts([]), is_single=True
+            Folder(on.location, folder), _texts([name]), np.array([on.stated_size(path)]), _texts([]), is_single=True
         )
 
     def text(self, index: int) -> str:
