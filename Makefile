@@ -3,18 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The public models and data that the benchmarks use; docs/performance.md lists them.
 SHARED ?= ../shared
+HOST_TESTS ?= tests/hosts
 LOWEST := .tools/lowest
 QUICK_TESTS := tests/pipeline/data tests/pipeline/job tests/pipeline/measures tests/pipeline/cli/test_run.py \
 	tests/pipeline/results/test_integrity.py tests/pipeline/evaluation/test_other_tasks.py tests/released \
 	tests/interpreter/formats tests/interpreter/backends/native/test_fusion.py
 
-.PHONY: demo test test-lowest lint bench
+.PHONY: demo test test-lowest cluster-test lint bench
 
 demo: $(VENV)/.product
 	$(BIN)/circleval run jobs/digits_compare.toml --overwrite
 
 test: $(VENV)/.development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+# Separate hosts and a bad network, in namespaces. It needs root, and skips without.
+cluster-test: $(VENV)/.development
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -v $(HOST_TESTS)
 
 # The test tools come second, under constraints, so that they are recent and cannot lift a version of ours.
 test-lowest: $(VENV)/.development

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.support.running import ROOT, descendants, eventually
 
-PROGRAMS = ("ip", "nft", "unshare", "nsenter", "vde_switch", "wirefilter")
+PROGRAMS = ("ip", "nft", "unshare", "nsenter", "ping", "vde_switch", "wirefilter")
 NAMES = ("head", "worker1", "worker2", "worker3", "joiner", "s3", "client")
 ADDRESSES = {name: f"192.0.2.{number}" for number, name in enumerate(NAMES, 10)}
 TOOLS = "/mnt"

@@ -101,3 +101,23 @@ def test_a_table_is_relayed_in_pieces_to_a_ray_that_the_caller_started_and_keeps
 def test_the_cluster_of_these_tests_stays_on_loopback(cluster):
     sockets = sockets_of(descendants(cluster.keeper.pid))
     assert sockets and all(sockets.values()), sockets
+
+
+def test_actors_read_the_results_for_the_conclusion_and_the_driver_stands_in_for_a_lost_one(cluster, example):
+    script = f"""if True:
+        import os, pipeline, pipeline.evaluation.stored as stored, pipeline.execution.ray_pool as pool, ray
+        stored.STRETCH_ROWS, read, shared, here = 30, stored.StoredScores.of_part, pool.RayPool.map, []
+        stored.StoredScores.of_part = lambda *arguments: here.append(arguments[1]) or read(*arguments)
+
+        def losing_the_actor(self, function, items):
+            yield from shared(self, function, items[:3])
+            ray.wait([actor.apply.remote(os._exit, 1) for actor in self._actors.values()])
+            yield from shared(self, function, items[3:])
+
+        pool.RayPool.map = losing_the_actor
+        summary = pipeline.run({example.keys(workers=1, address=cluster.address)!r})
+        alone = list(here)
+        assert summary["models"][0]["metrics"] == pipeline.run({example.keys()!r})["models"][0]["metrics"]
+        print(len(alone))
+    """
+    assert Command(cwd=example.folder, env=cluster.environment, python=["-c", script]).finish().out.split()[-1] == "3"

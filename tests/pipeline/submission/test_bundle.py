@@ -1,13 +1,16 @@
+import importlib.metadata
 import json
+import os
 import subprocess
 import sys
 import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 from pipeline.execution.ray_setup import RAY_VERSION, Installer
 from pipeline.job.file import as_job
-from pipeline.submission import bundle
+from pipeline.submission import bundle, pieces, requirements
 from pipeline.submission.bundle import pack
 from tests.support.running import ROOT, Command
 
@@ -19,18 +22,25 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("bundle")
 
 
-def test_a_bundle_runs_without_the_files_that_it_was_made_from(example, folder):
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_bundle_runs_without_the_files_that_it_was_made_from(example, folder, monkeypatch, is_cut):
+    if is_cut:
+        monkeypatch.setattr(bundle, "UNCUT_BYTES", 100)
+        monkeypatch.setattr(pieces, "PIECE_BYTES", (example.folder / "net.circle").stat().st_size // 11)
     packed = pack(as_job(example.keys()), SCRIPT, folder, None)
     for name in ("net.circle", "trap.py"):
         (example.folder / name).unlink()
-    Command(cwd=folder, python=packed.entrypoint.split()[1:]).finish()
+    modules = packed.runtime_env["py_modules"]
+    assert (len(modules) > 12) == is_cut
+    path = {"PYTHONPATH": os.pathsep.join(map(os.path.dirname, modules))}
+    Command(cwd=folder / "working", env=path, python=packed.entrypoint.split()[1:]).finish()
     assert example.assert_complete()["models"][0]["name"] == "net"
 
 
 def test_data_and_large_models_stay_where_they_are(example, folder, monkeypatch, caplog):
     monkeypatch.setattr(bundle, "SHIPPED_BYTES", 100)
     pack(as_job(example.keys()), SCRIPT, folder, None)
-    keys = json.loads((folder / "job/job.json").read_text())
+    keys = json.loads((folder / "working/job/job.json").read_text())
     assert (keys["models"][0]["path"], keys["data"]) == (example.keys()["model"], example.keys()["data"])
     assert "net.circle" in caplog.text
 
@@ -41,10 +51,28 @@ def test_install_asks_for_every_dependency_but_ray(example, folder):
     assert left == "ray[default]>={0}.{1},<{0}.{2}".format(*RAY_VERSION, RAY_VERSION[1] + 1)
 
 
+@pytest.mark.parametrize(
+    ("keys", "large"),
+    [({}, set()), ({"backend": "cuda"}, {"cupy-cuda12x"})],
+)
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_install_brings_the_extras_that_a_job_may_need(example, monkeypatch, keys, large, is_installed):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    if is_installed:
+        extras = project["optional-dependencies"].items()
+        lines = [f"{line}{' and' if ';' in line else ';'} extra == '{name}'" for name, own in extras for line in own]
+        monkeypatch.setattr(requirements, "PACKAGES", [example.folder / "pipeline"])
+        monkeypatch.setattr(importlib.metadata, "requires", lambda _: project["dependencies"] + lines)
+    added = set(requirements.requirements(as_job(example.keys(**keys)))) - set(project["dependencies"])
+    small = {"h5py", "sentencepiece", "tokenizers", "soundfile", "soxr"}
+    assert {Requirement(line).name for line in added} == small | large
+    assert "extra" not in "".join(added)
+
+
 def test_a_cluster_without_the_dependencies_is_told_how_to_get_them(example, folder):
     script = pack(as_job(example.keys()), SCRIPT, folder, None).entrypoint.split()[1:]
     bare = subprocess.run(
-        [sys.executable, "-S", *script], cwd=folder, env={"PYTHONPATH": str(ROOT)}, capture_output=True
+        [sys.executable, "-S", *script], cwd=folder / "working", env={"PYTHONPATH": str(ROOT)}, capture_output=True
     )
     assert bare.returncode == 2
     assert b"submit with --install" in bare.stderr
