@@ -15,6 +15,8 @@ _URI = re.compile(
     r"(?P<path>.*?)(?:\?(?P<options>\w+=.*))?",
     re.DOTALL,
 )
+_S3_SECONDS = {"connect_timeout": 5, "request_timeout": 10}
+"""The second is of silence, and not for a whole request."""
 
 
 def is_uri(location: str) -> bool:
@@ -111,4 +113,10 @@ def _connected(uri: str) -> tuple[Any, str]:
     # Arrow gives an S3 client as many connections as it has threads for input and output.
     pyarrow.set_io_thread_count(max(pyarrow.io_thread_count(), REQUESTS_AT_ONCE))
     filesystem, path = pyarrow.fs.FileSystem.from_uri(uri)
+    if filesystem.type_name == "s3":
+        # A URI cannot say this. Left to itself, Arrow repeats a request 30 times, and a write without our fence.
+        [settings] = filesystem.__reduce__()[1]
+        filesystem = pyarrow.fs.S3FileSystem(
+            **settings | _S3_SECONDS | {"retry_strategy": pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=2)}
+        )
     return Remote(filesystem, without_secrets(uri).partition("?")[0]), path

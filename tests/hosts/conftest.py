@@ -12,7 +12,7 @@ from tests.support.s3 import WEED
 
 
 def pytest_addoption(parser):
-    parser.addoption("--fault-jobs", type=int, default=51, help="How many jobs meet random faults.")
+    parser.addoption("--fault-jobs", type=int, default=50, help="How many jobs meet random faults.")
     parser.addoption("--fault-seed", type=int, default=0, help="Of those faults.")
 
 

@@ -29,7 +29,7 @@ def gate(pixels):
         if place <= allowed:
             time.sleep(seconds)
             return pixels
-        time.sleep(0.05)
+        time.sleep(0.2)
 """
 
 
@@ -118,7 +118,8 @@ class Job:
             "join": (self._lab.head, [self.verb, "--address", HEAD]),
             "alone": (self._lab.client, [self.verb, "--workers", 0]),
         }[self.way]
-        return host.start("circleval", *command, *self.keys, *flags)
+        # All hosts share this machine's cores, and Ray's own processes have deadlines to meet.
+        return host.start("nice", "circleval", *command, *self.keys, *flags)
 
     def folder(self):
         """On this machine's disk."""

@@ -22,7 +22,15 @@ _ENVIRONMENT = s3_environment(_S3_PORT, ADDRESSES["s3"]) | {
     "PYTHONPATH": f"{TOOLS}/site",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
-    "RAY_worker_niceness": "0",  # all hosts share this machine's cores
+    # All hosts share this machine's cores, much of which Ray's reports would take even without a job.
+    "REPORTER_UPDATE_INTERVAL_MS": "3600000",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_worker_prestart": "0",
+    "OPENBLAS_NUM_THREADS": "1",
     "PIP_NO_INDEX": "1",
     "UV_NO_INDEX": "1",
 }

@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -128,6 +129,7 @@ class Process:
         """What `condition` gives once it is true. The command must still be running."""
 
         def checked():
+            time.sleep(0.2)
             assert self.status is None, self.out + self.err
             return condition()
 

@@ -1,4 +1,4 @@
-"""Rounds of three jobs at once, under faults that a seed chooses. The machine's load decides where they strike."""
+"""Rounds of five jobs at once, under faults that a seed chooses. The machine's load decides where they strike."""
 
 import os
 import random
@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from tests.hosts.jobs import ROWS, allow, arrived
 from tests.support.running import eventually
 
-JOBS_AT_ONCE, SECONDS_A_ROW = 3, 0.004
+JOBS_AT_ONCE, SECONDS_A_ROW = 5, 0.004
 _DRIVER = r"^\S*python\S* (\S*/circleval (run|compare)|start\.py) "
 
 
@@ -79,16 +79,16 @@ def play_round(lab, jobs, rng, seen):
         return sum(map(arrived, (*lab.workers, lab.joiner)))
 
     def have_ended():
-        time.sleep(0.5)
+        time.sleep(2)
         lab.revive_workers()
         return all(command.status is not None for command in commands)
 
     own = [
-        jobs.new(rng.choice(["submit", "join"]), rng.choice(["run", "compare"]), place, "--workers", 2)
-        for place in rng.choices(["s3", "disk"], [3, 1], k=JOBS_AT_ONCE)
+        jobs.new(rng.choice(["submit", "join"]), rng.choice(["run", "compare"]), place, "--workers", 1 + (at == 0))
+        for at, place in enumerate(rng.choices(["s3", "disk"], [3, 1], k=JOBS_AT_ONCE))
     ]
-    faults = rng.choices(list(FAULTS), list(FAULTS.values()), k=rng.randint(1, 3))
-    moments = sorted(progress() + rng.uniform(0, 0.7) * ROWS * JOBS_AT_ONCE for _ in faults)
+    faults = rng.choices(list(FAULTS), list(FAULTS.values()), k=rng.randint(2, 3))
+    moments = sorted(progress() + rng.uniform(0, 0.5) * ROWS * JOBS_AT_ONCE for _ in faults)
     is_degraded, struck, hit = rng.random() < 0.2, [], set()
     print(own, [fault.__name__ for fault in faults], "on a bad network" * is_degraded, flush=True)
     with lab.degraded() if is_degraded else nullcontext():

@@ -11,10 +11,8 @@ def test_a_submitted_comparison_on_s3_outlasts_a_bad_network_an_outage_and_a_cut
             lab.cut_off(host)
         for host in lab.workers:
             allow(host)
-        command.until(lambda: "does not answer; waiting" in command.err)
-    lab.cut_off(lost)
-    command.finish()
-    lab.reconnect(lost)
+        command.until(lambda: "does not answer; waiting" in command.err and "again: the actor" in command.err)
+    command.finish()  # both are connected again, and the worker is told that it is dead
     jobs.check(job)
     lab.kill(lost)
 
