@@ -11,8 +11,10 @@ def test_a_submitted_comparison_on_s3_outlasts_a_bad_network_an_outage_and_a_cut
             lab.cut_off(host)
         for host in lab.workers:
             allow(host)
-        command.until(lambda: "does not answer; waiting" in command.err and "again: the actor" in command.err)
-    command.finish()  # both are connected again, and the worker is told that it is dead
+        command.until(lambda: "does not answer; waiting" in command.err)
+        lab.reconnect(lab.s3)
+        command.until(lambda: "again: the actor" in command.err)
+    command.finish()  # the worker is back, and is told that it is dead
     jobs.check(job)
     lab.kill(lost)
 
