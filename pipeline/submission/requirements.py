@@ -5,6 +5,7 @@ import re
 import tomllib
 
 from pipeline.execution.ray_setup import PACKAGES
+from pipeline.job.runtimes import RUNTIMES
 from pipeline.job.spec import Job
 
 _SMALL_EXTRAS = ("audio", "hdf5", "text")
@@ -15,7 +16,9 @@ _CUDA_EXTRA = "cuda12"
 
 def requirements(job: Job) -> list[str]:
     """All that the job needs beside Ray, which must stay the cluster's own."""
-    extras = {*_SMALL_EXTRAS, *(_CUDA_EXTRA for model in job.resolved_models() if model.backend == "cuda")}
+    models = job.resolved_models()
+    extras = {*_SMALL_EXTRAS, *(RUNTIMES[model.runtime].extra for model in models if model.is_hosted)}
+    extras |= {_CUDA_EXTRA for model in models if model.backend == "cuda"}
     declared = _declared()
     return [line for extra in ("", *sorted(extras)) for line in declared[extra] if not re.match(r"ray\b", line)]
 

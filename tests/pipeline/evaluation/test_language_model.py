@@ -68,6 +68,16 @@ def test_every_form_of_model_gives_each_tokens_loss(bench, form, stride):
     assert "output" not in bench.table()
 
 
+def test_a_cache_may_come_back_under_another_name(bench):
+    model = GOOD.cached()
+    for signature in model.signatures:
+        signature.outputs["present"] = signature.outputs.pop("kv_cache_k_0")
+    with pytest.raises(JobRefused, match=r"'kv_cache_k_0' .* --carry"):
+        bench.run({"m": model}, ids_column(), **TASK)
+    found = bench.run({"m": model}, ids_column(), carry={"present": "kv_cache_k_0"}, **TASK)["models"][0]["metrics"]
+    assert found["perplexity"] == pytest.approx(np.exp(expected(GOOD)[1].mean()))
+
+
 def test_prefill_spares_the_steps_of_the_context(bench):
     def steps(**options):
         bench.run({"m": GOOD.cached(**options)}, ids_column(DOCUMENTS[-1:]), **TASK)
@@ -230,3 +240,8 @@ def test_intervals_cover_as_they_claim(documents):
         covered.append([own[0] <= np.exp(3) <= own[1], rise[0] <= np.exp(3.1) - np.exp(3) <= rise[1]])
     own, rise = np.mean(covered, axis=0)
     assert 0.92 <= own <= 0.98 and rise >= 0.92
+
+
+def test_another_runtime_takes_a_model_through_its_cache(bench):
+    bench.run({"m": GOOD.cached(prefill=(3,))}, ids_column(), runtime="litert", backend="auto", **TASK)
+    assert [loss for row in bench.table()["token_loss"] for loss in row] == pytest.approx(expected(GOOD)[1], abs=1e-5)

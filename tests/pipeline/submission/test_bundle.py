@@ -37,6 +37,15 @@ def test_a_bundle_runs_without_the_files_that_it_was_made_from(example, folder, 
     assert example.assert_complete()["models"][0]["name"] == "net"
 
 
+def test_a_bundle_keeps_the_runtime_to_compare_against(example, folder):
+    pack(as_job(example.keys() | {"against": "litert"}), SCRIPT, folder, None)
+    shipped = as_job(json.loads((folder / "working/job/job.json").read_text()))
+    assert [(spec.name, spec.runtime) for spec in shipped.resolved_models()] == [
+        ("net", "circleval"),
+        ("litert", "litert"),
+    ]
+
+
 def test_data_and_large_models_stay_where_they_are(example, folder, monkeypatch, caplog):
     monkeypatch.setattr(bundle, "SHIPPED_BYTES", 100)
     pack(as_job(example.keys()), SCRIPT, folder, None)
@@ -53,7 +62,7 @@ def test_install_asks_for_every_dependency_but_ray(example, folder):
 
 @pytest.mark.parametrize(
     ("keys", "large"),
-    [({}, set()), ({"backend": "cuda"}, {"cupy-cuda12x"})],
+    [({}, set()), ({"backend": "cuda"}, {"cupy-cuda12x"}), ({"runtime": "litert-reference"}, {"ai-edge-litert"}), ({"against": "onert"}, {"onert"})],
 )
 @pytest.mark.parametrize("is_installed", [False, True])
 def test_install_brings_the_extras_that_a_job_may_need(example, monkeypatch, keys, large, is_installed):
