@@ -83,11 +83,11 @@ def _init(options: dict[str, Any], folder: Path) -> None:
     except Exception as error:
         if is_local:
             raise JobRefused(f"Ray did not start: {cause_of(error)}; --workers 0 runs without it") from error
-        if "No node info found" in str(error):
+        if "No node info found" in (cause := cause_of(error.__cause__ or error)):
             raise JobRefused(
                 f"this machine is no node of the cluster at {options['address']}; make it one with "
                 "`ray start --address HEAD:PORT --num-cpus 0`, or from outside a cluster use `circleval submit`"
             ) from error
-        raise JobRefused(f"cannot join the cluster at {options['address']}: {cause_of(error)}") from error
+        raise JobRefused(f"cannot join the cluster at {options['address']}: {cause}") from error
     finally:
         reclaim_signals()

@@ -118,9 +118,8 @@ def test_every_folder_is_an_undisturbed_runs(no_cluster, jobs, request, monkeypa
     monkeypatch.setattr(lab, "cpus", 2)
     for host in (*lab.workers, lab.joiner):
         allow(host, seconds_each=SECONDS_A_ROW)
-    while seen["jobs under a fault"] < request.config.getoption("--fault-jobs"):
-        lab.restore()
-        play_round(lab, jobs, random.Random(f"{seed} {seen['jobs']}"), seen)
-        print(dict(seen), flush=True)
     with capsys.disabled():
-        print(f"\nseed {seed}: {dict(seen)}")
+        while seen["jobs under a fault"] < request.config.getoption("--fault-jobs"):
+            lab.restore()
+            play_round(lab, jobs, random.Random(f"{seed} {seen['jobs']}"), seen)
+            print(f"seed {seed} so far: {dict(seen)}", flush=True)
