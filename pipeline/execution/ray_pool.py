@@ -33,6 +33,7 @@ U = TypeVar("U")
 
 _CENSUS_SECONDS = 1.0
 _RELAYS_AT_ONCE = 32
+_OURS = "our own actors may be among those that hold them, and still starting"
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +127,7 @@ class RayPool:
         total, free = ray.cluster_resources(), ray.available_resources()
         for name, amount in {"CPU": 1, "GPU": self._needs.gpus, "memory": self._memory}.items():
             if free.get(name, 0) < amount:
-                has = f"{total[name]:g}, with {free.get(name, 0):g} free" if total.get(name) else "none"
+                has = f"{total[name]:g}, with {free.get(name, 0):g} free ({_OURS})" if total.get(name) else "none"
                 if name == "memory":
                     return f"a worker needs {amount / 1e6:,.0f} MB, and Ray has {free.get(name, 0) / 1e6:,.0f} MB free"
                 return f"a worker needs {amount:g} {name}, and Ray has {has}"
