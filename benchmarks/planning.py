@@ -87,7 +87,10 @@ def main() -> None:
         for stage in STAGES[:1] if options.plan_only else STAGES:
             command = ["-m", "benchmarks.planning", options.folder, f"--stage={stage}", f"--workers={options.workers}"]
             seconds, cpu, peak = json.loads(subprocess.check_output([sys.executable, *command]))
-            print(f"| {files:,} | {files * options.rows:,} | {stage} | {seconds:.1f} | {cpu:.1f} | {peak:.0f} |", flush=True)
+            print(
+                f"| {files:,} | {files * options.rows:,} | {stage} | {seconds:.1f} | {cpu:.1f} | {peak:.0f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,9 @@ def closed(schema):
     if not isinstance(schema, dict):
         return schema
     is_object = schema.get("type") == "object" and "properties" in schema
-    return {key: closed(value) for key, value in schema.items()} | ({"additionalProperties": False} if is_object else {})
+    return {key: closed(value) for key, value in schema.items()} | (
+        {"additionalProperties": False} if is_object else {}
+    )
 
 
 @pytest.mark.skipif(not KUBERAY, reason="CIRCLEVAL_KUBERAY does not name a clone of KubeRay")

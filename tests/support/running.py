@@ -77,7 +77,8 @@ class Example:
         b = Builder()
         x = b.op("CUSTOM", b.input((1, 4), name="x"), code="Trap")
         save(
-            b.finish(b.op("FULLY_CONNECTED", x, weights, None, out=b.tensor((1, len(weights))))), self.folder / "net.circle"
+            b.finish(b.op("FULLY_CONNECTED", x, weights, None, out=b.tensor((1, len(weights))))),
+            self.folder / "net.circle",
         )
 
     def keys(self, **changes):

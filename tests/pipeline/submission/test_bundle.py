@@ -62,7 +62,12 @@ def test_install_asks_for_every_dependency_but_ray(example, folder):
 
 @pytest.mark.parametrize(
     ("keys", "large"),
-    [({}, set()), ({"backend": "cuda"}, {"cupy-cuda12x"}), ({"runtime": "litert-reference"}, {"ai-edge-litert"}), ({"against": "onert"}, {"onert"})],
+    [
+        ({}, set()),
+        ({"backend": "cuda"}, {"cupy-cuda12x"}),
+        ({"runtime": "litert-reference"}, {"ai-edge-litert"}),
+        ({"against": "onert"}, {"onert"}),
+    ],
 )
 @pytest.mark.parametrize("is_installed", [False, True])
 def test_install_brings_the_extras_that_a_job_may_need(example, monkeypatch, keys, large, is_installed):
