@@ -27,7 +27,8 @@ def gate(pixels):
         except FileNotFoundError:
             return pixels
         if place <= allowed:
-            time.sleep(seconds)
+            if place % 100 == 0:  # on a busy machine each sleep costs much more than it asks for
+                time.sleep(100 * seconds)
             return pixels
         time.sleep(0.2)
 """
