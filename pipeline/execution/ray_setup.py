@@ -1,6 +1,7 @@
 """What running on Ray and submitting to it have in common. Does not import Ray."""
 
 import os
+import re
 import socket
 import sys
 from collections.abc import Iterator
@@ -45,6 +46,8 @@ def is_submitted() -> bool:
 
 def setup_failure(report: str) -> str:
     """The cause in Ray's long report of a runtime environment that it could not set up: the installer's last words."""
+    if late := re.search(r"within the timeout of (\d+) seconds", report):
+        return f"it took over {late[1]} s; install circleval on the nodes, and submit without --install"
     lines = [line.strip() for line in report.partition("lines of stdout:")[2].splitlines() if line.strip()]
     return " ".join(lines[-_INSTALLER_LINES:]) or report.strip().splitlines()[-1]
 

@@ -10,7 +10,10 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from ray._private.runtime_env.utils import SubprocessCalledProcessError
+from ray.exceptions import RuntimeEnvSetupError
 
+from pipeline.execution.ray_pool import _failure_of
 from pipeline.submission.bundle import Bundle
 from pipeline.submission.client import JobServer
 from tests.support.cluster import use_token
@@ -162,3 +165,17 @@ def test_an_upload_outlasts_the_wait_for_a_connection_and_keeps_earlier_ones_ali
         assert JobServer(address).submit(Bundle("true", runtime_env), "out") == "it"
     small, large = (request for request in requests if request[0] == "PUT")
     assert ("GET", small[1]) in requests[requests.index(large) :]
+
+
+@pytest.mark.parametrize(
+    ("report", "cause"),
+    [
+        (SubprocessCalledProcessError(1, "pip", "Collecting\n" * 99 + "ERROR: no h5py"), "Collecting ERROR: no h5py"),
+        ("Failed to install runtime_env within the timeout of 600 seconds.\nTimeoutError", "it took over 600 s; "),
+        ("Traceback:\nOSError: No space left on device\n", ": OSError: No space left on device"),
+    ],
+)
+def test_an_environment_that_cannot_be_set_up_keeps_its_cause(report, cause):
+    reason = _failure_of(RuntimeEnvSetupError(str(report))).reason
+    assert cause in reason
+    assert len(reason) < 200
