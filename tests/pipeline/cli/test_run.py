@@ -62,7 +62,7 @@ def test_too_many_bad_rows_exit_with_1_and_those_within_the_limit_with_0(example
         ({"data": "absent.parquet"}, [], "absent.parquet"),
         ({"plugin": None}, [], "Trap"),
         ({"out": "net.circle"}, [], "cannot use the output folder"),
-        ({"out": "nowhere://key:hidden@x"}, [], "cannot use the output folder nowhere://x"),
+        ({"out": "nowhere://key:hidden@x"}, [], "cannot write to nowhere://x"),
         ({}, ["--passes", "nonsense"], "nonsense"),
         ({}, ["--batch-size", "0"], "--batch-size should be greater than or equal to 1, not 0"),
         ({}, ["--input", "x"], "--input takes two names"),
@@ -104,7 +104,7 @@ def test_the_version(capsys):
 
 
 def test_progress_tells_rows_speed_and_time_left():
-    assert describe(Progress(2500, 3, 10_000, 2, 100.0)) == (
+    assert describe(Progress(2500, 3, 10_000, 2, 100.0, list)) == (
         "2,500 of 10,000 rows (25%), 3 failed, 100 rows/s, 0:01:15 left, 2 workers"
     )
 
