@@ -11,29 +11,32 @@ from pipeline.submission.requirements import requirements
 from tests.hosts.lab import INSTALLED, uv
 from tests.hosts.network import TOOLS
 
-INDEX = {"PIP_FIND_LINKS": f"{TOOLS}/wheels", "UV_FIND_LINKS": f"{TOOLS}/wheels"}
-
 
 @pytest.fixture(scope="module")
 def bare(running_lab):
     """What makes a host's commands those of a Python without circleval's other dependencies."""
     uv("venv", "--allow-existing", "--relocatable", "--seed", "--python", sys.executable, INSTALLED / "bare")
     uv("pip", "install", "--python", INSTALLED / "bare", f"ray[default]=={ray.__version__}")
-    needed = [*requirements(as_job({"model": "m", "data": "d", "out": "o"})), "uv"]
-    subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", INSTALLED / "wheels", *needed], check=True)
     return {"PATH": running_lab.head.environment["PATH"].replace("/venv/", "/bare/")}
 
 
+@pytest.fixture(scope="module")
+def index(running_lab):
+    needed = [*requirements(as_job({"model": "m", "data": "d", "out": "o"})), "uv"]
+    subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", INSTALLED / "wheels", *needed], check=True)
+    return dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), f"{TOOLS}/wheels")
+
+
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_a_job_brings_its_dependencies_and_a_node_that_cannot_install_them_is_named(no_cluster, jobs, bare, installer):
+def test_a_job_brings_its_dependencies_or_says_why_a_node_lacks_them(no_cluster, jobs, bare, index, installer):
     lab, job = no_cluster, jobs.new("submit", "run", "s3", "--workers", 1, "--retries", 0)
-    lab.start_head(**bare, **INDEX)
+    lab.start_head(**bare, **index)
     lab.join(lab.workers[0], **bare)
     assert "the cluster lacks a package" in job.start().finish(2).err
     said = job.start("--install", installer).finish(1).err
     assert "a node could not set up the job's environment" in said
     assert "No matching distribution found for" in said
-    lab.join(lab.workers[0], **bare, **INDEX)
+    lab.join(lab.workers[0], **bare, **index)
     job.start("--install", installer).finish()
     jobs.check(job)
 

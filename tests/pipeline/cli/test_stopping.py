@@ -34,4 +34,4 @@ def test_a_signal_ends_a_job_that_is_stuck_in_native_code(example, number):
 
 @pytest.mark.parametrize(("rate", "text"), [(0.4, "0.4 rows/s"), (0.003, "0.003 rows/s"), (1234.5, "1,234 rows/s")])
 def test_a_slow_rate_keeps_its_digits(rate, text):
-    assert f", {text}," in describe(Progress(1, 0, 10, 1, rate))
+    assert f", {text}," in describe(Progress(1, 0, 10, 1, rate, list))
