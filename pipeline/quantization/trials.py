@@ -51,7 +51,7 @@ class Trials:
         while not scheduler.finished:
             for shard, tally in scheduler.step():
                 ledger.add(shard.number, tally)
-            on_progress(ledger.progress(sweep.dataset.rows, len(scheduler.workers)))
+            on_progress(ledger.progress(sweep.dataset.rows, len(scheduler.workers), list))
         if ledger.failed_rows > self._job.max_errors and ledger.first_bad_shard is not None:
             raise JobFailed(
                 f"{self._first_error(sweep, shards[ledger.first_bad_shard])}\n{ledger.failed_rows:,} of the "
