@@ -70,7 +70,7 @@ class Draws:
         return blocks
 
     def merge(self, other: Self) -> None:
-        self._rows += other._rows
+        self._rows = self._rows + other._rows  # an array that has come through Ray is read-only
 
     def weights(self) -> Array:
         filled, count = np.flatnonzero(self._rows), _DRAWS_OF_MANY_ROWS if self._is_hashed else _DRAWS

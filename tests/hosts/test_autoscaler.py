@@ -5,7 +5,6 @@ import json
 import pytest
 
 from tests.hosts.jobs import ROWS, allow
-from tests.hosts.lab import INSTALLED
 from tests.support.running import eventually
 
 MOST_NODES = 3
@@ -15,7 +14,8 @@ _CONFIG = {
     "max_workers": MOST_NODES,
     "idle_timeout_minutes": 0.2,
     "provider": {
-        "type": "fake_multinode",
+        "type": "external",
+        "module": "fake_nodes.Provider",
         "head_node_id": _HEAD_ID,
         "launch_multiple": True,
         "use_node_id_as_ip": True,
@@ -38,9 +38,6 @@ _CONFIG = {
 def test_a_cluster_without_workers_grows_for_a_job_and_shrinks_after_it(no_cluster, jobs, way, verb):
     lab, job = no_cluster, jobs.new(way, verb)
     lab.head.write("autoscaling.yaml", json.dumps(_CONFIG))
-    # The provider's defaults, which Ray's wheel lacks.
-    [provider] = INSTALLED.glob("venv/lib/*/site-packages/ray/autoscaler/_private/fake_multi_node")
-    (provider / "example.yaml").write_text(json.dumps(_CONFIG))
     lab.start_head(
         "--autoscaling-config=/tmp/autoscaling.yaml",
         RAY_FAKE_CLUSTER=1,

@@ -12,13 +12,19 @@ from pipeline.execution.local_pool import LocalPool
 from tests.support.running import ROWS, WEIGHTS
 
 
+def sent(value):
+    """As through Ray, whose arrays are read-only."""
+    buffers = []
+    return pickle.loads(pickle.dumps(value, 5, buffer_callback=buffers.append), buffers=map(bytes, buffers))
+
+
 @pytest.mark.parametrize("classes", [2, 6])
 def test_the_figures_are_those_of_one_pass(example, monkeypatch, classes):
     asked = []
 
     def elsewhere(_, function, items):
         asked.extend(items)
-        return (pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(function))(item))) for item in items)
+        return (sent(sent(function)(sent(item))) for item in items)
 
     example.write_model(WEIGHTS[:classes])
     table = example.table().set_column(2, "label", pa.array(example.labels % classes))
