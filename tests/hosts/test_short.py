@@ -13,8 +13,7 @@ def test_a_submitted_comparison_on_s3_outlasts_a_bad_network_an_outage_and_a_cut
             allow(host)
         command.until(lambda: "does not answer; waiting" in command.err)
         lab.reconnect(lab.s3)
-        command.until(lambda: "again: the actor" in command.err)
-    command.finish()  # the worker is back, and is told that it is dead
+        command.finish()  # others take the lost shard over, as a straggler or once Ray gives its node up
     jobs.check(job)
     lab.kill(lost)
 
