@@ -8,6 +8,7 @@ from interpreter import save
 from tests.hosts.jobs import allow, hold
 from tests.hosts.lab import DASHBOARD, HEAD
 from tests.support.builder import Builder
+from tests.support.s3 import BUCKET
 
 
 @pytest.mark.parametrize("place", ["s3", "disk"])
@@ -49,3 +50,13 @@ def test_a_model_travels_over_a_slow_link(lab):
 def test_a_machine_outside_the_cluster_is_told_to_submit(lab, jobs):
     command = lab.client.start("circleval", "run", *jobs.new("join").keys, "--address", HEAD).finish(2)
     assert "from outside a cluster use `circleval submit`" in command.err
+
+
+@pytest.mark.parametrize("data", [f"s3://{BUCKET}/data", "/tmp/data"])
+def test_quantizing_on_the_cluster_writes_what_one_process_writes(lab, jobs, data):
+    keys = ["quantize", "digits_f32.circle", "--scheme", "w8a8", "--data", data, "--label", "label", "--max-errors", 2]
+    for host, where in ((lab.head, ["--address", HEAD]), (lab.client, ["--workers", 0])):
+        host.run("nice", "circleval", *keys, "-o", "/tmp/int8.tflite", "--shard-rows", 100, *where)
+    ours, alone = (pq.read_table(host.disk / "int8.tflite.proof/results") for host in (lab.head, lab.client))
+    assert ours.num_rows > 1800 and ours["prediction_int8"].equals(alone["prediction_int8"])
+    assert (lab.head.disk / "int8.tflite").read_bytes() == (lab.client.disk / "int8.tflite").read_bytes()
