@@ -23,6 +23,7 @@ class Policy:
     longest_pause: float = 60.0
     idle_timeout: float = 10.0
     explain_wait_after: float = 15.0
+    spare_after: float = 60.0
     never_late_before: float = 3.0
     late_factor: float = 3.0
 
@@ -98,6 +99,8 @@ class Workers:
 
     def resize(self, needed: int) -> None:
         now, target = self._clock(), min(needed, self._pool.limit())
+        # An actor whose node was cut off as it started can stay pending for ever, and a second one need not.
+        target += bool(target and not self._node_of and now - self._last_manned > self._policy.spare_after)
         for worker in [worker for worker, until in self._resting_until.items() if until <= now]:
             del self._resting_until[worker]
             self._idle_since[worker] = now

@@ -151,3 +151,9 @@ def test_a_node_that_joins_unfit_does_not_end_the_job(caplog):
 def test_workers_that_always_die_at_the_start_end_the_job():
     with pytest.raises(JobFailed, match="no worker could start: the actor died"):
         run(SimulatedPool(start=lambda _: after(1, LOST)), 5)
+
+
+def test_a_lone_worker_that_never_starts_gets_a_spare():
+    pool = SimulatedPool(wanted=1, start=lambda worker: after(1 if worker else math.inf, Ready("node")))
+    assert run(pool, 3).workers.peak == 1
+    assert {worker for worker, _ in pool.tasks} == pool.placed == {1}
