@@ -5,18 +5,24 @@ BIN := $(VENV)/bin
 SHARED ?= ../shared
 QUANTIZER := .tools/ai-edge-quantizer
 HOST_TESTS ?= tests/hosts
+LONG_TESTS := tests/public_models tests/pipeline/evaluation/test_public_references.py \
+	$(filter-out %/test_embedded.py,$(wildcard tests/pipeline/cluster/test_*.py))
 LOWEST := .tools/lowest
 QUICK_TESTS := tests/pipeline/data tests/pipeline/job tests/pipeline/measures tests/pipeline/cli/test_run.py \
 	tests/pipeline/results/test_integrity.py tests/pipeline/evaluation/test_other_tasks.py tests/released \
 	tests/interpreter/formats tests/interpreter/backends/native/test_fusion.py
 
-.PHONY: demo test test-lowest test-quantizer cluster-test lint bench
+.PHONY: demo test test-long test-lowest test-quantizer cluster-test lint bench
 
 demo: $(VENV)/.product
 	$(BIN)/circleval run jobs/digits_compare.toml --overwrite
 
 test: $(VENV)/.development
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup $(addprefix --ignore=,$(LONG_TESTS))
+
+# Published models and data, and a cluster of two nodes with an S3 server, on loopback.
+test-long: $(VENV)/.development
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup $(LONG_TESTS)
 
 # Separate hosts and a bad network, in namespaces. It needs root, and skips without.
 cluster-test: $(VENV)/.development

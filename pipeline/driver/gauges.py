@@ -1,7 +1,9 @@
 """A job's counts as Ray metrics, which the driver's node offers to Prometheus."""
 
 import math
+import string
 import time
+from urllib.parse import quote
 
 from ray.util.metrics import Gauge
 
@@ -17,7 +19,9 @@ class Gauges:
     def __init__(self, out: str) -> None:
         def gauge(name: str, description: str, *tags: str) -> Gauge:
             made = Gauge(f"circleval_{name}", description, ("out", *tags))
-            made.set_default_tags({"out": without_secrets(out)})
+            made.set_default_tags(
+                {"out": quote(without_secrets(out), string.punctuation + " ")}
+            )  # Ray takes only ASCII
             return made
 
         self._planned = gauge("planned_rows", "Rows in the job.")

@@ -8,6 +8,8 @@ from interpreter import save
 from tests.support.language import TinyModel, as_text, word_tokenizer
 from tests.support.running import Command
 
+pytestmark = pytest.mark.xdist_group("ray")
+
 
 def test_a_language_model_on_actors(cluster, tmp_path, rng):
     model = TinyModel()

@@ -1,5 +1,7 @@
 """Which rows calibrate, what is learned from them, and the data that is turned down."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -16,6 +18,7 @@ from tests.support.builder import Builder
 from tests.support.language import TinyModel
 from tests.support.oracle import run
 from tests.support.quantizing import decibels, network, normal, pictures, quantized
+from tests.support.running import Command
 
 
 def dense():
@@ -57,11 +60,13 @@ def test_shards_and_batches_change_no_code(tmp_path):
 
 @pytest.mark.xdist_group("ray")
 def test_actors_write_the_same_file(tmp_path):
-    a, b = (
-        quantized(dense(), [ROWS], tmp_path / str(workers), "w4a8", workers=workers, calibration_rows=30)
-        for workers in (0, 2)
-    )
-    assert a[0].read_bytes() == b[0].read_bytes() and b[1]["rows"]["ok"] == 10
+    """In a process of its own, as Ray keeps the token that other tests have given it."""
+    alone, _ = quantized(dense(), [ROWS], tmp_path, "w4a8", calibration_rows=30)
+    keys = ["--scheme", "w4a8", "--data", "rows.parquet", "--calibration-rows", 30, "--backend", "numpy", "--json"]
+    job = Command("quantize", "float.tflite", "-o", "actors.tflite", "--workers", 2, *keys, cwd=tmp_path).finish()
+    summary = json.loads(job.out)
+    assert (tmp_path / "actors.tflite").read_bytes() == alone.read_bytes()
+    assert summary["rows"]["ok"] == 10 and summary["execution"]["workers"] >= 1
 
 
 def test_deep_vectors_are_summed_in_spans():
