@@ -6,6 +6,7 @@ import pytest
 from interpreter import Interpreter
 from interpreter.backends.native import compiler, memory
 from interpreter.backends.native.cache import CACHE_VARIABLE
+from interpreter.backends.native.targets import host_target
 from tests.support.native import left_to_numpy
 from tests.support.oracle import assert_same_outputs, run
 from tests.support.random_layers import Layers
@@ -38,15 +39,15 @@ def _empty_cache(tmp_path, monkeypatch):
 def test_lengths_that_fill_their_vectors_alike_share_their_code_and_none_falls_back(monkeypatch, rng):
     module, compiled, object_code = encoder(), [], compiler.object_code
     monkeypatch.setattr(compiler, "object_code", lambda *given: compiled.append(given[0].symbol) or object_code(*given))
-    interpreter, counts = Interpreter(module), []
-    for length in (131, 133, 135, 137, 139, 141, 143, 195, 197, 259, 271):
+    interpreter, counts, remainders = Interpreter(module), [], range(3, host_target().lanes, 2)
+    for length in (whole + remainder for whole in (128, 192, 256) for remainder in remainders):
         inputs = [rng.standard_normal((1, length, 32), np.float32)]
         assert_same_outputs(run(interpreter, inputs), run(module, inputs))
         counts.append(len(compiled))
     assert not left_to_numpy(interpreter)
     heavy = [symbol for symbol in compiled if not symbol.startswith("Elementwise")]
     assert len(heavy) == len(set(heavy) & set(compiled[: counts[0]])) > 0
-    assert counts[-1] == counts[6], "elementwise loops depend only on the remainder of a length"
+    assert counts[-1] == counts[len(remainders) - 1], "elementwise loops depend only on the remainder of a length"
 
 
 def test_all_plans_work_in_one_arena_and_all_their_times_are_kept(monkeypatch, rng):
