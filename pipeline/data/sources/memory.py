@@ -18,6 +18,7 @@ from pipeline.job.given import InMemory
 
 _HASHED_DATASET_ROWS = 256
 _HASHED_PIECES = 64
+_SCAN_SHARE = 8  # Arrow queues some forty batches of a scan, so they are this much smaller than others
 
 
 class MemorySource(Source):
@@ -58,11 +59,10 @@ class MemorySource(Source):
         data, schema = self._given.value, pa.schema(map(self.schema.field, columns))
 
         def scan() -> Iterator[pa.RecordBatch]:
-            options = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
-            first = data.head(1, columns=list(columns), batch_size=1, **options)
-            yield from data.to_batches(
-                columns=list(columns), batch_size=rows_within(first.nbytes, batch_rows), **options
-            )
+            # Without threads, a scan that is left unfinished reads all the rest before it closes.
+            options = {"columns": list(columns), "batch_readahead": 1, "fragment_readahead": 1, "use_threads": True}
+            row_bytes = data.head(1, batch_size=1, **options).nbytes
+            yield from data.to_batches(batch_size=rows_within(row_bytes * _SCAN_SHARE, batch_rows), **options)
 
         try:
             if isinstance(data, pa.Table):

@@ -10,6 +10,7 @@ import pyarrow.dataset as ds
 import pyarrow.feather as feather
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import pipeline
 from pipeline import JobFailed, JobRefused
@@ -256,6 +257,22 @@ def test_data_from_python_stays_with_the_driver(wrap):
     assert values(open_dataset(job, [], job.out), "n", 49_998) == [49_998, 49_999]
     assert opened(wrap(pa.concat_tables([table[:7], table[7:]]))).identity() == dataset.identity()
     assert opened(wrap(pa.concat_tables([table[7:], table[:7]]))).identity() != dataset.identity()
+
+
+def test_a_glance_at_a_dataset_does_not_read_all_its_files(tmp_path):
+    class Watched(LocalFileSystem):
+        def open(self, path, *args, **kwargs):
+            read.add(path)
+            return super().open(path, *args, **kwargs)
+
+    read, files = set(), 200
+    for number in range(files):
+        pq.write_table(pa.table({"n": range(300)}), tmp_path / f"{number:03}.parquet")
+    dataset = opened(ds.dataset(str(tmp_path), filesystem=Watched()))
+    read.clear()  # of counting the rows
+    assert values(dataset, "n", 0, 2) == [0, 1]
+    del dataset
+    assert 0 < len(read) < files / 4
 
 
 def test_class_folders_are_labels(tmp_path):
