@@ -31,10 +31,11 @@ cluster-test: $(VENV)/.development
 # The test tools come second, under constraints, so that they are recent and cannot lift a version of ours.
 test-lowest: $(VENV)/.development
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --requirements pyproject.toml --extra hdf5
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --requirements pyproject.toml \
+		--extra audio --extra hdf5 --extra text
 	$(BIN)/uv pip freeze --quiet --python $(LOWEST) > $(LOWEST)/constraints.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/constraints.txt \
-		--requirements pyproject.toml --extra dev
+		--requirements pyproject.toml --extra test
 	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q -n 2 --dist loadgroup $(QUICK_TESTS)
 
 # Every scheme on every public float model and conformance case, in LiteRT.

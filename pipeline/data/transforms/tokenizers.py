@@ -124,7 +124,9 @@ class SentencePiece(Tokenizer):
 
     @cached_property
     def _processor(self) -> Any:
-        return library("sentencepiece").SentencePieceProcessor(model_proto=self.content)
+        processor = library("sentencepiece").SentencePieceProcessor()
+        processor.LoadFromSerializedProto(self.content)  # the constructor skips an empty model, and 0.2.0 then crashes
+        return processor
 
     @cached_property
     def _marks(self) -> tuple[list[int], list[int]]:
