@@ -45,11 +45,14 @@ def is_submitted() -> bool:
 
 
 def setup_failure(report: str) -> str:
-    """The cause in Ray's long report of a runtime environment that it could not set up: the installer's last words."""
+    """The cause in Ray's long report of a runtime environment that it could not set up: the installer's words."""
     if late := re.search(r"within the timeout of (\d+) seconds", report):
         return f"it took over {late[1]} s; install circleval on the nodes, and submit without --install"
     lines = [line.strip() for line in report.partition("lines of stdout:")[2].splitlines() if line.strip()]
-    return " ".join(lines[-_INSTALLER_LINES:]) or report.strip().splitlines()[-1]
+    # uv gives an error and then a chain of causes, of which the first says most.
+    first = next((number for number, line in enumerate(lines) if line.startswith("error:")), None)
+    chosen = lines[-_INSTALLER_LINES:] if first is None else lines[first : first + _INSTALLER_LINES]
+    return " ".join(chosen) or report.strip().splitlines()[-1]
 
 
 def cluster_to_join(address: str | None) -> str | None:

@@ -32,7 +32,7 @@ _ENVIRONMENT = s3_environment(_S3_PORT, ADDRESSES["s3"]) | {
     "RAY_enable_worker_prestart": "0",
     "OPENBLAS_NUM_THREADS": "1",
     "PIP_NO_INDEX": "1",
-    "UV_NO_INDEX": "1",
+    "UV_OFFLINE": "1",
 }
 
 
