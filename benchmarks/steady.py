@@ -33,6 +33,7 @@ from tests.support.running import ROOT, descendants
 CONVOLUTIONAL = ("kws_int8", "resnet8_int8", "resnet8_f32", "vww_f32", "vww_int8", "mobilenet_v2_224_uint8")
 _TURN_SECONDS = 0.25
 _FILE_BYTES = 64 << 20
+_SHARDS, _FEW_ROWS = 8, 1024
 
 
 class Job:
@@ -94,7 +95,9 @@ class Job:
 @contextmanager
 def started(model: Path, data: Path, workers: int, rows: int) -> Iterator[Job]:
     with tempfile.TemporaryDirectory() as out:
-        flags = "--data", data, "--out", out, "--workers", str(workers), "--limit", str(rows)
+        flags = ["--data", str(data), "--out", out, "--workers", str(workers), "--limit", str(rows)]
+        if rows < workers * _SHARDS * _FEW_ROWS:  # a job this short would give an actor one shard, and so no rate
+            flags += "--shard-rows", str(rows // (workers * _SHARDS))
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         with subprocess.Popen([*COMMAND, "run", model, *flags], cwd=ROOT, text=True, **quiet) as driver:
             job = Job(driver, Path(out), rows)
