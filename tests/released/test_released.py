@@ -11,8 +11,8 @@ import pipeline
 from pipeline.job.plugins import Plugins
 from tests.support.running import ROOT, Command, call
 
-HERE = Path(__file__).parent
-JOBS = sorted(path.stem for path in HERE.glob("jobs/*.toml"))
+HERE = Path(__file__).parent / "614323d"
+JOBS = ["amounts", "compare", "masks", "run"]
 
 
 @pytest.fixture
@@ -70,6 +70,6 @@ def test_a_finished_folder_is_reported(place, capsys, job, verdict):
     assert verdict in (place / "out/report.html").read_text()
 
 
-@pytest.mark.parametrize("program", sorted(HERE.glob("programs/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("program", sorted(HERE.parent.glob("programs/*.py")), ids=lambda path: path.name)
 def test_a_program_runs(place, program):
     Command(cwd=place, python=("-P", program)).finish()

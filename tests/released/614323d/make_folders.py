@@ -1,6 +1,6 @@
-"""Writes `folders/` and the files that `jobs/` name, with the release that is first on the import path.
+"""Writes the missing `folders/` and the files that `jobs/` name, with commit 614323d.
 
-git worktree add RELEASE 614323d && PYTHONPATH=RELEASE python -P tests/released/make_folders.py
+git worktree add RELEASE 614323d && PYTHONPATH=RELEASE python -P tests/released/614323d/make_folders.py
 """
 
 import shutil
@@ -39,14 +39,16 @@ def stop_early(progress) -> None:
         raise KeyboardInterrupt
 
 
-write_files()
+if not (HERE / "jobs/masks.circle").exists():
+    write_files()
 shutil.copytree(HERE / "jobs", STAGE)
-shutil.copytree(HERE.parents[1] / "jobs/digits", STAGE / "digits")
+shutil.copytree(HERE.parents[2] / "jobs/digits", STAGE / "digits")
 for file in STAGE.glob("*.toml"):
-    execute(as_job(file, {"out": str(STAGE / "folders" / f"{file.stem}-finished")}))
-    with suppress(KeyboardInterrupt):
-        execute(as_job(file, {"out": str(STAGE / "folders" / f"{file.stem}-interrupted")}), stop_early)
+    if not (HERE / "folders" / f"{file.stem}-finished").exists():
+        execute(as_job(file, {"out": str(STAGE / "folders" / f"{file.stem}-finished")}))
+        with suppress(KeyboardInterrupt):
+            execute(as_job(file, {"out": str(STAGE / "folders" / f"{file.stem}-interrupted")}), stop_early)
 for page in STAGE.glob("folders/*/report.html"):
     page.unlink()
-shutil.copytree(STAGE / "folders", HERE / "folders")
+shutil.copytree(STAGE / "folders", HERE / "folders", dirs_exist_ok=True)
 shutil.rmtree(STAGE)
