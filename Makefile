@@ -5,11 +5,11 @@ BIN := $(VENV)/bin
 SHARED ?= ../shared
 QUANTIZER := .tools/ai-edge-quantizer
 HOST_TESTS ?= tests/hosts
-LONG_TESTS := tests/public_models tests/pipeline/evaluation/test_public_references.py \
+LONG_TESTS := tests/public_models tests/pipeline/tasks/test_public_references.py \
 	$(filter-out %/test_embedded.py,$(wildcard tests/pipeline/cluster/test_*.py))
 LOWEST := .tools/lowest
-QUICK_TESTS := tests/pipeline/data tests/pipeline/job tests/pipeline/measures tests/pipeline/cli/test_run.py \
-	tests/pipeline/results/test_integrity.py tests/pipeline/evaluation/test_other_tasks.py tests/released \
+QUICK_TESTS := tests/pipeline/data tests/pipeline/job tests/pipeline/metrics tests/pipeline/cli/test_run.py \
+	tests/pipeline/results/test_integrity.py tests/pipeline/tasks/test_other_tasks.py tests/released \
 	tests/interpreter/formats tests/interpreter/backends/native/test_fusion.py
 
 .PHONY: demo test test-long test-lowest test-quantizer cluster-test lint bench

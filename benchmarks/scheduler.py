@@ -19,10 +19,10 @@ from pathlib import Path
 
 from benchmarks.peers import cpu_name
 from pipeline.driver.ledger import Ledger
-from pipeline.driver.preparation import prepare
 from pipeline.driver.run import execute
 from pipeline.execution.pool import Done, Failure, Fault
 from pipeline.job.file import as_job
+from pipeline.planning.plan import plan_job
 from pipeline.results.parts import part_name
 from pipeline.storage.store import Store
 from tests.support.simulation import SimulatedPool
@@ -58,7 +58,7 @@ def simulate(shards: int, workers: int) -> tuple[float, float]:
     memory, since = peak_megabytes(), time.process_time()
     scheduler, ledger = (
         SimulatedPool(work, room=workers).scheduler(shards),
-        Ledger(prepare(as_job(JOB | {"out": "unused"})).sweep.start()),
+        Ledger(plan_job(as_job(JOB | {"out": "unused"})).sweep.start()),
     )
     while not scheduler.finished:
         for shard, tally in scheduler.step():

@@ -23,7 +23,7 @@ def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
     # Imported here so that the command's help does not wait for numpy and Arrow.
     from pipeline.driver.run import execute
 
-    return execute(as_job(job))
+    return execute(as_job(job)).to_json()
 
 
 def compare(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
@@ -39,4 +39,4 @@ def quantize(job: Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
     """
     from pipeline.quantization.run import quantize
 
-    return quantize(*as_quantization(job))
+    return quantize(*as_quantization(job)).to_json()

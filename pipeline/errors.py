@@ -3,12 +3,14 @@
 import importlib
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 NOT_A_PORT = r"(?:(?<=s3://)|(?![^/:@]*:[0-9]+/))"
 """After `://`. Only S3 has no HOST:PORT there, which an @ in the path would make look like credentials."""
 _CREDENTIALS = re.compile(rf"(?<=://){NOT_A_PORT}[^/:@\s]*:[^@\s]*@")
 _SECRET_OPTION = re.compile(r"([?&]\w*(?:secret|token|key|sig|password)\w*=)[^&\s\"']*", re.IGNORECASE)
+_NAMES_SHOWN = 12
 
 
 def without_secrets(text: str) -> str:
@@ -51,6 +53,16 @@ def cause_of(error: BaseException) -> str:
     text = " ".join(str(error).split())
     speaks_for_itself = isinstance(error, OSError | JobError | Damaged)
     return text if speaks_for_itself else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message, as many as can be read."""
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+
+
+def flag_of(key: str) -> str:
+    return "--" + key.replace("_", "-")
 
 
 def from_extra(module: str, extra: str) -> Any:

@@ -5,32 +5,41 @@ from typing import Any
 
 from pipeline.cli.console import show, show_table
 from pipeline.cli.verdict import show_verdict
+from pipeline.driver.dry_run import JobPlan
+from pipeline.report.sections import rows_of
 from pipeline.report.wording import counted, rate_text
-from pipeline.results.layout import GROUPS, REPORT, TIMINGS
+from pipeline.results.layout import REPORT, TIMINGS
+from pipeline.results.summary import Summary
 from pipeline.storage.store import Store
 
 _KERNELS_SHOWN = 5
 _SHARDS_SHOWN = 20
 
 
-def show_summary(summary: dict[str, Any], store: Store) -> None:
-    show_verdict(summary, store.read_table(GROUPS).to_pylist() if store.exists(GROUPS) else [])
-    rows, seconds, resumed = summary["rows"], summary["seconds"], summary["execution"]["resumed_rows"]
-    parts = [f"{rows['ok']:,} of {counted(rows['total'], 'row')} done in {seconds['total']:.1f} s"]
-    if rows["failed"]:
-        parts.append(f"{rows['failed']:,} failed (see errors/)")
+def show_summary(summary: Summary, store: Store) -> None:
+    show_verdict(summary, store)
+    if summary.execution:  # a `diff` runs nothing
+        show(_throughput(summary, summary.execution.resumed_rows))
+    _show_slowest_kernels(store)
+    results = f"Results: {store.location_of('results')}\n" if summary.execution else ""
+    show(f"\n{results}Report: {store.location_of(REPORT)}")
+
+
+def _throughput(summary: Summary, resumed: int) -> str:
+    rows, seconds = summary.rows, summary.seconds
+    parts = [f"{rows.ok:,} of {counted(rows.total, 'row')} done in {seconds['total']:.1f} s"]
+    if rows.failed:
+        parts.append(f"{rows.failed:,} failed (see errors/)")
     if resumed:
         parts.append(f"{resumed:,} kept from an earlier run")
     if seconds.get("run"):
-        parts.append(f"{rate_text((rows['total'] - resumed) / seconds['run'])} once started")
-    show(", ".join(parts))
-    _show_slowest_kernels(store)
-    show(f"\nResults: {store.location_of('results')}\nReport: {store.location_of(REPORT)}")
+        parts.append(f"{rate_text((rows.total - resumed) / seconds['run'])} once started")
+    return ", ".join(parts)
 
 
 def _show_slowest_kernels(store: Store) -> None:
     kernels, models = Counter[tuple[Any, ...]](), Counter[str]()
-    for row in store.read_table(TIMINGS).to_pylist():
+    for row in rows_of(store, TIMINGS):
         node = "-" if row["node"] is None else f"{row['subgraph']}:{row['node']}".removeprefix("0:")
         kernels[row["model"], node, row["op"], row["backend"]] += row["seconds"]
         models[row["model"]] += row["seconds"]
@@ -45,20 +54,23 @@ def _show_slowest_kernels(store: Store) -> None:
         )
 
 
-def show_rehearsal(rehearsal: dict[str, Any]) -> None:
-    shards = rehearsal["shards"]
-    resumes = ", as the output folder has them: the job would resume" if rehearsal["resumes"] else ""
-    show(f"{counted(rehearsal['rows'], 'row')} in {counted(len(shards), 'shard')}{resumes}")
+def show_dry_run(plan: JobPlan) -> None:
+    resumes = ", as the output folder has them: the job would resume" if plan.resumes else ""
+    show(f"{counted(plan.rows, 'row')} in {counted(len(plan.shards), 'shard')}{resumes}")
     show_table(
         ["shard", "first row", "rows", "starts at"],
         [
-            [at, each["start"], each["stop"] - each["start"], each["source"]]
-            for at, each in enumerate(shards[:_SHARDS_SHOWN])
+            [at, shard.start, shard.stop - shard.start, shard.source]
+            for at, shard in enumerate(plan.shards[:_SHARDS_SHOWN])
         ],
     )
-    if len(shards) > _SHARDS_SHOWN:
-        show(f"and {len(shards) - _SHARDS_SHOWN:,} more, which --json lists")
-    for model in rehearsal["models"]:
-        show(f"\nInputs of {model['name']}")
-        keys = list({key: None for feed in model["inputs"] for key, value in feed.items() if value is not None})
-        show_table(keys, [[feed.get(key, "") for key in keys] for feed in model["inputs"]])
+    if len(plan.shards) > _SHARDS_SHOWN:
+        show(f"and {len(plan.shards) - _SHARDS_SHOWN:,} more, which --json lists")
+    for model in plan.models:
+        show(f"\nInputs of {model.name}")
+        feeds = [feed.to_json() for feed in model.inputs]
+        keys = list({key: None for feed in feeds for key, value in feed.items() if value is not None})
+        show_table(keys, [[feed.get(key, "") for key in keys] for feed in feeds])
+    show("\nChoices")
+    show_table(["what", "choice", "why"], [[choice.subject, choice.value, choice.reason] for choice in plan.choices])
+    show(f"\nMetrics: {', '.join(plan.metrics) or 'none against labels'}")

@@ -10,12 +10,12 @@ import typer
 from pipeline.cli.console import AsJson, show_json
 from pipeline.cli.flags import with_job_flags
 from pipeline.cli.progress import showing_progress
-from pipeline.cli.verdict import say_unmet
-from pipeline.errors import UNMET_REQUIREMENT_STATUS
 from pipeline.job.file import as_job
 from pipeline.job.spec import Job
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the shards and the input binding, and write nothing.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Print the plan, with the reason for each choice. Write nothing.")
+]
 
 
 def job_of(targets: list[str], keys: dict[str, Any], *, dry_run: bool = False) -> Job:
@@ -50,25 +50,22 @@ def compare(
 
 
 def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None:
-    from pipeline.cli.closing import show_rehearsal, show_summary
-    from pipeline.driver.run import execute, rehearse
+    from pipeline.cli.closing import show_dry_run, show_summary
+    from pipeline.cli.verdict import exit_unless_met
+    from pipeline.driver.dry_run import JobPlan, plan_only
+    from pipeline.driver.run import execute
     from pipeline.execution.startup import spare_pandas_import
     from pipeline.storage.store import Store
 
     spare_pandas_import()
     # Standard output is for results alone, whatever users' code or Ray prints on the way.
     with contextlib.redirect_stdout(sys.stderr), showing_progress() as on_progress:
-        result = rehearse(job) if dry_run else execute(job, on_progress)
+        result = plan_only(job) if dry_run else execute(job, on_progress)
     if as_json:
-        show_json(result)
-    elif dry_run:
-        show_rehearsal(result)
+        show_json(result.to_json())
+    elif isinstance(result, JobPlan):
+        show_dry_run(result)
     else:
         show_summary(result, Store(job.out))
-    exit_unless_met(result)
-
-
-def exit_unless_met(summary: dict[str, Any]) -> None:
-    if not all(check["met"] for check in summary.get("requirements", [])):
-        say_unmet(summary)
-        raise SystemExit(UNMET_REQUIREMENT_STATUS)
+    if not isinstance(result, JobPlan):
+        exit_unless_met(result)

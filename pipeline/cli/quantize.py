@@ -2,16 +2,18 @@
 
 import contextlib
 import sys
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pipeline.cli.console import AsJson, say, show, show_json
 from pipeline.cli.flags import with_quantize_flags
-from pipeline.cli.jobs import exit_unless_met
 from pipeline.cli.progress import showing_progress
 from pipeline.errors import UNMET_REQUIREMENT_STATUS
 from pipeline.job.file import as_quantization
+
+if TYPE_CHECKING:
+    from pipeline.results.summary import Summary, UnprovenQuantization
 
 
 @with_quantize_flags
@@ -20,34 +22,40 @@ def quantize(
 ) -> None:
     """Write a quantized copy of a float model, and compare the two on rows that did not calibrate it."""
     job, options, has_data = as_quantization(source if source.lower().endswith(".toml") else {"model": source}, keys)
+    from pipeline.cli.verdict import exit_unless_met
     from pipeline.execution.startup import spare_pandas_import
     from pipeline.quantization.run import quantize
+    from pipeline.results.summary import Summary
 
     spare_pandas_import()
     with contextlib.redirect_stdout(sys.stderr), showing_progress() as on_progress:
         summary = quantize(job, options, has_data, on_progress)
     if as_json:
-        show_json(summary)
+        show_json(summary.to_json())
     else:
         _show(summary, job.out)
-    for sentence in (unmet := summary["quantization"]["unmet"]):
+    unmet = summary.quantization.unmet if summary.quantization else []
+    for sentence in unmet:
         say(f"not met: {sentence}")
-    exit_unless_met(summary)
+    if isinstance(summary, Summary):
+        exit_unless_met(summary)
     if unmet:
         raise SystemExit(UNMET_REQUIREMENT_STATUS)
 
 
-def _show(summary: dict[str, Any], out: str) -> None:
+def _show(summary: "Summary | UnprovenQuantization", out: str) -> None:
     from pipeline.cli.verdict import show_verdict
     from pipeline.report.quantization import outcome_lines
-    from pipeline.results.layout import GROUPS, REPORT
+    from pipeline.results.layout import REPORT
+    from pipeline.results.summary import Summary
     from pipeline.storage.store import Store
 
-    made, places = summary["quantization"], {"Model": summary["quantization"]["output"]}
-    if made["candidates"]:
-        places["Recipe"] = made["recipe"]
-    if made["rows"]["proof"]:
-        store = Store(out)
-        show_verdict(summary, store.read_table(GROUPS).to_pylist() if store.exists(GROUPS) else [])
-        places["Report"] = store.location_of(REPORT)
-    show("\n".join([*outcome_lines(made), "", *(f"{what}: {where}" for what, where in places.items())]))
+    made = summary.quantization
+    assert made is not None
+    places = [f"Model: {made.output}"]
+    if made.candidates:
+        places.append(f"Recipe: {made.recipe}")
+    if isinstance(summary, Summary):
+        show_verdict(summary, Store(out))
+        places.append(f"Report: {Store(out).location_of(REPORT)}")
+    show("\n".join([*outcome_lines(made), "", *places]))

@@ -1,13 +1,12 @@
 """`report` and `diff`, which work on the folders of finished jobs."""
 
+from collections import deque
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pipeline.cli.console import AsJson, say, show, show_json
-from pipeline.cli.jobs import exit_unless_met
-from pipeline.cli.verdict import show_verdict
 from pipeline.errors import Damaged, JobRefused, cause_of
 from pipeline.results.layout import PLAN, REPORT
 from pipeline.storage.location import absolute
@@ -15,14 +14,16 @@ from pipeline.storage.location import absolute
 
 def report(folder: Annotated[str, typer.Argument(metavar="DIR")]) -> None:
     """Write report.html again, from the output folder of a finished job."""
-    from pipeline.driver.finished import fault_in_parts, read_summary
+    from pipeline.driver.finished_run import read_summary, shard_tallies
+    from pipeline.migration.view import open_folder
     from pipeline.report.page import write_report
-    from pipeline.storage.store import Store
 
     try:
-        store = Store(absolute(folder, Path.cwd()))
+        store = open_folder(absolute(folder, Path.cwd()))
         write_report(store, summary := read_summary(store, folder))
-        if store.exists(PLAN) and (fault := fault_in_parts(store, summary)):
+        try:
+            deque(shard_tallies(store, summary) if store.exists(PLAN) else (), maxlen=0)  # it checks each part
+        except JobRefused as fault:
             say(f"warning: {fault}")
     except Damaged as error:
         raise JobRefused(f"cannot make a report: {error}; run its job again to redo it") from error
@@ -38,22 +39,28 @@ def diff(
     require: Annotated[
         list[str] | None, typer.Option(help="A bound on a metric, as for `compare`. Repeatable.")
     ] = None,
+    group_by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A kept column to slice by. Repeatable. By default those of the two runs."),
+    ] = None,
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write the gates as JUnit's XML.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare two finished runs on the same data, without their models."""
+    from pipeline.cli.closing import show_summary
+    from pipeline.cli.verdict import exit_unless_met
     from pipeline.driver.diff import diff as compare_folders
     from pipeline.report.junit import write_junit
+    from pipeline.storage.store import Store
 
     baseline, candidate, out = (absolute(folder, Path.cwd()) for folder in (baseline, candidate, out))
-    summary = compare_folders([baseline, candidate], out, require or [])
+    summary = compare_folders([baseline, candidate], out, require or [], group_by or [])
     if junit:
         write_junit(absolute(junit, Path.cwd()), summary)
-    for warning in summary["warnings"]:
+    for warning in summary.warnings:
         say(f"warning: {warning}")
     if as_json:
-        show_json(summary)
+        show_json(summary.to_json())
     else:
-        show_verdict(summary, [])
-        show(f"Report: {out}/{REPORT}")
+        show_summary(summary, Store(out))
     exit_unless_met(summary)

@@ -1,79 +1,83 @@
-"""The part of the closing summary that is about metrics. The verdict comes first."""
-
-from collections.abc import Mapping, Sequence
-from typing import Any
+"""The part of the closing summary that is about predictions and metrics. The verdict comes first."""
 
 from pipeline.cli.console import say, show, show_table
+from pipeline.errors import UNMET_REQUIREMENT_STATUS
 from pipeline.report import tables
 from pipeline.report.findings import findings, requirement_line
 from pipeline.report.layer_names import layer_name
 from pipeline.report.wording import Wording, counted
+from pipeline.results.summary import LayerStudy, Summary
+from pipeline.storage.store import Store
 
 _DETAILED = 3
-"""Of more candidates the ranking tells."""
+"""With more candidates than this, the ranking tells the details."""
+_CLASSES_SHOWN = 10
 
 
-def show_verdict(summary: Mapping[str, Any], groups: Sequence[Mapping[str, Any]]) -> None:
-    """Ends with an empty line, and prints nothing for a run that measured nothing."""
-    models, comparisons = summary["models"], summary["comparisons"]
-    keys = (words := Wording(summary)).shown_keys([model["metrics"] for model in models])
-    if summary["rows"]["ok"] and not (keys or comparisons or summary["requirements"]):
+def show_verdict(summary: Summary, store: Store) -> None:
+    """Ends with an empty line, and prints nothing for a run that measured and predicted nothing."""
+    words = Wording(summary.definitions)
+    metrics = tables.model_metrics(summary)
+    predicted = tables.predicted_classes(summary, _CLASSES_SHOWN)
+    if summary.rows.ok and not (metrics or predicted or summary.comparisons or summary.requirements):
         return
     for finding in (found := findings(summary)):
         show("\n  ".join([finding.headline, *finding.details[: None if len(found) <= _DETAILED else 1]]))
-    for check in summary["requirements"]:
-        show(f"{'Met' if check['met'] else 'NOT MET'}: {requirement_line(check, summary)}")
-    for table in filter(
-        None, [tables.ranking(summary), tables.model_metrics(summary), tables.worst_slices(summary, groups)]
-    ):
+    for check in summary.requirements:
+        show(f"{'Met' if check.met else 'NOT MET'}: {requirement_line(check, summary)}")
+    for table in filter(None, [tables.ranking(summary), metrics, predicted, tables.worst_slices(summary, store)]):
         show(f"\n{table.title}")
-        show_table(table.header, table.rows)
-    rows = [([each["candidate"], each["output"]], each["metrics"]) for each in comparisons]
-    shown = [words.metrics[key] for key in words.shown_keys([own for _, own in rows])]
-    distances = [each.key for each in shown if not each.change_of and each.unit != "oddity"]
-    _show_metrics(words, ["candidate", "output"], rows, distances)
-    for each in comparisons:
-        zeros = [metric.key for metric in shown if metric.unit == "oddity" and each["metrics"].get(metric.key)]
-        if counts := ", ".join(f"{key} {each['metrics'][key]:,}" for key in zeros):
-            show(f"{each['candidate']}, {each['output']}: {counts}")
-    for study in summary.get("layers", []):
+        if table.rows:
+            show_table(table.header, table.rows)
+    _show_distances(summary, words)
+    for study in summary.layers or ():
         _show_layers(words, study)
     show()
 
 
-def say_unmet(summary: Mapping[str, Any]) -> None:
-    for check in summary["requirements"]:
-        if not check["met"]:
+def exit_unless_met(summary: Summary) -> None:
+    for check in summary.requirements:
+        if not check.met:
             say(f"requirement not met: {requirement_line(check, summary)}")
+    if not summary.meets_requirements:
+        raise SystemExit(UNMET_REQUIREMENT_STATUS)
 
 
-def _show_metrics(
-    words: Wording, header: list[str], rows: Sequence[tuple[list[str], Mapping[str, Any]]], keys: list[str]
-) -> None:
-    if keys:
+def _show_distances(summary: Summary, words: Wording) -> None:
+    shown = [words.metrics[key] for key in words.shown_keys([each.metrics for each in summary.comparisons])]
+    if keys := [metric.key for metric in shown if not metric.change_of and metric.unit != "oddity"]:
         show()
-        cells = [[*names, *(words.figure(key, own[key]) if key in own else "-" for key in keys)] for names, own in rows]
-        show_table([*header, *keys], cells)
-
-
-def _show_layers(words: Wording, study: Mapping[str, Any]) -> None:
-    left = ", ".join(f"{len(tensors):,} of the {side}'s" for side, tensors in study["unpaired"].items() if tensors)
-    show(
-        f"\n{study['candidate']}: {counted(study['paired'], 'layer')} paired"
-        + (f" ({left} unpaired)" if left else "")
-        + ("; those with the most error of their own" if study["worst"] else "; none shows an error of its own")
-    )
-    if study["worst"]:
-        keys = ("own_sqnr_db", "sqnr_db", "clipped")
-        show_table(
-            ["node", "op", *keys, "name"],
+        rows = [
             [
-                [
-                    layer["node"],
-                    layer["op"],
-                    *(words.figure(key, layer[key]) for key in keys),
-                    layer_name(layer["name"], 48),
-                ]
-                for layer in study["worst"]
-            ],
-        )
+                each.candidate,
+                each.output,
+                *(words.figure(key, each.metrics[key]) if key in each.metrics else "-" for key in keys),
+            ]
+            for each in summary.comparisons
+        ]
+        show_table(["candidate", "output", *keys], rows)
+    for comparison in summary.comparisons:
+        oddities = [metric.key for metric in shown if metric.unit == "oddity" and comparison.metrics.get(metric.key)]
+        if counts := ", ".join(f"{key} {comparison.metrics[key]:,}" for key in oddities):
+            show(f"{comparison.candidate}, {comparison.output}: {counts}")
+
+
+def _show_layers(words: Wording, study: LayerStudy) -> None:
+    left = ", ".join(f"{len(tensors):,} of the {side}'s" for side, tensors in study.unpaired.items() if tensors)
+    show(
+        f"\n{study.candidate}: {counted(study.paired, 'layer')} paired"
+        + (f" ({left} unpaired)" if left else "")
+        + ("; those with the most error of their own" if study.worst else "; none shows an error of its own")
+    )
+    if study.worst:
+        keys = ("own_sqnr_db", "sqnr_db", "clipped")
+        rows = [
+            [
+                layer.node,
+                layer.op,
+                *(words.figure(key, getattr(layer, key)) for key in keys),
+                layer_name(layer.name, 48),
+            ]
+            for layer in study.worst
+        ]
+        show_table(["node", "op", *keys, "name"], rows)

@@ -23,7 +23,7 @@ from pipeline.data.sources.named_files import portable, with_images
 from pipeline.errors import JobFailed, JobRefused, without_secrets
 from pipeline.job.data_options import DataOptions
 from pipeline.job.given import InMemory
-from pipeline.models.model import Model
+from pipeline.runners.model import Model
 
 _PATHS_AT_ONCE = 4096
 _HEAD_ROWS = 64

@@ -11,6 +11,9 @@ from interpreter.ir.types import Array
 from pipeline.data.arrow.batches import resized
 from pipeline.data.dataset import DataSet
 
+CHOICE = "the choice of rows"
+"""The key that a selection adds to the identity of its data."""
+
 
 class Selection(DataSet):
     """Those that are `listed`, or all `but` those."""
@@ -30,7 +33,7 @@ class Selection(DataSet):
 
     def identity(self) -> dict[str, Any]:
         chosen = hashlib.sha256(self._starts.tobytes() + self._stops.tobytes()).hexdigest()
-        return super().identity() | {"the choice of rows": chosen}
+        return super().identity() | {CHOICE: chosen}
 
     def source_of(self, row: int) -> str:
         return super().source_of(next(self._runs(row, row + 1))[0])

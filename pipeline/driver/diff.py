@@ -1,74 +1,96 @@
-"""`circleval diff`: a comparison of two finished runs on the same data, from their folders alone."""
+"""`circleval diff`: a comparison of two finished runs on the same data, without their models."""
 
+import json
+import math
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-import numpy as np
 import pyarrow as pa
+from pydantic import JsonValue
 
+import pipeline.tasks.catalog  # noqa: F401 - registers the tasks
+from pipeline.conclusion.conclusion import Conclusion, Evidence, conclude
+from pipeline.conclusion.examples import DataDetails, Detail
 from pipeline.data.arrow.columns import element_dtype
-from pipeline.driver.runs import Run, aligned, doubt_on, open_run, paired_outputs, real_values, require_alike
-from pipeline.driver.summary import write_files, write_summary
-from pipeline.errors import Damaged, JobRefused, cause_of
-from pipeline.evaluation.comparisons import Comparison
-from pipeline.evaluation.conclusion import NO_ROWS, Conclusion
-from pipeline.evaluation.differences import Difference, DifferenceTally
-from pipeline.evaluation.heads import Head
-from pipeline.evaluation.judging import judge, verdict_on
-from pipeline.evaluation.rows import Rows, flat
-from pipeline.evaluation.scoring import ScoreTally, row_losses
-from pipeline.evaluation.stored import Pooled
-from pipeline.evaluation.task import TASKS
+from pipeline.data.dataset import open_dataset
+from pipeline.driver.finished_run import FinishedRun
+from pipeline.driver.replay import PairedScores, add_what_was_recorded, recorded_tally, replay
+from pipeline.driver.summary import write_conclusion
+from pipeline.errors import Damaged, JobError, JobRefused, cause_of, flag_of, listed
+from pipeline.job.data_options import DataOptions
 from pipeline.job.naming import what_differs
-from pipeline.measures.accumulators import Record
-from pipeline.measures.bootstrap import Draws
-from pipeline.measures.confusion import NO_CLASS
-from pipeline.measures.metrics import Metric, headline_of
-from pipeline.results.layout import CLASSES, CONCLUSIONS, CONFUSION, CURVE, FOLDERS, FORMAT, PLAN, SUMMARY, TIMINGS
+from pipeline.measuring.differences import Difference
+from pipeline.measuring.tally import Measures
+from pipeline.metrics.metric import Metric
+from pipeline.metrics.totals import MetricSet
+from pipeline.planning.plan import check_group_type
+from pipeline.predictors.heads import Head, OutputMeaning
+from pipeline.results.columns import KEPT
+from pipeline.results.layout import CONCLUSIONS, EXAMPLES, FOLDERS, PLAN, SUMMARY, TIMINGS
+from pipeline.results.summary import OutputSummary, RowCounts, Summary
 from pipeline.storage.store import Store
-from pipeline.storage.strict_json import publishable
+from pipeline.tasks.task import TASKS, Presentation, Task
+from pipeline.tasks.user_metrics import USER_COLUMN
+
+_SAME_KEYS = ("label", "ignore_label", "mask_resolution", "box_format", "top_k", "positive")
+_SAME_SETTINGS = {"max_tokens": "window", "stride": "stride"}
+"""By the key that sets each."""
 
 
-def diff(folders: Sequence[str], out: str, require: Sequence[str]) -> dict[str, Any]:
-    """Raises `JobRefused`."""
-    since, runs = time.monotonic(), [open_run(folder) for folder in folders]
-    if runs[0].name == runs[1].name:
-        names = what_differs(folders)
-        runs = [
-            replace(run, name=name if all(names) else f"{run.name}_{at}")
-            for at, (run, name) in enumerate(zip(runs, names))
-        ]
-    require_alike(*runs)
+def diff(folders: Sequence[str], out: str, require: Sequence[str], group_by: Sequence[str] = ()) -> Summary:
+    """Without `group_by`, it has the slices that either run had. Raises `JobRefused`."""
+    since = time.monotonic()
+    runs = _named_apart([FinishedRun.open(folder) for folder in folders], folders)
+    _require_alike(*runs)
     try:
         store = _claimed(out, folders)
-        conclusion, rows = _compared(runs[0], runs[1], require)
+        summary, tables = _compared(runs, require, _slices(runs, group_by))
+        summary.diff = list(folders)
+        summary.job |= {"out": out, "require": list(require)}
+        summary.seconds = {"total": time.monotonic() - since}
         for name in (SUMMARY, *CONCLUSIONS):
             store.delete(name)
-        write_files(store, conclusion)
-        first, total = runs[0].summary, runs[0].summary["rows"]["total"]
-        summary = {
-            "format": FORMAT,
-            "status": "complete",
-            "diff": list(folders),
-            "rows": {"total": total, "ok": rows, "failed": total - rows},
-            "models": [run.model | {"name": run.name, "metrics": conclusion.models[run.name]} for run in runs],
-            "comparisons": [each.entry() for each in conclusion.comparisons],
-            **conclusion.sections,
-            "notes": [],
-            "warnings": conclusion.warnings,
-            "seconds": {"total": time.monotonic() - since},
-            "worker_seconds": {},
-            "versions": runs[1].summary["versions"],
-            "job": first["job"]
-            | {"out": out, "require": list(require), "models": [run.summary["job"]["models"][0] for run in runs]},
-        }
-        summary = write_summary(store, publishable(summary))
+        summary = write_conclusion(store, Conclusion(summary, tables))
         store.sweep_drafts()
         return summary
     except (OSError, Damaged) as error:
         raise JobRefused(f"cannot compare the folders into {out}: {cause_of(error)}") from error
+
+
+def _named_apart(runs: list[FinishedRun], folders: Sequence[str]) -> list[FinishedRun]:
+    if runs[0].name != runs[1].name:
+        return runs
+    names = what_differs(folders)
+    return [replace(run, name=names[at] if all(names) else f"{run.name}_{at}") for at, run in enumerate(runs)]
+
+
+def _require_alike(a: FinishedRun, b: FinishedRun) -> None:
+    for name in {**a.data_identity, **b.data_identity}:
+        if a.data_identity.get(name) != b.data_identity.get(name):
+            raise JobRefused(f"the two runs were not on the same data: they differ in {name}; run both on one data set")
+    for run in (a, b):
+        codes = [out.column for out in run.model.outputs if out.column and out.is_quantized and run.summary.job["raw"]]
+        if any(name in run.schema.names and b"scale" not in (run.schema.field(name).metadata or {}) for name in codes):
+            raise JobRefused(
+                f"{run.store.location} holds --raw codes without their scales; run it again with --overwrite"
+            )
+    first, second = (dict(_what_is_measured(run.summary)) for run in (a, b))
+    for key, value in first.items():
+        if value != second.get(key):
+            raise JobRefused(f"the two runs measured different things: {flag_of(key)} is {value} and {second.get(key)}")
+
+
+def _what_is_measured(summary: Summary) -> Iterator[tuple[str, object]]:
+    is_labelled = bool(summary.job["label"])
+    yield from ((key, summary.job.get(key)) for key in _SAME_KEYS if is_labelled or key == "label")
+    if is_labelled:
+        yield "task", summary.task and summary.task.name
+    yield from ((key, summary.task and summary.task.setting(setting)) for key, setting in _SAME_SETTINGS.items())
 
 
 def _claimed(out: str, folders: Sequence[str]) -> Store:
@@ -81,127 +103,133 @@ def _claimed(out: str, folders: Sequence[str]) -> Store:
     return store
 
 
-def _compared(a: Run, b: Run, require: Sequence[str]) -> tuple[Conclusion, int]:
-    """And the number of rows that both have."""
-    declared = [Metric(**each) for each in a.summary["definitions"] + b.summary["definitions"]]
-    task, shared = (
-        a.summary.get("task") if any(each.headline for each in declared) else None,
-        set(a.columns.names) & set(b.columns.names),
-    )
-    names = {run.summary.get("task", {}).get("name") for run in (a, b)}
-    kind = TASKS.get(names.pop()) if len(names) == 1 else None
-    kind = kind if kind and (task or kind.compared) else None
-    if kind and task:  # as it is judged now, also where a folder's release judged it otherwise
-        declared = [
-            each for each in declared if each.key not in {own.key for own in kind.declared} or each.interval == "wilson"
-        ] + [each for each in kind.declared if each.interval != "wilson"]
-    known = [key for key in a.model["metrics"] if key in b.model["metrics"]]
-    metrics = [
-        each for each in {each.key: each for each in declared}.values() if each.key in known and each.unit != "oddity"
-    ]
-    metrics = [
-        each if each.column in shared else replace(each, column=None)
-        for each in sorted(metrics, key=lambda each: known.index(each.key))
-    ]
-    stems = [stem for stem in (kind.pool.stems if kind and kind.pool else ()) if stem in shared]
-    pooled = Pooled(kind.pool, Draws(a.summary["rows"]["total"])) if kind and kind.pool and stems else None
-    scores, tallies = (
-        [*{each.column for each in metrics if each.column} | set(stems)],
-        {run.name: ScoreTally(metrics, Record()) for run in (a, b)},
-    )
-    pairs, rows = (
-        [(ours, theirs, _difference(a, ours, task), DifferenceTally()) for ours, theirs in paired_outputs(a, b)],
-        0,
-    )
-    columns = [[*scores, *(pair[0]["column"] for pair in pairs)], [*scores, *(pair[1]["column"] for pair in pairs)]]
-    for batches in aligned(a.batches(columns[0]), b.batches(columns[1])):
-        first, second = ({name: batch[name] for name in ("row", *scores)} for batch in batches)
-        if "label" in scores and not first["label"].equals(second["label"]):
-            raise JobRefused(
-                "the two runs read their labels as different classes; give both the same labels file and offset"
-            )
-        tallies[a.name].add(first)
-        tallies[b.name].add(second | dict(row_losses([each for each in metrics if each.column], first, second)))
-        if pooled:
-            pooled.add({a.name: first, b.name: second})
-        for ours, theirs, difference, tally in pairs:
-            values = [real_values(batch, own["column"]) for batch, own in zip(batches, (ours, theirs))]
-            with np.errstate(all="ignore"):
-                classes = _classes(
-                    difference, values, [first, second] if task and task["output"] == difference.output else []
-                )
-                tally.add({"row": first["row"], **difference.measure(values[0], values[1], classes)[1]})
-        rows += batches[0].num_rows
+def _slices(runs: Sequence[FinishedRun], given: Sequence[str]) -> list[str]:
+    of_runs = [str(column) for run in runs for column in _as_list(run.summary.job.get("group_by"))]
+    for column in given:
+        stored = [run.schema.field(name) for run in runs for name in run.names_of([KEPT + column]).values()]
+        if not stored:
+            kept = listed(list(dict.fromkeys(name for run in runs for name in run.summary.kept))) or "none"
+            raise JobRefused(f"--group-by: neither run kept the column {column!r}; they kept {kept}")
+        check_group_type(column, stored[0].type)
+    return list(dict.fromkeys(given or of_runs))
 
-    conclusion = Conclusion(
-        doubts={run.name: doubt for run in (a, b) if (doubt := doubt_on(run))} if rows else {a.name: NO_ROWS}
-    )
-    are_whole = rows == a.summary["rows"]["ok"] == b.summary["rows"]["ok"]
-    measured = {
-        run.name: {k: np.nan if v is None else v for k, v in run.model["metrics"].items()}
-        for run in (a, b)
-        if are_whole
+
+def _as_list(value: JsonValue) -> list[JsonValue]:
+    return value if isinstance(value, list) else []
+
+
+def _compared(runs: Sequence[FinishedRun], require: Sequence[str], group_by: Sequence[str]) -> Conclusion:
+    a, b = runs
+    task = a.summary.task if a.summary.task and b.summary.task and a.summary.task.name == b.summary.task.name else None
+    recipe = TASKS.get(task.name) if task else None  # None too for a plugin's task, whose means need no code
+    columns = {
+        _difference(b.name, runs, *pair): (str(pair[0].column), str(pair[1].column)) for pair in _output_pairs(a, b)
     }
-    if not are_whole:
-        conclusion.warnings.append(
-            f"only the {rows:,} rows that both runs have are compared, by the metrics that their results hold"
-        )
-        computed = next(iter(pooled.pools.values())).figures() if pooled and rows else {}
-        metrics = [each for each in metrics if each.column or each.key in computed or each.headline]
-    own, changes = judge(metrics, tallies, measured, pooled)
-    conclusion.models = {
-        run.name: own[run.name] | {key: run.model["metrics"][key] for key in ("nan_count", "inf_count")}
-        for run in (a, b)
-    }
-    comparisons = {difference.output: Comparison(a.name, b.name, difference.output) for _, _, difference, _ in pairs}
-    for _, _, difference, tally in pairs:
-        comparisons[difference.output].take_difference(difference, tally)
-    if not (comparisons or metrics):
+    task_metrics, user_metrics = _shared_metrics(runs, recipe)
+    if not (columns or task_metrics.metrics or user_metrics.metrics):
         raise JobRefused(
             "the two runs have neither labels nor stored outputs in common, so there is nothing to compare"
         )
-    output = task["output"] if task else next(iter(comparisons), "output")
-    judged = comparisons.get(output) or Comparison(a.name, b.name, output)
-    judged.figures |= changes[b.name]
-    if pooled and rows:
-        judged.figures |= pooled.pools[b.name].against(pooled.pools[a.name])
-    conclusion.comparisons = [judged, *(each for each in comparisons.values() if each is not judged)]
-    for name in (TIMINGS, CLASSES, CONFUSION, CURVE):
-        if tables := a.table(name) + b.table(name):
-            conclusion.tables[name] = pa.concat_tables(tables)
-    if task:
-        judged.verdict, conclusion.sections["task"] = verdict_on(metrics, judged.figures), task | {"row_errors": {}}
-        conclusion.name_lost_classes(task, headline_of(metrics))
-        if judged.verdict == "different":
-            conclusion.warnings.append(
-                "the results are too few, or of too early a format, to give the headline an interval"
-            )
-    conclusion.settle(require, declared, output if task and rows else None, as_one=bool(kind and kind.decodes))
-    return conclusion, rows
+    by_predictions = bool(recipe and recipe.compares_predictions and task_metrics.metrics)
+    measures = Measures([a.name, b.name], task, task_metrics, user_metrics, list(columns), group_by, by_predictions)
+
+    recorded = [recorded_tally(run, measures) for run in runs]
+    scores = PairedScores(runs)
+    tally = replay(scores, measures, columns, recipe.presentation if recipe else Presentation())
+    rows = tally.rows.value
+    same_rows = rows == a.summary.rows.ok == b.summary.rows.ok
+    for run, its_tally in zip(runs, recorded):
+        add_what_was_recorded(tally, run, its_tally, measures, same_rows=same_rows)
+    outline = _outline(runs, rows)
+    if not same_rows:
+        outline.warnings.append(
+            f"only the {rows:,} rows that both runs have are compared; a metric that their results cannot give is null"
+        )
+    summary, tables = conclude(outline, Evidence(measures, tally, scores, partial(_details, runs)), require)
+    summary.job["group_by"] = list(group_by)
+    timings = [
+        table.add_column(0, "model", pa.repeat(run.name, len(table))) for run in runs if (table := run.table(TIMINGS))
+    ]
+    return Conclusion(summary, tables | ({TIMINGS: pa.concat_tables(timings)} if timings else {}))
 
 
-def _difference(run: Run, output: Mapping[str, Any], task: Mapping[str, Any] | None) -> Difference:
-    field, name = (
-        run.columns.field(output["column"]),
-        task["output"] if task and len(run.outputs) == 1 else output["name"],
+def _outline(runs: Sequence[FinishedRun], rows: int) -> Summary:
+    first = runs[0].summary
+    worker_seconds = sum((Counter(run.summary.worker_seconds) for run in runs), Counter[str]())
+    return Summary(
+        status="complete",
+        rows=RowCounts(total=first.rows.total, ok=rows, failed=first.rows.total - rows),
+        models=[run.model.model_copy(update={"name": run.name}) for run in runs],
+        worker_seconds=dict(worker_seconds),
+        versions=runs[1].summary.versions,
+        job=first.job | {"models": [model for run in runs for model in _as_list(run.summary.job["models"])]},
     )
-    size = (
-        field.type.list_size if pa.types.is_fixed_size_list(field.type) and not field.type.value_type.num_fields else 0
-    )
-    head = Head(**output["head"]) if output.get("head") else None
-    if "head" not in output and size > 1 and (not task or task["name"] == "classification"):
-        head = Head("scores", size)
+
+
+def _shared_metrics(runs: Sequence[FinishedRun], recipe: Task | None) -> tuple[MetricSet, MetricSet]:
+    """The task's and the user's that both runs have. The task's are judged as this release declares them."""
+    a, b = runs
+    declared = {metric.key: metric for metric in recipe.metrics.metrics} if recipe else {}
+    recorded = {metric.key: metric for metric in a.summary.definitions if metric.unit != "oddity"}
+    metrics: list[Metric] = [
+        replace(declared.get(key, recorded[key]), shown=recorded[key].shown)
+        for key in a.model.metrics
+        if key in recorded and key in b.model.metrics
+    ]
+    statistics = recipe.metrics.statistics if recipe else None
+    if statistics and not all(statistics.can_use(run.names_of(statistics.columns)) for run in runs):
+        statistics = None
+    metrics += [declared[key] for key in (statistics.relative if statistics else ())]
+    users = [metric for metric in metrics if (metric.column or "").startswith(USER_COLUMN)]
+    tasks = [metric for metric in metrics if metric not in users]
+    return MetricSet(tasks, statistics=statistics if tasks else None), MetricSet(users)
+
+
+def _output_pairs(a: FinishedRun, b: FinishedRun) -> list[tuple[OutputSummary, OutputSummary]]:
+    """Of the stored outputs: by name, and else where only one on each side has that shape."""
+    ours, theirs = ([output for output in run.model.outputs if output.column in run.schema.names] for run in (a, b))
+    alike = [(x, y) for x in ours for y in theirs if _stored_shape(a, x) == _stored_shape(b, y)]
+    named = [(x, y) for x, y in alike if x.name == y.name]
+    rest = [(x, y) for x, y in alike if all(x is not p and y is not q for p, q in named)]
+    return named + [(x, y) for x, y in rest if sum(x is p or y is q for p, q in rest) == 1]
+
+
+def _stored_shape(run: FinishedRun, output: OutputSummary) -> list[int]:
+    kind = run.schema.field(output.column).type
+    sizes = []
+    while hasattr(kind, "value_type"):
+        sizes.append(getattr(kind, "list_size", -1))
+        kind = kind.value_type
+    return [size for size in sizes if size != 1]
+
+
+def _difference(candidate: str, runs: Sequence[FinishedRun], ours: OutputSummary, theirs: OutputSummary) -> Difference:
+    dtypes = [element_dtype(run.schema.field(output.column)) for run, output in zip(runs, (ours, theirs))]
+    is_float = all(dtype is not None and dtype.kind == "f" for dtype in dtypes)
+    shape = _stored_shape(runs[0], ours)
     return Difference(
-        1,
-        name,
-        element_dtype(field) is not None,
-        bool(head and head.kind == "scores" and (head.classes or 0) >= 5),
-        head,
-        output.get("has_amounts", True),
+        candidate,
+        ours.name,
+        OutputMeaning(Head(**ours.head.model_dump()) if ours.head else None, ours.has_amounts),
+        is_numeric=dtypes[0] is not None,
+        is_float=is_float and not (ours.is_quantized or theirs.is_quantized),
+        has_top5=-1 not in shape and math.prod(shape) >= 5,
     )
 
 
-def _classes(difference: Difference, values: Sequence[Rows], scores: Sequence[Mapping[str, pa.Array]]) -> list[Any]:
-    if difference.head and scores and "prediction" in scores[0]:
-        return [np.asarray(own["prediction"].fill_null(NO_CLASS)) for own in scores]
-    return [difference.head.predict(flat(np.asarray(own))) for own in values] if difference.head else []
+def _details(runs: Sequence[FinishedRun], rows: Sequence[int], side: int) -> dict[int, Detail]:
+    """From the data, if it is still where it was on a disk. Otherwise as far as the runs' own reports have them."""
+    first = runs[0]
+    keys = {key: value for key, value in first.summary.job.items() if key in DataOptions.model_fields}
+    with suppress(JobError, OSError, ValueError):
+        options = DataOptions.model_validate(keys)
+        if rows and os.path.isabs(options.data):
+            dataset = open_dataset(options, [], first.store.location)
+            if json.loads(json.dumps(dataset.identity())) == first.data_identity:
+                pictures = (dataset.loaded(str(fed.column)) for fed in first.model.inputs if fed.read_as == "images")
+                return DataDetails(dataset, next(pictures, None), first.summary.kept)(rows, side)
+    details = {row: Detail(f"row {row}") for row in rows}
+    for run in runs:
+        for example in examples.to_pylist() if (examples := run.table(EXAMPLES)) else ():
+            details[example["row"]] = Detail(example["source"], example["kept"], example["thumbnail"])
+    return details

@@ -4,11 +4,37 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pipeline.driver.estimates import Estimate
+from pipeline.conclusion.conclusion import definitions_of
+from pipeline.conclusion.judging import judge
 from pipeline.execution.sweep import SweepTally
-from pipeline.results.parts import Stored
+from pipeline.measuring.tally import Measures, Tally
+from pipeline.report.wording import Wording
+from pipeline.results.parts import ShardTally
+
+
+class FigureSoFar(NamedTuple):
+    model: str
+    metric: str
+    value: float
+    low: float
+    high: float
+    text: str
+
+
+def figures_so_far(measures: Measures, tally: Tally) -> list[FigureSoFar]:
+    """Those with an interval: of each model, and of each candidate against the baseline."""
+    judged = judge(measures, tally, None)
+    words = Wording(definitions_of(measures))
+    found = []
+    for model, figures in (*judged.models.items(), *((each.candidate, each.metrics) for each in judged.comparisons)):
+        for key in words.shown_keys([figures]):
+            if interval := words.interval(key, figures):
+                low, high = (figures[end] for end in words.metrics[key].ends)
+                text = f"{words.title(key)} {words.figure(key, figures[key])} ({interval})"
+                found.append(FigureSoFar(model, key, figures[key], low, high, text))
+    return found
 
 
 class Progress(NamedTuple):
@@ -18,7 +44,7 @@ class Progress(NamedTuple):
     total: int
     workers: int
     rows_per_second: float | None
-    estimates: Callable[[], list[Estimate]]
+    estimates: Callable[[], list[FigureSoFar]]
     """They take some work, which is left to whoever shows them."""
 
     @property
@@ -28,7 +54,7 @@ class Progress(NamedTuple):
 
 @dataclass
 class Ledger:
-    total: SweepTally
+    total: SweepTally[Any]
     finished: set[int] = field(default_factory=set)
     first_bad_shard: int | None = None
     resumed_rows: int = 0
@@ -44,10 +70,14 @@ class Ledger:
         return self.total.rows.counts["failed"]
 
     @property
+    def good_rows(self) -> int:
+        return self.total.rows.counts["ok"]
+
+    @property
     def rows(self) -> int:
         return self.total.rows.counts.total()
 
-    def add(self, shard: int, tally: Stored) -> None:
+    def add(self, shard: int, tally: ShardTally) -> None:
         self.finished.add(shard)
         self.total.merge(tally)
         if tally["rows"]["failed"] and (self.first_bad_shard is None or shard < self.first_bad_shard):
@@ -57,7 +87,7 @@ class Ledger:
         now = time.monotonic()
         self.seconds[name], self.stage_since = now - self.stage_since, now
 
-    def progress(self, total: int, workers: int, estimates: Callable[[], list[Estimate]]) -> Progress:
+    def progress(self, total: int, workers: int, estimates: Callable[[], list[FigureSoFar]]) -> Progress:
         fresh, elapsed = self.rows - self.resumed_rows, time.monotonic() - self.stage_since
         rate = fresh / elapsed if fresh and elapsed else None
         return Progress(self.rows, self.failed_rows, total, workers, rate, estimates)

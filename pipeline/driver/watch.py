@@ -7,15 +7,15 @@ spares a look at the content, and only the content ever decides: a part's checks
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from pipeline.data.sources.digest import RowDigest
-from pipeline.driver.preparation import Prepared
 from pipeline.errors import JobFailed, JobRefused, cause_of
 from pipeline.execution.sizing import batch_rows
+from pipeline.planning.plan import Plan
 from pipeline.results.layout import STAMPS
-from pipeline.results.parts import Stamps, Stored, changed_part, delete_shard, recover, stored_stamps
+from pipeline.results.parts import ShardTally, Stamps, changed_part, delete_shard, recover, stored_stamps
 from pipeline.results.plan import Shard, ShardPlan, changes_between
 from pipeline.results.strays import set_strays_aside
 from pipeline.storage.store import Store
@@ -29,19 +29,22 @@ log = logging.getLogger(__name__)
 
 
 class Watch:
-    def __init__(self, store: Store, plan: ShardPlan, prepared: Prepared) -> None:
-        self._store, self._plan, self._prepared, self._dataset = store, plan, prepared, prepared.sweep.dataset
+    def __init__(self, store: Store, shard_plan: ShardPlan, plan: Plan) -> None:
+        self._store = store
+        self._shard_plan = shard_plan
+        self._plan = plan
+        self._dataset = plan.sweep.dataset
         self._data_stamp = self._last_seen = self._dataset.first_stamp
         self._parts: Stamps = {}
         self._digests: dict[Shard, int] = {}
         self._next_look = time.monotonic() + _LEAST_PAUSE_SECONDS
 
-    def recover(self) -> Iterator[tuple[int, Stored]]:
+    def recover(self) -> Iterator[tuple[int, ShardTally]]:
         """The shards of earlier runs that still hold. Raises `JobRefused` if the data was edited since."""
         set_strays_aside(self._store)
-        (data_stamp, self._parts), shards = stored_stamps(self._store, self._plan.id), self._plan.shards
+        (data_stamp, self._parts), shards = stored_stamps(self._store, self._shard_plan.id), self._shard_plan.shards
         has_said = False
-        for number, tally in recover(self._store, self._plan.id, self._parts):
+        for number, tally in recover(self._store, self._shard_plan.id, self._parts):
             shard = shards[number]
             if data_stamp != self._data_stamp and "digest" in tally:
                 if not has_said:
@@ -60,10 +63,14 @@ class Watch:
             yield number, tally
         self.save()
 
-    def add(self, shard: Shard, tally: Stored) -> None:
+    def add(self, shard: Shard, tally: ShardTally) -> None:
         self._parts |= tally.get("stamps", {})
         if "digest" in tally:
             self._digests[shard] = tally["digest"]
+
+    def accept_rewritten(self, parts: Iterable[str]) -> None:
+        """The driver itself has changed these."""
+        self._parts |= {name: self._store.stamp(name) for name in parts}
 
     def glance(self) -> None:
         """Now and then, so that a long job on replaced data ends early, and a killed one resumes quickly."""
@@ -79,7 +86,7 @@ class Watch:
         if (stamp := self._dataset.stamp()) != self._last_seen:
             self._data_stamp = _MIXED
             now = {"data": self._dataset.identity()}
-            if changes := changes_between({"data": self._plan.fingerprint["data"]}, now):
+            if changes := changes_between({"data": self._shard_plan.fingerprint["data"]}, now):
                 raise self._changed(changes[0])
             self._last_seen = stamp
 
@@ -92,20 +99,20 @@ class Watch:
                     raise self._changed(f"in {self._place(shard)}")
             self._data_stamp = self._dataset.first_stamp
         set_strays_aside(self._store)
-        if name := changed_part(self._store, self._plan.id, self._parts):
+        if name := changed_part(self._store, self._shard_plan.id, self._parts):
             raise JobFailed(f"{self._store.location_of(name)} was damaged or deleted while the job ran")
 
     def save(self) -> None:
-        stamps = {"plan": self._plan.id, "data": self._data_stamp, "parts": dict(self._parts)}
+        stamps = {"plan": self._shard_plan.id, "data": self._data_stamp, "parts": dict(self._parts)}
         self._store.write(STAMPS, json.dumps(stamps).encode())
 
     def _reads_as(self, shard: Shard, digest: int) -> bool:
-        sweep, rows = self._prepared.sweep, RowDigest()
+        sweep, rows = self._plan.sweep, RowDigest()
         try:
-            for batch in sweep.read(shard, batch_rows(self._prepared.job, sweep)):
+            for batch in sweep.read(shard, batch_rows(self._plan.job, sweep)):
                 rows.add(batch)
         except OSError as error:
-            raise JobFailed(f"cannot read the data {self._prepared.job.data}: {cause_of(error)}") from error
+            raise JobFailed(f"cannot read the data {self._plan.job.data}: {cause_of(error)}") from error
         return rows.value() == digest
 
     def _place(self, shard: Shard) -> str:
@@ -113,6 +120,6 @@ class Watch:
 
     def _changed(self, how: str) -> JobFailed:
         return JobFailed(
-            f"the data {self._prepared.job.data} changed while the job ran: {how}; "
+            f"the data {self._plan.job.data} changed while the job ran: {how}; "
             "put it back as it was before you resume, or start afresh with --overwrite"
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pipeline.execution.local_pool import LocalPool
 from pipeline.execution.pool import Pool
@@ -34,7 +34,7 @@ class WorkerGroup:
         """`map` between sweeps, shared among the workers that reach the last one's destination."""
         return self._pool.map(function, items)
 
-    def run(self, sweep: Sweep, shards: Iterable[Shard]) -> SweepTally:
+    def run(self, sweep: Sweep, shards: Iterable[Shard]) -> SweepTally[Any]:
         scheduler, total = self.begin(sweep, shards), sweep.start()
         while not scheduler.finished:
             for _, tally in scheduler.step():

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 from interpreter import ModelError
 from pipeline.errors import JobError, Outage, cause_of
 from pipeline.execution.sweep import Sweep
-from pipeline.results.parts import ShardOutput, Stored
+from pipeline.results.parts import ShardOutput, ShardTally
 from pipeline.results.plan import Shard
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class Ready(NamedTuple):
 class Done(NamedTuple):
     """The item's shard is committed."""
 
-    tally: Stored
+    tally: ShardTally
 
     @classmethod
     def after_commit(cls, sweep: Sweep, item: WorkItem, output: ShardOutput) -> "Done":

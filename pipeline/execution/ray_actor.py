@@ -13,8 +13,8 @@ from pipeline.execution.startup import spare_pandas_import, use_one_core
 from pipeline.execution.worker import Worker
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.plugins import Plugins
-from pipeline.models.model import RECEIVED
 from pipeline.results.parts import ShardOutput
+from pipeline.runners.model_file import RECEIVED
 from pipeline.version import __version__
 
 

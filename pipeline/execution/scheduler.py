@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pipeline.errors import JobFailed
 from pipeline.execution.pool import Done, Failure, Fault, Pool, WorkItem
 from pipeline.execution.workers import Policy, Workers
-from pipeline.results.parts import Stored
+from pipeline.results.parts import ShardTally
 from pipeline.results.plan import Shard
 
 _REVIEW_SECONDS = 0.2
@@ -45,7 +45,7 @@ class Scheduler:
     def finished(self) -> bool:
         return not (self._queue or self._paused or self._attempts)
 
-    def step(self) -> list[tuple[Shard, Stored]]:
+    def step(self) -> list[tuple[Shard, ShardTally]]:
         """Wait a moment for news, and return the shards that were committed, each once.
 
         Raises:

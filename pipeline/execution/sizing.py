@@ -3,15 +3,15 @@
 import bisect
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from interpreter import TensorSpec
 from pipeline.execution.sweep import Sweep
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.models.model import Model
+from pipeline.runners.model import Model
+from pipeline.tensors import row_bytes_of
 
 _WORKER_BYTES = 400 << 20
 """Python with its libraries, the batches under way, and a shard's results."""
@@ -34,7 +34,6 @@ _ACTORS_FOR_A_SHARD = 4096
 """Less than the largest shard divided by this is not worth starting an actor for: 16 light rows, or 1 heavy one."""
 _ASSUMED_CLUSTER_CORES = 64
 _ASSUMED_CLUSTER_GPUS = 8
-_ASSUMED_FREE_SIZE = 128
 
 
 def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
@@ -42,11 +41,11 @@ def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
     rows = sweep.dataset.rows
     if job.shard_rows:
         return [*range(0, rows, job.shard_rows), rows]
-    inputs = row_bytes_of(spec for model in sweep.models for spec in model.inputs)
+    inputs = row_bytes_of(sweep.inputs)
     kept = (head := sweep.dataset.head(sweep.keep)).nbytes // head.num_rows if sweep.keep else 0
     row_bytes = row_bytes_of(sweep.stored) + max(_KEPT_COPIES * kept, inputs // _PASSING_DISCOUNT)
     weights = sum(model.file.size for model in sweep.models)
-    steps = max(1, sweep.inference.row_bytes * len(sweep.models) // inputs) if sweep.inference else 1
+    steps = max(1, sum(invoker.row_bytes for invoker in sweep.invokers) // inputs)
     row_bytes, weights = row_bytes * steps, weights * steps
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // row_bytes, _SHARD_WEIGHT_BYTES // weights))
     if uses_cuda(sweep.models):
@@ -80,7 +79,8 @@ def cut_at_seams(rows: int, seams: Sequence[int], size: int) -> list[int]:
 
 def batch_rows(job: ExecutionOptions, sweep: Sweep) -> int:
     """The interpreter slices a batch to fit the cache, so only what enters and leaves it counts here."""
-    specs = [*(spec for model in sweep.models for spec in model.inputs), *_results(sweep)]
+    outputs = (output.spec for invoker in sweep.invokers for output in invoker.outputs)
+    specs = [*sweep.inputs, *outputs, *(spec for participant in sweep.participants for spec in participant.captured)]
     budget, most = (
         (_GPU_BATCH_BYTES, _MAX_GPU_BATCH_ROWS) if uses_cuda(sweep.models) else (_BATCH_BYTES, _MAX_BATCH_ROWS)
     )
@@ -109,11 +109,11 @@ class Needs(NamedTuple):
 
 def needs_of(job: ExecutionOptions, sweep: Sweep) -> Needs:
     gpus = float(uses_cuda(sweep.models)) if job.gpus_per_worker is None else job.gpus_per_worker
-    ours = [model for model in sweep.models if not model.spec.is_hosted]
-    mapped = sum(model.file.size for model in ours if model.spec.backend in ("auto", "native"))
+    mapped = sum(model.file.size for model in sweep.models if model.shares_weights)
     files = sum(model.file.size for model in sweep.models)
     # The other backends and runtimes widen weights into memory of their own.
-    own = _WORKER_BYTES + 4 * (files - mapped) + sum(model.activation_bytes for model in sweep.models)
+    working = sum(invoker.working_bytes for invoker in sweep.invokers) + sweep.consumer_bytes
+    own = _WORKER_BYTES + 4 * (files - mapped) + working
     return Needs(gpus, own, files + mapped)
 
 
@@ -131,17 +131,3 @@ def usable_cores() -> int:
             if quota > 0:
                 return max(1, min(cores, quota // period))
     return cores
-
-
-def _results(sweep: Sweep) -> list[TensorSpec]:
-    return [spec for model in sweep.models for spec in (*model.outputs, *sweep.captured.get(model.name, ()))]
-
-
-def row_bytes_of(specs: Iterable[TensorSpec]) -> int:
-    """Quantized tensors count as float32, which is what they are made from and turned into."""
-
-    def elements(spec: TensorSpec) -> int:
-        free = -1 in spec.shape_signature[1:] or spec.ragged
-        return math.prod(spec.shape) * (_ASSUMED_FREE_SIZE if free and spec.shape.count(1) > 1 else 1)
-
-    return max(1, sum(elements(spec) * max(4, spec.dtype.itemsize) for spec in specs))

@@ -13,15 +13,14 @@ _RAY_SECONDS = 3.0
 _HOPELESS_WEIGHT_BYTES = 200 << 30
 """Summed over the rows. No core passes through as much in that time, so there is no need to try."""
 _TRIAL_SECONDS = 0.05
-_LONG_ROW_BYTES = 1 << 20
 
 
 def is_small(worker: Worker, sweep: Sweep, rows: int) -> bool:
     """By timing ever more of the first rows, whose results are dropped. What it compiles, actors find in the cache."""
     if rows * sum(model.file.size for model in sweep.models) > _HOPELESS_WEIGHT_BYTES:
         return False
-    if sweep.inference and (sweep.inference.is_a_tasks_own or sweep.inference.row_bytes > _LONG_ROW_BYTES):
-        return rows == 1  # one row may be a book or an hour, and a trial would run it twice
+    if any(invoker.has_long_rows for invoker in sweep.invokers):
+        return rows == 1  # a trial would run that row twice
     with suppress(Exception):  # the job meets the same fault, and knows what to do about it
         worker.join(sweep)
         _seconds(worker, count := 1)

@@ -1,46 +1,27 @@
-"""A sweep streams a data set's shards through some models into consumers, and returns what those accumulated."""
+"""A sweep streams a data set's shards through a predictor into a consumer, and returns what that has accumulated."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
 
 import pyarrow as pa
 
 from interpreter import TensorSpec
-from interpreter.ir.types import Array
-from pipeline.data.binding.binding import Arrays, Binding, Bound, clipping_tally
+from pipeline.data.binding.binding import Binding, clipping_tally
 from pipeline.data.dataset import DataSet
-from pipeline.execution.inference import Inference
-from pipeline.measures.accumulators import Accumulator, Columns, Counts, Keyed, Record
-from pipeline.models.model import Model
+from pipeline.metrics.accumulators import A, Counts, Keyed, Record
+from pipeline.predictors.invoker import Invoker
+from pipeline.predictors.predictor import Batch, Participant, Predicted, Predictor
+from pipeline.results.columns import ResultColumns
 from pipeline.results.parts import Destination
 from pipeline.results.plan import Shard
+from pipeline.runners.model import Model
 
 
-@dataclass(frozen=True)
-class Batch:
-    records: pa.RecordBatch
-    rows: Array
-    """Their positions in the data set."""
-    bound: Bound
-    outputs: Sequence[Arrays]
-    """For each model, with the tensors that it captures."""
-    reduced: Sequence[Any] = ()
-    """For each model, what the inference has left of outputs that are too large to keep."""
-    results: dict[str, pa.Array] = field(default_factory=dict)
-    """The columns that consumers add, which are written if the sweep has a destination."""
-    notes: dict[str, dict[str, str]] = field(default_factory=dict)
-    """Their metadata."""
-    consumed: dict[str, Columns] = field(default_factory=dict)
-    """What the consumers so far have returned."""
-    shared: dict[str, Any] = field(default_factory=dict)
-    """What one consumer has worked out, and later ones need."""
-
-
-class Consumer(ABC):
-    """Made by the driver, and pickled to the workers."""
+class Consumer(ABC, Generic[A]):
+    """The driver makes it, and it is pickled to the workers."""
 
     @property
     def columns(self) -> Sequence[str]:
@@ -48,42 +29,62 @@ class Consumer(ABC):
         return ()
 
     @abstractmethod
-    def start(self) -> Accumulator: ...
+    def start(self) -> A: ...
 
     @abstractmethod
-    def consume(self, batch: Batch) -> Columns:
-        """What its accumulator is to take, once all consumers have accepted the batch. Raises `RowError`."""
+    def consume(self, batch: Batch, predictions: Sequence[Predicted[Any]], tally: A) -> ResultColumns:
+        """Adds a batch to the tally. If it raises `RowError`, it must not have changed the tally yet."""
 
 
-class SweepTally(Record):
-    def __init__(self, consumers: Mapping[str, Consumer]) -> None:
-        self.rows, self.seconds, self.binding = Counts(), Counts(), clipping_tally()
+class SweepTally(Record, Generic[A]):
+    def __init__(self, consumed: A) -> None:
+        self.rows = Counts()
+        self.seconds = Counts()
+        self.binding = clipping_tally()
         self.timings = Keyed(lambda worker: Keyed(lambda kernel: Counts()))
-        self.consumed: Keyed[Any] = Keyed(lambda name: consumers[name].start())
+        self.consumed = consumed
 
 
 @dataclass(frozen=True)
 class Sweep:
     dataset: DataSet
     binding: Binding
-    models: Sequence[Model]
-    consumers: Mapping[str, Consumer]
-    captured: Mapping[str, Sequence[TensorSpec]] = field(default_factory=dict)
-    """By a model's name, the inner tensors that it must return."""
+    participants: Sequence[Participant]
+    predictor: Predictor[Any]
+    consumer: Consumer[Any]
     keep: Sequence[str] = ()
     stored: Sequence[TensorSpec] = ()
     """The tensors that go into the results."""
     destination: Destination | None = None
-    inference: Inference | None = None
-    """Of the same models, if it is not the plain one."""
     closes: Sequence[str] = ()
     """The names of earlier sweeps' models that workers need not keep open."""
+    consumer_bytes: int = 0
+    """The memory that the consumer needs in each worker, if that is much."""
 
-    def start(self) -> SweepTally:
-        return SweepTally(self.consumers)
+    @property
+    def invokers(self) -> list[Invoker]:
+        """Those that run a model."""
+        return [participant.invoker for participant in self.participants if participant.invoker.entries]
+
+    @property
+    def models(self) -> list[Model]:
+        return [invoker.model for invoker in self.invokers]
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        """What the data gives all the models for one row."""
+        return [spec for invoker in self.invokers for spec in invoker.request.inputs]
+
+    @property
+    def other_columns(self) -> list[str]:
+        """Those of the data that are read although they feed no model."""
+        saved = (column for participant in self.participants for column in participant.invoker.columns)
+        return [*saved, *self.consumer.columns]
+
+    def start(self) -> SweepTally[Any]:
+        return SweepTally(self.consumer.start())
 
     def read(self, shard: Shard, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        consumed = (column for consumer in self.consumers.values() for column in consumer.columns)
-        columns = list(dict.fromkeys([*self.binding.columns, *consumed, *self.keep]))
-        floats = sum(math.prod(spec.shape) for model in self.models for spec in model.inputs)
+        columns = list(dict.fromkeys([*self.binding.columns, *self.other_columns, *self.keep]))
+        floats = sum(math.prod(spec.shape) for spec in self.inputs)
         return self.dataset.read(shard.start, shard.stop, columns, batch_rows, 4 * floats * batch_rows)

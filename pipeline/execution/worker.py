@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,16 +21,17 @@ from pipeline.data.arrow.tensor_columns import rows_at
 from pipeline.data.binding.binding import Bound
 from pipeline.data.sources.digest import RowDigest
 from pipeline.errors import JobError, without_secrets
-from pipeline.execution.inference import Inference
 from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import batch_rows, has_spare_core
-from pipeline.execution.sweep import Batch, Sweep, SweepTally
+from pipeline.execution.sweep import Sweep, SweepTally
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.models.model import Model, ModelFile, Opened
-from pipeline.results.columns import results_table
-from pipeline.results.parts import ERROR_SCHEMA, ShardOutput
+from pipeline.predictors.predictor import Batch, Participant
+from pipeline.results.parts import ERROR_SCHEMA, ShardOutput, ShardTally
 from pipeline.results.plan import Shard
 from pipeline.results.timings import KernelTotals
+from pipeline.runners.model import Model
+from pipeline.runners.model_file import ModelFile
+from pipeline.runners.runner import Runner
 
 _BATCH_PIXELS = 4 << 20
 """Of the masks and images that are held in their own size, each pixel as several wide numbers."""
@@ -40,22 +42,22 @@ class Worker:
 
     def __init__(self, options: ExecutionOptions) -> None:
         self._options, self._name = options, f"{socket.gethostname()}:{os.getpid()}"
-        self._open: dict[tuple[str, ...], Opened] = {}
+        self._open: dict[tuple[str, ...], Runner] = {}
         self._mapped: dict[tuple[str, ...], tuple[ModelFile, os.stat_result]] = {}
 
     def join(self, sweep: Sweep) -> None:
         self._open = {key: own for key, own in self._open.items() if key[0] not in sweep.closes}
         self._mapped = {key: own for key, own in self._mapped.items() if key in self._open}
-        self.sweep, self._inference, self._warm = sweep, sweep.inference or Inference(sweep.models), False
-        self._interpreters = [list(map(self._opened, self._inference.entries(at))) for at in range(len(sweep.models))]
+        self.sweep = sweep
+        self._is_warm = False
+        self._runners = [[self._opened(model, each) for model in each.invoker.entries] for each in sweep.participants]
         self.batch_rows = batch_rows(self._options, sweep)
-        labels = [column for consumer in sweep.consumers.values() for column in consumer.columns]
-        self._held_whole = list({*labels, *sweep.binding.unshrunk_columns})
+        self._held_whole = list({*sweep.other_columns, *sweep.binding.unshrunk_columns})
         # Without a core of its own, decoding would only add to the kernels' times. Users' code need not suit threads.
         self._binds_ahead = has_spare_core(self._options) and not any(model.spec.preprocess for model in sweep.models)
 
-    def _opened(self, model: Model) -> Opened:
-        capture = [spec.name for spec in self.sweep.captured.get(model.name, ())]
+    def _opened(self, model: Model, participant: Participant) -> Runner:
+        capture = [spec.name for spec in participant.captured]
         if (key := (model.name, model.identity, *capture)) not in self._open:
             self._open[key] = model.open(capture)
             if mapped := model.file.mapped_file():
@@ -105,9 +107,14 @@ class Worker:
             work.shard.number,
             pa.concat_tables(work.results) if work.results else None,
             pa.Table.from_pylist(errors, ERROR_SCHEMA) if errors else None,
-            work.tally.stored()
-            | {"rows": rows, "timings": work.kernels.stored(self._name), "seconds": dict(work.seconds)}
-            | {"digest": work.read.value()},
+            ShardTally(
+                rows=rows,
+                seconds=dict(work.seconds),
+                timings=work.kernels.stored(self._name),
+                binding=work.tally.binding.stored(),
+                consumed=work.tally.consumed.stored(),
+                digest=work.read.value(),
+            ),
         )
 
     def _prepared(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Bound | RowError | None]:
@@ -133,33 +140,33 @@ class Worker:
                 batch, rows, bound = rows_at(batch, good), rows[good], None
         return None
 
-    def _run(self, batch: pa.RecordBatch, rows: np.ndarray, bound: Bound | None) -> None:
+    def _run(self, records: pa.RecordBatch, rows: np.ndarray, bound: Bound | None) -> None:
         """Keeps nothing but the time spent unless every stage succeeds."""
         sweep, work = self.sweep, self._work
         with work.timing("bind"):
-            bound = bound or sweep.binding.inputs(batch)
-        if not self._warm:
-            self._warm = True  # Also if a row is bad: trying again would cost its time for every batch.
-            self._inference.warm_up(self._interpreters, bound.inputs)
-        for interpreter in chain(*self._interpreters):
-            interpreter.reset_timings()
-        inputs, outputs, reduced = self._inference.run(self._interpreters, bound.inputs, work.timing)
-        with work.timing("evaluate"), np.errstate(all="ignore"):
-            computed = Batch(batch, rows, bound._replace(inputs=inputs), outputs, reduced)
-            for name, consumer in sweep.consumers.items():
-                computed.consumed[name] = consumer.consume(computed)
-            work.tally.consumed.add(computed.consumed)
-            work.tally.binding.merge(bound.clipping.stored())
-            work.results.append(results_table(rows, batch, sweep.keep, computed.results, computed.notes))
-        for model, own in zip(sweep.models, self._interpreters):
-            work.kernels.add(model.name, [kernel for interpreter in own for kernel in interpreter.timings()])
+            bound = bound or sweep.binding.inputs(records)
+        batch = Batch(records, rows, sweep.binding, bound, self._runners, work.timing)
+        if not self._is_warm:
+            self._is_warm = True  # Also if a row is bad: trying again would cost its time for every batch.
+            for participant in sweep.participants:
+                participant.invoker.warm_up(batch.call_for(participant))
+        for runner in chain(*self._runners):
+            runner.reset_timings()
+        with np.errstate(all="ignore"):
+            predictions = sweep.predictor.predict(sweep.participants, batch)
+            with work.timing("evaluate"):
+                results = sweep.consumer.consume(batch, predictions, work.tally.consumed)
+                work.tally.binding.merge(bound.clipping.stored())
+                work.results.append(results.table(rows, records, sweep.keep))
+        for participant, runners in zip(sweep.participants, self._runners):
+            work.kernels.add(participant.name, [kernel for runner in runners for kernel in runner.timings()])
 
 
 @dataclass
 class _ShardWork:
     shard: Shard
     next_row: int
-    tally: SweepTally
+    tally: SweepTally[Any]
     results: list[pa.Table] = field(default_factory=list)
     failures: dict[int, str] = field(default_factory=dict)
     read: RowDigest = field(default_factory=RowDigest)

@@ -7,16 +7,16 @@ from pydantic import BeforeValidator, Field, FiniteFloat
 from pipeline.job.data_options import ColumnOptions
 from pipeline.job.fields import AcceptsPath, Texts, Trait, as_list
 from pipeline.job.given import Function
-from pipeline.job.runtimes import RuntimeName
 
 
 class EvaluationOptions(ColumnOptions):
     task: str | None = Field(
         None,
-        description="classification, regression, segmentation, detection, keypoints, language-model, retrieval, "
-        "multilabel, wake-word, enhancement or a plugin's; by default the model and the labels tell.",
+        description="What the outputs mean: classification, regression, segmentation, detection, keypoints, image, "
+        "language-model, retrieval, tagging, multilabel, wake-word, enhancement, a plugin's task, or raw to decode "
+        "nothing. By default the model and the labels tell.",
     )
-    label_output: str | None = Field(None, description="The output that the labels are for, if there are several.")
+    label_output: str | None = Field(None, description="The output to decode and score, if there are several.")
     labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
         None, description="The names of the classes, one on each line."
     )
@@ -39,7 +39,11 @@ class EvaluationOptions(ColumnOptions):
     positive: str | None = Field(None, description="The label of the clips that have the wake word, if it is a name.")
     step_seconds: FiniteFloat | None = Field(None, gt=0, description="How long a step lasts, if the data is no audio.")
     delay: int = Field(0, ge=0, description="The samples by which a model's audio lags behind the clean one.")
-    top_k: int | None = Field(None, ge=1, description="A further k for top-k accuracy, beside 1 and 5.")
+    top_k: int | None = Field(
+        None,
+        ge=1,
+        description="Write the K best classes to the column `top`. With labels, also measure top-K accuracy.",
+    )
     metric: Annotated[list[Function], BeforeValidator(as_list), Trait.CODE] = Field(
         [], description="MODULE:FUNCTION that gives a number for a row's output and label. Repeatable."
     )
@@ -50,7 +54,7 @@ class EvaluationOptions(ColumnOptions):
     capture: Texts = Field([], description="An inner tensor to add as a result column. Repeatable.")
     pair_output: Texts = Field([], description="NAME=NAME: the baseline's output, and a candidate's. Repeatable.")
     saved_role: Literal["candidate", "baseline"] = Field("candidate", description="What the saved outputs stand for.")
-    against: RuntimeName | None = Field(None, description="Run the one model on this runtime too, as the candidate.")
+    against: str | None = Field(None, description="Run the one model on this runtime too, as the candidate.")
     layers: bool = Field(False, description="Also compare the models layer by layer.")
     require: Annotated[Texts, Trait.OPERATIONAL] = Field(
         [], description="A bound on a metric, such as top1_drop<=0.01; a miss gives exit status 3. Repeatable."

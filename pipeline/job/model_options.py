@@ -1,6 +1,7 @@
 """Keys on how a model is fed and interpreted. Each can be set for the job, or for one of its models."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,7 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_
 
 from pipeline.job.fields import AcceptsPath, Options, Trait
 from pipeline.job.given import Function, ModelPath, is_model
-from pipeline.job.runtimes import INTERPRETER_KEYS, RUNTIMES, RuntimeName
+
+OWN_RUNTIME = "circleval"
+INTERPRETER_KEYS = ("backend", "passes", "weight_mode", "fake_quantize", "max_loop_iterations")
+"""The keys that only our own interpreter has a use for."""
 
 
 def _as_numbers(given: object) -> object:
@@ -103,7 +107,10 @@ class SizeLimit(Options):
 
 
 class InterpreterOptions(SizeLimit):
-    runtime: RuntimeName = Field("circleval", description="What runs the model; litert is LiteRT's default kernels.")
+    runtime: str = Field(
+        OWN_RUNTIME,
+        description="What runs the model: circleval, litert (its default kernels), litert-reference or onert.",
+    )
     backend: Annotated[Literal["auto", "numpy", "native", "cuda"], Trait.OPERATIONAL] = Field(
         "auto", description="Where kernels run; auto is native if this CPU is supported."
     )
@@ -120,11 +127,6 @@ class InterpreterOptions(SizeLimit):
     max_unpacked_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
         None, ge=1, description="The largest model that a zipped nnpackage may hold."
     )
-
-    @property
-    def is_hosted(self) -> bool:
-        """Whether another runtime than ours runs the model."""
-        return self.runtime in RUNTIMES
 
 
 class DecoderOptions(Options):
@@ -150,8 +152,9 @@ class ModelSpec(ModelOptions):
     def _from_path(cls, given: Any) -> Any:
         return {"path": given} if is_model(given) else given
 
-    def without_interpreter_keys(self) -> Self:
-        return self.model_copy(update={key: ModelSpec.model_fields[key].default for key in INTERPRETER_KEYS})
+    def without(self, keys: Iterable[str]) -> Self:
+        """A copy with those keys at their defaults."""
+        return self.model_copy(update={key: ModelSpec.model_fields[key].default for key in keys})
 
     def named(self, folder: Path) -> Self:
         """`NAME=PATH` taken apart, unless there is a file of that whole name."""

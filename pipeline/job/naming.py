@@ -8,13 +8,13 @@ from pipeline.job.model_options import ModelSpec
 from pipeline.storage.location import file_name, without_options
 
 
-def model_names(models: Sequence[ModelSpec], *, by_folder: bool) -> list[str]:
+def model_names(models: Sequence[ModelSpec]) -> list[str]:
     """Their own; else their files' stems or names, or what differs in their paths; else with their position."""
-    paths = [model.path if isinstance(model.path, str) else "model" for model in models]
+    paths = [model.path if isinstance(model.path, str) else model.path.stem for model in models]
     names = [model.name or PurePosixPath(file_name(path)).stem for model, path in zip(models, paths)]
     if len(set(names)) < len(names):
         names = [model.name or file_name(path).replace(".", "_") for model, path in zip(models, paths)]
-    for name in [name for name, count in Counter(names).items() if count > 1 and by_folder]:
+    for name in [name for name, count in Counter(names).items() if count > 1]:
         alike = [at for at, model in enumerate(models) if names[at] == name and not model.name]
         for at, differing in zip(alike, what_differs([paths[at] for at in alike])):
             names[at] = differing or name

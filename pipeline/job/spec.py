@@ -12,10 +12,9 @@ from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.job.fields import Trait, texts_in
 from pipeline.job.given import GivenFunction
-from pipeline.job.model_options import ModelOptions, ModelSpec
+from pipeline.job.model_options import INTERPRETER_KEYS, OWN_RUNTIME, ModelOptions, ModelSpec
 from pipeline.job.naming import model_names
 from pipeline.job.plugins import Plugins, gather_plugins
-from pipeline.job.runtimes import INTERPRETER_KEYS
 
 
 class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
@@ -45,9 +44,11 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
         ]
         return gather_plugins([*self.plugin, *functions], list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()])))
 
-    def runs_own_code(self) -> bool:
+    def may_run_in_process(self) -> bool:
+        """Only an actor can be given up when it hangs, or survive a crash in the user's code."""
         values = (getattr(each, key) for each in (self, *self.models) for key in each.keys_with(Trait.CODE))
-        return bool(self.plugin) or any(":" in own for value in values for own in texts_in(value))
+        runs_own_code = self.plugin or any(":" in text for value in values for text in texts_in(value))
+        return not runs_own_code and "shard_timeout" not in self.model_fields_set
 
     def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
         models = [model.with_texts(trait, change) for model in self.models]
@@ -69,21 +70,8 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
         if self.resolved_models()[0].runtime == self.against:
             raise JobRefused(f"the model already runs on {self.against}; give --against another runtime")
         twin = self.models[0].model_copy(update={"name": self.against, "runtime": self.against})
-        twin = twin.without_interpreter_keys() if twin.is_hosted else twin
+        twin = twin if self.against == OWN_RUNTIME else twin.without(INTERPRETER_KEYS)
         return self.model_copy(update={"models": [*self.models, twin], "against": None})
-
-    def check_runtimes(self) -> None:
-        """Refuses keys of our interpreter that would reach no model on it."""
-        hosted = [(own, spec) for own, spec in zip(self.models, self.resolved_models()) if spec.is_hosted]
-        for own, spec in hosted:
-            idle = own.given(INTERPRETER_KEYS) | self.given(["layers"])
-            if len(hosted) == len(self.models):
-                idle |= self.given([*INTERPRETER_KEYS, "capture"])
-            for key in idle:
-                raise JobRefused(
-                    f"--{key.replace('_', '-')} needs circleval's own interpreter, and {spec.name} runs on "
-                    f"{spec.runtime}; leave it out"
-                )
 
     def as_comparison(self) -> Self:
         if len(self.models) < 2 and not self.saved:
@@ -93,19 +81,10 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
             )
         return self
 
-    def resolved_models(self, *, by_folder: bool = True) -> list[ModelSpec]:
+    def resolved_models(self) -> list[ModelSpec]:
         """Each model with the job's settings filled in, and under a name that no other has."""
-        names, by_position = (model_names(self.models, by_folder=choice) for choice in (by_folder, False))
-        # A job that was written when such models went by their position keeps those names.
-        if any(
-            old != new and old in " ".join([*self.require, self.codes_of or ""]) for old, new in zip(by_position, names)
-        ):
-            names = by_position
-        specs = [
-            model.model_copy(
-                update={key: getattr(self, key) for key in ModelOptions.model_fields.keys() - model.model_fields_set}
-                | {"name": name}
-            )
-            for model, name in zip(self.models, names)
-        ]
-        return [spec.without_interpreter_keys() if spec.is_hosted else spec for spec in specs]
+        specs = []
+        for model, name in zip(self.models, model_names(self.models)):
+            inherited = {key: getattr(self, key) for key in ModelOptions.model_fields.keys() - model.model_fields_set}
+            specs.append(model.model_copy(update=inherited | {"name": name}))
+        return specs

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from interpreter.formats.dialect import CIRCLE, TFLITE
+from pipeline.data.selection import CHOICE
 from pipeline.errors import JobRefused
 from pipeline.job.model_options import ModelSpec
 from pipeline.job.quantize_options import QuantizeOptions
@@ -13,7 +14,7 @@ from pipeline.quantization.layers import Layers
 from pipeline.quantization.precisions import FALLBACKS, Precision, Target
 from pipeline.quantization.recipe import Recipe
 from pipeline.quantization.rewriting.builder import Plan
-from pipeline.results.layout import SUMMARY
+from pipeline.results.layout import PLAN, SUMMARY
 from pipeline.results.plan import plan_to_resume
 from pipeline.storage.location import is_uri
 from pipeline.storage.store import Store
@@ -46,10 +47,10 @@ def check_request(job: Job, options: QuantizeOptions, has_data: bool) -> None:
 
 
 def _check_folder(job: Job, options: QuantizeOptions) -> None:
-    """An earlier proof is replaced, as its model is. Other results are not, unless the job says so."""
+    """An earlier proof is replaced, as its model is. It is known by its choice of rows, even if it was interrupted."""
     is_replaced = job.overwrite or job.out == options.proof_folder
-    with suppress(OSError, ValueError, TypeError):
-        is_replaced = is_replaced or "quantization" in Store(job.out).read_json(SUMMARY)
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        is_replaced = is_replaced or CHOICE in Store(job.out).read_json(PLAN)["fingerprint"]["data"]
     with suppress(OSError, ValueError):  # the proof says what is wrong with the place
         plan_to_resume(Store(job.out), {}, overwrite=True)
         if not is_replaced and Store(job.out).exists(SUMMARY):

@@ -7,13 +7,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from interpreter import ModelError, save
 from interpreter.ir import Module
 from pipeline.driver.ledger import Progress
-from pipeline.driver.overlap import refuse_overlap
-from pipeline.driver.summary import write_summary
 from pipeline.errors import JobRefused, cause_of
 from pipeline.execution.group import WorkerGroup, worker_group
 from pipeline.execution.ray_setup import cluster_to_join
@@ -21,7 +18,6 @@ from pipeline.execution.sizing import shard_bounds
 from pipeline.interrupts import stopping_on_signals
 from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
-from pipeline.models.model import Model, limits_of, read_model
 from pipeline.quantization.calibration.sweep import GRAM_BYTES, Calibration, Calibrator
 from pipeline.quantization.doubts import doubts_on_data
 from pipeline.quantization.float_model import float_model
@@ -34,16 +30,17 @@ from pipeline.quantization.search.search import Search
 from pipeline.quantization.split import Split
 from pipeline.quantization.trials import Trials
 from pipeline.results.plan import shards_between
-from pipeline.storage.store import Store
-from pipeline.storage.strict_json import publishable
+from pipeline.results.summary import Summary, UnprovenQuantization
+from pipeline.runners.model import Model, limits_of
+from pipeline.runners.reading import read_model
 
 log = logging.getLogger(__name__)
 
 
 def quantize(
     job: Job, options: QuantizeOptions, has_data: bool, on_progress: Callable[[Progress], None] = lambda _: None
-) -> dict[str, Any]:
-    """The proof's summary with `quantization`; without a proof, that key and `warnings`."""
+) -> Summary | UnprovenQuantization:
+    """The proof's summary with its `quantization`, if there are rows for a proof."""
     recipe = Recipe.read(options.recipe) if options.recipe else Recipe()
     options = recipe.completing(options)
     check_request(job, options, has_data)
@@ -66,16 +63,16 @@ class _Quantization:
         self._ladder = self._target.ladder(takes_tokens=bool(model.tokens and model.tokens.vocabulary))
         self._plan = first_plan(options, recipe, self._layers, self._target, has_data)
 
-    def without_data(self) -> dict[str, Any]:
+    def without_data(self) -> UnprovenQuantization:
         built = self._write_result(self._builder(Calibration()), self._plan)
-        return self._summary({}, outcome(self._options, built, self._model.file.size, None, None))
+        section = outcome(self._options, built, self._model.file.size, None, None)
+        return UnprovenQuantization(warnings=self._warnings, quantization=section)
 
-    def with_data(self, stack: ExitStack, on_progress: Callable[[Progress], None]) -> dict[str, Any]:
+    def with_data(self, stack: ExitStack, on_progress: Callable[[Progress], None]) -> Summary | UnprovenQuantization:
         job, options, searches = self._job, self._options, self._options.scheme == "mixed"
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="circleval-quantize-")))
         self._save(self._module, float_file := folder / f"float{self._target.suffix}")
         trials = Trials(job, options.output, float_file, options.integer_io)
-        refuse_overlap(trials.rehearsed)
         split = Split.of(trials.dataset, options.calibration_rows, searches=searches)
         if not split.proof.rows and job.require:
             raise JobRefused("--require needs rows that do not calibrate; give more data, or fewer --calibration-rows")
@@ -96,17 +93,20 @@ class _Quantization:
             for warning in trials.rehearsed.sweep.binding.doubts:
                 self._warn(warning)
             self._warn("all rows were used to calibrate, so there is no proof; `circleval compare` gives one on others")
-            return self._summary({}, section)
-        return write_summary(Store(job.out), self._summary(trials.prove(split.proof, group, on_progress), section))
+            return UnprovenQuantization(warnings=self._warnings, quantization=section)
+
+        def amend(proof: Summary) -> None:
+            proof.warnings[:0] = self._warnings
+            proof.quantization = section
+
+        return trials.prove(split.proof, group, on_progress, amend)
 
     @contextmanager
     def _workers(self, trials: Trials, *, may_stay: bool) -> Iterator[WorkerGroup]:
         """Sized for a comparison on all the rows, and for the sums of calibration."""
         job, sweep = self._job, trials.rehearsed.sweep
-        first, *others = sweep.models
-        sums = 2 * min(GRAM_BYTES, 8 * first.file.size)
-        sweep = replace(sweep, models=[replace(first, activation_bytes=first.activation_bytes + sums), *others])
-        may_stay = may_stay and not (job.runs_own_code() or "shard_timeout" in job.model_fields_set)
+        sweep = replace(sweep, consumer_bytes=2 * min(GRAM_BYTES, 8 * sweep.models[0].file.size))
+        may_stay = may_stay and job.may_run_in_process()
         shards, cluster = (
             shards_between(shard_bounds(job, sweep)),
             None if job.workers == 0 else cluster_to_join(job.address),
@@ -122,7 +122,7 @@ class _Quantization:
         plain = trials.float_sweep(split.calibration)
         calibrator = Calibrator(self._module, self._layers, plain, needs_ranges=needs_ranges)
         tally = trials.tally(calibrator.sweep, group, on_progress)
-        statistics, rows = tally.consumed["calibration"], tally.rows.counts["ok"]
+        statistics, rows = tally.consumed, tally.rows.counts["ok"]
         calibration = calibrator.outcome(statistics)
         for doubt in doubts_on_data(calibrator.entry, self._layers, statistics, calibration, rows):
             self._warn(doubt)
@@ -162,10 +162,6 @@ class _Quantization:
     def _warn(self, warning: str) -> None:
         log.warning("%s", warning)
         self._warnings.append(warning)
-
-    def _summary(self, proof: dict[str, Any], section: dict[str, Any]) -> dict[str, Any]:
-        warnings = [*self._warnings, *proof.get("warnings", ())]
-        return proof | dict(publishable({"warnings": warnings, "quantization": section}))
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The sweeps of one quantization, all on the same workers: calibrating, trying candidates, and the proof."""
 
-import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data.dataset import DataSet
+from pipeline.driver import advice
 from pipeline.driver.ledger import Ledger, Progress
-from pipeline.driver.preparation import Prepared, prepare
+from pipeline.driver.opening import plan_for_folder
 from pipeline.driver.run import execute
 from pipeline.errors import JobFailed
 from pipeline.execution.group import WorkerGroup
@@ -20,7 +20,9 @@ from pipeline.execution.sweep import Sweep, SweepTally
 from pipeline.execution.worker import Worker
 from pipeline.job.model_options import ModelSpec
 from pipeline.job.spec import Job
+from pipeline.planning.plan import Plan, plan_job
 from pipeline.results.plan import Shard, shards_between
+from pipeline.results.summary import Summary
 
 _ONLY_FOR_THE_PROOF: dict[str, Any] = {"layers": False, "junit": None, "capture": [], "group_by": [], "keep": []}
 
@@ -33,7 +35,9 @@ class Trials:
         pair = job.model_copy(update={"models": [given, given.model_copy(update={"path": output, "name": None})]})
         self._job, (self._baseline, self._candidate) = job, pair.resolved_models()
         self._float = self._candidate.model_copy(update={"path": str(float_file)})
-        self.rehearsed = prepare(job.model_copy(update={"models": [self._baseline, self._float]}))
+        self.rehearsed = plan_for_folder(
+            job.model_copy(update={"models": [self._baseline, self._float], "overwrite": True})
+        )
         self._float = self._float.model_copy(update={"runtime": "circleval"})  # only ours captures tensors
         self.dataset = self.rehearsed.sweep.dataset
         if integer_io:
@@ -42,9 +46,9 @@ class Trials:
 
     def float_sweep(self, rows: DataSet) -> Sweep:
         """Of the float file alone."""
-        return self._prepared(rows, [self._float], _ONLY_FOR_THE_PROOF | {"require": [], "pair_output": []}).sweep
+        return self._plan(rows, [self._float], _ONLY_FOR_THE_PROOF | {"require": [], "pair_output": []}).sweep
 
-    def tally(self, sweep: Sweep, group: WorkerGroup, on_progress: Callable[[Progress], None]) -> SweepTally:
+    def tally(self, sweep: Sweep, group: WorkerGroup, on_progress: Callable[[Progress], None]) -> SweepTally[Any]:
         """Raises `JobFailed` for more bad rows than the job puts up with."""
         shards, ledger = shards_between(shard_bounds(self._job, sweep)), Ledger(sweep.start())
         scheduler = group.begin(sweep, shards)
@@ -67,7 +71,7 @@ class Trials:
         errors = worker.process(WorkItem(shard)).errors
         return "{source}: {reason}".format_map(errors.slice(0, 1).to_pylist()[0]) if errors else str(shard)
 
-    def compare(self, files: Sequence[Path], rows: DataSet, group: WorkerGroup, *, gated: bool) -> dict[str, Any]:
+    def compare(self, files: Sequence[Path], rows: DataSet, group: WorkerGroup, *, gated: bool) -> Summary:
         """The summary of a comparison that leaves nothing behind. If `gated`, one file meets the requirements."""
         names = [self._candidate.name] if gated else [f"{self._candidate.name} {file.stem}" for file in files]
         specs = [
@@ -75,34 +79,40 @@ class Trials:
         ]
         out = self._folder / "comparison"
         keys = {"out": str(out), "outputs": ["none"], "require": self._job.require if gated else []}
-        prepared = self._prepared(rows, [self._baseline, *specs], _ONLY_FOR_THE_PROOF | keys)
+        plan = self._plan(rows, [self._baseline, *specs], _ONLY_FOR_THE_PROOF | keys)
         with _quietly():
-            summary = execute(prepared.job, prepared=prepared, warm=group)
+            summary = execute(plan.job, plan=plan, warm=group)
         shutil.rmtree(out)
         self._opened += map(str, names)
         return summary
 
-    def prove(self, rows: DataSet, group: WorkerGroup, on_progress: Callable[[Progress], None]) -> dict[str, Any]:
-        prepared = self._prepared(rows, [self._baseline, self._candidate], {"overwrite": True})
-        return execute(prepared.job, on_progress, prepared, group)
+    def prove(
+        self,
+        rows: DataSet,
+        group: WorkerGroup,
+        on_progress: Callable[[Progress], None],
+        amend: Callable[[Summary], None],
+    ) -> Summary:
+        plan = self._plan(rows, [self._baseline, self._candidate], {"overwrite": True})
+        return execute(plan.job, on_progress, plan, group, amend)
 
-    def _prepared(self, rows: DataSet, models: list[ModelSpec], keys: dict[str, Any]) -> Prepared:
+    def _plan(self, rows: DataSet, models: list[ModelSpec], keys: dict[str, Any]) -> Plan:
         """All the data decides how it is read, so that every part of it is read alike."""
-        whole = prepare(self._job.model_copy(update={"models": models, **keys}), self.dataset)
+        whole = plan_job(self._job.model_copy(update={"models": models, **keys}), self.dataset)
         sweep = replace(whole.sweep, dataset=rows, closes=tuple(dict.fromkeys(self._opened)))
-        return replace(whole, sweep=sweep, evaluation=replace(whole.evaluation, dataset=rows))
+        return replace(whole, sweep=sweep)
 
 
-def _fed_real_values(rehearsed: Prepared) -> dict[str, Any]:
+def _fed_real_values(rehearsed: Plan) -> dict[str, Any]:
     """An integer input would take bytes as its codes, and as needing none of the metadata's normalization."""
-    options = rehearsed.sweep.binding.picture_feed(0).options
+    options = rehearsed.sweep.binding.picture_feed(rehearsed.sweep.models[0].name).options
     return {"input_values": "real", "mean": options.mean, "std": options.std}
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The proof says all that a trial would."""
-    logger = logging.getLogger(execute.__module__)
+    logger = advice.log
     was, logger.disabled = logger.disabled, True
     try:
         yield

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.report.wording import as_number, number
+from pipeline.results.summary import HistogramSummary
 
 _MOST_TICKS = 6
 _CLASS_CURVES = 7
@@ -55,15 +56,15 @@ def interval_plot(
     }
 
 
-def histogram_plot(histogram: Mapping[str, Any]) -> dict[str, Any]:
+def histogram_plot(histogram: HistogramSummary) -> dict[str, Any]:
     """Bars on a logarithmic axis that runs over whole decades."""
-    if not (bins := histogram["bins"]):
-        return {**histogram, "bars": []}
+    if not (bins := histogram.to_json()["bins"]):
+        return {**dict(histogram), "bars": []}
     edges = [(math.log10(each["from"]), math.log10(as_number(each["to"]))) for each in bins]
     first, last = math.floor(edges[0][0] + 1e-9), math.ceil(min(edges[-1][1], 309) - 1e-9)
     across, up = Scale(first, last, []), Scale.around([0, _MOST_TICKS - 1, *(each["rows"] for each in bins)])
     return {
-        **histogram,
+        **dict(histogram),
         "bars": [
             {**each, "x": across(left), "width": across(right) - across(left), "height": max(up(each["rows"]), 1.5)}
             for each, (left, right) in zip(bins, edges)

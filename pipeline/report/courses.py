@@ -7,6 +7,7 @@ from typing import Any
 
 from pipeline.report.charts import Scale
 from pipeline.report.wording import as_number, number
+from pipeline.results.summary import ModelSummary, StepStudy
 
 Plot = dict[str, Any]
 
@@ -24,9 +25,9 @@ def course_plot(sketch: Mapping[str, Any], threshold: float | None) -> Plot:
     return plot | {"level": next(map(up, marks), None)}
 
 
-def growth_plot(steps: Sequence[Mapping[str, Any]]) -> Plot:
+def growth_plot(steps: Sequence[StepStudy]) -> Plot:
     """Each candidate's signal to noise against the step, on a logarithmic axis. An exact stretch stands at the top."""
-    lines = [[(math.log2(span["from"]), as_number(span["sqnr_db"])) for span in each["growth"]] for each in steps]
+    lines = [[(math.log2(span.first_step), span.sqnr_db) for span in study.growth] for study in steps]
     last = max(1, int(max(x for line in lines for x, _ in line)))
     across, up = (
         Scale(0, last, range(0, last + 1, 1 + last // 6)),
@@ -35,13 +36,13 @@ def growth_plot(steps: Sequence[Mapping[str, Any]]) -> Plot:
     return _plot(lines, across, up, lambda tick: number(1 << int(tick)), lambda tick: f"{tick:g} dB")
 
 
-def alarm_plot(curve: Sequence[Mapping[str, Any]], models: Sequence[Mapping[str, Any]]) -> Plot | None:
+def alarm_plot(curve: Sequence[Mapping[str, Any]], models: Sequence[ModelSummary]) -> Plot | None:
     """False rejects against false accepts an hour, on an axis that is logarithmic above one and reaches zero."""
 
     def place(own: Mapping[str, Any]) -> tuple[float, float]:
         return math.log10(1 + as_number(own["false_accepts_per_hour"])), 100 * as_number(own["false_rejects"])
 
-    lines = [[place(row) for row in curve if row["model"] == model["name"]] for model in models]
+    lines = [[place(row) for row in curve if row["model"] == model.name] for model in models]
     if not curve or any(math.isnan(x + y) for line in lines for x, y in line):
         return None
     decades = max(1, math.ceil(max(x for line in lines for x, _ in line)))
@@ -50,7 +51,7 @@ def alarm_plot(curve: Sequence[Mapping[str, Any]], models: Sequence[Mapping[str,
     # Only the scores that occur are thresholds, so the curve moves in steps between them.
     lines = [[point for a, b in zip(line, [*line[1:], *line[-1:]]) for point in (a, (a[0], b[1]))] for line in lines]
     plot = _plot(lines, across, up, lambda tick: number(round(10**tick - 1)), lambda tick: f"{tick}%")
-    return plot | {"dots": [(across(x), up(y)) for x, y in (place(model["metrics"]) for model in models)]}
+    return plot | {"dots": [(across(x), up(y)) for x, y in (place(model.metrics) for model in models)]}
 
 
 def _plot(

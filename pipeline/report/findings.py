@@ -1,32 +1,35 @@
 """The verdict in sentences."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from pipeline.measures.metrics import Metric
+from pipeline.metrics.metric import Metric
 from pipeline.report.layer_names import layer_name
 from pipeline.report.wording import (
     Wording,
-    as_number,
+    class_title,
     counted,
-    first_name,
+    file_size,
     percent,
     rate_title,
     sentence_case,
+    short_time,
     shortened,
 )
+from pipeline.results.summary import Check, Comparison, ModelSummary, Summary, Verdict
 
 Tone = Literal["good", "bad", "warn", "plain"]
 
 _SMALL_LOSS = 0.05
 """Of the baseline's figure."""
-_VERDICTS: dict[str, tuple[Tone, str]] = {
+_VERDICTS: dict[Verdict, tuple[Tone, str]] = {
     "worse": ("bad", "{} is significantly worse than {}"),
     "better": ("good", "{} is significantly better than {}"),
     "no significant difference": ("good", "{} shows no significant loss against {}"),
     "identical": ("good", "{} gives the same outputs as {}"),
+    "equivalent": ("good", "{} is equivalent to {}: their outputs differ by float rounding alone"),
     "inconclusive": ("bad", "The comparison of {} with {} is inconclusive: nothing can be concluded"),
     "different": ("plain", "{} differs from {}"),
 }
@@ -39,147 +42,158 @@ class Finding:
     details: list[str]
 
 
-def findings(summary: Mapping[str, Any]) -> list[Finding]:
+def findings(summary: Summary) -> list[Finding]:
     """One for each candidate, or one for a run's model."""
-    if not summary["rows"]["ok"]:
+    if not summary.rows.ok:
         return [Finding("bad", "No row could be run", ["errors/ has the reasons."])]
-    if not summary["comparisons"]:
+    if not summary.comparisons:
         return [_of_run(summary)]
-    candidates = dict.fromkeys(comparison["candidate"] for comparison in summary["comparisons"])
+    candidates = dict.fromkeys(comparison.candidate for comparison in summary.comparisons)
     return [_of_candidate(summary, candidate) for candidate in candidates]
 
 
-def requirement_line(check: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
+def requirement_line(check: Check, summary: Summary) -> str:
     """The value is given as the requirement writes it: a rate as a fraction."""
-    several = len({comparison["output"] for comparison in summary["comparisons"]}) > 1
-    where = f" on {check['output']}" if several and check["output"] else ""
-    return f"{check['require']}: {check['model']} has {as_number(check['value']):.6g}{where}" + (
-        f", but {check['why']}" if "why" in check else ""
-    )
+    has_several_outputs = len({comparison.output for comparison in summary.comparisons}) > 1
+    where = f" on {check.output}" if has_several_outputs and check.output else ""
+    return f"{check.require}: {check.model} has {check.value:.6g}{where}" + (f", but {check.why}" if check.why else "")
 
 
-def _of_run(summary: Mapping[str, Any]) -> Finding:
-    (model,), rows = summary["models"], counted(summary["rows"]["ok"], "row")
-    if (words := Wording(summary)).headline is None:
-        return Finding("plain", f"{model['name']} ran on {rows}", [])
-    key, metrics = words.headline.key, model["metrics"]
-    between = words.interval(key, metrics)
-    headline = f"{model['name']}: {words.title(key)} {words.figure(key, metrics[key])}"
-    details = [*_doubts(summary, model["name"]), f"On {rows}" + (f"; 95% interval {between}." if between else ".")]
-    return Finding("bad" if summary["doubts"] else "plain", headline, details)
+def _of_run(summary: Summary) -> Finding:
+    model = summary.models[0]
+    rows = counted(summary.rows.ok, "row")
+    words = Wording(summary.definitions)
+    if words.headline is None:
+        return Finding("plain", f"{model.name} ran on {rows}", [])
+    key = words.headline.key
+    between = words.interval(key, model.metrics)
+    headline = f"{model.name}: {words.title(key)} {words.figure(key, model.metrics[key])}"
+    details = [*_doubts(summary, model.name), f"On {rows}" + (f"; 95% interval {between}." if between else ".")]
+    return Finding("bad" if summary.doubts else "plain", headline, details)
 
 
-def _doubts(summary: Mapping[str, Any], *models: str) -> list[str]:
-    return [f"WARNING: {model} {summary['doubts'][model]}." for model in models if model in summary["doubts"]]
+def _doubts(summary: Summary, *models: str) -> list[str]:
+    return [f"WARNING: {model} {summary.doubts[model]}." for model in models if model in summary.doubts]
 
 
-def _of_candidate(summary: Mapping[str, Any], candidate: str) -> Finding:
-    comparisons = [each for each in summary["comparisons"] if each["candidate"] == candidate]
-    words, differing = Wording(summary), [each for each in comparisons if each["verdict"] != "identical"]
-    judged = [each for each in comparisons if each["output"] == summary.get("task", {}).get("output")]
-    # A labelled output that is identical does not speak for the others.
-    tone, headline = _VERDICTS[
-        ([each for each in judged if each in differing] or differing or comparisons)[0]["verdict"]
-    ]
-    details = _doubts(summary, comparisons[0]["baseline"], candidate)
-    for each in judged:
-        if words.headline and each["verdict"] == "no significant difference":
-            possible, key = as_number(each["metrics"][words.headline.change.ends[1]]), words.headline.key
-            details.append(f"A loss of up to {words.figure(words.headline.change.key, possible)} is still possible.")
-            before = as_number(next(m for m in summary["models"] if m["name"] == each["baseline"])["metrics"][key])
-            if possible > _SMALL_LOSS * abs(before):
-                tone, headline = "warn", headline + ", but the rows are too few to rule a large one out"
-        for metric in (metric for metric in words.metrics.values() if metric.headline or metric.guards):
-            details += _against_labels(summary, each, metric, words)
-        details += _agreement(each, words)
-        details += _lost_classes(summary, each) + _quoted(summary, each, words)
-    named = len(comparisons) > 1
+def _of_candidate(summary: Summary, candidate: str) -> Finding:
+    comparisons = summary.comparisons_of(candidate)
+    baseline = comparisons[0].baseline
+    words = Wording(summary.definitions)
+    # An output that is identical, or nearly, does not speak for the others.
+    leading = min(comparisons, key=lambda each: {"identical": 2, "equivalent": 1}.get(each.verdict, 0))
+    tone, headline = _VERDICTS[leading.verdict]
+    details = _doubts(summary, baseline, candidate)
+    judged = comparisons[0] if summary.is_judged(comparisons[0]) else None
+    if judged and words.headline and judged.verdict == "no significant difference":
+        change = words.headline.change
+        possible = judged.metrics[change.ends[1]]
+        details.append(f"A loss of up to {words.figure(change.key, possible)} is still possible.")
+        if possible > _SMALL_LOSS * abs(summary.model_named(baseline).metrics[words.headline.key]):
+            tone = "warn"
+            headline += ", but the rows are too few to rule a large one out"
+    if judged:
+        for metric in words.metrics.values():
+            if metric.headline or metric.guards:
+                details += _against_labels(summary, judged, metric, words)
+        details += [*_agreement(judged, words), *_lost_classes(summary, judged), *_quoted(summary, judged, words)]
+    for comparison in comparisons:
+        has_distance = comparison.metrics.keys() & {"sqnr_db", "top1_match"} or not judged
+        is_quoted = comparison is judged and summary.task and summary.task.quoted
+        if comparison.verdict != "identical" and has_distance and not is_quoted:
+            details.append(_distance(comparison, words, named=len(comparisons) > 1))
     details += [
-        _distance(each, words, named=named)
-        for each in differing
-        if (each["metrics"].keys() & {"sqnr_db", "top1_match"} or not judged)
-        and not (each in judged and summary["task"].get("quoted"))
+        *_worst_layer(summary, candidate, words),
+        *_cost(summary.model_named(baseline), summary.model_named(candidate)),
     ]
     has_more_nan = any(
-        each["metrics"].get("candidate_nan_count", 0) > each["metrics"].get("baseline_nan_count", 0)
-        for each in comparisons
+        each.metrics.get("candidate_nan_count", 0) > each.metrics.get("baseline_nan_count", 0) for each in comparisons
     )
-    if has_more_nan or candidate in summary["doubts"]:
-        tone = "bad"
-    for study in summary.get("layers", []):
-        if study["candidate"] == candidate and study["worst"]:
-            layer = study["worst"][0]
-            details.append(
-                f"The layer with the most error of its own is operator {layer['node']}, {layer['op']} "
-                f"({layer_name(layer['name'])}), at {words.figure('sqnr_db', layer['own_sqnr_db'])}."
-            )
-    return Finding(tone, headline.format(candidate, comparisons[0]["baseline"]), details)
+    return Finding(
+        "bad" if has_more_nan or candidate in summary.doubts else tone, headline.format(candidate, baseline), details
+    )
 
 
-def _against_labels(
-    summary: Mapping[str, Any], comparison: Mapping[str, Any], metric: Metric, words: Wording
-) -> Iterator[str]:
-    models = {model["name"]: model["metrics"] for model in summary["models"]}
-    key, change, metrics = metric.key, metric.change.key, comparison["metrics"]
-    if all(math.isnan(as_number(models[comparison[side]].get(key))) for side in ("baseline", "candidate")):
+def _against_labels(summary: Summary, comparison: Comparison, metric: Metric, words: Wording) -> Iterator[str]:
+    key, change = metric.key, metric.change
+    before, after = (
+        summary.model_named(name).metrics.get(key, math.nan) for name in (comparison.baseline, comparison.candidate)
+    )
+    if math.isnan(before) and math.isnan(after):
         return
-    before, after = (words.figure(key, models[comparison[side]][key]) for side in ("baseline", "candidate"))
-    direction, ends = (
-        "drop" if metric.better == "higher" else "rise",
-        [metrics.get(change + end) for end in ("_low", "", "_high")],
-    )
-    if as_number(metrics[change]) < 0:
-        direction = "rise" if direction == "drop" else "drop"
-        ends = [None if end is None else -as_number(end) for end in reversed(ends)]
-    between = words.interval(change, {f"{change}_low": ends[0], f"{change}_high": ends[2]})
+    figures = comparison.metrics
+    loss = figures[change.key]
+    ends = [figures.get(end, math.nan) for end in change.ends]
+    has_fallen = (metric.better == "higher") != (loss < 0)
+    between = words.interval(change.key, dict(zip(change.ends, [-end for end in reversed(ends)] if loss < 0 else ends)))
     yield (
-        f"{sentence_case(words.title(key))} goes from {before} to {after}: "
-        f"a {direction} of {words.figure(change, ends[1])}{f' (95% interval {between})' if between else ''}."
+        f"{sentence_case(words.title(key))} goes from {words.figure(key, before)} to {words.figure(key, after)}: "
+        f"a {'drop' if has_fallen else 'rise'} of {words.figure(change.key, abs(loss))}"
+        f"{f' (95% interval {between})' if between else ''}."
     )
     if metric.interval == "wilson":
         yield (
-            f"Of {counted(summary['rows']['ok'], 'row')}, {metrics['lost']:,} became wrong and {metrics['gained']:,} "
-            f"became right; McNemar's p is {words.figure('mcnemar_p', metrics['mcnemar_p'])}."
+            f"Of {counted(summary.rows.ok, 'row')}, {figures['lost']:,} became wrong and {figures['gained']:,} "
+            f"became right; McNemar's p is {words.figure('mcnemar_p', figures['mcnemar_p'])}."
         )
 
 
-def _agreement(comparison: Mapping[str, Any], words: Wording) -> list[str]:
-    metrics = [words.metrics[key] for key in comparison["metrics"] if words.metrics[key].agrees_in]
+def _agreement(comparison: Comparison, words: Wording) -> Iterator[str]:
     figures = [
-        f"{each.title.removesuffix(' against the baseline')} {words.figure(each.key, comparison['metrics'][each.key])}"
-        for each in metrics
+        f"{words.title(key).removesuffix(' against the baseline')} {words.figure(key, value)}"
+        for key, value in comparison.metrics.items()
+        if words.metrics[key].agrees_in
     ]
-    return [f"With the baseline's predictions as labels: {', '.join(figures)}."] if figures else []
+    if figures:
+        yield f"With the baseline's predictions as labels: {', '.join(figures)}."
 
 
-def _quoted(summary: Mapping[str, Any], comparison: Mapping[str, Any], words: Wording) -> list[str]:
-    metrics = comparison["metrics"] if comparison["verdict"] != "identical" else {}
-    keys = [key for key in summary["task"].get("quoted", ()) if key in metrics]
-    figures = ", ".join(f"{words.title(key)} {words.figure(key, metrics[key])}" for key in keys)
-    return [f"Against the baseline: {figures}."] if keys else []
+def _quoted(summary: Summary, comparison: Comparison, words: Wording) -> Iterator[str]:
+    keys = [key for key in (summary.task.quoted if summary.task else ()) if key in comparison.metrics]
+    if keys and comparison.verdict != "identical":
+        figures = ", ".join(f"{words.title(key)} {words.figure(key, comparison.metrics[key])}" for key in keys)
+        yield f"Against the baseline: {figures}."
 
 
-def _lost_classes(summary: Mapping[str, Any], comparison: Mapping[str, Any]) -> list[str]:
-    named = [
-        f"{shortened(first_name(each['name'] or str(each['class'])), 30)} "
-        f"({percent(each['baseline'])} to {percent(each['candidate'])})"
-        for each in comparison.get("classes_lost", [])
+def _lost_classes(summary: Summary, comparison: Comparison) -> Iterator[str]:
+    if summary.task and comparison.classes_lost:
+        named = ", ".join(
+            f"{shortened(class_title(lost.index, lost.name), 30)} "
+            f"({percent(lost.baseline)} to {percent(lost.candidate)})"
+            for lost in comparison.classes_lost
+        )
+        yield f"The classes that lost most {rate_title(summary.task.class_rates[0])}: {named}."
+
+
+def _distance(comparison: Comparison, words: Wording, *, named: bool) -> str:
+    figures = comparison.metrics
+    parts = [
+        f"{words.title(key)} {words.figure(key, figures[key])}" for key in ("sqnr_db", "max_abs") if key in figures
     ]
-    return (
-        [f"The classes that lost most {rate_title(summary['task']['class_rates'][0])}: {', '.join(named)}."]
-        if named
-        else []
-    )
-
-
-def _distance(comparison: Mapping[str, Any], words: Wording, *, named: bool) -> str:
-    metrics, parts = comparison["metrics"], []
-    if "sqnr_db" in metrics:
-        parts += [f"{words.title(key)} {words.figure(key, metrics[key])}" for key in ("sqnr_db", "max_abs")]
-    if comparison["names_a_class"]:
-        parts.append(f"the same class in {percent(metrics['top1_match'])} of rows")
-    elif "top1_match" in metrics and comparison.get("by_token"):
-        parts.append(f"the same likeliest token at {percent(metrics['top1_match'])} of the places, padding included")
+    if comparison.names_a_class:
+        parts.append(f"the same class in {percent(figures['top1_match'])} of rows")
+    elif "top1_match" in figures and comparison.by_token:
+        parts.append(f"the same likeliest token at {percent(figures['top1_match'])} of the places, padding included")
     else:
-        parts.append(f"identical in {percent(metrics['identical'])} of rows")
-    return f"{'Output ' + comparison['output'] if named else 'Outputs'}: {', '.join(parts)}."
+        parts.append(f"identical in {percent(figures.get('identical'))} of rows")
+    return f"{'Output ' + comparison.output if named else 'Outputs'}: {', '.join(parts)}."
+
+
+def _worst_layer(summary: Summary, candidate: str, words: Wording) -> Iterator[str]:
+    for study in summary.layers or ():
+        if study.candidate == candidate and study.worst:
+            layer = study.worst[0]
+            yield (
+                f"The layer with the most error of its own is operator {layer.node}, {layer.op} "
+                f"({layer_name(layer.name)}), at {words.figure('sqnr_db', layer.own_sqnr_db)}."
+            )
+
+
+def _cost(baseline: ModelSummary, candidate: ModelSummary) -> Iterator[str]:
+    if baseline.bytes and candidate.bytes and baseline.seconds_per_row and candidate.seconds_per_row:
+        runtimes = " and ".join(dict.fromkeys([str(baseline.runtime), str(candidate.runtime)]))
+        yield (
+            f"The size goes from {file_size(baseline.bytes)} to {file_size(candidate.bytes)}, and the time for a row "
+            f"from {short_time(baseline.seconds_per_row)} to {short_time(candidate.seconds_per_row)} "
+            f"(here, on {runtimes})."
+        )

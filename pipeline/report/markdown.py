@@ -1,40 +1,42 @@
 """`summary.md`: the verdict, for a pull request."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 from pipeline.report import tables
 from pipeline.report.findings import findings, requirement_line
 from pipeline.report.quantization import outcome_lines
 from pipeline.report.wording import counted, printable
+from pipeline.results.summary import Summary
+from pipeline.storage.store import Store
 
+_CLASSES_SHOWN = 10
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]|&(?=#?\w+;)")
 
 
-def render(summary: Mapping[str, Any], groups: Sequence[Mapping[str, Any]]) -> str:
+def render(summary: Summary, store: Store) -> str:
     blocks = []
     for finding in findings(summary):
         blocks += [f"### {_text(finding.headline)}", "\n".join(f"- {_text(detail)}" for detail in finding.details)]
-    checks = sorted(summary["requirements"], key=lambda check: check["met"])
+    checks = sorted(summary.requirements, key=lambda check: check.met)
     blocks.append(
         "\n".join(
-            f"- {'Met' if each['met'] else '**NOT MET**'}: {_text(requirement_line(each, summary))}" for each in checks
+            f"- {'Met' if each.met else '**NOT MET**'}: {_text(requirement_line(each, summary))}" for each in checks
         )
     )
-    for table in filter(
-        None, [tables.ranking(summary) or tables.model_metrics(summary), tables.worst_slices(summary, groups)]
-    ):
+    figures = (
+        tables.ranking(summary) or tables.model_metrics(summary) or tables.predicted_classes(summary, _CLASSES_SHOWN)
+    )
+    for table in filter(None, [figures, tables.worst_slices(summary, store)]):
         lines = [
             list(map(_text, table.header)),
             ["---"] * len(table.header),
             *(list(map(_text, row)) for row in table.rows),
         ]
         blocks += [f"**{table.title}**", "\n".join(f"| {' | '.join(cells)} |" for cells in lines)]
-    blocks += map(_text, outcome_lines(summary["quantization"]) if "quantization" in summary else ())
-    blocks += [f"> **Warning:** {_text(warning)}" for warning in summary["warnings"]]
-    failed = summary["rows"]["failed"]
-    blocks.append(f"On {counted(summary['rows']['ok'], 'row')}" + (f"; {failed:,} more failed." if failed else "."))
+    blocks += map(_text, outcome_lines(summary.quantization) if summary.quantization else ())
+    blocks += [f"> **Warning:** {_text(warning)}" for warning in summary.warnings]
+    failed = summary.rows.failed
+    blocks.append(f"On {counted(summary.rows.ok, 'row')}" + (f"; {failed:,} more failed." if failed else "."))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -5,15 +5,16 @@ from typing import Any
 
 import jinja2
 
-from pipeline.measures.confusion import NO_CLASS
-from pipeline.measures.metrics import Metric
+from pipeline.metrics.metric import Metric
 from pipeline.report import charts, courses, markdown, quantization, sections, tables, wording
 from pipeline.report.blocks import block_section
 from pipeline.report.findings import findings, requirement_line
 from pipeline.report.layer_names import layer_name
-from pipeline.results.layout import CLASSES, CONFUSION, CURVE, EXAMPLES, GROUPS, LAYERS, REPORT, TIMINGS, VERDICT
+from pipeline.results.layout import CLASSES, CONFUSION, CURVE, EXAMPLES, LAYERS, REPORT, TIMINGS, VERDICT
+from pipeline.results.summary import Summary
 from pipeline.storage.store import Store
 
+_CLASSES_PREDICTED = 30
 _HELPERS = (
     *(
         wording.counted,
@@ -30,40 +31,38 @@ _HELPERS = (
 )
 
 
-def write_report(store: Store, summary: dict[str, Any]) -> None:
-    """`summary` is what `summary.json` holds, or is about to. The folder's tables must be there."""
-    groups = _rows_of(store, GROUPS)
-    store.write(VERDICT, markdown.render(summary, groups).encode(errors="replace"))
+def write_report(store: Store, summary: Summary) -> None:
+    """The folder's tables must be there."""
+    store.write(VERDICT, markdown.render(summary, store).encode(errors="replace"))
     store.write(REPORT, render(store, summary).encode(errors="replace"))
 
 
-def _rows_of(store: Store, name: str) -> list[sections.Row]:
-    return store.read_table(name).to_pylist() if store.exists(name) else []
-
-
-def render(store: Store, summary: dict[str, Any]) -> str:
-    rows_of = functools.partial(_rows_of, store)
-    classes, task, words = rows_of(CLASSES), summary.get("task"), wording.Wording(summary)
-    names = {None: "NaN", NO_CLASS: "NaN"} | {
-        row["class"]: wording.first_name(row["name"]) for row in classes if row["name"]
-    }
+def render(store: Store, summary: Summary) -> str:
+    rows_of = functools.partial(sections.rows_of, store)
+    classes = rows_of(CLASSES)
+    task = summary.task
+    words = wording.Wording(summary.definitions)
+    predicted = summary.models[0].predicted
+    names = {entry.index: entry.name for entry in predicted.classes} if predicted else {}
+    names |= {row["class"]: row["name"] for row in classes if row["name"]}
+    examples = rows_of(EXAMPLES)
     return _template().render(
-        class_name=lambda index: names.get(index, str(index)),
+        class_name=lambda index: wording.class_title(index, names.get(index)),
         is_named=any(row["name"] for row in classes),
         **{name: getattr(words, name) for name in ("figure", "interval", "shown_keys", "tick_label", "title")},
         summary=summary,
         task=task,
         findings=findings(summary),
         plots=_interval_plots(summary, words.headline) if words.headline else [],
-        classes=sections.class_section(classes, rows_of(CONFUSION), task["class_rates"][0])
-        if classes and task
-        else None,
+        classes=sections.class_section(classes, rows_of(CONFUSION), task.class_rates[0]) if classes and task else None,
         curves=charts.curve_plots(classes),
-        alarms=courses.alarm_plot(rows_of(CURVE), summary["models"]),
+        alarms=courses.alarm_plot(rows_of(CURVE), summary.models),
         quantization=quantization.section(summary),
         ranking=tables.ranking(summary),
-        slices=tables.worst_slices(summary, rows_of(GROUPS)),
-        galleries=sections.galleries(rows_of(EXAMPLES)),
+        slices=tables.worst_slices(summary, store),
+        predicted=tables.predicted_classes(summary, _CLASSES_PREDICTED),
+        predicted_examples=sections.galleries([row for row in examples if row["kind"] == "prediction"]),
+        galleries=sections.galleries([row for row in examples if row["kind"] != "prediction"]),
         layers=sections.grouped(rows_of(LAYERS), lambda row: row["candidate"]),
         times=sections.time_section(rows_of(TIMINGS)),
     )
@@ -82,9 +81,10 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _interval_plots(summary: dict[str, Any], headline: Metric) -> list[dict[str, Any]]:
-    models, change = [(each["name"], each["metrics"]) for each in summary["models"]], headline.change.key
-    changes = [(each["candidate"], each["metrics"]) for each in summary["comparisons"] if change in each["metrics"]]
+def _interval_plots(summary: Summary, headline: Metric) -> list[dict[str, Any]]:
+    change = headline.change.key
+    models = [(model.name, model.metrics) for model in summary.models]
+    changes = [(each.candidate, each.metrics) for each in summary.comparisons if change in each.metrics]
     plots = (
         charts.interval_plot(headline.key, models, with_zero=False),
         charts.interval_plot(change, changes, with_zero=True),

@@ -6,12 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from pipeline.storage.store import Store
+
 Row = Mapping[str, Any]
 
 _MATRIX_CLASSES = 24
 _CLASSES_LISTED = 24
 _CONFUSIONS_LISTED = 12
 _KERNELS_LISTED = 12
+
+
+def rows_of(store: Store, name: str) -> list[Row]:
+    """Of one of the folder's tables; none if the job did not write it."""
+    return store.read_table(name).to_pylist() if store.exists(name) else []
 
 
 def grouped(rows: Sequence[Row], key: Callable[[Row], Hashable]) -> dict[Any, list[Row]]:

@@ -1,10 +1,14 @@
 """Tables of text that the terminal, the page and `summary.md` share."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from pipeline.report.wording import Wording, as_number, number
+from pipeline.report.sections import Row, rows_of
+from pipeline.report.wording import Wording, as_number, class_title, file_size, number, percent, shortened
+from pipeline.results.layout import GROUPS
+from pipeline.results.summary import ModelSummary, Summary
+from pipeline.storage.store import Store
 
 _SLICES_SHOWN = 12
 
@@ -15,107 +19,102 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def _ranked_by(summary: Mapping[str, Any], words: Wording) -> str | None:
+def _ranked_by(summary: Summary, words: Wording) -> str | None:
     """The headline; without labels, the closest thing to it that the candidates have."""
-    known = summary["comparisons"][0]["metrics"] if summary["comparisons"] else {}
+    if words.headline:
+        return words.headline.key
+    known = summary.comparisons[0].metrics if summary.comparisons else {}
     agreements = [key for key in known if words.metrics[key].agrees_in]
-    return (
-        words.headline.key
-        if words.headline
-        else next((key for key in (*agreements, "sqnr_db", "identical") if key in known), None)
-    )
+    return next((key for key in (*agreements, "sqnr_db", "identical") if key in known), None)
 
 
-def ranking(summary: Mapping[str, Any]) -> Table | None:
+def ranking(summary: Summary) -> Table | None:
     """Of several candidates: best first, with size and speed."""
-    words, models = Wording(summary), summary["models"]
-    if len(models) < 3 or (key := _ranked_by(summary, words)) is None:
+    words = Wording(summary.definitions)
+    if len(summary.models) < 3 or (key := _ranked_by(summary, words)) is None:
         return None
-    metric, judged = words.metrics[key], summary.get("task", {}).get("output")
-    compared: dict[str, Any] = {}
-    for each in sorted(summary["comparisons"], key=lambda each: each["output"] != judged):
-        compared.setdefault(each["candidate"], each)
+    metric = words.metrics[key]
+    compared = {model.name: found[0] for model in summary.models if (found := summary.comparisons_of(model.name))}
     change = metric.change.key if words.headline else None
 
-    def value(model: Mapping[str, Any]) -> Any:
-        return (
-            model["metrics"][key]
-            if change
-            else compared.get(model["name"], {"metrics": {key: math.inf}})["metrics"].get(key)
-        )
+    def value(model: ModelSummary) -> float:
+        if change:
+            return model.metrics[key]
+        return compared[model.name].metrics.get(key, math.nan) if model.name in compared else math.inf
 
-    def badness(model: Mapping[str, Any]) -> float:
-        own = as_number(value(model))
-        return math.inf if math.isnan(own) else -own if metric.better == "higher" else own
+    def badness(model: ModelSummary) -> float:
+        return math.inf if math.isnan(value(model)) else metric.loss(0, value(model))
 
     rows = []
-    for rank, model in enumerate(sorted(models, key=badness), 1):
-        own, seconds = compared.get(model["name"]), model.get("seconds_per_row")
-        row = [str(rank), model["name"], words.figure(key, value(model)) if own or change else "-"]
-        if change:
-            row += (
-                [words.figure(change, own["metrics"][change]), words.interval(change, own["metrics"])]
-                if own
-                else ["-", "-"]
-            )
-        row += [
-            own["verdict"] if own else "baseline",
-            _size(model.get("bytes")),
-            number(1e3 * seconds) if seconds else "-",
-        ]
-        rows.append(row)
-    return Table(
-        "Ranking",
-        ["rank", "model", key, *([change, "95% interval"] if change else []), "verdict", "size", "ms a row"],
-        rows,
-    )
+    for rank, model in enumerate(sorted(summary.models, key=badness), 1):
+        comparison = compared.get(model.name)
+        row = [str(rank), model.name, words.figure(key, value(model)) if comparison or change else "-"]
+        if change and comparison:
+            row += [words.figure(change, comparison.metrics[change]), words.interval(change, comparison.metrics)]
+        elif change:
+            row += ["-", "-"]
+        size = "-" if model.bytes is None else file_size(model.bytes)
+        speed = number(1e3 * model.seconds_per_row) if model.seconds_per_row else "-"
+        rows.append([*row, comparison.verdict if comparison else "baseline", size, speed])
+    changes = [change, "95% interval"] if change else []
+    return Table("Ranking", ["rank", "model", key, *changes, "verdict", "size", "ms a row"], rows)
 
 
-def _size(size: int | None) -> str:
-    return "-" if size is None else f"{size / 1e6:,.2f} MB" if size >= 1e5 else f"{size / 1e3:,.1f} kB"
-
-
-def worst_slices(summary: Mapping[str, Any], groups: Sequence[Mapping[str, Any]]) -> Table | None:
+def worst_slices(summary: Summary, store: Store) -> Table | None:
     """Those that lost most against the baseline; in a run, those that score worst."""
-    words = Wording(summary)
+    words = Wording(summary.definitions)
+    groups = rows_of(store, GROUPS)
     if not groups or (key := _ranked_by(summary, words)) is None:
         return None
-    is_change = bool(words.headline and summary["comparisons"])
+    is_change = bool(words.headline and summary.comparisons)
     metric = words.metrics[key].change if is_change else words.metrics[key]
     known = [row for row in groups if not math.isnan(as_number(row.get(metric.key)))]
-    known.sort(key=lambda row: row[metric.key] * (1 if metric.better == "higher" else -1))
-    before = (
-        {
-            (row["column"], row["value"]): row.get(key)
-            for row in groups
-            if row["model"] == summary["comparisons"][0]["baseline"]
-        }
-        if is_change
-        else {}
+    known.sort(key=lambda row: -metric.loss(0, row[metric.key]))
+    rows = []
+    for row in known[:_SLICES_SHOWN]:
+        cells = [row["column"], "(null)" if row["value"] is None else row["value"], row["model"], f"{row['rows']:,}"]
+        if is_change:
+            before = _slice_of(groups, summary.comparisons[0].baseline, row)
+            cells += [words.figure(key, before.get(key)), words.figure(key, row[key])]
+        rows.append([*cells, words.figure(metric.key, row[metric.key]), words.interval(metric.key, row)])
+    sides = [f"baseline's {key}", key] if is_change else []
+    header = ["column", "value", "model", "rows", *sides, metric.key, "95% interval"]
+    return Table("Slices that lost most" if summary.comparisons else "Slices that score worst", header, rows)
+
+
+def _slice_of(groups: Sequence[Row], model: str, like: Row) -> Row:
+    return next(
+        row for row in groups if (row["model"], row["column"], row["value"]) == (model, like["column"], like["value"])
     )
-    rows = [
-        [row["column"], "(null)" if row["value"] is None else row["value"], row["model"], f"{row['rows']:,}"]
-        + ([words.figure(key, before[row["column"], row["value"]]), words.figure(key, row[key])] if is_change else [])
-        + [words.figure(metric.key, row[metric.key]), words.interval(metric.key, row)]
-        for row in known[:_SLICES_SHOWN]
-    ]
-    header = [
-        "column",
-        "value",
-        "model",
-        "rows",
-        *([f"baseline's {key}", key] if is_change else []),
-        metric.key,
-        "95% interval",
-    ]
-    return Table("Slices that lost most" if summary["comparisons"] else "Slices that score worst", header, rows)
 
 
-def model_metrics(summary: Mapping[str, Any]) -> Table | None:
-    words, models = Wording(summary), summary["models"]
-    keys = words.shown_keys([model["metrics"] for model in models])
+def model_metrics(summary: Summary) -> Table | None:
+    words = Wording(summary.definitions)
+    keys = words.shown_keys([model.metrics for model in summary.models])
     rows = [
-        [each["name"], *(words.figure(key, each["metrics"][key]) if key in each["metrics"] else "-" for key in keys)]
-        for each in models
+        [model.name, *(words.figure(key, model.metrics[key]) if key in model.metrics else "-" for key in keys)]
+        for model in summary.models
     ]
     return Table("Metrics", ["model", *keys], rows) if keys else None
+
+
+def predicted_classes(summary: Summary, most: int) -> Table | None:
+    """The classes that the first model predicts most often, in a job without labels."""
+    counted = {model.name: model.predicted for model in summary.models if model.predicted}
+    if not counted:
+        return None
+    first = next(iter(counted.values()))
+    rows = []
+    for shown in first.classes[:most]:
+        cells = [str(shown.index) if shown.index >= 0 else "-", shortened(class_title(shown.index, shown.name), 40)]
+        for predicted in counted.values():
+            # Two detectors may number their classes differently.
+            same = (each for each in predicted.classes if (each.name or each.index) == (shown.name or shown.index))
+            count = sum(each.count for each in same) if predicted is not first else shown.count
+            cells += [f"{count:,}", percent(count / max(predicted.total, 1))]
+        rows.append(cells)
+    titles = [first.unit] if len(counted) == 1 else [f"{first.unit} of {name}" for name in counted]
+    title = "Predicted" + (f", the {most} most frequent classes" if len(first.classes) > most else "")
+    title += f", in {first.rows:,} of the rows" if first.rows < summary.rows.ok else ""
+    title += "" if rows else f": no {first.unit}"
+    return Table(title, ["class", "name", *(cell for unit in titles for cell in (unit, "share"))], rows)

@@ -1,17 +1,15 @@
 """Metrics as people read them, on the page and on the terminal alike."""
 
 import math
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pipeline.measures.metrics import Metric, glossary
+from pipeline.metrics.metric import Metric, glossary, headline_of
 
 
-def as_number(value: Any) -> float:
-    """The summary has null for NaN, and the largest float for infinity."""
-    real = math.nan if value is None else float(value)
-    return math.copysign(math.inf, real) if abs(real) == sys.float_info.max else real
+def as_number(value: float | None) -> float:
+    """A table has null for NaN."""
+    return math.nan if value is None else float(value)
 
 
 def number(value: Any) -> str:
@@ -29,12 +27,18 @@ def percent(value: Any) -> str:
     return "<0.01%" if 0 < share < 5e-5 else ">99.99%" if 1 - 5e-5 < share < 1 else f"{share:.2%}"
 
 
+def short_time(seconds: float) -> str:
+    """With three digits."""
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+
+
 class Wording:
     """By what a summary's `definitions` declare."""
 
-    def __init__(self, summary: Mapping[str, Any]) -> None:
-        self.metrics = glossary(Metric(**definition) for definition in summary["definitions"])
-        self.headline = next((metric for metric in self.metrics.values() if metric.headline), None)
+    def __init__(self, definitions: Iterable[Metric]) -> None:
+        self.metrics = glossary(definitions)
+        self.headline = headline_of(self.metrics.values())
 
     def title(self, key: str) -> str:
         return self.metrics[key].title
@@ -76,9 +80,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def first_name(names: str, length: int = 24) -> str:
-    """Of a long line of synonyms, as ImageNet's classes have."""
-    return names if len(names) <= length else names.partition(", ")[0]
+def class_title(index: int | None, name: str | None, length: int = 24) -> str:
+    """Of a long line of synonyms, as ImageNet's classes have, only the first."""
+    if not name:
+        return "NaN" if index is None or index < 0 else str(index)
+    return name if len(name) <= length else name.partition(", ")[0]
+
+
+def file_size(size: int) -> str:
+    return f"{size / 1e6:,.2f} MB" if size >= 1e5 else f"{size / 1e3:,.1f} kB"
 
 
 def shortened(name: str, length: int = 60) -> str:

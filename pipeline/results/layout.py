@@ -2,7 +2,7 @@
 
 import re
 
-FORMAT = 2
+FORMAT = 3
 """Of the folder as a whole: the plan, the parts' footers and the summary."""
 PLAN, SUMMARY, REPORT = "plan.json", "summary.json", "report.html"
 VERDICT, GROUPS = "summary.md", "groups.parquet"

@@ -8,33 +8,47 @@ import json
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NotRequired, TypeAlias, TypedDict
 
 import pyarrow as pa
 
 from pipeline.errors import Damaged, JobError, JobRefused
-from pipeline.results.format1 import upgraded_tally
+from pipeline.results.columns import conformed
 from pipeline.results.layout import FOLDERS, FORMAT, STAMPS, is_part
 from pipeline.storage import seal
 from pipeline.storage.claim import require_claim
 from pipeline.storage.location import is_uri
 from pipeline.storage.store import Store
 
-Stored: TypeAlias = dict[str, Any]
-"""A shard's tally as JSON."""
 Stamps: TypeAlias = dict[str, str | None]
 """Those that parts had when they were known to be sound."""
 
 ERROR_SCHEMA = pa.schema({"row": pa.int64(), "source": pa.string(), "reason": pa.string()})
-_FOOTER_KEY = "circleval"
+FOOTER_KEY = "circleval"
 ALWAYS_CHECKED_BYTES = 256 << 20
 """So much of a folder is read whatever the stamps say, which a failing disk leaves as they are."""
 
 log = logging.getLogger(__name__)
+
+
+class ShardTally(TypedDict):
+    """As a part's footer has it, in JSON."""
+
+    rows: dict[str, int]
+    """How many are `ok`, and how many `failed`."""
+    seconds: dict[str, float]
+    timings: Mapping[str, object]
+    binding: Mapping[str, object]
+    consumed: Mapping[str, object]
+    """These three are stored accumulators."""
+    digest: NotRequired[int]
+    """Of the rows that were read."""
+    stamps: NotRequired[Stamps]
+    """Of the shard's parts. Only the driver gets them."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class ShardOutput:
     index: int
     results: pa.Table | None
     errors: pa.Table | None
-    tally: Stored
+    tally: ShardTally
 
 
 @dataclass(frozen=True)
@@ -52,8 +66,8 @@ class Destination:
     location: str
     plan_id: str
     claim: str
-    columns: Sequence[str] | None = None
-    """Those of the results, in a folder that an earlier release began."""
+    schema: pa.Schema | None = None
+    """That of the results which the folder has already."""
 
     def is_reachable(self) -> bool:
         """Whether this process can write to the very folder that the driver holds, and not only to one of its name."""
@@ -67,11 +81,8 @@ class Destination:
         store, since = Store(self.location), time.perf_counter()
         store.fence = partial(require_claim, store, self.claim)
         store.fence()
-        if self.columns and output.results is not None:
-            output = replace(
-                output,
-                results=output.results.select([name for name in self.columns if name in output.results.column_names]),
-            )
+        if self.schema and output.results is not None:
+            output = replace(output, results=conformed(output.results, self.schema))
         commit(store, self.plan_id, output, repeated=repeated)
         output.tally["stamps"] = {name: store.stamp(name) for name in _parts_of(output.index, output.tally)}
         output.tally["seconds"]["write"] = time.perf_counter() - since
@@ -81,26 +92,36 @@ def part_name(folder: str, index: int) -> str:
     return f"{folder}/part-{index:06}.parquet"
 
 
+def part_number(name: str) -> int:
+    return int(name.removesuffix(".parquet").rpartition("-")[2])
+
+
 def stored_indices(store: Store, folder: str) -> set[int]:
-    return {int(name.removesuffix(".parquet").rpartition("-")[2]) for name in store.parts(folder) if is_part(name)}
+    return {part_number(name) for name in store.parts(folder) if is_part(name)}
 
 
-def _parts_of(index: int, tally: Stored) -> list[str]:
+def results_schema(store: Store) -> pa.Schema | None:
+    """That of the first part that can be read."""
+    for part in store.parts("results"):
+        with suppress(pa.ArrowInvalid), store.open_table(part) as reader:
+            return reader.schema_arrow.remove_metadata()
+    return None
+
+
+def _parts_of(index: int, tally: ShardTally) -> list[str]:
     return [part_name(folder, index) for folder, rows in zip(FOLDERS, ("ok", "failed")) if tally["rows"].get(rows)]
 
 
 def commit(store: Store, plan_id: str, output: ShardOutput, *, repeated: bool) -> None:
     """`repeated` says that an earlier attempt at this shard may have left files."""
     origin = {"format": FORMAT, "plan": plan_id, "shard": output.index}
-    footer = {_FOOTER_KEY: json.dumps(origin | {"tally": output.tally})}
+    footer = {FOOTER_KEY: json.dumps(origin | {"tally": output.tally})}
     results, errors = (part_name(folder, output.index) for folder in FOLDERS)
     for name, table in ((results, output.results), (errors, output.errors)):
         if repeated and table is None:
             store.delete(name)
     if output.errors is not None:
-        store.write_table(
-            errors, output.errors, footer if output.results is None else {_FOOTER_KEY: json.dumps(origin)}
-        )
+        store.write_table(errors, output.errors, footer if output.results is None else {FOOTER_KEY: json.dumps(origin)})
     if output.results is not None:
         store.write_table(results, output.results, footer)
 
@@ -113,7 +134,7 @@ def stored_stamps(store: Store, plan_id: str) -> tuple[str | None, Stamps]:
     return None, {}
 
 
-def recover(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, Stored]]:
+def recover(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, ShardTally]]:
     """The finished shards among `stored_shards`. The files of all others are deleted."""
     for index, found in stored_shards(store, plan_id, stamps):
         if isinstance(found, dict):
@@ -130,14 +151,13 @@ def delete_shard(store: Store, index: int, stamps: Stamps) -> None:
         stamps.pop(name, None)
 
 
-def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, Stored | Damaged | None]]:
+def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, ShardTally | Damaged | None]]:
     """In order, each with its tally, or its damage, or None if it is unfinished. Brings `stamps` up to date."""
     indices, known = {folder: stored_indices(store, folder) for folder in FOLDERS}, dict(stamps)
     stamps.clear()
     budget = ALWAYS_CHECKED_BYTES
 
     def origin_of(name: str, index: int) -> dict[str, Any]:
-        """Empty for the errors of format 1."""
         nonlocal budget
         stamp = stamps[name] = store.stamp(name)
         budget -= int((stamp or "0").split()[0])
@@ -147,8 +167,8 @@ def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[
                 footer = store.read_footer(name)
         footer = footer or store.checked_footer(name)
         try:
-            origin = dict(json.loads(footer.get(_FOOTER_KEY.encode(), b"{}")))
-            if "format" in origin and seal.KEY.encode() not in footer:
+            origin = dict(json.loads(footer.get(FOOTER_KEY.encode(), b"{}")))
+            if origin and seal.KEY.encode() not in footer:
                 raise ValueError("it has lost its checksum")
         except (ValueError, TypeError, RecursionError) as error:
             raise Damaged(f"{store.location_of(name)} is damaged") from error
@@ -158,7 +178,7 @@ def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[
             )
         return origin
 
-    def state_of(index: int) -> Stored | Damaged | None:
+    def state_of(index: int) -> ShardTally | Damaged | None:
         names = [part_name(folder, index) for folder in FOLDERS if index in indices[folder]]
         try:
             first, *others = [origin_of(name, index) for name in names]
@@ -166,8 +186,8 @@ def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[
             return damage
         if "tally" not in first:
             return None
-        tally: Stored = first["tally"] if "format" in first else upgraded_tally(first["tally"])
-        if _parts_of(index, tally) != names or ("format" in first and not all(others)):
+        tally: ShardTally = first["tally"]
+        if _parts_of(index, tally) != names or not all(others):
             return Damaged(f"{store.location_of(part_name('errors', index))} is missing, or not of that shard")
         return tally
 
@@ -183,7 +203,7 @@ def changed_part(store: Store, plan_id: str, stamps: Stamps) -> str | None:
             if store.stamp(name) == stamps[name]:
                 return False
             # The last request of a replaced driver's worker may arrive long after it was sent.
-            origin = json.loads(store.checked_footer(name).get(_FOOTER_KEY.encode(), b"{}"))
+            origin = json.loads(store.checked_footer(name).get(FOOTER_KEY.encode(), b"{}"))
             return bool(origin.get("plan", plan_id) != plan_id)
         except (FileNotFoundError, ValueError):
             return True

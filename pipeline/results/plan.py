@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from pydantic import JsonValue
+
 from pipeline.errors import JobRefused
 from pipeline.results.layout import CONCLUSIONS, FOLDERS, FORMAT, PLAN, STAMPS, SUMMARY, detections_name
 from pipeline.results.parts import part_name, stored_indices
@@ -15,7 +17,7 @@ from pipeline.storage.store import Store
 
 _CHANGES_SHOWN = 4
 
-Fingerprint: TypeAlias = dict[str, dict[str, Any]]
+Fingerprint: TypeAlias = dict[str, dict[str, JsonValue]]
 """For each kind of thing (a model, a data file, an option), JSON for each thing of that kind."""
 
 
@@ -34,8 +36,8 @@ class ShardPlan:
     fingerprint: Fingerprint
     bounds: list[int]
     """The first row of each shard, and then the number of rows."""
-    begun_in: int = FORMAT
-    """The format that the folder's first parts were written in. It keeps their columns, and how they were made."""
+    begun_as: JsonValue = None
+    """What the migration has noted of a folder that an earlier release began."""
 
     @property
     def shards(self) -> list[Shard]:
@@ -44,14 +46,6 @@ class ShardPlan:
 
 def shards_between(bounds: Sequence[int]) -> list[Shard]:
     return [Shard(number, *ends) for number, ends in enumerate(itertools.pairwise(bounds))]
-
-
-def was_begun_in_format_1(location: str) -> bool:
-    """Whatever is wrong with the folder shows later."""
-    with suppress(OSError, ValueError, LookupError, AttributeError):
-        stored = (store := Store(location)).read_json(PLAN)
-        return stored.get("begun_in", stored["format"]) == 1 and any(stored_indices(store, each) for each in FOLDERS)
-    return False
 
 
 def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -> ShardPlan | None:
@@ -71,17 +65,15 @@ def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -
         raise _foreign(store, PLAN)
     if overwrite or (stored and not any(stored_indices(store, folder) for folder in FOLDERS)):
         return None
-    if stored is None or (stored["format"] in range(1, FORMAT + 1) and not _is_whole(stored)):
+    if stored is None or (stored["format"] == FORMAT and not _is_whole(stored)):
         obstacle = f"its {PLAN} is damaged"
-    elif stored["format"] not in range(1, FORMAT + 1):
+    elif stored["format"] != FORMAT:
         obstacle = f"it is of format {stored['format']}, and this circleval writes {FORMAT}"
     elif changes := changes_between(stored["fingerprint"], json.loads(json.dumps(fingerprint))):
         more = f"; and {len(changes) - _CHANGES_SHOWN} more" if len(changes) > _CHANGES_SHOWN else ""
         obstacle = "; ".join(changes[:_CHANGES_SHOWN]) + more
     else:
-        return ShardPlan(
-            stored["id"], stored["fingerprint"], stored["bounds"], int(stored.get("begun_in") or stored["format"])
-        )
+        return ShardPlan(stored["id"], stored["fingerprint"], stored["bounds"], stored.get("begun_as"))
     raise JobRefused(
         f"cannot resume in {store.location}: {obstacle}. Use --overwrite to start afresh, or another --out"
     )

@@ -52,7 +52,7 @@ class Store:
         """Raises if the right to change the folder was lost while a change waited for the store."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.location,)
+        return type(self), (self.location,)
 
     def location_of(self, name: str) -> str:
         return below(self.location, name)

@@ -5,8 +5,8 @@ import re
 import tomllib
 
 from pipeline.execution.ray_setup import PACKAGES
-from pipeline.job.runtimes import RUNTIMES
 from pipeline.job.spec import Job
+from pipeline.runners.reading import runtime_of
 
 _SMALL_EXTRAS = ("audio", "hdf5", "text")
 """Whether a job needs these shows only in its data and its models' metadata, which may be out of the client's sight."""
@@ -17,7 +17,7 @@ _CUDA_EXTRA = "cuda12"
 def requirements(job: Job) -> list[str]:
     """All that the job needs beside Ray, which must stay the cluster's own."""
     models = job.resolved_models()
-    extras = {*_SMALL_EXTRAS, *(RUNTIMES[model.runtime].extra for model in models if model.is_hosted)}
+    extras = {*_SMALL_EXTRAS, *filter(None, (runtime_of(model)[0].extra for model in models))}
     extras |= {_CUDA_EXTRA for model in models if model.backend == "cuda"}
     declared = _declared()
     return [line for extra in ("", *sorted(extras)) for line in declared[extra] if not re.match(r"ray\b", line)]

@@ -2,6 +2,7 @@ import pytest
 
 from interpreter.ops.contract import registry
 from pipeline.job.plugins import Plugins
+from tests.support.evaluating import Bench
 from tests.support.running import Example
 
 
@@ -11,3 +12,8 @@ def example(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_OPERATORS", dict(registry._OPERATORS))
     yield Example(tmp_path)
     Plugins().load()
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path)

@@ -1,9 +1,10 @@
-"""What commit 614323d wrote, and programs that ran on it. `make_folders.py` made the folders."""
+"""What each release wrote, and programs that ran on it. A release's `make_folders.py` made its folders."""
 
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -11,65 +12,139 @@ import pipeline
 from pipeline.job.plugins import Plugins
 from tests.support.running import ROOT, Command, call
 
-HERE = Path(__file__).parent / "614323d"
-JOBS = ["amounts", "compare", "masks", "run"]
+HERE = Path(__file__).parent
+FIRST, SECOND = "614323d", "03a756f"
+JOBS = [(job.parts[-3], job.stem) for job in sorted(HERE.glob("*/jobs/*.toml"))]
 
 
 @pytest.fixture
-def place(tmp_path, monkeypatch):
-    shutil.copytree(HERE / "jobs", tmp_path, dirs_exist_ok=True)
-    shutil.copytree(ROOT / "jobs/digits", tmp_path / "digits")
+def stage(tmp_path, monkeypatch):
+    """Gives a function that puts a release's jobs into the working folder, and one of its folders as `out`."""
+
+    def put(release, folder=None):
+        shutil.copytree(HERE / release / "jobs", tmp_path, dirs_exist_ok=True)
+        shutil.copytree(ROOT / "jobs/digits", tmp_path / "digits")
+        return folder and shutil.copytree(HERE / release / "folders" / folder, tmp_path / "out")
+
     monkeypatch.chdir(tmp_path)
-    yield tmp_path
+    yield put
     Plugins().load()
 
 
 def figures(summary):
     entries = [*summary["models"], *summary["comparisons"]]
-    return {(at, key): value for at, entry in enumerate(entries) for key, value in entry["metrics"].items()}
+    return {
+        (at, key): value
+        for at, entry in enumerate(entries)
+        for key, value in entry["metrics"].items()
+        if value is not None
+    }
 
 
-@pytest.mark.parametrize(("state", "kept"), [("finished", 60), ("interrupted", 30)])
-@pytest.mark.parametrize("job", JOBS)
-def test_a_folder_resumes_to_what_the_release_measured(place, job, state, kept):
-    shutil.copytree(HERE / "folders" / f"{job}-{state}", place / "out")
-    parts = {path: path.read_bytes() for path in place.glob("out/results/*")}
-    resumed, finished = pipeline.run(f"{job}.toml"), HERE / "folders" / f"{job}-finished"
-    assert resumed["execution"]["resumed_rows"] == kept
-    assert {path: path.read_bytes() for path in parts} == parts
-    assert len({pq.read_schema(path).remove_metadata() for path in place.glob("out/results/*")}) == 1
-    assert pq.read_table("out/results").column_names == pq.read_table(finished / "results").column_names
-    assert pq.read_table("out/results")["row"].to_pylist() == list(range(60))
+def carry_out(job):
+    return (pipeline.quantize if job == "quantize" else pipeline.run)(f"{job}.toml")
+
+
+@pytest.mark.parametrize("state", ["finished", "interrupted"])
+@pytest.mark.parametrize(("release", "job"), JOBS)
+def test_a_folder_resumes_to_what_the_release_measured(stage, release, job, state):
+    out = stage(release, f"{job}-{state}")
+    finished = HERE / release / "folders" / f"{job}-finished"
+    stored = pq.read_table(out / "results")
+    resumed = carry_out(job)
+
+    is_kept = job != "quantize"  # a proof is made anew, as its model is
+    assert resumed["execution"]["resumed_rows"] == stored.num_rows * is_kept
+    assert len({pq.read_schema(path).remove_metadata() for path in out.glob("results/*")}) == 1
+    results = pq.read_table(out / "results")
+    assert results["row"].equals(pq.read_table(finished / "results")["row"])
+    unchanged = [name for name in stored.column_names if not name.startswith("detections")]
+    unchanged = [name for name in unchanged if (job, name) != ("boxes", "objects")]  # its own detections again
+    assert results.select(unchanged).slice(0, stored.num_rows).to_pydict() == stored.select(unchanged).to_pydict()
+
+    then = figures(json.loads((finished / "summary.json").read_text()))
+    now = figures(resumed)
+    if release == FIRST and job != "compare":
+        # It also said how often two masks, or two sets of amounts, had their largest value in the same place.
+        then = {(at, key): value for (at, key), value in then.items() if not key.endswith("_match")}
     # Float models agree to rounding between processors.
-    then, now = figures(json.loads((finished / "summary.json").read_text())), figures(resumed)
-    # The release also said how often two masks, or two sets of amounts, had their largest value in the same place.
-    then = {(at, key): value for (at, key), value in then.items() if job == "compare" or not key.endswith("_match")}
     assert {key: now[key] for key in then} == pytest.approx(then, rel=1e-3)
-    for table in (path.name for path in finished.glob("*.parquet") if path.name != "timings.parquet"):
-        assert pq.read_table(f"out/{table}").num_rows == pq.read_table(finished / table).num_rows
+    for table in (path.name for path in finished.glob("*.parquet")):
+        if table not in ("timings.parquet", "examples.parquet"):
+            assert pq.read_table(out / table).num_rows == pq.read_table(finished / table).num_rows
     if job == "compare":
-        ours, theirs = (pq.read_table(folder / "layers.parquet") for folder in (place / "out", finished))
+        ours, theirs = (pq.read_table(folder / "layers.parquet") for folder in (out, finished))
         for column in ("sqnr_db", "own_mse", "baseline_min", "candidate_max", "rows"):
             assert ours[column].to_pylist() == pytest.approx(theirs[column].to_pylist(), rel=1e-3, abs=1e-9)
-    shutil.rmtree("out")
-    assert now == pytest.approx(figures(pipeline.run(f"{job}.toml")), rel=1e-3)
+
+    assert carry_out(job)["execution"]["resumed_rows"] == results.num_rows * is_kept, "and it can be resumed again"
+    shutil.rmtree(out)
+    fresh = figures(carry_out(job))
+    assert {key: fresh[key] for key in then} == pytest.approx(then, rel=1e-3)
+
+
+@pytest.mark.parametrize("job", ["boxes", "detection"])
+def test_stored_detections_become_those_that_a_fresh_job_writes(stage, job):
+    out = stage(SECOND, f"{job}-finished")
+    carry_out(job)
+    migrated = pq.read_table(out / "results")["detections"].combine_chunks().flatten()
+    shutil.rmtree(out)
+    carry_out(job)
+    fresh = pq.read_table(out / "results")["detections"].combine_chunks().flatten()
+    assert migrated.type == fresh.type
+    assert len(fresh) > 8
+    assert migrated.field("class").equals(fresh.field("class"))
+    np.testing.assert_allclose(migrated.field("box").flatten(), fresh.field("box").flatten(), atol=0.01)
 
 
 @pytest.mark.parametrize(
-    ("job", "verdict"),
+    ("release", "job", "text"),
     [
-        ("run", "digits_int8: top-1 accuracy"),
-        ("compare", "digits_int8 shows no significant loss against float"),
-        ("masks", "b is significantly worse than a"),
-        ("amounts", "b is significantly worse than a"),
+        (FIRST, "run", "digits_int8: top-1 accuracy"),
+        (FIRST, "compare", "digits_int8 shows no significant loss against float"),
+        (FIRST, "masks", "b is significantly worse than a"),
+        (FIRST, "amounts", "b is significantly worse than a"),
+        (FIRST, "unlabelled", "digits_int8"),
+        (FIRST, "boxes", "pages_int8"),
+        (SECOND, "run", "digits_int8: top-1 accuracy"),
+        (SECOND, "compare", "digits_int8 shows no significant loss against float"),
+        (SECOND, "masks", "b is significantly worse than a"),
+        (SECOND, "detection", "int8 shows no significant loss against float"),
+        (SECOND, "boxes", "pages_int8"),
+        (SECOND, "text", "noisy is significantly worse than lm"),
+        (SECOND, "streams", "fast"),
+        (SECOND, "quantize", "sqnr_db&gt;=35"),
+        (SECOND, "unlabelled", "digits_int8"),
+        (SECOND, "diff", "identical"),
     ],
 )
-def test_a_finished_folder_is_reported(place, capsys, job, verdict):
-    shutil.copytree(HERE / "folders" / f"{job}-finished", place / "out")
-    assert call(capsys, "report", "out")[0] == 0
-    assert verdict in (place / "out/report.html").read_text()
+def test_a_finished_folder_is_reported_and_left_as_it_is(stage, capsys, release, job, text):
+    out = stage(release, f"{job}-finished")
+    before = {path: path.read_bytes() for path in [*out.rglob("*.parquet"), *out.glob("*.json")]}
+    assert call(capsys, "report", out)[0] == 0
+    assert text in (out / "report.html").read_text()
+    assert {path: path.read_bytes() for path in before} == before
 
 
-@pytest.mark.parametrize("program", sorted(HERE.parent.glob("programs/*.py")), ids=lambda path: path.name)
-def test_a_program_runs(place, program):
-    Command(cwd=place, python=("-P", program)).finish()
+@pytest.mark.parametrize("release", [FIRST, SECOND])
+def test_an_old_run_can_be_the_baseline_of_a_diff(stage, capsys, release):
+    old = stage(release, "run-finished")
+    assert call(capsys, "run", "run.toml", "--out", "new")[0] == 0
+    assert call(capsys, "diff", old, "new", "--out", "diff", "--require", "top1_drop<=0")[0] == 0
+    assert json.loads(Path("diff/summary.json").read_text())["comparisons"][0]["verdict"] == "identical"
+
+
+def test_a_recipe_gives_the_model_that_it_gave(stage):
+    stage(SECOND)
+    then = json.loads((HERE / SECOND / "folders/quantize-finished/summary.json").read_text())["quantization"]
+    keys = {"model": "digits/digits_f32.circle", "data": "digits/digits_test.parquet", "limit": 160, "workers": 0}
+    now = pipeline.quantize(keys | {"recipe": HERE / SECOND / "recipe.toml", "output": "again.tflite", "out": "o"})
+    precisions = [[layer["precision"] for layer in each["layers"]] for each in (then, now["quantization"])]
+    assert precisions[0] == precisions[1]
+    assert now["quantization"]["bytes"] == then["bytes"]
+
+
+@pytest.mark.parametrize("program", sorted(HERE.glob("programs/*.py")), ids=lambda path: path.name)
+def test_a_program_runs(stage, tmp_path, program):
+    stage(FIRST)
+    Command(cwd=tmp_path, python=("-P", program)).finish()

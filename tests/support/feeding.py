@@ -9,9 +9,10 @@ from PIL import Image
 
 from interpreter import RowError, save
 from pipeline.data.binding.binding import Binding, bind, clipping_tally
+from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.data.dataset import DataSet, open_dataset
 from pipeline.job.file import as_job
-from pipeline.models.model import read_model
+from pipeline.runners.reading import read_model
 from tests.support.builder import Builder
 
 
@@ -50,6 +51,11 @@ class Fed:
     def x(self):
         return np.stack(self.models[0]["x"])
 
+    @property
+    def described(self):
+        """Each model's entries of the summary."""
+        return [[entry.to_json() for entry in self.binding.describe(name, self.tally)] for name in self.binding.feeds]
+
     def column(self, name):
         return [
             value for batch in self.dataset.read(0, self.dataset.rows, [name], 7) for value in batch[name].to_pylist()
@@ -63,7 +69,7 @@ def feed(models, data, **keys):
     dataset = open_dataset(job, loaded, job.out)
     fed = Fed(
         dataset,
-        bind(job, loaded, dataset),
+        bind(job, [ModelInputs.of(model) for model in loaded], dataset),
         [{s.name: [] for s in model.inputs} for model in loaded],
         {},
         clipping_tally(),
@@ -78,7 +84,7 @@ def feed(models, data, **keys):
                     continue
                 inputs, tally, *_ = fed.binding.inputs(batch.take(rest))
             fed.tally.merge(tally.stored())
-            for gathered, arrays in zip(fed.models, inputs):
+            for gathered, arrays in zip(fed.models, inputs.values()):
                 for name, rows in arrays.items():
                     gathered[name] += [row[0, ...] if row.shape[:1] == (1,) else row for row in rows]
     return fed

@@ -109,8 +109,8 @@ def decode(
         return np.atleast_3d(_eight_bit(resize(upright) if resize and upright.mode == "RGB" else upright))
 
 
-def thumbnail(content: bytes, side: int) -> bytes | None:
-    """A PNG, or a larger JPEG, that fits a square, or None if the image cannot be read."""
+def thumbnail(content: bytes, side: int) -> tuple[bytes, tuple[int, int]] | None:
+    """A PNG, or a larger JPEG, that fits a square, and the image's own height and width. None if it is damaged."""
     from PIL import Image
 
     try:
@@ -120,7 +120,7 @@ def thumbnail(content: bytes, side: int) -> bytes | None:
     image, encoded = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]), io.BytesIO()
     image.thumbnail((side, side))
     image.save(encoded, "PNG" if side <= _PIXELS_SHOWN_EXACTLY else "JPEG")
-    return encoded.getvalue()
+    return encoded.getvalue(), (pixels.shape[0], pixels.shape[1])
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""Arrays as standard Arrow types, which every reader of Parquet knows."""
+"""Tensors as standard Arrow types, which every reader of Parquet knows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def tensor_column(spec: TensorSpec, rows: Array | Sequence[Array]) -> pa.Array:
             column = pa.FixedSizeListArray.from_arrays(column, signature[axis])
         else:
             lengths = np.repeat([shape[axis] for shape in shapes], [math.prod(shape[:axis]) for shape in shapes])
-            column = pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int32), column)
+            column = list_column(lengths, column)
     return column
 
 
@@ -61,6 +61,26 @@ def fixed_column(rows: Array) -> pa.Array:
     column = _elements(rows.reshape(-1))
     for size in reversed(rows.shape[1:]):
         column = pa.FixedSizeListArray.from_arrays(column, size)
+    return column
+
+
+def list_column(lengths: Array | Sequence[int], values: pa.Array) -> pa.Array:
+    """A list for each row, from all rows' values one after the other."""
+    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int32), values)
+
+
+def struct_lists(lengths: Sequence[int], fields: Mapping[str, pa.Array | Sequence[Any]]) -> pa.Array:
+    """A list of structs for each row. A field has all rows' values, or an array of `(entries, ...)` for each row."""
+    columns = [values if isinstance(values, pa.Array) else _entries(values) for values in fields.values()]
+    return list_column(lengths, pa.StructArray.from_arrays(columns, list(fields)))
+
+
+def _entries(rows: Sequence[Array]) -> pa.Array:
+    column = pa.array(np.concatenate([row.ravel() for row in rows]))
+    for axis in reversed(range(1, rows[0].ndim)):
+        column = list_column(
+            np.repeat([row.shape[axis] for row in rows], [math.prod(row.shape[:axis]) for row in rows]), column
+        )
     return column
 
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
-from pipeline.data.arrow import images
+from pipeline.choices import Choice
 from pipeline.data.arrow.blocks import Block, Faults, merged
-from pipeline.data.arrow.columns import encoded_cells
 from pipeline.data.binding.codes import with_codings
 from pipeline.data.binding.doubts import clipping_warning, doubts_on
 from pipeline.data.binding.feed import BUILT_IN_STEPS, Feed, Made
 from pipeline.data.binding.matching import match_inputs
+from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.data.binding.readers import Audio, Images, Reader
 from pipeline.data.binding.stated import with_stated_normalization
 from pipeline.data.binding.tokens import Tokens, doubts_on_vocabulary
@@ -25,11 +26,9 @@ from pipeline.data.sources.base import FAULTS
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
 from pipeline.job.plugins import find_function
-from pipeline.measures.accumulators import Counts, Keyed
-from pipeline.models.model import Model
-
-Arrays: TypeAlias = dict[str, Any]
-"""What `Interpreter.run` takes and gives: for each name, an array of rows or a list of them."""
+from pipeline.metrics.accumulators import Counts, Keyed
+from pipeline.results.summary import InputSummary
+from pipeline.tensors import Tensors
 
 _HEAVY_CLIPPING = 0.05
 
@@ -43,11 +42,11 @@ def clipping_tally() -> Clipping:
 
 
 class Bound(NamedTuple):
-    inputs: list[Arrays]
-    """For each model."""
+    inputs: dict[str, Tensors]
+    """By the model's name."""
     clipping: Clipping
-    picture_sizes: list[Array]
-    """For each model, the height and width of each row's picture as it is stored."""
+    picture_sizes: dict[str, Array]
+    """By the model's name, the height and width of each row's picture as it is stored."""
     seconds: Array
     """How long each row's audio lasts; NaN without any."""
 
@@ -92,7 +91,7 @@ class Binding:
     def inputs(self, batch: pa.RecordBatch) -> Bound:
         """Raises `RowError` with all bad rows."""
         faults, counts, seconds = Faults(), clipping_tally(), np.full(batch.num_rows, np.nan)
-        sizes = {id(feed): np.zeros((batch.num_rows, 2), int) for feed in self._picture_feeds}
+        sizes = {id(feed): np.zeros((batch.num_rows, 2), int) for feed in self._picture_feeds.values()}
         if FAULTS in batch.schema.names and batch[FAULTS].null_count < batch.num_rows:
             faults = {row: reason for row, reason in enumerate(batch[FAULTS].to_pylist()) if reason}
         parts = {model: {feed.spec.name: list[Block]() for feed in feeds} for model, feeds in self.feeds.items()}
@@ -112,46 +111,36 @@ class Binding:
                         counts[model][feed.spec.name].merge(feed.counts(block, part) | {"clipped": clipped})
         if faults:
             raise RowError(faults)
-        inputs = [{name: merged(blocks) for name, blocks in own.items()} for own in parts.values()]
-        return Bound(inputs, counts, list(sizes.values()), seconds)
+        inputs = {model: {name: merged(blocks) for name, blocks in parts[model].items()} for model in parts}
+        return Bound(inputs, counts, dict(zip(self._picture_feeds, sizes.values())), seconds)
 
-    def picture_feed(self, model: int) -> Feed:
+    def picture_feed(self, model: str) -> Feed:
         """The one that brings that model its picture, as far as can be told."""
         return self._picture_feeds[model]
 
-    @property
-    def _picture_feeds(self) -> list[Feed]:
+    @cached_property
+    def _picture_feeds(self) -> dict[str, Feed]:
         def likeness(feed: Feed) -> tuple[object, ...]:
             return isinstance(feed.reader, Images), bool(feed.chain.geometry), bool(feed.form.picture())
 
-        return [max(feeds, key=likeness) for feeds in self.feeds.values() if feeds]
+        return {model: max(feeds, key=likeness) for model, feeds in self.feeds.items() if feeds}
 
-    def thumbnail(self, batch: pa.RecordBatch, position: int, side: int = 96) -> bytes | None:
-        """Of the first image that the row feeds to a model."""
-        contents = [encoded_cells(batch[name].slice(position, 1))[0] for name in self.image_columns[:1]]
-        return images.thumbnail(contents[0], side) if contents and contents[0] else None
-
-    def result_spec(self, model: int, spec: TensorSpec) -> TensorSpec:
+    def result_spec(self, model: str, spec: TensorSpec) -> TensorSpec:
         """`spec`, marked as ragged if its free leading dimension is not just a batch of one."""
-        feeds = list(self.feeds.values())[model]
+        feeds = self.feeds[model]
         signatures = [feed.form.signature for feed in feeds]
         has_batch = any(own[:1] != feed.spec.shape_signature[:1] for own, feed in zip(signatures, feeds))
         varies = any(-1 in (own[:1] if has_batch else own) for own in signatures)
         return replace(spec, ragged=True) if varies and spec.shape_signature[:1] == (-1,) else spec
 
-    def settled(self, models: Sequence[Model]) -> list[Model]:
-        """The models, with `result_spec` applied to their outputs."""
-        return [
-            replace(model, outputs=[self.result_spec(index, spec) for spec in model.outputs])
-            for index, model in enumerate(models)
-        ]
+    def describe(self, model: str, tally: Clipping) -> list[InputSummary]:
+        """A dry run gives an empty `tally`."""
+        return [_described(feed, tally[model][feed.spec.name].counts) for feed in self.feeds[model]]
 
-    def describe(self, tally: Clipping) -> list[list[dict[str, Any]]]:
-        """For each model, JSON on each input: for the summary and, with an empty tally, for a dry run."""
-        return [
-            [_described(feed, tally[model][feed.spec.name].counts) for feed in feeds]
-            for model, feeds in self.feeds.items()
-        ]
+    def choices(self) -> Iterator[Choice]:
+        for model, feeds in self.feeds.items():
+            for feed in feeds:
+                yield from feed.choices(f"input {feed.spec.name!r} of {model}")
 
     def notes(self) -> list[str]:
         borrowed = [
@@ -187,7 +176,7 @@ class Binding:
         return warnings
 
 
-def bind(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> Binding:
+def bind(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> Binding:
     """Raises `JobRefused`."""
     for column in job.keep:
         dataset.require(column, "--keep")
@@ -223,7 +212,7 @@ def _blocks(
     return reader.blocks(batch, faults)
 
 
-def _described(feed: Feed, counts: Mapping[str, int]) -> dict[str, Any]:
+def _described(feed: Feed, counts: Mapping[str, int]) -> InputSummary:
     names = feed.reader.names
     column = names[0] if len(names) == 1 else list(names)
-    return {"input": feed.spec.name, "column": column, "read_as": feed.reader.kind, **feed.describe(counts)}
+    return InputSummary(input=feed.spec.name, column=column, read_as=feed.reader.kind, **feed.describe(counts))

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.data.binding.feed import Coding, Feed
+from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.data.binding.readers import RawBytes
 from pipeline.data.transforms.chain import same_codes
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
-from pipeline.models.model import Model
 
 
-def with_codings(job: DataOptions, models: Sequence[Model], feeds: Sequence[Sequence[Feed]]) -> list[list[Feed]]:
+def with_codings(job: DataOptions, models: Sequence[ModelInputs], feeds: Sequence[Sequence[Feed]]) -> list[list[Feed]]:
     """The feeds, each told what its column's numbers stand for, so that all models get the same real values."""
     if job.codes_of not in (None, *(model.name for model in models)):
         names = ", ".join(model.name for model in models)
@@ -29,7 +29,7 @@ def with_codings(job: DataOptions, models: Sequence[Model], feeds: Sequence[Sequ
     ]
 
 
-def _claims(job: DataOptions, model: Model, feed: Feed) -> bool:
+def _claims(job: DataOptions, model: ModelInputs, feed: Feed) -> bool:
     options = feed.options
     if feed.spec.quantization is None or options.preprocess:
         return False
@@ -39,7 +39,7 @@ def _claims(job: DataOptions, model: Model, feed: Feed) -> bool:
     return options.input_values == "codes" or (options.input_values == "auto" and is_own_type)
 
 
-def _coding(job: DataOptions, model: Model, feed: Feed, claims: Sequence[Coding]) -> Coding | None:
+def _coding(job: DataOptions, model: ModelInputs, feed: Feed, claims: Sequence[Coding]) -> Coding | None:
     options, spec = feed.options, feed.spec
     if not claims or options.preprocess or options.input_values == "real":
         return None

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from interpreter import TensorSpec
+from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.job.data_options import DataOptions
-from pipeline.models.model import Model
 
 _BYTE_SCALES = 32, 256
 """Between these lie the usual means and deviations of 8-bit pixels, such as 57.4, 127.5 and 255."""
 
 
-def keeps_depth(job: DataOptions, models: Sequence[Model], model: Model, spec: TensorSpec) -> bool:
+def keeps_depth(job: DataOptions, models: Sequence[ModelInputs], model: ModelInputs, spec: TensorSpec) -> bool:
     """Models that are compared must see the same picture, so one that is made for bytes decides for all."""
     if job.deep_pixels is not None or model.spec.preprocess:
         return job.deep_pixels is not False
@@ -22,7 +22,7 @@ def keeps_depth(job: DataOptions, models: Sequence[Model], model: Model, spec: T
     return not any(all(_takes_bytes(owner, each) for each in specs) for owner, specs in [(model, [spec]), *pictures])
 
 
-def _takes_bytes(model: Model, spec: TensorSpec) -> bool:
+def _takes_bytes(model: ModelInputs, spec: TensorSpec) -> bool:
     stated = model.metadata.inputs.get(spec.name) if model.spec.metadata else None
     numbers = [*model.spec.mean, *model.spec.std] or ([*stated.mean, *stated.std] if stated else [])
     if set(numbers) <= {0, 1}:

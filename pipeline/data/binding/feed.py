@@ -10,6 +10,7 @@ import numpy as np
 
 from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
+from pipeline.choices import Choice
 from pipeline.data.arrow.blocks import Block, Faults, gathered
 from pipeline.data.binding.readers import Audio, Images, Reader
 from pipeline.data.forms import Form, Misfit
@@ -20,7 +21,7 @@ from pipeline.data.transforms.layout import Colours, Reshape, with_channels
 from pipeline.data.transforms.numbers import encoded
 from pipeline.job.model_options import InputOptions
 from pipeline.job.plugins import find_function
-from pipeline.models.token_inputs import Role, role_called
+from pipeline.runners.token_inputs import Role, role_called
 
 BUILT_IN_STEPS = ("layout", "resize", "letterbox", "crop", "channel_order", "mean", "std")
 Made: TypeAlias = dict[tuple[str, int], Mapping[str, Any]]
@@ -49,6 +50,8 @@ class Feed:
     """The model whose own `input` the columns come from, for want of any other sign."""
     role: Role | None = None
     """What the input is to a text model."""
+    reason: str = ""
+    """Why the input gets these columns."""
 
     @cached_property
     def chain(self) -> Chain:
@@ -109,6 +112,15 @@ class Feed:
         if counts and self.spec.quantization and not self.chain.passes_codes:
             description |= {"clipped": counts["clipped"], "clipped_share": counts["clipped"] / max(counts["values"], 1)}
         return description
+
+    def choices(self, subject: str) -> Iterator[Choice]:
+        yield Choice(subject, f"{self.reader}, read as {self.reader.kind}", self.reason)
+        if self.coding:
+            reason = "--codes-of, --input-values, or the column has the type of that model's codes"
+            yield Choice(f"values of {subject}", f"codes of {self.coding.model}", reason)
+        if self.normalized_as:
+            value = f"mean {self.options.mean or [0.0]}, std {self.options.std or [1.0]}"
+            yield Choice(f"normalization of {subject}", value, f"the metadata of {self.normalized_as} states it")
 
     def warnings(self, model: str, counts: Mapping[str, int]) -> list[str]:
         """On what it has counted."""

@@ -9,6 +9,7 @@ from itertools import zip_longest
 from interpreter import TensorSpec
 from pipeline.data.arrow.schemas import describe, is_text
 from pipeline.data.binding.feed import Feed, plain_name
+from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.data.binding.readers import Audio, Images
 from pipeline.data.binding.tokens import TokenFeed, token_feeds
 from pipeline.data.binding.trial import Outcome, Trials, is_feature, is_feature_in_steps
@@ -16,7 +17,6 @@ from pipeline.data.dataset import DataSet
 from pipeline.data.forms import Form, show_shape
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
-from pipeline.models.model import Model
 
 _NOT_FEATURES = re.compile(r"id|index|row|label|target|class|__index_level_\d+__|unnamed.*", re.IGNORECASE)
 _TIMES = re.compile(r"t|time(stamp)?|step|frame(_?(index|number|id))?", re.IGNORECASE)
@@ -26,7 +26,7 @@ _SHOWN_REASONS = 3
 Columns = tuple[str, ...]
 
 
-def match_inputs(job: DataOptions, models: Sequence[Model], dataset: DataSet, trials: Trials) -> list[list[Feed]]:
+def match_inputs(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet, trials: Trials) -> list[list[Feed]]:
     """For each model a feed for each input. Raises `JobRefused`."""
     _check_names(models)
     matchings = [_Matching(job, model, dataset, trials) for model in models]
@@ -46,24 +46,24 @@ def match_inputs(job: DataOptions, models: Sequence[Model], dataset: DataSet, tr
     return [[matching.feeds[spec.name] for spec in matching.model.inputs] for matching in matchings]
 
 
-def input_called(model: Model, word: str) -> TensorSpec | None:
+def input_called(inputs: Sequence[TensorSpec], word: str) -> TensorSpec | None:
     """By its name, by its name before the converter's additions, or by its position."""
     for names in (
-        [spec.name for spec in model.inputs],
-        [plain_name(spec) for spec in model.inputs],
-        [str(index) for index in range(len(model.inputs))],
+        [spec.name for spec in inputs],
+        [plain_name(spec) for spec in inputs],
+        [str(index) for index in range(len(inputs))],
     ):
         if names.count(word) == 1:
-            return model.inputs[names.index(word)]
+            return inputs[names.index(word)]
     return None
 
 
-def _check_names(models: Sequence[Model]) -> None:
+def _check_names(models: Sequence[ModelInputs]) -> None:
     for model in models:
         # The job's own mapping serves all models, which may call their inputs differently.
         concerned = [other for other in models if other.spec.input == model.spec.input]
         for word in model.spec.input:
-            if not any(input_called(other, word) for other in concerned):
+            if not any(input_called(other.inputs, word) for other in concerned):
                 names = ", ".join(dict.fromkeys(repr(spec.name) for other in concerned for spec in other.inputs))
                 raise JobRefused(f"--input names {word!r}, but the inputs are {names}")
 
@@ -71,7 +71,7 @@ def _check_names(models: Sequence[Model]) -> None:
 class _Matching:
     """The feeds of one model, as far as they are known."""
 
-    def __init__(self, job: DataOptions, model: Model, dataset: DataSet, trials: Trials) -> None:
+    def __init__(self, job: DataOptions, model: ModelInputs, dataset: DataSet, trials: Trials) -> None:
         self.job, self.model, self.dataset, self.trials = job, model, dataset, trials
         self.feeds = dict[str, Feed]()
         self.chosen = set[str]()
@@ -82,8 +82,8 @@ class _Matching:
 
     def take_chosen(self) -> None:
         for word, given in self.model.spec.input.items():
-            if spec := input_called(self.model, word):
-                self._take(spec, self._columns_called(given))
+            if spec := input_called(self.model.inputs, word):
+                self._take(spec, self._columns_called(given), "--input")
                 self.chosen.add(spec.name)
 
     def take_text(self) -> None:
@@ -98,7 +98,7 @@ class _Matching:
         if len(self.job.text) > 1:
             raise JobRefused("a pair of texts needs --tokenizer; without one, say by --input where each column goes")
         for spec in takers:
-            self._take(spec, tuple(self.job.text))
+            self._take(spec, tuple(self.job.text), "--text")
 
     def follow(self, other: "_Matching", chosen_only: bool) -> None:
         """Give inputs the columns that their counterparts in another model have."""
@@ -114,7 +114,7 @@ class _Matching:
             outcome = self.trials.attempt_like(self.model, spec, feed.reader)
             # The job's choice holds for all models. Any other need not suit this one.
             if chosen_only or outcome.is_proven:
-                self._accept(spec, outcome)
+                self._accept(spec, outcome, f"the same input of {other.model.name} gets it")
                 if is_its_own:
                     self.feeds[spec.name] = replace(self.feeds[spec.name], borrowed_from=other.model.name)
 
@@ -122,7 +122,7 @@ class _Matching:
         for spec in self._open:
             name = next((n for n in (spec.name, plain_name(spec)) if n in self.dataset.schema.names), None)
             if name and not self._is_one_of_its_features(name, spec):
-                self._take(spec, (name,))
+                self._take(spec, (name,), "the column has the input's name")
 
     def _is_one_of_its_features(self, column: str, spec: TensorSpec) -> bool:
         """As `x` is among the columns `x`, `y` and `z`, for an input `x` of three values."""
@@ -134,12 +134,12 @@ class _Matching:
         if len(self._open) == len(self.model.inputs) > 1:
             attempts = (self.trials.attempt_joined(self.model, name) for name in self.dataset.schema.names)
             if len(joined := list(filter(None, attempts))) == 1:
-                self.feeds = {feed.spec.name: feed for feed in joined[0]}
+                self.feeds = {feed.spec.name: replace(feed, reason="its bytes hold all inputs") for feed in joined[0]}
         stored = [name for name in self.dataset.schema.names if name.isdigit()]
         for spec in self._open if self.dataset.is_positional else []:
             if len(stored) != len(self.model.inputs):
                 raise self._refusal(spec, f"a sample has {len(stored)} inputs, and the model {len(self.model.inputs)}")
-            self._take(spec, (stored[self.model.inputs.index(spec)],))
+            self._take(spec, (stored[self.model.inputs.index(spec)],), "this format stores the inputs in their order")
 
     def take_fitting(self) -> None:
         outcomes = {spec.name: self._attempts(spec) for spec in self._open}
@@ -155,7 +155,7 @@ class _Matching:
             if not settled:
                 spec = next((spec for spec in self._open if not choices[spec.name]), self._open[0])
                 raise self._undecided(spec, choices[spec.name], outcomes[spec.name])
-            self.feeds |= {feed.spec.name: feed for feed in settled}
+            self.feeds |= {feed.spec.name: replace(feed, reason="no other column fits it") for feed in settled}
 
     def _columns_called(self, given: str) -> Columns:
         names, columns = self.dataset.schema.names, list[str]()
@@ -166,13 +166,13 @@ class _Matching:
             columns += [name for name in found if name == pattern or name != self.job.label]
         return tuple(columns or found)
 
-    def _take(self, spec: TensorSpec, columns: Columns) -> None:
-        self._accept(spec, self.trials.attempt(self.model, spec, columns))
+    def _take(self, spec: TensorSpec, columns: Columns, reason: str) -> None:
+        self._accept(spec, self.trials.attempt(self.model, spec, columns), reason)
 
-    def _accept(self, spec: TensorSpec, outcome: Outcome) -> None:
+    def _accept(self, spec: TensorSpec, outcome: Outcome, reason: str) -> None:
         if outcome.feed is None:
             raise self._refusal(spec, outcome.reason)
-        self.feeds[spec.name] = outcome.feed
+        self.feeds[spec.name] = replace(outcome.feed, reason=reason)
 
     def _unused(self) -> list[str]:
         used = {
@@ -255,7 +255,7 @@ class _Matching:
         return "\n".join(map(str.rstrip, lines))
 
 
-def _counterpart(spec: TensorSpec, model: Model, other: Model) -> TensorSpec | None:
+def _counterpart(spec: TensorSpec, model: ModelInputs, other: ModelInputs) -> TensorSpec | None:
     """By name; else by position, if the shapes agree and no two are alike."""
     if named := [candidate for candidate in other.inputs if plain_name(candidate) == plain_name(spec)]:
         return named[0]

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.data.binding.readers import Images, Tensors
 from pipeline.job.data_options import DataOptions
-from pipeline.models.model import Model
 
 
 def with_stated_normalization(
-    job: DataOptions, models: Sequence[Model], feeds: Sequence[Sequence[Feed]]
+    job: DataOptions, models: Sequence[ModelInputs], feeds: Sequence[Sequence[Feed]]
 ) -> list[list[Feed]]:
     """A model that states none gets that of another which reads the same pixels, as converters often drop metadata."""
     stated = [
@@ -24,7 +24,7 @@ def with_stated_normalization(
         and (found.mean or found.std)
     ]
 
-    def normalized(model: Model, feed: Feed) -> Feed:
+    def normalized(model: ModelInputs, feed: Feed) -> Feed:
         offers = [each for each in stated if each[1] is feed] or [
             each
             for each in stated

@@ -13,6 +13,7 @@ from pipeline.data.arrow.blocks import Block, Faults, gathered
 from pipeline.data.arrow.columns import element_dtype
 from pipeline.data.arrow.schemas import describe, is_text
 from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.data.binding.readers import Reader
 from pipeline.data.dataset import DataSet
 from pipeline.data.forms import Form
@@ -20,8 +21,7 @@ from pipeline.data.transforms.tokenizers import Encoded, Tokenizer
 from pipeline.data.transforms.vocabularies import open_tokenizer, stated_tokenizer
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
-from pipeline.models.model import Model
-from pipeline.models.token_inputs import Role
+from pipeline.runners.token_inputs import Role
 
 FREE_LENGTH = 512
 _USUAL_NAMES = ("text", "sentence")
@@ -93,13 +93,13 @@ class TokenFeed(Feed):
         ]
 
 
-def token_feeds(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> list[dict[str, Feed]]:
+def token_feeds(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> list[dict[str, Feed]]:
     """For each model, by input, the feeds of those that a tokenizer serves. Raises `JobRefused`."""
     opened = cache(open_tokenizer)
     # Converters and quantizers often drop the metadata, so a model may take another's.
     stating = [model for model in models if model.metadata.tokenizer]
 
-    def tokenizer_of(model: Model) -> Tokenizer | None:
+    def tokenizer_of(model: ModelInputs) -> Tokenizer | None:
         if model.spec.tokenizer:
             return opened(model.spec.tokenizer)
         owner = model if model.metadata.tokenizer else next(iter(stating), model)
@@ -113,21 +113,21 @@ def token_feeds(job: DataOptions, models: Sequence[Model], dataset: DataSet) -> 
     return [_feeds(job, model, dataset, own) if (own := tokenizer_of(model)) else {} for model in models]
 
 
-def doubts_on_vocabulary(model: Model, feeds: Sequence[Feed]) -> Iterator[str]:
+def doubts_on_vocabulary(model: ModelInputs, feeds: Sequence[Feed]) -> Iterator[str]:
     rows = model.tokens and model.tokens.vocabulary
     for own in {feed.reader.tokenizer for feed in feeds if isinstance(feed, TokenFeed)}:
         if rows and not _LEAST_SHARE_OF_TABLE * rows <= own.size <= rows / _LEAST_SHARE_OF_TABLE:
             yield f"the tokenizer {own.origin} has {own.size:,} tokens and {model.name} {rows:,}; is it the right one?"
 
 
-def _may_have_ids(model: Model, dataset: DataSet) -> bool:
+def _may_have_ids(model: ModelInputs, dataset: DataSet) -> bool:
     """Data that was tokenized beforehand may have its text beside the ids."""
     numeric = [field.type for field in dataset.schema if element_dtype(field) is not None]
     are_spread = len(numeric) >= max(spec.shape[-1] for spec in model.inputs if spec.shape) > 1
     return bool(model.spec.input) or are_spread or any(map(pa.types.is_nested, numeric))
 
 
-def _feeds(job: DataOptions, model: Model, dataset: DataSet, tokenizer: Tokenizer) -> dict[str, Feed]:
+def _feeds(job: DataOptions, model: ModelInputs, dataset: DataSet, tokenizer: Tokenizer) -> dict[str, Feed]:
     if model.spec.preprocess:
         raise JobRefused(
             f"--preprocess takes the place of --tokenizer; tokenize in {model.spec.preprocess}, or drop it"
@@ -146,7 +146,14 @@ def _feeds(job: DataOptions, model: Model, dataset: DataSet, tokenizer: Tokenize
         raise JobRefused(f"{model.name} is to get {limit} tokens at once, which leaves no room for the text")
     reader = Tokens(columns, np.dtype(object), tokenizer, limit)
     return {
-        spec.name: TokenFeed(spec=spec, reader=reader, options=model.spec, form=forms[role], role=role)
+        spec.name: TokenFeed(
+            spec=spec,
+            reader=reader,
+            options=model.spec,
+            form=forms[role],
+            role=role,
+            reason=f"it takes the tokenizer's {role}",
+        )
         for role, spec in specs.items()
         if forms[role] == forms["ids"]
     }

@@ -13,6 +13,7 @@ from pipeline.data.arrow.columns import element_dtype, element_type, encoded_cel
 from pipeline.data.arrow.schemas import describe, is_bytes, is_list, is_struct_of, is_text
 from pipeline.data.binding.depth import keeps_depth
 from pipeline.data.binding.feed import Coding, Feed, Made, plain_name
+from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.data.binding.readers import Audio, Blobs, Features, FeatureSteps, Images, RawBytes, Reader, Tensors
 from pipeline.data.binding.steps import StepFeed
 from pipeline.data.dataset import DataSet
@@ -20,7 +21,7 @@ from pipeline.data.forms import Form
 from pipeline.data.sources.base import FAULTS
 from pipeline.job.data_options import DataOptions
 from pipeline.job.model_options import InputOptions
-from pipeline.models.model import Model, limits_of
+from pipeline.runners.model import limits_of
 
 _OBJECT = np.dtype(object)
 
@@ -42,7 +43,7 @@ class Outcome:
 
 
 class Trials:
-    def __init__(self, job: DataOptions, models: Sequence[Model], dataset: DataSet) -> None:
+    def __init__(self, job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> None:
         self._job, self._models, self._dataset = job, models, dataset
         self.is_depth_given = job.deep_pixels is not None
         self._heads = dict[tuple[str, ...], pa.RecordBatch]()
@@ -52,7 +53,7 @@ class Trials:
             self._heads[columns] = self._dataset.head(columns)
         return self._heads[columns]
 
-    def attempt(self, model: Model, spec: TensorSpec, columns: Sequence[str]) -> Outcome:
+    def attempt(self, model: ModelInputs, spec: TensorSpec, columns: Sequence[str]) -> Outcome:
         takes_bytes = model.spec.preprocess or spec.dtype.hasobject or self._job.data_format == "raw"
         if not (model.sample_rate or takes_bytes) and holds_audio(self._dataset, columns[0]):
             return Outcome(
@@ -75,13 +76,13 @@ class Trials:
         field = next((field for field in fields if not is_feature(field)), self._dataset.schema.field(columns[0]))
         return Outcome(None, f"column {field.name!r} is {describe(field)}, which cannot feed it", was_tried=False)
 
-    def attempt_like(self, model: Model, spec: TensorSpec, reader: Reader) -> Outcome:
+    def attempt_like(self, model: ModelInputs, spec: TensorSpec, reader: Reader) -> Outcome:
         """With what `reader` reads for another model."""
         if isinstance(reader, RawBytes) and reader.part_bytes:
             return self._try(model, spec, reader)
         return self.attempt(model, spec, reader.names)
 
-    def attempt_joined(self, model: Model, column: str) -> list[Feed] | None:
+    def attempt_joined(self, model: ModelInputs, column: str) -> list[Feed] | None:
         """Feeds for all inputs from one column of raw bytes, which ONE writes one after another."""
         if not is_bytes(self._dataset.schema.field(column).type):
             return None
@@ -96,11 +97,11 @@ class Trials:
                 return [outcome.feed for outcome in outcomes if outcome.feed]
         return None
 
-    def _writers(self, model: Model) -> list[Model]:
+    def _writers(self, model: ModelInputs) -> list[ModelInputs]:
         """The models in whose types raw bytes may be, the likeliest first."""
         return [other for other in self._models if other.name == self._job.codes_of] or [model, *self._models]
 
-    def _readers(self, model: Model, spec: TensorSpec, columns: Sequence[str]) -> Iterator[Reader]:
+    def _readers(self, model: ModelInputs, spec: TensorSpec, columns: Sequence[str]) -> Iterator[Reader]:
         fields = [self._dataset.schema.field(column) for column in columns]
         if len(fields) > 1:
             if spec.name in model.stepped and all(map(is_feature_in_steps, fields)):
@@ -129,7 +130,7 @@ class Trials:
         elif takes_anything and (is_text(element_type(field.type)) or is_bytes(element_type(field.type))):
             yield Tensors((field.name,), _OBJECT)
 
-    def _raw_dtypes(self, model: Model, spec: TensorSpec) -> list[np.dtype[np.generic]]:
+    def _raw_dtypes(self, model: ModelInputs, spec: TensorSpec) -> list[np.dtype[np.generic]]:
         if (spec.quantization and model.spec.input_values == "real") or model.spec.mean or model.spec.std:
             return [np.dtype(np.float32), np.dtype(np.uint8)]
         size = Form.of(spec).size
@@ -141,7 +142,7 @@ class Trials:
         )
         return list(dict.fromkeys(map(_raw_dtype, alike))) or [_raw_dtype(spec)]
 
-    def _try(self, model: Model, spec: TensorSpec, reader: Reader) -> Outcome:
+    def _try(self, model: ModelInputs, spec: TensorSpec, reader: Reader) -> Outcome:
         form, head = self._form(spec, reader), self.head(reader.columns)
         options = _options_for(model, form, reader)
         coding = Coding(model.name, spec) if options.input_values == "codes" and spec.quantization else None
@@ -217,7 +218,7 @@ def _raw_dtype(spec: TensorSpec) -> np.dtype[np.generic]:
     return np.finfo(spec.dtype).dtype if spec.dtype.kind == "c" else spec.dtype
 
 
-def _options_for(model: Model, form: Form, reader: Reader) -> InputOptions:
+def _options_for(model: ModelInputs, form: Form, reader: Reader) -> InputOptions:
     """Beside an image, a model's other inputs take their columns as they are."""
     options = model.spec
     has_image = any(len(spec.shape) == 4 for spec in model.inputs)

@@ -17,7 +17,7 @@ from interpreter import Limits, TensorSpec
 from pipeline.data.sources.files import Files, Folder, find_files
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
-from pipeline.models.model import Model
+from pipeline.runners.model import Model
 
 FAULTS = "\0faults"
 """A source with this column says in it why a row could not be read. It is null for a sound row."""

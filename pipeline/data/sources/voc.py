@@ -17,7 +17,7 @@ from pipeline.errors import JobRefused
 
 def _outranks_pictures(request: Request) -> bool:
     """XML beside pictures holds their labels, unless masks are given or the model gives a classifier's vector."""
-    outputs = request.models[0].outputs if request.models else []
+    outputs = request.models[0].output_specs if request.models else []
     gives_lists = any(sum(size != 1 for size in spec.shape) > 1 for spec in outputs)
     return gives_lists and request.job.label == "label" and not request.job.masks
 

@@ -39,6 +39,11 @@ class Tokenizer(ABC):
         return hashlib.sha256(self.content).hexdigest()
 
     @property
+    def identity(self) -> str:
+        """As a job's fingerprint has it."""
+        return f"one with the SHA-256 {self.digest[:16]}"
+
+    @property
     @abstractmethod
     def size(self) -> int: ...
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interpreter.ir.types import Array
-from pipeline.measures.accumulators import Accumulator, Columns
+from pipeline.metrics.accumulators import Accumulator, Columns
 
 _DROPPED_BITS = 16
 _HELD_VALUES = 1 << 21

@@ -2,29 +2,32 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from interpreter import Interpreter, RowError, TensorSpec
+from interpreter import KernelTiming, RowError, TensorSpec
 from interpreter.ir.types import Array
-from interpreter.runtime.streams import Streams
 from interpreter.trace.rows import compact
-from pipeline.data.binding.binding import Arrays
-from pipeline.evaluation.language.documents import Documents
-from pipeline.execution.inference import Clock, Computed, Inference
-from pipeline.execution.sweep import Batch, Consumer
-from pipeline.measures.accumulators import Columns, Keyed, Record
-from pipeline.models.model import Model, Opened
+from pipeline.execution.sweep import Consumer
+from pipeline.metrics.accumulators import Columns, Keyed, Record
+from pipeline.predictors.language.documents import WindowInvoker
+from pipeline.predictors.predictor import Batch, ModelOutputs, Participant, Predicted, Predictor
 from pipeline.quantization.calibration.accumulators import Distinct, Gram, Peaks, Spread
 from pipeline.quantization.calibration.sampling import Patches, sampled_values
+from pipeline.results.columns import ResultColumns
+from pipeline.runners.runner import Runner, Streams
+from pipeline.tensors import Tensors
 
 INPUT, RESULT = "input ", "result "
 _VALUES = 1 << 19
 """Of one tensor, over all rows."""
 _VECTORS_PER_INPUT, _LEAST_VECTORS = 32, 1 << 14
+
+Seen: TypeAlias = list[tuple[str, str, Columns]]
+"""Each entry is a part of `Statistics`, a tensor's name, and what that accumulator is to take."""
 
 
 class Statistics(Record):
@@ -32,13 +35,9 @@ class Statistics(Record):
         self.spreads, self.inputs = Keyed(lambda _: Spread()), Keyed(lambda _: Distinct())
         self.grams, self.peaks = Keyed(lambda _: Gram(gram_width)), Keyed(lambda _: Peaks())
 
-    def add(self, columns: Columns) -> None:
-        for part, name, own in columns["seen"]:
-            vars(self)[part][name].add(own)
-
 
 @dataclass(frozen=True)
-class Observer(Consumer):
+class Observer(Consumer[Statistics]):
     tensors: Sequence[str]
     """The float tensors, each as `INPUT` or `RESULT` and its name."""
     by_channel: frozenset[str]
@@ -52,10 +51,12 @@ class Observer(Consumer):
     def start(self) -> Statistics:
         return Statistics(self.gram_width)
 
-    def consume(self, batch: Batch) -> Columns:
-        return {"seen": batch.reduced[0]}
+    def consume(self, batch: Batch, predictions: Sequence[Predicted[Seen]], tally: Statistics) -> ResultColumns:
+        for part, name, columns in predictions[0].prediction:
+            vars(tally)[part][name].add(columns)
+        return ResultColumns()
 
-    def see(self, inputs: Arrays, results: Arrays) -> Iterator[tuple[str, str, Columns]]:
+    def see(self, inputs: Tensors, results: Tensors) -> Iterator[tuple[str, str, Columns]]:
         """Raises `RowError`."""
         digests = {name: [_digest(row) for row in rows] for name, rows in inputs.items()}
         yield from (("inputs", name, {"digests": own}) for name, own in digests.items())
@@ -80,49 +81,53 @@ class Observer(Consumer):
 
 
 @dataclass(frozen=True)
-class Observed(Inference):
-    """Runs the one model as `inner` does, and leaves what the observer has seen as its reduced outputs."""
+class Observing(Predictor[Seen]):
+    """Its prediction is what the observer sees while the one model is invoked as the job would invoke it."""
 
-    inner: Inference
     observer: Observer
 
-    def entries(self, index: int) -> Sequence[Model]:
-        return self.inner.entries(index)[:1]
+    def predict(self, participants: Sequence[Participant], batch: Batch) -> list[Predicted[Seen]]:
+        (participant,) = participants
+        call = batch.call_for(participant)
+        _require_numbers(inputs := call.inputs)
+        if isinstance(invoker := participant.invoker, WindowInvoker):
+            # One window of each document, so that no document's length sets the memory.
+            inputs = {name: [ids[..., : invoker.window + 1] for ids in rows] for name, rows in inputs.items()}
+        tap = _Tap(call.runners[0], self.observer)
+        invoked = invoker.invoke(call._replace(runners=[tap], inputs=inputs))
+        return [Predicted(ModelOutputs(participant, batch, invoked), tap.seen, {})]
 
-    def seen(self, index: int, spec: TensorSpec) -> TensorSpec:
-        return self.inner.seen(index, spec)
+    def decode(self, outputs: ModelOutputs) -> Seen:
+        """The outputs alone tell nothing of the inner tensors."""
+        return []
 
-    def warm_up(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays]) -> None:
-        """None: nothing here is timed."""
-
-    def run(self, opened: Sequence[Sequence[Opened]], inputs: list[Arrays], clock: Clock) -> Computed:
-        _require_numbers(inputs[0])
-        if isinstance(self.inner, Documents):  # one window of each, so that no document's length sets the memory
-            inputs = [{name: [ids[..., : self.inner.window + 1] for ids in own] for name, own in inputs[0].items()}]
-        tap = _Tap(cast(Interpreter, opened[0][0]), self.observer)
-        return self.inner.run([[cast(Interpreter, tap)]], inputs, clock)._replace(reduced=[tap.seen])
+    def columns(self, prediction: Seen) -> Columns:
+        return {}
 
 
 @dataclass
 class _Tap:
-    """Stands in for the interpreter."""
+    """A `Runner` that shows the observer every call of another."""
 
-    interpreter: Interpreter
+    runner: Runner
     observer: Observer
-    seen: list[tuple[str, str, Columns]] = field(default_factory=list)
+    seen: Seen = field(default_factory=list)
+    captured: Sequence[TensorSpec] = ()
+    """None, so that the invoker does not keep them."""
 
-    def run(self, inputs: Arrays) -> Arrays:
-        results = self.interpreter.run(inputs)
+    def run(self, inputs: Tensors) -> Tensors:
+        results = self.runner.run(inputs)
         self.seen += self.observer.see(inputs, results)
         return results
 
     def streams(self, rows: int, carry: Mapping[str, str]) -> "_StreamsTap":
-        return _StreamsTap(self, self.interpreter.streams(rows, carry), carry)
+        return _StreamsTap(self, self.runner.streams(rows, carry), carry)
 
-    @property
-    def captured(self) -> list[TensorSpec]:
-        """None, so that the task does not keep them."""
-        return []
+    def timings(self) -> list[KernelTiming]:
+        return self.runner.timings()
+
+    def reset_timings(self) -> None:
+        self.runner.reset_timings()
 
 
 @dataclass
@@ -133,20 +138,20 @@ class _StreamsTap:
     streams: Streams
     carry: Mapping[str, str]
 
-    def advance(self, inputs: Arrays, outputs: Sequence[str]) -> Arrays:
+    def advance(self, inputs: Tensors, outputs: Collection[str] | None = None) -> dict[str, list[Array]]:
         found = self.streams.advance(inputs)
         results = {name: _all_steps(rows) for name, rows in found.items()}
         fed = {name: _all_steps(rows) for name, rows in inputs.items()}
         if (fed := fed | {name: results[output] for output, name in self.carry.items()}) and len(fed[min(fed)]):
             self.tap.seen += self.tap.observer.see(fed, results)
-        return {name: found[name] for name in outputs}
+        return {name: found[name] for name in outputs or found}
 
 
-def _all_steps(rows: Sequence[Array]) -> Array | list[Array]:
+def _all_steps(rows: Array | list[Array]) -> Array | list[Array]:
     return compact([step for steps in rows for step in steps])
 
 
-def _require_numbers(inputs: Arrays) -> None:
+def _require_numbers(inputs: Tensors) -> None:
     """Minus infinity is what an attention mask holds."""
     faults = {
         row: f"the input {name!r} gets values that are not finite"

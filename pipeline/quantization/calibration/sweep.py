@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from interpreter.ir import Graph, Module, Node, Value
 from interpreter.ops.contract.registry import Trait, has_trait
-from pipeline.execution.inference import Inference
 from pipeline.execution.sweep import Sweep
-from pipeline.measures.accumulators import A
+from pipeline.metrics.accumulators import A
+from pipeline.predictors.language.documents import WindowInvoker
 from pipeline.quantization.calibration.accumulators import Gram, Peaks, Spread
-from pipeline.quantization.calibration.observer import INPUT, RESULT, Observed, Observer, Statistics
+from pipeline.quantization.calibration.observer import INPUT, RESULT, Observer, Observing, Statistics
 from pipeline.quantization.calibration.sampling import Patches
 from pipeline.quantization.layers import Layers, activations_at, can_be_balanced, is_real, pads_for_maximum
 
@@ -30,8 +30,8 @@ class Calibration:
 class Calibrator:
     def __init__(self, module: Module, layers: Layers, plain: Sweep, *, needs_ranges: bool) -> None:
         """`plain` runs the module's file alone, on the calibration rows."""
-        inner = plain.inference or Inference(plain.models)
-        model = inner.entries(0)[0]
+        (participant,) = plain.participants
+        model = participant.model
         self.entry = entry = module.entry_point(model.spec.signature)
         graph = entry.graph
         # Inputs and outputs go by their signature's names, which one of each may share.
@@ -56,15 +56,12 @@ class Calibrator:
             _gram_width(list(patches.values())),
         )
         inner_names = [value.name for value in watched if value.producer and value not in graph.outputs]
-        captured = model.open(inner_names, "numpy").captured
-        self.sweep = replace(
-            plain,
-            consumers={"calibration": observer},
-            captured={model.name: captured},
-            keep=(),
-            stored=(),
-            inference=Observed(plain.models, inner, observer, row_bytes=inner.row_bytes),
-        )
+        invoker = participant.invoker
+        if isinstance(invoker, WindowInvoker):  # the one window of each document needs no other signature
+            invoker = replace(invoker, language=replace(invoker.language, prefill=None))
+        watching = replace(participant, invoker=invoker, captured=model.runtime.inner_tensors(model, inner_names))
+        predictor = Observing(plain.predictor.output, observer)
+        self.sweep = replace(plain, participants=[watching], predictor=predictor, consumer=observer, keep=(), stored=())
 
     def outcome(self, statistics: Statistics) -> Calibration:
         def by_value(parts: Mapping[str, A]) -> dict[Value, A]:

@@ -11,7 +11,7 @@ from interpreter.ir.clone import clone_value
 from interpreter.ir.types import Array
 from interpreter.ir.versions import least_version
 from interpreter.ops.contract.registry import Trait, bias_of, find_operator, has_trait, is_pure
-from pipeline.evaluation.layers.pairing import AMPLIFIED
+from pipeline.layers.pairing import AMPLIFIED
 from pipeline.quantization.float_model import unused_name
 from pipeline.quantization.layers import activations_at, is_real, learned_constants, takes_channels
 from pipeline.quantization.precisions import FLOAT, FP16, Precision

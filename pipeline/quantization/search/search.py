@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pipeline.execution.group import WorkerGroup
 from pipeline.quantization.layers import Layer, Layers
@@ -16,6 +15,7 @@ from pipeline.quantization.search.figures import meets_with_room, noise_of
 from pipeline.quantization.search.path import Choice, Step, estimated_bytes, steps_up
 from pipeline.quantization.split import Split
 from pipeline.quantization.trials import Trials
+from pipeline.results.summary import Summary
 
 _MODELS_AT_ONCE, _BYTES_AT_ONCE = 16, 1 << 30
 _MEASURED_RUNGS = 2
@@ -38,7 +38,7 @@ class Candidate:
     meets: bool
     has_room: bool
     """Whether there are requirements, and it is likely to meet them on other rows too."""
-    summary: dict[str, Any]
+    summary: Summary
     """Of its comparison on the search's rows."""
 
 
@@ -128,9 +128,9 @@ class Search:
             # A model at the very bound on these rows would miss it on the proof's every other time.
             rows = self.split.search.rows, self.split.proof.rows or self.split.search.rows
             factor = 1 + _NOISE_SPREAD * math.sqrt(sum(1 / each for each in rows))
-            meets = all(check["met"] for check in summary["requirements"])
-            has_room = bool(self.require) and meets and meets_with_room(summary, self.require, factor)
-            noise = noise_of(summary, summary["models"][1]["name"])
+            meets = summary.meets_requirements
+            has_room = bool(self.require) and meets and meets_with_room(summary, factor)
+            noise = noise_of(summary, summary.models[1].name)
             self._checked[key] = Candidate(plan, self._sizes[key], noise, meets, has_room, summary)
             verdict = "meets the requirements" + " narrowly" * (not has_room) if meets else "misses a requirement"
             log.info("a candidate of %s bytes %s", f"{self._sizes[key]:,}", verdict if self.require else "was measured")
@@ -162,5 +162,5 @@ class Search:
             is_full = len(files) == _MODELS_AT_ONCE or sum(file.stat().st_size for file in files) > _BYTES_AT_ONCE
             if is_full or at == len(cases) - 1:
                 summary = self.trials.compare(files, self.split.sensitivity, self.group, gated=False)
-                yield from (noise_of(summary, each["name"]) for each in summary["models"][1 : 1 + len(files)])
+                yield from (noise_of(summary, model.name) for model in summary.models[1 : 1 + len(files)])
                 files = []

@@ -62,7 +62,7 @@ def test_the_report_is_made_again_from_the_folder_alone(jobs, tmp_path):
     [
         (None, "there is no summary.json"),
         ("{", "cannot make a report"),
-        ('{"format": 99}', "not of format 2 or earlier"),
+        ('{"format": 99}', "not of format 3 or earlier"),
         ('{"format": 1, "status": "stopped"}', "run it again to finish it"),
         ('{"format": 1, "status": "complete"}', "cannot make a report"),
     ],

@@ -105,7 +105,7 @@ def test_the_cluster_of_these_tests_stays_on_loopback(cluster):
 
 def test_actors_read_the_results_for_the_conclusion_and_the_driver_stands_in_for_a_lost_one(cluster, example):
     script = f"""if True:
-        import os, pipeline, pipeline.evaluation.stored as stored, pipeline.execution.ray_pool as pool, ray
+        import os, pipeline, pipeline.conclusion.stored as stored, pipeline.execution.ray_pool as pool, ray
         stored.STRETCH_ROWS, read, shared, here = 30, stored.StoredScores.of_part, pool.RayPool.map, []
         stored.StoredScores.of_part = lambda *arguments: here.append(arguments[1]) or read(*arguments)
 

@@ -24,7 +24,7 @@ def first_rows(fed):
 def test_real_values_are_quantized_and_clipping_is_counted(model):
     fed = feed(model(x=UNIT), table([0, 0.25, 1, 1.2]))
     assert first_rows(fed) == [[-128, -64, 127, 127]]
-    [[entry]] = fed.binding.describe(fed.tally)
+    [[entry]] = fed.described
     assert (entry["values"], entry["clipped"], entry["clipped_share"]) == ("real", 1, 0.25)
 
 
@@ -42,7 +42,7 @@ def test_heavy_clipping_suggests_the_missing_normalization(model):
 def test_the_models_own_type_is_codes_unless_the_user_says_otherwise(model):
     path = model(x=HALVES)
     assert first_rows(fed := feed(path, table(CODES))) == [CODES.tolist()]
-    assert fed.binding.describe(clipping_tally())[0][0]["values"] == "codes"
+    assert fed.described[0][0]["values"] == "codes"
     assert first_rows(feed(path, table(CODES), input_values="real")) == [[-30, 10, 30, 110]]
 
 
@@ -87,7 +87,7 @@ def test_one_models_codes_are_dequantized_for_the_others(model, data):
     wide = tensor((1, 4), "int16", scale=0.125)
     fed = feed([model(x=REAL), model(x=HALVES), model(x=wide), model(x=HALVES)], data)
     assert first_rows(fed) == [[-15, -5, 0, 20], CODES.tolist(), [-120, -40, 0, 160], CODES.tolist()]
-    assert {entries[0]["codes_of"] for entries in fed.binding.describe(clipping_tally())} == {"m1", "m3"}
+    assert {entries[0]["codes_of"] for entries in fed.described} == {"m1", "m3"}
 
 
 def test_codes_that_two_models_could_claim_need_an_owner(model):

@@ -80,7 +80,7 @@ def test_a_null_and_a_short_row_cost_those_two_rows(model, tmp_path):
 def test_free_dimensions_follow_the_rows(model, signature, rows, shapes, is_ragged):
     fed = feed(model(x=tensor(signature)), pa.table({"v": rows}))
     assert [row.shape for row in fed.models[0]["x"]] == shapes
-    assert fed.binding.result_spec(0, spec(signature, "f4")).ragged == is_ragged
+    assert fed.binding.result_spec("m0", spec(signature, "f4")).ragged == is_ragged
 
 
 RESULTS = {

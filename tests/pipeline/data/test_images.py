@@ -105,7 +105,7 @@ def test_resizing_while_decoding_gives_the_same_pixels_and_sizes(model, keys):
     path = model(x=tensor((1, 6, 6, 3), "uint8"))
     short = feed(path, table(*contents), **keys)
     long = feed([{"path": path, **keys}, {"path": model(x=tensor((1, 3, 3, 3))), "resize": "model"}], table(*contents))
-    assert short.binding.picture_feed(0).first_resize
+    assert short.binding.picture_feed(*short.binding.feeds).first_resize
     assert np.array_equal(short.x, long.x)
-    sizes = short.binding.inputs(short.dataset.head(short.binding.columns)).picture_sizes[0]
+    [sizes] = short.binding.inputs(short.dataset.head(short.binding.columns)).picture_sizes.values()
     assert sizes.tolist() == [[18, 12], [12, 18], [12, 18], [12, 18]]

@@ -4,8 +4,7 @@ import pyarrow as pa
 import pytest
 
 from pipeline import JobRefused
-from pipeline.data.binding.binding import clipping_tally
-from pipeline.results.columns import results_table
+from pipeline.results.columns import ResultColumns
 from tests.support.feeding import encode, feed, lists, tensor
 
 A, B = np.arange(6.0).reshape(2, 3), -np.arange(6.0).reshape(2, 3)
@@ -13,9 +12,7 @@ VECTOR = tensor((1, 3))
 
 
 def columns(fed):
-    return [
-        {entry["input"]: entry["column"] for entry in entries} for entries in fed.binding.describe(clipping_tally())
-    ]
+    return [{entry["input"]: entry["column"] for entry in entries} for entries in fed.described]
 
 
 def test_columns_bind_by_name_before_shape(model):
@@ -147,7 +144,7 @@ def test_text_feeds_an_input_of_strings(model):
 
 def test_kept_columns_never_take_our_names():
     table = pa.table({"v": lists(A), "Row": [1, 2], "data_row": [3, 4], "id": [5, 6]})
-    kept = results_table([0, 1], table.to_batches()[0], ["Row", "data_row", "id"], {}, {})
+    kept = ResultColumns().table([0, 1], table.to_batches()[0], ["Row", "data_row", "id"])
     assert kept.to_pylist()[0] == {"row": 0, "data_data_Row": 1, "data_row": 3, "id": 5}
 
 

@@ -12,7 +12,7 @@ import pytest
 import pipeline
 from pipeline import JobRefused
 from pipeline.data.sources import parquet
-from pipeline.driver import slow_reading
+from pipeline.driver import advice
 from tests.support.feeding import feed, tensor
 
 NAMED = {"names": ["cat", "dog"], "_type": "ClassLabel"}
@@ -67,13 +67,13 @@ def test_a_page_that_takes_much_memory_gets_a_warning(model, tmp_path, monkeypat
 
 
 def test_the_conversion_that_a_slow_job_suggests_keeps_its_rows(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(slow_reading, "_NOTICEABLE_SECONDS", 0)
-    monkeypatch.setattr(slow_reading, "_NOTICEABLE_SHARE", 0)
+    monkeypatch.setattr(advice, "_NOTICEABLE_SECONDS", 0)
+    monkeypatch.setattr(advice, "_NOTICEABLE_SHARE", 0)
     rows = np.arange(6000.0).reshape(-1, 2)
     (tmp_path / "DATA").mkdir()
     for at, part in enumerate(np.split(rows, 12)):
         pq.write_table(pa.table({"x": list(part)}), tmp_path / f"DATA/{at:02}.parquet")
-    job = {"model": model(x=tensor((1, 2))), "out": tmp_path / "out", "workers": 0, "overwrite": True}
+    job = {"model": model(x=tensor((1, 2))), "task": "raw", "out": tmp_path / "out", "workers": 0, "overwrite": True}
     [note] = pipeline.run(job | {"data": tmp_path / "DATA"})["notes"]
     subprocess.run([sys.executable, "-c", re.search('python -c "(.*)"', note)[1]], cwd=tmp_path, check=True)
     assert pipeline.run(job | {"data": tmp_path / "data.arrow"})["notes"] == []

@@ -130,7 +130,11 @@ def test_an_image_is_decoded_once_for_all_models(model, monkeypatch):
     monkeypatch.setattr(images, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
     binding.inputs(table.to_batches()[0])
     assert len(calls) == 1
-    assert Image.open(io.BytesIO(binding.thumbnail(table.to_batches()[0], 0, side=9))).size == (9, 6)
+
+
+def test_a_thumbnail_keeps_the_proportions():
+    small, size = images.thumbnail(encode(PIXELS), side=9)
+    assert (Image.open(io.BytesIO(small)).size, size) == ((9, 6), PIXELS.shape[:2])
 
 
 def test_a_bad_image_costs_its_row(model):

@@ -5,17 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from interpreter import save
-from pipeline.driver.preparation import prepare
 from pipeline.execution import sizing
 from pipeline.execution.sizing import Needs, batch_rows, cut_at_seams, needs_of, shard_rows
 from pipeline.job.file import as_job
+from pipeline.planning.plan import plan_job
 from tests.support.builder import Builder
 
 
 def planned(folder, module, data, **keys):
     save(module, folder / "m.circle")
-    prepared = prepare(as_job({"model": folder / "m.circle", "data": data, "out": "o"} | keys))
-    return prepared.job, prepared.sweep
+    plan = plan_job(as_job({"model": folder / "m.circle", "data": data, "out": "o"} | keys))
+    return plan.job, plan.sweep
 
 
 @given(st.integers(1, 5000), st.integers(1, 600), st.sets(st.integers(0, 5000)))

@@ -1,0 +1,1 @@
+"""From a tally and the stored scores to metrics, verdicts and gates: the `Summary`."""

@@ -1,0 +1,188 @@
+"""`conclude`, which makes the summary of `run`, `compare`, `diff` and `quantize`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from pipeline.conclusion import judging
+from pipeline.conclusion.examples import RowDetails, examples_table
+from pipeline.conclusion.gates import check_gates
+from pipeline.conclusion.judging import Judged, add_figures, judge
+from pipeline.conclusion.stored import AllStatistics, Mapper, Slice, StoredScores, read_statistics
+from pipeline.conclusion.verdicts import name_lost_classes, settle_verdicts
+from pipeline.layers import table as layers
+from pipeline.layers.study import Study
+from pipeline.measuring import differences
+from pipeline.measuring.outputs import NOT_FINITE
+from pipeline.measuring.tally import Measures, Tally
+from pipeline.metrics.accumulators import NULL_GROUP
+from pipeline.metrics.metric import Metric, glossary
+from pipeline.results.layout import CLASSES, EXAMPLES, GROUPS, LAYERS
+from pipeline.results.summary import HistogramSummary, StepStudy, Summary
+
+_SIDES = ("baseline", "candidate")
+COMMON_METRICS = (
+    *differences.METRICS,
+    *judging.METRICS,
+    *layers.METRICS,
+    *NOT_FINITE,
+    *(
+        replace(metric, key=f"{side}_{metric.key}", title=f"{metric.title} in the {side}")
+        for metric in NOT_FINITE
+        for side in _SIDES
+    ),
+)
+_SLICES_WITH_A_BOOTSTRAP = 100
+_ROWS_OF_ONE_ANSWER = 20
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that was measured."""
+
+    measures: Measures
+    tally: Tally
+    stored: StoredScores
+    details: RowDetails
+    studies: Sequence[Study] = ()
+    followed_output: str | None = None
+    """The one that was followed along the steps of sequences."""
+    among_workers: Mapper = map
+
+
+class Conclusion(NamedTuple):
+    summary: Summary
+    tables: dict[str, pa.Table]
+    """Further files of the output folder, by name."""
+
+
+def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Conclusion:
+    """Completes the `outline`, which says what ran on what. Raises `JobRefused` for a gate on an unknown metric."""
+    measures, tally = evidence.measures, evidence.tally
+    statistics = {}
+    if kind := measures.task_metrics.statistics:
+        statistics = read_statistics(
+            kind, evidence.stored, outline.rows.total, measures.group_by, evidence.among_workers
+        )
+    judged = judge_all_rows(measures, tally, statistics.get(None))
+
+    summary = outline.model_copy(deep=True)
+    for model in summary.models:
+        model.metrics = judged.models[model.name]
+    summary.comparisons = judged.comparisons
+    summary.definitions = definitions_of(measures)
+    summary.task = measures.task and measures.task.model_copy()
+    tables = {}
+    if not summary.rows.ok:
+        summary.doubts = {measures.models[0]: "has no row that could be run"}
+    elif measures.has_labels:
+        tables = _add_task_findings(summary, measures, tally, statistics.get(None))
+    settle_verdicts(summary, as_one=measures.compares_predictions)
+    metrics = glossary(summary.definitions)
+    summary.requirements = check_gates(require, judged, metrics, summary.doubts, is_empty=not summary.rows.ok)
+    summary.warnings += [f"{name} {failure}" for name, failure in summary.doubts.items()]
+    summary.warnings += _warnings(measures, tally, judged)
+
+    if measures.group_by:
+        tables[GROUPS] = _groups_table(measures, tally, statistics)
+    if evidence.studies:
+        tables[LAYERS], summary.layers = layers.conclude_layers(evidence.studies, tally.layers)
+        summary.warnings += [warning for study in evidence.studies for warning in study.warnings()]
+    if output := evidence.followed_output:
+        growths = {name: steps.growth() for name, steps in tally.steps.parts.items()}
+        summary.steps = [StepStudy(candidate=name, output=output, growth=own) for name, own in growths.items() if own]
+    if examples := examples_table(measures, tally, evidence.followed_output, evidence.details):
+        tables[EXAMPLES] = examples
+    return Conclusion(summary, tables)
+
+
+def check_requirements(measures: Measures, require: Sequence[str]) -> None:
+    """Refuses a gate on an unknown metric before any work. The figures of no rows have the names of those of all."""
+    check_gates(require, judge_all_rows(measures, Tally(measures), None), glossary(definitions_of(measures)), {})
+
+
+def definitions_of(measures: Measures) -> list[Metric]:
+    metrics = (*COMMON_METRICS, *measures.task_metrics.metrics, *measures.user_metrics.metrics)
+    return list({metric.key: metric for metric in metrics}.values())
+
+
+def judge_all_rows(measures: Measures, tally: Tally, statistics: AllStatistics | None) -> Judged:
+    """With the counts of values that are not finite."""
+    judged = judge(measures, tally, statistics)
+    for name, figures in judged.models.items():
+        outputs = tally.values[name].parts.values()
+        add_figures(
+            figures, {metric.key: sum(output.counts[metric.key] for output in outputs) for metric in NOT_FINITE}
+        )
+    for comparison in judged.comparisons:
+        for side, name in zip(_SIDES, (comparison.baseline, comparison.candidate)):
+            counts = tally.values[name][comparison.output].counts
+            comparison.metrics |= {f"{side}_{metric.key}": counts[metric.key] for metric in NOT_FINITE}
+    return judged
+
+
+def _add_task_findings(
+    summary: Summary, measures: Measures, tally: Tally, statistics: AllStatistics | None
+) -> dict[str, pa.Table]:
+    """Returns the task's tables, each with all models' rows."""
+    assert summary.task
+    pieces = defaultdict(list)
+    histograms = {}
+    for name in measures.models:
+        totals = tally.task[name].totals
+        if failure := totals.sanity_failure(summary.model_named(name).metrics):
+            summary.doubts[name] = failure
+        if histogram := totals.error_histogram():
+            histograms[name] = HistogramSummary.of(histogram)
+        for file, table in totals.tables(statistics.models[name] if statistics else None).items():
+            pieces[file].append(table.add_column(0, "model", pa.repeat(name, table.num_rows)))
+    summary.task.row_errors = histograms or None
+    tables = {file: pa.concat_tables(parts) for file, parts in pieces.items()}
+    if CLASSES in tables:
+        name_lost_classes(summary, tables[CLASSES])
+    return tables
+
+
+def _groups_table(measures: Measures, tally: Tally, statistics: Mapping[Slice, AllStatistics]) -> pa.Table:
+    judged_output = measures.task.output if measures.task else None
+    rows: list[dict[str, str | float | None]] = []
+    for column in measures.group_by:
+        slices = tally.groups[column].parts
+        for value, counted in sorted(slices.items()):
+            judged = judge(
+                measures, counted, statistics.get((column, value)), draw=len(slices) <= _SLICES_WITH_A_BOOTSTRAP
+            )
+            for name, figures in judged.models.items():
+                compared = [comparison for comparison in judged.comparisons if comparison.candidate == name]
+                first = min(compared, key=lambda comparison: comparison.output != judged_output, default=None)
+                against = {key: figure for key, figure in first.metrics.items() if key not in figures} if first else {}
+                place = {"column": column, "value": None if value == NULL_GROUP else value, "model": name}
+                rows.append({**place, "rows": counted.rows.value, **figures, **against})
+    first_columns = {"column": pa.string(), "value": pa.string(), "model": pa.string(), "rows": pa.int64()}
+    figure_columns = {key: pa.float64() for row in rows for key in row if key not in first_columns}
+    return pa.Table.from_pylist(rows, pa.schema(first_columns | figure_columns))
+
+
+def _warnings(measures: Measures, tally: Tally, judged: Judged) -> Iterator[str]:
+    for name, figures in judged.models.items():
+        if figures["nan_count"] or figures["inf_count"]:
+            yield f"{name} gave {figures['nan_count']:,} NaN and {figures['inf_count']:,} infinite values"
+    for comparison in judged.comparisons:
+        if rows := comparison.metrics.get("shape_mismatches"):
+            yield (
+                f"{comparison.output!r} of {comparison.candidate} has another shape than the baseline's in "
+                f"{rows:,} rows, which the averaged differences leave out"
+            )
+    if measures.has_labels and tally.rows.value:
+        yield from tally.task[measures.models[0]].totals.warnings()
+    for difference in () if measures.has_labels else measures.differences:
+        counted = tally.of_difference(difference)
+        answer = counted.least_class.value
+        if answer is not None and answer == counted.most_class.value and counted.rows.value >= _ROWS_OF_ONE_ANSWER:
+            yield (
+                f"the largest value of {difference.output!r} of {measures.models[0]} is number {answer:.0f} in every "
+                "row; if that is one answer to everything, check the preprocessing before you trust the agreement"
+            )

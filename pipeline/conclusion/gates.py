@@ -1,0 +1,109 @@
+"""`--require`: bounds on metrics. The text is matched against a pattern, and never run."""
+
+import difflib
+import operator
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pipeline.conclusion import judging
+from pipeline.conclusion.judging import Judged
+from pipeline.errors import JobRefused
+from pipeline.measuring import differences
+from pipeline.metrics.metric import Figures, Metric, glossary
+from pipeline.results.summary import Check, Comparison
+from pipeline.tasks.task import TASKS
+
+_GATE = re.compile(r"\s*(.+?)\s*(<=|>=|==|<|>)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
+_RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
+
+
+@dataclass(frozen=True)
+class _Figure:
+    model: str
+    output: str | None
+    metric: str
+    value: float
+    names: Sequence[str]
+    """What a requirement may call it."""
+
+
+def check_gates(
+    requirements: Sequence[str],
+    judged: Judged,
+    defined: Mapping[str, Metric],
+    doubts: Mapping[str, str],
+    *,
+    is_empty: bool = False,
+) -> list[Check]:
+    """An entry for each figure that a requirement applies to. Raises `JobRefused` for one that applies to none.
+
+    No change is within its bound if the baseline is among the `doubts`, and no figure at all if there is no row.
+    """
+    models, comparisons = judged.models, judged.comparisons
+    figures = list(_figures(models, comparisons))
+    others = list(_figures({}, [each.model_copy(update={"metrics": each.meaningless}) for each in comparisons]))
+    checks = []
+    baseline = next(iter(models))
+    for text in requirements:
+        if not (parts := _GATE.fullmatch(text)):
+            raise JobRefused(
+                f"--require {text!r} is not a metric, one of {' '.join(_RELATIONS)}, and a number; "
+                "write rates as fractions, as in top1_drop<=0.01"
+            )
+        name, relation, bound = parts.groups()
+        if not (
+            named := [figure for figure in figures if name in figure.names] or [f for f in others if name in f.names]
+        ):
+            raise JobRefused(f"--require {text!r}: {_unknown(name, figures, bool(comparisons), defined)}")
+        if relation.startswith("<") and float(bound) > 1 and defined[named[0].metric].unit in ("rate", "points"):
+            raise JobRefused(f"--require {text!r} cannot be missed: rates are fractions, so one point is 0.01")
+        for figure in named:
+            met = bool(_RELATIONS[relation](figure.value, float(bound)))
+            check = Check(
+                require=text,
+                model=figure.model,
+                output=figure.output,
+                metric=figure.metric,
+                value=figure.value,
+                met=met,
+            )
+            if baseline in doubts and (is_empty or defined[figure.metric].change_of):
+                check.met = False
+                check.why = f"{baseline} {doubts[baseline]}"
+            checks.append(check)
+    return checks
+
+
+def _figures(models: Mapping[str, Figures], comparisons: Sequence[Comparison]) -> Iterator[_Figure]:
+    for comparison in comparisons:
+        model, output = comparison.candidate, comparison.output
+        for metric, value in comparison.metrics.items():
+            names = [prefix + metric for prefix in ("", f"{model}.", f"{output}.", f"{model}.{output}.")]
+            yield _Figure(model, output, metric, value, names)
+    compared = {metric for comparison in comparisons for metric in comparison.metrics}
+    baselines = {comparison.baseline for comparison in comparisons}
+    for model, metrics in models.items():
+        for metric, value in metrics.items():
+            # A regression has a `mae` against the labels, and a comparison one against the baseline.
+            own = [f"label.{metric}"] if metric in compared else [metric, f"label.{metric}"]
+            names = [f"{model}.{name}" for name in own] + ([] if model in baselines else own)
+            yield _Figure(model, None, metric, value, names)
+
+
+def _unknown(name: str, figures: Sequence[_Figure], is_comparison: bool, defined: Mapping[str, Metric]) -> str:
+    labelled = glossary(
+        [
+            *judging.METRICS,
+            *(metric for task in TASKS.values() for metric in task.metrics.metrics if not metric.relative),
+        ]
+    )
+    is_change = name in labelled and labelled[name].change_of
+    if not is_comparison and (is_change or (name not in labelled and name in glossary(differences.METRICS))):
+        return f"{name} needs a second model; use `compare`"
+    if name in labelled and not any(metric.headline for metric in defined.values()):
+        return f"{name} needs labels; give --label"
+    nearest = difflib.get_close_matches(name, [each for figure in figures for each in figure.names], n=1)
+    hint = f" (the nearest is {nearest[0]})" if nearest else ""
+    plain = dict.fromkeys(figure.metric for figure in figures if defined[figure.metric].shown)
+    return f"this job has no metric {name!r}{hint}; it has {', '.join(plain)}"

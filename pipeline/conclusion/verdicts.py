@@ -1,0 +1,50 @@
+"""What overrules the verdict of a task's headline, and what explains it."""
+
+import math
+
+import pyarrow as pa
+
+from pipeline.metrics.metric import headline_of
+from pipeline.results.summary import Comparison, LostClass, Summary
+
+_CLASSES_NAMED = 5
+_LEAST_EQUIVALENT_DECIBELS = 80
+"""Over all rows. Each row's own test allows a fixed error, which would hide any change in very small outputs."""
+
+
+def settle_verdicts(summary: Summary, *, as_one: bool) -> None:
+    """With `as_one`, the verdict under the task's output speaks for all of a model's outputs."""
+    for comparison in summary.comparisons:
+        is_judged = summary.is_judged(comparison)
+        covered = summary.comparisons_of(comparison.candidate) if as_one and is_judged else [comparison]
+        if comparison.verdict not in ("worse", "better"):
+            if all(other.metrics.get("identical") == 1 for other in covered):
+                comparison.verdict = "identical"
+            elif all(map(_differs_by_rounding, covered)):
+                comparison.verdict = "equivalent"
+        if comparison.baseline in summary.doubts and (is_judged or not summary.task or not summary.rows.ok):
+            comparison.verdict = "inconclusive"
+
+
+def _differs_by_rounding(comparison: Comparison) -> bool:
+    figures = comparison.metrics | comparison.meaningless
+    return figures.get("equivalent") == 1 and figures.get("sqnr_db", math.inf) >= _LEAST_EQUIVALENT_DECIBELS
+
+
+def name_lost_classes(summary: Summary, classes: pa.Table) -> None:
+    """Those whose rate fell most. Where the headline is a mean over rows, those that lost the most rows."""
+    if not summary.task or not summary.task.class_rates:
+        return
+    rate = summary.task.class_rates[0]
+    headline = headline_of(summary.definitions)
+    by_rows = bool(headline and headline.column)
+    rows = classes.select(["model", "class", "name", "support", rate]).to_pylist()
+    for comparison in filter(summary.is_judged, summary.comparisons):
+        after = {row["class"]: row[rate] or 0.0 for row in rows if row["model"] == comparison.candidate}
+        lost = [
+            LostClass(index=row["class"], name=row["name"], support=row["support"], baseline=row[rate], candidate=now)
+            for row in rows
+            if row["model"] == comparison.baseline and (now := after.get(row["class"], 0.0)) < (row[rate] or 0)
+        ]
+        lost.sort(key=lambda entry: (entry.candidate - entry.baseline) * (entry.support if by_rows else 1))
+        comparison.classes_lost = lost[:_CLASSES_NAMED]

@@ -1,1 +1,0 @@
-"""From outputs to result columns, metrics and verdicts."""

@@ -1,0 +1,1 @@
+"""Reading labels: the names of classes, and classes, masks and objects as data sets store them."""

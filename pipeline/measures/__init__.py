@@ -1,1 +1,0 @@
-"""What is counted while rows go by, and what the counts mean."""

@@ -1,0 +1,129 @@
+"""A metric's value for one model, with its 95% interval and its paired change from the baseline.
+
+Everything that judges models goes through `Estimate`. The subclasses differ only in the formula that suits their data.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from interpreter.ir.types import Array
+from pipeline.metrics import intervals
+from pipeline.metrics.accumulators import Count, Moments
+from pipeline.metrics.intervals import FEWEST_ROWS, NO_INTERVAL, Interval
+from pipeline.metrics.metric import Figures, Metric
+
+
+@dataclass(frozen=True)
+class Change:
+    """How much worse a candidate is than the baseline. It is negative where the candidate is better."""
+
+    loss: float
+    interval: Interval | None = None
+    """None for a metric that never has one."""
+    test: Figures = field(default_factory=dict)
+    """The figures of an exact test, if there is one. Its p-value then decides, and not the interval."""
+
+    @property
+    def has_interval(self) -> bool:
+        return self.interval is not None and self.interval[0] <= self.interval[1]
+
+    @property
+    def significant_sign(self) -> int:
+        """1 for a significant loss, -1 for a significant gain, and otherwise 0."""
+        if self.test:
+            return int(np.sign(self.loss)) if self.test["mcnemar_p"] < intervals.SIGNIFICANCE else 0
+        low, high = self.interval or NO_INTERVAL
+        return (low > 0) - (high < 0)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """By itself it is a value about whose spread nothing is known."""
+
+    value: float
+
+    def interval(self, metric: Metric) -> Interval:
+        return NO_INTERVAL
+
+    def change_from(self, baseline: "Estimate", metric: Metric) -> Change:
+        """The `baseline` is of the same class, and was measured on the same rows."""
+        loss = metric.loss(baseline.value, self.value)
+        return Change(loss, self.loss_interval(baseline, metric) if metric.interval else None)
+
+    def loss_interval(self, baseline: "Estimate", metric: Metric) -> Interval:
+        return NO_INTERVAL
+
+
+class Losses(Moments):
+    """By how much each row scores worse than with the baseline, and in how many rows it is worse or better at all."""
+
+    def __init__(self) -> None:
+        super().__init__("loss")
+        self.lost = Count("lost")
+        self.gained = Count("gained")
+
+    def add_losses(self, losses: Array) -> None:
+        self.add({"loss": losses, "lost": losses > 0, "gained": losses < 0})
+
+
+@dataclass(frozen=True)
+class Mean(Estimate):
+    """Of a number for each row, with Student's intervals."""
+
+    scores: Moments
+    losses: Losses
+
+    def interval(self, metric: Metric) -> Interval:
+        return intervals.student_interval(self.scores)
+
+    def change_from(self, baseline: Estimate, metric: Metric) -> Change:
+        if not metric.is_paired_by_row:
+            return super().change_from(baseline, metric)
+        return Change(self.losses.mean, intervals.student_interval(self.losses))
+
+
+class Rate(Mean):
+    """Of a truth for each row, with Wilson's interval. Its change has Bonett and Price's, and McNemar's test."""
+
+    def interval(self, metric: Metric) -> Interval:
+        return intervals.wilson_interval(round(self.scores.sum.over(1)), self.scores.rows.value)
+
+    def change_from(self, baseline: Estimate, metric: Metric) -> Change:
+        if not metric.is_paired_by_row:  # in whole rows, so that a drop of exactly the bound meets it
+            rows = self.scores.rows.value
+            return Change(intervals.ratio(np.rint(metric.loss(baseline.value, self.value) * rows).item(), rows))
+        lost = self.losses.lost.value
+        gained = self.losses.gained.value
+        rows = self.losses.rows.value
+        test = {"lost": lost, "gained": gained, "mcnemar_p": intervals.mcnemar_p(lost, gained) if rows else math.nan}
+        return Change(self.losses.mean, intervals.paired_rate_interval(lost, gained, rows), test)
+
+
+@dataclass(frozen=True)
+class Resampled(Estimate):
+    """Of a metric of the whole set, with the bootstrap's intervals."""
+
+    replicates: Array
+    """Its value in each draw. All models get the same draws."""
+    rows: int
+
+    def interval(self, metric: Metric) -> Interval:
+        return self._around(self.value, self.replicates, self.value, (0, 1) if metric.unit == "rate" else None)
+
+    def loss_interval(self, baseline: Estimate, metric: Metric) -> Interval:
+        assert isinstance(baseline, Resampled)
+        loss = metric.loss(baseline.value, self.value)
+        bounds = (-1, 1) if metric.unit == "rate" else None
+        return self._around(loss, baseline.replicates - self.replicates, baseline.value, bounds)
+
+    def _around(self, value: float, replicates: Array, scale: float, bounds: Interval | None) -> Interval:
+        """`value` ± t standard errors. Two rows that lose or gain all of `scale` are added, for where few differ."""
+        known = replicates[np.isfinite(replicates)]
+        if self.rows < FEWEST_ROWS or len(known) < 2:
+            return NO_INTERVAL
+        error = math.sqrt(known.var(ddof=1) + 2 * (scale / self.rows) ** 2)
+        spread = intervals.student_quantile(self.rows - 1) * error
+        low, high = np.clip([value - spread, value + spread], *(bounds or (-math.inf, math.inf))).tolist()
+        return low, high

@@ -1,0 +1,71 @@
+"""Perplexity, with intervals that allow for the likeness of the tokens within a document."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from interpreter.ir.types import Array
+from pipeline.metrics.accumulators import Columns
+from pipeline.metrics.estimates import Estimate
+from pipeline.metrics.intervals import FEWEST_ROWS, NO_INTERVAL, Interval, exponential, ratio, student_quantile
+from pipeline.metrics.metric import Metric
+from pipeline.metrics.whole_set import BLOCKS, Draws, SetStatistics
+
+PASSAGE_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Perplexity(Estimate):
+    losses: Array
+    tokens: Array
+    """These two for each independent unit."""
+
+    def interval(self, metric: Metric) -> Interval:
+        low, high = map(exponential, _mean_loss(self.losses, self.tokens))
+        return low, high
+
+    def loss_interval(self, baseline: Estimate, metric: Metric) -> Interval:
+        """The rise is the baseline's perplexity times a factor. Only the factor, which is paired, decides its sign."""
+        assert isinstance(baseline, Perplexity)
+        levels = baseline.interval(metric)
+        least, most = (exponential(end) - 1 for end in _mean_loss(self.losses - baseline.losses, self.tokens))
+        return min(least * level for level in levels), max(most * level for level in levels)
+
+
+class TokenStatistics(SetStatistics):
+    """Its units are the documents, or where those are too few for an interval, their passages."""
+
+    columns = ("token_loss",)
+
+    def __init__(self) -> None:
+        self._of_blocks, self._first = np.zeros((2, BLOCKS)), list[Array]()
+
+    def add(self, columns: Columns, blocks: Array) -> None:
+        losses, counts = np.asarray(columns["token_loss"].flatten()), np.asarray(columns["token_loss"].value_lengths())
+        # One by one and in order, so that no rounding depends on where the shards end.
+        np.add.at(self._of_blocks[0], np.repeat(blocks, counts), losses.astype(np.float64))
+        np.add.at(self._of_blocks[1], blocks, counts)
+        rows = np.flatnonzero(counts)
+        self._first += [np.array(columns["token_loss"][row].values) for row in rows[: FEWEST_ROWS - len(self._first)]]
+
+    def _units(self) -> Array:
+        """Their losses and their numbers of tokens."""
+        if np.count_nonzero(self._of_blocks[1]) >= FEWEST_ROWS or not self._first:
+            return self._of_blocks[:, self._of_blocks[1] > 0]
+        passages = [part for own in self._first for part in np.array_split(own, -(-len(own) // PASSAGE_TOKENS))]
+        return np.array([(part.sum(dtype=np.float64), len(part)) for part in passages]).T
+
+    def estimates(self, draws: Draws | None) -> dict[str, Estimate]:
+        losses, tokens = self._units()
+        return {"perplexity": Perplexity(exponential(ratio(*self._of_blocks.sum(axis=1).tolist())), losses, tokens)}
+
+
+def _mean_loss(losses: Array, counts: Array) -> Interval:
+    """By the jackknife, which holds up where a few long documents have most of the tokens."""
+    if (units := len(losses)) < FEWEST_ROWS or not np.isfinite(losses).all():
+        return NO_INTERVAL
+    mean, without_each = losses.sum() / counts.sum(), (losses.sum() - losses) / (counts.sum() - counts)
+    effective = max(FEWEST_ROWS, round(counts.sum() ** 2 / (counts**2).sum()))
+    spread = student_quantile(effective - 1) * math.sqrt((units - 1) * without_each.var())
+    return float(mean - spread), float(mean + spread)

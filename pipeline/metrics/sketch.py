@@ -1,0 +1,23 @@
+"""What the report draws for an example row. It is stored as JSON."""
+
+from typing import TypedDict
+
+from pydantic import JsonValue
+
+
+class Sketch(TypedDict, total=False):
+    caption: str
+    size: tuple[int, int]
+    """The height and width of the picture that boxes, poses and a mask lie on."""
+    boxes: list[tuple[float, float, float, float, str]]
+    """Left, top, width, height and a text."""
+    poses: list[list[tuple[float, float] | None]]
+    mask: str
+    """A PNG in Base64."""
+    passages: list[JsonValue]
+    """Stretches of a document, token by token."""
+    courses: list[list[float]]
+    """Each model's score over the `steps` or `seconds` of a clip. `of` says which score it is."""
+    of: str | int | None
+    steps: int
+    seconds: float | None

@@ -1,0 +1,121 @@
+"""Metrics of the whole set, such as AP. They are computed from the stored result columns once all rows are done."""
+
+import tempfile
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from interpreter.ir.types import Array
+from pipeline.metrics.accumulators import Columns
+from pipeline.metrics.estimates import Estimate, Resampled
+from pipeline.metrics.metric import Figures
+
+BLOCKS = 2048
+"""Of more rows than this, random blocks are drawn, which bounds time and memory."""
+_DRAWS = 1000
+_DRAWS_OF_MANY_ROWS = 250
+_HELD_BYTES = 8 << 20
+
+
+class SetStatistics(ABC):
+    """One model's stored columns, in the form that its metrics need. It gets them in the rows' order."""
+
+    columns: ClassVar[Sequence[str]]
+    """The result columns that it reads, as far as the job has them."""
+    relative: ClassVar[Sequence[str]] = ()
+    """The keys of the figures that `against` gives."""
+
+    @classmethod
+    def can_use(cls, columns: Collection[str]) -> bool:
+        """Whether those stored columns are enough."""
+        return all(column in columns for column in cls.columns)
+
+    @abstractmethod
+    def add(self, columns: Columns, blocks: Array) -> None:
+        """`blocks` has each row's block. The bootstrap draws whole blocks."""
+
+    def figures(self) -> Figures:
+        return {}
+
+    def replicates(self, weights: Array) -> dict[str, Array]:
+        """A metric's value for each row of `weights`, which says how often each block counts."""
+        return {}
+
+    def estimates(self, draws: "Draws | None") -> dict[str, Estimate]:
+        """The `figures`. With `draws`, those that have `replicates` get the bootstrap's intervals."""
+        replicates = self.replicates(draws.weights) if draws else {}
+        return {
+            key: Resampled(value, replicates[key], draws.rows) if draws and key in replicates else Estimate(value)
+            for key, value in self.figures().items()
+        }
+
+    def against(self, baseline: Self) -> Figures:
+        """The relative metrics: how far it agrees with the baseline, whatever the labels."""
+        return {}
+
+
+class SummedStatistics(SetStatistics):
+    """They hold less than they were given, so workers can each fill one from a stretch of the rows."""
+
+    @abstractmethod
+    def merge(self, later: Self) -> None: ...
+
+
+class Draws:
+    """The bootstrap's draws. They follow from the rows' numbers alone, and so are the same for any sharding."""
+
+    def __init__(self, total_rows: int) -> None:
+        self._is_hashed, self._rows = total_rows > BLOCKS, np.zeros(BLOCKS, np.int64)
+
+    @property
+    def rows(self) -> int:
+        return int(self._rows.sum())
+
+    def admit(self, rows: Array) -> Array:
+        """The block of each."""
+        blocks = (shuffled(rows) % BLOCKS if self._is_hashed else np.asarray(rows)).astype(np.int64)
+        self._rows += np.bincount(blocks, minlength=BLOCKS)
+        return blocks
+
+    def merge(self, other: Self) -> None:
+        self._rows = self._rows + other._rows  # an array that has come through Ray is read-only
+
+    @cached_property
+    def weights(self) -> Array:
+        filled, count = np.flatnonzero(self._rows), _DRAWS_OF_MANY_ROWS if self._is_hashed else _DRAWS
+        picks = filled[np.random.default_rng(0).integers(0, max(len(filled), 1), (count, len(filled)))]
+        places = (picks + BLOCKS * np.arange(count)[:, None]).ravel()
+        return np.bincount(places, minlength=count * BLOCKS).reshape(count, BLOCKS).astype(np.float32)
+
+
+def shuffled(rows: Array) -> Array:
+    """A number of 24 bits for each row that looks random, by SplitMix64. Neighbouring rows are often alike."""
+    mixed = (np.asarray(rows, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray(mixed >> np.uint64(40))
+
+
+class Spill:
+    """Rows of floats that are all needed at the end. They go to a temporary file once they are many."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115 - it lasts as long as this does
+        weakref.finalize(self, self._file.close)
+        self.rows = 0
+        self.width = 0
+
+    def add(self, column: pa.FixedSizeListArray) -> None:
+        self.rows += len(column)
+        self.width = column.type.list_size
+        self._file.write(np.asarray(column.flatten(), np.float32).data)
+
+    def read(self, start: int, rows: int) -> Array:
+        """Only once all are added."""
+        self._file.seek(4 * start * self.width)
+        return np.frombuffer(self._file.read(4 * rows * self.width), np.float32).reshape(-1, self.width)

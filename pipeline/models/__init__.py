@@ -1,1 +1,0 @@
-"""A job's models: where their files are, and what those say of them."""

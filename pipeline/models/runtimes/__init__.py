@@ -1,1 +1,0 @@
-"""LiteRT and onert, in place of our own interpreter."""

@@ -1,0 +1,52 @@
+"""All that decides a job's results, which a resume must find unchanged."""
+
+import hashlib
+
+from pydantic import JsonValue
+
+from pipeline.job.fields import Options, Trait, map_texts
+from pipeline.job.model_options import ModelOptions
+from pipeline.job.plugins import portable
+from pipeline.job.spec import Job
+from pipeline.planning.plan import Plan
+from pipeline.results.plan import Fingerprint
+from pipeline.storage.location import read_bytes
+
+
+def fingerprint_of(plan: Plan) -> Fingerprint:
+    """Paths are no part of it, so that a job can be moved; nor are defaults, so that a release can add keys."""
+    sweep = plan.sweep
+    model_keys = set(ModelOptions.model_fields)
+    options = _deciding_keys(plan.job, Job.model_fields.keys() - {"models", *Job.keys_with(Trait.DATA), *model_keys})
+    for invoker in sweep.invokers:
+        model = invoker.model
+        keys = _deciding_keys(model.spec, model_keys) | dict(invoker.settings)
+        if reader := sweep.binding.tokenized.get(model.name):
+            keys["tokenizer"] = reader.tokenizer.identity
+        if model.runtime_version:
+            keys["runtime"] = f"{model.runtime.name} {model.runtime_version}"
+        suffix = f" of {model.name}" if len(sweep.models) > 1 else ""
+        options |= {key + suffix: value for key, value in keys.items()}
+    if len(sweep.models) > 1:
+        options["models"] = [model.name for model in sweep.models]
+    return {
+        "model": {model.name: model.file.sha256 for model in sweep.models},
+        "data": sweep.dataset.identity(),
+        "module": {name: _digest(source.text) for name, source in plan.plugins.sources.items()},
+        "option": options,
+        "reading": dict.fromkeys(plan.choices.readings, True),
+    }
+
+
+def _deciding_keys(options: Options, keys: set[str]) -> dict[str, JsonValue]:
+    wanted = keys - options.keys_with(Trait.OPERATIONAL)
+    values = options.model_dump(mode="json", include=wanted, exclude_defaults=True)
+    for key in values.keys() & options.keys_with(Trait.CODE):
+        values[key] = map_texts(values[key], portable)
+    for key in values.keys() & options.keys_with(Trait.PATH):
+        values[key] = map_texts(values[key], lambda path: f"a file with the SHA-256 {_digest(read_bytes(path))[:16]}")
+    return values
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,111 @@
+"""Reads a job's models, and opens its data."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from interpreter import RowError, TensorSpec
+from interpreter.ir.types import Shape
+from pipeline.choices import Choices
+from pipeline.data.arrow.columns import arrays_of, element_dtype, holds_encoded
+from pipeline.data.dataset import DataSet, open_dataset
+from pipeline.errors import JobRefused, cause_of, flag_of
+from pipeline.job.model_options import INTERPRETER_KEYS, ModelSpec
+from pipeline.job.spec import Job
+from pipeline.runners.model import Model, SuggestedInputs
+from pipeline.runners.reading import read_model, runtime_of
+
+
+def read_models_and_data(job: Job, dataset: DataSet | None, choices: Choices) -> tuple[list[Model], DataSet]:
+    """`dataset` is the job's data, if that is open already."""
+    specs = job.resolved_models()
+    _refuse_idle_keys(job, specs)
+    models = {spec.name: read_model(spec) for spec in specs if runtime_of(spec)[0].states_inputs}
+    stating = list(models.values())
+
+    @cache
+    def data() -> DataSet:
+        try:
+            return dataset or open_dataset(job, stating, job.out)
+        except OSError as error:
+            raise JobRefused(f"cannot read the data {job.data}: {cause_of(error)}") from error
+
+    for spec in specs:
+        runtime, reason = runtime_of(spec)
+        choices.add(f"runtime of {spec.name}", runtime.name, reason)
+        if not runtime.states_inputs:
+            suggested = _inputs_like(stating[0]) if stating else _inputs_from(data(), job, spec)
+            model = models[spec.name] = read_model(spec, lambda: suggested)  # noqa: B023 - it is called at once
+            shapes = ", ".join(f"{port.dtype}{list(port.shape_signature)}" for port in model.inputs)
+            choices.add(f"inputs of {spec.name}", shapes, f"it ran on those, which follow from {suggested.source}")
+    choices.add("format of the data", data().format, "--data-format" if job.data_format else "its files or its type")
+    return [models[spec.name] for spec in specs], data()
+
+
+def _refuse_idle_keys(job: Job, specs: Sequence[ModelSpec]) -> None:
+    """Some keys need our own interpreter. As the job's, they must reach a model on it; `layers` must reach all."""
+    runtimes = [runtime_of(spec)[0] for spec in specs]
+    accepted_by_any = {key for runtime in runtimes for key in runtime.accepted_keys}
+    of_the_job = job.given([*INTERPRETER_KEYS, "capture"]).keys() - accepted_by_any
+    for given, spec, runtime in zip(job.models, specs, runtimes):
+        for key in sorted(
+            {*given.given(INTERPRETER_KEYS), *job.given(["layers"]), *of_the_job} - runtime.accepted_keys
+        ):
+            raise JobRefused(
+                f"{flag_of(key)} needs circleval's own interpreter, and {spec.name} runs on {runtime.name}; "
+                "leave it out"
+            )
+
+
+def _inputs_like(model: Model) -> SuggestedInputs:
+    """An original takes real values where its conversion takes codes."""
+    specs = [
+        replace(spec, dtype=np.dtype(np.float32), quantization=None) if spec.quantization else spec
+        for spec in model.inputs
+    ]
+    return SuggestedInputs(specs, f"the inputs of {model.name}", model.tokens, model.spec.layout)
+
+
+def _inputs_from(dataset: DataSet, job: Job, spec: ModelSpec) -> SuggestedInputs:
+    """One for each entry of `--input`, or else one for the only column of pictures or tensors."""
+    others = {job.label, *job.keep, *job.group_by, *dataset.annotations}
+    fitting = [name for name in dataset.schema.names if name not in others and _holds_tensors(dataset, name)]
+    if not spec.input and len(fitting) != 1:
+        raise JobRefused(f"{spec.name} does not say what it takes; name its column with --input x=COLUMN")
+    specs = []
+    for name, column in (spec.input or {"x": fitting[0]}).items():
+        dataset.require(column, "--input")
+        specs.append(_input_for(name, dataset, column, spec))
+    return SuggestedInputs(specs, "the data's first rows")
+
+
+def _holds_tensors(dataset: DataSet, column: str) -> bool:
+    field = dataset.schema.field(column)
+    is_picture = dataset.loaded(column) != column or holds_encoded(field.type)
+    return is_picture or (element_dtype(field) is not None and field.type.num_fields > 0)
+
+
+def _input_for(name: str, dataset: DataSet, column: str, spec: ModelSpec) -> TensorSpec:
+    loaded = dataset.loaded(column)
+    head = dataset.head([loaded])
+    try:
+        rows = list(arrays_of(head, loaded))
+    except RowError as error:
+        raise JobRefused(f"cannot tell what {spec.name} takes: {error.reasons[error.rows[0]]}") from None
+    dtype = np.dtype(np.float32)
+    if holds_encoded(head.schema.field(loaded).type):
+        channels = 1 if all(row.ndim == 2 for row in rows) else 3
+        signature: Shape = (*_picture_size(spec), channels)
+    else:
+        signature = tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*(row.shape for row in rows)))
+        dtype = dtype if spec.normalizes or rows[0].dtype.kind == "f" else rows[0].dtype
+    shape = tuple(size if size > 0 else first for size, first in zip(signature, (*rows[0].shape, 1)))
+    return TensorSpec(name, (1, *shape), (1, *signature), dtype, None)
+
+
+def _picture_size(spec: ModelSpec) -> tuple[int, int]:
+    """As far as `--crop` or `--resize` fix it."""
+    sides = [int(side) for side in (spec.crop or spec.resize or "").split("x") if side.isdecimal()]
+    return (sides[0], sides[-1]) if len(sides) == 2 or (sides and spec.crop) else (-1, -1)

@@ -1,0 +1,79 @@
+"""What a model found in one picture, and what a decoder is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from interpreter.ir.types import Array
+from pipeline.runners.outputs import Output
+
+
+class Found(NamedTuple):
+    boxes: Array
+    """`(n, 4)`: left, top, right, bottom."""
+    scores: Array
+    classes: Array
+    points: Array | None = None
+    """`(n, keypoints, 3)`: x, y and confidence."""
+
+    def take(self, which: Array) -> "Found":
+        points = None if self.points is None else self.points[which]
+        return Found(self.boxes[which], self.scores[which], self.classes[which], points)
+
+    @classmethod
+    def of_poses(cls, points: Array, scores: Array) -> Self:
+        return cls(
+            np.hstack([points[..., :2].min(axis=1), points[..., :2].max(axis=1)]),
+            scores,
+            np.zeros(len(scores), int),
+            points,
+        )
+
+
+@dataclass(frozen=True)
+class Detector:
+    """What there is to know of a model before it is decoded."""
+
+    name: str
+    outputs: Mapping[str, Output]
+    input_size: tuple[int, int] | None
+    class_count: int | None
+    """As far as names or labels tell."""
+    stated_task: str | None
+    """Ultralytics' word for what it does."""
+    keypoints: int | None
+    """How many a pose has, if poses are wanted."""
+    min_score: float | None
+    nms_iou: float | None
+
+
+class Decoder(ABC):
+    """Turns a family's outputs for one row into what it found, in the pixels of the model's input."""
+
+    name: ClassVar[str]
+    classes: int | None = None
+    is_ranked: bool = False
+    """Whether the outputs are lists in the order of their scores, whose values cannot be compared place by place."""
+    stays_in_picture: ClassVar[bool] = False
+    """Whether the family's own evaluation clips boxes."""
+
+    @abstractmethod
+    def __init__(self, model: Detector) -> None:
+        """Raises ValueError if the outputs are not this family's."""
+
+    @classmethod
+    def finds(cls, model: Detector) -> str | None:
+        """`detection` or `keypoints`, where the model is certainly of this family."""
+        return None
+
+    @abstractmethod
+    def __call__(self, outputs: Mapping[str, Array], height: int, width: int) -> Found:
+        """Raises ValueError for a bad row."""
+
+
+def corner_and_size(corners: Array) -> Array:
+    """From left, top, right and bottom to COCO's left, top, width and height."""
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

@@ -1,0 +1,1 @@
+"""What runs a model: named tensors go in, and named tensors come out."""

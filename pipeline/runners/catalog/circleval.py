@@ -1,0 +1,79 @@
+"""Our own interpreter."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from interpreter import Interpreter, TensorSpec
+from interpreter.ir import Module
+from interpreter.summary import depends_on_weight_mode
+from interpreter.trace.departures import REFERENCE
+from pipeline.job.model_options import INTERPRETER_KEYS, OWN_RUNTIME, ModelSpec
+from pipeline.runners.flatbuffers import FlatbufferRuntime, file_of, load_module
+from pipeline.runners.model import Model, SuggestedInputs, limits_of, register
+
+
+class Circleval(FlatbufferRuntime):
+    accepted_keys = frozenset({*INTERPRETER_KEYS, "capture", "layers"})
+    streams_many_rows = True
+
+    def read(self, spec: ModelSpec, suggest_inputs: Callable[[], SuggestedInputs]) -> Model:
+        file = file_of(spec)
+        module = load_module(file, spec)
+        # The driver only needs the specs, and may lack the workers' hardware.
+        interpreter = _interpreter(module, spec, "numpy")
+        ports = interpreter.inputs, interpreter.outputs
+        return replace(
+            self.described(spec, file, module, ports, _arithmetic(spec, module)),
+            has_state=interpreter.has_state,
+            activation_bytes=interpreter.activation_bytes(),
+            shares_weights=spec.backend in ("auto", "native"),
+            simulated=interpreter.simulated,
+            departures=interpreter.departures,
+            notes=_weight_mode_notes(spec, module),
+        )
+
+    def open(self, model: Model, capture: Sequence[str]) -> Interpreter:
+        return _interpreter(model.module(), model.spec, model.spec.backend, capture)
+
+    def inner_tensors(self, model: Model, names: Sequence[str]) -> Sequence[TensorSpec]:
+        module = model.module()
+        known = {value.name for value in module.entry_point(model.spec.signature).graph.values()}
+        wanted = [name for name in names if name in known]
+        return _interpreter(module, model.spec, "numpy", wanted).captured if wanted else ()
+
+    def check_here(self, model: Model) -> None:
+        if model.spec.backend not in ("auto", "numpy"):  # those two open wherever the model could be read
+            model.open()
+
+
+def _interpreter(module: Module, spec: ModelSpec, backend: str, capture: Sequence[str] = ()) -> Interpreter:
+    return Interpreter(
+        module,
+        backend,
+        spec.passes,
+        spec.signature,
+        capture=capture,
+        fake_quantize=spec.fake_quantize,
+        limits=limits_of(spec),
+    )
+
+
+def _arithmetic(spec: ModelSpec, module: Module) -> str:
+    if spec.fake_quantize:
+        return "float32, rounded to the codes after each operator, as ONE's fake quantization"
+    if module.weight_mode == "xnnpack":
+        return f"{REFERENCE}, but integer weights under float activations are as on its default kernels (xnnpack)"
+    return f"{REFERENCE}; integer weights under float activations are {module.weight_mode}"
+
+
+def _weight_mode_notes(spec: ModelSpec, module: Module) -> list[str]:
+    if spec.weight_mode or spec.fake_quantize or not depends_on_weight_mode(module):
+        return []
+    other = "dynamic-range" if module.weight_mode == "xnnpack" else "xnnpack"
+    return [
+        f"{spec.name}: integer weights under float activations run as {module.weight_mode}; --weight-mode "
+        f"{other} gives what LiteRT's {'default' if other == 'xnnpack' else 'reference'} kernels compute"
+    ]
+
+
+register(Circleval(OWN_RUNTIME))

@@ -1,0 +1,1 @@
+"""A child process in which LiteRT or onert runs a model."""

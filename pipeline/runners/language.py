@@ -1,0 +1,170 @@
+"""A language model's ways in: one graph that takes a whole window, or `prefill` and `decode` with a cache."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from interpreter import TensorSpec
+from interpreter.runtime.ports import input_spec
+from pipeline.errors import JobRefused
+from pipeline.runners.model import Model
+from pipeline.runners.outputs import Output
+from pipeline.runners.token_inputs import Role, role_called, token_inputs
+
+_LEAST_SHARE_OF_TABLE = 0.97
+_MOST_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Entry:
+    model: Model
+    """With this entry's signature, inputs and outputs."""
+    sequences: Mapping[Role, TensorSpec]
+    attention: TensorSpec | None
+    """A mask of which place each token may look at."""
+    caches: Mapping[str, TensorSpec]
+    """The inputs that it returns for its next call, by the outputs' names."""
+    logits: TensorSpec | None
+    """If it has them for each of its tokens."""
+
+    @property
+    def size(self) -> int | None:
+        """How many tokens it takes; None for any number."""
+        return None if (size := self.sequences["ids"].shape_signature[-1]) < 0 else size
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    scoring: Entry
+    """The one that gives the logits."""
+    prefill: Entry | None
+    """One that fills the same cache faster."""
+    length: int | None
+    """The most tokens that it can have in view."""
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [self.scoring, *filter(None, [self.prefill])]
+
+    @property
+    def logits(self) -> TensorSpec:
+        assert self.scoring.logits
+        return self.scoring.logits
+
+
+def predicts_tokens(model: Model) -> bool:
+    """Whether it has, for each token, a score for each entry of the table that it looks its tokens up in."""
+    return any(scores_tokens(model, spec) for spec in model.output_specs)
+
+
+def scores_tokens(model: Model, spec: TensorSpec) -> bool:
+    rows = model.tokens and model.tokens.vocabulary
+    return bool(rows and len(spec.shape) > 1 and rows * _LEAST_SHARE_OF_TABLE <= spec.shape[-1] <= rows)
+
+
+def has_cache(model: Model) -> bool:
+    return bool(model.tokens and _with_cache(model) and any(spec.dtype.kind == "i" for spec in model.inputs))
+
+
+def _with_cache(model: Model) -> list[str]:
+    """Its signatures for plain text, as litert-torch names them."""
+    return [key for key in model.signatures if re.search(r"(^|_)(decode|prefill)(_\d+)?$", key)]
+
+
+def language_model(model: Model, output: str | None, window: int | None) -> LanguageModel:
+    """`output` names the logits, and `window` is what the job asks for. Raises `JobRefused`."""
+    chosen = model.spec.signature
+    keys = _with_cache(model)
+    variants = [model] if chosen or not keys else _signatures_of(model, keys)
+    entries = [entry for variant in variants if (entry := _entry(variant, output))]
+    if not (scoring := [entry for entry in entries if entry.logits]):
+        outputs = ", ".join(f"{spec.name} {list(spec.shape_signature)}" for spec in model.output_specs[:4])
+        raise JobRefused(
+            f"{model.name} is no language model: it needs an input of token ids, and one output with a score for each "
+            f"token and each entry of the vocabulary, which --label-output may name; it has {outputs}"
+        )
+    for entry in scoring:
+        fed = {spec.name for spec in (*entry.sequences.values(), *entry.caches.values(), entry.attention) if spec}
+        for spec in (spec for spec in entry.model.inputs if spec.name not in fed):
+            raise JobRefused(
+                f"cannot feed the input {spec.name!r} of {model.name}: a language model gets ids, a mask, positions, "
+                "and the caches that it returns under the same names, or as --carry OUTPUT=INPUT says"
+            )
+    if not (first := scoring[0]).caches:
+        return LanguageModel(first, None, first.size)
+    length = _cache_length(first) or window
+    length = length or (first.size if first.size != 1 else None)  # what it takes in one call surely fits
+    if length is None or "positions" not in first.sequences:
+        lacks = "give it as --max-tokens" if length is None else "it has no input of positions"
+        raise JobRefused(f"cannot tell which places there are in the cache of {model.name}; {lacks}")
+    # A call that is mostly padding would cost more than it saves.
+    fitting = [entry for entry in entries if 1 <= (entry.size or 0) <= min(length, window or length)]
+    best = max([entry for entry in fitting if entry.logits] or scoring[:1], key=lambda entry: entry.size or 0)
+    filling = [entry for entry in fitting if _shares_cache(entry, best) and not entry.logits and best.size == 1]
+    half = min(length, window or length) / 2
+    return LanguageModel(best, min(filling, key=lambda entry: abs((entry.size or 0) - half), default=None), length)
+
+
+def _entry(model: Model, output: str | None) -> Entry | None:
+    if (tokens := model.tokens) is None:
+        return None
+    inputs = {spec.name: spec for spec in model.inputs}
+    sequences = {role: inputs[name] for role, name in tokens.names.items()}
+    takers = {spec.name: model.spec.carry.get(spec.name, spec.name) for spec in model.output_specs}
+    caches = {output: inputs[taker] for output, taker in takers.items() if taker in inputs}
+    masks = [spec for spec in model.inputs if len(spec.shape) > 2 and role_called(spec.name) == "mask"]
+    size = sequences["ids"].shape_signature[-1]
+    scores = [
+        spec
+        for spec in model.output_specs
+        if spec.name not in caches and output in (None, spec.name) and _has_scores_for(spec, size)
+    ]
+    scores = [spec for spec in scores if scores_tokens(model, spec)] or scores * (not tokens.vocabulary or bool(output))
+    return Entry(model, sequences, next(iter(masks), None), caches, scores[0] if len(scores) == 1 else None)
+
+
+def _signatures_of(model: Model, keys: Sequence[str]) -> list[Model]:
+    """The model at each of those entry points. Their ports are the file's: those with a cache have no free sizes."""
+    module = model.module()
+    variants = []
+    for key in keys:
+        point = module.entry_point(key)
+        variants.append(
+            replace(
+                model,
+                spec=model.spec.model_copy(update={"signature": key}),
+                inputs=list(map(input_spec, point.input_names, point.graph.inputs)),
+                outputs=list(map(Output, map(input_spec, point.output_names, point.graph.outputs))),
+                tokens=token_inputs(point),
+            )
+        )
+    return variants
+
+
+def _has_scores_for(spec: TensorSpec, tokens: int) -> bool:
+    is_real = spec.dtype.kind == "f" or spec.quantization is not None
+    sizes = [size for size in spec.shape_signature[:-1] if size != 1]
+    fits = sizes[-1:] == [tokens] * (tokens != 1) or (tokens == 1 and sizes == [-1])
+    return is_real and len(spec.shape) > 1 and fits and spec.shape[-1] > 1
+
+
+def _shares_cache(entry: Entry, other: Entry) -> bool:
+    shapes = [{spec.name: spec.shape for spec in each.caches.values()} for each in (entry, other)]
+    return shapes[0] == shapes[1] and len(entry.model.inputs) == len(other.model.inputs)
+
+
+def _cache_length(entry: Entry) -> int | None:
+    """By its mask, or else along the axis of the cache in which a call writes only some places."""
+    if entry.attention:
+        return entry.attention.shape[-1]
+    point = entry.model.module().entry_point(entry.model.spec.signature)
+    names = {spec.name for spec in entry.caches.values()}
+    reached = [value for name, value in zip(point.input_names, point.graph.inputs) if name in names]
+    for _ in range(_MOST_STEPS):
+        uses = [use for value in reached for use in value.uses]
+        for node, position in uses:
+            if node.op == "DYNAMIC_UPDATE_SLICE" and position == 0 and node.inputs[0] and node.inputs[1]:
+                pairs = zip(node.inputs[0].type.shape, node.inputs[1].type.shape)
+                return next((whole for whole, part in pairs if whole != part), entry.size)
+        reached = [value for node, _ in uses for value in node.outputs]
+    return None
