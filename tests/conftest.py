@@ -1,6 +1,10 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import ONNX Runtime themselves
 
 # Seeded, so that a failure in CI is the same failure here. `--hypothesis-profile thorough` searches afresh.
 settings.register_profile(

@@ -8,10 +8,12 @@ from pipeline.data.arrow.columns import element_type
 from pipeline.data.binding.readers import Tensors
 from pipeline.execution.sweep import Sweep, SweepTally
 from pipeline.planning.plan import Plan
+from pipeline.predictors.predictor import RawOutputs
 from pipeline.tensors import row_bytes_of
 
 _OPERATORS_SHOWN = 3
 _LARGE_RESULTS = 10e9
+_LARGE_ROW = 1e6
 _NOTICEABLE_SECONDS = 2
 _NOTICEABLE_SHARE = 0.3
 _CONVERSION = (
@@ -53,6 +55,9 @@ def warnings_of(plan: Plan, total: SweepTally[Any]) -> list[str]:
 
 def notes_on_cost(sweep: Sweep, seconds: Mapping[str, float]) -> Iterator[str]:
     """`seconds` are the workers', by stage."""
+    row_bytes = row_bytes_of(sweep.stored)
+    if row_bytes > _LARGE_ROW and not isinstance(sweep.predictor, RawOutputs):
+        yield f"the raw outputs take {row_bytes / 1e6:,.1f} MB a row; --outputs none stores only the predictions"
     readers = (feed.reader for feeds in sweep.binding.feeds.values() for feed in feeds)
     kinds = [sweep.dataset.schema.field(reader.names[0]).type for reader in readers if isinstance(reader, Tensors)]
     waited, total = seconds.get("read", 0), sum(seconds.values())

@@ -6,10 +6,12 @@ import re
 import sys
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Annotated, Any, Self
 
 from pydantic import PlainSerializer, PlainValidator
+
+_OUR_PACKAGES = ("interpreter", "pipeline")
 
 
 class InMemory:
@@ -57,23 +59,27 @@ def _name_of(function: Callable[..., Any]) -> str:
     return re.sub(r"[^0-9A-Za-z_]", "", name)
 
 
-def pickled_function(function: Callable[..., Any]) -> bytes:
-    """With its code, unless it comes from an installed package, as workers may not be able to import its module."""
+def pickled_function(function: Callable[..., Any], *, with_imports: bool = False) -> bytes:
+    """With its code, unless it comes from an installed package, as workers may not be able to import its module.
+
+    `with_imports` takes in what it uses of the user's other modules too.
+    """
     import cloudpickle
 
-    module = sys.modules.get(getattr(getattr(function, "func", function), "__module__", None) or "")
-    file = getattr(module, "__file__", None) or ""
-    if (
-        not file.endswith(".py")
-        or file.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib"))
-        or "-packages/" in file
-    ):
+    home = getattr(getattr(function, "func", function), "__module__", None) or ""
+    names = [name for name in sys.modules if name.partition(".")[0] not in _OUR_PACKAGES] if with_imports else [home]
+    with ExitStack() as stack:
+        for module in {sys.modules[name] for name in names if _is_users(name)}:
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
         return bytes(cloudpickle.dumps(function))
-    cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(function))
-    finally:
-        cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_users(name: str) -> bool:
+    facts = getattr(sys.modules.get(name), "__dict__", {})
+    file = str(facts.get("__file__"))
+    is_installed = file.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib")) or "-packages/" in file
+    return file.endswith(".py") and facts.get("__name__") == name and not is_installed
 
 
 def _unpickled(reference: str, pickled: bytes) -> GivenFunction:

@@ -21,13 +21,13 @@ class PredictionTally(Record):
         self.examples = TopRows()
 
     def add_predictions(self, rows: Array, predictor: Predictor[Any], predicted: Predicted[Any]) -> None:
-        if (counts := predictor.count_classes(predicted.prediction)) is None:
-            return
-        self.rows.value += len(rows)
-        self.classes.merge({str(index): count for index, count in counts.items()})
-        self.examples.offer(
-            rows, shuffled(rows), np.ones(len(rows), bool), draw=lambda at: [predictor.draw(predicted, at)]
-        )
+        if (counts := predictor.count_classes(predicted.prediction)) is not None:
+            self.rows.value += len(rows)
+            self.classes.merge({str(index): count for index, count in counts.items()})
+        if type(predictor).draw is not Predictor.draw:  # it has something to show
+            self.examples.offer(
+                rows, shuffled(rows), np.ones(len(rows), bool), draw=lambda at: [predictor.draw(predicted, at)]
+            )
 
     def summary(self, unit: str, names: Mapping[int, str]) -> PredictedCounts | None:
         if not self.rows.value:

@@ -13,7 +13,8 @@ class Sketch(TypedDict, total=False):
     """Left, top, width, height and a text."""
     poses: list[list[tuple[float, float] | None]]
     mask: str
-    """A PNG in Base64."""
+    picture: str
+    """These two are PNGs in Base64. A picture takes the place of the row's own."""
     passages: list[JsonValue]
     """Stretches of a document, token by token."""
     courses: list[list[float]]

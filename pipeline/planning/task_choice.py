@@ -77,8 +77,14 @@ def refuse_idle_keys(task: Task, setup: TaskSetup) -> None:
 
 def advice_on_raw_outputs(setup: TaskSetup) -> str | None:
     """Which `--task` would decode them."""
-    suiting = [task.name for task in TASKS.values() if task.suits(setup)]
-    return f"--task {_alternatives(suiting)} would decode them" if suiting else None
+    suiting = [task for task in TASKS.values() if task.suits(setup)]
+    are_several = len(setup.outputs) > 1
+    of_one = [task.name for task in suiting if are_several and "label_output" in task.keys]
+    of_all = [task.name for task in suiting if task.name not in of_one]
+    advice = [f"--task {_alternatives(of_all)} would decode them"] if of_all else []
+    if of_one:
+        advice.append(f"--task {_alternatives(of_one)} would decode the one that --label-output names")
+    return "; ".join(advice) or None
 
 
 def _alternatives(names: list[str]) -> str:

@@ -12,6 +12,7 @@ from interpreter import RowError
 from interpreter.ir.types import Shape
 from pipeline.choices import Choices
 from pipeline.data.arrow.columns import holds_encoded
+from pipeline.data.arrow.tensor_columns import without_rows
 from pipeline.data.binding.binding import Binding
 from pipeline.data.binding.feed import Feed
 from pipeline.data.binding.trial import holds_audio
@@ -25,6 +26,7 @@ from pipeline.labels.sample import LabelSample, sample_labels
 from pipeline.predictors.predictor import Participant
 from pipeline.runners.model import Model
 from pipeline.runners.outputs import Output, require_output
+from pipeline.tensors import Rows
 
 NEEDS_THRESHOLD = "is not a sigmoid's; give --threshold, as a rule 0 for a logit and 0.5 for a probability"
 _MOST_SHADES_OF_A_MASK = 16
@@ -61,6 +63,22 @@ class TaskSetup:
     def picture_feed(self, participant: Participant) -> Feed:
         return self.binding.picture_feed(participant.model.name)
 
+    @property
+    def takes_pictures(self) -> bool:
+        return any(feed.form.picture() for feed in self.binding.feeds[self.baseline.model.name])
+
+    def first_inputs(self, participant: Participant) -> Rows:
+        """What the input for its picture gets for the first good rows."""
+        records = self.dataset.head(self.binding.columns)
+        while records.num_rows:
+            try:
+                return self.binding.inputs(records).inputs[participant.model.name][
+                    self.picture_feed(participant).spec.name
+                ]
+            except RowError as error:
+                records = without_rows(records, error.rows)
+        raise JobRefused(f"none of the first rows suits {participant.name}")
+
     def outputs_that(self, suits: Callable[[Output], bool]) -> list[Output]:
         """Of the baseline's outputs, or of the one that `--label-output` names."""
         if (name := self.options.label_output) is not None:
@@ -82,6 +100,15 @@ class TaskSetup:
             raise JobRefused(f"say which output {purpose} with --label-output; there are {listed(list(self.outputs))}")
         self.choices.add("output", repr(left[0].name), reason)
         return left[0]
+
+    def counterpart(self, participant: Participant, first: Output, what: str, suits: Callable[[Output], bool]) -> str:
+        """The key of its output that is paired with the baseline's `first`, or else of its only one that suits."""
+        suiting = [key for key, output in participant.outputs.items() if suits(output)]
+        if len(keys := [first.name] if first.name in participant.outputs else suiting) != 1:
+            raise JobRefused(
+                f"cannot tell which output of {participant.name} is its {what}; give --label-output or --pair-output"
+            )
+        return keys[0]
 
     def require_of_all(self, output: Output) -> None:
         for participant in self.participants:

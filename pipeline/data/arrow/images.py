@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,6 @@ _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PNG_HEADER = struct.Struct(">II5s4x")
 _PNG_CHUNK = struct.Struct(">I4s")
 _PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB", b"\x08\x06\0\0\0": "RGBA"}
-_EXIF_ORIENTATION = 0x0112
-_TURNS = dict(
-    enumerate(
-        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
-    )
-)
 _DEEP_COLOURS = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 _PIXELS_SHOWN_EXACTLY = 96
 _SIXTEEN_BITS = 0xFFFF
@@ -143,14 +137,12 @@ def _opened(content: bytes) -> Iterator[Any]:
 
 
 def _upright(image: Any) -> Any:
-    from PIL import Image
+    from PIL import ImageOps
 
     image.load()
-    try:
-        turn = _TURNS.get(image.getexif().get(_EXIF_ORIENTATION))
-    except Exception:  # viewers, too, show the picture as it is stored if its EXIF block is malformed
-        return image
-    return image.transpose(Image.Transpose[turn]) if turn else image
+    with suppress(Exception):  # viewers, too, show the picture as it is stored if its EXIF block is malformed
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def _deep_colours(image: Any) -> re.Match[str] | None:
@@ -187,7 +179,7 @@ def _eight_bit(image: Any) -> Array:
 def _decode_plain_png(content: bytes, max_pixels: int) -> Array | None:
     """Hand an 8-bit PNG with nothing but pixels straight to Pillow's decoder; None for any other content.
 
-    For a small image, Pillow's parsing in Python takes longer than the decoding.
+    For a small image, Pillow's parsing in Python would add half as much time again.
     """
     if not content.startswith(_PNG_START):
         return None

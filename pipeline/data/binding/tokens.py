@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from interpreter import TensorSpec
 from interpreter.ir.types import Array
 from pipeline.data.arrow.blocks import Block, Faults, gathered
 from pipeline.data.arrow.columns import element_dtype
@@ -21,6 +22,7 @@ from pipeline.data.transforms.tokenizers import Encoded, Tokenizer
 from pipeline.data.transforms.vocabularies import open_tokenizer, stated_tokenizer
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
+from pipeline.job.model_options import ModelSpec
 from pipeline.runners.token_inputs import Role
 
 FREE_LENGTH = 512
@@ -63,11 +65,7 @@ class TokenFeed(Feed):
             yield own, 0
 
     def _values(self, encoded: Encoded) -> Array:
-        tokenizer, count = self.reader.tokenizer, len(encoded.ids)
-        own = {"ids": encoded.ids, "mask": 1, "segments": encoded.segments, "positions": range(count)}[self.role]
-        values = np.full(self.form.size or count, tokenizer.pad_id * (self.role == "ids"), self.spec.dtype)
-        values[slice(len(values) - count, None) if tokenizer.pads_left else slice(count)] = own
-        return values.reshape(*self.spec.shape[:-1], len(values))
+        return token_values(encoded, self.role, self.spec, self.reader.tokenizer)
 
     def counts(self, block: Block, part: Block) -> dict[str, int]:
         cuts = [encoded.cut for encoded in block.values[block.rows.searchsorted(part.rows)] if self.role == "ids"]
@@ -91,6 +89,26 @@ class TokenFeed(Feed):
             f"{counts['truncated_rows']:,} of {counts['texts']:,} texts were truncated to {self.reader.limit:,} tokens "
             f"for {model}, which left out {counts['truncated_tokens']:,} tokens"
         ]
+
+
+def token_values(encoded: Encoded, role: Role, spec: TensorSpec, tokenizer: Tokenizer) -> Array:
+    """What one input gets for a text, padded if its length is fixed."""
+    count = len(encoded.ids)
+    given = {"ids": encoded.ids, "mask": 1, "segments": encoded.segments, "positions": range(count)}[role]
+    values = np.full(max(spec.shape_signature[-1], count), tokenizer.pad_id * (role == "ids"), spec.dtype)
+    values[slice(len(values) - count, None) if tokenizer.pads_left else slice(count)] = given
+    return values.reshape(*spec.shape[:-1], len(values))
+
+
+def token_limit(model: ModelSpec, ids: TensorSpec, tokenizer: Tokenizer, texts: int) -> int:
+    """The most tokens that the model gets at once, for one text or a pair. Raises `JobRefused`."""
+    length = max(ids.shape_signature[-1], 0)
+    if length and (model.max_tokens or 0) > length:
+        raise JobRefused(f"--max-tokens is {model.max_tokens:,}, but {model.name} takes {length:,} tokens")
+    limit = model.max_tokens or length or tokenizer.own_limit or FREE_LENGTH
+    if len(tokenizer.encode([""] * texts).ids) >= limit:
+        raise JobRefused(f"{model.name} is to get {limit} tokens at once, which leaves no room for the text")
+    return limit
 
 
 def token_feeds(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> list[dict[str, Feed]]:
@@ -137,13 +155,8 @@ def _feeds(job: DataOptions, model: ModelInputs, dataset: DataSet, tokenizer: To
         raise JobRefused(f"--tokenizer: no input of {model.name} takes one sequence of token ids; it has {inputs}")
     specs = {role: spec for role, name in model.tokens.names.items() for spec in model.inputs if spec.name == name}
     forms = {role: Form(spec.shape_signature[-1:]) for role, spec in specs.items()}
-    length, wanted = forms["ids"].size, model.spec.max_tokens
-    if length and (wanted or 0) > length:
-        raise JobRefused(f"--max-tokens is {wanted:,}, but {model.name} takes {length:,} tokens")
-    limit = None if specs["ids"].ragged else wanted or length or tokenizer.own_limit or FREE_LENGTH
     columns = _chosen_columns(job, dataset)
-    if limit is not None and len(tokenizer.encode([""] * len(columns)).ids) >= limit:
-        raise JobRefused(f"{model.name} is to get {limit} tokens at once, which leaves no room for the text")
+    limit = None if specs["ids"].ragged else token_limit(model.spec, specs["ids"], tokenizer, len(columns))
     reader = Tokens(columns, np.dtype(object), tokenizer, limit)
     return {
         spec.name: TokenFeed(

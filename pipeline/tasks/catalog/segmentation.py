@@ -187,7 +187,7 @@ def _plan(setup: TaskSetup) -> Parts:
     if setup.label and setup.sample.is_text:
         raise JobRefused(f"segmentation cannot measure {setup.describe_labels()}")
     first = setup.labelled_output if setup.label else setup.choose_output("is the mask", is_map)
-    outputs = [_mask_output(setup, participant, first.name) for participant in setup.participants]
+    outputs = [_mask_output(setup, participant, first) for participant in setup.participants]
     count = next((output.head.classes for output in outputs if output.head.classes), None)
     classes = setup.class_reader(count, first)
     has_two_axes = len(first.shape) - (outputs[0].head.kind == "scores") == 2
@@ -217,23 +217,19 @@ def _is_white_one(setup: TaskSetup) -> bool:
     return True
 
 
-def _mask_output(setup: TaskSetup, participant: Participant, key: str) -> MaskOutput:
-    keys = [key] if key in participant.outputs else [name for name, out in participant.outputs.items() if is_map(out)]
-    if len(keys) != 1:
-        raise JobRefused(
-            f"cannot tell which output of {participant.name} is its mask; give --label-output or --pair-output"
-        )
-    output = participant.outputs[keys[0]]
+def _mask_output(setup: TaskSetup, participant: Participant, first: Output) -> MaskOutput:
+    key = setup.counterpart(participant, first, "mask", is_map)
+    output = participant.outputs[key]
     head = one_value_head(output, setup.options.threshold)
     if (axis := _axis_of_classes(setup, participant, output, head)) is not None:
         head = Head("scores", output.shape[axis])
     if head is None:
-        raise JobRefused(f"the output {keys[0]!r} has one value for each pixel, and {NEEDS_THRESHOLD}")
+        raise JobRefused(f"the output {key!r} has one value for each pixel, and {NEEDS_THRESHOLD}")
     where = "" if axis is None else f", along its {'first' if axis == 0 else 'last'} axis"
     setup.choices.add(
         f"class of a pixel of {participant.name}", f"{head}{where}", "the output's shape and last operator"
     )
-    planned = MaskOutput(keys[0], head, classes_first=axis == 0)
+    planned = MaskOutput(key, head, classes_first=axis == 0)
     if setup.label and setup.sample.values.size:
         _require_fit(setup, participant, planned, output.shape)
     return planned
@@ -283,7 +279,7 @@ register(
         MetricSet(_METRICS, statistics=ClassStatistics),
         keys=["label_output", "labels_file", "label_offset", "ignore_label", "threshold", "mask_resolution"],
         recognize=_recognize,
-        suits=lambda setup: bool(setup.outputs_that(is_map) and setup.picture_feed(setup.baseline).form.picture()),
+        suits=lambda setup: bool(setup.outputs_that(is_map) and setup.takes_pictures),
         compares_predictions=True,
         presentation=Presentation(
             "pixels",
