@@ -32,3 +32,11 @@ def test_the_python_page_runs(monkeypatch, tmp_path):
     assert names["scores"].shape == (100, 1, 10)
     assert names["inner"]["conv1"].shape == (100, 1, 8, 8, 16)
     assert names["summary"]["rows"]["ok"] == 600
+
+
+def test_the_example_of_a_task_is_quoted_from_its_source():
+    section = (ROOT / "docs" / "architecture.md").read_text().partition("## Adding a task")[2].partition("\n## ")[0]
+    source = (ROOT / "pipeline/tasks/catalog/image.py").read_text()
+    quotes = [part for block in re.findall(r"```python\n(.*?)```", section, re.S) for part in block.split("    ...\n")]
+    assert len(quotes) == 5
+    assert [quote for quote in quotes if quote not in source] == []

@@ -128,6 +128,23 @@ def test_diff_concludes_as_compare_does(bench, capsys, make, headline):
     assert call(capsys, "report", bench.folder / "diff")[0] == 0
 
 
+def test_diff_has_the_slices_pictures_and_speed_that_compare_has(bench, capsys):
+    boxes, scores = np.tile([0, 0, 0.5, 0.5], (ROWS, 1, 1)), np.full((ROWS, 1), 0.9)
+    models = {name: as_ssd(boxes, COLUMNS[name].argmax(axis=1)[:, None], scores) for name in "ab"}
+    objects = [{"bbox": [[0, 0, 32, 32]], "category": [label]} for label in LABELS.tolist()]
+    columns = {"image": [blank()] * ROWS, "y": objects, "half": np.arange(ROWS) % 2}
+    job = replay(bench, models, columns, label="y", decoder="ssd", box_format="coco", group_by="half")
+    pipeline.run(job)
+    diff(capsys, bench, apart(job))
+    together, apart_ = (pq.read_table(bench.folder / name / "groups.parquet") for name in ("out", "diff"))
+    shared = ["value", "model", "rows", "ap", "ap_drop", "ap_drop_low"]
+    assert apart_.select(shared).to_pylist() == together.select(shared).to_pylist()
+    examples = pq.read_table(bench.folder / "diff/examples.parquet").to_pylist()
+    assert [row["row"] for row in examples] == bench.table("examples.parquet")["row"]
+    assert all(row["thumbnail"] and "boxes" in row["sketches"] for row in examples)
+    assert "the time for a row from" in (bench.folder / "diff/summary.md").read_text()
+
+
 def test_diff_refuses_runs_on_other_data(bench, capsys):
     for name, labels in (("one", LABELS), ("two", LABELS[::-1])):
         bench.run({"a": echo([3])}, COLUMNS | {"y": labels}, label="y", out=bench.folder / name)
