@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Literal
 
 from interpreter.errors import ModelError, UnsupportedError
 from interpreter.ir.clone import clone_module
@@ -9,13 +10,17 @@ from interpreter.ir.graph import Value
 from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.types import Shape, TensorType
 from interpreter.limits import DEFAULT_LIMITS, Limits
-from interpreter.ops.contract.registry import Trait, has_trait
-from interpreter.passes.operators import is_float, optional
-from interpreter.trace.departures import find_departures
+from interpreter.targets import TARGETS, target_of, with_target
+from interpreter.trace.departures import Departure, find_departures
 from interpreter.trace.inference import feed_results_without_kernel, inferred_signatures, shape_tracer
-from interpreter.trace.refusals import activations_of
 from interpreter.trace.shapes import has_free_dimensions, workable_trace
 from interpreter.trace.support import unsupported_parts
+
+
+@dataclass(frozen=True)
+class TargetSummary:
+    outcome: Literal["runs", "runs wrongly", "is refused"]
+    reasons: list[str]
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,8 @@ class EntrySummary:
     problems: list[str]
     """Nodes whose operands do not fit together."""
     departures: list[str]
-    """Where LiteRT would give something else, or refuse the model."""
+    """Where the model's target would give something else, or refuse the model."""
+    targets: dict[str, TargetSummary]
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class ModelSummary:
     parameters: int
     """Elements of the float and quantized constants, which leaves out shapes and indices."""
     weight_mode: WeightMode
+    target: str
 
 
 def summarize(module: Module, *, limits: Limits = DEFAULT_LIMITS) -> ModelSummary:
@@ -59,14 +66,8 @@ def summarize(module: Module, *, limits: Limits = DEFAULT_LIMITS) -> ModelSummar
         dict(Counter(node.label for graph in module.graphs for node in graph).most_common()),
         sum(value.type.size for graph in module.graphs for value in graph.values() if _is_parameter(value)),
         module.weight_mode,
+        target_of(module).name,
     )
-
-
-def depends_on_weight_mode(module: Module) -> bool:
-    """Whether a convolution or a dense layer has integer weights under float activations."""
-    layers = (node for graph in module.graphs for node in graph if has_trait(node, Trait.PRODUCT))
-    operands = ((activations_of(node), optional(node, 1)) for node in layers)
-    return any(x and weights and is_float(x) and weights.type.is_quantized for x, weights in operands)
 
 
 def _is_parameter(value: Value) -> bool:
@@ -88,6 +89,7 @@ def _entry(module: Module, key: str | None, limits: Limits) -> EntrySummary:
         value.type if shape is None or shape == value.type.signature else value.type.with_shape(shape)
         for value, shape in zip(entry.graph.outputs, shapes)
     ]
+    departures = {name: find_departures(with_target(module, name), key, limits) for name in TARGETS}
     return EntrySummary(
         key,
         module.graphs.index(entry.graph),
@@ -99,5 +101,12 @@ def _entry(module: Module, key: str | None, limits: Limits) -> EntrySummary:
         [str(call.node) for call in calls if call.inferred and call.inferred.simulated],
         unsupported,
         list(map(str, problems)),
-        find_departures(module, key, limits),
+        [departure.text for departure in departures[target_of(module).name]],
+        {name: _on_target(found) for name, found in departures.items()},
     )
+
+
+def _on_target(departures: list[Departure]) -> TargetSummary:
+    if refusals := [departure.text for departure in departures if departure.is_refusal]:
+        return TargetSummary("is refused", refusals)
+    return TargetSummary("runs wrongly" if departures else "runs", [departure.text for departure in departures])

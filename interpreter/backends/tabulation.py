@@ -29,10 +29,13 @@ def tabulated(op: Op, grids: Sequence[Array]) -> Array | None:
     """The results for operands of one shape. None unless every element is treated alike and none of these fails."""
     inputs = op.inputs
     elementwise = has_trait(op.node, Trait.UNARY if len(inputs) == 1 else Trait.BINARY)
-    if not elementwise or any(t.quantization and not t.quantization.per_tensor for t in (*inputs, op.output)):
+    if not elementwise or op.depends_on_position:
+        return None
+    if any(t.quantization and not t.quantization.per_tensor for t in (*inputs, op.output)):
         return None
     try:
-        execute = configure(replace(op, operands=[x.specialized(grid.shape) for x, grid in zip(inputs, grids)]))
+        operands = [x.specialized(grid.shape) for x, grid in zip(inputs, grids)]
+        execute = configure(replace(op, operands=operands, numerics=replace(op.numerics, lanes=1)))
         with np.errstate(all="ignore"):
             return np.ascontiguousarray(execute(*(grid[None] for grid in grids))[0])
     except (ModelError, EveryRowFails):

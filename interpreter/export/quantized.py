@@ -12,7 +12,7 @@ from interpreter.ops.numerics.xnnpack import rounds_for_blocks
 from interpreter.passes.operators import is_float, optional
 from interpreter.passes.rewriter import Rewriter, reshaped
 from interpreter.passes.rule import rule
-from interpreter.trace.refusals import activations_of, has_odd_logistic_scale, reads_block_shape
+from interpreter.targets.litert_refusals import activations_of, has_odd_logistic_scale, reads_block_shape
 
 LINEAR = operators_with(Trait.PRODUCT)
 _LOOKUPS = ("EMBEDDING_LOOKUP", "EMBEDDING_LOOKUP_SPARSE", "HASHTABLE_LOOKUP")

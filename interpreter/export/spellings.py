@@ -9,7 +9,7 @@ from interpreter.ops.families.padding import is_bare_code
 from interpreter.passes.operators import CONVOLUTIONS, constant_ints, is_float, optional
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
-from interpreter.trace.refusals import INT32_OPERANDS
+from interpreter.targets.litert_refusals import INT32_OPERANDS
 
 
 @rule(*INT32_OPERANDS, exact=True)

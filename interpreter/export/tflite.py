@@ -17,7 +17,7 @@ from interpreter.passes import custom
 from interpreter.passes.driver import rewrite
 from interpreter.passes.operators import unmarked_state
 from interpreter.passes.rule import NodeRule, Rule, rules_in
-from interpreter.trace.refusals import is_in_tflite, litert_lacks
+from interpreter.targets.litert_refusals import is_in_tflite, litert_lacks
 
 
 def _was_in_tflite(node: Node, module: Module) -> bool:

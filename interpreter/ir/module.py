@@ -48,6 +48,10 @@ class Module:
     """The format that it was read from."""
     file_forms: frozenset[Hashable] = field(default=frozenset(), repr=False)
     """`form_of` each node of that file, by which saving tells them from what passes and edits have made."""
+    target: str | None = None
+    """The runtime whose numbers and limits apply. None leaves that to the format and the operators."""
+    is_weight_mode_chosen: bool = False
+    """Whether the `weight_mode` holds whatever the target makes of such weights."""
 
     def entry_point(self, signature: str | None = None) -> EntryPoint:
         """The signature of that key; None is subgraph 0, under its first signature's names if it has one."""
@@ -71,7 +75,7 @@ class Module:
         """The same graphs under another weight mode; None keeps this one."""
         if mode not in (None, *get_args(WeightMode)):
             raise ValueError(f"weight_mode must be one of {', '.join(get_args(WeightMode))}, not {mode!r}")
-        return replace(self, weight_mode=mode or self.weight_mode)
+        return replace(self, weight_mode=mode, is_weight_mode_chosen=True) if mode else replace(self)
 
     def __str__(self) -> str:
         return format_module(self)

@@ -10,6 +10,7 @@ from interpreter.limits import DEFAULT_LIMITS, Limits
 from interpreter.passes.catalog import select_rules
 from interpreter.passes.driver import rewrite
 from interpreter.passes.keeping import Keeper
+from interpreter.targets import with_target
 
 __all__ = ["optimize"]
 
@@ -32,7 +33,7 @@ def optimize(
         limits: Bounds on the constants that are computed.
     """
     rules, names = select_rules(passes), {keep} if isinstance(keep, str) else set(keep)
-    result = clone_module(module)
+    result = clone_module(with_target(module))
     graphs = dict(zip(module.graphs, result.graphs))
     keepers = [Keeper(original, copy, names) for original, copy in graphs.items()] if names else []
     known = {value.name for keeper in keepers for value in keeper.wanted}

@@ -4,6 +4,7 @@ import math
 
 from interpreter.ir.graph import Node, Value
 from interpreter.ops.contract.registry import Trait, is_pure, operators_with
+from interpreter.ops.numerics.epilogue import Clamp
 from interpreter.passes.operators import ACTIVATION, is_float, operand, optional, same_encoding, scalar
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
@@ -30,8 +31,17 @@ def fuse_activations(node: Node, edit: Rewriter) -> bool:
         return False
     if (name := _named_overlap(_BOUNDS[host.options[ACTIVATION]], _BOUNDS[node.op])) is None:
         return False
+    if x.type.is_quantized and not _clamps_alike(host, node, name, edit):
+        return False
     edit.replace(node, host.op, host.inputs, host.options | {ACTIVATION: name}, fuses=[host])
     return True
+
+
+def _clamps_alike(host: Node, clamp: Node, fused: str, edit: Rewriter) -> bool:
+    """A target may round a bound to another code in the one than in the other."""
+    before, after = (edit.facts.declared(node) for node in (host, clamp))
+    inner, outer = Clamp.of(before), Clamp.of(after, clamp.op)
+    return Clamp.of(before, fused) == Clamp(max(inner.low, outer.low), min(inner.high, outer.high))
 
 
 def _as_clamp(node: Node | None, edit: Rewriter) -> tuple[Value, tuple[float, float]] | None:

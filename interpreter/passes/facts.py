@@ -13,6 +13,8 @@ from interpreter.ir.types import DType, Shape
 from interpreter.limits import Limits
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import NeedsValue, Op, Tensor
+from interpreter.targets import target_of
+from interpreter.targets.base import as_declared
 from interpreter.trace.inference import module_entries, probed_signatures, proven_shapes
 from interpreter.trace.shapes import has_free_dimensions
 
@@ -21,7 +23,9 @@ class Facts:
     """A result has a known shape only if its node, and all before it, passed their operators' checks."""
 
     def __init__(self, module: Module, limits: Limits) -> None:
-        self.module, self.limits = module, limits
+        self.module = module
+        self.limits = limits
+        self.target = target_of(module)
 
     def shape(self, value: Value) -> Shape | None:
         """The shape, if it is proven to be the same for every row. Only this may be written into a graph."""
@@ -42,12 +46,16 @@ class Facts:
         operands = [Tensor.of(value, self.shape(value), value.stored) if value else None for value in node.inputs]
         if any(operand and operand.known_shape is None for operand in operands):
             return None
-        op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], self.module.weight_mode)
+        op = self.target.bind(node, operands, self.module)
         try:
             infer(op)
         except (ModelError, NeedsValue):
             return None
         return op
+
+    def declared(self, node: Node) -> Op:
+        """The node with its target's rounding, and with the shapes that the file states."""
+        return self.target.bind(node, as_declared(node), self.module)
 
     def decides_integers(self, node: Node) -> bool:
         """Whether a change in the last bit of its results could change an integer or a bool, there or later."""

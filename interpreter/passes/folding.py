@@ -43,6 +43,8 @@ def _grows(node: Node, sizes: list[int]) -> bool:
 def _fold(node: Node, edit: Rewriter) -> bool:
     if not is_pure(node) or edit.is_unused(node) or any(map(edit.holds_state, node.outputs)):
         return False
+    if any(edit.facts.target.minds_storage(*use) for value in node.outputs for use in value.uses):
+        return False
     if _grows(node, [value.type.size for value in node.outputs]) or (op := edit.facts.bound(node)) is None:
         return False
     # A file cannot tell an empty constant from a tensor that is computed.

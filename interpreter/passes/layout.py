@@ -49,6 +49,8 @@ def _takes_any_layout(node: Node, facts: Facts) -> bool:
         return False
     if node.op in _PADS and constant_ints(node.inputs[1]) is None:
         return False
+    if facts.declared(node).numerics.lanes > 1:  # an element's position has a say in its rounding
+        return False
     operands = _data_operands(node)
     return (
         all(has_one_scale(value) and value.sparsity is None for value in (*operands, *node.outputs))

@@ -26,8 +26,11 @@ from interpreter.runtime.planner import Planner, working_bytes
 from interpreter.runtime.ports import TensorSpec, checked_inputs, input_spec, result_specs, result_tensors, row_count
 from interpreter.runtime.streams import Stepper, Streams
 from interpreter.runtime.timing import KernelTiming, Stopwatch
+from interpreter.targets import target_of, with_target
+from interpreter.targets.litert import LitertReference
+from interpreter.targets.one import One
 from interpreter.trace.calls import Trace
-from interpreter.trace.departures import REFERENCE, find_departures
+from interpreter.trace.departures import find_departures
 from interpreter.trace.rows import compact, group, merge, row_at, take
 from interpreter.trace.shapes import has_free_dimensions, workable_trace
 from interpreter.trace.stepping import drawing_node, trace_steps
@@ -50,6 +53,8 @@ class Interpreter:
         passes: `none`, `exact`, `all`, or names of passes.
         signature: The entry point; None is subgraph 0.
         capture: Names of inner tensors that `run` returns beside the outputs.
+        target: Whose numbers and limits apply: `litert`, `litert-reference`, `tflite-micro` or `one`. By default
+            `litert` for a `.tflite` file and `one` for a `.circle` file, unless only another can run it.
         weight_mode: Overrides what float activations with integer weights mean in this model.
         fake_quantize: Compute in float and round each result to its codes, as ONE evaluates a quantized model.
         limits: Bounds on sizes and loops.
@@ -57,7 +62,8 @@ class Interpreter:
     Attributes:
         inputs, outputs, captured: Specs, in the order of the file's subgraph and of `capture`.
         simulated: The operators that have no integer definition, and run as dequantize, compute, quantize.
-        arithmetic: What the results follow: `reference`, `weight_mode` and `fake_quantize`.
+        target: Its name.
+        arithmetic: What the results follow: `target`, its kernels as `reference`, `weight_mode` and `fake_quantize`.
         has_state: Whether an invocation may read what the one before it wrote, so that `stream` differs from `run`.
     """
 
@@ -70,6 +76,7 @@ class Interpreter:
         signature: str | None = None,
         *,
         capture: Iterable[str] = (),
+        target: str | None = None,
         weight_mode: WeightMode | None = None,
         fake_quantize: bool = False,
         limits: Limits = DEFAULT_LIMITS,
@@ -80,9 +87,21 @@ class Interpreter:
             module = model.with_weight_mode(weight_mode)
         else:
             module = load(model, weight_mode=weight_mode, limits=limits)
-        self._find_departures = partial(find_departures, module, signature, limits)
-        self.arithmetic = {"reference": REFERENCE, "weight_mode": module.weight_mode, "fake_quantize": fake_quantize}
-        module = fake_quantized(module) if fake_quantize else module
+        module = with_target(module, target)
+        followed = target_of(module)
+        self.target = followed.name
+        self.arithmetic = {
+            "target": followed.name,
+            "reference": followed.kernels,
+            "weight_mode": followed.weight_mode_of(module),
+            "fake_quantize": fake_quantize,
+        }
+        shipped = module
+        if fake_quantize:
+            module = with_target(fake_quantized(module), LitertReference.name)  # whose QUANTIZE rounds as ONE's does
+            if isinstance(followed, One):  # ONE itself runs that float graph in the model's place
+                shipped = with_target(module, One.name)
+        self._find_departures = partial(find_departures, shipped, signature, limits)
         entry = module.entry_point(signature)
         wanted = [name for name in dict.fromkeys(capture) if name not in entry.output_names]
         _find_tensors(entry.graph, wanted)
@@ -107,8 +126,8 @@ class Interpreter:
 
     @cached_property
     def departures(self) -> list[str]:
-        """Where LiteRT would give something else, or refuse the model: each names an operator and says how."""
-        return self._find_departures()
+        """Where the target would give something else, or refuse the model: each names an operator and says how."""
+        return [departure.text for departure in self._find_departures()]
 
     @explaining_memory
     def run(self, inputs: Mapping[str, npt.ArrayLike]) -> dict[str, Rows]:

@@ -1,46 +1,62 @@
-"""Finds the nodes of a model for which LiteRT gives something else than circleval does, or nothing."""
+"""Finds the nodes of a model for which its target's runtime gives something else than circleval does, or nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-
-import numpy as np
+from typing import NamedTuple
 
 from interpreter.errors import ModelError
-from interpreter.formats.dialect import CIRCLE
 from interpreter.ir.graph import Graph, Node, Value, reachable_graphs
 from interpreter.ir.module import Module
 from interpreter.limits import Limits
-from interpreter.ops.contract.binding import KERNEL_FAULTS, infer, unsupported_part
-from interpreter.ops.contract.context import NeedsValue, Op, Tensor
-from interpreter.trace.differences import differences
+from interpreter.ops.contract.binding import KERNEL_FAULTS
+from interpreter.ops.contract.context import Op, Tensor
+from interpreter.targets import target_of, with_target
+from interpreter.targets.base import Target, is_simulated
 from interpreter.trace.inference import shape_tracer, with_bodies
-from interpreter.trace.refusals import is_in_tflite, litert_lacks, reference_lacks
 from interpreter.trace.shapes import DATA_SIZES, workable_trace
-from interpreter.trace.tracer import CONTROL_FLOW
 
-REFERENCE = "LiteRT 2.4.1 BUILTIN_REF"
 _LONGEST_NAME = 48
-_IN_FLOAT = "LiteRT has no kernel for these types and scales, and refuses it or ignores them; here it runs in float"
 
 
-def find_departures(module: Module, signature: str | None, limits: Limits) -> list[str]:
-    """One line for each operator and way of differing. Passes may fold a node away, so this takes the model as read."""
+class Departure(NamedTuple):
+    text: str
+    is_refusal: bool
+    """Whether the runtime does not run the model at all. Otherwise it gives other numbers."""
+
+
+def find_departures(module: Module, signature: str | None, limits: Limits) -> list[Departure]:
+    """One for each operator and way of differing. Passes may fold a node away, so this takes the model as read."""
+    module = with_target(module)
+    target = target_of(module)
     graph = module.entry_point(signature).graph
-    found: defaultdict[tuple[str, str], list[Node]] = defaultdict(list)
+    found: defaultdict[tuple[str, Departure], list[Node]] = defaultdict(list)
     for op in traced_ops(module, graph, limits):
-        # A malformed node is refused elsewhere.
-        with suppress(ModelError, *KERNEL_FAULTS):
-            if how := _how(op, module):
+        with suppress(ModelError, *KERNEL_FAULTS):  # a malformed node is refused elsewhere
+            if how := departure_of(op, target):
                 found[op.node.label, how].append(op.node)
-    return [f"{_named(nodes)}: {how}" for (_, how), nodes in found.items()] + [
-        f"signature {each.key!r}: its {name!r} is none of the subgraph's {side}, so LiteRT's signature runner uses "
-        f"another tensor; here the subgraph's {side} hold"
-        for each in module.signatures
-        if each.graph is graph
-        for side, name in each.stale
+    of_nodes = [how._replace(text=f"{_named(nodes)}: {how.text}") for (_, how), nodes in found.items()]
+    return of_nodes + [
+        Departure(
+            f"signature {entry.key!r}: its {name!r} is none of the subgraph's {side}, so LiteRT's signature runner "
+            f"uses another tensor; here the subgraph's {side} hold",
+            is_refusal=False,
+        )
+        for entry in module.signatures
+        if entry.graph is graph and target.has_signatures
+        for side, name in entry.stale
     ]
+
+
+def departure_of(op: Op, target: Target) -> Departure | None:
+    if fault := next(target.faults_in(op), None):
+        return Departure(f"{target.runtime} {fault.there}; here {fault.here}", is_refusal=False)
+    if lacking := target.lacks(op):
+        return Departure(f"{target.runtime} has no kernel for {lacking}; here it runs", is_refusal=True)
+    if is_simulated(op):
+        text = f"{target.runtime} has no kernel for these types and scales, and refuses it or ignores them"
+        return Departure(f"{text}; here it runs in float", is_refusal=False)
+    return None
 
 
 def _named(nodes: list[Node]) -> str:
@@ -53,6 +69,7 @@ def _named(nodes: list[Node]) -> str:
 
 def traced_ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
     """With traced shapes; where only the data tells, with made-up or stated ones."""
+    target = target_of(module)
     tracer = shape_tracer(module, graph, limits)
     trace = workable_trace(tracer, graph)
     if any(call.inferred is None for call in trace.all_calls()):
@@ -64,33 +81,4 @@ def traced_ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
         return known if known and known.known_shape is not None else Tensor.of(value, value.type.shape, value.stored)
 
     for node in (node for reached in reachable_graphs([graph]) for node in reached):
-        if is_in_tflite(node) and node.op not in CONTROL_FLOW and node.outputs and not unsupported_part(node):
-            operands = [tensor(value) if value else None for value in node.inputs]
-            yield Op(node, operands, [Tensor.of(value, None) for value in node.outputs], module.weight_mode)
-
-
-def _how(op: Op, module: Module) -> str | None:
-    if is_simulated(op):
-        return _IN_FLOAT
-    difference = next(differences(op), None)
-    # LiteRT reads no .circle, and `save` spells out or names all that it would refuse of one.
-    if difference or module.file_suffix == CIRCLE.suffix:
-        return difference
-    lacking = reference_lacks(op) or litert_lacks(op.node)
-    return lacking and f"LiteRT's reference has no kernel for {lacking}; here it runs"
-
-
-def is_simulated(op: Op) -> bool:
-    """Types and scales decide this, so any value will do for a size that is computed."""
-    if not any(tensor and tensor.is_quantized for tensor in (*op.operands, *op.outputs)):
-        return False
-    try:
-        return infer(op).simulated
-    except NeedsValue as need:
-        wanted = need.tensor
-        ones = wanted.specialized(wanted.shape, np.ones(wanted.shape, wanted.dtype.numpy))
-        return wanted in op.operands and is_simulated(
-            replace(op, operands=[ones if x is wanted else x for x in op.operands])
-        )
-    except ModelError:
-        return False
+        yield target.bind(node, [tensor(value) if value else None for value in node.inputs], module)

@@ -15,6 +15,7 @@ from interpreter.limits import Limits
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import DATA_DEPENDENT, NeedsValue, Op, Tensor, require, require_supported
 from interpreter.ops.contract.registry import Trait, find_operator, has_trait
+from interpreter.targets import target_of
 from interpreter.trace.calls import Call, Trace, branch_taken
 from interpreter.trace.cells import Accesses, Cell, Cells, fresh_cells
 from interpreter.trace.folding import folded
@@ -37,6 +38,7 @@ class Tracer:
     def __init__(self, module: Module, graph: Graph, limits: Limits, *, max_folded_bytes: float = math.inf) -> None:
         """Constant results over `max_folded_bytes` are left to be computed at run time."""
         self._module, self._graph, self._limits, self._max_folded_bytes = module, graph, limits, max_folded_bytes
+        self._target = target_of(module)
         self._cells = fresh_cells(graph)
         self._folded: dict[Node, tuple[list[Stored | None], list[Stored]]] = {}
 
@@ -109,7 +111,7 @@ class Tracer:
             self._accesses.read(node)
         require_supported(not (self._depth and has_trait(node, Trait.DRAWS)), "random numbers inside IF or WHILE")
         updates = entry.updates(node) if entry else ()
-        op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], self._module.weight_mode)
+        op = self._target.bind(node, operands, self._module)
         call = Call(node, op, [*op.outputs, *(op.input(position).specialized(None) for position in updates)])
         try:
             folded = self._resolve(call, shape_only=entry is not None and entry.shape_only)

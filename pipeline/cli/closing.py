@@ -6,6 +6,7 @@ from typing import Any
 from pipeline.cli.console import show, show_table
 from pipeline.cli.verdict import show_verdict
 from pipeline.driver.dry_run import JobPlan
+from pipeline.report.findings import targets_line
 from pipeline.report.sections import rows_of
 from pipeline.report.wording import counted, rate_text
 from pipeline.results.layout import REPORT, TIMINGS
@@ -18,6 +19,8 @@ _SHARDS_SHOWN = 20
 
 def show_summary(summary: Summary, store: Store) -> None:
     show_verdict(summary, store)
+    if targets := targets_line(summary):
+        show(targets)
     if summary.execution:  # a `diff` runs nothing
         show(_throughput(summary, summary.execution.resumed_rows))
     _show_slowest_kernels(store)

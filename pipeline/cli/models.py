@@ -45,7 +45,9 @@ def inspect(
         metadata = None
         say(f"warning: {error}")
     entries = [
-        vars(entry) | {side: [_port(*port) for port in vars(entry)[side].items()] for side in ("inputs", "outputs")}
+        vars(entry)
+        | {side: [_port(*port) for port in vars(entry)[side].items()] for side in ("inputs", "outputs")}
+        | {"targets": {name: vars(target) for name, target in entry.targets.items()}}
         for entry in summary.entries
     ]
     if as_json:
@@ -67,8 +69,9 @@ def inspect(
         for title, parts in notes.items():
             for part in parts:
                 show(f"{title}: {part}")
-        for departure in entry.departures:
-            show(f"warning: {departure}")
+        for name, target in entry.targets.items():
+            reasons = f": {'. '.join(target.reasons)}" if target.reasons else ""
+            show(f"on {name}{' (the default)' if name == summary.target else ''} it {target.outcome}{reasons}")
     if metadata:
         _show_metadata(metadata, module)
     show()

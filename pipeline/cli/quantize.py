@@ -45,6 +45,7 @@ def quantize(
 
 def _show(summary: "Summary | UnprovenQuantization", out: str) -> None:
     from pipeline.cli.verdict import show_verdict
+    from pipeline.report.findings import targets_line
     from pipeline.report.quantization import outcome_lines
     from pipeline.results.layout import REPORT
     from pipeline.results.summary import Summary
@@ -57,5 +58,6 @@ def _show(summary: "Summary | UnprovenQuantization", out: str) -> None:
         places.append(f"Recipe: {made.recipe}")
     if isinstance(summary, Summary):
         show_verdict(summary, Store(out))
+        places[:0] = filter(None, [targets_line(summary)])
         places.append(f"Report: {Store(out).location_of(REPORT)}")
     show("\n".join([*outcome_lines(made), "", *places]))

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from pipeline.conclusion import judging
 from pipeline.conclusion.examples import RowDetails, examples_table
-from pipeline.conclusion.gates import check_gates
+from pipeline.conclusion.gates import check_gates, overrule_checks
 from pipeline.conclusion.judging import Judged, add_figures, judge
 from pipeline.conclusion.stored import AllStatistics, Mapper, Slice, StoredScores, read_statistics
-from pipeline.conclusion.verdicts import name_lost_classes, settle_verdicts
+from pipeline.conclusion.verdicts import mark_broken_models, name_lost_classes, settle_verdicts
 from pipeline.layers import table as layers
 from pipeline.layers.study import Study
 from pipeline.measuring import differences
@@ -80,9 +80,11 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
         summary.doubts = {measures.models[0]: "has no row that could be run"}
     elif measures.has_labels:
         tables = _add_task_findings(summary, measures, tally, statistics.get(None))
+    mark_broken_models(summary)
     settle_verdicts(summary, as_one=measures.compares_predictions)
     metrics = glossary(summary.definitions)
-    summary.requirements = check_gates(require, judged, metrics, summary.doubts, is_empty=not summary.rows.ok)
+    summary.requirements = check_gates(require, judged, metrics)
+    overrule_checks(summary, metrics)
     summary.warnings += [f"{name} {failure}" for name, failure in summary.doubts.items()]
     summary.warnings += _warnings(measures, tally, judged)
 
@@ -101,7 +103,7 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
 
 def check_requirements(measures: Measures, require: Sequence[str]) -> None:
     """Refuses a gate on an unknown metric before any work. The figures of no rows have the names of those of all."""
-    check_gates(require, judge_all_rows(measures, Tally(measures), None), glossary(definitions_of(measures)), {})
+    check_gates(require, judge_all_rows(measures, Tally(measures), None), glossary(definitions_of(measures)))
 
 
 def definitions_of(measures: Measures) -> list[Metric]:

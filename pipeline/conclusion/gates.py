@@ -11,7 +11,7 @@ from pipeline.conclusion.judging import Judged
 from pipeline.errors import JobRefused
 from pipeline.measuring import differences
 from pipeline.metrics.metric import Figures, Metric, glossary
-from pipeline.results.summary import Check, Comparison
+from pipeline.results.summary import Check, Comparison, Summary
 from pipeline.tasks.task import TASKS
 
 _GATE = re.compile(r"\s*(.+?)\s*(<=|>=|==|<|>)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
@@ -28,23 +28,12 @@ class _Figure:
     """What a requirement may call it."""
 
 
-def check_gates(
-    requirements: Sequence[str],
-    judged: Judged,
-    defined: Mapping[str, Metric],
-    doubts: Mapping[str, str],
-    *,
-    is_empty: bool = False,
-) -> list[Check]:
-    """An entry for each figure that a requirement applies to. Raises `JobRefused` for one that applies to none.
-
-    No change is within its bound if the baseline is among the `doubts`, and no figure at all if there is no row.
-    """
+def check_gates(requirements: Sequence[str], judged: Judged, defined: Mapping[str, Metric]) -> list[Check]:
+    """An entry for each figure that a requirement applies to. Raises `JobRefused` for one that applies to none."""
     models, comparisons = judged.models, judged.comparisons
     figures = list(_figures(models, comparisons))
     others = list(_figures({}, [each.model_copy(update={"metrics": each.meaningless}) for each in comparisons]))
     checks = []
-    baseline = next(iter(models))
     for text in requirements:
         if not (parts := _GATE.fullmatch(text)):
             raise JobRefused(
@@ -68,11 +57,18 @@ def check_gates(
                 value=figure.value,
                 met=met,
             )
-            if baseline in doubts and (is_empty or defined[figure.metric].change_of):
-                check.met = False
-                check.why = f"{baseline} {doubts[baseline]}"
             checks.append(check)
     return checks
+
+
+def overrule_checks(summary: Summary, defined: Mapping[str, Metric]) -> None:
+    """A broken model meets no gate. Nor does a change from a baseline that is in doubt, or a figure of no rows."""
+    baseline = summary.models[0].name
+    for check in summary.requirements:
+        if fault := summary.model_named(check.model).broken:
+            check.met, check.why = False, f"{check.model} {fault}"
+        elif baseline in summary.doubts and (not summary.rows.ok or defined[check.metric].change_of):
+            check.met, check.why = False, f"{baseline} {summary.doubts[baseline]}"
 
 
 def _figures(models: Mapping[str, Figures], comparisons: Sequence[Comparison]) -> Iterator[_Figure]:

@@ -12,6 +12,19 @@ _LEAST_EQUIVALENT_DECIBELS = 80
 """Over all rows. Each row's own test allows a fixed error, which would hide any change in very small outputs."""
 
 
+def mark_broken_models(summary: Summary) -> None:
+    """A baseline only has to be right here. All other models are judged as they would run on their targets."""
+    is_comparison = len(summary.models) > 1
+    for position, model in enumerate(summary.models):
+        model.broken = None
+        if is_comparison and position == 0:
+            continue
+        if model.departures:
+            model.broken = f"does not run rightly on its target, {model.target}: {model.departures[0]}"
+        elif is_comparison and summary.models[0].name not in summary.doubts:
+            model.broken = summary.doubts.get(model.name)
+
+
 def settle_verdicts(summary: Summary, *, as_one: bool) -> None:
     """With `as_one`, the verdict under the task's output speaks for all of a model's outputs."""
     for comparison in summary.comparisons:
@@ -24,6 +37,8 @@ def settle_verdicts(summary: Summary, *, as_one: bool) -> None:
                 comparison.verdict = "equivalent"
         if comparison.baseline in summary.doubts and (is_judged or not summary.task or not summary.rows.ok):
             comparison.verdict = "inconclusive"
+        if summary.model_named(comparison.candidate).broken:
+            comparison.verdict = "broken"
 
 
 def _differs_by_rounding(comparison: Comparison) -> bool:

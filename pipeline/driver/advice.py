@@ -43,7 +43,7 @@ def warnings_of(plan: Plan, total: SweepTally[Any]) -> list[str]:
                 f"{model.name}: with no integer definition, and so run as dequantize, compute, quantize: "
                 f"{', '.join(model.simulated[:_OPERATORS_SHOWN])}{more}"
             )
-        found += [f"{model.name} is not what LiteRT would run: {departure}" for departure in model.departures]
+        found += [f"{model.name} would not run so on {model.target}: {departure}" for departure in model.departures]
         if model.metadata.problem:
             found.append(f"{model.name}: {model.metadata.problem}; it is not used")
     if (size := sweep.dataset.rows * row_bytes_of(sweep.stored)) > _LARGE_RESULTS:

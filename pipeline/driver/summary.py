@@ -112,6 +112,7 @@ def _model(plan: Plan, ledger: Ledger, participant: Participant) -> ModelSummary
         inputs=plan.sweep.binding.describe(model.name, ledger.total.binding),
         outputs=[_output(plan, participant, key) for key in participant.outputs],
         simulated=list(model.simulated),
+        target=model.target,
         departures=list(model.departures),
         runtime=model.runtime.name,
         runtime_version=model.runtime_version or __version__,

@@ -37,6 +37,14 @@ def _as_size(given: object) -> str | None:
     return None if given is None else text
 
 
+def _current_target_name(given: object) -> object:
+    """Stored recipes and job files have `tflite`."""
+    return "litert" if given == "tflite" else given
+
+
+TargetName = Annotated[
+    Literal["litert", "litert-reference", "tflite-micro", "one"], BeforeValidator(_current_target_name)
+]
 Numbers = Annotated[list[FiniteFloat], BeforeValidator(_as_numbers)]
 Size = Annotated[str | None, BeforeValidator(_as_size)]
 
@@ -107,9 +115,12 @@ class SizeLimit(Options):
 
 
 class InterpreterOptions(SizeLimit):
+    target: TargetName | None = Field(
+        None, description="Whose numbers and limits apply. By default litert for a .tflite file, one for a .circle."
+    )
     runtime: str = Field(
         OWN_RUNTIME,
-        description="What runs the model: circleval, litert (its default kernels), litert-reference or onert.",
+        description="What runs the model: circleval, litert, litert-reference, tflite-micro or onert.",
     )
     backend: Annotated[Literal["auto", "numpy", "native", "cuda"], Trait.OPERATIONAL] = Field(
         "auto", description="Where kernels run; auto is native if this CPU is supported."
@@ -117,7 +128,7 @@ class InterpreterOptions(SizeLimit):
     passes: str = Field("exact", description="Graph passes: none, exact, all, or names with commas between.")
     signature: str | None = Field(None, description="The model's entry point; by default subgraph 0.")
     weight_mode: Literal["dynamic-range", "weight-only", "xnnpack"] | None = Field(
-        None, description="What integer weights under float activations mean; by default the format decides."
+        None, description="What integer weights under float activations mean; by default the target decides."
     )
     fake_quantize: bool = Field(False, description="Compute in float and round each result to its codes, as ONE does.")
     max_nesting: Annotated[int | None, Trait.OPERATIONAL] = Field(

@@ -9,7 +9,7 @@ from pipeline.storage.location import file_name, without_options
 
 
 def model_names(models: Sequence[ModelSpec]) -> list[str]:
-    """Their own; else their files' stems or names, or what differs in their paths; else with their position."""
+    """Their own; else their files' stems or names, what differs in their paths, or their targets; else numbered."""
     paths = [model.path if isinstance(model.path, str) else model.path.stem for model in models]
     names = [model.name or PurePosixPath(file_name(path)).stem for model, path in zip(models, paths)]
     if len(set(names)) < len(names):
@@ -17,7 +17,7 @@ def model_names(models: Sequence[ModelSpec]) -> list[str]:
     for name in [name for name, count in Counter(names).items() if count > 1]:
         alike = [at for at, model in enumerate(models) if names[at] == name and not model.name]
         for at, differing in zip(alike, what_differs([paths[at] for at in alike])):
-            names[at] = differing or name
+            names[at] = differing or models[at].target or name
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name}_{position}" for position, name in enumerate(names)]
 

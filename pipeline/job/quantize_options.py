@@ -7,7 +7,6 @@ from pydantic import Field
 from pipeline.job.fields import AcceptsPath, Options, Trait
 
 Scheme: TypeAlias = Literal["w8a8", "w8a16", "w4a8", "w8", "w4", "fp16", "mixed"]
-TargetName: TypeAlias = Literal["tflite", "one"]
 
 
 class QuantizeOptions(Options):
@@ -20,9 +19,6 @@ class QuantizeOptions(Options):
         None, description="A file with each layer's precision, as mixed writes it. --scheme covers the other layers."
     )
     integer_io: bool = Field(False, description="Make the model's float inputs and outputs integers too.")
-    target: TargetName = Field(
-        "tflite", description="Whose types: with one, w8a8 is ONE's channel-wise uint8, and w8a16 its int16."
-    )
     calibration_rows: int | None = Field(
         None, ge=1, description="How many rows to calibrate on; by default 500, or three quarters of fewer."
     )

@@ -70,7 +70,7 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
         if self.resolved_models()[0].runtime == self.against:
             raise JobRefused(f"the model already runs on {self.against}; give --against another runtime")
         twin = self.models[0].model_copy(update={"name": self.against, "runtime": self.against})
-        twin = twin if self.against == OWN_RUNTIME else twin.without(INTERPRETER_KEYS)
+        twin = twin if self.against == OWN_RUNTIME else twin.without([*INTERPRETER_KEYS, "target"])
         return self.model_copy(update={"models": [*self.models, twin], "against": None})
 
     def as_comparison(self) -> Self:

@@ -8,6 +8,7 @@ import numpy as np
 
 from interpreter import ModelError, RowError, TensorSpec
 from interpreter.ir import Module, Value
+from interpreter.targets import target_of
 from pipeline.layers.layer import NO_OWN_ERROR, Layer, LayerTally, Trial
 from pipeline.layers.masking import masking_of, scores_in
 from pipeline.layers.pairing import Pair
@@ -40,8 +41,9 @@ class Probe:
         """`states` are inputs that the data does not feed, and that so bring the candidate's earlier errors along."""
         self._pairs, partner = pairs, {pair.candidate: pair.baseline for pair in (*pairs, *states)}
         self._sides = Side(models[0], modules[0], list(partner.values())), Side(models[1], modules[1], list(partner))
-        settings = {(module.weight_mode, model.spec.backend) for model, module in zip(models, modules)}
-        twins, scores = Twins(partner, same_arithmetic=len(settings) == 1), scores_in(self._sides[0].graph)
+        settings = {(target_of(module).weight_mode_of(module), m.spec.backend) for m, module in zip(models, modules)}
+        twins = Twins(partner, same_products=len(settings) == 1, same_target=models[0].target == models[1].target)
+        scores = scores_in(self._sides[0].graph)
         self._reordered: dict[Value, Value] = {}
         layers = list[Layer]()
         for pair in pairs:

@@ -19,8 +19,11 @@ def encoded_alike(a: Value, b: Value) -> bool:
 class Twins:
     """Throughout, `a` is the baseline's and `b` the candidate's."""
 
-    def __init__(self, partner: Mapping[Value, Value], *, same_arithmetic: bool) -> None:
-        self._partner, self._same_arithmetic = partner, same_arithmetic
+    def __init__(self, partner: Mapping[Value, Value], *, same_products: bool, same_target: bool) -> None:
+        """`same_products` says whether both models treat weights alike, and `same_target` whether they round alike."""
+        self._partner = partner
+        self._same_products = same_products
+        self._same_target = same_target
 
     def compute_alike(self, a: Value, b: Value, depth: int = _DEEPEST) -> bool:
         """Whether one operator gives both from the same operands, so that the layer has no error of its own."""
@@ -28,7 +31,8 @@ class Twins:
         if not (ours and theirs and depth and a.type == b.type and _same_operator(ours, theirs)):
             return False
         return (
-            (self._same_arithmetic or not _has_weights(theirs))
+            (self._same_products or not _has_weights(theirs))
+            and (self._same_target or not any(v and v.type.is_quantized for v in (*theirs.inputs, *theirs.outputs)))
             and ours.outputs.index(a) == theirs.outputs.index(b)
             and all(self._same_operand(x, y, depth - 1) for x, y in zip(ours.inputs, theirs.inputs))
         )

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from pipeline.conclusion.conclusion import COMMON_METRICS
+from pipeline.job.model_options import OWN_RUNTIME
 from pipeline.job.spec import Job
 from pipeline.metrics.confusion import NO_CLASS, Confusion
 from pipeline.results.layout import CONFUSION, FORMAT
@@ -16,6 +17,7 @@ from pipeline.tasks.user_metrics import user_metric
 
 Json: TypeAlias = dict[str, Any]
 
+_ONLY_TARGET = "litert-reference"
 _TASK_OF_MEAN = {"top1": "classification", "mae": "regression", "row_accuracy": "segmentation"}
 """The three tasks of format 1, by the mean that each was judged by."""
 
@@ -71,9 +73,13 @@ def current_plan(plan: Json, tally: Json | None) -> Json:
     defaults: Json = {}
     if task := options.get("task") or (tally and _task_of(tally, begun_in)):
         defaults["task"] = options["task"] = task
+    suffixes = [f" of {name}" for name in names] if len(names) > 1 else [""] * len(names)
     if begun_in == 1:  # it read no metadata
         defaults["metadata"] = False
-        options |= dict.fromkeys([f"metadata of {name}" for name in names] if len(names) > 1 else ["metadata"], False)
+        options |= {f"metadata{suffix}": False for suffix in suffixes}
+    for suffix in suffixes:
+        if f"runtime{suffix}" not in options:  # our own interpreter had one arithmetic
+            defaults["target"] = options[f"target{suffix}"] = _ONLY_TARGET
     by_position = any(name.endswith(f"_{position}") for position, name in enumerate(names))
     return plan | {
         "format": FORMAT,
@@ -94,6 +100,10 @@ def current_summary(summary: Json, schema: pa.Schema | None, read_table: Callabl
     """`schema` is that of the results."""
     if summary["format"] == 1 and summary.get("status") == "complete":
         summary = _summary_of_format_2(summary, schema or pa.schema([]), read_table(CONFUSION))
+    for model in summary.get("models", ()):
+        if model.get("sha256"):
+            runtime = model.get("runtime", OWN_RUNTIME)
+            model["target"] = {OWN_RUNTIME: _ONLY_TARGET, "onert": "one"}.get(runtime, runtime)
     is_raw = summary.get("job", {}).get("raw")
     for output in (output for model in summary.get("models", ()) for output in model.get("outputs", ())):
         if is_raw and schema and output["column"] in schema.names and "is_quantized" not in output:

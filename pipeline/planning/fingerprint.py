@@ -25,6 +25,8 @@ def fingerprint_of(plan: Plan) -> Fingerprint:
             keys["tokenizer"] = reader.tokenizer.identity
         if model.runtime_version:
             keys["runtime"] = f"{model.runtime.name} {model.runtime_version}"
+        elif model.target:
+            keys["target"] = model.target
         suffix = f" of {model.name}" if len(sweep.models) > 1 else ""
         options |= {key + suffix: value for key, value in keys.items()}
     if len(sweep.models) > 1:

@@ -12,7 +12,7 @@ from pipeline.choices import Choices
 from pipeline.data.arrow.columns import arrays_of, element_dtype, holds_encoded
 from pipeline.data.dataset import DataSet, open_dataset
 from pipeline.errors import JobRefused, cause_of, flag_of
-from pipeline.job.model_options import INTERPRETER_KEYS, ModelSpec
+from pipeline.job.model_options import INTERPRETER_KEYS, OWN_RUNTIME, ModelSpec
 from pipeline.job.spec import Job
 from pipeline.runners.model import Model, SuggestedInputs
 from pipeline.runners.reading import read_model, runtime_of
@@ -22,6 +22,8 @@ def read_models_and_data(job: Job, dataset: DataSet | None, choices: Choices) ->
     """`dataset` is the job's data, if that is open already."""
     specs = job.resolved_models()
     _refuse_idle_keys(job, specs)
+    _refuse_idle_targets(job, specs)
+    specs = [_with_target_of_twin(spec, specs) for spec in specs]
     models = {spec.name: read_model(spec) for spec in specs if runtime_of(spec)[0].states_inputs}
     stating = list(models.values())
 
@@ -35,6 +37,9 @@ def read_models_and_data(job: Job, dataset: DataSet | None, choices: Choices) ->
     for spec in specs:
         runtime, reason = runtime_of(spec)
         choices.add(f"runtime of {spec.name}", runtime.name, reason)
+        if runtime.name == OWN_RUNTIME:
+            why = "--target, or the runtime that it is compared with" if spec.target else "its format and its operators"
+            choices.add(f"target of {spec.name}", str(models[spec.name].target), why)
         if not runtime.states_inputs:
             suggested = _inputs_like(stating[0]) if stating else _inputs_from(data(), job, spec)
             model = models[spec.name] = read_model(spec, lambda: suggested)  # noqa: B023 - it is called at once
@@ -57,6 +62,24 @@ def _refuse_idle_keys(job: Job, specs: Sequence[ModelSpec]) -> None:
                 f"{flag_of(key)} needs circleval's own interpreter, and {spec.name} runs on {runtime.name}; "
                 "leave it out"
             )
+
+
+def _refuse_idle_targets(job: Job, specs: Sequence[ModelSpec]) -> None:
+    """Another runtime gives its own numbers. The job's target must reach a model that can follow it."""
+    runtimes = [runtime_of(spec)[0] for spec in specs]
+    follows = [runtime.name == OWN_RUNTIME or runtime.target == spec.target for spec, runtime in zip(specs, runtimes)]
+    for given, spec, runtime, is_followed in zip(job.models, specs, runtimes, follows):
+        if spec.target and not (is_followed if given.target else any(follows)):
+            raise JobRefused(
+                f"--target {spec.target} needs circleval's own interpreter, and {spec.name} runs on {runtime.name}; "
+                "leave it out"
+            )
+
+
+def _with_target_of_twin(spec: ModelSpec, specs: Sequence[ModelSpec]) -> ModelSpec:
+    """A file that the job also runs on one other runtime takes that one's target, so that each confirms the other."""
+    targets = {runtime_of(other)[0].target for other in specs if other.path == spec.path} - {None}
+    return spec.model_copy(update={"target": targets.pop()}) if len(targets) == 1 and not spec.target else spec
 
 
 def _inputs_like(model: Model) -> SuggestedInputs:

@@ -32,9 +32,13 @@ FALLBACKS = {W4A8: W8A8, W4: W8}
 class Target:
     suffix: str
     weight_mode: WeightMode
-    is_one: bool
-    """Whether it has ONE's types, for which LiteRT has no kernels."""
+    name: str
     integer_io: bool
+
+    @property
+    def is_one(self) -> bool:
+        """Whether it has ONE's types, for which LiteRT has no kernels."""
+        return self.name == "one"
 
     @property
     def precisions(self) -> dict[str, Precision]:

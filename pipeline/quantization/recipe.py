@@ -11,19 +11,21 @@ from pydantic import Field, ValidationError
 
 from pipeline.errors import JobRefused, cause_of
 from pipeline.job.fields import Options
-from pipeline.job.quantize_options import QuantizeOptions, TargetName
+from pipeline.job.model_options import TargetName
+from pipeline.job.quantize_options import QuantizeOptions
+from pipeline.job.spec import Job
 from pipeline.quantization.layers import Layers
 from pipeline.quantization.precisions import Target
 from pipeline.quantization.rewriting.builder import Plan
 from pipeline.storage.location import read_bytes
 
 VERSION = 1
-_SETTINGS = ("target", "integer_io", "calibration_rows")
+_SETTINGS = ("integer_io", "calibration_rows")
 
 
 class Recipe(Options):
     version: int = VERSION
-    target: TargetName = "tflite"
+    target: TargetName | None = None
     integer_io: bool = False
     calibration_rows: int | None = Field(default=None, ge=1)
     layers: dict[str, str] = Field(default_factory=dict)
@@ -45,9 +47,10 @@ class Recipe(Options):
         except (OSError, ValueError) as error:
             raise JobRefused(f"cannot read the recipe {path}: {cause_of(error)}") from None
 
-    def completing(self, options: QuantizeOptions) -> QuantizeOptions:
+    def completing(self, job: Job, options: QuantizeOptions) -> tuple[Job, QuantizeOptions]:
         """What the job says itself wins."""
-        return options.model_copy(update={key: getattr(self, key) for key in set(_SETTINGS) - options.model_fields_set})
+        unset = {key: getattr(self, key) for key in set(_SETTINGS) - options.model_fields_set}
+        return job.model_copy(update={"target": job.target or self.target}), options.model_copy(update=unset)
 
     def plan(self, layers: Layers, target: Target) -> Plan:
         """Of the layers that it names. Raises `JobRefused`."""
@@ -69,7 +72,7 @@ def write_recipe(options: QuantizeOptions, plan: Plan, target: Target, calibrati
         "# Give this file to `circleval quantize` as --recipe, with the same float model and data.",
         f"# A layer may be {', '.join(target.precisions)}.",
         f"version = {VERSION}",
-        f'target = "{options.target}"',
+        f'target = "{target.name}"',
         f"integer_io = {json.dumps(options.integer_io)}",
         f"calibration_rows = {calibration_rows}",
         "",

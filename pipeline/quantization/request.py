@@ -30,7 +30,7 @@ def check_request(job: Job, options: QuantizeOptions, has_data: bool) -> None:
         raise JobRefused(f"-o must name a local .tflite or .circle file, not {options.output}")
     if isinstance(source, str) and os.path.realpath(source) == os.path.realpath(output):
         raise JobRefused(f"-o names the float model itself, {output}; choose another file")
-    if options.target == "one" and output.suffix.lower() != CIRCLE.suffix:
+    if job.resolved_models()[0].target == "one" and output.suffix.lower() != CIRCLE.suffix:
         raise JobRefused("--target one writes types that only Circle has; give -o a .circle file")
     if not (options.scheme or options.recipe):
         raise JobRefused("give --scheme (w8a8, w8a16, w4a8, w8, w4, fp16 or mixed), or a --recipe")
@@ -59,7 +59,7 @@ def _check_folder(job: Job, options: QuantizeOptions) -> None:
 
 def target_of(options: QuantizeOptions, spec: ModelSpec) -> Target:
     dialect = TFLITE if options.output.lower().endswith(TFLITE.suffix) else CIRCLE
-    return Target(dialect.suffix, spec.weight_mode or dialect.weight_mode, options.target == "one", options.integer_io)
+    return Target(dialect.suffix, spec.weight_mode or dialect.weight_mode, spec.target or "litert", options.integer_io)
 
 
 def first_plan(options: QuantizeOptions, recipe: Recipe, layers: Layers, target: Target, has_data: bool) -> Plan:

@@ -42,7 +42,7 @@ def quantize(
 ) -> Summary | UnprovenQuantization:
     """The proof's summary with its `quantization`, if there are rows for a proof."""
     recipe = Recipe.read(options.recipe) if options.recipe else Recipe()
-    options = recipe.completing(options)
+    job, options = recipe.completing(job, options)
     check_request(job, options, has_data)
     with stopping_on_signals(), ExitStack() as stack:
         job.plugins().load()
@@ -56,7 +56,7 @@ class _Quantization:
     def __init__(self, job: Job, options: QuantizeOptions, recipe: Recipe, has_data: bool) -> None:
         self._job, self._options, self._warnings = job, options, list[str]()
         self._model = model = read_model(job.resolved_models()[0])
-        self._limits, self._target = limits_of(model.spec), target_of(options, model.spec)
+        self._limits, self._target = limits_of(model.spec), target_of(options, job.resolved_models()[0])
         with _refusing_bad_model(model):
             self._module = float_model(model.module(), model.name, self._limits, self._warn)
         self._layers = Layers(self._module)

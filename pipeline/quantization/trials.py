@@ -18,7 +18,7 @@ from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import shard_bounds
 from pipeline.execution.sweep import Sweep, SweepTally
 from pipeline.execution.worker import Worker
-from pipeline.job.model_options import ModelSpec
+from pipeline.job.model_options import OWN_RUNTIME, ModelSpec
 from pipeline.job.spec import Job
 from pipeline.planning.plan import Plan, plan_job
 from pipeline.results.plan import Shard, shards_between
@@ -31,6 +31,10 @@ class Trials:
     """It refuses at once what the proof would refuse, with the `float_file` in the quantized model's place."""
 
     def __init__(self, job: Job, output: str, float_file: Path, integer_io: bool) -> None:
+        if (
+            job.resolved_models()[0].runtime != OWN_RUNTIME
+        ):  # the target has shaped the file, and that runtime proves it
+            job = job.model_copy(update={"target": None, "models": [job.models[0].without(["target"])]})
         given, self._folder = job.models[0], float_file.parent
         pair = job.model_copy(update={"models": [given, given.model_copy(update={"path": output, "name": None})]})
         self._job, (self._baseline, self._candidate) = job, pair.resolved_models()
@@ -38,7 +42,7 @@ class Trials:
         self.rehearsed = plan_for_folder(
             job.model_copy(update={"models": [self._baseline, self._float], "overwrite": True})
         )
-        self._float = self._float.model_copy(update={"runtime": "circleval"})  # only ours captures tensors
+        self._float = self._float.model_copy(update={"runtime": OWN_RUNTIME})  # only ours captures tensors
         self.dataset = self.rehearsed.sweep.dataset
         if integer_io:
             self._candidate = self._candidate.model_copy(update=_fed_real_values(self.rehearsed))

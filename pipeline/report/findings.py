@@ -31,6 +31,7 @@ _VERDICTS: dict[Verdict, tuple[Tone, str]] = {
     "identical": ("good", "{} gives the same outputs as {}"),
     "equivalent": ("good", "{} is equivalent to {}: their outputs differ by float rounding alone"),
     "inconclusive": ("bad", "The comparison of {} with {} is inconclusive: nothing can be concluded"),
+    "broken": ("bad", "{} is broken, and cannot stand in for {}"),
     "different": ("plain", "{} differs from {}"),
 }
 
@@ -52,6 +53,14 @@ def findings(summary: Summary) -> list[Finding]:
     return [_of_candidate(summary, candidate) for candidate in candidates]
 
 
+def targets_line(summary: Summary) -> str | None:
+    """Whose numbers these are."""
+    targets = {model.name: model.target for model in summary.models if model.target}
+    if len(distinct := set(targets.values())) <= 1:
+        return f"Target: {distinct.pop()}" if distinct else None
+    return "Targets: " + ", ".join(f"{target} for {name}" for name, target in targets.items())
+
+
 def requirement_line(check: Check, summary: Summary) -> str:
     """The value is given as the requirement writes it: a rate as a fraction."""
     has_several_outputs = len({comparison.output for comparison in summary.comparisons}) > 1
@@ -64,16 +73,17 @@ def _of_run(summary: Summary) -> Finding:
     rows = counted(summary.rows.ok, "row")
     words = Wording(summary.definitions)
     if words.headline is None:
-        return Finding("plain", f"{model.name} ran on {rows}", [])
+        return Finding("bad" if model.broken else "plain", f"{model.name} ran on {rows}", _doubts(summary, model.name))
     key = words.headline.key
     between = words.interval(key, model.metrics)
     headline = f"{model.name}: {words.title(key)} {words.figure(key, model.metrics[key])}"
     details = [*_doubts(summary, model.name), f"On {rows}" + (f"; 95% interval {between}." if between else ".")]
-    return Finding("bad" if summary.doubts else "plain", headline, details)
+    return Finding("bad" if summary.doubts or model.broken else "plain", headline, details)
 
 
 def _doubts(summary: Summary, *models: str) -> list[str]:
-    return [f"WARNING: {model} {summary.doubts[model]}." for model in models if model in summary.doubts]
+    faults = {model: summary.model_named(model).broken or summary.doubts.get(model) for model in models}
+    return [f"WARNING: {model} {fault}." for model, fault in faults.items() if fault]
 
 
 def _of_candidate(summary: Summary, candidate: str) -> Finding:

@@ -3,7 +3,7 @@
 import re
 
 from pipeline.report import tables
-from pipeline.report.findings import findings, requirement_line
+from pipeline.report.findings import findings, requirement_line, targets_line
 from pipeline.report.quantization import outcome_lines
 from pipeline.report.wording import counted, printable
 from pipeline.results.summary import Summary
@@ -37,6 +37,7 @@ def render(summary: Summary, store: Store) -> str:
     blocks += [f"> **Warning:** {_text(warning)}" for warning in summary.warnings]
     failed = summary.rows.failed
     blocks.append(f"On {counted(summary.rows.ok, 'row')}" + (f"; {failed:,} more failed." if failed else "."))
+    blocks.append(_text(targets_line(summary) or ""))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

@@ -8,13 +8,13 @@ import jinja2
 from pipeline.metrics.metric import Metric
 from pipeline.report import charts, courses, markdown, quantization, sections, tables, wording
 from pipeline.report.blocks import block_section
-from pipeline.report.findings import findings, requirement_line
+from pipeline.report.findings import findings, requirement_line, targets_line
 from pipeline.report.layer_names import layer_name
 from pipeline.results.layout import CLASSES, CONFUSION, CURVE, EXAMPLES, LAYERS, REPORT, TIMINGS, VERDICT
 from pipeline.results.summary import Summary
 from pipeline.storage.store import Store
 
-_CLASSES_PREDICTED = 30
+_CLASSES_PREDICTED = 15
 _HELPERS = (
     *(
         wording.counted,
@@ -53,6 +53,7 @@ def render(store: Store, summary: Summary) -> str:
         summary=summary,
         task=task,
         findings=findings(summary),
+        targets=targets_line(summary),
         plots=_interval_plots(summary, words.headline) if words.headline else [],
         classes=sections.class_section(classes, rows_of(CONFUSION), task.class_rates[0]) if classes and task else None,
         curves=charts.curve_plots(classes),

@@ -29,7 +29,7 @@ def _from_strict_json(value: object) -> object:
 
 Figure: TypeAlias = Annotated[int | float, BeforeValidator(_from_strict_json)]
 Verdict: TypeAlias = Literal[
-    "worse", "better", "no significant difference", "identical", "equivalent", "different", "inconclusive"
+    "worse", "better", "no significant difference", "identical", "equivalent", "different", "inconclusive", "broken"
 ]
 Status: TypeAlias = Literal["running", "stopped", "failed", "complete"]
 
@@ -116,7 +116,10 @@ class ModelSummary(Section):
     inputs: list[InputSummary] = []
     outputs: list[OutputSummary] = []
     simulated: list[str] = []
+    target: str | None = None
     departures: list[str] = []
+    broken: str | None = None
+    """Why it meets no gate, as words that follow its name."""
     runtime: str | None = None
     runtime_version: str | None = None
     arithmetic: str | None = None

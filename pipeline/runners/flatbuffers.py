@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from interpreter import TensorSpec, load, save
 from interpreter.formats import model_bytes
 from interpreter.ir import Module
+from interpreter.targets import with_target
 from pipeline.job.model_options import ModelSpec
 from pipeline.runners.graphs import output_of
 from pipeline.runners.metadata import NOTHING, Metadata, metadata_of
@@ -38,6 +39,7 @@ class FlatbufferRuntime(Runtime):
             inputs,
             [output_of(port, values[port.name], metadata.outputs.get(port.name, NOTHING)) for port in outputs],
             arithmetic,
+            target=self.target or module.target,
             metadata=metadata,
             tokens=token_inputs(entry),
             signatures=[signature.key for signature in module.signatures],
@@ -55,4 +57,4 @@ def file_of(spec: ModelSpec) -> ModelFile:
 
 
 def load_module(file: ModelFile, spec: ModelSpec) -> Module:
-    return load(file.source(), weight_mode=spec.weight_mode, limits=limits_of(spec))
+    return with_target(load(file.source(), weight_mode=spec.weight_mode, limits=limits_of(spec)), spec.target)

@@ -30,6 +30,8 @@ class Model:
     arithmetic: str
     """Whose kernels compute it, in words."""
     _: KW_ONLY
+    target: str | None = None
+    """Whose numbers it gives. None for a model that is no `.tflite` or `.circle` file."""
     runtime_version: str | None = None
     """None where circleval's own version says it."""
     metadata: Metadata = field(default_factory=Metadata)
@@ -90,6 +92,8 @@ class Runtime(ABC):
     name: str
     extra: str | None = None
     """The extra of circleval that installs it."""
+    target: str | None = None
+    """The target whose own runtime it is."""
 
     accepted_keys: ClassVar[frozenset[str]] = frozenset()
     """Those that it accepts of `INTERPRETER_KEYS`, `capture` and `layers`."""

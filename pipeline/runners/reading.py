@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pipeline.runners.catalog  # noqa: F401 - registers the runtimes
 from interpreter import ModelError
 from pipeline.errors import JobRefused, cause_of
-from pipeline.job.model_options import INTERPRETER_KEYS, ModelSpec
+from pipeline.job.model_options import INTERPRETER_KEYS, OWN_RUNTIME, ModelSpec
 from pipeline.runners.model import RUNTIMES, Model, Runtime, SuggestedInputs
 
 
@@ -27,6 +27,8 @@ def read_model(spec: ModelSpec, suggest_inputs: Callable[[], SuggestedInputs] = 
     """Refuses a model that cannot run, so that no actor starts for it."""
     runtime, _ = runtime_of(spec)
     spec = spec.without(set(INTERPRETER_KEYS) - runtime.accepted_keys).model_copy(update={"runtime": runtime.name})
+    if runtime.name != OWN_RUNTIME:
+        spec = spec.without(["target"])
     try:
         return runtime.read(spec, suggest_inputs)
     except (ModelError, OSError, ValueError) as error:

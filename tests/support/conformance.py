@@ -23,7 +23,7 @@ def assert_conforms(model, **options):
     ]
     # A last bit of a float can move the code of an activation that is quantized on the fly.
     tolerance = 2e-2 if _DYNAMIC_RANGE.search(model.stem) else 1e-4
-    interpreter = Interpreter(model, **options)
+    interpreter = Interpreter(model, target="litert-reference", **options)
     for rows in slice(None), slice(-1, None):
         results = run(interpreter, [column[rows] for column in inputs])
         for got, want in zip(results, expected, strict=True):

@@ -31,6 +31,9 @@ _CUDA_IN_CXX = """
 #define __clzll __builtin_clzll
 #define __int_as_float(bits) __builtin_bit_cast(float, int(bits))
 #define __dmul_rn(a, b) ((a) * (b))
+#define rintf __builtin_rintf
+#define __fadd_rn(a, b) ((a) + (b))
+#define __fmul_rn(a, b) ((a) * (b))
 #define __fdiv_rn(a, b) ((a) / (b))
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
 template <class T> T min(T a, T b) { return a < b ? a : b; }

@@ -1,36 +1,28 @@
-"""LiteRT in a process of its own, for models on which it may abort or write past its buffers."""
+"""The real runtimes in processes of their own, for models on which they may abort or write past their buffers."""
 
-import io
+import os
 import pickle
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
-from interpreter.formats.dialect import TFLITE
+from interpreter.formats.dialect import CIRCLE, TFLITE
 from interpreter.formats.writer import write_module
+from interpreter.ir import Module
 
-_SERVER = """
-import os, pickle, resource, sys
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-for content, sample in pickle.load(sys.stdin.buffer):
-    if not os.fork():
-        lite = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-        lite.allocate_tensors()
-        for detail, array in zip(lite.get_input_details(), sample):
-            lite.set_tensor(detail["index"], array)
-        lite.invoke()
-        os.write(1, pickle.dumps([lite.get_tensor(detail["index"]) for detail in lite.get_output_details()]))
-        os._exit(0)
-    if os.wait()[1]:
-        os.write(1, pickle.dumps(None))
-"""
+SERVER = Path(__file__).with_name("runtime_server.py")
 
 
-def litert_or_none(cases):
-    """For each module and one sample of its inputs: the outputs, or None if LiteRT refuses it or dies."""
-    request = pickle.dumps([(write_module(module, TFLITE), sample) for module, sample in cases])
-    answers = io.BytesIO(
-        subprocess.run([sys.executable, "-c", _SERVER], input=request, capture_output=True, check=True).stdout
-    )
-    return [pickle.load(answers) for _ in cases]
+def in_runtime(runtime, cases, python=(sys.executable,)):
+    """For each model and its inputs' rows: a list of rows for each output, or a string if the runtime gives none."""
+    dialect = CIRCLE if runtime == "onert" else TFLITE
+    requests = [
+        (write_module(model, dialect) if isinstance(model, Module) else model, [list(column) for column in inputs])
+        for model, inputs in cases
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "requests").write_bytes(pickle.dumps(requests))
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        subprocess.run([*python, SERVER, runtime, folder], check=True, env=environment)
+        return [pickle.loads(Path(folder, str(at)).read_bytes()) for at in range(len(requests))]

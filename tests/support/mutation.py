@@ -51,7 +51,7 @@ def survives(content, backend):
     """Whether the model still runs. Anything but a `ModelError` gets out."""
     try:
         interpreter = Interpreter(load(content, limits=LIMITS), backend, limits=LIMITS)
-        assert all("LiteRT" in line for line in interpreter.departures)
+        assert all("; here " in line for line in interpreter.departures)
         fill = {spec.name: b"a" if spec.dtype.hasobject else 1 for spec in interpreter.inputs}
         interpreter.run({s.name: np.full((2, *s.shape), fill[s.name], s.dtype) for s in interpreter.inputs})
     except ModelError:

@@ -108,6 +108,12 @@ def left_to_numpy(interpreter):
 
 def assert_native_matches_numpy(module, inputs, target, tolerance=FLOAT_TOLERANCE, unclaimed=()):
     """Also that all nodes but the `unclaimed` ran natively, stayed in their buffers, and treated all rows alike."""
+    has_codes = any(value.type.is_quantized for graph in module.graphs for value in graph.values())
+    for arithmetic in ("litert-reference", "litert")[: 1 + has_codes]:
+        _assert_matches(replace(module, target=arithmetic), inputs, target, tolerance, unclaimed)
+
+
+def _assert_matches(module, inputs, target, tolerance, unclaimed):
     with on_target(target), pytest.MonkeyPatch.context() as patch:
         patch.setattr(native.NativeBackend, "pays_off", lambda *_: True)
         interpreter = Interpreter(module, "native", "none")

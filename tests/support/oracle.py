@@ -41,7 +41,8 @@ def _output(lite, detail):
 
 
 def run(model, inputs, backend="numpy", passes="none", **options):
-    """circleval's outputs, with inputs and outputs in the graph's order."""
+    """circleval's outputs, with inputs and outputs in the graph's order. By default in the reference's arithmetic."""
+    options = {"target": getattr(model, "target", None) or "litert-reference", **options}
     interpreter = model if isinstance(model, Interpreter) else Interpreter(model, backend, passes, **options)
     results = interpreter.run({spec.name: rows for spec, rows in zip(interpreter.inputs, inputs, strict=True)})
     return [results[spec.name] for spec in interpreter.outputs]

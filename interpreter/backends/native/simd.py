@@ -17,6 +17,8 @@ from interpreter.ir.types import Array
 
 _FLUSH_OPERANDS_AND_RESULTS = 0x8040
 _DOWNWARDS = 9  # _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC
+_AS_SET = 4  # _MM_FROUND_CUR_DIRECTION
+_TO_NEAREST = {4: "llvm.x86.sse2.cvtps2dq", 8: "llvm.x86.avx.cvt.ps2dq.256"}
 _MULTIPLY_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _PACK_SIGNED = {4: "llvm.x86.sse2.packssdw.128", 8: "llvm.x86.avx2.packssdw", 16: "llvm.x86.avx512.packssdw.512"}
 _PACK_UNSIGNED = {4: "llvm.x86.sse41.packusdw", 8: "llvm.x86.avx2.packusdw", 16: "llvm.x86.avx512.packusdw.512"}
@@ -159,6 +161,21 @@ def floored(x: Expr) -> Expr:
     every_lane = code.constant(whole, 0), code.constant(INT16, -1)
     operands = x.resized(16), *every_lane, code.constant(INT32, _DOWNWARDS)
     return code.call("llvm.x86.avx512.mask.cvtps2dq.512", whole, *operands).resized(x.lanes)
+
+
+def nearest(x: Expr) -> Expr:
+    """From float32 to the nearest int32, with halves to even. Below its range it gives the least int32."""
+    code, features = x.code, x.code.target.features
+    if x.lanes > code.target.lanes:
+        return concatenated([nearest(half) for half in halves(x)])
+    if x.lanes == 16:
+        whole = INT32.times(16)
+        operands = x, code.constant(whole, 0), code.constant(INT16, -1), code.constant(INT32, _AS_SET)
+        return code.call("llvm.x86.avx512.mask.cvtps2dq.512", whole, *operands)
+    if x.lanes in _TO_NEAREST and ("avx2" in features or (x.lanes == 4 and code.target.architecture == "x86_64")):
+        return code.call(_TO_NEAREST[x.lanes], INT32.times(x.lanes), x)
+    whole = INT32.times(x.lanes)
+    return code.call(f"llvm.fptosi.sat.{whole.suffix}.{x.type.suffix}", whole, x.intrinsic("roundeven"))
 
 
 def _even_products(a: Expr, b: Expr) -> Expr:

@@ -24,6 +24,7 @@ from interpreter.ir.deferred import Stored, part_of, whole_of
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.module import WeightMode
 from interpreter.ir.types import Array, DType, Quantization, Shape, TensorType
+from interpreter.ops.contract.numerics import Numerics, Rounding
 
 Rows: TypeAlias = Array | list[Array]
 """One value for a batch: an array with a row axis, or an array for each row where their shapes differ."""
@@ -159,11 +160,21 @@ class Op:
     outputs: Sequence[Tensor]
     """Only their type and quantization are to be read: finding their shapes is the rule's job."""
     weight_mode: WeightMode
+    numerics: Numerics = field(default_factory=Numerics)
     on_returns: Callable[[Inferred], None] = field(default=lambda inferred: None, repr=False)
 
     @property
     def options(self) -> dict[str, Any]:
         return self.node.options
+
+    @property
+    def rounding(self) -> Rounding:
+        return self.numerics.rounding
+
+    @property
+    def depends_on_position(self) -> bool:
+        """Whether the last elements of an elementwise operator's result round otherwise than the others."""
+        return self.numerics.in_vectors(self.input(0).size) != self.input(0).size
 
     @property
     def inputs(self) -> list[Tensor]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, Op, require
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED, U8, Trait, operator
 from interpreter.ops.families.unary import rescaled, unary
 from interpreter.ops.numerics import fixedmath
@@ -18,12 +19,13 @@ from interpreter.ops.numerics.elementwise import (
     broadcasting,
     centered,
     common_shape,
+    gain_of,
     holds_codes,
     in_float_unless,
+    narrowly_scaled,
     operands,
     runs_on_codes,
     saturated,
-    scale_ratio,
 )
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer
 from interpreter.ops.numerics.fixedpoint import Multiplier, rounding_shift
@@ -80,6 +82,9 @@ def leaky_relu(op: Op) -> Execute:
 
     def on_codes(codes: Array) -> Array:
         steps = centered(x, codes)
+        if op.rounding is Rounding.NARROW:
+            gain = x.scale / output.scale
+            return saturated(output, np.where(steps > 0, *(narrowly_scaled(steps, k) for k in (gain, gain * alpha))))
         below = Multiplier.of(float(x.scale) * abs(float(alpha)) / float(output.scale)).round_twice(steps)
         return np.where(steps >= 0, rescaled(op, steps), saturated(output, -below if alpha < 0 else below))
 
@@ -99,10 +104,10 @@ class QuantizedPrelu:
         (x, alpha), output = op.inputs, op.output
         in_float_unless(runs_on_codes(x, output) and holds_codes(alpha))
         in_float_unless(alpha.dtype is x.dtype or (x.dtype, alpha.dtype) == (I16, I8))
-        slopes, above = alpha.quantization, Requantizer.of(op, scale_ratio(x, over=output))
+        slopes, above = alpha.quantization, Requantizer.of(op, gain_of(op, x))
         assert slopes is not None
         if slopes.per_tensor:
-            return cls((x.zero_point, alpha.zero_point), above, Requantizer.of(op, scale_ratio(x, alpha, over=output)))
+            return cls((x.zero_point, alpha.zero_point), above, Requantizer.of(op, gain_of(op, x, alpha)))
         # Scales for each channel have an integer form only in ONE, for int16.
         along_channels = slopes.axis == alpha.rank - 1 and not slopes.block_size
         in_float_unless(alpha.dtype is I16 and along_channels and not slopes.zero_point.any())

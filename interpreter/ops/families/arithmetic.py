@@ -1,5 +1,6 @@
 """Sums, products and the other arithmetic on broadcast operands. Quotients are in `division`."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import Self
@@ -8,7 +9,8 @@ import numpy as np
 
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.batching import reject_rows
-from interpreter.ops.contract.context import Execute, Op, require
+from interpreter.ops.contract.context import Execute, Op, Tensor, require, require_supported
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import I8, I16, I32, I64, QUANTIZED, U8, Trait, operator
 from interpreter.ops.numerics import fixedmath
 from interpreter.ops.numerics.elementwise import (
@@ -18,11 +20,11 @@ from interpreter.ops.numerics.elementwise import (
     broadcasting,
     centered,
     common_shape,
+    gain_of,
     in_float_unless,
     in_float_unless_alike,
     operands,
     runs_on_codes,
-    scale_ratio,
     scaled_pair,
 )
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer
@@ -51,9 +53,10 @@ class QuantizedSum:
             left_shift, reals, to_output = 1, [2.0 ** (shift - 1) for shift in shifts], 1.0
         else:
             squared = op.node.op == "SQUARED_DIFFERENCE"
-            left_shift = 7 if squared else 15 if a.dtype is I16 else 20
+            usual = 7 if squared else 15 if a.dtype is I16 else 20
+            left_shift = usual if op.numerics.left_shift is None else op.numerics.left_shift
             to_output = (common / 2**left_shift) ** (2 if squared else 1) / float(op.output.scale)
-            in_float_unless(to_output < 1)
+            in_float_unless(to_output < 1 or not left_shift)
         multipliers = Multiplier.of(reals[0]), Multiplier.of(reals[1])
         return cls(left_shift, (a.zero_point, b.zero_point), multipliers, Requantizer.of(op, to_output))
 
@@ -65,12 +68,36 @@ class QuantizedSum:
 
 def _shifts_to_output_scale(op: Op) -> list[int] | None:
     """For int16 scales that are powers of two, with one operand at the output's scale and the other no coarser."""
-    if op.output.dtype is not I16 or not op.options.get("pot_scale_int16"):
+    if op.output.dtype is not I16 or not op.options.get("pot_scale_int16") or op.numerics.left_shift is not None:
         return None
     a, b, output = (power_of_two(tensor.scale) for tensor in (*scaled_pair(op), op.output))
     if a is None or b is None or max(a, b) != output:
         return None
     return [a - max(a, b), b - max(a, b)]
+
+
+@dataclass(frozen=True)
+class NarrowSum:
+    """ADD and SUB as XNNPACK has them: each operand less its zero point times a factor of 21 bits, and one shift."""
+
+    zero_points: tuple[int, int]
+    factors: tuple[int, int]
+    shift: int
+    clamp: Clamp
+    output: Tensor
+
+    @classmethod
+    def of(cls, op: Op) -> Self:
+        a, b = op.inputs
+        gains = gain_of(op, a), gain_of(op, b) * (-1 if op.node.op == "SUB" else 1)
+        shift = 21 - math.frexp(max(map(abs, gains)))[1]
+        first, second = (round(math.ldexp(gain, shift)) for gain in gains)
+        return cls((a.zero_point, b.zero_point), (first, second), shift, Clamp.of(op), op.output)
+
+    def __call__(self, x: Array, y: Array) -> Array:
+        a, b = ((codes.astype(np.int64) - zero) * k for codes, zero, k in zip((x, y), self.zero_points, self.factors))
+        steps = a + b + (1 << self.shift - 1) >> self.shift
+        return self.clamp(steps + self.output.zero_point).astype(self.output.dtype.numpy)
 
 
 @dataclass(frozen=True)
@@ -84,7 +111,8 @@ class QuantizedProduct:
     def of(cls, op: Op) -> Self:
         a, b = scaled_pair(op)
         in_float_unless(runs_on_codes(a, b, op.output))
-        return cls((a.zero_point, b.zero_point), Requantizer.of(op, scale_ratio(a, b, over=op.output)))
+        rounding = Rounding.TWICE if op.rounding is Rounding.REFERENCE else op.rounding
+        return cls((a.zero_point, b.zero_point), Requantizer.of(op, gain_of(op, a, b), rounding))
 
     def __call__(self, x: Array, y: Array) -> Array:
         return self.requantizer((x.astype(np.int32) - self.zero_points[0]) * (y.astype(np.int32) - self.zero_points[1]))
@@ -100,9 +128,17 @@ _SUMS: dict[str, Binary] = {"ADD": np.add, "SUB": np.subtract, "SQUARED_DIFFEREN
 
 @operator("ADD", dtypes=_NUMBERS, traits=Trait.BINARY | Trait.COMMUTES | Trait.CLAMPS | Trait.RESCALES)
 @operator("SUB", dtypes=_NUMBERS, traits=Trait.BINARY | Trait.CLAMPS | Trait.RESCALES)
-@operator("SQUARED_DIFFERENCE", dtypes=(*FLOATS, I32, I64, I8), traits=Trait.BINARY | Trait.COMMUTES | Trait.RESCALES)
+@operator(
+    "SQUARED_DIFFERENCE", dtypes=(*FLOATS, I32, I64, I8, I16), traits=Trait.BINARY | Trait.COMMUTES | Trait.RESCALES
+)
 def add(op: Op) -> Execute:
     a, b = scaled_pair(op)
+    if op.rounding is Rounding.NARROW:
+        op.returns(shape := common_shape(a, b))
+        return broadcasting(tabulated_pairs(NarrowSum.of(op), a.dtype), shape)
+    if op.node.op == "SQUARED_DIFFERENCE" and a.dtype is I16:
+        require_supported(a.is_quantized, "int16 without a scale")
+        in_float_unless(op.numerics.left_shift is not None)
     form = QuantizedSum.of(op) if runs_on_codes(a, b, op.output) else None
     shape, clamp, combine = common_shape(a, b), arithmetic_clamp(op), _SUMS[op.node.op]
     op.returns(shape)

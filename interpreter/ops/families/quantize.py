@@ -1,15 +1,18 @@
 """Conversions between real numbers and codes."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from interpreter.ir.types import Array, DType, Shape, round_half_away
 from interpreter.ops.contract.batching import normal_axis
 from interpreter.ops.contract.context import Execute, Op, Tensor, require, require_supported
+from interpreter.ops.contract.numerics import Numerics, Rounding
 from interpreter.ops.contract.registry import F32, I32, I64, QUANTIZED, Trait, operator
-from interpreter.ops.numerics.elementwise import FLOATS, centered, operands, saturated, scale_ratio
+from interpreter.ops.numerics.elementwise import FLOATS, centered, gain_of, narrowly_scaled, operands, saturated
 from interpreter.ops.numerics.fixedpoint import Multiplier
 from interpreter.ops.numerics.minifloat import FLOAT8_VALUES, MICROSCALED, microscaled
-from interpreter.ops.numerics.tables import look_up, tabulated
+from interpreter.ops.numerics.tables import Unary, look_up, tabulated
 
 _PACKED = (DType.INT2, DType.INT4, DType.UINT4, DType.GGML_Q4_0, DType.GGML_Q4_1, DType.GGML_Q8_0, DType.GGML_Q8_1)
 
@@ -33,16 +36,41 @@ def quantize(op: Op) -> Execute:
     if x.dtype.is_integer:
         _require_fitting_scales(x, x.shape)
     op.returns(x.shape, dtype=output.dtype)
+    if not op.depends_on_position:
+        return _conversion(op)
+    in_vectors, rest = (_conversion(part) for part in vector_and_scalar_forms(op))
+    is_in_vector = vector_mask(op)
+    return lambda rows: np.where(is_in_vector, in_vectors(rows), rest(rows))
+
+
+def vector_and_scalar_forms(op: Op) -> tuple[Op, Op]:
+    """Of a node that `depends_on_position`: as it treats its first elements, and as it treats the last few."""
+    return replace(op, numerics=replace(op.numerics, lanes=1)), replace(op, numerics=Numerics())
+
+
+def vector_mask(op: Op) -> Array:
+    """True for the elements that the first of those forms gives."""
+    x = op.input(0)
+    return (np.arange(x.size) < op.numerics.in_vectors(x.size)).reshape(x.shape)
+
+
+def _conversion(op: Op) -> Unary:
+    x, output = op.input(0), op.output
     source, target = x.quantization, output.quantization
     assert target is not None
+    if op.rounding is Rounding.FLOAT32:
+        return lambda rows: saturated(output, np.nan_to_num(np.rint(rows * (1 / output.scale)), nan=-output.zero_point))
     if source is None or not (source.per_tensor and target.per_tensor):
         return lambda rows: target.quantize(x.real(rows), x.rank, output.dtype)
     if x.scale == output.scale and _differ_by_sign_bit(x, output):
         return lambda codes: (codes.view(np.uint8) ^ 0x80).view(output.dtype.numpy)
-    multiplier = Multiplier.of(scale_ratio(x, over=output))
+    gain = gain_of(op, x)
+    multiplier = Multiplier.of(gain, halves_up=op.rounding is Rounding.TWICE_UP)
 
     def requantize(codes: Array) -> Array:
-        return saturated(output, multiplier.round_twice(centered(x, codes)))
+        steps = centered(x, codes)
+        is_narrow = op.rounding is Rounding.NARROW
+        return saturated(output, narrowly_scaled(steps, gain) if is_narrow else multiplier.round_twice(steps))
 
     return requantize if x.dtype is I32 else tabulated(requantize, x.dtype)
 

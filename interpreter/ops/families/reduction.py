@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
-from interpreter.ir.types import Array, Shape
+from interpreter.ir.types import Array, Shape, round_half_away
 from interpreter.ops.contract.batching import normal_axis
 from interpreter.ops.contract.context import Execute, Op, Tensor, require
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import BOOL, I8, I16, I32, I64, QUANTIZED, U8, Trait, operator
 from interpreter.ops.numerics.elementwise import (
     FLOATS,
@@ -21,6 +22,7 @@ from interpreter.ops.numerics.elementwise import (
     saturated,
     scale_ratio,
 )
+from interpreter.ops.numerics.epilogue import Clamp
 from interpreter.ops.numerics.fixedpoint import Multiplier
 
 _NUMBERS = (*FLOATS, I32, I64, *QUANTIZED)
@@ -58,36 +60,75 @@ class Reduction:
 
 @dataclass(frozen=True)
 class QuantizedTotal:
-    """MEAN and SUM: round_twice(sum of the codes - count * zero_point) + the output's zero point, saturated."""
+    """MEAN and SUM of codes in fixed point: round_twice(their sum - `before`) / `divisor` + `after`, clamped."""
 
-    reduction: Reduction
-    zero_point: int
+    before: int
     multiplier: Multiplier
+    after: int
+    divisor: int = 1
+    divisor_nudge: int = 0
+    """What is added to a magnitude ahead of the division, which truncates."""
 
     @classmethod
-    def of(cls, op: Op) -> Self:
-        x, reduction = op.input(0), Reduction.of(op)
-        multiplier = Multiplier.of(scale_ratio(x, over=op.output))
-        if op.node.op == "MEAN" and reduction.count:
+    def of(cls, op: Op, count: int) -> Self:
+        x, output = op.input(0), op.output
+        if op.rounding is Rounding.TWICE and count:
+            zero = x.zero_point * x.scale / output.scale
+            multiplier = Multiplier.of(x.scale / (np.float32(count) * output.scale))
+            return cls(0, multiplier, output.zero_point - int(zero + np.copysign(np.float32(0.5), zero)))
+        multiplier = Multiplier.of(scale_ratio(x, over=output))
+        if op.rounding is Rounding.THEN_DIVIDED:  # of uint8, only between equal zero points
+            return cls(0, multiplier, 0, max(count, 1), count // 2 if x.dtype is I16 else 0)
+        if op.node.op == "MEAN" and count:
             # The mantissa is divided by the count in integers, so it need not be normalized.
-            shift = min(reduction.count.bit_length() - 1, 32, 31 + int(multiplier.exponent))
-            mantissa = (int(multiplier.mantissa) << shift) // reduction.count
+            shift = min(count.bit_length() - 1, 32, 31 + int(multiplier.exponent))
+            mantissa = (int(multiplier.mantissa) << shift) // count
             multiplier = Multiplier(np.array(mantissa), np.array(int(multiplier.exponent) - shift))
-        return cls(reduction, x.zero_point, multiplier)
+        return cls(count * x.zero_point, multiplier, output.zero_point)
+
+    def __call__(self, sums: Array) -> Array:
+        scaled = self.multiplier.round_twice(sums - self.before)
+        return np.asarray(np.sign(scaled) * ((np.abs(scaled) + self.divisor_nudge) // self.divisor) + self.after)
+
+
+@dataclass(frozen=True)
+class FloatTotal:
+    """The same in float32: round(their sum / `divisor` * `factor` + `addend`) + `after`, clamped."""
+
+    divisor: np.float32
+    factor: np.float32
+    addend: np.float32
+    after: int
+    halves_to_even: bool
+
+    @classmethod
+    def of(cls, op: Op, count: int) -> Self:
+        x, output = op.input(0), op.output
+        gain, terms, one = x.scale / output.scale, np.float32(count), np.float32(1)
+        is_mean = op.node.op == "MEAN"
+        if op.rounding is Rounding.FLOAT32:
+            factor = gain * (1 / terms) if is_mean else gain
+            return cls(one, factor, np.float32(output.zero_point) - np.float32(count * x.zero_point) * factor, 0, True)
+        addend = -x.zero_point * gain
+        return cls(terms if is_mean else one, gain, addend if is_mean else addend * terms, output.zero_point, False)
+
+    def __call__(self, sums: Array) -> Array:
+        real = sums.astype(np.float32) / self.divisor * self.factor + self.addend
+        return np.asarray((np.rint(real) if self.halves_to_even else round_half_away(real)) + self.after)
+
+
+def total_form(op: Op, count: int) -> QuantizedTotal | FloatTotal:
+    in_floats = count and op.rounding in (Rounding.FLOAT32, Rounding.FLOAT32_AWAY)
+    return FloatTotal.of(op, count) if in_floats else QuantizedTotal.of(op, count)
 
 
 def _on_total_of_codes(op: Op) -> Execute:
-    form = QuantizedTotal.of(op)
-    reduction, output = form.reduction, op.output
+    reduction, dtype = Reduction.of(op), op.output.dtype.numpy
+    form, clamp = total_form(op, reduction.count), Clamp.of(op)
     op.returns(reduction.shape)
-    exact_in_float32 = reduction.count << 8 * output.dtype.numpy.itemsize <= 1 << 24  # which numpy adds fastest
+    exact_in_float32 = reduction.count << 8 * dtype.itemsize <= 1 << 24  # which numpy adds fastest
     accumulator = np.float32 if exact_in_float32 else np.float64
-
-    def total(codes: Array, _: Array) -> Array:
-        sums = reduction.sum(codes, accumulator).astype(np.int64) - reduction.count * form.zero_point
-        return saturated(output, form.multiplier.round_twice(sums))
-
-    return total
+    return lambda codes, _: clamp(form(reduction.sum(codes, accumulator).astype(np.int64))).astype(dtype)
 
 
 @operator("SUM", dtypes=(*_NUMBERS, BOOL), traits=Trait.RESCALES)

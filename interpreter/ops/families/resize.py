@@ -7,11 +7,9 @@ import numpy as np
 
 from interpreter.ir.types import Array, DType, Shape, round_half_away
 from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, require
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import ANY, F32, I8, I16, QUANTIZED, U8, Trait, operator
 from interpreter.ops.families.pooling import same_codes
-
-FRACTION_BITS = 10
-"""Of the positions and weights with which signed integers are interpolated."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,8 @@ class Resize:
     shape: Shape
     align_corners: bool
     half_pixel_centers: bool
+    is_narrow: bool
+    """Whether codes are interpolated as XNNPACK does: with weights from floats, and with halves up."""
 
     @classmethod
     def of(cls, op: Op) -> Self:
@@ -42,7 +42,18 @@ class Resize:
         size = op.input(1).ints()
         require(len(size) == 2 and min(size) > 0, f"its size must be a positive height and width, not {list(size)}")
         shape = (x.shape[0], *size, x.shape[3])
-        return cls(x.shape, shape, op.options["align_corners"], op.options["half_pixel_centers"])
+        return cls(
+            x.shape,
+            shape,
+            op.options["align_corners"],
+            op.options["half_pixel_centers"],
+            op.rounding is Rounding.NARROW,
+        )
+
+    @property
+    def fraction_bits(self) -> int:
+        """Of the weights with which integers are interpolated."""
+        return 11 if self.is_narrow else 10
 
     def nearest(self, axis: int) -> Array:
         positions = self._positions(axis)
@@ -57,8 +68,19 @@ class Resize:
         return Neighbours(lower, upper, 1 - weight, weight)
 
     def integer_neighbours(self, axis: int) -> Neighbours:
-        """With weights that add up to 2**FRACTION_BITS."""
-        (source, target), one = self._spans(axis), 1 << FRACTION_BITS
+        """With weights that add up to 2**fraction_bits."""
+        source, target = self._spans(axis)
+        one = 1 << self.fraction_bits
+        if self.is_narrow:
+            stride = np.float32(source) / np.float32(target)
+            places = (
+                np.arange(self.shape[axis], dtype=np.float32) * stride + (stride / 2 - 0.5) * self.half_pixel_centers
+            )
+            places = places.clip(0, self.input[axis] - 1)
+            weight = np.rint((places - np.floor(places)) * one).astype(np.int64)
+            return Neighbours(
+                self._inside(axis, places), self._inside(axis, np.floor(places) + 1), one - weight, weight
+            )
         step = (one * source + target // 2) // target
         positions = np.arange(self.shape[axis]) * step + (step // 2 - one // 2) * self.half_pixel_centers
         lower, upper = self._inside(axis, positions // one), self._inside(axis, -(-positions // one))
@@ -91,7 +113,7 @@ def resize_bilinear(op: Op) -> Execute:
     resize, dtype = Resize.of(op), op.input(0).dtype
     require(not (resize.align_corners and resize.half_pixel_centers), "it aligns both corners and pixel centres")
     op.returns(resize.shape)
-    if dtype in (I8, I16):
+    if dtype in (I8, I16) or resize.is_narrow:
         return _in_fixed_point(resize, dtype)
     lines, columns = resize.neighbours(1), resize.neighbours(2)
     left, right = (np.repeat(w[:, None], resize.shape[3], axis=1) for w in (columns.lower_weight, columns.upper_weight))
@@ -110,7 +132,8 @@ def resize_bilinear(op: Op) -> Execute:
 
 
 def _in_fixed_point(resize: Resize, dtype: DType) -> Execute:
-    wide = np.int32 if dtype is I8 else np.int64
+    wide = np.int64 if dtype is I16 else np.int32
+    bits = 2 * resize.fraction_bits
     lines, columns = resize.integer_neighbours(1), resize.integer_neighbours(2)
 
     def mixed(x: Array, neighbours: Neighbours, axis: int) -> Array:
@@ -121,9 +144,10 @@ def _in_fixed_point(resize: Resize, dtype: DType) -> Execute:
 
     def execute(x: Array, _: Array) -> Array:
         total = mixed(mixed(x.astype(wide), columns, 3), lines, 2)
-        total += 1 << (2 * FRACTION_BITS - 1)
-        total -= total < 1 << (2 * FRACTION_BITS - 1)  # halves go away from zero
-        total >>= 2 * FRACTION_BITS
+        if not resize.is_narrow:
+            total -= total < 0  # halves go away from zero
+        total += 1 << bits - 1
+        total >>= bits
         return total.astype(dtype.numpy)
 
     return execute

@@ -1,15 +1,26 @@
 """LOGISTIC and TANH."""
 
+import math
 from functools import cache
 
 import numpy as np
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, Op
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import I16, QUANTIZED, Trait, operator
 from interpreter.ops.families.unary import unary
-from interpreter.ops.numerics.elementwise import BF16, FLOATS, has_parameters, in_float_unless, runs_on_codes
-from interpreter.ops.numerics.fixedpoint import power_of_two
+from interpreter.ops.numerics import fixedmath
+from interpreter.ops.numerics.elementwise import (
+    BF16,
+    FLOATS,
+    centered,
+    has_parameters,
+    in_float_unless,
+    runs_on_codes,
+    saturated,
+)
+from interpreter.ops.numerics.fixedpoint import Multiplier, power_of_two, rounding_shift
 from interpreter.ops.numerics.tables import Unary, c_math, sampled
 
 
@@ -29,9 +40,30 @@ def sigmoid(op: Op) -> Execute:
     x = op.input(0)
     if x.dtype is I16 and runs_on_codes(x, op.output):
         in_float_unless(has_parameters(op.output, 2**-15, 0) and x.scale < 1)
+    if op.rounding is Rounding.SERIES:
+        return unary(op, np.tanh if op.node.op == "TANH" else logistic, _series_codes)
     if op.node.op == "TANH":
         return unary(op, np.tanh, _tanh_codes)
     return unary(op, logistic, _logistic_codes)
+
+
+def _series_codes(op: Op) -> Unary:
+    x, is_tanh = op.input(0), op.node.op == "TANH"
+    function = fixedmath.tanh if is_tanh else fixedmath.logistic
+    if x.dtype is I16:  # its codes are Q3, or for TANH twice those
+        doubles = int(power_of_two(x.scale) == -11)
+        return lambda codes: function(
+            fixedmath.saturating_left_shift(codes.astype(np.int64), doubles, bits=16), 3, bits=16
+        ).astype(np.int16)
+    to_q4 = Multiplier.of(float(x.scale) * 2**27)
+    radius = math.floor(15 * 2.0 ** (27 - int(to_q4.exponent)))
+
+    def on_codes(codes: Array) -> Array:
+        steps = centered(x, codes)
+        inside = rounding_shift(function(to_q4.round_twice(steps), 4), 24 if is_tanh else 23)
+        return saturated(op.output, np.select([steps <= -radius, steps >= radius], [-256, 256], inside))
+
+    return on_codes
 
 
 def _logistic_codes(op: Op) -> Unary:

@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from interpreter.ir.types import Array, DType
+from interpreter.ir.types import Array, DType, round_half_away
 from interpreter.ops.contract.context import Execute, Op, Tensor, require
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import I8, I16, QUANTIZED, U8, Trait, operator
 from interpreter.ops.numerics import fixedmath
 from interpreter.ops.numerics.elementwise import (
@@ -19,7 +20,7 @@ from interpreter.ops.numerics.elementwise import (
     saturated,
 )
 from interpreter.ops.numerics.fixedpoint import Multiplier, rounding_shift
-from interpreter.ops.numerics.tables import Interpolation, Unary, look_up
+from interpreter.ops.numerics.tables import Interpolation, Unary, c_math, look_up
 
 _EXPONENT_INTEGER_BITS, SUM_INTEGER_BITS = 5, 12
 
@@ -88,6 +89,27 @@ def _softmax_8_bit(op: Op) -> Unary:
     return on_codes
 
 
+def float_exponentials(op: Op) -> Array:
+    """For 8-bit codes, exp in float32 by the distance from the greatest code."""
+    return c_math("exp")(-op.input(0).scale * np.float32(_beta(op)) * np.arange(256, dtype=np.float32))
+
+
+def _sums_in_turn(x: Array) -> Array:
+    """From the first to the last, since codes depend on a float sum's last bit."""
+    return np.cumsum(x, axis=-1)[..., -1:]
+
+
+def _softmax_in_floats(op: Op) -> Unary:
+    table, output = float_exponentials(op), op.output
+
+    def on_codes(codes: Array) -> Array:
+        values = look_up(table, _below_peak(codes))
+        values *= 1 / (_sums_in_turn(values) * output.scale)
+        return saturated(output, np.floor(values + 0.5) if output.dtype is U8 else round_half_away(values))
+
+    return on_codes
+
+
 @dataclass(frozen=True)
 class Softmax16:
     """int16: exp over [-10, 0] and 1 / (1 + x) over [0, 1] are interpolated, with Q0 results."""
@@ -99,10 +121,11 @@ class Softmax16:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        step = np.float64(1 / 65535)
+        width = np.float32 if op.numerics.float32_scales else np.float64
+        step = width(1) / 65535
         return cls(
             Multiplier.of(float(op.input(0).scale) * _beta(op) / (10 / 65535)),
-            Interpolation.of(np.exp, np.float64(10 / 65535), 32767, 2 * step),
+            Interpolation.of(c_math("exp") if width is np.float32 else np.exp, width(10) / 65535, 32767, 2 * step),
             Interpolation.of(lambda x: 1 / (1 + x), step, -32768, 2 * step),
         )
 
@@ -152,6 +175,8 @@ def softmax(op: Op) -> Execute:
         tolerance = 1e-6 if x.dtype is I16 else 1e-3
         in_float_unless(has_parameters(output, 1 / (greatest - least + 1), least, tolerance))
         op.returns(x.shape, dtype=output.dtype)
+        if op.rounding is Rounding.FLOAT32_AWAY:
+            return _softmax_in_floats(op)
         return _softmax_16_bit(op) if x.dtype is I16 else _softmax_8_bit(op)
     op.returns(x.shape)
 
@@ -180,6 +205,17 @@ def _log_softmax_8_bit(op: Op) -> Unary:
     return on_codes
 
 
+def _log_softmax_in_floats(op: Op) -> Unary:
+    table, x, output = float_exponentials(op), op.input(0), op.output
+
+    def on_codes(codes: Array) -> Array:
+        logs = c_math("log")(_sums_in_turn(look_up(table, _below_peak(codes))))
+        offsets = (x.scale * _peaks(codes).astype(np.float32) + logs) / output.scale
+        return saturated(output, np.rint(x.scale / output.scale * codes.astype(np.float32) - offsets))
+
+    return on_codes
+
+
 @operator(
     "LOG_SOFTMAX",
     dtypes=(*FLOATS, I8, U8),
@@ -192,7 +228,7 @@ def log_softmax(op: Op) -> Execute:
     if runs_on_codes(x, output):
         in_float_unless(x.size and has_parameters(output, 1 / 16, x.dtype.bounds[1]))
         op.returns(x.shape)
-        return _log_softmax_8_bit(op)
+        return _log_softmax_in_floats(op) if op.rounding is Rounding.FLOAT32 else _log_softmax_8_bit(op)
     op.returns(x.shape)
 
     def on_numbers(rows: Array) -> Array:

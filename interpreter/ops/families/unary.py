@@ -9,6 +9,7 @@ import numpy as np
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.batching import reject_rows
 from interpreter.ops.contract.context import Execute, Op, require
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import BOOL, F32, I8, I16, I32, I64, Trait, operator
 from interpreter.ops.numerics import fixedmath
 from interpreter.ops.numerics.elementwise import (
@@ -99,7 +100,7 @@ def _sqrt_codes(op: Op) -> Unary:
 def _rsqrt_codes(op: Op) -> Unary:
     x, output = op.input(0), op.output
     greatest = output.dtype.bounds[1]
-    if x.dtype is I16:
+    if x.dtype is I16 and op.rounding is not Rounding.SERIES:
         return sampled(op, lambda real: np.where(real > 0, 1 / np.sqrt(real), greatest * output.scale))
     fraction_bits = 20
     to_output = Multiplier.of(1 / (math.sqrt(x.scale) * float(output.scale)))

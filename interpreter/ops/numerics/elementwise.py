@@ -9,6 +9,7 @@ import numpy as np
 from interpreter.ir.types import Array, DType, Quantization, Shape
 from interpreter.ops.contract.batching import broadcast_shape, with_rank
 from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, Tensor, require
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import F32, I16, I32, I64, QUANTIZED
 from interpreter.ops.numerics.epilogue import Clamp
 
@@ -84,6 +85,18 @@ def has_parameters(output: Tensor, scale: float, zero_point: int, tolerance: flo
 def scale_ratio(*factors: Tensor, over: Tensor) -> float:
     """The product of scales over another, in float64."""
     return math.prod(float(factor.scale) for factor in factors) / float(over.scale)
+
+
+def gain_of(op: Op, *factors: Tensor) -> float:
+    """The product of their scales over the result's, at the width that the node's kernel has."""
+    if op.numerics.float32_scales or op.rounding in (Rounding.FLOAT32, Rounding.FLOAT32_AWAY, Rounding.NARROW):
+        return float(np.prod([factor.scale for factor in factors], dtype=np.float32) / op.output.scale)
+    return scale_ratio(*factors, over=op.output)
+
+
+def narrowly_scaled(steps: Array, gain: float | np.float32) -> Array:
+    """XNNPACK's rescaling of 8-bit codes, whose multiplier has only 8 bits of fraction."""
+    return np.asarray(steps * int(np.rint(256 * np.float32(gain))) + 128 >> 8)
 
 
 def arithmetic_clamp(op: Op) -> Clamp:

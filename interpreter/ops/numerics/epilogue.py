@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import Enum
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +11,7 @@ import numpy.typing as npt
 
 from interpreter.ir.types import Array, DType, Shape
 from interpreter.ops.contract.context import Op, require_supported
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.numerics.fixedpoint import Multiplier
 
 _BOUNDS = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
@@ -53,10 +53,14 @@ class Clamp:
             activation = "NONE"
         require_supported(activation in _BOUNDS, f"the fused activation {activation}")
         low, high = _BOUNDS[activation]
-        if (quantization := op.output.quantization) is not None:
+        if op.numerics.clamps_to_even:
+            steps = np.array([low, high], np.float32) / op.output.scale
+            low, high = np.rint(steps + np.float32(op.output.zero_point)).tolist()
+        elif (quantization := op.output.quantization) is not None:
             low, high = quantization.unclipped_codes(np.array([low, high], np.float32), 1).tolist()
         if op.output.dtype.is_integer:
             least, greatest = op.output.dtype.bounds
+            least = max(least, -greatest) if op.numerics.spares_lowest_code else least
             low, high = int(min(max(low, least), greatest)), int(max(min(high, greatest), least))
         return cls(low, high)
 
@@ -66,45 +70,56 @@ class Clamp:
         return owned.clip(self.low, self.high, out=owned) if self.low > -math.inf else owned
 
 
-class Rounding(Enum):
-    TWICE = "Multiplier.round_twice"
-    SHORT = "Multiplier.round_short"
-    FLOAT64 = "the product in float64, halves away from zero"
-
-
 @dataclass(frozen=True)
 class Requantizer:
     """clamp(round(sum * real) + zero_point). All backends read their constants from here."""
 
     rounding: Rounding
+    """`TWICE`, `SHORT`, `FLOAT64` or `FLOAT32`."""
     real: Array
     """float64; one number, or a vector along the last axis."""
     zero_point: int
     clamp: Clamp
     dtype: DType
+    halves_up: Array | bool = False
+    """For all channels or for each, whether `TWICE` is `TWICE_UP`."""
 
     @classmethod
     def of(cls, op: Op, real: npt.ArrayLike, rounding: Rounding = Rounding.TWICE) -> Self:
-        return cls(rounding, np.asarray(real, np.float64), op.output.zero_point, Clamp.of(op), op.output.dtype)
+        reals = np.asarray(real, np.float64)
+        halves_up = np.array(False)
+        if rounding is Rounding.TWICE_UP:
+            rounding, halves_up = Rounding.TWICE, np.arange(reals.size) < op.numerics.in_vectors(reals.size)
+        return cls(rounding, reals, op.output.zero_point, Clamp.of(op), op.output.dtype, halves_up)
 
     @cached_property
     def multiplier(self) -> Multiplier:
-        return Multiplier.of(self.real)
+        return Multiplier.of(self.real, self.halves_up)
 
     def per_channel(self, channels: int) -> Self:
         return replace(self, real=np.broadcast_to(self.real, (channels,)))
 
     def selected(self, channels: Array) -> Self:
-        return replace(self, real=self.real[channels])
+        halves_up = np.broadcast_to(self.halves_up, self.real.shape)[channels]
+        return replace(self, real=self.real[channels], halves_up=halves_up)
 
     def __call__(self, sums: Array) -> Array:
         if self.rounding is Rounding.FLOAT64:
             return self._in_float64(sums)
+        if self.rounding is Rounding.FLOAT32:
+            return self.of_floats(sums.astype(np.int32, copy=False).astype(np.float32))
         if self.rounding is Rounding.SHORT:
             scaled = self.multiplier.round_short(sums)
         else:
             scaled = self.multiplier.round_twice(sums.astype(np.int32, copy=False))
         return self.clamp(scaled + self.zero_point).astype(self.dtype.numpy)
+
+    def of_floats(self, owned: Array) -> Array:
+        """`Rounding.FLOAT32` of sums that are float32 already, and may be written to."""
+        owned *= self.real.astype(np.float32)
+        np.rint(owned, out=owned)
+        owned += self.zero_point
+        return self.clamp(owned).astype(self.dtype.numpy)
 
     def _in_float64(self, sums: Array) -> Array:
         low, high = self.clamp.low - self.zero_point, self.clamp.high - self.zero_point

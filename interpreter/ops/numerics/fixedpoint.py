@@ -30,9 +30,11 @@ class Multiplier:
 
     mantissa: Array
     exponent: Array
+    halves_up: Array | bool = False
+    """Whether the shift of `round_twice` takes halves up, as vector code does, and not away from zero."""
 
     @classmethod
-    def of(cls, real: npt.ArrayLike) -> Self:
+    def of(cls, real: npt.ArrayLike, halves_up: Array | bool = False) -> Self:
         """Compute `real` at the width that the reference does: float32 and float64 give different mantissas."""
         reals = np.asarray(real, np.float64)
         require(np.isfinite(reals).all(), "its scales are too far apart")
@@ -40,7 +42,12 @@ class Multiplier:
         mantissa = round_half_away(fraction * 2.0**31).astype(np.int64)
         carried = mantissa == 1 << 31
         mantissa, exponent = mantissa >> carried, exponent.astype(np.int64) + carried
-        return cls(np.where(exponent < -31, 0, mantissa), np.where(exponent < -31, 0, exponent))
+        return cls(np.where(exponent < -31, 0, mantissa), np.where(exponent < -31, 0, exponent), halves_up)
+
+    @property
+    def rounds_away(self) -> Array:
+        """Whether negative products round otherwise than positive ones."""
+        return np.asarray((self.exponent < 0) & np.logical_not(self.halves_up))
 
     @cached_property
     def _steps(self) -> tuple[Array | None, Array, Array, Array]:
@@ -49,7 +56,7 @@ class Multiplier:
         # x86 takes the count of a shift modulo the width.
         left = np.maximum(self.exponent, 0) % 32 if (self.exponent > 0).any() else None
         addend = (1 << 30) + (((1 << right) >> 1) << 31)
-        return left, addend, np.where(right > 0, -(1 << 31), 0), right + 31
+        return left, addend, np.where(self.rounds_away, -(1 << 31), 0), right + 31
 
     def round_twice(self, x: Array) -> Array:
         """For int32 values: the product is rounded to 32 bits, halves up, then shifted, halves away from zero."""

@@ -12,7 +12,8 @@ from typing import Self
 import numpy as np
 
 from interpreter.ir.types import Array, Shape
-from interpreter.ops.numerics.epilogue import Requantizer, Rounding, along_channels
+from interpreter.ops.contract.numerics import Rounding
+from interpreter.ops.numerics.epilogue import Requantizer, along_channels
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class FloatRequantizer:
         addend = np.where(fixed, least.astype(np.float64) - clamp.low, bias * factor + (zero + 0.5 + nudge))
         factor, nudge = np.where(fixed, 0, factor), np.where(fixed, 0, nudge)
 
-        drop = along_channels(2 * nudge, shape) if zero > 0 and nudge.any() else None
+        drops = 2 * nudge * multiplier.rounds_away
+        drop = along_channels(drops, shape) if zero > 0 and drops.any() else None
         unproven = np.flatnonzero(wraps | ~(exact | fixed))
         vectors = along_channels(factor, shape), along_channels(addend, shape)
         return cls(requantizer, *vectors, drop, unproven, requantizer.selected(unproven), bias[unproven])

@@ -8,11 +8,12 @@ import numpy as np
 
 from interpreter.ir.types import Array, DType, Quantization
 from interpreter.ops.contract.context import NoIntegerKernel, Op, Tensor, require, require_supported
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED, U8
 from interpreter.ops.numerics import xnnpack
 from interpreter.ops.numerics.block_products import is_block_product
 from interpreter.ops.numerics.dynamic_range import Quantizer, signed_codes
-from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.numerics.epilogue import Clamp, Requantizer
 
 _SHUFFLED_TILES = {"SHUFFLED4x16INT8": (4, 16), "SHUFFLED16x1FLOAT32": (16, 1)}
 _MATRIX_OPERATORS = ("FULLY_CONNECTED", "BATCH_MATMUL")
@@ -108,7 +109,9 @@ class Linear:
         return xnnpack.in_bfloat16(scales) if xnnpack.is_delegated(self.op) else scales.astype(np.float32)
 
     def requantizer(self) -> Requantizer:
-        width = np.float32 if self._only_in_circle() else np.float64
+        if self.op.rounding is Rounding.FLOAT32:
+            return Requantizer.of(self.op, self.x.scale * self.weight_scales() / self.op.output.scale, Rounding.FLOAT32)
+        width = np.float32 if self.op.numerics.float32_scales or self._only_in_circle() else np.float64
         product = np.multiply(self.weight_scales(), self.x.scale, dtype=width).astype(np.float64)
         return Requantizer.of(self.op, product / float(self.op.output.scale), self._rounding())
 
@@ -134,6 +137,8 @@ class Linear:
         return tiles ^ 0x80 if shuffle == "SHUFFLED4x16INT8" else tiles
 
     def _rounding(self) -> Rounding:
+        if self.op.rounding is not Rounding.REFERENCE:
+            return self.op.rounding
         name, options = self.op.node.op, self.op.options
         if name == "FULLY_CONNECTED":
             if self.weights.dtype is I16:

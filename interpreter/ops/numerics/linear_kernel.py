@@ -1,15 +1,16 @@
 """Runs a `Linear` in its arithmetic. The operator supplies only how activations and weights are multiplied."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.contract.context import Tensor
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.numerics.dynamic_range import CODE_REACH, QuantizedVectors
-from interpreter.ops.numerics.epilogue import Clamp, Rounding, along_channels
+from interpreter.ops.numerics.epilogue import Clamp, Requantizer, along_channels
 from interpreter.ops.numerics.float_requantizer import FloatRequantizer
 from interpreter.ops.numerics.linear import Arithmetic, Linear, Restoring
 from interpreter.ops.numerics.product import holding_type, sum_bounds
@@ -93,8 +94,21 @@ def _integer_epilogue(linear: Linear, shape: Shape, bounds: Array) -> Callable[[
     if requantize.rounding is Rounding.FLOAT64:
         addend = along_channels(linear.integer_bias().astype(np.float64), shape)
         return lambda sums, _: requantize(sums + addend)
+    if requantize.rounding is Rounding.FLOAT32:
+        return _float32_epilogue(requantize, linear.integer_bias(), shape, bounds)
     in_floats = FloatRequantizer.of(requantize, linear.integer_bias(), bounds, shape)
     return lambda sums, _: in_floats(sums)
+
+
+def _float32_epilogue(
+    requantize: Requantizer, bias: Array, shape: Shape, bounds: Array
+) -> Callable[[Array, Array | None], Array]:
+    if max(np.abs(bias).max(), bounds.max()) > 1 << 24:
+        return lambda sums, _: requantize(sums.astype(np.int64) + bias)
+    # Both terms are exact in float32, so their sum rounds as the whole number would.
+    addend = along_channels(bias.astype(np.float32), shape)
+    spread = replace(requantize, real=along_channels(requantize.real, shape))
+    return lambda sums, _: spread.of_floats(np.add(sums, addend, dtype=np.float32))
 
 
 def _integer(linear: Linear, contraction: Contraction) -> LinearKernel:

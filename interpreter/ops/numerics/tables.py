@@ -12,6 +12,7 @@ import numpy as np
 
 from interpreter.ir.types import Array, DType, round_half_away
 from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import I16
 from interpreter.ops.numerics.elementwise import centered, saturated
 
@@ -111,6 +112,9 @@ def sampled(op: Op, function: Unary) -> Unary:
 
     def on_codes(codes: Array) -> Array:
         real = function(centered(x, codes).astype(np.float32) * x.scale)
+        if op.rounding is Rounding.FLOAT32:
+            nearest = np.rint(real * (1 / output.scale) + np.float32(output.zero_point))
+            return saturated(output, np.nan_to_num(nearest) - output.zero_point)
         return saturated(output, np.nan_to_num(round_half_away(real * (1 / output.scale))))
 
     return on_codes

@@ -115,6 +115,8 @@ class Builder:
             graphs=list(graphs.values()),
             signatures=[replace(each, graph=graphs[each.graph]) for each in source.signatures],
             weight_mode=target.weight_mode,
+            is_weight_mode_chosen=True,
+            target=target.name,
             file_suffix=target.suffix,
             file_forms=frozenset({*checked, *(source.file_forms if source.file_suffix == target.suffix else ())}),
         )

@@ -12,10 +12,10 @@ from interpreter.limits import Limits
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import NeedsValue, Op
 from interpreter.ops.contract.registry import Trait, bias_of, has_trait, is_pure
-from interpreter.trace.departures import is_simulated, traced_ops
-from interpreter.trace.differences import differences
+from interpreter.targets import TARGETS
+from interpreter.targets.base import is_simulated
+from interpreter.trace.departures import departure_of, traced_ops
 from interpreter.trace.inference import module_entries
-from interpreter.trace.refusals import litert_lacks, reference_lacks
 from pipeline.quantization.calibration.sweep import Calibration
 from pipeline.quantization.layers import is_real, learned_constants, pads_for_maximum, takes_channels
 from pipeline.quantization.precisions import Target
@@ -91,4 +91,4 @@ def _has_kernel(op: Op, target: Target) -> bool:
     if is_simulated(op):
         return False
     is_for_litert = not target.is_one and (target.suffix == ".tflite" or op.output.is_quantized)
-    return not (is_for_litert and (any(differences(op)) or reference_lacks(op) or litert_lacks(op.node)))
+    return not (is_for_litert and departure_of(op, TARGETS[target.name]))

@@ -40,7 +40,7 @@ def meets_with_room(summary: Summary, factor: float) -> bool:
     shown = {key for comparison in summary.comparisons for key in comparison.metrics}
     require = {check.require: None for check in summary.requirements if check.output is None or check.metric in shown}
     judged = Judged({model.name: model.metrics for model in summary.models}, worsened)
-    return all(check.met for check in check_gates(list(require), judged, metrics, {}))
+    return all(check.met for check in check_gates(list(require), judged, metrics))
 
 
 def _worsened(metric: Metric, figures: Figures, factor: float) -> float:

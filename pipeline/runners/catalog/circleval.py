@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from interpreter import Interpreter, TensorSpec
 from interpreter.ir import Module
-from interpreter.summary import depends_on_weight_mode
-from interpreter.trace.departures import REFERENCE
+from interpreter.targets import target_of, usual_target
 from pipeline.job.model_options import INTERPRETER_KEYS, OWN_RUNTIME, ModelSpec
 from pipeline.runners.flatbuffers import FlatbufferRuntime, file_of, load_module
 from pipeline.runners.model import Model, SuggestedInputs, limits_of, register
@@ -29,7 +28,7 @@ class Circleval(FlatbufferRuntime):
             shares_weights=spec.backend in ("auto", "native"),
             simulated=interpreter.simulated,
             departures=interpreter.departures,
-            notes=_weight_mode_notes(spec, module),
+            notes=_target_notes(spec, module),
         )
 
     def open(self, model: Model, capture: Sequence[str]) -> Interpreter:
@@ -61,19 +60,15 @@ def _interpreter(module: Module, spec: ModelSpec, backend: str, capture: Sequenc
 def _arithmetic(spec: ModelSpec, module: Module) -> str:
     if spec.fake_quantize:
         return "float32, rounded to the codes after each operator, as ONE's fake quantization"
-    if module.weight_mode == "xnnpack":
-        return f"{REFERENCE}, but integer weights under float activations are as on its default kernels (xnnpack)"
-    return f"{REFERENCE}; integer weights under float activations are {module.weight_mode}"
+    target = target_of(module)
+    return f"{target.kernels}; integer weights under float activations are {target.weight_mode_of(module)}"
 
 
-def _weight_mode_notes(spec: ModelSpec, module: Module) -> list[str]:
-    if spec.weight_mode or spec.fake_quantize or not depends_on_weight_mode(module):
+def _target_notes(spec: ModelSpec, module: Module) -> list[str]:
+    usual = usual_target(module)
+    if spec.target or module.target == usual.name:
         return []
-    other = "dynamic-range" if module.weight_mode == "xnnpack" else "xnnpack"
-    return [
-        f"{spec.name}: integer weights under float activations run as {module.weight_mode}; --weight-mode "
-        f"{other} gives what LiteRT's {'default' if other == 'xnnpack' else 'reference'} kernels compute"
-    ]
+    return [f"{spec.name} has the target {module.target}, since {usual.runtime} cannot run it"]
 
 
 register(Circleval(OWN_RUNTIME))

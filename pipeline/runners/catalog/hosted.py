@@ -1,4 +1,4 @@
-"""LiteRT and onert. Each model gets a child process, so that neither a crash nor a log reaches the worker."""
+"""The runtimes that ship. Each model gets a child process, so that neither a crash nor a log reaches the worker."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,7 +13,8 @@ from interpreter.runtime.ports import input_spec
 from interpreter.trace.shapes import has_free_dimensions
 from pipeline.job.model_options import ModelSpec
 from pipeline.runners.flatbuffers import FlatbufferRuntime, file_of, load_module
-from pipeline.runners.hosted.files import file_for
+from pipeline.runners.hosted.files import ample_arena_bytes, file_for
+from pipeline.runners.hosted.host import ModelFacts
 from pipeline.runners.hosted.process import HostProcess
 from pipeline.runners.model import Model, SuggestedInputs, limits_of, register
 from pipeline.runners.row_by_row import Row, RowByRowRunner
@@ -50,14 +51,15 @@ class HostedRunner(RowByRowRunner):
         super().__init__(model.runtime.name, model.inputs, model.output_specs, subgraph)
         self._file, suffix = file_for(self.runtime, model.file.source(), module, entry.graph, limits_of(model.spec))
         weakref.finalize(self, self._file.close)
-        self._opening = (
-            self.runtime,
-            f"/dev/fd/{self._file.fileno()}",
+        facts = ModelFacts(
             suffix,
-            (signature, entry.input_names, entry.output_names) if subgraph else None,
-            None if has_free_dimensions(entry.graph) else [spec.shape for spec in self.inputs],
-            model.has_state,
+            entry=(str(signature), entry.input_names, entry.output_names) if subgraph else None,
+            shapes=None if has_free_dimensions(entry.graph) else [spec.shape for spec in self.inputs],
+            outputs=len(entry.output_names),
+            has_state=model.has_state,
+            arena_bytes=ample_arena_bytes(module),
         )
+        self._opening = self.runtime, f"/dev/fd/{self._file.fileno()}", facts._asdict()
         self._start()
 
     def _start(self) -> None:
@@ -89,6 +91,13 @@ def _ports_of(module: Module, spec: ModelSpec) -> tuple[list[TensorSpec], list[T
     return interpreter.inputs, interpreter.outputs
 
 
-register(Hosted("litert", "litert", package="ai-edge-litert", kernels="LiteRT's default kernels, with XNNPACK"))
-register(Hosted("litert-reference", "litert", package="ai-edge-litert", kernels="LiteRT's reference kernels"))
-register(Hosted("onert", "onert", package="onert", kernels="onert's cpu backend"))
+register(
+    Hosted("litert", "litert", "litert", package="ai-edge-litert", kernels="LiteRT's default kernels, with XNNPACK")
+)
+register(
+    Hosted(
+        "litert-reference", "litert", "litert-reference", package="ai-edge-litert", kernels="LiteRT's reference kernels"
+    )
+)
+register(Hosted("tflite-micro", "micro", "tflite-micro", package="tflite-micro", kernels="TFLite Micro's kernels"))
+register(Hosted("onert", "onert", "one", package="onert", kernels="onert's cpu backend"))

@@ -18,11 +18,12 @@ def file_for(
 ) -> tuple[BinaryIO, str]:
     """Open, and with its format's suffix. A copy has no name, so that none is left behind however a worker ends."""
     content, suffix, rewritten = model_content(source, limits), str(module.file_suffix), None
+    # onert and TFLite Micro run only the first subgraph, and crash on weights that lie behind the flatbuffer.
+    if runtime in ("onert", "tflite-micro") and (graph is not module.graphs[0] or _has_outer_buffers(content)):
+        rewritten = replace(module, graphs=reachable_graphs([graph]), signatures=[], metadata={})
+        suffix = CIRCLE.suffix
     if runtime != "onert" and suffix != TFLITE.suffix:
-        rewritten, suffix = module, TFLITE.suffix
-    # onert runs only the first subgraph, and crashes on weights that lie behind the flatbuffer.
-    elif runtime == "onert" and (graph is not module.graphs[0] or _has_outer_buffers(content)):
-        rewritten, suffix = replace(module, graphs=reachable_graphs([graph]), signatures=[], metadata={}), CIRCLE.suffix
+        rewritten, suffix = rewritten or module, TFLITE.suffix
     if not rewritten and isinstance(source, str) and _is_bare(Path(source), content):
         return Path(source).open("rb"), suffix
     with tempfile.TemporaryDirectory() as folder:
@@ -32,6 +33,13 @@ def file_for(
         else:
             path.write_bytes(content)
         return path.open("rb"), suffix
+
+
+def ample_arena_bytes(module: Module) -> int:
+    """Room for every tensor at once, each as if its elements were sums of 64 bits. Unused pages cost nothing."""
+    elements = sum(value.type.size for graph in module.graphs for value in graph.values() if not value.is_constant)
+    nodes = sum(map(len, module.graphs))
+    return min((1 << 20) + 8 * elements + (nodes << 16), 2**31 - 1)
 
 
 def _has_outer_buffers(content: Content) -> bool:

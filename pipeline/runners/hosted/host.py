@@ -1,4 +1,4 @@
-"""The program in which LiteRT or onert runs, and the only module that imports them.
+"""The program in which LiteRT, TFLite Micro or onert runs, and the only module that imports them.
 
 It is started by its path and imports nothing of ours, so that it is up in a moment.
 """
@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,20 @@ _LOG_BYTES = 2000
 _CHATTER = ("INFO:", "WARNING:", "VERBOSE:")
 _LACKING_KERNEL = re.compile(r"unsupported [a-z ]*type|unresolved custom op|Flex delegate", re.IGNORECASE)
 """Some show only when a row is run, and every other row would fail too."""
+
+
+class ModelFacts(NamedTuple):
+    """What the runtimes cannot tell of a file by themselves."""
+
+    suffix: str
+    entry: Entry | None
+    """None for subgraph 0."""
+    shapes: Shapes | None
+    """Those of the inputs, if they are fixed."""
+    outputs: int
+    has_state: bool
+    arena_bytes: int
+    """More than TFLite Micro needs."""
 
 
 class Session(Protocol):
@@ -73,6 +87,25 @@ class LiteRT:
             return np.empty(detail["shape"], detail["dtype"])
 
 
+class TfliteMicro:
+    def __init__(self, path: str, arena_bytes: int, outputs: int) -> None:
+        from tflite_micro import runtime
+
+        self._micro = runtime.Interpreter.from_file(path, arena_size=arena_bytes)
+        self._outputs = range(outputs)
+
+    def fit(self, shapes: Shapes) -> None:
+        for index, shape in enumerate(shapes):
+            if (stored := tuple(self._micro.get_input_details(index)["shape"].tolist())) != shape:
+                raise ValueError(f"TFLite Micro runs input {index} only with its stored shape {stored}, not {shape}")
+
+    def run(self, row: Row) -> Row:
+        for index, value in enumerate(row):
+            self._micro.set_input(value, index)
+        self._micro.invoke()
+        return [np.array(self._micro.get_output(index)) for index in self._outputs]
+
+
 class Onert:
     """Through the native session, since the wheel's `infer` fails on integer inputs."""
 
@@ -109,20 +142,23 @@ class Onert:
 class Host:
     """Its methods are the requests. A string, in place of an answer or of a row's outputs, says why there is none."""
 
-    def open(
-        self, runtime: str, path: str, suffix: str, entry: Entry | None, shapes: Shapes | None, has_state: bool
-    ) -> str | None:
-        """`shapes` are those of the inputs, if they are fixed."""
+    def open(self, runtime: str, path: str, facts: dict[str, Any]) -> str | None:
+        """`facts` are the fields of a `ModelFacts`."""
+        model = ModelFacts(**facts)
         starts: dict[str, Callable[[], Session]] = {
-            "litert": lambda: LiteRT(path, "AUTO", entry),
-            "litert-reference": lambda: LiteRT(path, "BUILTIN_REF", entry),
-            "onert": lambda: Onert(path, suffix),
+            "litert": lambda: LiteRT(path, "AUTO", model.entry),
+            "litert-reference": lambda: LiteRT(path, "BUILTIN_REF", model.entry),
+            "tflite-micro": lambda: TfliteMicro(path, model.arena_bytes, model.outputs),
+            "onert": lambda: Onert(path, model.suffix),
         }
-        self._runtime, self._start, self._has_state, self._shapes = runtime, starts[runtime], has_state, shapes
+        self._runtime = runtime
+        self._start = starts[runtime]
+        self._has_state = model.has_state
+        self._shapes = model.shapes
         try:
             self._session: Session | None = self._start()
-            if shapes is not None:
-                self._session.fit(shapes)
+            if model.shapes is not None:
+                self._session.fit(model.shapes)
         except Exception as error:
             return _reason(error)
         return None

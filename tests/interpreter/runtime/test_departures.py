@@ -12,7 +12,7 @@ from interpreter import Interpreter, load, optimize, save, summarize
 from interpreter.formats.dialect import TFLITE
 from interpreter.formats.writer import write_module
 from interpreter.ir import DType, Quantization, Signature, Value
-from interpreter.trace.differences import RULES
+from interpreter.targets.litert_faults import RULES
 from tests.support.builder import Builder
 from tests.support.ir_text import parse
 from tests.support.isolated import litert_or_none

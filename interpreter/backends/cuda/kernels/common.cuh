@@ -22,8 +22,8 @@ template <class T> __device__ __forceinline__ T clamped(T x, T low, T high) { re
 template <> __device__ __forceinline__ int clamped(int x, int low, int high) { return max(low, min(x, high)); }
 
 // Multiplier.round_twice, with its exponent as a left and a right shift.
-__device__ __forceinline__ int round_twice(int x, int mantissa, int left, int right) {
+__device__ __forceinline__ int round_twice(int x, int mantissa, int left, int right, bool away = true) {
   const int high = int((static_cast<long long>(int(unsigned(x) << left)) * mantissa + (1 << 30)) >> 31);
   const int mask = int((1u << right) - 1);
-  return (high >> right) + ((high & mask) > (mask >> 1) + (high < 0));
+  return (high >> right) + ((high & mask) > (mask >> 1) + (away && high < 0));
 }

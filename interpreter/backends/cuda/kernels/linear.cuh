@@ -7,7 +7,8 @@ struct alignas(16) Channel {
   int weight_offset;  // what was taken off this channel's weights to make them fit 8 bits
   union {
     double real;
-    struct { int mantissa, exponent; } fixed;
+    float single;
+    struct { int mantissa; short exponent, rounds_away; } fixed;
   };
 };
 
@@ -36,9 +37,13 @@ template <class T> __device__ __forceinline__ Out finished(T sum, const Channel&
   } else if constexpr (ROUNDS_IN_FLOAT64) {
     const double scaled = round(__dmul_rn(double(sum + channel.bias), channel.real));
     return Out(int(clamped<double>(scaled, LOW - OUT_ZERO, HIGH - OUT_ZERO)) + OUT_ZERO);
+  } else if constexpr (ROUNDS_IN_FLOAT32) {
+    const float scaled = rintf(__fmul_rn(float(sum + channel.bias), channel.single));
+    return Out(int(clamped<float>(scaled, LOW - OUT_ZERO, HIGH - OUT_ZERO)) + OUT_ZERO);
   } else {
     const int exponent = channel.fixed.exponent;
-    const int scaled = round_twice(sum + channel.bias, channel.fixed.mantissa, max(exponent, 0), max(-exponent, 0));
+    const int scaled = round_twice(sum + channel.bias, channel.fixed.mantissa, max(exponent, 0), max(-exponent, 0),
+                                   channel.fixed.rounds_away);
     return Out(clamped<int>(scaled, LOW - OUT_ZERO, HIGH - OUT_ZERO) + OUT_ZERO);
   }
 }

@@ -10,11 +10,12 @@ from interpreter.backends.cuda.generation import Constants, clamp_constants, gen
 from interpreter.backends.cuda.lowering import DeviceArray, Lowered, lowering
 from interpreter.ir.types import Array, Shape
 from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import F32, I8, U8
 from interpreter.ops.families.convolution import Convolution
 from interpreter.ops.families.dense import Dense
 from interpreter.ops.families.matmul import MatrixProduct
-from interpreter.ops.numerics.epilogue import Clamp, Rounding
+from interpreter.ops.numerics.epilogue import Clamp
 from interpreter.ops.numerics.linear import Arithmetic, Linear
 from interpreter.ops.numerics.window import Window
 
@@ -84,7 +85,9 @@ def _float_channels(linear: Linear) -> tuple[Array, Constants]:
     """A `Channel` record of four words for each output channel, and the constants that go with them."""
     records = np.zeros((linear.channels, 4), np.float32)
     records[:, 0] = linear.real_bias()
-    return records, dict.fromkeys(("IN_ZERO", "OUT_ZERO", "WEIGHTS_OFFSET", "ROUNDS_IN_FLOAT64"), 0)
+    return records, dict.fromkeys(
+        ("IN_ZERO", "OUT_ZERO", "WEIGHTS_OFFSET", "ROUNDS_IN_FLOAT64", "ROUNDS_IN_FLOAT32"), 0
+    )
 
 
 def _integer_channels(linear: Linear, weights: Array, depthwise: bool) -> tuple[Array, Constants] | None:
@@ -104,12 +107,22 @@ def _integer_channels(linear: Linear, weights: Array, depthwise: bool) -> tuple[
     records[:, 0] = bias - (x.zero_point - least - 128) * weights.sum(axis=1, dtype=np.int64)
     if not depthwise:
         records[:, 1] = np.clip(0, weights.max(axis=1) - 127, weights.min(axis=1) + 128)
-    if in_float64 := requantizer.rounding is Rounding.FLOAT64:
+    rounding = requantizer.rounding
+    if rounding is Rounding.FLOAT64:
         records.view(np.float64)[:, 1] = requantizer.real
+    elif rounding is Rounding.FLOAT32:
+        records.view(np.float32)[:, 2] = requantizer.real
     else:
-        records[:, 2], records[:, 3] = requantizer.multiplier.mantissa, requantizer.multiplier.exponent
-    zeros = {"IN_ZERO": x.zero_point, "OUT_ZERO": requantizer.zero_point}
-    return records, zeros | {"WEIGHTS_OFFSET": bool(records[:, 1].any()), "ROUNDS_IN_FLOAT64": in_float64}
+        records[:, 2] = requantizer.multiplier.mantissa
+        records.view(np.int16)[:, 6] = requantizer.multiplier.exponent
+        records.view(np.int16)[:, 7] = requantizer.multiplier.rounds_away
+    return records, {
+        "IN_ZERO": x.zero_point,
+        "OUT_ZERO": requantizer.zero_point,
+        "WEIGHTS_OFFSET": bool(records[:, 1].any()),
+        "ROUNDS_IN_FLOAT64": rounding is Rounding.FLOAT64,
+        "ROUNDS_IN_FLOAT32": rounding is Rounding.FLOAT32,
+    }
 
 
 def _in_words(weights: Array) -> Array:

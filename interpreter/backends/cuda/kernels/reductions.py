@@ -9,15 +9,20 @@ from interpreter.backends.cuda.generation import Constants, clamp_constants, gen
 from interpreter.backends.cuda.lowering import DeviceArray, Lowered, lowering
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import F32, I8, QUANTIZED, U8
 from interpreter.ops.families.pooling import Pool
-from interpreter.ops.families.reduction import QuantizedTotal, Reduction
-from interpreter.ops.families.softmax import SUM_INTEGER_BITS, Exponentials
+from interpreter.ops.families.reduction import FloatTotal, Reduction, total_form
+from interpreter.ops.families.softmax import SUM_INTEGER_BITS, Exponentials, float_exponentials
 from interpreter.ops.numerics.elementwise import runs_on_codes
 from interpreter.ops.numerics.epilogue import Clamp
 
 _MAX_TERMS = 1 << 15
 """So many 16-bit codes, less their zero points, can be added in 32 bits."""
+_CONSTANTS_OF_A_TOTAL = (
+    *("ROUNDS_IN_FLOAT32", "HALVES_TO_EVEN", "FACTOR", "ADDEND"),
+    *("BEFORE", "MANTISSA", "EXPONENT", "NUDGE", "AFTER", "LOW", "HIGH"),
+)
 
 
 def _thread_each(op: Op, templates: list[str], constants: Constants, per_row: int, *tables: DeviceArray) -> Lowered:
@@ -43,15 +48,19 @@ def total(op: Op) -> Lowered | None:
     if not axes or axes[-1] - axes[0] >= len(axes) or infer(op).simulated:
         return None
     constants: dict[str, int | float] = {"COUNT": count, "INNER": math.prod(x.shape[axes[-1] + 1 :])}
-    constants["DIVISOR"] = count if op.node.op == "MEAN" else 1
-    if x.dtype is F32:
-        constants |= dict.fromkeys(("IN_ZERO", "OUT_ZERO", "MANTISSA", "EXPONENT", "LOW", "HIGH"), 0)
-    elif x.dtype in QUANTIZED and runs_on_codes(x, op.output) and count * (abs(x.zero_point) + _MAX_TERMS) < 1 << 31:
-        multiplier, clamp = QuantizedTotal.of(op).multiplier, Clamp.of(op)
-        constants |= {"MANTISSA": int(multiplier.mantissa), "EXPONENT": int(multiplier.exponent)}
-        constants |= {"IN_ZERO": x.zero_point, "OUT_ZERO": op.output.zero_point, "LOW": clamp.low, "HIGH": clamp.high}
-    else:
-        return None
+    constants |= dict.fromkeys(_CONSTANTS_OF_A_TOTAL, 0) | {"DIVISOR": count if op.node.op == "MEAN" else 1}
+    if x.dtype is not F32:
+        fits = count * (abs(x.zero_point) + _MAX_TERMS) < 1 << 31 if x.is_quantized else False
+        if not (fits and x.dtype in QUANTIZED and runs_on_codes(x, op.output)):
+            return None
+        form, clamp = total_form(op, count), Clamp.of(op)
+        constants |= {"DIVISOR": int(form.divisor), "AFTER": form.after, "LOW": clamp.low, "HIGH": clamp.high}
+        if isinstance(form, FloatTotal):
+            constants |= {"ROUNDS_IN_FLOAT32": True, "HALVES_TO_EVEN": form.halves_to_even}
+            constants |= {"FACTOR": float(form.factor), "ADDEND": float(form.addend)}
+        else:
+            constants |= {"MANTISSA": int(form.multiplier.mantissa), "EXPONENT": int(form.multiplier.exponent)}
+            constants |= {"BEFORE": form.before, "NUDGE": form.divisor_nudge}
     return _thread_each(op, ["total.cu"], constants, op.output.size)
 
 
@@ -68,8 +77,12 @@ def softmax(op: Op) -> Lowered | None:
         return Lowered(on_floats)
     if x.dtype not in (I8, U8) or infer(op).simulated:
         return None
-    tables = Exponentials.of(op)
     constants = {"LENGTH": x.shape[-1], "OUT_ZERO": output.zero_point, "HIGH": output.dtype.bounds[1]}
+    if op.rounding is Rounding.FLOAT32_AWAY:
+        table = cupy.asarray(float_exponentials(op))
+        with_scale = {**constants, "OUT_SCALE": float(output.scale)}
+        return _thread_each(op, ["float_softmax.cu"], with_scale, x.size // x.shape[-1], table)
+    tables = Exponentials.of(op)
     constants |= {"SUM_INTEGER_BITS": SUM_INTEGER_BITS}
     constants |= {"FORTY_EIGHT_SEVENTEENTHS": round(48 / 17 * 2**29), "THIRTY_TWO_SEVENTEENTHS": round(32 / 17 * 2**29)}
     on_device = (cupy.asarray(table.astype(np.int32)) for table in (tables.values, tables.terms))

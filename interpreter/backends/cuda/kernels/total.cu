@@ -3,9 +3,12 @@
 template <class T> __device__ __forceinline__ Out finished(T sum) {
   if constexpr (IS_FLOAT) {
     return sum / DIVISOR;
-  } else {
-    const int scaled = round_twice(sum - COUNT * IN_ZERO, MANTISSA, EXPONENT > 0 ? EXPONENT : 0, EXPONENT < 0 ? -EXPONENT : 0);
-    return Out(clamped<int>(scaled, LOW - OUT_ZERO, HIGH - OUT_ZERO) + OUT_ZERO);
+  } else if constexpr (ROUNDS_IN_FLOAT32) {  // FloatTotal
+    const float real = __fadd_rn(__fmul_rn(__fdiv_rn(float(sum), float(DIVISOR)), FACTOR), ADDEND);
+    return Out(int(clamped<float>(HALVES_TO_EVEN ? rintf(real) : roundf(real), LOW - AFTER, HIGH - AFTER)) + AFTER);
+  } else {  // QuantizedTotal
+    const int scaled = round_twice(sum - BEFORE, MANTISSA, EXPONENT > 0 ? EXPONENT : 0, EXPONENT < 0 ? -EXPONENT : 0);
+    return Out(clamped<int>((scaled + (scaled < 0 ? -NUDGE : NUDGE)) / DIVISOR, LOW - AFTER, HIGH - AFTER) + AFTER);
   }
 }
 

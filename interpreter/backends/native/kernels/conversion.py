@@ -5,16 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from interpreter.backends.native import simd
 from interpreter.backends.native.code import Expr, Pointer
-from interpreter.backends.native.kernels.arithmetic import are_floats
+from interpreter.backends.native.kernels.arithmetic import Function, are_floats
+from interpreter.backends.native.kernels.tables import translate
 from interpreter.backends.native.lowering import Lowered, lowering
-from interpreter.backends.native.memory import held_offset, held_type, is_byte_coded
+from interpreter.backends.native.memory import View, can_hold, held_offset, held_type, is_byte_coded
 from interpreter.backends.native.narrowing import Narrow, Widen
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
 from interpreter.backends.native.types import FLOAT32, INT8, INT16, INT32, Type
+from interpreter.backends.tabulation import code_table
 from interpreter.ir.types import DType
 from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.contract.numerics import Rounding
+from interpreter.ops.families.quantize import vector_and_scalar_forms, vector_mask
 
 _ALMOST_HALF = 0.5 - 2.0**-25
 
@@ -23,13 +28,18 @@ _ALMOST_HALF = 0.5 - 2.0**-25
 class Quantize(Formula):
     """Constants, as floats: the scale; the steps to the least code, the greatest and 0; and how 0 steps are held."""
 
+    by_reciprocal: bool
+    """Then halves go to even, and otherwise away from zero."""
+
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         scale, low, high, if_undefined, zero = constants.scalars(FLOAT32, 5)
-        held_zero = zero.to(INT32)
+        held_zero, reciprocal = zero.to(INT32), scale.like(1) / scale
 
         def compute(x: Expr) -> Expr:
-            steps = x / scale
+            steps = x * reciprocal if self.by_reciprocal else x / scale
             steps = steps.equals(steps).select(steps, if_undefined).at_least(low).at_most(high)
+            if self.by_reciprocal:
+                return (simd.nearest(steps) + held_zero).to(INT16)
             return ((steps + steps.like(_ALMOST_HALF).intrinsic("copysign", steps)).to(INT32) + held_zero).to(INT16)
 
         return compute
@@ -77,11 +87,26 @@ def _held_zero(tensor: Tensor) -> int:
 
 @lowering("QUANTIZE")
 def quantize(op: Op) -> Lowered | None:
-    output = op.output
-    if not are_floats(op.input(0)) or held_type(output) != INT16:
+    x, output = op.input(0), op.output
+    if held_type(output) != INT16 or not (are_floats(x) or (op.depends_on_position and can_hold(x))):
         return None
-    steps = (code - output.zero_point for code in (*output.dtype.bounds, 0))
-    return _converting(op, Quantize(), output.scale, *steps, _held_zero(output))
+
+    def convert(program: Program, form: Op, destination: View) -> None:
+        if (table := code_table(form)) is not None:
+            translate(program, table, [x], output, destination)
+            return
+        steps = (code - output.zero_point for code in (*output.dtype.bounds, 0))
+        numbers = np.array([output.scale, *steps, _held_zero(output)], np.float32)
+        program.map(Quantize(form.rounding is Rounding.FLOAT32), [program.view(x)], destination, numbers)
+
+    def both_ways(program: Program) -> None:
+        ways = [program.temporary(INT16, x.shape) for _ in range(2)]
+        for form, destination in zip(vector_and_scalar_forms(op), ways):
+            convert(program, form, destination)
+        mask = View.of_constant(vector_mask(op).astype(np.int8))
+        program.map(Function("SELECT"), [mask, *ways], program.result(output))
+
+    return Lowered(both_ways if op.depends_on_position else lambda p: convert(p, op, p.result(output)))
 
 
 @lowering("DEQUANTIZE")

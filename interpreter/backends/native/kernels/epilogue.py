@@ -18,7 +18,8 @@ from interpreter.backends.native.code import Code, Expr, Pointer, Routine, conca
 from interpreter.backends.native.outlet import Piece, Place, finished
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32, Type
 from interpreter.ir.types import Array
-from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.contract.numerics import Rounding
+from interpreter.ops.numerics.epilogue import Clamp, Requantizer
 from interpreter.ops.numerics.fixedpoint import Multiplier
 
 INT32_LIMIT = 1 << 31
@@ -178,24 +179,44 @@ class RoundOnce(IntegerEpilogue):
 
 @dataclass(frozen=True)
 class RoundTwice(IntegerEpilogue):
-    """`Multiplier.round_twice` for any multiplier and any int32. Fields: the `multiplier_parts`."""
+    """`Multiplier.round_twice` for any multiplier and any int32.
 
-    words = 6
+    Fields: the `multiplier_parts`, and -1 where halves go away from zero.
+    """
+
+    words = 7
 
     def rescale(self, total: Expr, fields: Fields) -> Expr:
-        return round_twice(total, fields.load(3), fields.load(4), fields.load(5))
+        return round_twice(total, *(fields.load(word) for word in (3, 4, 5, 6)))
 
 
-def round_twice(x: Expr, mantissa: Expr, left_shift: Expr, right_shift: Expr) -> Expr:
+def round_twice(x: Expr, mantissa: Expr, left_shift: Expr, right_shift: Expr, away: Expr | int = -1) -> Expr:
     """`Multiplier.round_twice` on int32."""
-    return rounding_shift(simd.multiply_fraction(x << left_shift, mantissa), right_shift)
+    return rounding_shift(simd.multiply_fraction(x << left_shift, mantissa), right_shift, away)
 
 
-def rounding_shift(x: Expr, bits: Expr | int) -> Expr:
-    """int32 / 2**bits, halves away from zero."""
+def rounding_shift(x: Expr, bits: Expr | int, away: Expr | int = -1) -> Expr:
+    """int32 / 2**bits. Halves go away from zero where `away` is -1, and up where it is 0."""
     mask = (x.like(1) << bits) - 1
-    rounds_up = (x & mask) > (mask >> 1) - (x >> 31)
+    rounds_up = (x & mask) > (mask >> 1) - (x >> 31 & away)
     return (x >> bits) - rounds_up.to(INT32)
+
+
+@dataclass(frozen=True)
+class SingleProduct(IntegerEpilogue):
+    """The product in float32, with halves to even. Fields: the multiplier."""
+
+    may_overflow: bool
+    fills_a_byte: bool
+    """The results are 0 to 255, so that narrowing to bytes can do the clamping."""
+    words = 4
+
+    def rescale(self, total: Expr, fields: Fields) -> Expr:
+        scaled = total.to(FLOAT32) * fields.load(3, FLOAT32)
+        return simd.nearest(scaled.at_most(1 << 16) if self.may_overflow else scaled)
+
+    def clamped(self, results: Expr, fields: Fields) -> Expr:
+        return results.intrinsic("umin", 255) if self.fills_a_byte else super().clamped(results, fields)
 
 
 @dataclass(frozen=True)
@@ -233,6 +254,8 @@ def integer_ending(requantizer: Requantizer, bias: Array, span: Array, *, may_ga
     """
     if np.abs(bias.astype(float)).max() >= 2.0**36:
         return None
+    if requantizer.rounding is Rounding.FLOAT32:
+        return _single_product(requantizer, bias, span + bias)
     twice = requantizer.rounding is Rounding.TWICE
     if may_gain and (fast := (_high_product if twice else _round_once)(requantizer, bias, span + bias)):
         return fast
@@ -241,13 +264,21 @@ def integer_ending(requantizer: Requantizer, bias: Array, span: Array, *, may_ga
 
 def general_ending(requantizer: Requantizer, bias: Array) -> Ending:
     """`Rounding.TWICE` of any sums, which wrap around as they do in the reference."""
-    return _ending(RoundTwice, requantizer, bias, *multiplier_parts(requantizer.multiplier))
+    multiplier = requantizer.multiplier
+    return _ending(RoundTwice, requantizer, bias, *multiplier_parts(multiplier), -1 * multiplier.rounds_away)
 
 
 def multiplier_parts(multiplier: Multiplier) -> list[Array]:
     """The mantissa, the left shift and the right shift, as `round_twice` takes them."""
     parts = multiplier.mantissa, np.maximum(multiplier.exponent, 0), np.maximum(-multiplier.exponent, 0)
     return [np.asarray(part, np.int32) for part in parts]
+
+
+def _single_product(requantizer: Requantizer, bias: Array, totals: Array) -> Ending:
+    largest = np.minimum(np.abs(totals).max(axis=0), INT32_LIMIT) * requantizer.real
+    bounds = np.subtract(astuple(requantizer.clamp), requantizer.zero_point).tolist()
+    kind = partial(SingleProduct, may_overflow=bool(largest.max() >= 1 << 30), fills_a_byte=bounds == [0, 255])
+    return _ending(kind, requantizer, bias, requantizer.real.astype(np.float32).view(np.int32))
 
 
 def _high_product(requantizer: Requantizer, bias: Array, totals: Array) -> Ending | None:
@@ -260,7 +291,7 @@ def _high_product(requantizer: Requantizer, bias: Array, totals: Array) -> Endin
         return None
     shift = np.where(varies, -exponent, 0)
     nudge = np.where(varies, 1 + 2 * (1 << shift >> 1), 2 * ends[0])
-    fields = mantissa * varies, shift + 1, nudge, nudge - 2 * (shift > 0)
+    fields = mantissa * varies, shift + 1, nudge, nudge - 2 * (varies & requantizer.multiplier.rounds_away)
     return _ending(HighProduct, requantizer, HighProduct.gain * bias, *fields)
 
 

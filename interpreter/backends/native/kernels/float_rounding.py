@@ -13,7 +13,7 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Expr
-from interpreter.backends.native.kernels.epilogue import Fields, HighProduct, IntegerEpilogue, RoundOnce
+from interpreter.backends.native.kernels.epilogue import Fields, HighProduct, IntegerEpilogue, RoundOnce, SingleProduct
 from interpreter.backends.native.kernels.filters import Filters
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.types import FLOAT32, INT16, INT32
@@ -49,6 +49,9 @@ class SplitProduct(IntegerEpilogue):
 def rounded_in_floats(target: Target, filters: Filters, gain: int = 1) -> Filters:
     """The same filters with a `SplitProduct`, if that is exact. Their sums will hold `gain` in place of the old one."""
     epilogue = filters.epilogue
+    if isinstance(epilogue, SingleProduct):  # a gain is a power of two, which changes no rounding
+        start, low, high, multiplier = filters.fields
+        return replace(filters, fields=[start * gain, low, high, (multiplier.view(np.float32) / gain).view(np.int32)])
     if not (simd.can_round_down(target) and isinstance(epilogue, HighProduct | RoundOnce)):
         return filters
     start, low, high, mantissa, shift, *nudges = filters.fields

@@ -27,8 +27,9 @@ from interpreter.backends.native.transposing import turned
 from interpreter.backends.native.types import FLOAT64, INT16, INT32, INT64, Type
 from interpreter.ir.types import DType
 from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.families.matmul import MatrixProduct
-from interpreter.ops.numerics.epilogue import Clamp, Rounding
+from interpreter.ops.numerics.epilogue import Clamp
 from interpreter.ops.numerics.linear_kernel import code_range
 
 _TILES_IN_A_CHUNK = 4

@@ -7,8 +7,9 @@ from interpreter.backends.native.kernels.filters import Filters
 from interpreter.backends.native.kernels.weights import Weights
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import Tensor
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.families.recurrent.integer import IntegerProduct
-from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
+from interpreter.ops.numerics.epilogue import Clamp, Requantizer
 from interpreter.ops.numerics.fixedpoint import Multiplier
 from interpreter.ops.numerics.linear_kernel import code_range
 

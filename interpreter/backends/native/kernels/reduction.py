@@ -7,9 +7,9 @@ import numpy as np
 
 from interpreter.backends.native.code import Expr, Pointer, vector_of
 from interpreter.backends.native.kernels.arithmetic import Function, are_floats, are_numbers, scalar
-from interpreter.backends.native.kernels.epilogue import INT32_LIMIT
+from interpreter.backends.native.kernels.epilogue import INT32_LIMIT, multiplier_parts, round_twice
 from interpreter.backends.native.kernels.folding import Folding, Greatest, Sum, totals_over
-from interpreter.backends.native.kernels.rescaling import Rescale, are_centered, rescaling
+from interpreter.backends.native.kernels.rescaling import are_centered
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, held_alike, held_offset, held_type
 from interpreter.backends.native.program import Program
@@ -18,8 +18,9 @@ from interpreter.backends.native.types import FLOAT32, INT16, INT32, INT64, Type
 from interpreter.ir.types import DType
 from interpreter.ops.contract.batching import normal_axis
 from interpreter.ops.contract.context import Op
-from interpreter.ops.families.reduction import QuantizedTotal, Reduction, finite_bounds
+from interpreter.ops.families.reduction import FloatTotal, Reduction, finite_bounds, total_form
 from interpreter.ops.numerics.epilogue import Clamp
+from interpreter.ops.numerics.linear_kernel import code_range
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,48 @@ class RankedPosition(Formula):
         return lambda total: ((total ^ -1) & (1 << total.type.bits // 2) - 1).to(self.result)
 
 
+@dataclass(frozen=True)
+class FixedPointEnd(Formula):
+    """Constants, as int32: what the sum lacks, the multiplier's parts, the divisor and its nudge, and `_ends`."""
+
+    divides: bool
+
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        lacking, mantissa, left, right, divisor, nudge, after, low, high = constants.scalars(INT32, 9)
+
+        def compute(total: Expr) -> Expr:
+            scaled = round_twice(total + lacking, mantissa, left, right)
+            if self.divides:
+                scaled = (scaled < 0).select(scaled - nudge, scaled + nudge) / divisor
+            return (scaled.at_least(low).at_most(high) + after).to(INT16)
+
+        return compute
+
+
+@dataclass(frozen=True)
+class FloatEnd(Formula):
+    """Constants: what the sum lacks, as int32; then as floats the divisor, the factor, the addend, and `_ends`."""
+
+    halves_to_even: bool
+
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        lacking = constants.cast(INT32).load()
+        divisor, factor, addend, after, low, high = (constants.cast(FLOAT32) + 1).scalars(FLOAT32, 6)
+
+        def compute(total: Expr) -> Expr:
+            real = (total + lacking).to(FLOAT32) / divisor * factor + addend
+            whole = real.intrinsic("roundeven" if self.halves_to_even else "round")
+            return (whole.at_least(low).at_most(high) + after).to(INT32).to(INT16)
+
+        return compute
+
+
+def _ends(op: Op, after: int) -> list[float]:
+    """What is added at last to give the result as it is held, and the bounds ahead of that."""
+    clamp = Clamp.of(op)
+    return [after - held_offset(op.output), clamp.low - after, clamp.high - after]
+
+
 def _totals(program: Program, op: Op, folding: Folding, axes: tuple[int, ...]) -> View:
     return totals_over(program, folding, program.view(op.input(0)), axes).reshaped(op.output.shape)
 
@@ -87,14 +130,20 @@ def total_of_codes(op: Op) -> Lowered | None:
     x, output = op.input(0), op.output
     if not are_centered(x, output):
         return None
-    form = QuantizedTotal.of(op)
-    if form.reduction.count * int(np.abs(np.subtract(x.dtype.bounds, x.zero_point)).max()) >= INT32_LIMIT:
+    reduction = Reduction.of(op)
+    if reduction.count * max(map(abs, (*x.dtype.bounds, *code_range(x)))) >= INT32_LIMIT:
         return None
-    constants = rescaling(form.multiplier, Clamp(*output.dtype.bounds), output)
+    form, zeros = total_form(op, reduction.count), reduction.count * x.zero_point
+    formula: Formula
+    if isinstance(form, FloatTotal):
+        numbers = np.array([form.divisor, form.factor, form.addend, *_ends(op, form.after)], np.float32)
+        formula, constants = FloatEnd(form.halves_to_even), np.append(np.int32(zeros), numbers.view(np.int32))
+    else:
+        parts = *multiplier_parts(form.multiplier), form.divisor, form.divisor_nudge, *_ends(op, form.after)
+        formula, constants = FixedPointEnd(form.divisor > 1), np.array([zeros - form.before, *parts], np.int32)
 
     def build(program: Program) -> None:
-        sums = _totals(program, op, Sum(INT32), form.reduction.axes)
-        program.map(Rescale(), [sums], program.result(output), constants)
+        program.map(formula, [_totals(program, op, Sum(INT32), reduction.axes)], program.result(output), constants)
 
     return Lowered(build)
 

@@ -1,19 +1,21 @@
-"""MUL and PRELU on codes, and the way back from int32 to codes with one multiplier."""
+"""MUL and PRELU on codes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
+from interpreter.backends.native import simd
 from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import multiplier_parts, round_twice
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import can_hold, held_offset, held_type
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.types import INT16, INT32
+from interpreter.backends.native.types import FLOAT32, INT16, INT32
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Op, Tensor
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.families.activation import QuantizedPrelu
 from interpreter.ops.families.arithmetic import QuantizedProduct
 from interpreter.ops.numerics.epilogue import Clamp
@@ -43,6 +45,20 @@ class Product(Formula):
 
 
 @dataclass(frozen=True)
+class FloatProduct(Formula):
+    """Constants, as floats: the multiplier, and the least and the greatest result as they are held."""
+
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        multiplier, low, high = constants.scalars(FLOAT32, 3)
+
+        def compute(x: Expr, y: Expr) -> Expr:
+            scaled = x.to(FLOAT32) * y.to(FLOAT32) * multiplier
+            return simd.nearest(scaled.at_least(low).at_most(high)).to(INT16)
+
+        return compute
+
+
+@dataclass(frozen=True)
 class Prelu(Formula):
     """Constants: the rescaling above zero, and then that below."""
 
@@ -62,12 +78,15 @@ def product_of_codes(op: Op) -> Lowered | None:
     if not are_centered(*op.inputs, op.output):
         return None
     formula: Formula
-    if op.node.op == "MUL":
-        formula, requantizers = Product(), [QuantizedProduct.of(op).requantizer]
-    else:
+    if op.node.op == "PRELU":
         prelu = QuantizedPrelu.of(op)
-        formula, requantizers = Prelu(), [prelu.above, prelu.below]
-    constants = np.concatenate([rescaling(each.multiplier, each.clamp, op.output) for each in requantizers])
+        sides = [rescaling(side.multiplier, side.clamp, op.output) for side in (prelu.above, prelu.below)]
+        formula, constants = Prelu(), np.concatenate(sides)
+    elif (requantizer := QuantizedProduct.of(op).requantizer).rounding is Rounding.FLOAT32:
+        bounds = np.subtract(astuple(requantizer.clamp), held_offset(op.output))
+        formula, constants = FloatProduct(), np.append(requantizer.real, bounds).astype(np.float32)
+    else:
+        formula, constants = Product(), rescaling(requantizer.multiplier, requantizer.clamp, op.output)
 
     def build(program: Program) -> None:
         program.map(formula, list(map(program.view, op.inputs)), program.result(op.output), constants)

@@ -14,7 +14,7 @@ from interpreter.backends.native.strided import walk
 from interpreter.backends.native.types import FLOAT32, INT16, INT32, INT64, Type
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import Op
-from interpreter.ops.families.resize import FRACTION_BITS, Neighbours, Resize
+from interpreter.ops.families.resize import Neighbours, Resize
 
 _TOTALS = {DType.FLOAT32: FLOAT32, DType.UINT8: FLOAT32, DType.INT8: INT32, DType.INT16: INT64}
 
@@ -30,6 +30,8 @@ class Bilinear(Routine):
     total: Type
     source: Layout
     result: Layout
+    fraction_bits: int
+    halves_up: bool
 
     @property
     def parts(self) -> int:
@@ -69,7 +71,8 @@ class Bilinear(Routine):
         if total.type.is_float:
             codes = (total + 0.5).to(INT32)
         else:
-            codes = total + (1 << 2 * FRACTION_BITS - 1) + (total >> total.type.bits - 1) >> 2 * FRACTION_BITS
+            nudged = total if self.halves_up else total + (total >> total.type.bits - 1)
+            codes = nudged + (1 << 2 * self.fraction_bits - 1) >> 2 * self.fraction_bits
         return (codes.to(INT32) - offset.to(INT32)).to(INT16)
 
 
@@ -84,13 +87,14 @@ def resize_bilinear(op: Op) -> Lowered | None:
     x, output, resize = op.input(0), op.output, Resize.of(op)
     if not held_alike(x, output) or held_type(x) not in (FLOAT32, INT16):
         return None
-    total = _TOTALS[x.dtype]
+    total = INT32 if resize.is_narrow else _TOTALS[x.dtype]
     sides = list(map(resize.neighbours if total.is_float else resize.integer_neighbours, (1, 2)))
 
     def build(program: Program) -> None:
         source, result = program.image(x), program.result(output)
         lines = View.scratch(total, 2 * x.shape[2] * x.shape[3] + program.target.lanes)  # whole vectors are read
         tables = _tables(sides, held_offset(x), total)
-        program.call(Bilinear(total, source.layout, result.layout), source, result, *tables, lines)
+        routine = Bilinear(total, source.layout, result.layout, resize.fraction_bits, resize.is_narrow)
+        program.call(routine, source, result, *tables, lines)
 
     return Lowered(build)

@@ -20,7 +20,8 @@ from interpreter.backends.native.strided import gather, scatter, walk
 from interpreter.backends.native.types import FLOAT32, INT16, INT32, INT64, Type
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import Op
-from interpreter.ops.families.softmax import SUM_INTEGER_BITS, Exponentials, Softmax16
+from interpreter.ops.contract.numerics import Rounding
+from interpreter.ops.families.softmax import SUM_INTEGER_BITS, Exponentials, Softmax16, float_exponentials
 
 _CODES_16 = 1 << 16
 
@@ -36,6 +37,8 @@ class Softmax(Routine):
     exponential: ClassVar[Type] = INT32
     """Also the type of the constants."""
     total: ClassVar[Type] = INT64
+    sums_in_turn: ClassVar[bool] = False
+    """Whether the exponentials must be added from the first to the last."""
     longest_side_by_side: ClassVar[int] = 0
     """Vectors up to this size are faster with a lane each, as a segmentation's are."""
 
@@ -77,9 +80,15 @@ class Softmax(Routine):
                 numbers = vector_of([code.constant(INT32, lane) for lane in range(lanes)])
                 terms = (numbers >= again.to(INT32)).select(terms, 0)
             total.add(terms.to(self.total), count)
-        share = self.normalizer(total.result(), constants)
+        share = self.normalizer(self._in_turn(kept) if self.sums_in_turn else total.result(), constants)
         for at, count, again in code.overlapping(size, lanes, unit):
             (destination + at).store(share((kept + (at if again is None else at + again)).load(lanes)), count)
+
+    def _in_turn(self, kept: Pointer) -> Expr:
+        total = kept.code.variable(kept.code.constant(self.total, 0))
+        for at in kept.code.loop(self.size):
+            total.set(total.get() + (kept + at).load())
+        return total.get()
 
     @abstractmethod
     def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
@@ -138,6 +147,26 @@ class ByteSoftmax(Softmax):
             return (steps.at_most((1 << self.result_bits) - 1) + least).to(INT16)
 
         return share
+
+
+@dataclass(frozen=True)
+class ByteSoftmaxInFloats(Softmax):
+    """Constants: `float_exponentials`, the result's scale, what is added to round, and a share of 0 as it is held."""
+
+    result_bits: int
+    exponential, total = FLOAT32, FLOAT32
+    sums_in_turn = True
+    longest_side_by_side = 24
+
+    def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
+        values = _by_distance(constants, x, peak, count)
+        return values, values
+
+    def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]:
+        scale, half, least = (constants + 256).scalars(FLOAT32, 3)
+        inverse, held_least = total.like(1) / (total * scale), least.to(INT32)
+        greatest = (1 << self.result_bits) - 1
+        return lambda values: ((values * inverse + half).to(INT32).at_most(greatest) + held_least).to(INT16)
 
 
 @dataclass(frozen=True)
@@ -202,6 +231,12 @@ def softmax(op: Op) -> Lowered | None:
         return _on_vectors(op, FloatSoftmax, lambda: np.array([op.options["beta"]], np.float32))
     if not is_byte_coded(x):
         return _on_vectors(op, WordSoftmax, lambda: _word_tables(op))
+    if op.rounding is Rounding.FLOAT32_AWAY:
+        half = 0.5 if output.dtype is DType.UINT8 else 0.5 - 2.0**-25
+        numbers = np.append(
+            float_exponentials(op), np.array([output.scale, half, output.zero_point - held_offset(output)], np.float32)
+        )
+        return _on_vectors(op, ByteSoftmaxInFloats, lambda: numbers, 8 * output.dtype.numpy.itemsize)
     table = np.append(Exponentials.of(op).values, output.zero_point - held_offset(output)).astype(np.int32)
     return _on_vectors(op, ByteSoftmax, lambda: table, 8 * output.dtype.numpy.itemsize)
 

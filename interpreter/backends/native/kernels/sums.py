@@ -15,8 +15,10 @@ from interpreter.backends.native.strided import Formula
 from interpreter.backends.native.types import INT16, INT32
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Op
-from interpreter.ops.families.arithmetic import QuantizedSum
+from interpreter.ops.contract.numerics import Rounding
+from interpreter.ops.families.arithmetic import NarrowSum, QuantizedSum
 from interpreter.ops.numerics.elementwise import runs_on_codes, scaled_pair
+from interpreter.ops.numerics.epilogue import Clamp
 
 _LOW_BITS = 14
 
@@ -101,7 +103,17 @@ def _fitted_plane(op: Op, form: QuantizedSum, sign: int) -> Array | None:
     offset = needed.max(where=wanted > clamp.low, initial=0)
     if offset >= needed.min(where=wanted < clamp.high, initial=0) + (1 << shift):
         return None
-    bounds = [clamp.low - requantizer.zero_point, clamp.high - requantizer.zero_point]
+    return _plane(factors, offset, shift, clamp, requantizer.zero_point)
+
+
+def _narrow_plane(form: NarrowSum) -> Array:
+    widening = max(_LOW_BITS - form.shift, 0)
+    shift = form.shift + widening
+    return _plane(np.array(form.factors) << widening, 1 << shift - 1, shift, form.clamp, form.output.zero_point)
+
+
+def _plane(factors: Array, offset: int, shift: int, clamp: Clamp, zero_point: int) -> Array:
+    bounds = [clamp.low - zero_point, clamp.high - zero_point]
     narrow = np.array([*(factors >> _LOW_BITS), *(factors % (1 << _LOW_BITS)), *bounds], np.int16)
     return np.append(narrow.view(np.int32), np.array([offset, shift - _LOW_BITS], np.int32))
 
@@ -111,11 +123,14 @@ def quantized_sum(op: Op) -> Lowered | None:
     held_alike = all(can_hold(x) and held_type(x) == INT16 for x in (*op.inputs, op.output))
     if not held_alike or not runs_on_codes(*scaled_pair(op), op.output):
         return None
-    form, subtract = QuantizedSum.of(op), op.node.op == "SUB"
+    form = NarrowSum.of(op) if op.rounding is Rounding.NARROW else QuantizedSum.of(op)
+    subtract = op.node.op == "SUB"
 
     def build(program: Program) -> None:
         operands, result = list(map(program.reread, op.inputs)), program.result(op.output)
-        if is_byte_coded(op.output) and (plane := _fitted_plane(op, form, -1 if subtract else 1)) is not None:
+        if isinstance(form, NarrowSum):
+            program.map(Plane(), operands, result, _narrow_plane(form))
+        elif is_byte_coded(op.output) and (plane := _fitted_plane(op, form, -1 if subtract else 1)) is not None:
             program.map(Plane(), operands, result, plane)
         else:
             program.map(StepByStep(subtract, form.left_shift), operands, result, _stages(op, form))

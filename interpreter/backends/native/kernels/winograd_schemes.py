@@ -15,7 +15,7 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Expr
-from interpreter.backends.native.kernels.epilogue import HighProduct
+from interpreter.backends.native.kernels.epilogue import INT32_LIMIT, HighProduct, SingleProduct
 from interpreter.backends.native.kernels.filters import INT16_MAX, Filters
 from interpreter.backends.native.kernels.matrix_product import suit_matrices
 from interpreter.backends.native.kernels.weights import Weights
@@ -107,12 +107,14 @@ def best_scheme(conv: Convolution, filters: Filters) -> Scheme | None:
         return None
     if filters.epilogue.element.is_float:
         return Twos() if np.abs(weights.bounds).max() < 2.0**100 else None
-    if not (is_byte_coded(conv.linear.x) and isinstance(filters.epilogue, HighProduct)):
+    if not (is_byte_coded(conv.linear.x) and isinstance(filters.epilogue, HighProduct | SingleProduct)):
         return None
-    # Channels with a mantissa of 0 have one result, whatever their sums.
-    start, _, _, mantissa, *_ = filters.fields
-    totals = weights.sum_span(*code_range(conv.linear.x)) + start // HighProduct.gain
-    roomy = np.abs(totals).max(where=mantissa != 0, initial=0) < Fours.SUM_LIMIT
+    # Channels with a multiplier of 0 have one result, whatever their sums.
+    start, _, _, multiplier, *_ = filters.fields
+    totals = weights.sum_span(*code_range(conv.linear.x)) + start // filters.epilogue.gain
+    if (reach := np.abs(totals).max(where=multiplier != 0, initial=0)) >= INT32_LIMIT // HighProduct.gain:
+        return None
+    roomy = reach < Fours.SUM_LIMIT
     schemes = sorted([Twos(), Fours()] if roomy else [Twos()], key=lambda scheme: _cost(scheme, conv))
     return next(
         (scheme for scheme in schemes if np.abs(scheme.spread_weights(weights).bounds).max() <= INT16_MAX), None

@@ -1,0 +1,135 @@
+"""What a target is: a runtime that ships, with what it loads, what it gets wrong, and how it rounds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from interpreter.errors import ModelError
+from interpreter.ir.graph import Node
+from interpreter.ir.module import Module, WeightMode
+from interpreter.ops.contract.binding import infer
+from interpreter.ops.contract.context import NeedsValue, Op, Tensor
+from interpreter.ops.contract.numerics import Numerics
+from interpreter.ops.contract.registry import registered_operators
+
+Applies: TypeAlias = Callable[[Op], object]
+
+BUILT_IN_CUSTOM_OPERATORS = frozenset(entry.name for entry in registered_operators() if entry.custom)
+"""Any other custom operator comes from a plugin, and its author is taken to bring it to the device too."""
+
+
+class Fault(NamedTuple):
+    """A case in which a runtime's kernel runs, but is wrong. There we keep to the operator's definition."""
+
+    name: str
+    operators: tuple[str, ...]
+    there: str
+    """What the runtime does, as words that follow its name."""
+    here: str
+    applies: Applies
+    """It is asked about nodes that their shape rule has accepted."""
+
+
+class Faults(list[Fault]):
+    def where(self, *operators: str, there: str, here: str) -> Callable[[Applies], Applies]:
+        """A decorator for the test of a node."""
+
+        def register(applies: Applies) -> Applies:
+            self.append(Fault(applies.__name__, operators, there, here, applies))
+            return applies
+
+        return register
+
+    def named(self, *names: str) -> list[Fault]:
+        by_name = {fault.name: fault for fault in self}
+        return [by_name[name] for name in names]
+
+
+class Target(ABC):
+    """Its methods read a node's types and options, and whether the file holds an operand as a constant.
+
+    They must not rely on shapes beyond the rank that the file declares, since an operand's may be unknown.
+    """
+
+    name: ClassVar[str]
+    runtime: ClassVar[str]
+    """What messages call it."""
+    kernels: ClassVar[str]
+    """Whose integers it gives, with the version."""
+    faults: ClassVar[Sequence[Fault]] = ()
+    has_signatures: ClassVar[bool] = False
+    """Whether apps call its models through their signatures."""
+
+    @abstractmethod
+    def lacks(self, op: Op) -> str | None:
+        """Why the runtime refuses the node, as a noun: what it has no kernel for."""
+
+    def numerics(self, op: Op) -> Numerics:
+        """For a node with quantized operands or results."""
+        return Numerics()
+
+    def minds_storage(self, node: Node, position: int) -> bool:
+        """Whether the node may round otherwise if that operand is stored than if it is computed."""
+        return False
+
+    def weight_mode(self, stored: WeightMode) -> WeightMode:
+        """What it makes of a file whose integer weights under float activations mean that."""
+        return stored
+
+    def weight_mode_of(self, module: Module) -> WeightMode:
+        return module.weight_mode if module.is_weight_mode_chosen else self.weight_mode(module.weight_mode)
+
+    def faults_in(self, op: Op) -> Iterator[Fault]:
+        return (fault for fault in self.faults if op.node.op in fault.operators and fault.applies(op))
+
+    def bind(self, node: Node, operands: Sequence[Tensor | None], module: Module) -> Op:
+        """The node as its kernel is to see it."""
+        op = Op(node, operands, [Tensor.of(value, None) for value in node.outputs], self.weight_mode_of(module))
+        if node.inputs and node.outputs and any(x and x.is_quantized for x in (*operands, *op.outputs)):
+            try:
+                op.numerics = self.numerics(op)
+            except ModelError:  # a malformed node, which its shape rule will refuse
+                return op
+        return op
+
+
+def as_declared(node: Node) -> list[Tensor | None]:
+    """Its operands, with the shapes that the file states."""
+    return [Tensor.of(value, value.type.shape, value.stored) if value else None for value in node.inputs]
+
+
+def is_stored(op: Op, position: int) -> bool:
+    """Whether the file holds that operand. One that is computed from constants does not count."""
+    value = op.node.inputs[position] if position < len(op.node.inputs) else None
+    return value is not None and value.is_constant
+
+
+def rank_of(op: Op, position: int) -> int:
+    value = op.node.inputs[position]
+    return len(value.type.shape) if value else 0
+
+
+def is_over_pixels(op: Op) -> bool:
+    """Whether a MEAN is of the one form for which runtimes have a kernel of its own."""
+    axes = op.input(1).data
+    is_spatial = axes is not None and sorted(axes.ravel().tolist()) == [1, 2]
+    return is_spatial and op.options["keep_dims"] and rank_of(op, 0) == 4
+
+
+def is_simulated(op: Op) -> bool:
+    """Whether it runs as dequantize, compute, quantize. Types and scales decide this, so any size will do."""
+    if not any(tensor and tensor.is_quantized for tensor in (*op.operands, *op.outputs)):
+        return False
+    try:
+        return infer(op).simulated
+    except NeedsValue as need:
+        wanted = need.tensor
+        ones = wanted.specialized(wanted.shape, np.ones(wanted.shape, wanted.dtype.numpy))
+        return wanted in op.operands and is_simulated(
+            replace(op, operands=[ones if x is wanted else x for x in op.operands])
+        )
+    except ModelError:
+        return False
