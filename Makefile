@@ -7,12 +7,13 @@ QUANTIZER := .tools/ai-edge-quantizer
 HOST_TESTS ?= tests/hosts
 LONG_TESTS := tests/public_models tests/pipeline/tasks/test_public_references.py \
 	$(filter-out %/test_embedded.py,$(wildcard tests/pipeline/cluster/test_*.py))
+ARM := .tools/arm
 LOWEST := .tools/lowest
 QUICK_TESTS := tests/pipeline/data tests/pipeline/job tests/pipeline/metrics tests/pipeline/cli/test_run.py \
 	tests/pipeline/results/test_integrity.py tests/pipeline/tasks/test_other_tasks.py tests/released \
 	tests/interpreter/formats tests/interpreter/backends/native/test_fusion.py
 
-.PHONY: demo test test-long test-lowest test-quantizer cluster-test lint bench
+.PHONY: demo test test-long test-arm test-lowest test-quantizer cluster-test lint bench
 
 demo: $(VENV)/.product
 	$(BIN)/circleval run jobs/digits_compare.toml --overwrite
@@ -23,6 +24,13 @@ test: $(VENV)/.development
 # Published models and data, and a cluster of two nodes with an S3 server, on loopback.
 test-long: $(VENV)/.development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup $(LONG_TESTS)
+
+# LiteRT's ARM build and our NEON code, under QEMU. It needs Debian 12 with qemu-user.
+test-arm: $(VENV)/.development $(ARM)/python
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 tests/arm
+
+$(ARM)/python: .ci/build-arm-python | $(VENV)/.development
+	.ci/build-arm-python $(ARM)
 
 # Separate hosts and a bad network, in namespaces. It needs root, and skips without.
 cluster-test: $(VENV)/.development

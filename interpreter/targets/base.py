@@ -1,7 +1,7 @@
 """What a target is: a runtime that ships, with what it loads, what it gets wrong, and how it rounds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -13,12 +13,8 @@ from interpreter.ir.module import Module, WeightMode
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import NeedsValue, Op, Tensor
 from interpreter.ops.contract.numerics import Numerics
-from interpreter.ops.contract.registry import registered_operators
 
 Applies: TypeAlias = Callable[[Op], object]
-
-BUILT_IN_CUSTOM_OPERATORS = frozenset(entry.name for entry in registered_operators() if entry.custom)
-"""Any other custom operator comes from a plugin, and its author is taken to bring it to the device too."""
 
 
 class Fault(NamedTuple):
@@ -26,11 +22,15 @@ class Fault(NamedTuple):
 
     name: str
     operators: tuple[str, ...]
+    """Empty for all."""
     there: str
     """What the runtime does, as words that follow its name."""
     here: str
     applies: Applies
     """It is asked about nodes that their shape rule has accepted."""
+
+    def covers(self, node: Node) -> bool:
+        return not self.operators or node.label in self.operators
 
 
 class Faults(list[Fault]):
@@ -83,7 +83,7 @@ class Target(ABC):
         return module.weight_mode if module.is_weight_mode_chosen else self.weight_mode(module.weight_mode)
 
     def faults_in(self, op: Op) -> Iterator[Fault]:
-        return (fault for fault in self.faults if op.node.op in fault.operators and fault.applies(op))
+        return (fault for fault in self.faults if fault.covers(op.node) and fault.applies(op))
 
     def bind(self, node: Node, operands: Sequence[Tensor | None], module: Module) -> Op:
         """The node as its kernel is to see it."""
@@ -105,6 +105,16 @@ def is_stored(op: Op, position: int) -> bool:
     """Whether the file holds that operand. One that is computed from constants does not count."""
     value = op.node.inputs[position] if position < len(op.node.inputs) else None
     return value is not None and value.is_constant
+
+
+def computed_operand(op: Op, positions: Mapping[str, Sequence[int]]) -> str | None:
+    """For a runtime that wants the operands at those positions of each operator in the file."""
+    is_computed = any(op.optional(at) and not is_stored(op, at) for at in positions.get(op.node.op, ()))
+    return f"{op.node.op} with sizes or axes that are computed" if is_computed else None
+
+
+def has_several_scales(x: Tensor | None) -> bool:
+    return x is not None and x.quantization is not None and not x.quantization.per_tensor
 
 
 def rank_of(op: Op, position: int) -> int:

@@ -14,7 +14,8 @@ from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, U8, Trait,
 from interpreter.ops.numerics.epilogue import CURVES
 from interpreter.ops.numerics.fixedpoint import power_of_two
 from interpreter.ops.numerics.xnnpack import has_normal_scales
-from interpreter.targets.base import Target, is_over_pixels, is_stored, rank_of
+from interpreter.targets.base import Target, computed_operand, is_over_pixels, is_stored, rank_of
+from interpreter.targets.kernel_table import data_type
 from interpreter.targets.litert_faults import DEFAULT_FAULTS, REFERENCE_FAULTS
 from interpreter.targets.litert_refusals import activations_of, litert_lacks, reference_lacks
 
@@ -29,6 +30,14 @@ _XNNPACK_ROUNDINGS = {
     "MAX_POOL_2D": Rounding.REFERENCE,
 }
 """Of the operators that it takes on 8-bit codes, those that compute anything."""
+_XNNPACK_ON_FLOAT16 = {
+    **dict.fromkeys(("ABS", "CEIL", "DEPTH_TO_SPACE", "DIV", "ELU", "EXP", "HARD_SWISH", "LEAKY_RELU", "LOG"), ()),
+    **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "RSQRT", "SQRT", "SQUARE", "SQUARED_DIFFERENCE", "SUB"), ()),
+    **dict.fromkeys(("MEAN", "PRELU", "REDUCE_MAX", "REDUCE_MIN", "SUM"), (1,)),
+    "SPLIT": (0,),
+}
+"""Of the operators that the reference lacks on float16, with the operands that must be stored."""
+_REDUCTIONS = ("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "SUM")
 _WITH_STORED_PARAMETERS = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "MEAN", "SUM", "RESIZE_BILINEAR"),
 )
@@ -55,7 +64,11 @@ class Litert(Target):
     def lacks(self, op: Op) -> str | None:
         if has_trait(op.node, Trait.PRODUCT) and _xnnpack_takes(op) and _largest_gain(op) >= _MOST_GAIN:
             return f"a product that is scaled up by {_MOST_GAIN} or more"
-        return reference_lacks(op) or litert_lacks(op.node)
+        if op.node.op in _REDUCTIONS and data_type(op) is DType.BOOL:
+            return f"{op.node.op} on bool"
+        return (
+            litert_lacks(op.node) if _has_no_need_of_the_reference(op) else reference_lacks(op) or litert_lacks(op.node)
+        )
 
     def minds_storage(self, node: Node, position: int) -> bool:
         is_parameter = node.inputs[position] is not activations_of(node)
@@ -69,6 +82,16 @@ class Litert(Target):
             return _optimized_product(op) if has_trait(op.node, Trait.PRODUCT) else _optimized(op)
         is_from_floats = op.input(0).dtype is F32
         return Numerics(Rounding.FLOAT32 if is_from_floats else _XNNPACK_ROUNDINGS[op.node.op], clamps_to_even=True)
+
+
+def _has_no_need_of_the_reference(op: Op) -> bool:
+    """Whether XNNPACK, or the list of custom operators, has a kernel that the reference may lack."""
+    if op.node.label == "aeq.hadamard_rotation":
+        return True
+    if op.node.op == "LOGISTIC":
+        return _xnnpack_takes(op)
+    is_listed = data_type(op) is DType.FLOAT16 and op.node.op in _XNNPACK_ON_FLOAT16
+    return is_listed and not computed_operand(op, _XNNPACK_ON_FLOAT16)
 
 
 def _xnnpack_takes(op: Op) -> bool:

@@ -1,5 +1,7 @@
 """Where a kernel of LiteRT's runs, but is wrong."""
 
+import math
+
 import numpy as np
 
 from interpreter.ir.types import DType
@@ -9,7 +11,7 @@ from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, QUANTIZED,
 from interpreter.ops.families.drawing import seeds_of
 from interpreter.ops.numerics.elementwise import holds_codes
 from interpreter.ops.numerics.xnnpack import has_normal_scales, is_delegated
-from interpreter.targets.base import Faults
+from interpreter.targets.base import Faults, has_several_scales
 
 REFERENCE_FAULTS = Faults()
 _where = REFERENCE_FAULTS.where
@@ -105,7 +107,7 @@ def gather_to_floats(op: Op) -> object:
 
 @_where("NEG", there="negates codes, whatever their zero points and scales", here="those count")
 def negated_codes(op: Op) -> object:
-    return op.input(0).is_quantized and (_is_offset(op.input(0)) or op.input(0).quantization != op.output.quantization)
+    return _is_offset(op.input(0)) or op.input(0).quantization != op.output.quantization
 
 
 @_where("EMBEDDING_LOOKUP", there="ignores or refuses the table's zero points", here="they count")
@@ -138,13 +140,14 @@ def coarse_comparison(op: Op) -> object:
 
 @_where(
     *("DIV", "MEAN", "SUM", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "SQUARED_DIFFERENCE"),
+    *("ABS", "ADD", "MUL", "SUB", "NumericVerify"),
     *_COMPARISONS,
     there="takes narrow integers for codes, though they have no scale",
     here="they are plain numbers",
 )
 def plain_narrow_integers(op: Op) -> object:
-    ordered_as_stored = op.input(0).dtype is I16 and op.node.op in _COMPARISONS[2:]
-    return _is_bare(op.input(0)) and not op.output.is_quantized and not ordered_as_stored
+    has_plain_kernel = op.input(0).dtype is I16 and op.node.op in (*_COMPARISONS[2:], "ABS", "ADD", "MUL", "SUB")
+    return _is_bare(op.input(0)) and not op.output.is_quantized and not has_plain_kernel
 
 
 @_where(
@@ -163,7 +166,39 @@ def missing_scale(op: Op) -> object:
     here="the result saturates",
 )
 def overflow(op: Op) -> object:
+    x = op.input(0)
+    if op.node.op == "EXP" and x.dtype is I16 and holds_codes(x) and holds_codes(op.output):
+        log_of_largest_knot = float(x.scale) * 2**15 - min(0.0, math.log(op.output.scale))
+        if log_of_largest_knot > math.log(np.finfo(np.float32).max):
+            return True
     return gain(op) >= _OVERFLOWING_GAIN
+
+
+@_where(there="overflows on a zero point that is no code of its type", here="it counts")
+def stray_zero_point(op: Op) -> object:
+    coded = [x for x in (*op.operands, *op.outputs) if x and x.dtype in QUANTIZED and not has_several_scales(x)]
+    return any(x.is_quantized and not x.dtype.bounds[0] <= x.zero_point <= x.dtype.bounds[1] for x in coded)
+
+
+@_where("LOGISTIC", "TANH", there="shifts out of range for an int16 scale of almost 0", here="it is as defined")
+def vanishing_scale(op: Op) -> object:
+    return op.input(0).dtype is I16 and holds_codes(op.input(0)) and op.input(0).scale < 2.0**-29
+
+
+@_where(*_LSTMS, there="lets a sum overflow, because a bias is so large", here="it saturates")
+def huge_bias(op: Op) -> object:
+    biases = (x.constant() for x in op.operands if x and x.dtype is I32 and x.is_constant)
+    return any(np.abs(bias.astype(np.int64)).max(initial=0) >= 2**31 - 2**25 for bias in biases)
+
+
+@_where("STABLEHLO_PAD", there="cuts the widths to 32 bits", here="they count")
+def huge_padding(op: Op) -> object:
+    return any(abs(width) >= 2**31 for widths in op.options.values() for width in widths)
+
+
+@_where("aeq.hadamard_rotation", there="keeps the result's shape that the file states", here="it is the input's")
+def stated_shape(op: Op) -> object:
+    return op.input(0).shape != op.declared[0].shape
 
 
 @_where("LOCAL_RESPONSE_NORMALIZATION", there="is wrong unless the window spans all channels", here="it is as stated")
@@ -220,4 +255,5 @@ def unseeded(op: Op) -> object:
     return not any(seeds_of(op))
 
 
-DEFAULT_FAULTS = Faults(REFERENCE_FAULTS)
+_MENDED_IN_THE_OPTIMIZED_KERNELS = ("narrow_window", "long_softmax")
+DEFAULT_FAULTS = Faults(fault for fault in REFERENCE_FAULTS if fault.name not in _MENDED_IN_THE_OPTIMIZED_KERNELS)

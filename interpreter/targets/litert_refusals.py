@@ -4,8 +4,10 @@ from interpreter.formats.dialect import OPERATOR_CODES, TFLITE
 from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType, Quantization
 from interpreter.ops.contract.context import Op
-from interpreter.ops.contract.registry import Trait, has_trait
+from interpreter.ops.contract.registry import Trait, bias_of, find_operator, has_trait
+from interpreter.ops.numerics.elementwise import holds_codes
 from interpreter.ops.numerics.xnnpack import rounds_for_blocks
+from interpreter.targets.kernel_table import data_type
 
 _SYMMETRIC_IN_INT16 = (
     *("ABS", "ADD", "CONCATENATION", "DEQUANTIZE", "EXP", "LEAKY_RELU", "LOGISTIC", "MEAN", "MUL", "RELU", "RELU6"),
@@ -23,9 +25,10 @@ _TYPES_WITHOUT_KERNEL = {
 }
 _NAMES_WITHOUT_REFERENCE = {
     DType.FLOAT16: """
-        ADD_N ARG_MAX ARG_MIN BUCKETIZE CEIL CUMSUM DEPTH_TO_SPACE DIV ELU FLOOR_DIV FLOOR_MOD LEAKY_RELU
-        LOG_SOFTMAX MATRIX_DIAG MEAN PACK POW PRELU REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU6 RELU_N1_TO_1
-        REVERSE_SEQUENCE SIGN SPACE_TO_DEPTH SPLIT_V SQRT SQUARED_DIFFERENCE SUM
+        ABS ADD_N ARG_MAX ARG_MIN BUCKETIZE CEIL CUMSUM DEPTH_TO_SPACE DIV ELU EXP FLOOR_DIV FLOOR_MOD HARD_SWISH
+        LEAKY_RELU LOG LOG_SOFTMAX MATRIX_DIAG MEAN ONE_HOT PACK POW PRELU REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU
+        RELU6 RELU_0_TO_1 RELU_N1_TO_1 REVERSE_SEQUENCE RSQRT SCATTER_ND SIGN SPACE_TO_DEPTH SPARSE_TO_DENSE SPLIT
+        SPLIT_V SQRT SQUARE SQUARED_DIFFERENCE SUB SUM ZEROS_LIKE
     """,
     DType.FLOAT64: """
         ADD_N ARG_MAX ARG_MIN CEIL COS CUMSUM DEPTH_TO_SPACE DIV ELU EQUAL FLOOR FLOOR_DIV FLOOR_MOD GATHER_ND
@@ -39,13 +42,19 @@ _NAMES_WITHOUT_REFERENCE = {
         UNSORTED_SEGMENT_SUM
     """,
     DType.BOOL: """
-        DEPTH_TO_SPACE GREATER_EQUAL LESS LESS_EQUAL MATRIX_DIAG PACK REVERSE_SEQUENCE SPACE_TO_DEPTH SPLIT_V
+        DEPTH_TO_SPACE GREATER GREATER_EQUAL LESS LESS_EQUAL MATRIX_DIAG PACK REVERSE_SEQUENCE SPACE_TO_DEPTH
+        SPARSE_TO_DENSE SPLIT_V ZEROS_LIKE
     """,
+    DType.INT8: "REVERSE_SEQUENCE ZEROS_LIKE",
+    DType.UINT8: "ZEROS_LIKE",
+    DType.INT16: "SCATTER_ND SPARSE_TO_DENSE ZEROS_LIKE",
 }
 _WITHOUT_REFERENCE = {dtype: set(names.split()) for dtype, names in _NAMES_WITHOUT_REFERENCE.items()}
 _CUSTOM_WITHOUT_REFERENCE = (
     *("aeq.hadamard_rotation", "AddV2", "BatchMatMulV2", "BroadcastTo", "MatMul", "MaxPoolWithArgmax", "SplitV"),
 )
+_INDEX_TYPE_OPTIONS = {"ARG_MAX": "output_type", "ARG_MIN": "output_type", "SHAPE": "out_type"}
+_ACTIVATION_BOUNDS = {"RELU6": 6, "RELU_N1_TO_1": 1}
 _OF_TFLITE_MICRO = "Signal"
 _DIAGONAL_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32, DType.INT64)
 _WITHOUT_ACTIVATION = ("CONCATENATION", "L2_NORMALIZATION")
@@ -171,11 +180,14 @@ def reference_lacks(op: Op) -> str | None:
     if has_trait(node, Trait.PRODUCT) and scales and scales.block_size and not reads_block_shape(node):
         blocks = "these blockwise weights (its default kernels, if they take them, also round the activations)"
         return None if rounds_for_blocks(op) else blocks
+    sparse = node.inputs[1].sparsity if node.op == "FULLY_CONNECTED" and node.inputs[1] else None
+    if sparse and x and x.is_quantized and not (x.dtype is DType.INT8 and sparse.block_map):
+        return f"this form of sparse weights under {x.dtype} activations"
     needs_bytes = node.op == "TRANSPOSE_CONV" or (node.op == "DEPTHWISE_CONV_2D" and op.output.dtype is DType.FLOAT32)
     if needs_bytes and weights and weights.dtype is DType.INT4 and op.weight_mode != "weight-only":
         return "these int4 weights"
-    if x and node.op in _WITHOUT_REFERENCE.get(x.dtype, ()):
-        return f"{node.op} on {x.dtype}"
+    if (dtype := data_type(op)) and node.op in _WITHOUT_REFERENCE.get(dtype, ()):
+        return f"{node.op} on {dtype}"
     wide = (operand.dtype is DType.INT64 for at in INT32_OPERANDS.get(node.op, ()) if (operand := op.optional(at)))
     if any(wide) and not node.options.get("new_shape"):
         return "int64 axes or sizes"
@@ -197,12 +209,35 @@ def reference_lacks(op: Op) -> str | None:
         return "a result with another scale than the input's"
     if x and node.op == "BATCH_MATMUL" and x.dtype is DType.FLOAT32 and scales and scales.zero_point.any():
         return "dynamic-range weights with a zero point"
+    if x and node.op == "QUANTIZE" and (x.dtype, op.output.dtype) == (DType.INT16, DType.UINT8):
+        return "QUANTIZE from int16 to uint8"
+    if (option := _INDEX_TYPE_OPTIONS.get(node.op)) and node.options[option] not in (DType.INT32, DType.INT64):
+        return f"{node.op} whose {option} is not an integer type"
+    return common_obstacle(op)
+
+
+def common_obstacle(op: Op) -> str | None:
+    """What both LiteRT and TFLite Micro insist on."""
+    node = op.node
+    entry = find_operator(node)
+    has_state = has_trait(node, Trait.WEIGHS) and node.options.get("kernel_type") != "BASIC"
+    if entry and has_state and not all(_is_state(node.inputs[at]) for at in entry.updates(node)):
+        return "a recurrent layer whose state is no variable"
+    bound = _ACTIVATION_BOUNDS.get(node.options.get("fused_activation_function", "NONE"))
+    if bound and node.outputs and holds_codes(op.output) and bound >= float(op.output.scale) * 2**31:
+        return "an activation whose bound is more than 2**31 codes"
+    if has_trait(node, Trait.PRODUCT) and (bias := bias_of(node)) and op.output.is_quantized:
+        return None if bias.type.dtype in (DType.INT32, DType.INT64) else f"a bias of {bias.type.dtype}"
     return None
+
+
+def _is_state(value: Value | None) -> bool:
+    """Converters also mark as a variable what a node computes, which the loader takes for a first value."""
+    return value is not None and (value.is_variable or value.producer is not None)
 
 
 def has_odd_logistic_scale(node: Node) -> bool:
     """LiteRT's table for 8 bits holds the same numbers as the float kernel gives, but insists on one output scale."""
-    kind = node.outputs[0].type
-    if node.op != "LOGISTIC" or kind.dtype not in (DType.INT8, DType.UINT8):
+    if node.op != "LOGISTIC" or (kind := node.outputs[0].type).dtype not in (DType.INT8, DType.UINT8):
         return False
     return kind.quantization != Quantization(1 / 256, kind.dtype.bounds[0])

@@ -4,6 +4,7 @@ import numpy as np
 
 from interpreter.ir import DType
 from tests.support.builder import Builder
+from tests.support.oracle import random_rows
 
 LAYERS = {}
 """By operator, the method of `RandomGraph` that appends one to a value of rank 4."""
@@ -24,6 +25,24 @@ def random_graph(seed, dtype, operators):
     for operator in operators:
         x = LAYERS[operator](graph, operator, x)
     return graph.b.finish(x)
+
+
+def single_layers(seeds, dtypes=("int8", "uint8", "int16")):
+    """Modules of each layer alone, with rows for them."""
+    return [_with_rows(seed, dtype, [operator]) for dtype in dtypes for operator in LAYERS for seed in seeds]
+
+
+def chains(seeds, dtypes):
+    return [
+        _with_rows(seed, dtype, np.random.default_rng(seed).choice(list(LAYERS), 4).tolist())
+        for dtype in dtypes
+        for seed in seeds
+    ]
+
+
+def _with_rows(seed, dtype, operators):
+    module = random_graph(seed, dtype, operators)
+    return module, random_rows(module, 3, np.random.default_rng(seed))
 
 
 def scale_of(value):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-SECONDS, MEMORY = 120, 4 << 30
+SECONDS, MEMORY = 300, 4 << 30
 
 
 def litert(resolver):

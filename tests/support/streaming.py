@@ -17,7 +17,7 @@ from tests.support.sample_inputs import sample_rows
 BACKENDS = ["numpy", "native", pytest.param("cuda", marks=needs_gpu)]
 
 
-def litert_streams(model, inputs, carry=None):
+def litert_streams(model, inputs, carry=None, resolver=OpResolverType.AUTO):
     """For each output, a list of what a fresh LiteRT gives at each step of each row.
 
     `inputs` are in the graph's order. `carry` has an output's position by that of an input, whose entry in `inputs`
@@ -26,7 +26,7 @@ def litert_streams(model, inputs, carry=None):
     content, carry = write_module(model, TFLITE) if isinstance(model, Module) else Path(model).read_bytes(), carry or {}
     rows = []
     for row in zip(*inputs):
-        lite = LiteRT(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        lite = LiteRT(model_content=content, experimental_op_resolver_type=resolver)
         lite.allocate_tensors()
         steps = []
         for step in range(min(len(x) for at, x in enumerate(row) if at not in carry)):

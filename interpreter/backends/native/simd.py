@@ -168,7 +168,7 @@ def nearest(x: Expr) -> Expr:
     code, features = x.code, x.code.target.features
     if x.lanes > code.target.lanes:
         return concatenated([nearest(half) for half in halves(x)])
-    if x.lanes == 16:
+    if x.lanes == 16 and "avx512f" in features:
         whole = INT32.times(16)
         operands = x, code.constant(whole, 0), code.constant(INT16, -1), code.constant(INT32, _AS_SET)
         return code.call("llvm.x86.avx512.mask.cvtps2dq.512", whole, *operands)

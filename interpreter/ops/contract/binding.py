@@ -13,6 +13,7 @@ from interpreter.ir.graph import Node
 from interpreter.ir.types import Array, DType, Quantization
 from interpreter.ir.verifier import MAX_RANK
 from interpreter.ops.contract.context import Execute, Inferred, NeedsValue, NoIntegerKernel, Op, Rows, Tensor, require
+from interpreter.ops.contract.numerics import Numerics
 from interpreter.ops.contract.registry import F32, QUANTIZED, Operator, Trait, find_operator
 
 KERNEL_FAULTS = (ArithmeticError, LookupError, TypeError, ValueError)
@@ -121,7 +122,7 @@ def _with_float_fallback(op: Op, attempt: Callable[[Operator, Op], _T], adapt: C
             except NoIntegerKernel:
                 pass
             operands = [operand and _in_float(operand) for operand in op.operands]
-            in_float = replace(op, operands=operands, outputs=[*map(_in_float, op.outputs)])
+            in_float = replace(op, operands=operands, outputs=[*map(_in_float, op.outputs)], numerics=Numerics())
             try:
                 return adapt(in_float, attempt(entry, in_float))
             except NeedsValue as need:

@@ -1,7 +1,7 @@
 """LOGISTIC and TANH."""
 
 import math
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -69,25 +69,26 @@ def _series_codes(op: Op) -> Unary:
 def _logistic_codes(op: Op) -> Unary:
     if op.output.dtype is not I16:
         return sampled(op, lambda x: 1 / (1 + c_math("exp")(-x)))
-
-    def on_codes(codes: Array) -> Array:
-        position = _position(codes, op.input(0).scale, exact_powers=(-12,))
-        upper = _upper_half(position, fraction_bits=9, beyond=0x7FFF << 10)
-        return np.asarray((np.where(position >= 0, upper, (1 << 25) - 1 - upper) + (1 << 9)) >> 10).astype(np.int16)
-
-    return on_codes
+    return partial(interpolated_logistic, scale=op.input(0).scale)
 
 
 def _tanh_codes(op: Op) -> Unary:
     if op.output.dtype is not I16:
         return sampled(op, c_math("tanh"))
+    return partial(interpolated_tanh, scale=op.input(0).scale)
 
-    def on_codes(codes: Array) -> Array:
-        position = _position(codes, op.input(0).scale, exact_powers=(-12, -11))
-        upper = _upper_half(position, fraction_bits=8, beyond=0xFFFF << 8) - (1 << 23)  # tanh x = 2 logistic 2x - 1
-        return np.asarray((np.where(position >= 0, upper, -1 - upper) + (1 << 7)) >> 8).astype(np.int16)
 
-    return on_codes
+def interpolated_logistic(codes: Array, scale: np.float32) -> Array:
+    """From int16 codes of that scale to those of the scale 2**-15."""
+    position = _position(codes, scale, exact_powers=(-12,))
+    upper = _upper_half(position, fraction_bits=9, beyond=0x7FFF << 10)
+    return np.asarray((np.where(position >= 0, upper, (1 << 25) - 1 - upper) + (1 << 9)) >> 10).astype(np.int16)
+
+
+def interpolated_tanh(codes: Array, scale: np.float32) -> Array:
+    position = _position(codes, scale, exact_powers=(-12, -11))
+    upper = _upper_half(position, fraction_bits=8, beyond=0xFFFF << 8) - (1 << 23)  # tanh x = 2 logistic 2x - 1
+    return np.asarray((np.where(position >= 0, upper, -1 - upper) + (1 << 7)) >> 8).astype(np.int16)
 
 
 def _position(codes: Array, scale: np.float32, exact_powers: tuple[int, ...]) -> Array:

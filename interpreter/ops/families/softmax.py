@@ -173,7 +173,8 @@ def softmax(op: Op) -> Execute:
         # Converters write near misses such as 1/65535 after 8-bit inputs. After int16 ones, only ONE and TICO do,
         # and mean them.
         tolerance = 1e-6 if x.dtype is I16 else 1e-3
-        in_float_unless(has_parameters(output, 1 / (greatest - least + 1), least, tolerance))
+        takes_any_scale = op.rounding is Rounding.FLOAT32_AWAY and output.dtype is U8 and output.zero_point == 0
+        in_float_unless(takes_any_scale or has_parameters(output, 1 / (greatest - least + 1), least, tolerance))
         op.returns(x.shape, dtype=output.dtype)
         if op.rounding is Rounding.FLOAT32_AWAY:
             return _softmax_in_floats(op)

@@ -16,6 +16,8 @@ class Circleval(FlatbufferRuntime):
     streams_many_rows = True
 
     def read(self, spec: ModelSpec, suggest_inputs: Callable[[], SuggestedInputs]) -> Model:
+        if isinstance(given := getattr(spec.path, "value", None), Module):  # its copy is a .circle, whatever it was
+            spec = spec.model_copy(update={"target": spec.target or target_of(given).name})
         file = file_of(spec)
         module = load_module(file, spec)
         # The driver only needs the specs, and may lack the workers' hardware.

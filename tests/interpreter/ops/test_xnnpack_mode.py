@@ -134,13 +134,14 @@ def test_short_blocks_go_to_a_kernel_of_litert_that_keeps_their_scales_whole(rng
 def test_blocks_that_litert_would_misread_are_dequantized(details, rng):
     module, rows = built(changed(in_blocks(32), block_size=32, **details), rng)
     assert_same_outputs(run(module, rows, weight_mode="xnnpack"), run(module, rows, weight_mode="weight-only"), 0)
-    assert Interpreter(module, weight_mode="xnnpack").departures
+    assert Interpreter(module, target="litert").departures
 
 
 @pytest.mark.parametrize("name", ["blocks of 32", "matmul, two batch axes"])
 def test_a_fault_of_the_reference_is_no_departure_from_xnnpack(name, rng):
     module = DELEGATED[name](rng)
-    assert Interpreter(module).departures and not Interpreter(module, weight_mode="xnnpack").departures
+    assert Interpreter(module, target="litert-reference").departures
+    assert not Interpreter(module, target="litert").departures
 
 
 @pytest.mark.parametrize("name", ["blocks of 32", "dense", "pointwise"])

@@ -142,7 +142,7 @@ def test_the_work_grows_in_proportion_to_the_graph():
 def test_no_pass_changes_what_an_operator_gives(name, rng):
     module, rows = EXAMPLES[name](rng)
     verify(result := optimize(module, "all"))
-    assert_same_outputs(run(result, rows), run(module, rows))
+    assert_same_outputs(run(result, rows), run(module, rows, target=result.target))
 
 
 def random_graph(rng):

@@ -23,10 +23,13 @@ from interpreter.backends.native.strided import Formula
 from interpreter.backends.native.types import INT16, INT32
 from interpreter.ir.types import Array, DType
 from interpreter.ops.contract.context import Op
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.families.recurrent.integer import EVERY_INT16, logistic16, tanh16
+from interpreter.ops.families.recurrent.lstm_composed import ComposedLstm
 from interpreter.ops.families.recurrent.lstm_integer import IntegerLstm
 from interpreter.ops.families.recurrent.lstm_operands import Lstm, Positions
 from interpreter.ops.families.recurrent.sequence import Timeline
+from interpreter.ops.numerics.fixedpoint import Multiplier
 
 _MAX_STEPS = 2048
 """Time is unrolled into the program."""
@@ -68,9 +71,12 @@ def _tables(exponent: int) -> Array:
 
 @dataclass(frozen=True)
 class IntegerGates(Formula):
+    reach: int
+    """The recurrent share saturates below this."""
+
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         def compute(drive: Expr, sums: Expr, *multiplier: Expr) -> Expr:
-            recurrent = round_twice(sums, *multiplier).at_least(-(1 << 16)).at_most(1 << 16)
+            recurrent = round_twice(sums, *multiplier).at_least(-self.reach).at_most(self.reach - 1)
             return simd.saturated_int16(drive.to(INT32) + recurrent)
 
         return compute
@@ -88,6 +94,25 @@ class IntegerState(Formula):
             )
             kept = rounding_shift(_activated(constants, 0, forget) * cell.to(INT32), 15)
             cell = simd.saturated_int16(kept + added.to(INT16).to(INT32))
+            return cell.at_most(self.clip).at_least(-self.clip) if self.clip > 0 else cell
+
+        return compute
+
+
+@dataclass(frozen=True)
+class ComposedState(Formula):
+    to_kept: tuple[int, ...]
+    to_added: tuple[int, ...]
+    clip: int
+
+    def prepare(self, constants: Pointer) -> Callable[..., Expr]:
+        def rescaled(product: Expr, multiplier: tuple[int, ...]) -> Expr:
+            return simd.saturated_int16(round_twice(product, *map(product.like, multiplier))).to(INT32)
+
+        def compute(admit: Expr, forget: Expr, candidate: Expr, cell: Expr) -> Expr:
+            added = rescaled(_activated(constants, 0, admit) * _activated(constants, 1, candidate), self.to_added)
+            kept = rescaled(_activated(constants, 0, forget) * cell.to(INT32), self.to_kept)
+            cell = simd.saturated_int16(kept + added)
             return cell.at_most(self.clip).at_least(-self.clip) if self.clip > 0 else cell
 
         return compute
@@ -137,25 +162,40 @@ def _float_cell(lstm: Lstm) -> Cell | None:
 
 def _integer_cell(lstm: Lstm) -> Cell | None:
     zero_point = lstm.op.output.zero_point
-    if len(lstm.op.node.intermediates) != IntegerLstm.INTERMEDIATES or lstm.output_state.zero_point != zero_point:
+    if lstm.output_state.zero_point != zero_point:
         return None
-    form = IntegerLstm(lstm)
+    form: ComposedLstm | IntegerLstm
+    state: Formula
+    if lstm.op.rounding is Rounding.TWICE:
+        form = ComposedLstm(lstm)
+        gates, tables = IntegerGates(1 << 15), form.tables
+        state = ComposedState(_parts(form.to_kept), _parts(form.to_added), form.cell_clip)
+    elif len(lstm.op.node.intermediates) == IntegerLstm.INTERMEDIATES:
+        form = IntegerLstm(lstm)
+        if form.exponent < -15:
+            return None
+        gates, tables = IntegerGates(1 << 16), _tables(form.exponent)
+        state = IntegerState(form.exponent, form.cell_clip)
+    else:
+        return None
     inputs = integer_filters(form.input, lstm.inputs[0], saturating=True)
     recurrent = integer_filters(form.recurrent, lstm.output_state, saturating=False)
-    if inputs is None or recurrent is None or form.exponent < -15 or abs(form.hidden_zero) > 128:
+    if inputs is None or recurrent is None or abs(form.hidden_zero) > 128:
         return None
     per_gate = [part.ravel() for part in multiplier_parts(form.recurrent.multiplier)]
-    output = IntegerOutput(tuple(map(int, multiplier_parts(form.to_hidden))), form.hidden_zero, zero_point)
-    state = IntegerState(form.exponent, form.cell_clip)
-    return Cell(inputs, recurrent, IntegerGates(), per_gate, state, output, _tables(form.exponent))
+    output = IntegerOutput(_parts(form.to_hidden), form.hidden_zero, zero_point)
+    return Cell(inputs, recurrent, gates, per_gate, state, output, tables)
+
+
+def _parts(multiplier: Multiplier) -> tuple[int, ...]:
+    return tuple(map(int, multiplier_parts(multiplier)))
 
 
 @lowering("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def sequence_lstm(op: Op) -> Lowered | None:
     timeline = Timeline.of(op.input(0), op.options["time_major"])
     lstm = Lstm.of(op, timeline, Positions())
-    plain = not (lstm.coupled or lstm.projection or any(lstm.gains)) and all(w.rank == 2 for w in lstm.matrices)
-    if not plain or timeline.steps > _MAX_STEPS or not all(map(can_hold, (op.input(0), lstm.output_state))):
+    if not lstm.is_plain or timeline.steps > _MAX_STEPS or not all(map(can_hold, (op.input(0), lstm.output_state))):
         return None
     cell = _integer_cell(lstm) if op.output.is_quantized else _float_cell(lstm)
     return None if cell is None else Lowered(lambda program: _unroll(program, lstm, cell))

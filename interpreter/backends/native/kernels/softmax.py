@@ -73,22 +73,20 @@ class Softmax(Routine):
         for at, count, _ in code.overlapping(size, lanes, unit):
             greatest.add((source + at).load(lanes, count), count)
         peak, total = greatest.result(), LineTotal(code, Sum(self.total), lanes)
+        in_turn = code.variable(code.constant(self.total, 0))
         for at, count, again in code.overlapping(size, lanes, unit):
             values, terms = self.exponentials((source + at).load(lanes, count), peak, count, constants)
             (kept + (at if again is None else at + again)).store(values)
             if again is not None:
                 numbers = vector_of([code.constant(INT32, lane) for lane in range(lanes)])
                 terms = (numbers >= again.to(INT32)).select(terms, 0)
-            total.add(terms.to(self.total), count)
-        share = self.normalizer(self._in_turn(kept) if self.sums_in_turn else total.result(), constants)
+            if self.sums_in_turn:
+                in_turn.set(reduce(operator.add, map(terms.lane, range(count)), in_turn.get()))
+            else:
+                total.add(terms.to(self.total), count)
+        share = self.normalizer(in_turn.get() if self.sums_in_turn else total.result(), constants)
         for at, count, again in code.overlapping(size, lanes, unit):
             (destination + at).store(share((kept + (at if again is None else at + again)).load(lanes)), count)
-
-    def _in_turn(self, kept: Pointer) -> Expr:
-        total = kept.code.variable(kept.code.constant(self.total, 0))
-        for at in kept.code.loop(self.size):
-            total.set(total.get() + (kept + at).load())
-        return total.get()
 
     @abstractmethod
     def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:

@@ -4,8 +4,10 @@ from functools import partial
 
 from interpreter.ir.graph import Node
 from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, require
+from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import F32, I8, U8, Trait, operator
 from interpreter.ops.families.recurrent.lstm_basic import BASIC_STATE, basic_lstm
+from interpreter.ops.families.recurrent.lstm_composed import ComposedLstm
 from interpreter.ops.families.recurrent.lstm_integer import IntegerLstm
 from interpreter.ops.families.recurrent.lstm_narrow import NarrowLstm
 from interpreter.ops.families.recurrent.lstm_operands import FORGET, Lstm, Positions
@@ -17,11 +19,14 @@ _ONE_WAY = Positions()
 _STATE = (_ONE_WAY.state, _ONE_WAY.state + 1)
 
 
-def _cell_type(lstm: Lstm) -> type[RealLstm | IntegerLstm | NarrowLstm]:
+def _cell_type(lstm: Lstm) -> type[RealLstm | IntegerLstm | NarrowLstm | ComposedLstm]:
     op, at = lstm.op, lstm.at
     if op.input(0).dtype is F32:
         check_real(op, [*at.inputs, at.state, at.state + 1], [*lstm.matrices, *lstm.gains, *lstm.biases])
         return RealLstm
+    if op.rounding is Rounding.TWICE and lstm.is_plain:
+        ComposedLstm.check(lstm)
+        return ComposedLstm
     for cell_type in (IntegerLstm, NarrowLstm):
         if len(op.node.intermediates) == cell_type.INTERMEDIATES:
             cell_type.check(lstm)

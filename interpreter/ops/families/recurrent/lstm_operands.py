@@ -107,6 +107,11 @@ class Lstm:
         return self.op.input(self.at.state + 1)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it has four gates, and no peepholes, norms or projection."""
+        return not (self.coupled or self.projection or any(self.gains)) and all(w.rank == 2 for w in self.matrices)
+
+    @property
     def coupled(self) -> bool:
         return self.gates[0].index != INPUT
 

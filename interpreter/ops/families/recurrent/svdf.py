@@ -57,11 +57,12 @@ class IntegerSvdf:
 
     def __init__(self, op: Op, units: int) -> None:
         x, features, time, state = map(op.input, (0, FEATURE_WEIGHTS, TIME_WEIGHTS, STATE))
-        to_state = float(x.scale) * row_scales([features]).astype(np.float64) / float(state.scale)
+        width = np.float32 if op.numerics.float32_scales else np.float64
+        to_state = np.multiply(x.scale, row_scales([features]), dtype=width) / width(state.scale)
         self.features = IntegerProduct.of([features], x.zero_point, 0, to_state)
         self._time_weights = time.constant().astype(np.float64).reshape(units, 1, -1)
         self._bias, self._zero_point = integer_column(op.optional(BIAS)), op.output.zero_point
-        self.to_output = Multiplier.of(float(state.scale) * float(time.scale) / float(op.output.scale))
+        self.to_output = Multiplier.of(width(state.scale) * width(time.scale) / width(op.output.scale))
 
     def drive(self, inputs: Sequence[Array]) -> Array:
         return saturate(self.features(inputs[0]), 16)

@@ -205,6 +205,7 @@ def test_late_layers_take_more_rows_at_a_time_than_early_ones(monkeypatch, rng):
     x = layers.convolution(x, (32, 1, 1, 16), stride=(16, 16))
     module = layers.b.finish(x, layers.op("FULLY_CONNECTED", x, (200, 512), 0))
     monkeypatch.setattr(driver.Slicing, "of", lambda *given, of=Slicing.of: slicings.append(of(*given)) or slicings[-1])
+    module.target = "litert"
     interpreter, inputs = Interpreter(module, "native"), random_rows(module, 53, rng)
     for count in (53, 1, 8):
         for got, wanted in zip(run(interpreter, [inputs[0][:count]]), run(module, [inputs[0][:count]])):

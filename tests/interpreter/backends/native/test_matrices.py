@@ -55,7 +55,7 @@ def test_any_number_of_pixels_with_weights_that_have_a_zero_point(rng):
         interpreter = Interpreter(module, "native")
         for rows in (1, 2, 3, 6, 10, 11, 14, 17, 20, 22, 33, 85, 86, 96):
             some = [inputs[0][-rows:]]
-            assert_same_outputs(run(interpreter, some), run(module, some), 0)
+            assert_same_outputs(run(interpreter, some), run(module, some, target="litert"), 0)
 
 
 def test_weights_of_four_bits_are_expanded_and_fetched_ahead():

@@ -1,27 +1,29 @@
-"""A departure is reported where LiteRT, run live, differs or fails; and its near miss agrees and is not reported."""
+"""A departure is reported where a runtime, run live, differs or fails; and its near miss agrees and is not reported."""
 
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
-from interpreter import Interpreter, load, optimize, save, summarize
+from interpreter import Interpreter, infer_shapes, load, optimize, save, summarize
 from interpreter.formats.dialect import TFLITE
 from interpreter.formats.writer import write_module
 from interpreter.ir import DType, Quantization, Signature, Value
-from interpreter.targets.litert_faults import RULES
+from interpreter.targets import TARGETS, with_target
 from tests.support.builder import Builder
 from tests.support.ir_text import parse
-from tests.support.isolated import litert_or_none
+from tests.support.isolated import in_runtime
+from tests.support.micro import needs_micro
 from tests.support.oracle import assert_matches_litert, assert_same_outputs, litert_rows, random_rows, run
 from tests.support.recurrent import Layers, LstmForm
 from tests.support.rewrites import UNIT_STRIDES, litert_rows_after_saving, saved
 
 IMAGE = "x: float32[1, 4, 4, 4]; y = "
-IN_FLOAT, REFUSED = "here it runs in float", "reference has no kernel for"
+IN_FLOAT, REFUSED = "here it runs in float", "has no kernel for"
+REFERENCE = "litert-reference"
 CASES = [
     # What is reported; a model, with {} for the part that departs and for its near miss.
     ("matmul_by_channel", "x: int8[2, 8](0.1); y: int8(0.2) = BATCH_MATMUL(x, int8[8, 3]({}))", "K, 0, 1", "0.01"),
@@ -64,6 +66,8 @@ CASES = [
         *("1", "4"),
     ),
     ("long_softmax", "x: int8[1, {}](0.001); y: int8(1 / 256, -128) = SOFTMAX(x, beta=1.0)", "2000", "400"),
+    ("stray_zero_point", "x: int8[64](0.05, {}); z: int8[64](0.05); y: bool = LESS(x, z)", "-16252935", "-7"),
+    ("vanishing_scale", "x: int16[64]({}); y: int16(2**-15) = LOGISTIC(x)", "4e-33", "1e-4"),
     ("unseeded", "x: float32[9]; v: float32 = RANDOM_UNIFORM([9], seed={}); y = ADD(x, v)", "0", "1"),
     ("shrunk_backwards", "x: int32[4, 3]; y = STRIDED_SLICE(x, [2], [3], [{}], shrink_axis_mask=1)", "-1", "1"),
     (
@@ -78,10 +82,52 @@ CASES = [
     (IN_FLOAT, "x: uint8[1, 4](0.01); y: uint8(1 / {}) = SOFTMAX(x, beta=1.0)", "200", "256"),
     (REFUSED, "x: float32[9]; y = FAKE_QUANT(x, min=-1.0, max=1.0, num_bits=8, narrow_range={})", "True", "False"),
     (REFUSED, "x: float32[1, 32]; y = FULLY_CONNECTED(x, {}, None)", "B", "int4[4, 32](0.1)"),
+    (REFUSED, "x: int16[9](0.1); y: {}(0.1) = QUANTIZE(x)", "uint8", "int8"),
     (REFUSED, "x: {}[9]; y = RELU6(x)", "float16", "float32"),
     (REFUSED, "x: float32[2, 3]; y = MEAN(x, np.{}([1]))", "int64", "int32"),
     (REFUSED, "x: int8[9](0.1); y: int8(1 / {}, -128) = LOGISTIC(x)", "255", "256"),
     (REFUSED, "x: int8[1, 2, 2, 2](0.1); y = CONV_2D(x, int8[3, 1, 1, 2](0.01, {}), int32[3](0.001), **S)", "3", "0"),
+]
+MICRO_CASES = [
+    ("one_scale", "x: float32[3, 4]; v: float32 = DEQUANTIZE(int8[3, 4]({})); y = ADD(x, v)", "K", "0.1"),
+    ("padding_code", "x: int8[1, 2, 2, 1](0.1, {}); y = SPACE_TO_BATCH_ND(x, [2, 2], [[1, 1], [1, 1]])", "5", "0"),
+    ("unscaled_relu6", "x: int8[64](0.1); y: int8({}) = RELU6(x)", "0.05", "0.1"),
+    (
+        "narrow_bias",
+        "x: int16[1, 2, 2, 2](0.01); y: int16(1) = "
+        "TRANSPOSE_CONV([1, 2, 2, 3], int8[3, 1, 1, 2](0.01), x, {}[3](1e-4), **S)",
+        *("int32", "int64"),
+    ),
+    ("integer_activation", "x: int32[64]; y = ADD(x, x, fused_activation_function={})", "'RELU'", "'NONE'"),
+    ("odd_logistic_scale", "x: int8[64](0.1); y: int8(1 / {}, -128) = LOGISTIC(x)", "200", "256"),
+    (
+        "offset_weights",
+        "x: int8[1, 2, 2, 2](0.1); y = CONV_2D(x, int8[3, 1, 1, 2](0.01, {}), int32[3](0.001), **S)",
+        *("3", "0"),
+    ),
+    (REFUSED, "x: {}[9](0.1); y = ADD(x, x)", "uint8", "int8"),
+    (REFUSED, "x: float32[9]; y = {}(x)", "GELU", "ELU"),
+    (REFUSED, "x: float32[2, 8]; y = FULLY_CONNECTED(x, {}, None)", "int8[3, 8](0.1)", "float32[3, 8]"),
+    (REFUSED, "x: int8[2, 8](0.1); y = FULLY_CONNECTED(x, int4[3, 8]({}), None)", "K", "0.1"),
+    (REFUSED, "x: float32[2, 3]; y: {} = ARG_MAX(x, 1, output_type=I)", "int64", "int32"),
+]
+ONERT_CASES = [
+    (
+        "dense_with_one_scale",
+        "x: uint8[2, 8](0.1); y: uint8(9) = FULLY_CONNECTED(x, uint8[3, 8]({}), None)",
+        "K",
+        "0.1",
+    ),
+    ("signed_codes", "x: {}[9, 8](0.1); y: int32 = ARG_MAX(x, 1, output_type=I)", "int8", "uint8"),
+    ("gather_in_batches", "x: int32[2, 3, 4]; y = GATHER(x, [[0, 1], [2, 0]], axis=1, batch_dims={})", "1", "0"),
+    (
+        "resized_edges",
+        "x: int8[1, 3, 3, 4](0.1); y = RESIZE_BILINEAR(x, [7, 7], half_pixel_centers={})",
+        "True",
+        "False",
+    ),
+    ("wrapped_sums", "x: {}; y = SUM(x, [1])", "uint8[4, 9](0.1)", "int32[4, 9]"),
+    (REFUSED, "x: {}; y = TRANSPOSE(x, [1, 0])", "int16[2, 3](0.1)", "int32[2, 3]"),
 ]
 
 
@@ -108,40 +154,84 @@ RECURRENT = {
 
 def model(text, part):
     blocks = Value.constant("b", np.full((4, 32), 3), DType.INT4, Quantization(np.ones((4, 1)), block_size=32))
-    return parse(f"{text.format(part)}; return y", S=UNIT_STRIDES, K=[0.01, 0.02, 0.03], B=blocks)
+    return parse(f"{text.format(part)}; return y", S=UNIT_STRIDES, K=[0.01, 0.02, 0.03], B=blocks, I=DType.INT32)
+
+
+FAULTS = {fault.name: fault for target in TARGETS.values() for fault in target.faults}
+NOT_SHOWN_LIVE = {
+    "unfit_for_xnnpack",
+    "huge_bias",
+    "huge_padding",
+    "stated_shape",
+    "rope_tables",
+    "gru_options",
+    "split_integers",
+}
 
 
 def sentence(name):
-    return RULES[name][1] if name in RULES else name
+    return FAULTS[name].there if name in FAULTS else name
 
 
-@pytest.fixture(scope="module")
-def in_litert():
-    modules = [model(text, departing) for _, text, departing, _ in CASES]
-    samples = [[rows[0] for rows in random_rows(module, 1, np.random.default_rng(1))] for module in modules]
-    return list(zip(modules, samples, litert_or_none(list(zip(modules, samples)))))
+def outcomes(runtime, target, modules):
+    """For each module: its departures, and whether the runtime gives our results."""
+    cases = [(module, random_rows(module, 2, np.random.default_rng(1))) for module in map(infer_shapes, modules)]
+    for (module, rows), theirs in zip(cases, in_runtime(runtime, cases)):
+        interpreter = Interpreter(module, "numpy", target=target)
+        try:
+            assert not isinstance(theirs, str)
+            assert_same_outputs(run(interpreter, rows), theirs)
+        except AssertionError:
+            yield interpreter.departures, False
+        else:
+            yield interpreter.departures, True
 
 
-@pytest.mark.parametrize("at", range(len(CASES)), ids=[case[0] for case in CASES])
-def test_a_departure_is_real_and_reported(at, in_litert, rng):
-    (name, text, _, near_miss), (module, sample, theirs) = CASES[at], in_litert[at]
-    interpreter = Interpreter(module, "numpy")
-    (line,) = interpreter.departures
-    assert sentence(name) in line
-    assert line.startswith(tuple(str(node) for node in module.graphs[0]))
-    assert summarize(module).entries[0].departures == [line]
-    ours = run(interpreter, [array[None] for array in sample])
-    if theirs is not None:
-        with pytest.raises(AssertionError):
-            assert_same_outputs(ours, [[output] for output in theirs])
+@pytest.mark.parametrize(
+    ("runtime", "target", "cases"),
+    [
+        (REFERENCE, REFERENCE, CASES),
+        pytest.param("tflite-micro", "tflite-micro", MICRO_CASES, marks=needs_micro),
+        pytest.param("onert", "one", ONERT_CASES, marks=pytest.mark.skipif(not find_spec("onert"), reason="no onert")),
+    ],
+    ids=[REFERENCE, "tflite-micro", "onert"],
+)
+def test_a_departure_is_real_and_reported_and_its_near_miss_is_neither(runtime, target, cases):
+    found = list(outcomes(runtime, target, [model(text, part) for _, text, *parts in cases for part in parts]))
+    for (name, text, *_), (departures, agrees), near_miss in zip(cases, found[::2], found[1::2]):
+        assert not agrees, text
+        assert [sentence(name) in line for line in departures] == [True], text
+        assert near_miss == ([], True), text
 
-    sound = model(text, near_miss)
-    assert Interpreter(sound, "numpy").departures == []
-    assert_matches_litert(sound, random_rows(sound, 2, rng))
+
+@pytest.mark.parametrize("target", ["litert", pytest.param("tflite-micro", marks=needs_micro)])
+def test_the_faults_of_the_reference_are_told_of_other_runtimes_wherever_they_hold(target):
+    texts = [(text, part) for _, text, *parts in CASES for part in parts]
+    found = outcomes(target, target, [model(*each) for each in texts])
+    assert [each for each, (departures, agrees) in zip(texts, found) if not (departures or agrees)] == []
 
 
-def test_every_rule_has_a_case():
-    assert {name for name, *_ in CASES} | RECURRENT.keys() | {"unfit_for_xnnpack"} >= RULES.keys()
+@pytest.mark.parametrize("name", ["narrow_window", "long_softmax"])
+def test_the_default_kernels_are_not_blamed_for_a_fault_of_the_reference(name):
+    departing = next(model(text, part) for case, text, part, _ in CASES if case == name)
+    assert list(outcomes("litert", "litert", [departing])) == [([], True)]
+
+
+def test_a_summary_has_a_line_for_each_target():
+    (entry,) = summarize(model("x: uint8[9](0.1); y = DIV(x, {})", "x")).entries
+    assert {name: target.outcome for name, target in entry.targets.items()} == {
+        "litert": "runs wrongly",
+        "litert-reference": "runs wrongly",
+        "tflite-micro": "is refused",
+        "one": "runs",
+    }
+    assert entry.departures == entry.targets["litert"].reasons
+    assert entry.departures[0].startswith("operator 0 DIV 'y': ")
+
+
+def test_every_fault_has_a_case():
+    shown = {name for name, *_ in (*CASES, *MICRO_CASES, *ONERT_CASES)}
+    assert FAULTS.keys() - shown - RECURRENT.keys() == NOT_SHOWN_LIVE
 
 
 @pytest.mark.parametrize(
@@ -154,12 +244,12 @@ def test_every_rule_has_a_case():
 )
 def test_weights_that_xnnpack_refuses_are_reported_in_its_mode(node, unfit, fit, rng):
     refused, sound = (model(f"x: float32[2, 8]; y: float32[2, 3] = {node}", part) for part in (unfit, fit))
-    (line,) = Interpreter(refused, "numpy", weight_mode="xnnpack").departures
+    (line,) = Interpreter(refused, "numpy", target="litert").departures
     assert sentence("unfit_for_xnnpack") in line
-    assert all(sentence("unfit_for_xnnpack") not in line for line in Interpreter(refused, "numpy").departures)
+    assert "XNNPACK" not in str(Interpreter(refused, "numpy", target=REFERENCE).departures)
     with pytest.raises(RuntimeError):
         litert_rows(refused, random_rows(refused, 1, rng), OpResolverType.AUTO)
-    assert Interpreter(sound, "numpy", weight_mode="xnnpack").departures == []
+    assert Interpreter(sound, "numpy").departures == []
 
 
 @pytest.mark.parametrize("name", RECURRENT)
@@ -181,27 +271,39 @@ def test_a_departure_is_found_behind_a_shape_that_the_data_decides_and_in_a_bran
         b.op("IF", b.input((), "bool"), x, then_subgraph=inner, else_subgraph=inner, out=b.tensor((), "int8"))
     )
     (line,) = Interpreter(b.finish(*results), "numpy").departures
-    assert f"and 1 more: {sentence('matmul_by_channel')}" in line
+    assert f"and 1 more: LiteRT {sentence('matmul_by_channel')}" in line
 
 
 def test_the_arithmetic_is_named():
     assert Interpreter(model("x: float32[{}]; y = RELU(x)", 1), weight_mode="weight-only").arithmetic == {
-        "reference": f"LiteRT {version('ai-edge-litert')} BUILTIN_REF",
+        "target": "litert",
+        "reference": f"LiteRT {version('ai-edge-litert')} with XNNPACK, on x86-64",
         "weight_mode": "weight-only",
         "fake_quantize": False,
     }
 
 
-def test_the_manual_lists_every_rule():
-    manual = " ".join((Path(__file__).parents[3] / "docs" / "arithmetic.md").read_text().split()).lower()
-    said = [how.removeprefix("LiteRT ").partition("; here")[0].lower() for _, how, _ in RULES.values()]
-    assert [how for how in said if how not in manual] == []
+@pytest.mark.parametrize(
+    ("text", "suffix", "target"),
+    [
+        ("x: float32[9]; y = RELU(x)", ".tflite", "litert"),
+        ("x: float32[9]; y = RELU(x)", ".circle", "one"),
+        ("x: float32[9]; y = CEIL(x)", ".circle", "litert"),
+        ("x: int16[2, 8](0.1); y = FULLY_CONNECTED(x, int16[3, 8](K), None)", ".circle", "one"),
+    ],
+)
+def test_the_default_target_is_the_formats_unless_only_another_runs_it(text, suffix, target):
+    assert Interpreter(saved(model(text, ""), suffix), "numpy").target == target
 
 
-def test_a_circle_file_is_not_held_to_what_litert_would_refuse():
-    module = model("x: float32[2, 3]; y = MEAN(x, np.{}([1]))", "int64")
-    assert Interpreter(saved(module, ".circle")).departures == []
-    assert Interpreter(saved(model(*CASES[0][1:3]), ".circle"), fake_quantize=True).departures
+def test_an_unknown_target_is_refused():
+    with pytest.raises(ValueError, match="target must be one of litert, "):
+        with_target(model("x: float32[9]; y = RELU(x)", ""), "tflite")
+
+
+def test_fake_quantization_is_held_to_what_one_would_run_in_its_place():
+    module = saved(model("x: int16[2, 8](0.1); y = FULLY_CONNECTED(x, int16[3, 8](K), None)", ""), ".circle")
+    assert Interpreter(module).departures and not Interpreter(module, fake_quantize=True).departures
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
