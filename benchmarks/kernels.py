@@ -20,8 +20,6 @@ from benchmarks import peak, peers
 from interpreter import Interpreter, ModelError, load, save
 from interpreter.backends.native.targets import TARGET_VARIABLE, TARGETS, host_target
 from interpreter.ir import Module
-from interpreter.ir.module import WeightMode
-from interpreter.summary import depends_on_weight_mode
 
 HEADLINE = (
     "ad_f32",
@@ -54,16 +52,14 @@ def multiplies_floats(module: Module) -> bool:
     weights = {True: 0, False: 0}
     for node in module.graphs[0]:
         if node.op in ("CONV_2D", "FULLY_CONNECTED") and (kind := node.inputs[1].type):
-            weights[not kind.is_quantized or bool(kind.quantization.block_size)] += kind.size
+            weights[not kind.is_quantized] += kind.size
     return weights[True] >= weights[False]
 
 
-def measure(
-    path: Path, seconds: float, others: Sequence[str], mode: WeightMode | None = None
-) -> tuple[dict[str, float], int]:
+def measure(path: Path, seconds: float, others: Sequence[str]) -> tuple[dict[str, float], int]:
     """Each runtime's rate, and XNNPACK's best batch. `peak` is the rate if only the multiply-adds took time."""
     with tempfile.TemporaryDirectory() as folder:
-        module, peer_path = load(path, weight_mode=mode), path
+        module, peer_path = load(path), path
         if path.suffix == ".circle":  # the peers do not read it, so they get our `.tflite` of the model
             save(module, peer_path := Path(folder, "twin.tflite"))
         native = Interpreter(module, "native")
@@ -78,6 +74,9 @@ def measure(
         if "reference" in others:
             runners["reference"] = peers.litert(peer_path, inputs, reference=True)
             runners["numpy"] = peers.circleval(Interpreter(module, "numpy"), inputs)
+        if "micro" in others and not (micro := Interpreter(module, "native", target="tflite-micro")).departures:
+            runners["our micro"] = peers.circleval(micro, inputs)
+            runners["micro"] = peers.tflite_micro(peer_path, inputs)
         if "onert" in others:
             runners["onert"] = peers.onert(path, inputs)
         if "openvino" in others:
@@ -96,20 +95,22 @@ def ratios(rates: dict[str, float]) -> dict[str, float]:
     own |= {f"over {target}": rates["native"] / rates[target] for target in TARGETS if target in rates}
     if "openvino" in rates:
         own["over OpenVINO"] = rates["native"] / rates["openvino"]
+    if "micro" in rates:
+        own["tflite-micro, over its wheel"] = rates["our micro"] / rates["micro"]
     own["over the faster"] = rates["native"] / max(rates["xnnpack"], rates.get("openvino", 0))
     return own | ({"share of peak": rates["native"] / rates["peak"]} if "peak" in rates else {})
 
 
-def report(paths: list[Path], seconds: float, others: Sequence[str], mode: WeightMode | None = None) -> None:
+def report(paths: list[Path], seconds: float, others: Sequence[str]) -> None:
     columns = [*(["reference", "numpy"] if "reference" in others else []), "native"]
     columns += [f"over {target}" for target in TARGETS if target in others]
     columns += ["over OpenVINO", "over the faster", "share of peak"] if "openvino" in others else []
-    title = f"Model, in the weight mode `{mode}`" if mode else "Model"
-    print(f"\n| {title} | XNNPACK rows/s | at batch | {' | '.join(columns)} |\n|---|{'--:|' * (2 + len(columns))}")
+    columns += ["tflite-micro, over its wheel"] if "micro" in others else []
+    print(f"\n| Model | XNNPACK rows/s | at batch | {' | '.join(columns)} |\n|---|{'--:|' * (2 + len(columns))}")
     lines = []
     for path in paths:
         try:
-            rates, batch = measure(path, seconds, others, mode)
+            rates, batch = measure(path, seconds, others)
         except (ModelError, RuntimeError, ValueError) as error:
             who = "circleval" if isinstance(error, ModelError) else "LiteRT"
             print(f"| `{path.name}` | refused by {who} |{' |' * (1 + len(columns))}", flush=True)
@@ -128,9 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
     parser.add_argument("--large", type=Path, metavar="FOLDER", help="more `.tflite` models, too slow for numpy")
-    parser.add_argument(
-        "--only", default="", help="the models whose names hold this text; or `headline`, `large`, `xnnpack`"
-    )
+    parser.add_argument("--only", default="", help="the models whose names hold this text; or `headline`, or `large`")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each runtime and model")
     parser.add_argument("--against", action="append", default=[], choices=TARGETS, help="another native target to time")
     parser.add_argument("--minilm", type=Path, help="what export_minilm.py wrote")
@@ -144,15 +143,12 @@ def main() -> None:
     others = sorted({*arguments.models.glob("*.tflite"), *arguments.models.glob("*.circle")} - set(headline))
     large = sorted(arguments.large.glob("*.tflite")) if arguments.large else []
     for name, paths, scale, rivals in (
-        ("headline", headline, 1, ("reference", "openvino")),
+        ("headline", headline, 1, ("reference", "openvino", "micro")),
         ("large", large, _LARGE_SECONDS, ("openvino",)),
         ("", others, 1, ("reference",)),
     ):
         if chosen := [path for path in paths if arguments.only in path.name or arguments.only == name]:
             report(chosen, scale * arguments.seconds, (*rivals, *arguments.against))
-    chosen = [path for path in large if arguments.only in path.name or arguments.only in ("large", "xnnpack")]
-    if chosen := [path for path in chosen if depends_on_weight_mode(load(path))]:
-        report(chosen, _LARGE_SECONDS * arguments.seconds, arguments.against, "xnnpack")
     if arguments.minilm:
         rates, _ = measure(arguments.minilm, 3 * arguments.seconds, ("onert",))
         print(f"\nMiniLM at {rates['native']:.1f} rows/s:", end="")

@@ -154,6 +154,20 @@ def onert(path: Path, inputs: Sequence[Array]) -> Runner:
     return Runner(lambda: session.infer(row), 1)
 
 
+def tflite_micro(path: Path, inputs: Sequence[Array]) -> Runner:
+    from tflite_micro import runtime
+
+    micro = runtime.Interpreter.from_file(str(path), arena_size=1 << 26)
+
+    def call() -> Array:
+        for at, rows in enumerate(inputs):
+            micro.set_input(rows[0], at)
+        micro.invoke()
+        return micro.get_output(0)
+
+    return Runner(call, 1)
+
+
 def cpu_name() -> str:
     info = Path("/proc/cpuinfo")
     text = info.read_text() if info.exists() else ""

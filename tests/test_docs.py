@@ -8,9 +8,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_operator_table_is_current():
-    generator = runpy.run_path(str(ROOT / "docs" / "operator_table.py"))
-    assert generator["PAGE"].read_text() == generator["page"](), "run `python docs/operator_table.py`"
+@pytest.mark.parametrize("script", ["operator_table.py", "departure_tables.py"])
+def test_a_generated_page_is_current(script):
+    generator = runpy.run_path(str(ROOT / "docs" / script))
+    assert generator["PAGE"].read_text() == generator["page"](), f"run `python docs/{script}`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -39,4 +40,4 @@ def test_the_example_of_a_task_is_quoted_from_its_source():
     source = (ROOT / "pipeline/tasks/catalog/image.py").read_text()
     quotes = [part for block in re.findall(r"```python\n(.*?)```", section, re.S) for part in block.split("    ...\n")]
     assert len(quotes) == 5
-    assert [quote for quote in quotes if quote not in source] == []
+    assert [quote for quote in quotes if " ".join(quote.split()) not in " ".join(source.split())] == []

@@ -28,6 +28,7 @@ def is_from_plugin(op: Op) -> bool:
 class KernelTable:
     def __init__(self, operators_by_types: Mapping[str, str]) -> None:
         """Both the types and the operators are names with spaces between them."""
+        self.rows = operators_by_types
         self._types = {name: types.split() for types, names in operators_by_types.items() for name in names.split()}
 
     def lacks(self, op: Op) -> str | None:

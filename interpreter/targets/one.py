@@ -10,7 +10,7 @@ from interpreter.targets.base import Fault, Faults, Target, computed_operand, ha
 from interpreter.targets.kernel_table import ANY_TYPE, KernelTable, data_type
 from interpreter.targets.litert_faults import REFERENCE_FAULTS
 
-_LUCI_KERNELS = KernelTable(
+LUCI_KERNELS = KernelTable(
     {
         "float32": """
             ABS BATCH_MATMUL COS ELU EXP FLOOR FLOOR_DIV GATHER GELU GRU HARD_SWISH INSTANCE_NORM L2_POOL_2D
@@ -43,7 +43,7 @@ _LUCI_KERNELS = KernelTable(
         ANY_TYPE: "EXPAND_DIMS IF RESHAPE SHAPE SQUEEZE WHILE",
     }
 )
-_ONERT_KERNELS = KernelTable(
+ONERT_KERNELS = KernelTable(
     {
         "float32": "ATTENTION BATCH_MATMUL ROUND",
         "float32 int32": "ADD_N BROADCAST_TO FLOOR_DIV RANGE REDUCE_MAX REDUCE_PROD UNPACK ZEROS_LIKE",
@@ -71,7 +71,7 @@ _FOUR_BITS = (DType.INT4, DType.UINT4)
 
 
 def luci_lacks(op: Op) -> str | None:
-    if lacking := _LUCI_KERNELS.lacks(op):
+    if lacking := LUCI_KERNELS.lacks(op):
         return lacking
     name, activations = op.node.op, data_type(op)
     if has_trait(op.node, Trait.PRODUCT):
@@ -83,6 +83,8 @@ def luci_lacks(op: Op) -> str | None:
             return "blockwise weights"
         if name == "FULLY_CONNECTED" and activations is not F32 and has_several_scales(weights):
             return f"a dense layer on {activations} with a scale for each channel"
+    if name == "CONV_2D" and op.input(0).shape[-1:] != op.input(1).shape[-1:]:
+        return "a grouped convolution"
     if name in ("DEQUANTIZE", "PRELU") and activations is not I16 and any(map(has_several_scales, op.operands)):
         return f"{name} with a scale for each channel"
     if name == "MEAN" and activations is I16 and not is_over_pixels(op):
@@ -91,7 +93,7 @@ def luci_lacks(op: Op) -> str | None:
 
 
 def _runs_on_onert(op: Op) -> bool:
-    if _ONERT_KERNELS.lacks(op) or computed_operand(op, _ONERT_STORED_OPERANDS):
+    if ONERT_KERNELS.lacks(op) or computed_operand(op, _ONERT_STORED_OPERANDS):
         return False
     if not has_trait(op.node, Trait.PRODUCT):
         return True
@@ -118,6 +120,11 @@ def dense_with_one_scale(op: Op) -> object:
 @FAULTS.where("ARG_MAX", "ARG_MIN", there="reads int8 as uint8, in onert", here="it is read as it is")
 def signed_codes(op: Op) -> object:
     return op.input(0).dtype is I8
+
+
+@FAULTS.where("CONV_2D", there="takes groups for one, in onert", here="they count")
+def grouped(op: Op) -> object:
+    return op.input(0).shape[-1:] != op.input(1).shape[-1:]
 
 
 @FAULTS.where("GATHER", there="ignores batch_dims, in onert", here="it counts")

@@ -14,7 +14,7 @@ from interpreter.targets.kernel_table import ANY_TYPE, KernelTable, data_type
 from interpreter.targets.litert_faults import REFERENCE_FAULTS
 from interpreter.targets.litert_refusals import common_obstacle, has_odd_logistic_scale
 
-_KERNELS = KernelTable(
+KERNELS = KernelTable(
     {
         "float32": """
             CEIL COS EXP FLOOR FLOOR_DIV FLOOR_MOD L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE
@@ -138,7 +138,7 @@ class TfliteMicro(Target):
                 return f"the type {value.type.dtype}"
             if value.sparsity is not None:
                 return "sparse weights"
-        if lacking := _KERNELS.lacks(op) or computed_operand(op, _STORED_OPERANDS) or _lacks_form(op):
+        if lacking := KERNELS.lacks(op) or computed_operand(op, _STORED_OPERANDS) or _lacks_form(op):
             return lacking
         if has_trait(op.node, Trait.PRODUCT) and (lacking := _lacks_product(op)):
             return lacking

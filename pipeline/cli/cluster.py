@@ -32,7 +32,7 @@ JobId = Annotated[str, typer.Argument(metavar="ID", help="What `submit` printed.
 
 @with_job_flags
 def submit(
-    targets: Annotated[list[str], typer.Argument(metavar="JOB.toml|MODEL...")],
+    sources: Annotated[list[str], typer.Argument(metavar="JOB.toml|MODEL...")],
     *,
     keys: dict[str, Any],
     wait: Annotated[bool, typer.Option("--wait", help="Follow the log, and exit with the job's status.")] = False,
@@ -44,7 +44,7 @@ def submit(
     """Hand a job to the Ray cluster whose dashboard is at --address, and print its id."""
     from pipeline.submission.bundle import pack
 
-    job = job_of(targets, keys)
+    job = job_of(sources, keys)
     server = _server(job.address)
     with tempfile.TemporaryDirectory() as folder:
         job_id = server.submit(

@@ -18,35 +18,35 @@ DryRun = Annotated[
 ]
 
 
-def job_of(targets: list[str], keys: dict[str, Any], *, dry_run: bool = False) -> Job:
-    is_file = len(targets) == 1 and targets[0].lower().endswith(".toml")
+def job_of(sources: list[str], keys: dict[str, Any], *, dry_run: bool = False) -> Job:
+    is_file = len(sources) == 1 and sources[0].lower().endswith(".toml")
     # A dry run needs no output folder, so it gets one that does not exist.
     defaults = {"out": f"/{uuid.uuid4()}"} if dry_run else {}
-    return as_job(targets[0] if is_file else {"models": targets}, keys, defaults)
+    return as_job(sources[0] if is_file else {"models": sources}, keys, defaults)
 
 
 @with_job_flags
 def run(
-    target: Annotated[str, typer.Argument(metavar="MODEL|JOB.toml")],
+    source: Annotated[str, typer.Argument(metavar="MODEL|JOB.toml")],
     *,
     keys: dict[str, Any],
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a model over a data set, or run a job file."""
-    carry_out(job_of([target], keys, dry_run=dry_run), dry_run=dry_run, as_json=as_json)
+    carry_out(job_of([source], keys, dry_run=dry_run), dry_run=dry_run, as_json=as_json)
 
 
 @with_job_flags
 def compare(
-    targets: Annotated[list[str], typer.Argument(metavar="BASELINE CANDIDATE...")],
+    sources: Annotated[list[str], typer.Argument(metavar="BASELINE CANDIDATE...")],
     *,
     keys: dict[str, Any],
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Run several models over one data set, and measure each against the first."""
-    carry_out(job_of(targets, keys, dry_run=dry_run).as_comparison(), dry_run=dry_run, as_json=as_json)
+    carry_out(job_of(sources, keys, dry_run=dry_run).as_comparison(), dry_run=dry_run, as_json=as_json)
 
 
 def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None:

@@ -138,8 +138,6 @@ def optimize(
         draft.replace(target)
 
     before, after = (sum(map(len, module.graphs)) for module in (original, written))
-    if output.suffix.lower() == ".circle" and "recognize_rope" in fired:
-        say("warning: ONE's runtimes read only the first row of ROPE's tables; for them, leave out recognize_rope")
     for departure in dict.fromkeys(departures):
         say(f"warning: {departure}")
     if as_json:

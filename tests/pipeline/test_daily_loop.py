@@ -209,4 +209,4 @@ def test_raw_columns_carry_their_scale_and_the_summary_its_arithmetic(bench):
     summary = bench.run({"a": echo([3], "int8", scale=0.5, zero_point=-3)}, {"a": GOOD}, raw=True)
     notes = pq.read_table(bench.out / "results").schema.field("output").metadata
     assert (json.loads(notes[b"scale"]), json.loads(notes[b"zero_point"])) == (0.5, -3)
-    assert "LiteRT" in summary["models"][0]["arithmetic"]
+    assert "ONE" in summary["models"][0]["arithmetic"]

@@ -1,10 +1,12 @@
-"""Published models, unchanged, against LiteRT's reference kernels."""
+"""Published models, unchanged, against the runtime of each target."""
 
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 
 from interpreter import Interpreter, load, save
+from tests.support.isolated import in_runtime
+from tests.support.micro import needs_micro
 from tests.support.oracle import assert_same_outputs, litert_rows, run
 from tests.support.sample_inputs import sample_rows
 from tests.support.shared import SHARED, needs_shared
@@ -16,20 +18,33 @@ NETWORK_TOLERANCE = 1e-4
 """Rounding adds up over a network's layers."""
 
 
+@pytest.mark.parametrize("target", ["litert", "litert-reference"])
 @pytest.mark.parametrize("name", sorted({path.stem for path in MODELS.glob("*.tflite")} - REJECTED_BY_LITERT))
-def test_a_tflite_model_matches_litert(name, rng):
+def test_a_tflite_model_matches_litert(name, target, rng):
     path = MODELS / f"{name}.tflite"
-    interpreters = [Interpreter(path, backend) for backend in ("numpy", "native")]
+    interpreters = [Interpreter(path, backend, target=target) for backend in ("numpy", "native")]
     inputs = sample_rows(interpreters[0].inputs, 2, rng)
-    reference = litert_rows(path, inputs)
+    theirs = litert_rows(path, inputs, OpResolverType.AUTO if target == "litert" else OpResolverType.BUILTIN_REF)
     assert interpreters[0].departures == []
     for interpreter in interpreters:
-        assert_same_outputs(run(interpreter, inputs), reference, NETWORK_TOLERANCE)
+        assert_same_outputs(run(interpreter, inputs), theirs, NETWORK_TOLERANCE)
+
+
+@needs_micro
+@pytest.mark.parametrize("name", sorted(path.stem for path in MODELS.glob("*.tflite") if path.stat().st_size < 1e6))
+def test_a_small_model_matches_tflite_micro_or_is_refused_there(name, rng):
+    path = MODELS / f"{name}.tflite"
+    interpreters = [Interpreter(path, backend, target="tflite-micro") for backend in ("numpy", "native")]
+    inputs = sample_rows(interpreters[0].inputs, 20, rng)
+    (theirs,) = in_runtime("tflite-micro", [(path.read_bytes(), inputs)])
+    assert bool(interpreters[0].departures) == isinstance(theirs, str)
+    for interpreter in () if isinstance(theirs, str) else interpreters:
+        assert_same_outputs(run(interpreter, inputs), theirs, NETWORK_TOLERANCE)
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in MODELS.glob("*.circle") if path.stem != "gru_f32"))
 def test_a_circle_model_matches_litert_on_the_same_graph(name, rng, tmp_path):
-    interpreter = Interpreter(MODELS / f"{name}.circle")
+    interpreter = Interpreter(MODELS / f"{name}.circle", target="litert-reference")
     inputs = sample_rows(interpreter.inputs, 2, rng)
     save(load(MODELS / f"{name}.circle"), tmp_path / "twin.tflite")
     assert_same_outputs(run(interpreter, inputs), litert_rows(tmp_path / "twin.tflite", inputs), NETWORK_TOLERANCE)
@@ -38,7 +53,7 @@ def test_a_circle_model_matches_litert_on_the_same_graph(name, rng, tmp_path):
 def test_a_wrong_quantized_dimension_is_harmless(rng):
     """LiteRT judges the same graph as we write it, with the axis put right."""
     module = load(MODELS / "person_detect_int8.tflite")
-    interpreter = Interpreter(module)
+    interpreter = Interpreter(module, target="litert-reference")
     inputs = sample_rows(interpreter.inputs, 3, rng)
     assert_same_outputs(run(interpreter, inputs), litert_rows(module, inputs))
 

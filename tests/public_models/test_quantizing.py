@@ -45,7 +45,7 @@ def check_every_scheme(model, inputs, folder):
             ]
         if not before.departures:
             assert not after.departures
-            assert_litert_agrees(file, few, run(before, few))
+            assert_litert_agrees(file, few)
         for spec, exact, near in zip(before.outputs, run(before, few), run(after, few)):
             if scheme in ("w8a16", "fp16") and spec.dtype.kind == "f" and all(np.isfinite(x).all() for x in exact):
                 assert decibels(exact, near) > 15 or not any(map(np.any, exact))

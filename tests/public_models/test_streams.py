@@ -62,4 +62,4 @@ def test_the_front_end_finds_a_tone_and_gets_used_to_it():
         channel = np.abs(corners[1:-1] - np.log1p(hertz / 700)).argmin()
         assert abs(features[0].argmax() - channel) <= 1
         assert features[-1, channel] < features[0, channel] - 50
-    assert len(interpreter.departures) == 9
+    assert (interpreter.target, interpreter.departures) == ("tflite-micro", [])

@@ -45,6 +45,12 @@ def carry_out(job):
     return (pipeline.quantize if job == "quantize" else pipeline.run)(f"{job}.toml")
 
 
+def upgrade(job):
+    """The changelog's step for the numbers of earlier releases. A stored folder needs none."""
+    path = Path(f"{job}.toml")
+    path.write_text('target = "litert-reference"\n' + path.read_text())
+
+
 @pytest.mark.parametrize("state", ["finished", "interrupted"])
 @pytest.mark.parametrize(("release", "job"), JOBS)
 def test_a_folder_resumes_to_what_the_release_measured(stage, release, job, state):
@@ -54,6 +60,7 @@ def test_a_folder_resumes_to_what_the_release_measured(stage, release, job, stat
     resumed = carry_out(job)
 
     is_kept = job != "quantize"  # a proof is made anew, as its model is
+    assert not is_kept or {model["target"] for model in resumed["models"]} == {"litert-reference"}
     assert resumed["execution"]["resumed_rows"] == stored.num_rows * is_kept
     assert len({pq.read_schema(path).remove_metadata() for path in out.glob("results/*")}) == 1
     results = pq.read_table(out / "results")
@@ -79,6 +86,7 @@ def test_a_folder_resumes_to_what_the_release_measured(stage, release, job, stat
 
     assert carry_out(job)["execution"]["resumed_rows"] == results.num_rows * is_kept, "and it can be resumed again"
     shutil.rmtree(out)
+    upgrade(job)
     fresh = figures(carry_out(job))
     assert {key: fresh[key] for key in then} == pytest.approx(then, rel=1e-3)
 
@@ -89,6 +97,7 @@ def test_stored_detections_become_those_that_a_fresh_job_writes(stage, job):
     carry_out(job)
     migrated = pq.read_table(out / "results")["detections"].combine_chunks().flatten()
     shutil.rmtree(out)
+    upgrade(job)
     carry_out(job)
     fresh = pq.read_table(out / "results")["detections"].combine_chunks().flatten()
     assert migrated.type == fresh.type
@@ -129,7 +138,7 @@ def test_a_finished_folder_is_reported_and_left_as_it_is(stage, capsys, release,
 @pytest.mark.parametrize("release", [FIRST, SECOND])
 def test_an_old_run_can_be_the_baseline_of_a_diff(stage, capsys, release):
     old = stage(release, "run-finished")
-    assert call(capsys, "run", "run.toml", "--out", "new")[0] == 0
+    assert call(capsys, "run", "run.toml", "--target", "litert-reference", "--out", "new")[0] == 0
     assert call(capsys, "diff", old, "new", "--out", "diff", "--require", "top1_drop<=0")[0] == 0
     assert json.loads(Path("diff/summary.json").read_text())["comparisons"][0]["verdict"] == "identical"
 

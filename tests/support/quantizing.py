@@ -63,25 +63,21 @@ def rounds_computed_floats(module):
     return False
 
 
-def assert_litert_agrees(file, inputs, exact=None):
-    """The reference kernels give our integers, and XNNPACK runs the file to about the same end: within 15 dB, or
-    closer than the reference is to the float model's `exact` outputs."""
-    module, ours = load(file), Interpreter(file, "numpy", "none")
+def assert_litert_agrees(file, inputs):
+    """LiteRT, as it comes, runs the file and gives our integers."""
+    module, ours = load(file), Interpreter(file, "numpy", "none", target="litert")
     assert not ours.simulated
-    results, reference = run(ours, inputs), litert_rows(file, inputs)
-    delegated = litert_rows(file, inputs, OpResolverType.AUTO)
     is_exact = not rounds_computed_floats(module)
-    outputs = zip(module.graphs[0].outputs, results, reference, delegated, strict=True)
-    for at, (value, got, want, fast) in enumerate(outputs):
+    results, theirs = run(ours, inputs), litert_rows(file, inputs, OpResolverType.AUTO)
+    for value, got, want in zip(module.graphs[0].outputs, results, theirs, strict=True):
         from_codes = value.producer and value.producer.op == "DEQUANTIZE"
         for a, b in zip(got, want, strict=True):
             assert np.shape(a) == np.shape(b)
             if is_exact and (from_codes or value.type.dtype.numpy.kind != "f"):
                 np.testing.assert_array_equal(a, b)
         if value.type.dtype.numpy.kind == "f" and any(np.any(row) for row in want):
-            want, got, fast = ([np.nan_to_num(row, posinf=0, neginf=0) for row in rows] for rows in (want, got, fast))
+            want, got = ([np.nan_to_num(row, posinf=0, neginf=0) for row in rows] for rows in (want, got))
             assert decibels(want, got) > (80 if is_exact else 25)
-            assert decibels(want, fast) > 15 or decibels(want, fast) > decibels(exact[at], want)
 
 
 def normal(*shape):

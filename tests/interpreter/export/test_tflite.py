@@ -162,7 +162,7 @@ def test_every_operator_gives_the_same_in_litert_unless_that_is_said(name, rng):
         with pytest.raises(UnsupportedError, match=REFUSED_EXAMPLES[name]):
             saved(module, ".tflite")
     elif name in DEPARTING_EXAMPLES:
-        assert Interpreter(saved(module, ".tflite"), "numpy").departures
+        assert Interpreter(saved(module, ".tflite"), "numpy", target="litert-reference").departures
     else:
         # LiteRT reverses only neighbouring axes, and this example's are data.
         assert_litert_agrees(module, [column[1:] for column in rows] if name == "reverse_v2" else rows)

@@ -126,6 +126,7 @@ ONERT_CASES = [
         "True",
         "False",
     ),
+    ("grouped", "x: float32[1, 3, 3, 4]; y = CONV_2D(x, float32[4, 2, 2, {}], float32[4], **S)", "2", "4"),
     ("wrapped_sums", "x: {}; y = SUM(x, [1])", "uint8[4, 9](0.1)", "int32[4, 9]"),
     (REFUSED, "x: {}; y = TRANSPOSE(x, [1, 0])", "int16[2, 3](0.1)", "int32[2, 3]"),
 ]

@@ -67,7 +67,9 @@ def test_inspect_shows_metadata_and_the_shapes_that_the_file_leaves_out(circleva
 def test_inspect_and_optimize_warn_of_a_departure(circleval):
     text = "x: int8[2, 8](0.1); y = BATCH_MATMUL(x, int8[8, 2]([0.1, 0.2], 0, 1)); return y"
     warning = "warning: operator 0 BATCH_MATMUL 'y': LiteRT takes scales for each channel as 0"
-    assert warning in circleval(text, "inspect", "in.circle")[1]
+    lines = circleval(text, "inspect", "in.circle")[1]
+    assert warning.replace("warning:", "on litert (the default) it runs wrongly:") in lines
+    assert "on one it is refused: operator 0 BATCH_MATMUL 'y': ONE has no kernel for BATCH_MATMUL on int8" in lines
     assert warning in circleval(text, "optimize", "in.circle", "-o", "out.tflite")[2]
     assert len(json.loads(circleval(text, "inspect", "in.circle", "--json")[1])["entries"][0]["departures"]) == 1
 

@@ -33,7 +33,7 @@ JUDGED = Judged(
     ],
 )
 def test_a_requirement_holds_for_every_candidate_and_output_that_it_names(text, expected):
-    assert [(check.model, check.met) for check in check_gates([text], JUDGED, DEFINED, {})] == expected
+    assert [(check.model, check.met) for check in check_gates([text], JUDGED, DEFINED)] == expected
 
 
 @pytest.mark.parametrize(
@@ -52,10 +52,10 @@ def test_a_requirement_holds_for_every_candidate_and_output_that_it_names(text, 
 )
 def test_anything_else_is_refused(text, message):
     with pytest.raises(JobRefused, match=message):
-        check_gates([text], JUDGED, DEFINED, {})
+        check_gates([text], JUDGED, DEFINED)
 
 
 @pytest.mark.parametrize(("text", "message"), [("top1>0", "give --label"), ("sqnr_db>0", "use `compare`")])
 def test_a_metric_that_the_job_cannot_have_says_why(text, message):
     with pytest.raises(JobRefused, match=message):
-        check_gates([text], Judged({"model": {"nan_count": 0}}, []), glossary(COMMON_METRICS), {})
+        check_gates([text], Judged({"model": {"nan_count": 0}}, []), glossary(COMMON_METRICS))

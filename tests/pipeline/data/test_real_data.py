@@ -20,6 +20,6 @@ def test_each_model_gets_the_values_that_it_was_trained_on(data, keys, expected)
     paths = [SHARED / f"models/{name}.tflite" for name in expected]
     fed = feed(paths, SHARED / f"datasets/{data}.parquet", label="label", **keys)
     for path, inputs in zip(paths, fed.models):
-        [scores] = Interpreter(path, "numpy").run(inputs).values()
+        [scores] = Interpreter(path, "numpy", target="litert-reference").run(inputs).values()
         assert np.count_nonzero(scores.argmax(axis=-1).ravel() == fed.column("label")) == expected[path.stem]
     assert not fed.binding.warnings(fed.tally)

@@ -222,6 +222,6 @@ def test_real_models_pair_in_full_without_their_names(baseline, candidate):
 def test_int8_resnet_loses_nothing_and_int4_weights_do(bench):
     models = [SHARED / f"models/resnet8_{kind}.tflite" for kind in ("f32", "int8", "int4w_derived")]
     job = {"models": models, "data": SHARED / "datasets/cifar10_test_2000.parquet", "out": bench.out}
-    summary = pipeline.compare(job | {"label": "label", "workers": 0})
+    summary = pipeline.compare(job | {"label": "label", "workers": 0, "target": "litert-reference"})
     assert [model["metrics"]["top1"] for model in summary["models"]] == [0.8635, 0.864, 0.5495]
     assert [each["verdict"] for each in summary["comparisons"]] == ["no significant difference", "worse"]

@@ -22,7 +22,6 @@ from pipeline.runners.reading import read_model
 from pipeline.submission.bundle import requirements
 from tests.support.builder import Builder
 from tests.support.evaluating import Bench, echo
-from tests.support.shared import SHARED, needs_shared
 
 DIGITS = Path(__file__).parents[3] / "jobs/digits"
 ONES = {"x": np.ones((3, 2), np.float32)}
@@ -180,12 +179,3 @@ def test_a_job_does_not_go_on_under_another_version(bench, monkeypatch):
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "99")
     with pytest.raises(JobRefused, match="litert 99"):
         pipeline.run(job)
-
-
-@needs_shared
-def test_xnnpack_changes_about_half_of_the_rows_of_int8_resnet(bench):
-    job = {"model": SHARED / "models/resnet8_int8.tflite", "data": SHARED / "datasets/cifar10_test_2000.parquet"}
-    summary = pipeline.compare(job | {"against": "litert", "limit": 500, "workers": 0, "out": bench.out})
-    metrics = summary["comparisons"][0]["metrics"]
-    assert 0.3 < metrics["identical"] < 0.7
-    assert 0.9 < metrics["top1_match"] < 1

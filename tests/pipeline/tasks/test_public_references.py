@@ -27,7 +27,9 @@ def run(tmp_path, models, keys):
 @pytest.mark.parametrize("name", CASES)
 def test_the_reference_figures_are_met(tmp_path, name):
     keys, expected = CASES[name]
-    metrics = run(tmp_path, [SHARED / f"models/{name}.tflite"], keys)["models"][0]["metrics"]
+    metrics = run(tmp_path, [SHARED / f"models/{name}.tflite"], keys | {"target": "litert-reference"})["models"][0][
+        "metrics"
+    ]
     assert {key: round(metrics[key], 4) for key in expected} == expected
 
 
