@@ -20,6 +20,8 @@ from interpreter.ops.numerics.linear import DynamicRange, Linear, Restoring
 
 _PARAMETERS = 4
 """A vector's scale, the inverse of that, and its least and greatest code less the zero point."""
+_GROUP = 8
+_SHORT_VECTOR = 256
 _NO_FRACTIONS = 1.5 * 2**23
 """float32 of about this size hold only whole numbers, so adding it rounds halves to even."""
 
@@ -34,19 +36,32 @@ class Ranges(Routine):
     row_stride: int
 
     def emit(self, code: Code) -> None:
-        lanes = 2 * code.target.lanes
-        axes = [(self.vectors, (self.size, _PARAMETERS))]
+        """Short vectors, such as pixels, go in groups, whose parameters are worked out in the lanes of one register."""
+        is_grouped = self.size <= _SHORT_VECTOR and self.vectors >= _GROUP
+        group = _GROUP if is_grouped else 1
         rows = code.rows, (self.row_stride, self.vectors * _PARAMETERS)
-        for x, parameters in walk(code, code.arguments(FLOAT32, FLOAT32), [rows, *axes]):
-            low, high, flaw = (code.variable(code.constant(FLOAT32.times(lanes), 0)) for _ in range(3))
-            for at, count in code.pieces(self.size, lanes):
-                values = (x + at).load(lanes, count)
-                low.set(low.get().at_most(values))
-                high.set(high.get().at_least(values))
-                flaw.set(flaw.get() + values * 0)
-            ends = simd.across(low.get(), Expr.at_most), simd.across(high.get(), Expr.at_least)
-            scale, *others = _PARAMETERS_OF[self.quantizer](*ends)
-            parameters.store(vector_of([scale + simd.across(flaw.get(), Expr.__add__), *others]))
+        for x, parameters in walk(code, code.arguments(FLOAT32, FLOAT32), [rows]):
+            for start in code.loop(self.vectors, group):
+                first = start.at_most(code.size(self.vectors - group))  # the last group overlaps the one before it
+                ends = [self._ends(x + (first + at) * self.size) for at in range(group)]
+                low, high = (vector_of(side) for side in zip(*ends)) if is_grouped else ends[0]
+                scale, *others = _PARAMETERS_OF[self.quantizer](low, high)
+                found = [scale + high * 0, *others]
+                in_order = [each.lane(at) for at in range(group) for each in found] if is_grouped else found
+                (parameters + first * _PARAMETERS).store(vector_of(in_order))
+
+    def _ends(self, x: Pointer) -> tuple[Expr, Expr]:
+        """The least and the greatest of a vector and 0. The greatest is infinite if any value is not finite."""
+        code = x.code
+        lanes = code.target.lanes * (1 if self.size <= _SHORT_VECTOR else 2)
+        low, high, flaw = (code.variable(code.constant(FLOAT32.times(lanes), 0)) for _ in range(3))
+        for at, count in code.pieces(self.size, lanes):
+            values = (x + at).load(lanes, count)
+            low.set(low.get().at_most(values))
+            high.set(high.get().at_least(values))
+            flaw.set(flaw.get() + values * 0)
+        greatest = flaw.get().equals(0).select(high.get(), high.get().like(math.inf))
+        return simd.across(low.get(), Expr.at_most), simd.across(greatest, Expr.at_least)
 
 
 def _symmetric(low: Expr, high: Expr) -> list[Expr]:
