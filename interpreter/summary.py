@@ -1,8 +1,11 @@
 """What there is to know of a model without running it, even of one that cannot run."""
 
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+import numpy as np
 
 from interpreter.errors import ModelError, UnsupportedError
 from interpreter.ir.clone import clone_module
@@ -64,10 +67,20 @@ def summarize(module: Module, *, limits: Limits = DEFAULT_LIMITS) -> ModelSummar
         [_entry(module, key, limits) for key in keys],
         len(module.graphs),
         dict(Counter(node.label for graph in module.graphs for node in graph).most_common()),
-        sum(value.type.size for graph in module.graphs for value in graph.values() if _is_parameter(value)),
+        count_parameters(value for graph in module.graphs for value in graph.values()),
         module.weight_mode,
         target_of(module).name,
     )
+
+
+def count_parameters(values: Iterable[Value]) -> int:
+    """Weights that several tensors share, as a language model's signatures do, count once."""
+    return sum({_storage_of(value): value.type.size for value in values if _is_parameter(value)}.values())
+
+
+def _storage_of(value: Value) -> Hashable:
+    stored = value.stored
+    return (stored.ctypes.data, stored.nbytes) if isinstance(stored, np.ndarray) else id(stored)
 
 
 def _is_parameter(value: Value) -> bool:

@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any
 
 from pipeline.errors import JobError, JobFailed, JobRefused
-from pipeline.job.file import as_job, as_quantization
+from pipeline.job.file import as_job, as_quantization, junit_of
 from pipeline.job.spec import Job
 from pipeline.version import __version__ as __version__
 
@@ -23,11 +23,13 @@ def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
     # Imported here so that the command's help does not wait for numpy and Arrow.
     from pipeline.driver.run import execute
 
+    _withdraw_verdict(job)
     return execute(as_job(job)).to_json()
 
 
 def compare(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
     """`run`, for a job with a baseline and one or more candidates."""
+    _withdraw_verdict(job)
     return run(as_job(job).as_comparison())
 
 
@@ -39,4 +41,11 @@ def quantize(job: Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
     """
     from pipeline.quantization.run import quantize
 
+    _withdraw_verdict(job)
     return quantize(*as_quantization(job)).to_json()
+
+
+def _withdraw_verdict(job: Job | Mapping[str, Any] | str | PathLike[str]) -> None:
+    from pipeline.report.junit import withdraw_junit
+
+    withdraw_junit(junit_of(job))

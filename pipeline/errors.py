@@ -2,27 +2,28 @@
 
 import importlib
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
-NOT_A_PORT = r"(?:(?<=s3://)|(?![^/:@]*:[0-9]+/))"
-"""After `://`. Only S3 has no HOST:PORT there, which an @ in the path would make look like credentials."""
-_CREDENTIALS = re.compile(rf"(?<=://){NOT_A_PORT}[^/:@\s]*:[^@\s]*@")
-_SECRET_OPTION = re.compile(r"([?&]\w*(?:secret|token|key|sig|password)\w*=)[^&\s\"']*", re.IGNORECASE)
+from pipeline.redaction import without_secrets
+
 _NAMES_SHOWN = 12
 
 
-def without_secrets(text: str) -> str:
-    """`text` with the credentials of any URI in it left out."""
-    return _SECRET_OPTION.sub(r"\1***", _CREDENTIALS.sub("", text))
+def printable(text: str) -> str:
+    """On one line, and without what would steer a terminal or what XML cannot hold."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 class JobError(Exception):
     exit_status = 1
 
-    def __init__(self, message: str) -> None:
-        super().__init__(without_secrets(message))
+    def __init__(self, *lines: str) -> None:
+        """A line break inside one of the lines comes from a user's name, and is spelt out."""
+        super().__init__(*(printable(without_secrets(line)) for line in lines))
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
 
 
 class JobFailed(JobError):

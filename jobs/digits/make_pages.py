@@ -6,6 +6,7 @@ The detector classifies each cell of a page, and gives its boxes in YOLOv8's lay
 """
 
 import io
+import itertools
 import sys
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from interpreter import load, save
 from interpreter.ir import DType, Graph, Module, Node, TensorType, Value
 
 HERE = Path(__file__).parent
-SIDE, DOWN, ACROSS, PAGES = 8, 3, 5, 100
+SIDE, DOWN, ACROSS, PAGES = 8, 3, 5, 300
 CELLS = DOWN * ACROSS
 CORNERS = SIDE * np.array([(cell % ACROSS, cell // ACROSS) for cell in range(CELLS)])
 
@@ -61,7 +62,9 @@ def detector(classifier: Module) -> Module:
 
 
 def pages() -> pa.Table:
-    digits, rng, rows = iter(pq.read_table(HERE / "digits_test.parquet").to_pylist()), np.random.default_rng(0), []
+    digits = itertools.cycle(pq.read_table(HERE / "digits_test.parquet").to_pylist())
+    rng = np.random.default_rng(0)
+    rows = []
     for number in range(PAGES):
         page, objects, paper = Image.new("L", (ACROSS * SIDE, DOWN * SIDE)), [], ("clean", "faded")[number % 2]
         for left, top in rng.choice(CORNERS, rng.integers(2, 9), replace=False).tolist():

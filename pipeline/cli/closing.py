@@ -24,8 +24,8 @@ def show_summary(summary: Summary, store: Store) -> None:
     if summary.execution:  # a `diff` runs nothing
         show(_throughput(summary, summary.execution.resumed_rows))
     _show_slowest_kernels(store)
-    results = f"Results: {store.location_of('results')}\n" if summary.execution else ""
-    show(f"\n{results}Report: {store.location_of(REPORT)}")
+    results = [f"Results: {store.location_of('results')}"] if summary.execution else []
+    show("", *results, f"Report: {store.location_of(REPORT)}")
 
 
 def _throughput(summary: Summary, resumed: int) -> str:
@@ -47,7 +47,7 @@ def _show_slowest_kernels(store: Store) -> None:
         kernels[row["model"], node, row["op"], row["backend"]] += row["seconds"]
         models[row["model"]] += row["seconds"]
     if kernels:
-        show("\nSlowest kernels")
+        show("", "Slowest kernels")
         show_table(
             ["model", "node", "op", "backend", "seconds", "of its model"],
             [
@@ -70,10 +70,10 @@ def show_dry_run(plan: JobPlan) -> None:
     if len(plan.shards) > _SHARDS_SHOWN:
         show(f"and {len(plan.shards) - _SHARDS_SHOWN:,} more, which --json lists")
     for model in plan.models:
-        show(f"\nInputs of {model.name}")
+        show("", f"Inputs of {model.name}")
         feeds = [feed.to_json() for feed in model.inputs]
         keys = list({key: None for feed in feeds for key, value in feed.items() if value is not None})
         show_table(keys, [[feed.get(key, "") for key in keys] for feed in feeds])
-    show("\nChoices")
+    show("", "Choices")
     show_table(["what", "choice", "why"], [[choice.subject, choice.value, choice.reason] for choice in plan.choices])
-    show(f"\nMetrics: {', '.join(plan.metrics) or 'none against labels'}")
+    show("", f"Metrics: {', '.join(plan.metrics) or 'none against labels'}")

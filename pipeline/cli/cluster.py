@@ -15,9 +15,9 @@ from pipeline.cli.exits import command
 from pipeline.cli.flags import with_job_flags
 from pipeline.cli.jobs import carry_out, job_of
 from pipeline.cli.progress import PROGRESS_PREFIX, STATE_PREFIX
-from pipeline.errors import without_secrets
 from pipeline.execution.ray_setup import Installer
 from pipeline.job.spec import Job
+from pipeline.redaction import without_secrets
 from pipeline.submission import pieces
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def status(job_id: JobId, address: Address = None, as_json: AsJson = False) -> N
     if as_json:
         show_json(facts | standing)
         return
-    show("\n".join(f"{key.replace('_', ' ')}: {value}" for key, value in facts.items() if value is not None))
+    show(*(f"{key.replace('_', ' ')}: {value}" for key, value in facts.items() if value is not None))
     for estimate in standing.get("so_far", []):
         show(f"so far: {estimate['model']}: {estimate['text']}")
 
@@ -90,7 +90,7 @@ def logs(
     if follow:
         _follow(server, job_id, show)
     else:
-        show("\n".join(_for_people(server.log(job_id).splitlines())))
+        show(*_for_people(server.log(job_id).splitlines()))
 
 
 def stop(job_id: JobId, address: Address = None) -> None:

@@ -41,6 +41,6 @@ def announce_stop(stop: Interrupted) -> None:
 
 
 def _exit(message: str, error: BaseException, status: int) -> SystemExit:
-    say("\n".join([message, *getattr(error, "__notes__", [])]))
+    say(*message.split("\n"), *getattr(error, "__notes__", []))
     _has_said_why.set()
     return SystemExit(status)

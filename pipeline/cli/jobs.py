@@ -10,7 +10,7 @@ import typer
 from pipeline.cli.console import AsJson, show_json
 from pipeline.cli.flags import with_job_flags
 from pipeline.cli.progress import showing_progress
-from pipeline.job.file import as_job
+from pipeline.job.file import as_job, junit_of
 from pipeline.job.spec import Job
 
 DryRun = Annotated[
@@ -22,7 +22,17 @@ def job_of(sources: list[str], keys: dict[str, Any], *, dry_run: bool = False) -
     is_file = len(sources) == 1 and sources[0].lower().endswith(".toml")
     # A dry run needs no output folder, so it gets one that does not exist.
     defaults = {"out": f"/{uuid.uuid4()}"} if dry_run else {}
-    return as_job(sources[0] if is_file else {"models": sources}, keys, defaults)
+    given = sources[0] if is_file else {"models": sources}
+    if not dry_run:
+        withdraw_verdict(given, keys)
+    return as_job(given, keys, defaults)
+
+
+def withdraw_verdict(given: str | dict[str, Any], keys: dict[str, Any]) -> None:
+    if location := junit_of(given, keys):
+        from pipeline.report.junit import withdraw_junit
+
+        withdraw_junit(location)
 
 
 @with_job_flags

@@ -35,7 +35,7 @@ def inspect(
 
     module = _read(model, plugins)
     if ir and not as_json:
-        show(str(module))
+        show(*str(module).split("\n"))
         return
     with _refusing(model):
         summary = summarize(module)
@@ -57,7 +57,7 @@ def inspect(
     totals = {"subgraph": summary.subgraphs, "node": sum(summary.operators.values()), "parameter": summary.parameters}
     show(", ".join(_counted(count, noun) for noun, count in totals.items()))
     for entry in summary.entries:
-        show(f"\n{'' if entry.signature is None else f'signature {entry.signature}, '}subgraph {entry.subgraph}")
+        show("", f"{'' if entry.signature is None else f'signature {entry.signature}, '}subgraph {entry.subgraph}")
         sides = (("input", entry.inputs), ("output", entry.outputs))
         rows = [(side, name, *_shown(kind)) for side, ports in sides for name, kind in ports.items()]
         show_table(["", "name", "type", "quantization"], rows)
@@ -79,7 +79,7 @@ def inspect(
 
 
 def _show_metadata(metadata: "ModelMetadata", module: "Module") -> None:
-    show(f"\n{': '.join(filter(None, ('metadata', metadata.name, metadata.description)))}")
+    show("", f"{': '.join(filter(None, ('metadata', metadata.name, metadata.description)))}")
     entry = module.entry_point()
     sides = (("input", entry.input_names, metadata.inputs), ("output", entry.output_names, metadata.outputs))
     rows = [
@@ -182,7 +182,7 @@ def _read(location: str, plugins: list[str] | None) -> "Module":
 @contextmanager
 def _refusing(subject: object) -> Iterator[None]:
     from interpreter import ModelError
-    from pipeline.errors import without_secrets
+    from pipeline.redaction import without_secrets
 
     try:
         yield

@@ -8,6 +8,7 @@ import typer
 
 from pipeline.cli.console import AsJson, say, show, show_json
 from pipeline.cli.flags import with_quantize_flags
+from pipeline.cli.jobs import withdraw_verdict
 from pipeline.cli.progress import showing_progress
 from pipeline.errors import UNMET_REQUIREMENT_STATUS
 from pipeline.job.file import as_quantization
@@ -21,7 +22,9 @@ def quantize(
     source: Annotated[str, typer.Argument(metavar="MODEL|JOB.toml")], *, keys: dict[str, Any], as_json: AsJson = False
 ) -> None:
     """Write a quantized copy of a float model, and compare the two on rows that did not calibrate it."""
-    job, options, has_data = as_quantization(source if source.lower().endswith(".toml") else {"model": source}, keys)
+    given = source if source.lower().endswith(".toml") else {"model": source}
+    withdraw_verdict(given, keys)
+    job, options, has_data = as_quantization(given, keys)
     from pipeline.cli.verdict import exit_unless_met
     from pipeline.execution.startup import spare_pandas_import
     from pipeline.quantization.run import quantize
@@ -60,4 +63,4 @@ def _show(summary: "Summary | UnprovenQuantization", out: str) -> None:
         show_verdict(summary, Store(out))
         places[:0] = filter(None, [targets_line(summary)])
         places.append(f"Report: {Store(out).location_of(REPORT)}")
-    show("\n".join([*outcome_lines(made), "", *places]))
+    show(*outcome_lines(made), "", *places)

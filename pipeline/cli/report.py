@@ -43,6 +43,9 @@ def diff(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A kept column to slice by. Repeatable. By default those of the two runs."),
     ] = None,
+    unit: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="A kept column, as for `compare`. By default that of the runs.")
+    ] = None,
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write the gates as JUnit's XML.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -50,13 +53,15 @@ def diff(
     from pipeline.cli.closing import show_summary
     from pipeline.cli.verdict import exit_unless_met
     from pipeline.driver.diff import diff as compare_folders
-    from pipeline.report.junit import write_junit
+    from pipeline.report.junit import withdraw_junit, write_junit
     from pipeline.storage.store import Store
 
     baseline, candidate, out = (absolute(folder, Path.cwd()) for folder in (baseline, candidate, out))
-    summary = compare_folders([baseline, candidate], out, require or [], group_by or [])
+    junit = junit and absolute(junit, Path.cwd())
+    withdraw_junit(junit)
+    summary = compare_folders([baseline, candidate], out, require or [], group_by or [], unit)
     if junit:
-        write_junit(absolute(junit, Path.cwd()), summary)
+        write_junit(junit, summary)
     for warning in summary.warnings:
         say(f"warning: {warning}")
     if as_json:

@@ -22,11 +22,11 @@ def show_verdict(summary: Summary, store: Store) -> None:
     if summary.rows.ok and not (metrics or predicted or summary.comparisons or summary.requirements):
         return
     for finding in (found := findings(summary)):
-        show("\n  ".join([finding.headline, *finding.details[: None if len(found) <= _DETAILED else 1]]))
+        show(finding.headline, *(f"  {detail}" for detail in finding.details[: None if len(found) <= _DETAILED else 1]))
     for check in summary.requirements:
-        show(f"{'Met' if check.met else 'NOT MET'}: {requirement_line(check, summary)}")
+        show(f"{'Met' if check.met else check.outcome.upper()}: {requirement_line(check, summary)}")
     for table in filter(None, [tables.ranking(summary), metrics, predicted, tables.worst_slices(summary, store)]):
-        show(f"\n{table.title}")
+        show("", f"{table.title}")
         if table.rows:
             show_table(table.header, table.rows)
     _show_distances(summary, words)
@@ -38,13 +38,13 @@ def show_verdict(summary: Summary, store: Store) -> None:
 def exit_unless_met(summary: Summary) -> None:
     for check in summary.requirements:
         if not check.met:
-            say(f"requirement not met: {requirement_line(check, summary)}")
+            say(f"requirement {check.outcome}: {requirement_line(check, summary)}")
     if not summary.meets_requirements:
         raise SystemExit(UNMET_REQUIREMENT_STATUS)
 
 
 def _show_distances(summary: Summary, words: Wording) -> None:
-    shown = [words.metrics[key] for key in words.shown_keys([each.metrics for each in summary.comparisons])]
+    shown = [words.metrics[key] for key in words.distance_keys(summary)]
     if keys := [metric.key for metric in shown if not metric.change_of and metric.unit != "oddity"]:
         show()
         rows = [
@@ -65,9 +65,10 @@ def _show_distances(summary: Summary, words: Wording) -> None:
 def _show_layers(words: Wording, study: LayerStudy) -> None:
     left = ", ".join(f"{len(tensors):,} of the {side}'s" for side, tensors in study.unpaired.items() if tensors)
     show(
-        f"\n{study.candidate}: {counted(study.paired, 'layer')} paired"
+        "",
+        f"{study.candidate}: {counted(study.paired, 'layer')} paired"
         + (f" ({left} unpaired)" if left else "")
-        + ("; those with the most error of their own" if study.worst else "; none shows an error of its own")
+        + ("; those with the most error of their own" if study.worst else "; none shows an error of its own"),
     )
     if study.worst:
         keys = ("own_sqnr_db", "sqnr_db", "clipped")

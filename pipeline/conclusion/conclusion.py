@@ -8,17 +8,21 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pipeline.conclusion import judging
+from pipeline.conclusion.broken import mark_broken_models
+from pipeline.conclusion.evidence import ONE_SIDED, overrule_checks, require_evidence
 from pipeline.conclusion.examples import RowDetails, examples_table
-from pipeline.conclusion.gates import check_gates, overrule_checks
-from pipeline.conclusion.judging import Judged, add_figures, judge
+from pipeline.conclusion.gates import check_gates
+from pipeline.conclusion.judging import Estimates, Judged, add_figures, estimate, judge
 from pipeline.conclusion.stored import AllStatistics, Mapper, Slice, StoredScores, read_statistics
-from pipeline.conclusion.verdicts import mark_broken_models, name_lost_classes, settle_verdicts
+from pipeline.conclusion.units import read_dependence
+from pipeline.conclusion.verdicts import name_lost_classes, settle_verdicts
 from pipeline.layers import table as layers
 from pipeline.layers.study import Study
 from pipeline.measuring import differences
 from pipeline.measuring.outputs import NOT_FINITE
 from pipeline.measuring.tally import Measures, Tally
 from pipeline.metrics.accumulators import NULL_GROUP
+from pipeline.metrics.dependence import Dependence
 from pipeline.metrics.metric import Metric, glossary
 from pipeline.results.layout import CLASSES, EXAMPLES, GROUPS, LAYERS
 from pipeline.results.summary import HistogramSummary, StepStudy, Summary
@@ -65,9 +69,11 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
     statistics = {}
     if kind := measures.task_metrics.statistics:
         statistics = read_statistics(
-            kind, evidence.stored, outline.rows.total, measures.group_by, evidence.among_workers
+            kind, evidence.stored, outline.rows.total, measures.group_by, measures.unit, evidence.among_workers
         )
-    judged = judge_all_rows(measures, tally, statistics.get(None))
+    dependence = read_dependence(measures, evidence.stored)
+    estimates = estimate(measures, tally, statistics.get(None), dependence[None])
+    judged = judge_all_rows(estimates, tally)
 
     summary = outline.model_copy(deep=True)
     for model in summary.models:
@@ -80,16 +86,18 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
         summary.doubts = {measures.models[0]: "has no row that could be run"}
     elif measures.has_labels:
         tables = _add_task_findings(summary, measures, tally, statistics.get(None))
-    mark_broken_models(summary)
+    mark_broken_models(summary, measures, tally)
     settle_verdicts(summary, as_one=measures.compares_predictions)
     metrics = glossary(summary.definitions)
     summary.requirements = check_gates(require, judged, metrics)
+    if require:
+        require_evidence(summary, metrics, judge(estimates, ONE_SIDED))
     overrule_checks(summary, metrics)
     summary.warnings += [f"{name} {failure}" for name, failure in summary.doubts.items()]
     summary.warnings += _warnings(measures, tally, judged)
 
     if measures.group_by:
-        tables[GROUPS] = _groups_table(measures, tally, statistics)
+        tables[GROUPS] = _groups_table(measures, tally, statistics, dependence)
     if evidence.studies:
         tables[LAYERS], summary.layers = layers.conclude_layers(evidence.studies, tally.layers)
         summary.warnings += [warning for study in evidence.studies for warning in study.warnings()]
@@ -103,7 +111,8 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
 
 def check_requirements(measures: Measures, require: Sequence[str]) -> None:
     """Refuses a gate on an unknown metric before any work. The figures of no rows have the names of those of all."""
-    check_gates(require, judge_all_rows(measures, Tally(measures), None), glossary(definitions_of(measures)))
+    empty = Tally(measures)
+    check_gates(require, judge_all_rows(estimate(measures, empty), empty), glossary(definitions_of(measures)))
 
 
 def definitions_of(measures: Measures) -> list[Metric]:
@@ -111,9 +120,9 @@ def definitions_of(measures: Measures) -> list[Metric]:
     return list({metric.key: metric for metric in metrics}.values())
 
 
-def judge_all_rows(measures: Measures, tally: Tally, statistics: AllStatistics | None) -> Judged:
+def judge_all_rows(estimates: Estimates, tally: Tally) -> Judged:
     """With the counts of values that are not finite."""
-    judged = judge(measures, tally, statistics)
+    judged = judge(estimates)
     for name, figures in judged.models.items():
         outputs = tally.values[name].parts.values()
         add_figures(
@@ -148,22 +157,26 @@ def _add_task_findings(
     return tables
 
 
-def _groups_table(measures: Measures, tally: Tally, statistics: Mapping[Slice, AllStatistics]) -> pa.Table:
+def _groups_table(
+    measures: Measures, tally: Tally, statistics: Mapping[Slice, AllStatistics], dependence: Mapping[Slice, Dependence]
+) -> pa.Table:
     judged_output = measures.task.output if measures.task else None
     rows: list[dict[str, str | float | None]] = []
+    count = sum(len(tally.groups[column].parts) for column in measures.group_by)
     for column in measures.group_by:
         slices = tally.groups[column].parts
         for value, counted in sorted(slices.items()):
-            judged = judge(
-                measures, counted, statistics.get((column, value)), draw=len(slices) <= _SLICES_WITH_A_BOOTSTRAP
-            )
+            key, draw = (column, value), len(slices) <= _SLICES_WITH_A_BOOTSTRAP
+            judged = judge(estimate(measures, counted, statistics.get(key), dependence[key], draw=draw), slices=count)
             for name, figures in judged.models.items():
                 compared = [comparison for comparison in judged.comparisons if comparison.candidate == name]
                 first = min(compared, key=lambda comparison: comparison.output != judged_output, default=None)
-                against = {key: figure for key, figure in first.metrics.items() if key not in figures} if first else {}
+                against = {own: figure for own, figure in first.metrics.items() if own not in figures} if first else {}
                 place = {"column": column, "value": None if value == NULL_GROUP else value, "model": name}
-                rows.append({**place, "rows": counted.rows.value, **figures, **against})
+                verdict = first.verdict if first and measures.has_labels else None
+                rows.append({**place, "rows": counted.rows.value, "verdict": verdict, **figures, **against})
     first_columns = {"column": pa.string(), "value": pa.string(), "model": pa.string(), "rows": pa.int64()}
+    first_columns["verdict"] = pa.string()
     figure_columns = {key: pa.float64() for row in rows for key in row if key not in first_columns}
     return pa.Table.from_pylist(rows, pa.schema(first_columns | figure_columns))
 
@@ -182,8 +195,8 @@ def _warnings(measures: Measures, tally: Tally, judged: Judged) -> Iterator[str]
         yield from tally.task[measures.models[0]].totals.warnings()
     for difference in () if measures.has_labels else measures.differences:
         counted = tally.of_difference(difference)
-        answer = counted.least_class.value
-        if answer is not None and answer == counted.most_class.value and counted.rows.value >= _ROWS_OF_ONE_ANSWER:
+        answer = counted.baseline_classes.least.value
+        if counted.baseline_classes.is_constant and counted.rows.value >= _ROWS_OF_ONE_ANSWER:
             yield (
                 f"the largest value of {difference.output!r} of {measures.models[0]} is number {answer:.0f} in every "
                 "row; if that is one answer to everything, check the preprocessing before you trust the agreement"

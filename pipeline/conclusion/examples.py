@@ -12,10 +12,11 @@ import pyarrow as pa
 from pipeline.data.arrow import images
 from pipeline.data.arrow.columns import encoded_cells
 from pipeline.data.dataset import DataSet
-from pipeline.errors import JobError, cause_of, without_secrets
+from pipeline.errors import JobError, cause_of
 from pipeline.measuring.tally import Measures, Tally
 from pipeline.metrics.accumulators import TopRows
 from pipeline.metrics.sketch import Sketch
+from pipeline.redaction import without_secrets
 
 _SCHEMA = pa.schema(
     {
@@ -66,7 +67,8 @@ class DataDetails:
             for row in rows if columns else []:
                 if time.monotonic() > deadline:
                     break
-                (batch,) = self.dataset.read(row, row + 1, columns, 1)
+                place = self.dataset.place_of_row(row)
+                (batch,) = self.dataset.read(place, place + 1, columns, 1)
                 content = encoded_cells(batch[self.picture_column])[0] if self.picture_column else None
                 picture = images.thumbnail(content, side) if content else None
                 details[row] = Detail(details[row].source, kept_text(batch, shown), *(picture or ()))

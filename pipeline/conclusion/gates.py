@@ -5,17 +5,40 @@ import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from pipeline.conclusion import judging
 from pipeline.conclusion.judging import Judged
 from pipeline.errors import JobRefused
 from pipeline.measuring import differences
 from pipeline.metrics.metric import Figures, Metric, glossary
-from pipeline.results.summary import Check, Comparison, Summary
+from pipeline.results.summary import Check, Comparison
 from pipeline.tasks.task import TASKS
 
 _GATE = re.compile(r"\s*(.+?)\s*(<=|>=|==|<|>)\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
 _RELATIONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
+
+
+class Gate(NamedTuple):
+    name: str
+    relation: str
+    bound: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (parts := _GATE.fullmatch(text)):
+            raise JobRefused(
+                f"--require {text!r} is not a metric, one of {' '.join(_RELATIONS)}, and a number; "
+                "write rates as fractions, as in top1_drop<=0.01"
+            )
+        return cls(parts[1], parts[2], float(parts[3]))
+
+    @property
+    def is_upper(self) -> bool:
+        return self.relation.startswith("<")
+
+    def admits(self, value: float) -> bool:
+        return bool(_RELATIONS[self.relation](value, self.bound))
 
 
 @dataclass(frozen=True)
@@ -35,40 +58,25 @@ def check_gates(requirements: Sequence[str], judged: Judged, defined: Mapping[st
     others = list(_figures({}, [each.model_copy(update={"metrics": each.meaningless}) for each in comparisons]))
     checks = []
     for text in requirements:
-        if not (parts := _GATE.fullmatch(text)):
-            raise JobRefused(
-                f"--require {text!r} is not a metric, one of {' '.join(_RELATIONS)}, and a number; "
-                "write rates as fractions, as in top1_drop<=0.01"
-            )
-        name, relation, bound = parts.groups()
+        gate = Gate.parse(text)
+        name = gate.name
         if not (
             named := [figure for figure in figures if name in figure.names] or [f for f in others if name in f.names]
         ):
             raise JobRefused(f"--require {text!r}: {_unknown(name, figures, bool(comparisons), defined)}")
-        if relation.startswith("<") and float(bound) > 1 and defined[named[0].metric].unit in ("rate", "points"):
+        if gate.is_upper and gate.bound > 1 and defined[named[0].metric].unit in ("rate", "points"):
             raise JobRefused(f"--require {text!r} cannot be missed: rates are fractions, so one point is 0.01")
         for figure in named:
-            met = bool(_RELATIONS[relation](figure.value, float(bound)))
             check = Check(
                 require=text,
                 model=figure.model,
                 output=figure.output,
                 metric=figure.metric,
                 value=figure.value,
-                met=met,
+                met=gate.admits(figure.value),
             )
             checks.append(check)
     return checks
-
-
-def overrule_checks(summary: Summary, defined: Mapping[str, Metric]) -> None:
-    """A broken model meets no gate. Nor does a change from a baseline that is in doubt, or a figure of no rows."""
-    baseline = summary.models[0].name
-    for check in summary.requirements:
-        if fault := summary.model_named(check.model).broken:
-            check.met, check.why = False, f"{check.model} {fault}"
-        elif baseline in summary.doubts and (not summary.rows.ok or defined[check.metric].change_of):
-            check.met, check.why = False, f"{baseline} {summary.doubts[baseline]}"
 
 
 def _figures(models: Mapping[str, Figures], comparisons: Sequence[Comparison]) -> Iterator[_Figure]:

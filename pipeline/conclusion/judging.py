@@ -3,14 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pipeline.conclusion.stored import AllStatistics
 from pipeline.errors import JobRefused
 from pipeline.measuring.differences import Difference, DifferenceTally
 from pipeline.measuring.scoring import ScoreTally
 from pipeline.measuring.tally import Measures, SliceTally
-from pipeline.metrics.accumulators import Keyed
+from pipeline.metrics.dependence import Dependence
 from pipeline.metrics.estimates import Change, Estimate, Mean, Rate
+from pipeline.metrics.intervals import SIGNIFICANCE
 from pipeline.metrics.metric import Figures, Metric, headline_of
 from pipeline.results.summary import Comparison, HistogramSummary, Verdict
 
@@ -29,16 +31,51 @@ class Judged:
     comparisons: list[Comparison]
 
 
-def judge(measures: Measures, tally: SliceTally, statistics: AllStatistics | None, *, draw: bool = True) -> Judged:
+@dataclass(frozen=True)
+class Estimates:
+    """Each model's, by the metric's key. They can be judged at any level of confidence."""
+
+    measures: Measures
+    tally: SliceTally
+    task: dict[str, dict[str, Estimate]]
+    user: dict[str, dict[str, Estimate]]
+    relative: dict[str, Figures]
+    """Each candidate's figures against the baseline's predictions."""
+
+
+def estimate(
+    measures: Measures,
+    tally: SliceTally,
+    statistics: AllStatistics | None = None,
+    dependence: Dependence | None = None,
+    *,
+    draw: bool = True,
+) -> Estimates:
     """Without `draw` there is no bootstrap. Without `statistics`, the metrics that need them are NaN."""
+    dependence = dependence or Dependence()
+    if statistics:
+        statistics.draws.rows_per_unit = dependence.worst_effect(tally.rows.value)
+    task, user = {}, {}
+    for model in measures.models:
+        draws = statistics.draws if statistics and draw and measures.has_labels else None
+        of_set = statistics.models[model].estimates(draws) if statistics else {}
+        task[model] = _estimates(measures.task_metrics.metrics, model, tally.task[model], of_set, dependence)
+        user[model] = _estimates(measures.user_metrics.metrics, model, tally.user[model], {}, dependence)
+    relative = {name: _relative_figures(measures, name, task[name], statistics) for name in measures.models[1:]}
+    return Estimates(measures, tally, task, user, relative)
+
+
+def judge(estimates: Estimates, alpha: float = SIGNIFICANCE, *, slices: int = 1) -> Judged:
+    """With intervals that miss at the rate `alpha`.
+
+    That is also the rate of a wrong verdict on any of the candidates, in any of so many `slices`.
+    """
+    measures, task, user = estimates.measures, estimates.task, estimates.user
+    task_metrics, user_metrics = measures.task_metrics.metrics, measures.user_metrics.metrics
     baseline, *candidates = measures.models
-    task = _estimates(
-        measures.task_metrics.metrics, measures.models, tally.task, statistics, draw and measures.has_labels
-    )
-    user = _estimates(measures.user_metrics.metrics, measures.models, tally.user, None, False)
-    models = {name: _own_figures(measures.task_metrics.metrics, task[name]) for name in measures.models}
+    models = {name: _own_figures(task_metrics, task[name], alpha) for name in measures.models}
     for name, figures in models.items():
-        add_figures(figures, _own_figures(measures.user_metrics.metrics, user[name]))
+        add_figures(figures, _own_figures(user_metrics, user[name], alpha))
 
     comparisons: list[Comparison] = []
     for name in candidates:
@@ -47,60 +84,52 @@ def judge(measures: Measures, tally: SliceTally, statistics: AllStatistics | Non
             by_output[measures.task.output] = Comparison(baseline=baseline, candidate=name, output=measures.task.output)
         for difference in measures.differences:
             if difference.candidate == name:
-                by_output[difference.output] = _of_difference(baseline, difference, tally.of_difference(difference))
+                counted = estimates.tally.of_difference(difference)
+                by_output[difference.output] = _of_difference(baseline, difference, counted)
         output = measures.task.output if measures.task else next(iter(by_output), "output")
-        if measures.task_metrics.metrics or measures.user_metrics.metrics:
+        if task_metrics or user_metrics:
             judged = by_output.setdefault(output, Comparison(baseline=baseline, candidate=name, output=output))
-            changes = _changes(measures.task_metrics.metrics, task[baseline], task[name])
-            judged.verdict = _verdict(changes)
-            judged.metrics |= _change_figures(changes) | _relative_figures(measures, name, task[name], statistics)
-            add_figures(
-                judged.metrics, _change_figures(_changes(measures.user_metrics.metrics, user[baseline], user[name]))
-            )
+            task_changes = partial(_changes, task_metrics, task[baseline], task[name])
+            judged.verdict = _verdict(task_changes(alpha / (len(candidates) * slices)))
+            judged.metrics |= _change_figures(task_changes(alpha)) | estimates.relative[name]
+            add_figures(judged.metrics, _change_figures(_changes(user_metrics, user[baseline], user[name], alpha)))
         comparisons += by_output.values()
     return Judged(models, comparisons)
 
 
 def _estimates(
-    metrics: Sequence[Metric],
-    models: Sequence[str],
-    tallies: Keyed[ScoreTally],
-    statistics: AllStatistics | None,
-    draw: bool,
-) -> dict[str, dict[str, Estimate]]:
-    """By model and by the metric's key."""
-    found = {}
-    for model in models:
-        tally = tallies[model]
-        estimates = {metric.agrees_in or metric.key: Estimate(math.nan) for metric in metrics}
-        if statistics:
-            estimates |= statistics.models[model].estimates(statistics.draws if draw else None)
-        # The totals are summed without rounding, so their value is the one to show.
-        for key, value in tally.totals.figures().items():
-            estimates[key] = replace(estimates.get(key, Estimate(value)), value=value)
-        for metric in metrics:
-            if metric.column:
-                scores = tally.means[metric.key]
-                kind = Rate if metric.interval == "wilson" else Mean
-                estimates[metric.key] = kind(scores.mean, scores, tally.losses[metric.key])
-        found[model] = estimates
-    return found
+    metrics: Sequence[Metric], model: str, tally: ScoreTally, of_set: Mapping[str, Estimate], dependence: Dependence
+) -> dict[str, Estimate]:
+    estimates = {metric.agrees_in or metric.key: Estimate(math.nan) for metric in metrics} | dict(of_set)
+    # The totals are summed without rounding, so their value is the one to show.
+    for key, value in tally.totals.figures().items():
+        estimates[key] = replace(estimates.get(key, Estimate(value)), value=value)
+    for metric in metrics:
+        if metric.column:
+            scores, losses = tally.means[metric.key], tally.losses[metric.key]
+            effects = (
+                dependence.effect((model, metric.key), scores),
+                dependence.effect((model, metric.change.key), losses),
+            )
+            kind = Rate if metric.interval == "wilson" else Mean
+            estimates[metric.key] = kind(scores.mean, scores, losses, *effects)
+    return estimates
 
 
-def _own_figures(metrics: Sequence[Metric], estimates: Mapping[str, Estimate]) -> Figures:
+def _own_figures(metrics: Sequence[Metric], estimates: Mapping[str, Estimate], alpha: float) -> Figures:
     figures: Figures = {}
     for metric in metrics:
         if not metric.relative:
-            estimate = estimates[metric.key]
-            figures |= metric.with_interval(estimate.value, estimate.interval(metric) if metric.interval else None)
+            own = estimates[metric.key]
+            figures |= metric.with_interval(own.value, own.interval(metric, alpha) if metric.interval else None)
     return figures
 
 
 def _changes(
-    metrics: Sequence[Metric], baseline: Mapping[str, Estimate], candidate: Mapping[str, Estimate]
+    metrics: Sequence[Metric], baseline: Mapping[str, Estimate], candidate: Mapping[str, Estimate], alpha: float
 ) -> dict[Metric, Change]:
     changing = (metric for metric in metrics if not metric.relative and metric.unit != "count")
-    return {metric: candidate[metric.key].change_from(baseline[metric.key], metric) for metric in changing}
+    return {metric: candidate[metric.key].change_from(baseline[metric.key], metric, alpha) for metric in changing}
 
 
 def _change_figures(changes: Mapping[Metric, Change]) -> Figures:
@@ -140,7 +169,7 @@ def _of_difference(baseline: str, difference: Difference, tally: DifferenceTally
         output=difference.output,
         metrics={key: value for key, value in figures.items() if difference.means_something(key)},
         meaningless={key: value for key, value in figures.items() if not difference.means_something(key)},
-        names_a_class=meaning.head is not None,
+        names_a_class=meaning.names_a_class,
         by_token=meaning.by_token or None,
         row_mae=HistogramSummary.of(tally.histogram) if meaning.has_amounts else HistogramSummary(),
     )

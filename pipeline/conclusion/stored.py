@@ -8,9 +8,11 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from interpreter.ir.types import Array
+from pipeline.data.arrow.digests import row_digests
 from pipeline.metrics.accumulators import Columns, columns_at, group_texts, groups_in
 from pipeline.metrics.whole_set import Draws, SetStatistics, SummedStatistics
-from pipeline.results.columns import KEPT, stored_names
+from pipeline.results.columns import DIGEST, KEPT, stored_names
 from pipeline.storage.store import Store
 
 STRETCH_ROWS = 1 << 20
@@ -73,8 +75,8 @@ class AllStatistics:
     draws: Draws
     models: dict[str, SetStatistics] = field(default_factory=dict)
 
-    def add(self, chunk: Mapping[str, Columns]) -> None:
-        blocks = self.draws.admit(np.asarray(next(iter(chunk.values()))["row"]))
+    def add(self, chunk: Mapping[str, Columns], units: Array) -> None:
+        blocks = self.draws.admit(units)
         for model, columns in chunk.items():
             if model not in self.models:
                 self.models[model] = self.kind()
@@ -92,11 +94,38 @@ Slice: TypeAlias = tuple[str, str] | None
 """A column of `--group-by` and one of its values, or None for all rows."""
 
 
+def unit_columns(unit: str | None) -> list[str]:
+    return [KEPT + unit if unit else DIGEST]
+
+
+def units_of(chunk: Mapping[str, Columns], unit: str | None) -> Array:
+    """For each row, a number that it shares with the rows that it depends on. A row without a unit stands alone."""
+    columns = next(iter(chunk.values()))
+    if unit:
+        values = columns[KEPT + unit]
+        return np.where(values.is_null(), columns["row"], row_digests([group_texts(values)], len(values)))
+    return np.asarray(columns.get(DIGEST, columns["row"]))
+
+
+def slices_in(chunk: Mapping[str, Columns], group_by: Sequence[str]) -> Iterator[tuple[Slice, Array]]:
+    """With the positions of each one's rows. All rows come first."""
+    columns = next(iter(chunk.values()))
+    yield None, np.arange(len(columns["row"]))
+    for column in group_by:
+        for value, positions in groups_in(group_texts(columns[KEPT + column])):
+            yield (column, value), positions
+
+
 def read_statistics(
-    kind: type[SetStatistics], stored: StoredScores, rows: int, group_by: Sequence[str], among_workers: Mapper
+    kind: type[SetStatistics],
+    stored: StoredScores,
+    rows: int,
+    group_by: Sequence[str],
+    unit: str | None,
+    among_workers: Mapper,
 ) -> dict[Slice, AllStatistics]:
     """`rows` is the number in the data set. A slice without a good row is missing."""
-    read = partial(_read, kind, rows, group_by)
+    read = partial(_read, kind, rows, group_by, unit)
     count = min(_MOST_STRETCHES, rows // STRETCH_ROWS) if issubclass(kind, SummedStatistics) else 0
     if not count or len(stretches := stored.stretches(count)) < 2:
         return read(stored)
@@ -105,20 +134,16 @@ def read_statistics(
 
 
 def _read(
-    kind: type[SetStatistics], rows: int, group_by: Sequence[str], stored: StoredScores
+    kind: type[SetStatistics], rows: int, group_by: Sequence[str], unit: str | None, stored: StoredScores
 ) -> dict[Slice, AllStatistics]:
     found: dict[Slice, AllStatistics] = {}
-
-    def add(key: Slice, chunk: Mapping[str, Columns]) -> None:
-        if key not in found:
-            found[key] = AllStatistics(kind, Draws(rows))
-        found[key].add(chunk)
-
-    for chunk in stored.chunks([*kind.columns, *(KEPT + column for column in group_by)]):
-        add(None, chunk)
-        for column in group_by:
-            for value, positions in groups_in(group_texts(next(iter(chunk.values()))[KEPT + column])):
-                add((column, value), {model: columns_at(columns, positions) for model, columns in chunk.items()})
+    for chunk in stored.chunks([*kind.columns, *unit_columns(unit), *(KEPT + column for column in group_by)]):
+        units = units_of(chunk, unit)
+        for key, positions in slices_in(chunk, group_by):
+            if key not in found:
+                found[key] = AllStatistics(kind, Draws(rows))
+            some = {model: columns_at(columns, positions) for model, columns in chunk.items()} if key else chunk
+            found[key].add(some, units[positions])
     return found
 
 

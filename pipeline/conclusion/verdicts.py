@@ -12,25 +12,16 @@ _LEAST_EQUIVALENT_DECIBELS = 80
 """Over all rows. Each row's own test allows a fixed error, which would hide any change in very small outputs."""
 
 
-def mark_broken_models(summary: Summary) -> None:
-    """A baseline only has to be right here. All other models are judged as they would run on their targets."""
-    is_comparison = len(summary.models) > 1
-    for position, model in enumerate(summary.models):
-        model.broken = None
-        if is_comparison and position == 0:
-            continue
-        if model.departures:
-            model.broken = f"does not run rightly on its target, {model.target}: {model.departures[0]}"
-        elif is_comparison and summary.models[0].name not in summary.doubts:
-            model.broken = summary.doubts.get(model.name)
-
-
 def settle_verdicts(summary: Summary, *, as_one: bool) -> None:
     """With `as_one`, the verdict under the task's output speaks for all of a model's outputs."""
     for comparison in summary.comparisons:
         is_judged = summary.is_judged(comparison)
-        covered = summary.comparisons_of(comparison.candidate) if as_one and is_judged else [comparison]
-        if comparison.verdict not in ("worse", "better"):
+        is_significant = comparison.verdict in ("worse", "better")
+        # A prediction may follow from other outputs too.
+        is_on_all = (as_one and is_judged) or is_significant
+        covered = summary.comparisons_of(comparison.candidate) if is_on_all else [comparison]
+        # Predictions can differ though the outputs do not, where each model has a decoder of its own.
+        if not (as_one and is_significant):
             if all(other.metrics.get("identical") == 1 for other in covered):
                 comparison.verdict = "identical"
             elif all(map(_differs_by_rounding, covered)):

@@ -1,16 +1,19 @@
 """A data set as the rest of the pipeline sees it: numbered rows, any range of which can be streamed."""
 
 import bisect
+import copy
 import hashlib
 import json
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
+from interpreter.ir.types import Array
 from pipeline.data.arrow.audio import is_audio_name
 from pipeline.data.arrow.batches import by_pixels, resized
 from pipeline.data.arrow.images import is_image_name
@@ -20,10 +23,13 @@ from pipeline.data.sources.clips import Clips
 from pipeline.data.sources.files import Folder, folder_at
 from pipeline.data.sources.memory import MemorySource
 from pipeline.data.sources.named_files import portable, with_images
-from pipeline.errors import JobFailed, JobRefused, without_secrets
+from pipeline.data.sources.selection import Selection
+from pipeline.errors import JobFailed, JobRefused
 from pipeline.job.data_options import DataOptions
 from pipeline.job.given import InMemory
+from pipeline.redaction import without_secrets
 from pipeline.runners.model import Model
+from pipeline.shuffling import drawn_rows
 
 _PATHS_AT_ONCE = 4096
 _HEAD_ROWS = 64
@@ -38,12 +44,13 @@ class DataSet:
     def __init__(
         self, source: Source, limit: int | None = None, pictures: Folder | None = None, has_audio: bool = False
     ) -> None:
-        """Paths of audio files are followed only for a job that `has_audio`."""
+        """A `limit` takes the first rows. Paths of audio files are followed only for a job that `has_audio`."""
         self._source, self._pictures, self._has_audio = source, pictures or source.folder, has_audio
         self.rows, self.format = min(source.rows, limit or source.rows), source.format
         self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
         self.is_positional, self.names_its_files = source.is_positional, source.names_its_files
         self.warnings, self.is_in_memory = source.warnings, source.is_in_memory
+        self.doubts = source.doubts
         self.row_ids, self.annotations = source.row_ids, ["label"] * source.is_annotated
         self._image_paths = self._find_image_paths()
         self._pictures_named = {name: self._paths_in(name) for name in self._image_paths}
@@ -52,6 +59,25 @@ class DataSet:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pictures_named": {}}  # only the driver watches the files
+
+    def selection(self, places: Array, name: str, *, but: bool = False) -> Self:
+        """The rows at those places, or all `but` those. `name` stands for the choice in the `identity`."""
+        some = copy.copy(self)
+        some._pictures_named = self._pictures_named
+        source = self._source if self.rows == self._source.rows else Selection(self._source, np.arange(self.rows), name)
+        some._source = Selection(source, places, name, but=but)
+        some.rows = some._source.rows
+        return some
+
+    def numbers(self, places: Array) -> Array:
+        """Of the rows at those places. Drawn rows keep the numbers that they have among all."""
+        return self._source.numbers(places)
+
+    def place_of_row(self, row: int) -> int:
+        return self._source.place_of_row(row)
+
+    def source_at(self, place: int) -> str:
+        return self.source_of(int(self.numbers(np.array([place]))[0]))
 
     def require(self, column: str, flag: str) -> None:
         """Raises `JobRefused` if there is no such column."""
@@ -139,7 +165,7 @@ class DataSet:
     def read(
         self, start: int, stop: int, columns: Sequence[str], batch_rows: int, fed_bytes: int = 0
     ) -> Iterator[pa.RecordBatch]:
-        """Rows `start` to `stop` in order, up to `batch_rows` at a time. Raises `JobFailed` for a damaged file.
+        """The places `start` to `stop` in order, up to `batch_rows` at a time. Raises `JobFailed` for a damaged file.
 
         Heavy rows come in smaller batches, unless those are within the `fed_bytes` that the models take anyway.
         A batch may have the further column `FAULTS`. Reading on from where the last read ended is always cheap.
@@ -178,6 +204,8 @@ def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet
     if job.clip_id:
         carried = {name for model in models for name in model.spec.carry.values()}
         firsts = {*carried, *(model.spec.input.get(name, name) for model in models for name in carried)}
-        source = Clips(source, job.clip_id, {*job.keep, *job.group_by, *firsts}, job.label)
+        source = Clips(source, job.clip_id, {*job.side_columns, *firsts}, job.label)
+    if job.limit and job.limit < source.rows and job.draw:
+        source = Selection(source, drawn_rows(source.rows, 0, job.limit), "the draw of rows")
     has_audio = any(model.sample_rate for model in models)
     return DataSet(source, job.limit, folder_at(job.images) if job.images else None, has_audio)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 from pydantic import JsonValue
 
@@ -30,7 +31,8 @@ from pipeline.metrics.metric import Metric
 from pipeline.metrics.totals import MetricSet
 from pipeline.planning.plan import check_group_type
 from pipeline.predictors.heads import Head, OutputMeaning
-from pipeline.results.columns import KEPT
+from pipeline.report.wording import counted
+from pipeline.results.columns import DIGEST, KEPT
 from pipeline.results.layout import CONCLUSIONS, EXAMPLES, FOLDERS, PLAN, SUMMARY, TIMINGS
 from pipeline.results.summary import OutputSummary, RowCounts, Summary
 from pipeline.storage.store import Store
@@ -38,18 +40,21 @@ from pipeline.tasks.task import TASKS, Presentation, Task
 from pipeline.tasks.user_metrics import USER_COLUMN
 
 _SAME_KEYS = ("label", "ignore_label", "mask_resolution", "box_format", "top_k", "positive")
+_ENCODED = ("images", "audio", "text")
 _SAME_SETTINGS = {"max_tokens": "window", "stride": "stride"}
 """By the key that sets each."""
 
 
-def diff(folders: Sequence[str], out: str, require: Sequence[str], group_by: Sequence[str] = ()) -> Summary:
-    """Without `group_by`, it has the slices that either run had. Raises `JobRefused`."""
+def diff(
+    folders: Sequence[str], out: str, require: Sequence[str], group_by: Sequence[str] = (), unit: str | None = None
+) -> Summary:
+    """Without `group_by` or `unit`, it has those that either run had. Raises `JobRefused`."""
     since = time.monotonic()
     runs = _named_apart([FinishedRun.open(folder) for folder in folders], folders)
     _require_alike(*runs)
     try:
         store = _claimed(out, folders)
-        summary, tables = _compared(runs, require, _slices(runs, group_by))
+        summary, tables = _compared(runs, require, _slices(runs, group_by), _unit(runs, unit))
         summary.diff = list(folders)
         summary.job |= {"out": out, "require": list(require)}
         summary.seconds = {"total": time.monotonic() - since}
@@ -85,11 +90,32 @@ def _require_alike(a: FinishedRun, b: FinishedRun) -> None:
             raise JobRefused(f"the two runs measured different things: {flag_of(key)} is {value} and {second.get(key)}")
 
 
+def _require_same_rows(a: FinishedRun, b: FinishedRun) -> None:
+    """One data set can feed two runs different things: other columns, other pictures, other tokens."""
+    inputs = [run.model.inputs for run in (a, b)]
+    columns = [sorted({str(each.column) for each in own}) for own in inputs]
+    is_language = bool(a.summary.task and a.summary.task.setting("vocabulary"))
+    encoded = [sorted(str(fed.column) for fed in of_run if fed.read_as in _ENCODED) for of_run in inputs]
+    if columns[0] != columns[1] and encoded[0] == encoded[1] and not is_language:
+        return  # each model may have its numbers in an encoding of its own, as in `compare`
+    remedy = "run both on the same columns, pictures and tokenizer"
+    if all(DIGEST in run.schema.names for run in (a, b)):
+        for chunk in PairedScores([a, b]).chunks([DIGEST]):
+            ours, theirs = chunk.values()
+            if (odd := np.flatnonzero(np.asarray(ours[DIGEST]) != np.asarray(theirs[DIGEST]))).size:
+                raise JobRefused(f"the two runs had different content in row {ours['row'][odd[0]]}; {remedy}")
+        return
+    tokenizers = [{step.get("sha256") for each in own for step in each.transforms} - {None} for own in inputs]
+    if columns[0] != columns[1] or (is_language and tokenizers[0] != tokenizers[1]):
+        raise JobRefused(f"the two runs read different columns or tokens; {remedy}")
+
+
 def _what_is_measured(summary: Summary) -> Iterator[tuple[str, object]]:
     is_labelled = bool(summary.job["label"])
     yield from ((key, summary.job.get(key)) for key in _SAME_KEYS if is_labelled or key == "label")
     if is_labelled:
         yield "task", summary.task and summary.task.name
+    yield "start_token", bool(summary.task and summary.task.setting("start_token"))
     yield from ((key, summary.task and summary.task.setting(setting)) for key, setting in _SAME_SETTINGS.items())
 
 
@@ -106,19 +132,31 @@ def _claimed(out: str, folders: Sequence[str]) -> Store:
 def _slices(runs: Sequence[FinishedRun], given: Sequence[str]) -> list[str]:
     of_runs = [str(column) for run in runs for column in _as_list(run.summary.job.get("group_by"))]
     for column in given:
-        stored = [run.schema.field(name) for run in runs for name in run.names_of([KEPT + column]).values()]
-        if not stored:
-            kept = listed(list(dict.fromkeys(name for run in runs for name in run.summary.kept))) or "none"
-            raise JobRefused(f"--group-by: neither run kept the column {column!r}; they kept {kept}")
-        check_group_type(column, stored[0].type)
+        _require_kept(runs, column, "--group-by")
     return list(dict.fromkeys(given or of_runs))
+
+
+def _unit(runs: Sequence[FinishedRun], given: str | None) -> str | None:
+    if given:
+        _require_kept(runs, given, "--unit")
+    return given or next((str(unit) for run in runs if (unit := run.summary.job.get("unit"))), None)
+
+
+def _require_kept(runs: Sequence[FinishedRun], column: str, flag: str) -> None:
+    stored = [run.schema.field(name) for run in runs for name in run.names_of([KEPT + column]).values()]
+    if not stored:
+        kept = listed(list(dict.fromkeys(name for run in runs for name in run.summary.kept))) or "none"
+        raise JobRefused(f"{flag}: neither run kept the column {column!r}; they kept {kept}")
+    check_group_type(column, stored[0].type, flag)
 
 
 def _as_list(value: JsonValue) -> list[JsonValue]:
     return value if isinstance(value, list) else []
 
 
-def _compared(runs: Sequence[FinishedRun], require: Sequence[str], group_by: Sequence[str]) -> Conclusion:
+def _compared(
+    runs: Sequence[FinishedRun], require: Sequence[str], group_by: Sequence[str], unit: str | None
+) -> Conclusion:
     a, b = runs
     task = a.summary.task if a.summary.task and b.summary.task and a.summary.task.name == b.summary.task.name else None
     recipe = TASKS.get(task.name) if task else None  # None too for a plugin's task, whose means need no code
@@ -131,9 +169,12 @@ def _compared(runs: Sequence[FinishedRun], require: Sequence[str], group_by: Seq
             "the two runs have neither labels nor stored outputs in common, so there is nothing to compare"
         )
     by_predictions = bool(recipe and recipe.compares_predictions and task_metrics.metrics)
-    measures = Measures([a.name, b.name], task, task_metrics, user_metrics, list(columns), group_by, by_predictions)
+    measures = Measures(
+        [a.name, b.name], task, task_metrics, user_metrics, list(columns), group_by, by_predictions, unit
+    )
 
     recorded = [recorded_tally(run, measures) for run in runs]
+    _require_same_rows(a, b)
     scores = PairedScores(runs)
     tally = replay(scores, measures, columns, recipe.presentation if recipe else Presentation())
     rows = tally.rows.value
@@ -141,6 +182,11 @@ def _compared(runs: Sequence[FinishedRun], require: Sequence[str], group_by: Seq
     for run, its_tally in zip(runs, recorded):
         add_what_was_recorded(tally, run, its_tally, measures, same_rows=same_rows)
     outline = _outline(runs, rows)
+    candidate = outline.models[1]
+    if failed := a.summary.rows.ok - rows:
+        candidate.broken = f"fails {counted(failed, 'row')} that the baseline runs; see its errors/"
+    elif len(b.model.outputs) < len(a.model.outputs) and b.model.outputs and not by_predictions:
+        candidate.broken = f"has {counted(len(b.model.outputs), 'output')}, and the baseline {len(a.model.outputs)}"
     if not same_rows:
         outline.warnings.append(
             f"only the {rows:,} rows that both runs have are compared; a metric that their results cannot give is null"
@@ -210,7 +256,11 @@ def _difference(candidate: str, runs: Sequence[FinishedRun], ours: OutputSummary
     return Difference(
         candidate,
         ours.name,
-        OutputMeaning(Head(**ours.head.model_dump()) if ours.head else None, ours.has_amounts),
+        OutputMeaning(
+            Head(**ours.head.model_dump()) if ours.head else None,
+            ours.has_amounts,
+            names_a_class=bool(ours.head and ours.names_a_class),
+        ),
         is_numeric=dtypes[0] is not None,
         is_float=is_float and not (ours.is_quantized or theirs.is_quantized),
         has_top5=-1 not in shape and math.prod(shape) >= 5,

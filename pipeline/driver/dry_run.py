@@ -57,7 +57,7 @@ def plan_only(job: Job) -> JobPlan:
     return JobPlan(
         rows=sweep.dataset.rows,
         resumes=begun is not None,
-        shards=[PlannedShard(start=s.start, stop=s.stop, source=sweep.dataset.source_of(s.start)) for s in shards],
+        shards=[PlannedShard(start=s.start, stop=s.stop, source=sweep.dataset.source_at(s.start)) for s in shards],
         models=[
             PlannedModel(name=m.name, inputs=sweep.binding.describe(m.name, clipping_tally())) for m in sweep.models
         ],

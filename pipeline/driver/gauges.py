@@ -8,7 +8,7 @@ from urllib.parse import quote
 from ray.util.metrics import Gauge
 
 from pipeline.driver.ledger import Ledger, Progress
-from pipeline.errors import without_secrets
+from pipeline.redaction import without_secrets
 
 _SECONDS_BETWEEN = 1.0
 

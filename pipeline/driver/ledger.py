@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pipeline.conclusion.conclusion import definitions_of
-from pipeline.conclusion.judging import judge
+from pipeline.conclusion.judging import estimate, judge
 from pipeline.execution.sweep import SweepTally
 from pipeline.measuring.tally import Measures, Tally
 from pipeline.report.wording import Wording
@@ -25,7 +25,7 @@ class FigureSoFar(NamedTuple):
 
 def figures_so_far(measures: Measures, tally: Tally) -> list[FigureSoFar]:
     """Those with an interval: of each model, and of each candidate against the baseline."""
-    judged = judge(measures, tally, None)
+    judged = judge(estimate(measures, tally))
     words = Wording(definitions_of(measures))
     found = []
     for model, figures in (*judged.models.items(), *((each.candidate, each.metrics) for each in judged.comparisons)):

@@ -21,6 +21,8 @@ from pipeline.storage.store import DRAFTS
 def plan_for_folder(job: Job, dataset: DataSet | None = None) -> Plan:
     """`dataset` is the job's data, if that is open already. Raises `JobRefused`."""
     plan = plan_as_begun(job, functools.partial(plan_job, dataset=dataset))
+    if doubts := plan.choices.doubts:
+        raise JobRefused(*doubts)
     check_requirements(plan.evaluation.measures, job.require)
     _refuse_overlap(plan)
     return plan

@@ -23,7 +23,7 @@ from pipeline.metrics.metric import Figures
 from pipeline.metrics.sketch import Sketch
 from pipeline.metrics.totals import Totals
 from pipeline.metrics.whole_set import SetStatistics
-from pipeline.results.columns import KEPT
+from pipeline.results.columns import DIGEST, KEPT
 from pipeline.results.layout import CLASSES, CONFUSION, CURVE, GROUPS
 from pipeline.tasks.task import Presentation
 from pipeline.tensors import Rows, flat
@@ -45,8 +45,8 @@ class PairedScores(StoredScores):
         names = [run.names_of(["row", *columns]) | dict(more) for run, more in zip(self.runs, outputs)]
         for batches in _aligned(*(run.batches(list(own.values())) for run, own in zip(self.runs, names))):
             sides = [{key: batch[name] for key, name in own.items()} for batch, own in zip(batches, names)]
-            kept = {key: column for side in sides for key, column in side.items() if key.startswith(KEPT)}
-            yield {run.name: side | kept for run, side in zip(self.runs, sides)}
+            shared = {key: own for side in sides for key, own in side.items() if key.startswith(KEPT) or key == DIGEST}
+            yield {run.name: shared | side for run, side in zip(self.runs, sides)}
 
 
 def _aligned(

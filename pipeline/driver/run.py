@@ -132,8 +132,9 @@ def _follow(scheduler: Scheduler, plan: Plan, ledger: Ledger, watch: Watch) -> I
 def _check_bad_rows(store: Store, job: Job, ledger: Ledger) -> None:
     if ledger.failed_rows > job.max_errors and ledger.first_bad_shard is not None:
         raise JobFailed(
-            f"{first_error(store, ledger.first_bad_shard)}\n{ledger.failed_rows:,} of the {ledger.rows:,} rows so far "
-            f"failed (see errors/), and --max-errors is {job.max_errors:,}; raise it to go on from here without them"
+            first_error(store, ledger.first_bad_shard),
+            f"{ledger.failed_rows:,} of the {ledger.rows:,} rows so far "
+            f"failed (see errors/), and --max-errors is {job.max_errors:,}; raise it to go on from here without them",
         )
 
 

@@ -17,6 +17,7 @@ from pipeline.planning.plan import Plan
 from pipeline.predictors.predictor import Participant
 from pipeline.predictors.saved import SavedInvoker
 from pipeline.report.page import write_report
+from pipeline.report.wording import counted
 from pipeline.results.columns import column_name
 from pipeline.results.layout import SUMMARY, TIMINGS
 from pipeline.results.summary import Execution, HeadSummary, ModelSummary, OutputSummary, RowCounts, Status, Summary
@@ -114,12 +115,25 @@ def _model(plan: Plan, ledger: Ledger, participant: Participant) -> ModelSummary
         simulated=list(model.simulated),
         target=model.target,
         departures=list(model.departures),
+        broken=_fault_of(plan, ledger, participant),
         runtime=model.runtime.name,
         runtime_version=model.runtime_version or __version__,
         arithmetic=model.arithmetic,
         bytes=model.file.size,
         seconds_per_row=ratio(seconds[model.name], ledger.good_rows),
     )
+
+
+def _fault_of(plan: Plan, ledger: Ledger, participant: Participant) -> str | None:
+    if misfeeding := plan.sweep.binding.misfeeding(participant.name, ledger.total.binding):
+        return misfeeding
+    if rows := ledger.total.blamed.counts[participant.name]:
+        return f"fails {counted(rows, 'row')} that the baseline runs; see errors/"
+    wanted = plan.evaluation.outputs.wanted or plan.sweep.participants[0].outputs
+    lacking = [key for key in plan.sweep.participants[0].outputs if key in wanted and key not in participant.outputs]
+    if lacking and not plan.evaluation.measures.compares_predictions:
+        return f"lacks the baseline's output {lacking[0]!r}; if that is meant, name the others with --outputs"
+    return None
 
 
 def _output(plan: Plan, participant: Participant, key: str) -> OutputSummary:
@@ -133,6 +147,7 @@ def _output(plan: Plan, participant: Participant, key: str) -> OutputSummary:
         else None,
         shape=list(spec.shape_signature),
         head=HeadSummary(**asdict(meaning.head)) if meaning and meaning.head else None,
+        names_a_class=bool(meaning and meaning.names_a_class),
         has_amounts=not meaning or meaning.has_amounts,
         is_quantized=spec.quantization is not None,
     )

@@ -116,7 +116,7 @@ class Watch:
         return rows.value() == digest
 
     def _place(self, shard: Shard) -> str:
-        return f"{shard} (from {self._dataset.source_of(shard.start)})"
+        return f"{shard} (from {self._dataset.source_at(shard.start)})"
 
     def _changed(self, how: str) -> JobFailed:
         return JobFailed(

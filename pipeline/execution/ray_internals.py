@@ -2,6 +2,7 @@
 
 import io
 import pkgutil
+import re
 import time
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -14,6 +15,7 @@ from pipeline.execution.ray_setup import RAY_VERSION, environment
 RENEWAL_SECONDS = 60.0
 """Ray drops an upload that no job uses ten minutes after it was last asked for, even while the next is under way."""
 _CONSTANTS = "ray._private.ray_constants"
+_SERVICE = re.compile(r"/gcs_server |/raylet |ray::\w+Agent|/agent\.py|/agent/main\.py")
 
 
 def keep_local(stack: ExitStack, folder: str) -> dict[str, Any]:
@@ -42,6 +44,24 @@ def kill_processes() -> None:
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             process.kill()
+
+
+def service_processes() -> list[Any]:
+    """The `psutil.Process` of each part of a Ray that this process has started, other than its workers."""
+    psutil = pkgutil.resolve_name("psutil")
+    services = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if _SERVICE.search(" ".join(process.cmdline()[:3])):
+                services.append(process)
+    return services
+
+
+def has_ended(process: Any) -> bool:
+    try:
+        return bool(process.status() == "zombie")
+    except pkgutil.resolve_name("psutil").Error:
+        return True
 
 
 def job_client(address: str, headers: dict[str, str], first_seconds: float, later_seconds: float) -> tuple[Any, str]:

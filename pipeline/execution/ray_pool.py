@@ -19,6 +19,7 @@ from interpreter.formats import model_content
 from pipeline.errors import JobRefused
 from pipeline.execution.pool import Done, Event, Failure, Fault, Ready, WorkItem
 from pipeline.execution.ray_actor import Abilities, Actor, ActorSetup, Missing
+from pipeline.execution.ray_health import require_living_ray
 from pipeline.execution.ray_setup import setup_failure
 from pipeline.execution.relay import relay
 from pipeline.execution.sizing import Needs
@@ -100,6 +101,8 @@ class RayPool:
             ended = [self._ended.get(timeout=seconds)]
         except queue.Empty:
             return []
+        finally:
+            require_living_ray()
         ended += [self._ended.get() for _ in range(self._ended.qsize())]
         outcomes = [(worker, self._outcome(worker, future)) for worker, future in ended if worker in self._actors]
         return [(worker, outcome) for worker, outcome in outcomes if outcome]

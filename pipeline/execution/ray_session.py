@@ -17,11 +17,12 @@ import ray
 from ray.exceptions import AuthenticationError
 
 from pipeline.errors import JobRefused, cause_of
+from pipeline.execution.ray_health import watching_own_ray
 from pipeline.execution.ray_internals import ignore_uv, keep_local, kill_processes
 from pipeline.execution.ray_setup import PACKAGES, TOKEN_REMEDY, environment, is_submitted, shipped_packages
 from pipeline.interrupts import Interrupted, last_words, reclaim_signals, uninterrupted
 
-_LONGEST_TEMP_ROOT = 24
+_LONGEST_TEMP_ROOT = 22
 """Ray puts sockets below its folder, and a socket's path ends at about 104 bytes."""
 _TOKEN = Path("~/.ray/auth_token")
 _OBJECT_STORE_BYTES = 512 << 20
@@ -48,10 +49,13 @@ def ray_session(address: str | None, cores: int, model_bytes: int) -> Iterator[N
                 # Ray would make one too, but leave it in the home folder and print a line of its log.
                 stack.enter_context(environment(RAY_AUTH_TOKEN=secrets.token_hex(32)))
             options = {"address": "local", "num_cpus": cores, "include_dashboard": False}
-            options |= {"object_store_memory": memory} | keep_local(stack, str(folder))
+            # Ray opens its own folder to all users, so that lies inside a private one.
+            options |= {"object_store_memory": memory} | keep_local(stack, str(folder / "r"))
         ignore_uv(stack)
         stack.callback(ray.shutdown)
         _init(options, _import_folder(folder))
+        if not address:
+            stack.enter_context(watching_own_ray())
         yield
 
 

@@ -39,6 +39,8 @@ class Consumer(ABC, Generic[A]):
 class SweepTally(Record, Generic[A]):
     def __init__(self, consumed: A) -> None:
         self.rows = Counts()
+        self.blamed = Counts()
+        """By candidate, the rows that failed with it alone."""
         self.seconds = Counts()
         self.binding = clipping_tally()
         self.timings = Keyed(lambda worker: Keyed(lambda kernel: Counts()))

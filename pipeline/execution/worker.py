@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -16,16 +16,18 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter import RowError
+from pipeline.blame import BlamedRows
 from pipeline.data.arrow.batches import by_pixels
 from pipeline.data.arrow.tensor_columns import rows_at
 from pipeline.data.binding.binding import Bound
 from pipeline.data.sources.digest import RowDigest
-from pipeline.errors import JobError, without_secrets
+from pipeline.errors import JobError
 from pipeline.execution.pool import WorkItem
 from pipeline.execution.sizing import batch_rows, has_spare_core
 from pipeline.execution.sweep import Sweep, SweepTally
 from pipeline.job.execution_options import ExecutionOptions
 from pipeline.predictors.predictor import Batch, Participant
+from pipeline.redaction import without_secrets
 from pipeline.results.parts import ERROR_SCHEMA, ShardOutput, ShardTally
 from pipeline.results.plan import Shard
 from pipeline.results.timings import KernelTotals
@@ -113,6 +115,7 @@ class Worker:
                 timings=work.kernels.stored(self._name),
                 binding=work.tally.binding.stored(),
                 consumed=work.tally.consumed.stored(),
+                blamed=work.tally.blamed.stored(),
                 digest=work.read.value(),
             ),
         )
@@ -126,7 +129,7 @@ class Worker:
 
     def _add(self, batch: pa.RecordBatch, bound: Bound | RowError | None) -> None:
         work = self._work
-        rows = np.arange(work.next_row, work.next_row + batch.num_rows)
+        rows = self.sweep.dataset.numbers(np.arange(work.next_row, work.next_row + batch.num_rows))
         work.next_row += batch.num_rows
         # Any stage may turn rows down; the batch then starts over without them.
         while rows.size:
@@ -136,6 +139,8 @@ class Worker:
                 return self._run(batch, rows, bound)
             except RowError as error:
                 work.failures |= error.renumbered(rows.tolist()).reasons
+                if isinstance(error, BlamedRows):
+                    work.tally.blamed.counts.update(error.candidates.values())
                 good = np.delete(np.arange(rows.size), error.rows)
                 batch, rows, bound = rows_at(batch, good), rows[good], None
         return None
@@ -149,7 +154,8 @@ class Worker:
         if not self._is_warm:
             self._is_warm = True  # Also if a row is bad: trying again would cost its time for every batch.
             for participant in sweep.participants:
-                participant.invoker.warm_up(batch.call_for(participant))
+                with suppress(RowError):  # the batch itself will tell whose fault that is
+                    participant.invoker.warm_up(batch.call_for(participant))
         for runner in chain(*self._runners):
             runner.reset_timings()
         with np.errstate(all="ignore"):

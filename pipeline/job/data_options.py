@@ -28,9 +28,17 @@ class ColumnOptions(Options):
     label: str | None = Field(None, description="The column of true labels.")
     keep: Texts = Field([], description="A column to copy into the results. Repeatable.")
     group_by: Texts = Field([], description="A column for each of whose values to give the metrics too. Repeatable.")
+    unit: str | None = Field(
+        None, description="Rows with one value in this column are not independent: a video's frames, a speaker's clips."
+    )
     saved: Texts = Field(
         [], description="COLUMN or OUTPUT=COLUMN: saved outputs, which stand in for a further model. Repeatable."
     )
+
+    @property
+    def side_columns(self) -> list[str]:
+        """Those that go into the results as they are."""
+        return [*self.keep, *self.group_by, *filter(None, [self.unit])]
 
     def saved_columns(self, columns: Collection[str]) -> list[tuple[str, str]]:
         """Each entry of `saved` as its output, which may be empty, and its column. A column's name may hold `=`."""
@@ -62,7 +70,8 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     clip_id: str | None = Field(
         None, description="Make one row of the consecutive rows that share this column's value."
     )
-    limit: int | None = Field(None, ge=1, description="Use only this many rows, from the start.")
+    limit: int | None = Field(None, ge=1, description="Use only this many rows, drawn from all with a fixed seed.")
+    draw: bool = Field(True, description="With --no-draw, --limit takes the first rows.")
     codes_of: str | None = Field(None, description="The model whose quantized codes the data holds.")
     csv_header: bool | None = Field(None, description="Whether a CSV file names its columns; by default it tells.")
     csv_decimal: Literal["point", "comma"] | None = Field(

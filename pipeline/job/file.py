@@ -5,6 +5,7 @@ import os
 import reprlib
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from pipeline.job.fields import Trait
 from pipeline.job.model_options import ModelOptions, ModelSpec
 from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
+from pipeline.storage.location import absolute
 
 VERSION = 1
 """Of the job file's format. A file that states none is version 1."""
@@ -52,6 +54,17 @@ def as_quantization(
     has_data = any(key in (*keys, *(rest or ())) for key in ("data", "images"))
     defaults = {"out": own.proof_folder} | ({} if has_data else {"data": ""})
     return as_job(_validated(keys, folder, rest, defaults)), own, has_data
+
+
+def junit_of(
+    given: Job | Mapping[str, Any] | str | PathLike[str], flags: Mapping[str, Any] | None = None
+) -> str | None:
+    """Where the job's JUnit file goes, even if the job is wrong in other ways."""
+    with suppress(JobRefused):
+        keys, folder = ({"junit": given.junit}, Path.cwd()) if isinstance(given, Job) else _keys_and_folder(given)
+        if isinstance(path := keys.get("junit"), str | PathLike) and "junit" not in (flags or {}):
+            return absolute(str(path), folder)
+    return absolute(flags["junit"], Path.cwd()) if flags and "junit" in flags else None
 
 
 def _keys_and_folder(given: Mapping[str, Any] | str | PathLike[str]) -> tuple[dict[str, Any], Path]:

@@ -94,13 +94,18 @@ class TokenizerOptions(Options):
     max_tokens: int | None = Field(
         None, ge=1, description="The most tokens that a model gets at once; by default its own length, or 512."
     )
+    start_token: bool | None = Field(
+        None, description="Begin each window with the text's first token; by default if the tokenizer adds one."
+    )
 
 
 class SequenceOptions(Options):
     sample_rate: int | None = Field(
         None, ge=1, le=1_000_000, description="The rate in Hz that the model takes audio at; by default its metadata's."
     )
-    stream: bool = Field(False, description="A row is a sequence of the model's inputs, and state lasts through it.")
+    stream: bool | None = Field(
+        None, description="Whether a row is a sequence of the model's inputs, through which its state lasts."
+    )
     carry: dict[str, str] = Field({}, description="OUTPUT=INPUT: feed an output back in at the next step. Repeatable.")
     hop: int | None = Field(
         None, ge=1, description="The samples or frames from one window to the next; by default a whole window."

@@ -12,6 +12,8 @@ from pipeline.data.arrow.schemas import is_list
 from pipeline.errors import JobRefused
 from pipeline.metrics.object_matching import Objects
 
+_BODY_SHARE = 0.53
+"""Of its box. Poses are scored by the area of the body, and Ultralytics takes this where the labels have none."""
 _NAMES = {
     "bbox": ("bbox", "bboxes", "box", "boxes"),
     "category": CATEGORY_FIELDS,
@@ -82,9 +84,8 @@ class Annotations:
                 f"one of its boxes is not finite, or has a negative size as --box-format {self.box_format}"
             )
         ignored = crowd | difficult | (False if points is None else ~(points[..., 2] > 0).any(axis=1))
-        return Objects(
-            boxes, categories, np.where(np.isnan(areas), boxes[:, 2] * boxes[:, 3], areas), crowd, ignored, points
-        )
+        of_boxes = boxes[:, 2] * boxes[:, 3] * (1 if points is None else _BODY_SHARE)
+        return Objects(boxes, categories, np.where(np.isnan(areas), of_boxes, areas), crowd, ignored, points)
 
     def _points(self, parts: Mapping[str, Any], count: int) -> Any:
         size = 3 * (self.keypoints or 0)

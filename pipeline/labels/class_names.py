@@ -91,6 +91,7 @@ def name_classes(
     """From the labels file, else as the model's metadata has `stated` them, else from the data."""
     folders = dataset.classes(job.label) if job.label else None
     numbered = dataset.categories(job.label) if job.label else _unused_names(dataset, classes)
+    is_offset_open = "label_offset" not in job.model_fields_set
     naming = Naming(ClassNames(dict(enumerate(stated))))
     if job.labels_file:
         names_file = read_names(job.labels_file, classes)
@@ -100,27 +101,27 @@ def name_classes(
         choices.add(NAMES, "those in the model's metadata", "there is no --labels-file", announce=True)
     elif folders:
         if unknown := [name for name in folders if stated and not naming.names.knows(name)]:
-            choices.warnings.append(
-                f"the model's metadata has no class {unknown[0]!r}, so the folders are numbered in sorted order; "
-                "give --labels-file if the model has another order"
+            choices.doubts.append(
+                f"the model's metadata has no class {unknown[0]!r}; "
+                "give a --labels-file with the folders' names in the model's order"
             )
         naming.names = _fitted(dict(enumerate(folders)), False, "the data has", classes, job.label_offset)
         choices.add(NAMES, "the data's folders, in sorted order", "nothing else names the classes")
     elif not all(map(str.isdecimal, numbered.values())):
         names = {number + job.label_offset: name for number, name in numbered.items()}
-        if classes is not None and max(names) + 1 != classes:
-            choices.warnings.append(
-                f"the data names {len(names):,} classes and the model has {classes:,}, and their numbers are taken to "
-                "agree; if they do not, give the model's names by --labels-file, or --label-offset"
+        if classes is not None and max(names) + 1 != classes and is_offset_open:
+            choices.doubts.append(
+                f"the data names {len(names):,} classes and the model has {classes:,}; give the model's names by "
+                "--labels-file, or --label-offset: 0 if the numbers agree, 1 if the model starts with a background"
             )
         choices.add(NAMES, "those that the data states", "nothing else names the classes", announce=not job.label)
         return Naming(ClassNames(names, has_unlabelled=True))
     else:
         choices.add(NAMES, "none", "neither the model nor the data has any; --labels-file gives them")
-        if job.label and not dataset.numbers_its_categories(job.label):
-            choices.warnings += _on_order(sorted(numbered.values()))
+        if job.label and is_offset_open and not dataset.numbers_its_categories(job.label):
+            choices.doubts += _on_order(sorted(numbered.values()))
     naming.names = replace(naming.names, has_unlabelled=bool(numbered))
-    if job.label and "label_offset" not in job.model_fields_set:
+    if job.label and is_offset_open:
         _match_numbers(naming, numbered, pa.types.is_integer(dataset.schema.field(job.label).type), choices)
     return naming
 
@@ -138,8 +139,8 @@ def _unused_names(dataset: DataSet, classes: int | None) -> dict[int, str]:
 def _on_order(folders: Sequence[str]) -> Iterator[str]:
     if list(folders) != sorted(folders, key=int):
         yield (
-            "the folders' numbers are taken as the classes' indices. Training code often sorts them as text "
-            f"({', '.join(folders[:4])}, ...); if the model's did, list them so in a --labels-file"
+            f"training code often sorts numbered folders as text ({', '.join(folders[:4])}, ...); if the model's did, "
+            "list them so in a --labels-file, and if the numbers are its classes' indices, give --label-offset 0"
         )
 
 
@@ -161,14 +162,14 @@ def _match_numbers(naming: Naming, numbered: Mapping[int, str], are_numbers: boo
     elif moved := [name for number, name in numbered.items() if names.knows(name) and names.index_of(name) != number]:
         shifts = {names.index_of(name) - number for number, name in numbered.items() if names.knows(name)}
         remedy = f"--label-offset {min(shifts)}, or " if len(shifts) == 1 else ""
-        choices.warnings.append(
-            f"the data and the model give {moved[0]!r} different numbers, but not all names match, so labels are "
-            f"taken as the model's numbers; give {remedy}a --labels-file in the data's words"
+        choices.doubts.append(
+            f"the data and the model give {moved[0]!r} different numbers, and not all names match; give {remedy}a "
+            "--labels-file in the data's words, or --label-offset 0 if the labels are the model's numbers"
         )
     elif are_numbers and is_digits and any(int(name) != index for index, name in names.by_index.items()):
-        choices.warnings.append(
-            "the classes' names are numbers in another order than their own, and the labels are taken as the classes' "
-            "positions; if they are their names, store them as text"
+        choices.doubts.append(
+            "the classes' names are numbers in another order than their own; if the labels are the classes' names, "
+            "store them as text, and if they are their positions, give --label-offset 0"
         )
 
 

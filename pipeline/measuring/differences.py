@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter.ir.types import Array
-from pipeline.metrics.accumulators import Columns, Count, Extreme, Histogram, Record, Sum, TopRows
+from pipeline.measuring import likeness
+from pipeline.metrics.accumulators import Columns, Count, Extreme, Histogram, Range, Record, Sum, TopRows
 from pipeline.metrics.confusion import NO_CLASS
 from pipeline.metrics.intervals import decibels, ratio
 from pipeline.metrics.metric import Figures, Metric
@@ -18,17 +19,17 @@ from pipeline.tensors import Rows, alike, as_floats, flat, row_cosines, squeezed
 METRICS = (
     Metric("mae", "mean absolute error", better="lower"),
     Metric("mse", "mean squared error", better="lower"),
-    Metric("mape", "mean absolute percentage error", "percent", "lower"),
+    Metric("mape", "mean absolute percentage error", "percent", "lower", shown=False),
     Metric("mpeir", "mean peak error to interval ratio", better="lower"),
     Metric("max_abs", "largest error", better="lower"),
     Metric("cosine", "cosine similarity", "cosine"),
     Metric("sqnr_db", "signal to noise", "decibels"),
     Metric("top1_match", "same top class", "rate"),
-    Metric("top5_match", "overlap of the top five", "rate"),
+    Metric("top5_match", "overlap of the top five", "rate", shown=False),
     Metric("identical", "identical rows", "rate"),
     Metric("equivalent", "rows equal to rounding", "rate", shown=False),
     Metric("shape_mismatches", "rows of another shape", "oddity"),
-    Metric("mape_zero_denominators", "zeros left out of MAPE", "oddity"),
+    Metric("mape_zero_denominators", "zeros left out of MAPE", "oddity", shown=False),
     Metric("mpeir_zero_ranges", "rows with no range, in MPEIR", "oddity"),
     Metric("cosine_zero_norms", "rows with a zero vector, in the cosine", "oddity"),
 )
@@ -59,8 +60,9 @@ class DifferenceTally(Record):
         self.rows = Count("rows")
         self.max_abs = Extreme("max_abs", largest=True)
         self.histogram = Histogram("error")
-        self.least_class = Extreme("baseline_class", largest=False)
-        self.most_class = Extreme("baseline_class", largest=True)
+        self.baseline_classes = Range("baseline_class")
+        self.candidate_classes = Range("candidate_class")
+        self.likeness = likeness.Likeness()
         self.worst = TopRows()
         self.flipped = TopRows()
 
@@ -93,7 +95,7 @@ class Difference:
     def measure(self, baseline: Rows, candidate: Rows, classes: Sequence[Array]) -> tuple[Columns, Columns]:
         """Result columns, and what a `DifferenceTally` takes. `classes` are the two sides', if the output names one."""
         count = len(baseline)
-        values: dict[str, Array] = {key: np.zeros(count) for key in (*_COUNTS, *_SUMS, "max_abs")}
+        values: dict[str, Array] = {key: np.zeros(count) for key in (*_COUNTS, *_SUMS, *likeness.KEYS, "max_abs")}
         for positions, (a, b) in alike(baseline, candidate):
             if _same_shape(a, b):
                 found = {"compared": 1, "identical": _identical(flat(a), flat(b)), **self._per_row(a, b)}
@@ -114,6 +116,7 @@ class Difference:
             "differs": ~identical & ~flipped & self.is_numeric,
             "error": np.where(compared, values["mae"], np.nan) if self.is_numeric else values["mae"],
             "baseline_class": classes[0] if classes else np.full(count, np.nan),
+            "candidate_class": classes[1] if classes else np.full(count, np.nan),
         }
         return stored, values | dict(zip(_PREDICTIONS, classes))
 
@@ -136,6 +139,7 @@ class Difference:
             for own in (a, b)
         )
         return {
+            **likeness.projections(a, b),
             "equivalent": is_close,
             "mae": gaps.sum(axis=1) / size,
             "mse": noise / size,

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from interpreter.ir.types import Array
+from pipeline.blame import blaming
+from pipeline.data.arrow.digests import row_digests
 from pipeline.execution.sweep import Consumer
 from pipeline.layers.study import Study
 from pipeline.measuring.differences import Difference
@@ -18,7 +20,7 @@ from pipeline.metrics.accumulators import Columns
 from pipeline.predictors.classes import class_columns
 from pipeline.predictors.heads import Head
 from pipeline.predictors.predictor import Batch, Predicted, Predictor
-from pipeline.results.columns import ResultColumns, column_name
+from pipeline.results.columns import DIGEST, ResultColumns, column_name
 from pipeline.tasks.scorer import Scorer, Scores
 from pipeline.tensors import flat
 
@@ -36,7 +38,11 @@ class _Scored:
     @classmethod
     def of(cls, scorer: Scorer[Any, Any], batch: Batch, predictions: Sequence[Predicted[Any]]) -> "_Scored":
         truth = scorer.truth(batch.records, predictions[0])
-        return cls(scorer, truth, scorer.truth_columns(truth), [scorer.score(each, truth) for each in predictions])
+        scores = []
+        for predicted in predictions:
+            with blaming(predicted.suffix):
+                scores.append(scorer.score(predicted, truth))
+        return cls(scorer, truth, scorer.truth_columns(truth), scores)
 
     def columns_by_model(self, predictions: Sequence[Predicted[Any]]) -> dict[str, Columns]:
         return {
@@ -57,8 +63,11 @@ class Evaluation(Consumer[Tally]):
 
     @property
     def columns(self) -> Sequence[str]:
-        labels = [scorer.label for scorer in (self.scorer, self.user_scorer) if scorer and scorer.label]
-        return [*labels, *self.measures.group_by]
+        return [*self._labels, *self.measures.group_by]
+
+    @property
+    def _labels(self) -> list[str]:
+        return list({scorer.label: None for scorer in (self.scorer, self.user_scorer) if scorer and scorer.label})
 
     def start(self) -> Tally:
         return Tally(self.measures)
@@ -68,6 +77,7 @@ class Evaluation(Consumer[Tally]):
         user = _Scored.of(self.user_scorer, batch, predictions) if self.user_scorer else None
         results = self._results(predictions, task, user)
         differences = self._compare(predictions, results)
+        results.add({DIGEST: self._digests(batch, predictions)})
         inputs = {predicted.name: predicted.outputs.invoked.inputs for predicted in predictions}
         layers = [
             study.probe.measure(inputs[study.baseline.name], inputs[study.candidate.name]) for study in self.studies
@@ -96,6 +106,12 @@ class Evaluation(Consumer[Tally]):
         for study, layer_tally in zip(self.studies, layers):
             tally.layers[study.candidate.name].merge(layer_tally.stored())
         return results
+
+    def _digests(self, batch: Batch, predictions: Sequence[Predicted[Any]]) -> Array:
+        saved = (column for predicted in predictions for column in predicted.outputs.participant.invoker.columns)
+        names = sorted({*batch.binding.columns, *saved, *self._labels})
+        content = [*map(batch.records.column, names), *self.predictor.content(predictions[0].prediction)]
+        return row_digests(content, len(batch.rows))
 
     def _results(
         self, predictions: Sequence[Predicted[Any]], task: _Scored | None, user: _Scored | None

@@ -7,9 +7,9 @@ import numpy as np
 
 from interpreter.ir.types import Array
 from pipeline.metrics.accumulators import Count, Counts, Record, TopRows
-from pipeline.metrics.whole_set import shuffled
 from pipeline.predictors.predictor import Predicted, Predictor
 from pipeline.results.summary import PredictedClass, PredictedCounts
+from pipeline.shuffling import shuffled
 
 _MOST_CLASSES_LISTED = 1000
 

@@ -31,7 +31,7 @@ class ScoreTally(Record):
         for metric in self._metrics:
             if metric.column and metric.column in columns:  # `diff` has only those that were stored
                 self.means[metric.key].add(columns)
-                if baseline is not None and metric.is_paired_by_row:
+                if baseline is not None and metric.column in baseline:
                     self.losses[metric.key].add_losses(_losses(metric, baseline[metric.column], columns[metric.column]))
 
     def offer_mistakes(self, rows: Array, scores: Scores, draw: Callable[[int], Sequence[Sketch]]) -> None:

@@ -34,6 +34,8 @@ class Measures:
     group_by: Sequence[str]
     compares_predictions: bool
     """Whether the task's verdict speaks for all of a model's outputs."""
+    unit: str | None = None
+    """The kept column whose values tell which rows belong together."""
 
     @property
     def has_labels(self) -> bool:

@@ -264,6 +264,17 @@ class Moments(Record):
         return max(self.squares.over(self.rows.value) - self.mean * self.mean, 0.0)
 
 
+class Range(Record):
+    def __init__(self, column: str) -> None:
+        self.least = Extreme(column, largest=False)
+        self.most = Extreme(column, largest=True)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has seen a value, and no other."""
+        return self.least.value is not None and self.least.value == self.most.value
+
+
 class Keyed(Accumulator, Generic[A]):
     """An accumulator for each name. It takes a batch for each name."""
 

@@ -25,15 +25,15 @@ class AlarmRate(Estimate):
     seconds: Array
     """These two for each block."""
 
-    def interval(self, metric: Metric) -> Interval:
+    def interval(self, metric: Metric, alpha: float) -> Interval:
         if not (hours := self.seconds.sum() / _HOUR):
             return NO_INTERVAL
         residuals = self.alarms - self.seconds * self.alarms.sum() / self.seconds.sum()
         burst = max(1.0, float(residuals @ residuals / max(self.alarms.sum(), 1)))
-        low, high = (float(end * burst / hours) for end in count_interval(self.alarms.sum() / burst))
+        low, high = (float(end * burst / hours) for end in count_interval(self.alarms.sum() / burst, alpha))
         return low, high
 
-    def loss_interval(self, baseline: Estimate, metric: Metric) -> Interval:
+    def loss_interval(self, baseline: Estimate, metric: Metric, alpha: float) -> Interval:
         """Of the alarms that only one model raises, each model would have half if they were equally good."""
         assert isinstance(baseline, AlarmRate)
         if not (hours := self.seconds.sum() / _HOUR):
@@ -43,8 +43,8 @@ class AlarmRate(Estimate):
         burst = max(1.0, spread / max(np.abs(gaps).sum(), 1))
         more = gaps[gaps > 0].sum() / burst
         fewer = -gaps[gaps < 0].sum() / burst
-        counts = count_interval(more + fewer)
-        low, high = (2 * share - 1 for share in share_interval(more, more + fewer))
+        counts = count_interval(more + fewer, alpha)
+        low, high = (2 * share - 1 for share in share_interval(more, more + fewer, alpha))
         return (
             float(burst * min(low * count for count in counts) / hours),
             float(burst * max(high * count for count in counts) / hours),

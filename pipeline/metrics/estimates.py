@@ -1,4 +1,4 @@
-"""A metric's value for one model, with its 95% interval and its paired change from the baseline.
+"""A metric's value for one model, with its interval and its paired change from the baseline.
 
 Everything that judges models goes through `Estimate`. The subclasses differ only in the formula that suits their data.
 """
@@ -24,6 +24,7 @@ class Change:
     """None for a metric that never has one."""
     test: Figures = field(default_factory=dict)
     """The figures of an exact test, if there is one. Its p-value then decides, and not the interval."""
+    alpha: float = intervals.SIGNIFICANCE
 
     @property
     def has_interval(self) -> bool:
@@ -33,7 +34,7 @@ class Change:
     def significant_sign(self) -> int:
         """1 for a significant loss, -1 for a significant gain, and otherwise 0."""
         if self.test:
-            return int(np.sign(self.loss)) if self.test["mcnemar_p"] < intervals.SIGNIFICANCE else 0
+            return int(np.sign(self.loss)) if self.test["mcnemar_p"] < self.alpha else 0
         low, high = self.interval or NO_INTERVAL
         return (low > 0) - (high < 0)
 
@@ -44,15 +45,15 @@ class Estimate:
 
     value: float
 
-    def interval(self, metric: Metric) -> Interval:
+    def interval(self, metric: Metric, alpha: float) -> Interval:
         return NO_INTERVAL
 
-    def change_from(self, baseline: "Estimate", metric: Metric) -> Change:
+    def change_from(self, baseline: "Estimate", metric: Metric, alpha: float) -> Change:
         """The `baseline` is of the same class, and was measured on the same rows."""
         loss = metric.loss(baseline.value, self.value)
-        return Change(loss, self.loss_interval(baseline, metric) if metric.interval else None)
+        return Change(loss, self.loss_interval(baseline, metric, alpha) if metric.interval else None)
 
-    def loss_interval(self, baseline: "Estimate", metric: Metric) -> Interval:
+    def loss_interval(self, baseline: "Estimate", metric: Metric, alpha: float) -> Interval:
         return NO_INTERVAL
 
 
@@ -74,31 +75,36 @@ class Mean(Estimate):
 
     scores: Moments
     losses: Losses
+    score_effect: float = 1
+    loss_effect: float = 1
+    """The design effects of these two: how many rows count as one independent observation."""
 
-    def interval(self, metric: Metric) -> Interval:
-        return intervals.student_interval(self.scores)
+    def interval(self, metric: Metric, alpha: float) -> Interval:
+        return intervals.student_interval(self.scores, alpha, self.score_effect)
 
-    def change_from(self, baseline: Estimate, metric: Metric) -> Change:
-        if not metric.is_paired_by_row:
-            return super().change_from(baseline, metric)
-        return Change(self.losses.mean, intervals.student_interval(self.losses))
+    def change_from(self, baseline: Estimate, metric: Metric, alpha: float) -> Change:
+        return Change(self.losses.mean, intervals.student_interval(self.losses, alpha, self.loss_effect))
 
 
 class Rate(Mean):
     """Of a truth for each row, with Wilson's interval. Its change has Bonett and Price's, and McNemar's test."""
 
-    def interval(self, metric: Metric) -> Interval:
-        return intervals.wilson_interval(round(self.scores.sum.over(1)), self.scores.rows.value)
+    def interval(self, metric: Metric, alpha: float) -> Interval:
+        hits, rows = round(self.scores.sum.over(1)), self.scores.rows.value
+        return intervals.wilson_interval(hits / self.score_effect, rows / self.score_effect, alpha)
 
-    def change_from(self, baseline: Estimate, metric: Metric) -> Change:
-        if not metric.is_paired_by_row:  # in whole rows, so that a drop of exactly the bound meets it
-            rows = self.scores.rows.value
+    def change_from(self, baseline: Estimate, metric: Metric, alpha: float) -> Change:
+        rows = self.scores.rows.value
+        if self.losses.rows.value != rows and not metric.headline:
+            # Its rows were not stored to be paired. In whole rows, so that a drop of exactly the bound meets it.
             return Change(intervals.ratio(np.rint(metric.loss(baseline.value, self.value) * rows).item(), rows))
-        lost = self.losses.lost.value
-        gained = self.losses.gained.value
-        rows = self.losses.rows.value
-        test = {"lost": lost, "gained": gained, "mcnemar_p": intervals.mcnemar_p(lost, gained) if rows else math.nan}
-        return Change(self.losses.mean, intervals.paired_rate_interval(lost, gained, rows), test)
+        counts = self.losses.lost.value, self.losses.gained.value, self.losses.rows.value
+        lost, gained, paired = (count / self.loss_effect for count in counts)
+        test: Figures = {}
+        if metric.headline:
+            chance = intervals.mcnemar_p(lost, gained) if paired else math.nan
+            test = {"lost": counts[0], "gained": counts[1], "mcnemar_p": chance}
+        return Change(self.losses.mean, intervals.paired_rate_interval(lost, gained, paired, alpha), test, alpha)
 
 
 @dataclass(frozen=True)
@@ -107,23 +113,29 @@ class Resampled(Estimate):
 
     replicates: Array
     """Its value in each draw. All models get the same draws."""
-    rows: int
+    rows: float
+    """As many independent ones as the rows are worth."""
 
-    def interval(self, metric: Metric) -> Interval:
-        return self._around(self.value, self.replicates, self.value, (0, 1) if metric.unit == "rate" else None)
+    def interval(self, metric: Metric, alpha: float) -> Interval:
+        low, high = self._around(self.value, self.replicates, self.value, alpha)
+        return _within(low, high, 0) if metric.unit == "rate" else (low, high)
 
-    def loss_interval(self, baseline: Estimate, metric: Metric) -> Interval:
+    def loss_interval(self, baseline: Estimate, metric: Metric, alpha: float) -> Interval:
         assert isinstance(baseline, Resampled)
         loss = metric.loss(baseline.value, self.value)
-        bounds = (-1, 1) if metric.unit == "rate" else None
-        return self._around(loss, baseline.replicates - self.replicates, baseline.value, bounds)
+        low, high = self._around(loss, baseline.replicates - self.replicates, baseline.value, alpha)
+        return _within(low, high, -1) if metric.unit == "rate" else (low, high)
 
-    def _around(self, value: float, replicates: Array, scale: float, bounds: Interval | None) -> Interval:
+    def _around(self, value: float, replicates: Array, scale: float, alpha: float) -> Interval:
         """`value` ± t standard errors. Two rows that lose or gain all of `scale` are added, for where few differ."""
         known = replicates[np.isfinite(replicates)]
         if self.rows < FEWEST_ROWS or len(known) < 2:
             return NO_INTERVAL
         error = math.sqrt(known.var(ddof=1) + 2 * (scale / self.rows) ** 2)
-        spread = intervals.student_quantile(self.rows - 1) * error
-        low, high = np.clip([value - spread, value + spread], *(bounds or (-math.inf, math.inf))).tolist()
-        return low, high
+        spread = intervals.student_quantile(self.rows - 1, alpha) * error
+        return value - spread, value + spread
+
+
+def _within(low: float, high: float, least: float) -> Interval:
+    """A rate, or a difference of two, is at most 1."""
+    return float(np.clip(low, least, 1)), float(np.clip(high, least, 1))

@@ -32,11 +32,6 @@ class Metric:
     relative: bool = False
     """Whether it measures a candidate against the baseline, so that the baseline itself has no value."""
 
-    @property
-    def is_paired_by_row(self) -> bool:
-        """Whether its change is the mean of each row's loss, with an interval."""
-        return self.interval == "student" or (self.interval == "wilson" and self.headline)
-
     def loss(self, baseline: float, candidate: float) -> float:
         """Positive where the candidate is worse."""
         return (baseline - candidate if self.better == "higher" else candidate - baseline) + 0.0

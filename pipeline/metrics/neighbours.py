@@ -1,5 +1,6 @@
 """Each row's nearest neighbours among all the others, by the cosine."""
 
+import math
 from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -78,13 +79,18 @@ class NeighbourStatistics(SetStatistics):
         if not self._labels:
             return {}
         alike, others = self._hits[2], self._vectors.rows - 1
-        figures = {key: float(own[0]) for key, own in self.replicates(np.ones((1, BLOCKS))).items()}
+        figures = {key: float(own[0]) for key, own in self._recalls(np.ones((1, BLOCKS))).items()}
         for k in (1, NEIGHBOURS):
             missed = np.prod([np.maximum(1 - alike / (others - at), 0) for at in range(min(k, others))], axis=0)
             figures[f"chance_at_{k}"] = ratio(float(np.sum(1 - missed)), len(alike))
         return figures | {"queries": len(alike)}
 
     def replicates(self, weights: Array) -> dict[str, Array]:
+        """Two rows that find each other are one observation, which at worst doubles the variance."""
+        whole = self._recalls(np.ones((1, BLOCKS)))
+        return {key: whole[key] + math.sqrt(2) * (drawn - whole[key]) for key, drawn in self._recalls(weights).items()}
+
+    def _recalls(self, weights: Array) -> dict[str, Array]:
         blocks, hits, _ = self._hits
         with np.errstate(all="ignore"):
             return {

@@ -21,15 +21,15 @@ class Perplexity(Estimate):
     tokens: Array
     """These two for each independent unit."""
 
-    def interval(self, metric: Metric) -> Interval:
-        low, high = map(exponential, _mean_loss(self.losses, self.tokens))
+    def interval(self, metric: Metric, alpha: float) -> Interval:
+        low, high = map(exponential, _mean_loss(self.losses, self.tokens, alpha))
         return low, high
 
-    def loss_interval(self, baseline: Estimate, metric: Metric) -> Interval:
+    def loss_interval(self, baseline: Estimate, metric: Metric, alpha: float) -> Interval:
         """The rise is the baseline's perplexity times a factor. Only the factor, which is paired, decides its sign."""
         assert isinstance(baseline, Perplexity)
-        levels = baseline.interval(metric)
-        least, most = (exponential(end) - 1 for end in _mean_loss(self.losses - baseline.losses, self.tokens))
+        levels = baseline.interval(metric, alpha)
+        least, most = (exponential(end) - 1 for end in _mean_loss(self.losses - baseline.losses, self.tokens, alpha))
         return min(least * level for level in levels), max(most * level for level in levels)
 
 
@@ -39,7 +39,9 @@ class TokenStatistics(SetStatistics):
     columns = ("token_loss",)
 
     def __init__(self) -> None:
-        self._of_blocks, self._first = np.zeros((2, BLOCKS)), list[Array]()
+        self._of_blocks = np.zeros((2, BLOCKS))
+        self._first: dict[int, Array] = {}
+        """The losses of the first document in each of the first few blocks."""
 
     def add(self, columns: Columns, blocks: Array) -> None:
         losses, counts = np.asarray(columns["token_loss"].flatten()), np.asarray(columns["token_loss"].value_lengths())
@@ -47,13 +49,17 @@ class TokenStatistics(SetStatistics):
         np.add.at(self._of_blocks[0], np.repeat(blocks, counts), losses.astype(np.float64))
         np.add.at(self._of_blocks[1], blocks, counts)
         rows = np.flatnonzero(counts)
-        self._first += [np.array(columns["token_loss"][row].values) for row in rows[: FEWEST_ROWS - len(self._first)]]
+        for row in rows[np.sort(np.unique(blocks[rows], return_index=True)[1])][:FEWEST_ROWS]:
+            if len(self._first) < FEWEST_ROWS:
+                self._first.setdefault(int(blocks[row]), np.array(columns["token_loss"][row].values))
 
     def _units(self) -> Array:
         """Their losses and their numbers of tokens."""
         if np.count_nonzero(self._of_blocks[1]) >= FEWEST_ROWS or not self._first:
             return self._of_blocks[:, self._of_blocks[1] > 0]
-        passages = [part for own in self._first for part in np.array_split(own, -(-len(own) // PASSAGE_TOKENS))]
+        passages = [
+            part for own in self._first.values() for part in np.array_split(own, -(-len(own) // PASSAGE_TOKENS))
+        ]
         return np.array([(part.sum(dtype=np.float64), len(part)) for part in passages]).T
 
     def estimates(self, draws: Draws | None) -> dict[str, Estimate]:
@@ -61,11 +67,11 @@ class TokenStatistics(SetStatistics):
         return {"perplexity": Perplexity(exponential(ratio(*self._of_blocks.sum(axis=1).tolist())), losses, tokens)}
 
 
-def _mean_loss(losses: Array, counts: Array) -> Interval:
+def _mean_loss(losses: Array, counts: Array, alpha: float) -> Interval:
     """By the jackknife, which holds up where a few long documents have most of the tokens."""
     if (units := len(losses)) < FEWEST_ROWS or not np.isfinite(losses).all():
         return NO_INTERVAL
     mean, without_each = losses.sum() / counts.sum(), (losses.sum() - losses) / (counts.sum() - counts)
     effective = max(FEWEST_ROWS, round(counts.sum() ** 2 / (counts**2).sum()))
-    spread = student_quantile(effective - 1) * math.sqrt((units - 1) * without_each.var())
+    spread = student_quantile(effective - 1, alpha) * math.sqrt((units - 1) * without_each.var())
     return float(mean - spread), float(mean + spread)

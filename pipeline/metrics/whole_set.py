@@ -14,6 +14,7 @@ from interpreter.ir.types import Array
 from pipeline.metrics.accumulators import Columns
 from pipeline.metrics.estimates import Estimate, Resampled
 from pipeline.metrics.metric import Figures
+from pipeline.shuffling import shuffled
 
 BLOCKS = 2048
 """Of more rows than this, random blocks are drawn, which bounds time and memory."""
@@ -67,18 +68,27 @@ class SummedStatistics(SetStatistics):
 
 
 class Draws:
-    """The bootstrap's draws. They follow from the rows' numbers alone, and so are the same for any sharding."""
+    """The bootstrap's draws. They follow from the rows' units alone, and so are the same for any sharding."""
 
     def __init__(self, total_rows: int) -> None:
-        self._is_hashed, self._rows = total_rows > BLOCKS, np.zeros(BLOCKS, np.int64)
+        self._is_hashed = total_rows > BLOCKS
+        self._rows = np.zeros(BLOCKS, np.int64)
+        self._block_of: dict[int, int] = {}
+        self.rows_per_unit = 1.0
+        """How many rows are worth one independent one, at worst."""
 
     @property
-    def rows(self) -> int:
-        return int(self._rows.sum())
+    def rows(self) -> float:
+        return int(self._rows.sum()) / self.rows_per_unit
 
-    def admit(self, rows: Array) -> Array:
-        """The block of each."""
-        blocks = (shuffled(rows) % BLOCKS if self._is_hashed else np.asarray(rows)).astype(np.int64)
+    def admit(self, units: Array) -> Array:
+        """The block of each row. Rows of one unit, which is any number that they share, get the same."""
+        if self._is_hashed:
+            blocks = (shuffled(units) % BLOCKS).astype(np.int64)
+        else:
+            blocks = np.array(
+                [self._block_of.setdefault(unit, len(self._block_of)) for unit in units.tolist()], np.int64
+            )
         self._rows += np.bincount(blocks, minlength=BLOCKS)
         return blocks
 
@@ -91,14 +101,6 @@ class Draws:
         picks = filled[np.random.default_rng(0).integers(0, max(len(filled), 1), (count, len(filled)))]
         places = (picks + BLOCKS * np.arange(count)[:, None]).ravel()
         return np.bincount(places, minlength=count * BLOCKS).reshape(count, BLOCKS).astype(np.float32)
-
-
-def shuffled(rows: Array) -> Array:
-    """A number of 24 bits for each row that looks random, by SplitMix64. Neighbouring rows are often alike."""
-    mixed = (np.asarray(rows, np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(mixed >> np.uint64(40))
 
 
 class Spill:

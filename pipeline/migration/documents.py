@@ -33,6 +33,8 @@ def current_tally(tally: Json, format_: int) -> Json:
         for outputs in counted.get("differences", {}).values():
             for difference in outputs.values():
                 difference["equivalent"] = difference["identical"]
+                classes = {end: difference.pop(f"{end}_class", [1]) for end in ("least", "most")}
+                difference["baseline_classes"] = classes
     for scores in consumed.get("task", {}).values():
         if "identical" in (totals := scores["totals"]):  # a language model's
             totals["equivalent"] = totals["identical"]
@@ -74,12 +76,16 @@ def current_plan(plan: Json, tally: Json | None) -> Json:
     if task := options.get("task") or (tally and _task_of(tally, begun_in)):
         defaults["task"] = options["task"] = task
     suffixes = [f" of {name}" for name in names] if len(names) > 1 else [""] * len(names)
+    if "limit" in options:
+        defaults["draw"] = options["draw"] = False
     if begun_in == 1:  # it read no metadata
         defaults["metadata"] = False
         options |= {f"metadata{suffix}": False for suffix in suffixes}
     for suffix in suffixes:
         if f"runtime{suffix}" not in options:  # our own interpreter had one arithmetic
             defaults["target"] = options[f"target{suffix}"] = _ONLY_TARGET
+        if f"tokenizer{suffix}" in options:
+            defaults["start_token"] = options[f"start_token{suffix}"] = False
     by_position = any(name.endswith(f"_{position}") for position, name in enumerate(names))
     return plan | {
         "format": FORMAT,

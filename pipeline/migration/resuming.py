@@ -49,6 +49,8 @@ def plan_as_begun(job: Job, plan_job: Callable[[Job], Plan]) -> Plan:
         "the folder goes on as an earlier release began it, with that release's defaults and columns; "
         "--overwrite starts afresh with today's"
     )
+    plan.choices.warnings += plan.choices.doubts  # which that release only warned of
+    plan.choices.doubts.clear()
     # Format 1 did not keep a folder's paths by itself.
     keep = [name for name in plan.sweep.keep if begun["format"] > 1 or name in job.keep]
     return replace(plan, sweep=replace(plan.sweep, keep=keep))

@@ -24,7 +24,9 @@ def meanings_of_outputs(setup: TaskSetup, predictor: Predictor[Any]) -> dict[str
     for key, output in setup.outputs.items():
         is_index = output.is_decision and output.spec.dtype.kind != "b"
         by_token = scores_tokens(setup.baseline.model, output.spec) and len(output.shape) > 1
-        if meaning := predictor.meaning(key, OutputMeaning(_likely_head(setup, key), not is_index, by_token)):
+        head = _likely_head(setup, key)
+        is_told = output.is_probability or output.is_decision or bool(output.metadata.labels)
+        if meaning := predictor.meaning(key, OutputMeaning(head, not is_index, by_token, bool(head and is_told))):
             meanings[key] = meaning
     return meanings
 
@@ -93,7 +95,10 @@ def plan_studies(setup: TaskSetup) -> list[Study]:
         ours, theirs = ([output.name for output in side.model.outputs] for side in sides)
         outputs = [(ours.index(key), theirs.index(candidate.outputs[key].name)) for key in candidate.compared]
         stepped = [side.invoker for side in sides if isinstance(side.invoker, StepInvoker)]
-        if len(stepped) == 1 or len({(invoker.model.spec.stream, invoker.model.spec.hop) for invoker in stepped}) > 1:
+        if (
+            len(stepped) == 1
+            or len({(bool(invoker.model.spec.stream), invoker.model.spec.hop) for invoker in stepped}) > 1
+        ):
             raise JobRefused(f"--layers needs the same --stream and --hop for {baseline.name} and {candidate.name}")
         studies.append(Study(baseline.model, candidate.model, outputs, stepped))
     return studies

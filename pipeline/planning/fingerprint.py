@@ -21,6 +21,8 @@ def fingerprint_of(plan: Plan) -> Fingerprint:
     for invoker in sweep.invokers:
         model = invoker.model
         keys = _deciding_keys(model.spec, model_keys) | dict(invoker.settings)
+        if not model.spec.stream:  # to say so only confirms the default
+            keys.pop("stream", None)
         if reader := sweep.binding.tokenized.get(model.name):
             keys["tokenizer"] = reader.tokenizer.identity
         if model.runtime_version:

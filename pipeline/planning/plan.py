@@ -19,6 +19,7 @@ from pipeline.measuring.tally import MOST_GROUPS, TOO_MANY_GROUPS, Measures
 from pipeline.metrics.accumulators import group_texts
 from pipeline.metrics.totals import MetricSet
 from pipeline.planning import comparing
+from pipeline.planning.input_scale import check_scale_of_inputs
 from pipeline.planning.models import read_models_and_data
 from pipeline.planning.participants import paired_participants, unpaired_participants
 from pipeline.planning.task_choice import (
@@ -70,6 +71,9 @@ def plan_job(job: Job, dataset: DataSet | None = None) -> Plan:
         job = job.model_copy(update={"label": "label"})
         choices.add("labels", "the data's own", "the data is annotated, and --task or --masks is given")
     _check_groups(job.group_by, dataset)
+    if job.unit:
+        dataset.require(job.unit, "--unit")
+        check_group_type(job.unit, dataset.schema.field(job.unit).type, "--unit")
 
     job_setup = JobSetup(job, job, models, dataset, choices)
     known = task_before_binding(job_setup)
@@ -79,6 +83,9 @@ def plan_job(job: Job, dataset: DataSet | None = None) -> Plan:
     binding = bind(job, [invoker.request for invoker in invokers], dataset)
     choices.made += binding.choices()
     choices.notes[:0] = binding.notes()
+    choices.doubts += binding.doubts
+    for invoker in invokers:
+        check_scale_of_inputs(invoker, binding, dataset, choices)
 
     participants = unpaired_participants(job, invokers, dataset, binding)
     task, setup, parts = _plan_task(job, participants, dataset, binding, known)
@@ -92,7 +99,15 @@ def plan_job(job: Job, dataset: DataSet | None = None) -> Plan:
 
     meanings = comparing.meanings_of_outputs(setup, parts.predictor)
     evaluation = _evaluation(task, setup, parts, meanings)
-    keep = [*job.keep, *dataset.row_ids, *(name for name in task.keeps if name in dataset.schema.names), *job.group_by]
+    if evaluation.measures.has_labels:
+        choices.doubts += dataset.doubts
+    choices.warnings += dataset.warnings
+    keep = [
+        *job.keep,
+        *dataset.row_ids,
+        *(name for name in task.keeps if name in dataset.schema.names),
+        *job.side_columns,
+    ]
     stored = [
         spec for each in setup.participants for spec in (*evaluation.outputs.stored(each).values(), *each.captured)
     ]
@@ -144,6 +159,7 @@ def _evaluation(task: Task, setup: TaskSetup, parts: Parts, meanings: dict[str, 
         list(comparing.plan_differences(setup, meanings)),
         options.group_by,
         task.compares_predictions,
+        options.unit,
     )
     # An output that cannot be compared is one that its predictor has reduced, and is stored only on request.
     wanted = _wanted_outputs(options.outputs, setup.participants) if options.outputs else None if meanings else []
@@ -210,6 +226,6 @@ def _check_groups(group_by: Sequence[str], dataset: DataSet) -> None:
                 raise JobRefused(f"--group-by: column {column!r} {TOO_MANY_GROUPS}")
 
 
-def check_group_type(column: str, kind: pa.DataType) -> None:
+def check_group_type(column: str, kind: pa.DataType, flag: str = "--group-by") -> None:
     if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind):
-        raise JobRefused(f"--group-by: column {column!r} holds {kind}; give one of single numbers or names")
+        raise JobRefused(f"{flag}: column {column!r} holds {kind}; give one of single numbers or names")

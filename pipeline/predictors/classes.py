@@ -63,7 +63,9 @@ class OneClass(Predictor[Classified]):
         return classes, np.where(classes == 1, prediction.scores, of_class_0)
 
     def meaning(self, output: str, guessed: OutputMeaning) -> OutputMeaning:
-        return replace(guessed, head=self.head, by_token=False) if output == self.output else guessed
+        return (
+            replace(guessed, head=self.head, by_token=False, names_a_class=True) if output == self.output else guessed
+        )
 
     def count_classes(self, prediction: Classified) -> Mapping[int, int]:
         return count_of_each(prediction.classes)

@@ -38,6 +38,8 @@ class OutputMeaning:
     """False for classes' numbers and for ranked lists, of which one can only ask whether they are the same."""
     by_token: bool = False
     """Whether its last axis scores a vocabulary, so that each place has a top class of its own."""
+    names_a_class: bool = False
+    """Whether its `head` is known to be what the output is for. Any vector has a largest value."""
 
 
 def one_value_head(output: Output, threshold: float | None) -> Head | None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from interpreter import TensorSpec
 from interpreter.ir.types import Array
+from pipeline.blame import blaming
 from pipeline.data.binding.binding import Binding, Bound
 from pipeline.data.transforms.base import Placement
 from pipeline.metrics.accumulators import Columns
@@ -144,13 +145,17 @@ class Predictor(ABC, Generic[P]):
 
     def invoke(self, participants: Sequence[Participant], batch: Batch) -> list[Invoked]:
         """One model after the other, unless a subclass needs them side by side."""
-        return [participant.invoker.invoke(batch.call_for(participant)) for participant in participants]
+        invoked = []
+        for participant in participants:
+            with blaming(participant.suffix):
+                invoked.append(participant.invoker.invoke(batch.call_for(participant)))
+        return invoked
 
     def predict(self, participants: Sequence[Participant], batch: Batch) -> list[Predicted[P]]:
         """Raises `RowError`."""
         predictions = []
         for participant, invoked in zip(participants, self.invoke(participants, batch)):
-            with batch.clock("evaluate"):
+            with batch.clock("evaluate"), blaming(participant.suffix):
                 outputs = ModelOutputs(participant, batch, invoked)
                 prediction = self.decode(outputs)
                 predictions.append(Predicted(outputs, prediction, self.columns(prediction)))
@@ -158,7 +163,11 @@ class Predictor(ABC, Generic[P]):
 
     def meaning(self, output: str, guessed: OutputMeaning) -> OutputMeaning | None:
         """How two models' values of an output may be compared, or None if not at all."""
-        return replace(guessed, head=None, by_token=False) if output == self.output else guessed
+        return replace(guessed, head=None, by_token=False, names_a_class=False) if output == self.output else guessed
+
+    def content(self, prediction: P) -> Sequence[pa.Array]:
+        """What the rows were to the model, where two models can only be compared on the same."""
+        return ()
 
     def count_classes(self, prediction: P) -> Mapping[int, int] | None:
         """How often each class was predicted in a batch, or None if its predictions are no classes."""

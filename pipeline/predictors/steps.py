@@ -151,13 +151,12 @@ class StepInvoker(Invoker):
 
     def _through(self, advance: Callable[[Tensors], _Steps], inputs: Tensors, specs: Sequence[TensorSpec]) -> _Steps:
         rows, names = len(inputs[self.stepped[0]]), [spec.name for spec in specs]
-        pieces, sizes = [], np.zeros(rows, int)
-        for chunk in self.chunks(inputs, [*self.model.inputs, *specs]):
-            pieces.append(advance(chunk))
-            sizes += [sum(own[row].nbytes for own in pieces[-1].values()) for row in range(rows)]
-            if (large := np.flatnonzero(sizes > (limit := limits_of(self.model.spec).max_tensor_bytes))).size:
-                reason = f"its steps' outputs take over {limit:,} bytes; cut it, or raise --max-tensor-bytes"
-                raise RowError(dict.fromkeys(large.tolist(), reason))
+        limit, step_bytes = limits_of(self.model.spec).max_tensor_bytes, row_bytes_of(specs)
+        steps = np.max([list(map(len, inputs[name])) for name in self.stepped], axis=0)
+        if (large := np.flatnonzero(steps * step_bytes > limit)).size:
+            reason = f"its steps' outputs take over {limit:,} bytes; cut it, or raise --max-tensor-bytes"
+            raise RowError(dict.fromkeys(large.tolist(), reason))
+        pieces = [advance(chunk) for chunk in self.chunks(inputs, [*self.model.inputs, *specs])]
         return {name: [_joined([piece[name][row] for piece in pieces]) for row in range(rows)] for name in names}
 
 

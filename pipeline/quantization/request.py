@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from interpreter.formats.dialect import CIRCLE, TFLITE
-from pipeline.data.selection import CHOICE
 from pipeline.errors import JobRefused
 from pipeline.job.model_options import ModelSpec
 from pipeline.job.quantize_options import QuantizeOptions
@@ -14,6 +13,7 @@ from pipeline.quantization.layers import Layers
 from pipeline.quantization.precisions import FALLBACKS, Precision, Target
 from pipeline.quantization.recipe import Recipe
 from pipeline.quantization.rewriting.builder import Plan
+from pipeline.quantization.split import CHOICE
 from pipeline.results.layout import PLAN, SUMMARY
 from pipeline.results.plan import plan_to_resume
 from pipeline.storage.location import is_uri

@@ -90,7 +90,7 @@ class _Quantization:
         section = outcome(options, self._write_result(builder, plan), self._model.file.size, split, searched)
 
         if not split.proof.rows:
-            for warning in trials.rehearsed.sweep.binding.doubts:
+            for warning in trials.rehearsed.choices.warnings:
                 self._warn(warning)
             self._warn("all rows were used to calibrate, so there is no proof; `circleval compare` gives one on others")
             return UnprovenQuantization(warnings=self._warnings, quantization=section)
@@ -124,7 +124,7 @@ class _Quantization:
         tally = trials.tally(calibrator.sweep, group, on_progress)
         statistics, rows = tally.consumed, tally.rows.counts["ok"]
         calibration = calibrator.outcome(statistics)
-        for doubt in doubts_on_data(calibrator.entry, self._layers, statistics, calibration, rows):
+        for doubt in doubts_on_data(calibrator.entry, statistics, calibration, rows):
             self._warn(doubt)
         if failed := tally.rows.counts["failed"]:
             self._warn(f"{failed:,} of the calibration rows failed, and were left out")

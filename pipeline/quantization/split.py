@@ -8,8 +8,9 @@ import numpy as np
 
 from interpreter.ir.types import Array
 from pipeline.data.dataset import DataSet
-from pipeline.data.selection import Selection
 
+CHOICE = "the choice of rows"
+"""What each part adds to the identity of the data."""
 _CALIBRATION_ROWS, _SEARCH_ROWS, _SENSITIVITY_ROWS = 500, 1000, 128
 _LEAST_SEARCH_ROWS = 250
 """With fewer of its own, a search uses the calibration rows too."""
@@ -18,11 +19,11 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True)
 class Split:
-    calibration: Selection
-    search: Selection
-    sensitivity: Selection
+    calibration: DataSet
+    search: DataSet
+    sensitivity: DataSet
     """Some of the search's."""
-    proof: Selection
+    proof: DataSet
 
     @classmethod
     def of(cls, dataset: DataSet, calibration_rows: int | None, *, searches: bool) -> Self:
@@ -33,8 +34,8 @@ class Split:
         order = _spread_out(rows, calibrating + own)
         searching = order[::-1][: own if own >= _LEAST_SEARCH_ROWS else _SEARCH_ROWS] if searches else order[:0]
         parts = order[:calibrating], searching, searching[:_SENSITIVITY_ROWS]
-        calibration, search, sensitivity = (Selection(dataset, part) for part in parts)
-        return cls(calibration, search, sensitivity, Selection(dataset, order, but=True))
+        calibration, search, sensitivity = (dataset.selection(part, CHOICE) for part in parts)
+        return cls(calibration, search, sensitivity, dataset.selection(order, CHOICE, but=True))
 
 
 def _spread_out(rows: int, count: int) -> Array:

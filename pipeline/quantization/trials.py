@@ -62,9 +62,10 @@ class Trials:
             on_progress(ledger.progress(sweep.dataset.rows, len(scheduler.workers), list))
         if ledger.failed_rows > self._job.max_errors and ledger.first_bad_shard is not None:
             raise JobFailed(
-                f"{self._first_error(sweep, shards[ledger.first_bad_shard])}\n{ledger.failed_rows:,} of the "
+                self._first_error(sweep, shards[ledger.first_bad_shard]),
+                f"{ledger.failed_rows:,} of the "
                 f"{ledger.rows:,} calibration rows failed, and --max-errors is {self._job.max_errors:,}; mend the "
-                "data, or raise it to go on without them"
+                "data, or raise it to go on without them",
             )
         return ledger.total
 

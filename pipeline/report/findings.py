@@ -38,15 +38,17 @@ _VERDICTS: dict[Verdict, tuple[Tone, str]] = {
 
 @dataclass(frozen=True)
 class Finding:
+    model: str
     tone: Tone
     headline: str
     details: list[str]
+    verdict: Verdict | None = None
 
 
 def findings(summary: Summary) -> list[Finding]:
     """One for each candidate, or one for a run's model."""
     if not summary.rows.ok:
-        return [Finding("bad", "No row could be run", ["errors/ has the reasons."])]
+        return [Finding(summary.models[0].name, "bad", "No row could be run", ["errors/ has the reasons."])]
     if not summary.comparisons:
         return [_of_run(summary)]
     candidates = dict.fromkeys(comparison.candidate for comparison in summary.comparisons)
@@ -73,12 +75,14 @@ def _of_run(summary: Summary) -> Finding:
     rows = counted(summary.rows.ok, "row")
     words = Wording(summary.definitions)
     if words.headline is None:
-        return Finding("bad" if model.broken else "plain", f"{model.name} ran on {rows}", _doubts(summary, model.name))
+        return Finding(
+            model.name, "bad" if model.broken else "plain", f"{model.name} ran on {rows}", _doubts(summary, model.name)
+        )
     key = words.headline.key
     between = words.interval(key, model.metrics)
     headline = f"{model.name}: {words.title(key)} {words.figure(key, model.metrics[key])}"
     details = [*_doubts(summary, model.name), f"On {rows}" + (f"; 95% interval {between}." if between else ".")]
-    return Finding("bad" if summary.doubts or model.broken else "plain", headline, details)
+    return Finding(model.name, "bad" if summary.doubts or model.broken else "plain", headline, details)
 
 
 def _doubts(summary: Summary, *models: str) -> list[str]:
@@ -116,12 +120,7 @@ def _of_candidate(summary: Summary, candidate: str) -> Finding:
         *_worst_layer(summary, candidate, words),
         *_cost(summary.model_named(baseline), summary.model_named(candidate)),
     ]
-    has_more_nan = any(
-        each.metrics.get("candidate_nan_count", 0) > each.metrics.get("baseline_nan_count", 0) for each in comparisons
-    )
-    return Finding(
-        "bad" if has_more_nan or candidate in summary.doubts else tone, headline.format(candidate, baseline), details
-    )
+    return Finding(candidate, tone, headline.format(candidate, baseline), details, leading.verdict)
 
 
 def _against_labels(summary: Summary, comparison: Comparison, metric: Metric, words: Wording) -> Iterator[str]:

@@ -2,11 +2,12 @@
 
 import re
 
+from pipeline.errors import printable
 from pipeline.report import tables
 from pipeline.report.findings import findings, requirement_line, targets_line
 from pipeline.report.quantization import outcome_lines
-from pipeline.report.wording import counted, printable
-from pipeline.results.summary import Summary
+from pipeline.report.wording import counted
+from pipeline.results.summary import Check, Summary
 from pipeline.storage.store import Store
 
 _CLASSES_SHOWN = 10
@@ -18,11 +19,7 @@ def render(summary: Summary, store: Store) -> str:
     for finding in findings(summary):
         blocks += [f"### {_text(finding.headline)}", "\n".join(f"- {_text(detail)}" for detail in finding.details)]
     checks = sorted(summary.requirements, key=lambda check: check.met)
-    blocks.append(
-        "\n".join(
-            f"- {'Met' if each.met else '**NOT MET**'}: {_text(requirement_line(each, summary))}" for each in checks
-        )
-    )
+    blocks.append("\n".join(f"- {_outcome(each)}: {_text(requirement_line(each, summary))}" for each in checks))
     figures = (
         tables.ranking(summary) or tables.model_metrics(summary) or tables.predicted_classes(summary, _CLASSES_SHOWN)
     )
@@ -39,6 +36,10 @@ def render(summary: Summary, store: Store) -> str:
     blocks.append(f"On {counted(summary.rows.ok, 'row')}" + (f"; {failed:,} more failed." if failed else "."))
     blocks.append(_text(targets_line(summary) or ""))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _outcome(check: Check) -> str:
+    return "Met" if check.met else f"**{check.outcome.upper()}**"
 
 
 def _text(text: str) -> str:

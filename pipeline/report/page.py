@@ -50,6 +50,7 @@ def render(store: Store, summary: Summary) -> str:
         class_name=lambda index: wording.class_title(index, names.get(index)),
         is_named=any(row["name"] for row in classes),
         **{name: getattr(words, name) for name in ("figure", "interval", "shown_keys", "tick_label", "title")},
+        distance_keys=words.distance_keys(summary),
         summary=summary,
         task=task,
         findings=findings(summary),

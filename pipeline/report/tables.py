@@ -77,8 +77,10 @@ def worst_slices(summary: Summary, store: Store) -> Table | None:
             before = _slice_of(groups, summary.comparisons[0].baseline, row)
             cells += [words.figure(key, before.get(key)), words.figure(key, row[key])]
         rows.append([*cells, words.figure(metric.key, row[metric.key]), words.interval(metric.key, row)])
+        if is_change:
+            rows[-1].append("yes" if row.get("verdict") == "worse" else "no")
     sides = [f"baseline's {key}", key] if is_change else []
-    header = ["column", "value", "model", "rows", *sides, metric.key, "95% interval"]
+    header = ["column", "value", "model", "rows", *sides, metric.key, "95% interval", *["beyond chance"] * is_change]
     return Table("Slices that lost most" if summary.comparisons else "Slices that score worst", header, rows)
 
 

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline.metrics.metric import Metric, glossary, headline_of
+
+if TYPE_CHECKING:
+    from pipeline.results.summary import Summary
 
 
 def as_number(value: float | None) -> float:
@@ -75,6 +78,14 @@ class Wording:
         metrics = [self.metrics[key] for key in dict.fromkeys(key for figures in sets for key in figures)]
         return [m.key for m in metrics if m.shown and (m.unit != "oddity" or any(own.get(m.key) for own in sets))]
 
+    def distance_keys(self, summary: "Summary") -> list[str]:
+        """Of the comparisons' figures, those that say something, and those that a gate names."""
+        sets = [each.metrics for each in summary.comparisons]
+        has_tops = any(each.names_a_class or each.by_token or "kl" in each.metrics for each in summary.comparisons)
+        telling = [key for key in self.shown_keys(sets) if key != "top1_match" or has_tops]
+        gated = [check.metric for check in summary.requirements if any(check.metric in own for own in sets)]
+        return list(dict.fromkeys([*telling, *gated]))
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
@@ -94,11 +105,6 @@ def file_size(size: int) -> str:
 def shortened(name: str, length: int = 60) -> str:
     """Converters join the names of all that they fuse, into hundreds of characters."""
     return name if len(name) <= length else f"{name[: length * 2 // 3]}...{name[-(length // 3 - 3) :]}"
-
-
-def printable(text: str) -> str:
-    """On one line, and without what XML cannot hold."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def rate_title(column: str) -> str:

@@ -7,6 +7,8 @@ import pyarrow as pa
 from interpreter.ir.types import Array
 from pipeline.metrics.accumulators import Columns
 
+DIGEST = "row_digest"
+"""The column with a hash of what the models were given, and of the label."""
 KEPT = "kept "
 """Before a name, it asks for the column that was kept from the data, and not for the job's own."""
 

@@ -45,6 +45,7 @@ class ShardTally(TypedDict):
     binding: Mapping[str, object]
     consumed: Mapping[str, object]
     """These three are stored accumulators."""
+    blamed: NotRequired[Mapping[str, int]]
     digest: NotRequired[int]
     """Of the rows that were read."""
     stamps: NotRequired[Stamps]

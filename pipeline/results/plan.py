@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic import JsonValue
 
 from pipeline.errors import JobRefused
-from pipeline.results.layout import CONCLUSIONS, FOLDERS, FORMAT, PLAN, STAMPS, SUMMARY, detections_name
-from pipeline.results.parts import part_name, stored_indices
+from pipeline.results.layout import CONCLUSIONS, FOLDERS, FORMAT, PLAN, SUMMARY, detections_name, is_ours
+from pipeline.results.parts import FOOTER_KEY, part_name, stored_indices
 from pipeline.storage.store import Store
 
 _CHANGES_SHOWN = 4
@@ -52,7 +53,7 @@ def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -
     """The folder's plan, or None if the job starts afresh. Changes nothing, and refuses what would lose results."""
     if not store.exists(PLAN):
         if found := [
-            *filter(store.exists, (SUMMARY, STAMPS, *CONCLUSIONS, detections_name(None))),
+            *filter(is_ours, store.files()),
             *(name for sub in FOLDERS for name in store.parts(sub)),
         ]:
             raise _foreign(store, found[0])
@@ -61,7 +62,8 @@ def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -
         stored = store.read_json(PLAN)
     except ValueError:
         stored = None
-    if stored is not None and not (isinstance(stored, dict) and stored.keys() >= {"format", "fingerprint"}):
+    is_ours_by_content = isinstance(stored, dict) and isinstance(stored.get("format"), int) and "fingerprint" in stored
+    if not (is_ours_by_content or (stored is None and _has_signs_of_a_job(store))):
         raise _foreign(store, PLAN)
     if overwrite or (stored and not any(stored_indices(store, folder) for folder in FOLDERS)):
         return None
@@ -102,6 +104,15 @@ def delete_conclusions(store: Store) -> None:
         models = list(store.read_json(PLAN)["fingerprint"]["model"])
     for name in (*CONCLUSIONS, *map(detections_name, [None, "saved", *models])):
         store.delete(name)
+
+
+def _has_signs_of_a_job(store: Store) -> bool:
+    """For a folder whose plan cannot be read: it may be damaged, or someone else's file of that name."""
+    for part in (name for folder in FOLDERS for name in store.parts(folder)[:1]):
+        with suppress(OSError, ValueError):
+            if FOOTER_KEY.encode() in store.read_footer(part):
+                return True
+    return re.match(rb'{"format": \d+, "id": "', store.read(PLAN)) is not None
 
 
 def _is_whole(stored: dict[str, Any]) -> bool:

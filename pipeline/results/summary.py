@@ -85,6 +85,7 @@ class OutputSummary(Section):
     column: str | None
     shape: list[int]
     head: HeadSummary | None = None
+    names_a_class: bool = True
     has_amounts: bool = True
     is_quantized: bool = False
 
@@ -177,8 +178,15 @@ class Check(Section):
     metric: str
     value: Figure
     met: bool
+    undecided: bool | None = None
+    """The value is within the bound, but the rows are too few to rely on it. The gate is then not met."""
+    rows_needed: int | None = None
     why: str | None = None
-    """Why it is not met although the value is within the bound."""
+    """Given where `met` does not follow from the value and the bound."""
+
+    @property
+    def outcome(self) -> str:
+        return "met" if self.met else "undecided" if self.undecided else "not met"
 
 
 class TaskSummary(Section):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from interpreter import TensorSpec
+from interpreter.ir.graph import Value
 from interpreter.runtime.ports import input_spec
 from pipeline.errors import JobRefused
 from pipeline.runners.model import Model
@@ -13,6 +14,7 @@ from pipeline.runners.token_inputs import Role, role_called, token_inputs
 
 _LEAST_SHARE_OF_TABLE = 0.97
 _MOST_STEPS = 4
+_KEEPING_PLACES = ("RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "CAST", "QUANTIZE", "DEQUANTIZE")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class LanguageModel:
     """One that fills the same cache faster."""
     length: int | None
     """The most tokens that it can have in view."""
+    has_recurrent_state: bool = False
 
     @property
     def entries(self) -> list[Entry]:
@@ -99,10 +102,19 @@ def language_model(model: Model, output: str | None, window: int | None) -> Lang
         raise JobRefused(f"cannot tell which places there are in the cache of {model.name}; {lacks}")
     # A call that is mostly padding would cost more than it saves.
     fitting = [entry for entry in entries if 1 <= (entry.size or 0) <= min(length, window or length)]
-    best = max([entry for entry in fitting if entry.logits] or scoring[:1], key=lambda entry: entry.size or 0)
+    # The last call in a cache may take some tokens again, which recurrent state would count twice.
+    is_recurrent = _has_recurrent_state(first)
+    usable = [entry for entry in fitting if entry.logits and not (is_recurrent and length % (entry.size or 1))]
+    best = max(usable or scoring[:1], key=lambda entry: entry.size or 0)
     filling = [entry for entry in fitting if _shares_cache(entry, best) and not entry.logits and best.size == 1]
     half = min(length, window or length) / 2
-    return LanguageModel(best, min(filling, key=lambda entry: abs((entry.size or 0) - half), default=None), length)
+    prefill = min(filling, key=lambda entry: abs((entry.size or 0) - half), default=None)
+    return LanguageModel(best, prefill, length, is_recurrent)
+
+
+def _has_recurrent_state(entry: Entry) -> bool:
+    """Whether a cache has no place for each token, as the state of a convolution or of a state space layer has not."""
+    return None in _cache_places(entry)
 
 
 def _entry(model: Model, output: str | None) -> Entry | None:
@@ -154,17 +166,29 @@ def _shares_cache(entry: Entry, other: Entry) -> bool:
 
 
 def _cache_length(entry: Entry) -> int | None:
-    """By its mask, or else along the axis of the cache in which a call writes only some places."""
     if entry.attention:
         return entry.attention.shape[-1]
+    return next(filter(None, _cache_places(entry)), None)
+
+
+def _cache_places(entry: Entry) -> list[int | None]:
+    """For each cache, the length of the axis in which a call writes only some places. None if it has no such axis."""
     point = entry.model.module().entry_point(entry.model.spec.signature)
-    names = {spec.name for spec in entry.caches.values()}
-    reached = [value for name, value in zip(point.input_names, point.graph.inputs) if name in names]
+    inputs = dict(zip(point.input_names, point.graph.inputs))
+    return [_places_in(inputs[spec.name], entry.size) for spec in entry.caches.values()]
+
+
+def _places_in(cache: Value, tokens: int | None) -> int | None:
+    reached = [cache]
     for _ in range(_MOST_STEPS):
         uses = [use for value in reached for use in value.uses]
+        reached = []
         for node, position in uses:
             if node.op == "DYNAMIC_UPDATE_SLICE" and position == 0 and node.inputs[0] and node.inputs[1]:
-                pairs = zip(node.inputs[0].type.shape, node.inputs[1].type.shape)
-                return next((whole for whole, part in pairs if whole != part), entry.size)
-        reached = [value for node, _ in uses for value in node.outputs]
+                sizes = zip(node.inputs[0].type.shape, node.inputs[1].type.shape)
+                return next((whole for whole, part in sizes if whole != part), tokens)
+            if node.op == "STABLEHLO_COMPOSITE":
+                reached.append(node.subgraphs[0].inputs[position])
+            elif node.op in _KEEPING_PLACES:
+                reached += node.outputs
     return None

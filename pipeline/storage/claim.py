@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import random
+import re
 import socket
 import threading
 import time
@@ -20,11 +21,12 @@ from typing import Any, Self
 
 from pipeline.errors import JobFailed, JobRefused, Outage
 from pipeline.storage.remote import unfenced
-from pipeline.storage.store import Store
+from pipeline.storage.store import RANDOM_NAME, Store
 
 LEASE_SECONDS = 30.0
 _RENEWALS_PER_LEASE = 10
 _PREFIX = ".claim-"
+_CLAIM = re.compile(re.escape(_PREFIX) + RANDOM_NAME)
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ class Claim:
             self.name = f"{_PREFIX}{uuid.uuid4().hex}"
             with suppress(FileNotFoundError):  # the holder has just swept our draft away
                 self._write()
-            written = {name: at for name, at in self._store.files().items() if name.startswith(_PREFIX)}
+            written = {name: at for name, at in self._store.files().items() if _CLAIM.fullmatch(name)}
             now = written.pop(self.name, None)
             if now is not None and not [
                 name for name, at in written.items() if self._stands(name, now - at, first_seen)

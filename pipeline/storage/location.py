@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
-from pipeline.errors import NOT_A_PORT, JobRefused, without_secrets
+from pipeline.errors import JobRefused
+from pipeline.redaction import CREDENTIALS, without_secrets
 
 # A question mark starts options only before `name=`; otherwise it belongs to a glob.
 _URI = re.compile(
-    rf"(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://(?P<credentials>{NOT_A_PORT}[^/:@]*:[^@]*@)?"
+    rf"(?P<scheme>[a-zA-Z][a-zA-Z0-9+.-]+)://(?P<credentials>{CREDENTIALS})?"
     r"(?P<path>.*?)(?:\?(?P<options>\w+=.*))?",
     re.DOTALL,
 )

@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import re
-import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -29,6 +28,7 @@ U = TypeVar("U")
 _READS_AT_ONCE = 32
 _UPLOAD_IN_MEMORY_BYTES = 64 << 20
 DRAFTS = ".drafts"
+RANDOM_NAME = "[0-9a-f]{32}"
 _REMEDIES = {
     errno.ENOSPC: "free some space",
     errno.EDQUOT: "free some space",
@@ -179,8 +179,14 @@ class Store:
 
     def sweep_drafts(self) -> None:
         """Delete what killed writers left behind. Only for the holder of the folder's claim."""
-        if not is_uri(self.location):
-            shutil.rmtree(self._path(DRAFTS), ignore_errors=True)
+        if is_uri(self.location):
+            return
+        folder = Path(self._path(DRAFTS))
+        with suppress(OSError):
+            for draft in list(folder.iterdir()):
+                if re.fullmatch(RANDOM_NAME, draft.name):  # the user may have a folder of this name too
+                    draft.unlink(missing_ok=True)
+            folder.rmdir()
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}" if name else self._root

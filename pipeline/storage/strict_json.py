@@ -5,7 +5,7 @@ import math
 import sys
 from typing import Any
 
-from pipeline.errors import without_secrets
+from pipeline.redaction import without_secrets
 
 
 def publishable(value: Any) -> Any:

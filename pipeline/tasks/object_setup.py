@@ -146,9 +146,9 @@ def _known_categories(setup: TaskSetup, names: Mapping[int, str]) -> Mapping[int
     """Categories that the data gives only by name are numbered as the baseline's classes are, and then on."""
     if known := setup.dataset.categories(str(setup.options.label)):
         if not names and not setup.dataset.numbers_its_categories(str(setup.options.label)) and len(known) > 1:
-            setup.choices.warnings.append(
-                f"the model's classes have no names, so they are taken to be {listed(list(known.values()))} in this "
-                "order; give --labels-file if they are not"
+            setup.choices.doubts.append(
+                f"the model's classes have no names, and the data's have no order; "
+                f"list {listed(list(known.values()))} in the model's order in a --labels-file"
             )
         return known
     if not (words := [each for each in _first(setup, "category") if isinstance(each, str)]):
@@ -181,8 +181,9 @@ def _annotations(setup: TaskSetup, known: Mapping[int, str], keypoints: int | No
             "and otherwise store them in pixels"
         )
     if len(possible) > 1:
-        setup.choices.warnings.append(
-            "the boxes are taken as left, top, width and height; if they are two corners, give --box-format voc"
+        setup.choices.doubts.append(
+            "the boxes fit their pictures in two ways; give --box-format coco if they are left, top, width and height, "
+            "or --box-format voc if they are two corners"
         )
     else:
         value = "two corners" if possible == ["voc"] else "left, top, width and height"

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
+from interpreter.ir import Node
 from interpreter.ir.effects import shared_state
+from interpreter.passes.operators import unmarked_state
 from interpreter.runtime.carrying import carried_positions
 from pipeline.data.arrow.columns import element_dtype
 from pipeline.data.binding.feed import plain_name
@@ -43,13 +45,15 @@ def _invokers(setup: JobSetup, why_pool: _WhyPool) -> list[Invoker]:
     invokers = [_invoker(setup, model, why_pool) for model in setup.models]
     is_stepped = [isinstance(invoker, StepInvoker) for invoker in invokers]
     for model, stepped in zip(setup.models, is_stepped) if setup.dataset.rows > 1 or any(is_stepped) else ():
-        if model.has_state and not model.spec.stream:
-            messages = setup.choices.notes if _takes_whole_sequences(model) else setup.choices.warnings
+        if model.has_state and model.spec.stream is None and (holders := _state_holders(model)):
             unit, remedy = ("window", "") if stepped else ("row", "make each clip a row, or give --clip-id, and ")
-            messages.append(
-                f"{model.name} keeps state from call to call, and here each {unit} starts afresh; "
-                f"if they follow one another, {remedy}add --stream"
+            message = (
+                f"{model.name} keeps state from call to call; if the {unit}s follow one another, {remedy}add --stream"
             )
+            if _takes_whole_sequences(holders):
+                setup.choices.notes.append(f"{message}. Here each {unit} starts afresh")
+            else:
+                setup.choices.doubts.append(f"{message}. If each {unit} is to start afresh, add --no-stream")
     return invokers
 
 
@@ -98,11 +102,14 @@ def _why_pool(setup: JobSetup, model: Model, carry: dict[str, str]) -> str | Non
     return None if model.spec.stream or model.spec.hop or gives_audio else "the job says nothing of steps"
 
 
-def _takes_whole_sequences(model: Model) -> bool:
-    """Whether its only state is that of recurrent layers over many steps a call, which are meant to start afresh."""
-    holders = [node for graph in model.module().graphs for node in graph if shared_state(node)]
+def _state_holders(model: Model) -> list[Node]:
+    return [node for graph in model.module().graphs for node in graph if shared_state(node) or unmarked_state(node)]
+
+
+def _takes_whole_sequences(holders: list[Node]) -> bool:
+    """Whether all state is that of recurrent layers over many steps a call, which are meant to start afresh."""
     inputs = [node.inputs[0] if "SEQUENCE" in node.op else None for node in holders]
-    return bool(inputs) and all(x and math.prod(x.type.shape[:2]) > 1 for x in inputs)
+    return all(x and math.prod(x.type.shape[:2]) > 1 for x in inputs)
 
 
 def _takes_windows_of_audio(setup: JobSetup, model: Model) -> bool:

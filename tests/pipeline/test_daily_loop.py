@@ -13,13 +13,13 @@ from interpreter import save
 from pipeline import JobRefused
 from tests.support.builder import Builder
 from tests.support.detecting import as_ssd, blank, replay
-from tests.support.evaluating import Bench, echo
+from tests.support.evaluating import Bench, distinct, echo
 from tests.support.metadata import image, tensor, with_metadata
 from tests.support.running import call
 
 ROWS = 120
 LABELS, LIGHT = np.arange(ROWS) % 3, np.array(["day", "night"])[np.arange(ROWS) % 2]
-GOOD = np.eye(3, dtype=np.float32)[LABELS]
+GOOD = distinct(np.eye(3, dtype=np.float32)[LABELS])
 DARK = np.where(((LIGHT == "night") & (np.arange(ROWS) < 60))[:, None], GOOD[:, [1, 2, 0]], GOOD)
 COLUMNS = {"a": GOOD, "b": DARK, "y": LABELS, "light": LIGHT}
 
@@ -49,7 +49,7 @@ def test_each_gate_is_a_test_case(bench, tmp_path):
     compare(bench, require=["top1_drop<=0.01", "top1>0.5"], junit=tmp_path / "ci/gates.xml")
     cases = ElementTree.parse(tmp_path / "ci/gates.xml").iter("testcase")
     failed = {case.get("name"): case.find("failure") is not None for case in cases}
-    assert failed == {"top1_drop<=0.01": True, "top1>0.5": False}
+    assert failed == {"top1_drop<=0.01": True, "top1>0.5": False, "verdict on b": False}
 
 
 def test_names_stay_text_in_markdown(bench):
@@ -129,7 +129,7 @@ def test_diff_concludes_as_compare_does(bench, capsys, make, headline):
 
 
 def test_diff_has_the_slices_pictures_and_speed_that_compare_has(bench, capsys):
-    boxes, scores = np.tile([0, 0, 0.5, 0.5], (ROWS, 1, 1)), np.full((ROWS, 1), 0.9)
+    boxes, scores = np.tile([0, 0, 0.5, 0.5], (ROWS, 1, 1)), distinct(np.full((ROWS, 1), 0.9))
     models = {name: as_ssd(boxes, COLUMNS[name].argmax(axis=1)[:, None], scores) for name in "ab"}
     objects = [{"bbox": [[0, 0, 32, 32]], "category": [label]} for label in LABELS.tolist()]
     columns = {"image": [blank()] * ROWS, "y": objects, "half": np.arange(ROWS) % 2}
@@ -161,7 +161,7 @@ def test_python_gives_models_and_functions_as_they_are(bench):
 
     models = [echo([3], op="ABS"), (bench.folder / "a.circle").read_bytes()]
     keys = {"models": models, "input": {"x": "a"}, "preprocess": lambda row: row * factor, "metric": peak}
-    assert [model["metrics"]["peak"] for model in pipeline.run(job | keys)["models"]] == [3, 3]
+    assert [model["metrics"]["peak"] for model in pipeline.run(job | keys)["models"]] == pytest.approx([3, 3], abs=0.01)
     assert pipeline.run(job | keys | {"overwrite": False})["execution"]["resumed_rows"] == ROWS
     factor = 4
     with pytest.raises(JobRefused, match="preprocess"):

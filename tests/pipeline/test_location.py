@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.errors import without_secrets
+from pipeline.redaction import without_secrets
 from pipeline.storage.location import absolute, below, file_name, filesystem_of, folder_of, read_bytes
 from pipeline.storage.remote import unfenced
 

@@ -24,6 +24,7 @@ def stage(tmp_path, monkeypatch):
     def put(release, folder=None):
         shutil.copytree(HERE / release / "jobs", tmp_path, dirs_exist_ok=True)
         shutil.copytree(ROOT / "jobs/digits", tmp_path / "digits")
+        shutil.copytree(HERE / "digits", tmp_path / "digits", dirs_exist_ok=True)  # those that have changed since
         return folder and shutil.copytree(HERE / release / "folders" / folder, tmp_path / "out")
 
     monkeypatch.chdir(tmp_path)
@@ -46,9 +47,9 @@ def carry_out(job):
 
 
 def upgrade(job):
-    """The changelog's step for the numbers of earlier releases. A stored folder needs none."""
+    """The changelog's steps for the numbers of earlier releases. A stored folder needs none."""
     path = Path(f"{job}.toml")
-    path.write_text('target = "litert-reference"\n' + path.read_text())
+    path.write_text('target = "litert-reference"\ndraw = false\n' + path.read_text())
 
 
 @pytest.mark.parametrize("state", ["finished", "interrupted"])
@@ -64,8 +65,9 @@ def test_a_folder_resumes_to_what_the_release_measured(stage, release, job, stat
     assert resumed["execution"]["resumed_rows"] == stored.num_rows * is_kept
     assert len({pq.read_schema(path).remove_metadata() for path in out.glob("results/*")}) == 1
     results = pq.read_table(out / "results")
-    assert results["row"].equals(pq.read_table(finished / "results")["row"])
+    assert not is_kept or results["row"].equals(pq.read_table(finished / "results")["row"])
     unchanged = [name for name in stored.column_names if not name.startswith("detections")]
+    unchanged = [name for name in unchanged if is_kept or name != "row"]  # a proof's rows now keep their numbers
     unchanged = [name for name in unchanged if (job, name) != ("boxes", "objects")]  # its own detections again
     assert results.select(unchanged).slice(0, stored.num_rows).to_pydict() == stored.select(unchanged).to_pydict()
 
@@ -138,7 +140,7 @@ def test_a_finished_folder_is_reported_and_left_as_it_is(stage, capsys, release,
 @pytest.mark.parametrize("release", [FIRST, SECOND])
 def test_an_old_run_can_be_the_baseline_of_a_diff(stage, capsys, release):
     old = stage(release, "run-finished")
-    assert call(capsys, "run", "run.toml", "--target", "litert-reference", "--out", "new")[0] == 0
+    assert call(capsys, "run", "run.toml", "--target", "litert-reference", "--no-draw", "--out", "new")[0] == 0
     assert call(capsys, "diff", old, "new", "--out", "diff", "--require", "top1_drop<=0")[0] == 0
     assert json.loads(Path("diff/summary.json").read_text())["comparisons"][0]["verdict"] == "identical"
 
@@ -147,6 +149,7 @@ def test_a_recipe_gives_the_model_that_it_gave(stage):
     stage(SECOND)
     then = json.loads((HERE / SECOND / "folders/quantize-finished/summary.json").read_text())["quantization"]
     keys = {"model": "digits/digits_f32.circle", "data": "digits/digits_test.parquet", "limit": 160, "workers": 0}
+    keys["draw"] = False
     now = pipeline.quantize(keys | {"recipe": HERE / SECOND / "recipe.toml", "output": "again.tflite", "out": "o"})
     precisions = [[layer["precision"] for layer in each["layers"]] for each in (then, now["quantization"])]
     assert precisions[0] == precisions[1]

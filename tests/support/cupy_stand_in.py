@@ -230,6 +230,7 @@ def install():
         empty=empty,
         asarray=lambda array: _POOL.allocate(np.array(array)),
         exp=np.exp,
+        where=np.where,
         matmul=np.matmul,
         get_default_memory_pool=lambda: _POOL,
         RawKernel=RawKernel,

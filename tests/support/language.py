@@ -70,10 +70,12 @@ class TinyModel:
             )
         return b.finish(logits)
 
-    def cached(self, length=16, prefill=(4,), mask=False, prefill_logits=False):
+    def cached(self, length=16, prefill=(4,), mask=False, prefill_logits=False, recurrent=False):
         """As litert-torch exports: `prefill_N` and `decode`, which pass a cache on."""
         sizes = {**{f"prefill_{size}": size for size in prefill}, "decode": 1}
-        graphs = {key: self._step(size, length, mask, prefill_logits or size == 1) for key, size in sizes.items()}
+        graphs = {
+            key: self._step(size, length, mask, prefill_logits or size == 1, recurrent) for key, size in sizes.items()
+        }
         signatures = [
             Signature(
                 key,
@@ -84,7 +86,7 @@ class TinyModel:
         ]
         return Module(list(graphs.values()), signatures)
 
-    def _step(self, size, length, has_mask, has_logits):
+    def _step(self, size, length, has_mask, has_logits, is_recurrent):
         b = Builder()
         cache = b.input((1, length, WIDTH), name="kv_cache_k_0")
         ids, places = b.input((1, size), "int32", name="tokens"), b.input((size,), "int32", name="input_pos")
@@ -106,7 +108,12 @@ class TinyModel:
             mask = b.op("MUL", b.op("CAST", hidden, out=b.tensor((1, size, length))), -1e9)
         means = b.op("BATCH_MATMUL", b.op("SOFTMAX", mask, beta=1.0), cache, out=b.tensor((1, size, WIDTH)))
         places = b.op("RESHAPE", places, [1, size], out=b.tensor((1, size), "int32"))
-        return b.subgraph(cache, *([self._logits(b, words, places, means, size)] if has_logits else []))
+        caches = [cache]
+        if is_recurrent:
+            calls = b.input((1, length), name="kv_cache_c_1")
+            caches.append(b.op("ADD", calls, np.float32(size / 50), out=b.tensor((1, length), name="kv_cache_c_1'")))
+            means = b.op("ADD", means, b.op("MEAN", calls, [1], out=b.tensor((1,))))
+        return b.subgraph(*caches, *([self._logits(b, words, places, means, size)] if has_logits else []))
 
     def _logits(self, b, words, places, means, tokens):
         hidden = b.op(

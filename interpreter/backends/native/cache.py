@@ -7,6 +7,7 @@ import contextlib
 import fcntl
 import functools
 import os
+import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -73,6 +74,8 @@ class Cache:
         """None while another process is making it."""
         if self.folder is not None:
             with contextlib.suppress(OSError):
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _require_private(self.folder.stat())
                 path = self.folder / key
                 entry = self._make_if_free(path, make) if (known := _read(path)) is None else known
                 if entry is not None or patient:
@@ -81,9 +84,9 @@ class Cache:
 
     def _make_if_free(self, path: Path, make: Maker) -> Array | None:
         """The lock is on the draft, so it goes with the process, and the entry appears whole or not at all."""
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}")
         with open(os.open(draft, os.O_RDWR | os.O_CREAT, 0o600), "wb") as file:
+            _require_private(os.fstat(file.fileno()))
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if not os.path.samestat(os.fstat(file.fileno()), draft.stat()):
@@ -108,9 +111,16 @@ class Cache:
         return entry
 
 
+def _require_private(status: os.stat_result) -> None:
+    """Entries are machine code, so whoever can write them can act as this user."""
+    if status.st_uid not in (os.geteuid(), 0) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError("another user can write to it")
+
+
 def _read(path: Path) -> Array | None:
-    """None if the entry is missing or damaged."""
+    """None if the entry is missing, damaged or not to be trusted."""
     with contextlib.suppress(OSError), path.open("rb") as file:
+        _require_private(os.fstat(file.fileno()))
         if (size := os.fstat(file.fileno()).st_size) >= DIGEST_BYTES:
             entry = mapped(file.fileno(), size, DIGEST_BYTES)
             if os.pread(file.fileno(), DIGEST_BYTES, entry.size) == digest(path.name, entry):

@@ -1,4 +1,4 @@
-"""Audio files as one channel of floats within -1 and 1."""
+"""Audio files as one channel of floats, in which 1 is full scale."""
 
 import os
 import re
@@ -16,6 +16,13 @@ AUDIO_SUFFIXES = ("wav", "wave", "flac", "ogg", "oga", "opus", "mp3", "aif", "ai
 _START = re.compile(rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS\0|ID3[\2-\4]\0", re.DOTALL)
 _BARE_MP3 = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _BLOCK_FRAMES = 1 << 18
+_LOUDEST = 8
+_UNKNOWN_FRAMES = 1 << 62
+_UNKNOWN_BYTES = 0x7FFF0000
+"""A program that writes to a pipe cannot know the length, and states about the largest there is."""
+_SHORTER_THAN_STATED = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
+"""In libsndfile's log of the header."""
+_SLACK_BYTES = 64
 
 
 def is_audio_name(name: str) -> bool:
@@ -38,6 +45,17 @@ def sample_count(content: bytes) -> int:
 def decode(content: bytes, rate: int, max_bytes: int) -> Array:
     """The mean of its channels, at that rate. Only that is ever held whole. Raises ValueError."""
     with _opened(content) as file:
+        too_long = f"its samples take over {max_bytes:,} bytes; cut it, or raise --max-tensor-bytes"
+        if file.frames < _UNKNOWN_FRAMES and 4 * file.frames * rate > max_bytes * file.samplerate:
+            raise ValueError(
+                f"it lasts {file.frames / file.samplerate:,.0f} s at its {file.samplerate:,} Hz, and {too_long}"
+            )
+        if file.format in ("WAV", "WAVEX", "AIFF") and (missing := _SHORTER_THAN_STATED.search(file.extra_info)):
+            stated, present = map(int, missing.groups())
+            if 0 < present + _SLACK_BYTES < stated < _UNKNOWN_BYTES:
+                raise ValueError(f"it is cut short: it has {present:,} of the {stated:,} bytes that its header states")
+        # A file of floats may pass full scale. For all others, that is what the decoder or the resampler added.
+        limit = np.inf if file.subtype in ("FLOAT", "DOUBLE") else 1
         resampler = (
             from_extra("soxr", "audio").ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
         )
@@ -51,10 +69,14 @@ def decode(content: bytes, rate: int, max_bytes: int) -> Array:
             block = file.read(step, "float32", always_2d=True).mean(axis=1)
             if not np.isfinite(block).all():
                 raise ValueError("it has samples that are NaN or infinite")
+            if (peak := np.abs(block).max(initial=0)) > _LOUDEST:
+                raise ValueError(
+                    f"its samples reach {peak:,.0f}, where 1 is full scale; divide 16-bit values by 32,768"
+                )
             is_last = len(block) < step
-            signal += np.clip(resampler.resample_chunk(block, is_last) if resampler else block, -1, 1).data
+            signal += np.clip(resampler.resample_chunk(block, is_last) if resampler else block, -limit, limit).data
             if len(signal) > max_bytes:
-                raise ValueError(f"its samples take over {max_bytes:,} bytes; cut it, or raise --max-tensor-bytes")
+                raise ValueError(too_long)
     if not signal:
         raise ValueError("it has no samples")
     return np.frombuffer(signal, np.float32)

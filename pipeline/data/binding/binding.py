@@ -8,18 +8,19 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from interpreter import RowError, TensorSpec
+from interpreter import TensorSpec
 from interpreter.ir.types import Array
+from pipeline.blame import BlamedRows
 from pipeline.choices import Choice
 from pipeline.data.arrow.blocks import Block, Faults, merged
 from pipeline.data.binding.codes import with_codings
-from pipeline.data.binding.doubts import clipping_warning, doubts_on
+from pipeline.data.binding.doubts import MOSTLY, clipping_warning, doubts_on
 from pipeline.data.binding.feed import BUILT_IN_STEPS, Feed, Made
 from pipeline.data.binding.matching import match_inputs
 from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.data.binding.readers import Audio, Images, Reader
 from pipeline.data.binding.stated import with_stated_normalization
-from pipeline.data.binding.tokens import Tokens, doubts_on_vocabulary
+from pipeline.data.binding.tokens import Tokens, vocabulary_mismatch
 from pipeline.data.binding.trial import Trials
 from pipeline.data.dataset import DataSet
 from pipeline.data.sources.base import FAULTS
@@ -58,6 +59,9 @@ class Binding:
     feeds: dict[str, list[Feed]]
     """By the models' names, in their order."""
     doubts: Sequence[str]
+    """Why the job is to be refused."""
+    mismatches: Mapping[str, str]
+    """By a model's name, how its tokenizer does not fit it."""
 
     @property
     def _readers(self) -> list[Reader]:
@@ -95,6 +99,8 @@ class Binding:
         if FAULTS in batch.schema.names and batch[FAULTS].null_count < batch.num_rows:
             faults = {row: reason for row, reason in enumerate(batch[FAULTS].to_pylist()) if reason}
         parts = {model: {feed.spec.name: list[Block]() for feed in feeds} for model, feeds in self.feeds.items()}
+        baseline = next(iter(self.feeds))
+        blamed: dict[int, str] = {}
         for reader in self._readers:
             takers = [(model, feed) for model, feeds in self.feeds.items() for feed in feeds if feed.reader == reader]
             unresized = np.zeros((batch.num_rows, 2), int)
@@ -106,11 +112,16 @@ class Binding:
                     if id(feed) in sizes:
                         noted = unresized[block.rows]
                         sizes[id(feed)][block.rows] = np.where(noted, noted, feed.chain.picture_size(block.values))
-                    for part, clipped in feed.convert(block, faults, made):
+                    misfits = Faults()
+                    for part, clipped in feed.convert(block, misfits, made):
                         parts[model][feed.spec.name].append(part)
                         counts[model][feed.spec.name].merge(feed.counts(block, part) | {"clipped": clipped})
+                    if model != baseline:
+                        blamed |= dict.fromkeys(misfits.keys() - faults.keys(), model)
+                    for row, reason in misfits.items():
+                        faults.setdefault(row, reason)
         if faults:
-            raise RowError(faults)
+            raise BlamedRows(faults, blamed)
         inputs = {model: {name: merged(blocks) for name, blocks in parts[model].items()} for model in parts}
         return Bound(inputs, counts, dict(zip(self._picture_feeds, sizes.values())), seconds)
 
@@ -166,14 +177,25 @@ class Binding:
         )
 
     def warnings(self, tally: Clipping) -> list[str]:
-        warnings = list(self.doubts)
+        warnings = [f"{model} {mismatch}" for model, mismatch in self.mismatches.items()]
         for model, feeds in self.feeds.items():
             for feed in feeds:
                 counts = tally[model][feed.spec.name].counts
                 warnings += feed.warnings(model, counts)
-                if counts and counts["clipped"] > _HEAVY_CLIPPING * counts["values"]:
-                    warnings.append(clipping_warning(model, feed, counts["clipped"] / counts["values"]))
+                if (share := _clipped_share(counts)) > _HEAVY_CLIPPING:
+                    warnings.append(clipping_warning(model, feed, share))
         return warnings
+
+    def misfeeding(self, model: str, tally: Clipping) -> str | None:
+        """Why the model's figures mean nothing, as words that follow its name."""
+        for feed in self.feeds[model]:
+            if (share := _clipped_share(tally[model][feed.spec.name].counts)) > MOSTLY and feed.options.std != [1]:
+                return f"got {share:.0%} of the values of its input {feed.spec.name!r} clipped; check --mean and --std"
+        return self.mismatches.get(model)
+
+
+def _clipped_share(counts: Mapping[str, int]) -> float:
+    return counts.get("clipped", 0) / max(counts.get("values", 0), 1)
 
 
 def bind(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> Binding:
@@ -196,11 +218,10 @@ def bind(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> B
     feeds = with_stated_normalization(job, models, match_inputs(job, models, dataset, trials))
     feeds = with_codings(job, models, feeds)
     doubts = [
-        *dataset.warnings,
-        *(doubt for model, own in zip(models, feeds) for feed in own for doubt in doubts_on(model.name, feed, trials)),
-        *(doubt for model, own in zip(models, feeds) for doubt in doubts_on_vocabulary(model, own)),
+        doubt for model, own in zip(models, feeds) for feed in own for doubt in doubts_on(model.name, feed, trials)
     ]
-    return Binding({model.name: own for model, own in zip(models, feeds)}, list(dict.fromkeys(doubts)))
+    mismatches = {model.name: how for model, own in zip(models, feeds) if (how := vocabulary_mismatch(model, own))}
+    return Binding({model.name: own for model, own in zip(models, feeds)}, list(dict.fromkeys(doubts)), mismatches)
 
 
 def _blocks(

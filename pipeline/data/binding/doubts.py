@@ -1,4 +1,4 @@
-"""Warnings on data that an input takes, but that is probably not what the model was made for."""
+"""Data that an input takes, but that is probably not what the model was made for."""
 
 from collections.abc import Iterator
 
@@ -11,36 +11,44 @@ from pipeline.data.binding.feed import Feed
 from pipeline.data.binding.readers import Images
 from pipeline.data.binding.trial import Trials
 
+MOSTLY = 0.5
+_DARK = 16
+"""The highest 8 of 16 bits stay below this where only 12 are used."""
 _FEW_CODES = 3
 _MANY_VALUES = 16
 
 
 def doubts_on(model: str, feed: Feed, trials: Trials) -> Iterator[str]:
-    """As far as the first rows tell."""
+    """As far as the first rows tell. Each refuses the job."""
     if _looks_like_codes(feed, trials):
         yield (
-            f"{feed.reader} was taken as real values for {model}, although it looks like {feed.spec.dtype} codes; "
-            "if it is, add --input-values codes, and if not, --input-values real"
+            f"{feed.reader} looks like {feed.spec.dtype} codes of {model}, but is stored in a wider type; "
+            "if it is codes, add --input-values codes, and if not, --input-values real"
         )
     if isinstance(reader := feed.reader, Images) and not trials.is_depth_given:
         cells = encoded_cells(trials.head(reader.columns)[reader.columns[0]])
         depths = {images.is_deep(cell) for cell in cells if cell and images.is_image(cell)}
-        if True in depths and not reader.deep:
+        if True in depths and not reader.deep and _is_dark(reader, trials):
             yield (
-                f"{reader} has images of more than 8 bits, of which only the highest 8 are used, since a model or its "
-                "normalization is made for bytes; --deep-pixels keeps their values, and --no-deep-pixels confirms this"
+                f"{reader} has images of more than 8 bits, whose highest 8 are nearly black, and {model} is made for "
+                "bytes; --deep-pixels keeps their values, and --no-deep-pixels takes the highest 8 bits all the same"
             )
-        elif len(depths) > 1:
+        elif len(depths) > 1 and reader.deep:
             yield (
-                f"{reader} has images of 8 bits and of more, and each keeps its own values; "
-                "--no-deep-pixels brings all to 0 to 255, and --deep-pixels confirms this"
+                f"{reader} has images of 8 bits and of more, whose values cannot mean the same; "
+                "--no-deep-pixels brings all to 0 to 255, and --deep-pixels lets each keep its own"
             )
     if _is_flattened(feed, trials):
         least, most = _real_range(feed.spec)
         yield (
             f"the first rows of {feed.reader} span at most {_FEW_CODES} codes of the input {feed.spec.name!r} of "
-            f"{model}, which covers {least:.4g} to {most:.4g}: they may be scaled down too far (--std)"
+            f"{model}, which covers {least:.4g} to {most:.4g}: they seem to be scaled down too far; check --std, or "
+            "confirm it with --input-values real"
         )
+
+
+def _is_dark(reader: Images, trials: Trials) -> bool:
+    return all(block.values.max(initial=0) < _DARK for block in reader.blocks(trials.head(reader.columns), {}))
 
 
 def clipping_warning(model: str, feed: Feed, share: float) -> str:
@@ -77,6 +85,8 @@ def _looks_like_codes(feed: Feed, trials: Trials) -> bool:
 def _is_flattened(feed: Feed, trials: Trials) -> bool:
     """Whether quantizing leaves next to nothing of varied rows, as of pixels / 255 in a range of 0 to 255."""
     if feed.spec.quantization is None or feed.chain.passes_codes or feed.options.preprocess:
+        return False
+    if feed.options.input_values != "auto":
         return False
     head, is_varied = trials.head(feed.reader.columns), False
     for row in range(head.num_rows):  # one at a time, since the first is nearly always enough

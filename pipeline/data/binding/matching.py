@@ -162,7 +162,7 @@ class _Matching:
         for pattern in [given] if given in names else map(str.strip, given.split(",")):
             found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
             if not found:
-                raise JobRefused(f"--input names the column {pattern!r}, which the data lacks\n{self._overview()}")
+                raise JobRefused(f"--input names the column {pattern!r}, which the data lacks", *self._overview())
             columns += [name for name in found if name == pattern or name != self.job.label]
         return tuple(columns or found)
 
@@ -185,9 +185,7 @@ class _Matching:
 
     def _features(self) -> list[str]:
         names = (
-            name
-            for name in self._unused()
-            if name not in (*self.job.keep, *self.job.group_by) and not _NOT_FEATURES.fullmatch(name)
+            name for name in self._unused() if name not in self.job.side_columns and not _NOT_FEATURES.fullmatch(name)
         )
         return [name for name in names if is_feature(self.dataset.schema.field(name))]
 
@@ -242,9 +240,9 @@ class _Matching:
         return self._refusal(spec, "; ".join(reasons[:_SHOWN_REASONS]) or f"no column fits it; {remedy}")
 
     def _refusal(self, spec: TensorSpec, reason: str) -> JobRefused:
-        return JobRefused(f"cannot feed the input {spec.name!r} of {self.model.name}: {reason}\n{self._overview()}")
+        return JobRefused(f"cannot feed the input {spec.name!r} of {self.model.name}: {reason}", *self._overview())
 
-    def _overview(self) -> str:
+    def _overview(self) -> list[str]:
         fields = list(self.dataset.schema)
         columns = ["columns", *(f"{field.name}: {describe(field)}" for field in fields[:_SHOWN_COLUMNS])]
         if len(fields) > _SHOWN_COLUMNS:
@@ -252,7 +250,7 @@ class _Matching:
         inputs = ["inputs", *(f"{s.name}: {s.dtype}{show_shape(s.shape_signature)}" for s in self.model.inputs)]
         width = max(map(len, columns))
         lines = (f"  {left:{width}}    {right}" for left, right in zip_longest(columns, inputs, fillvalue=""))
-        return "\n".join(map(str.rstrip, lines))
+        return list(map(str.rstrip, lines))
 
 
 def _counterpart(spec: TensorSpec, model: ModelInputs, other: ModelInputs) -> TensorSpec | None:

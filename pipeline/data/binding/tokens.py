@@ -131,11 +131,13 @@ def token_feeds(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSe
     return [_feeds(job, model, dataset, own) if (own := tokenizer_of(model)) else {} for model in models]
 
 
-def doubts_on_vocabulary(model: ModelInputs, feeds: Sequence[Feed]) -> Iterator[str]:
+def vocabulary_mismatch(model: ModelInputs, feeds: Sequence[Feed]) -> str | None:
+    """As words that follow the model's name."""
     rows = model.tokens and model.tokens.vocabulary
     for own in {feed.reader.tokenizer for feed in feeds if isinstance(feed, TokenFeed)}:
         if rows and not _LEAST_SHARE_OF_TABLE * rows <= own.size <= rows / _LEAST_SHARE_OF_TABLE:
-            yield f"the tokenizer {own.origin} has {own.size:,} tokens and {model.name} {rows:,}; is it the right one?"
+            return f"has {rows:,} tokens and the tokenizer {own.origin} {own.size:,}; is it the right one?"
+    return None
 
 
 def _may_have_ids(model: ModelInputs, dataset: DataSet) -> bool:
@@ -173,7 +175,7 @@ def _feeds(job: DataOptions, model: ModelInputs, dataset: DataSet, tokenizer: To
 
 
 def _text_columns(job: DataOptions, dataset: DataSet) -> list[str]:
-    others = {job.label, *job.group_by, *dataset.row_ids}
+    others = {job.label, *job.group_by, job.unit, *dataset.row_ids}
     texts = [field.name for field in dataset.schema if is_text(field.type) and field.name not in others]
     return [name for name in texts if name.lower() in _USUAL_NAMES] or [n for n in texts if n not in job.keep] or texts
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from interpreter import Limits, TensorSpec
+from interpreter.ir.types import Array
 from pipeline.data.sources.files import Files, Folder, find_files
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
@@ -44,12 +45,21 @@ class Source(ABC):
     is_annotated = False
     """Whether its `label` is objects or masks."""
     warnings: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    """Why metrics on these rows would probably be wrong, each with its remedy."""
     format = ""
     """Its name for `--data-format`, where the files are of one."""
 
     def seams(self) -> list[int]:
         """The rows at which reading starts cheaply, from 0 to `rows`. Only those two if all rows are alike in that."""
         return [0, self.rows]
+
+    def numbers(self, places: Array) -> Array:
+        """Of the rows at those places. `read` counts places, which only in a selection differ from the numbers."""
+        return places
+
+    def place_of_row(self, row: int) -> int:
+        return row
 
     @abstractmethod
     def identity(self) -> dict[str, str]:
@@ -177,9 +187,9 @@ def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
         [(claim, files)] = claims
         source = claim.open(replace(request, files=files))
         source.format = claim.name
+        source.doubts = [] if request.files.is_glob else list(_on_splits(files))
         source.warnings = [
             *source.warnings,
-            *_on_splits(files),
             *(
                 []
                 if job.data_format or (claim.outranks and source.is_annotated)
@@ -210,13 +220,16 @@ def _on_strays(files: Files, claimed: Files, claim: Format) -> Iterator[str]:
 
 
 def _on_splits(files: Files) -> Iterator[str]:
-    """A warning where a whole download is read, so that training rows flatter the metrics."""
+    """Where a whole download is read, so that training rows flatter the metrics."""
     training, held_out = (
         files.where(pc.match_substring_regex(files.names, rf"(^|[/=])({words})[-_./]", ignore_case=True))
         for words in ("train", "test|val|validation")
     )
     if training and held_out:
-        yield f"the data has both {training.name(0)} and {held_out.name(0)}; for one split, name its folder or a glob"
+        yield (
+            f"the data has both {training.name(0)} and {held_out.name(0)}, and training rows would flatter the "
+            "metrics; give --data the folder of one split, or a glob of just the files that you mean"
+        )
 
 
 def _by_content(files: Files) -> Format:

@@ -43,7 +43,7 @@ class CsvFiles(TableFiles):
         job = request.job
         with self._lines(name, 0, 1) as lines:
             top = list(islice(lines, _LAYOUT_LINES))
-        layout = find_layout(top, job.csv_header, {job.label, *job.keep, *job.group_by, *job.text})
+        layout = find_layout(top, job.csv_header, {job.label, *job.side_columns, *job.text})
         is_spaced = any(layout.delimiter + " " in line for line in top[: layout.first_line - 1][-1:])
         keeps_spaces = request.may_take_text and not is_spaced
         if not (width := len(layout.names)):
@@ -65,12 +65,16 @@ class CsvFiles(TableFiles):
         types = [
             pa.string()
             if column in job.text
-            else census.type_of(at, column in (*job.keep, *job.group_by) and column != job.label)
+            else census.type_of(at, column in job.side_columns and column != job.label)
             for at, column in enumerate(layout.names)
         ]
         numeric = [at for at, kind in enumerate(types) if kind == pa.float64()]
         decimal = job.csv_decimal or census.decimal(numeric, layout.delimiter)
-        texts = {name for name, kind in zip(layout.names, types) if kind == pa.string()} - {job.label, *job.group_by}
+        texts = {name for name, kind in zip(layout.names, types) if kind == pa.string()} - {
+            job.label,
+            job.unit,
+            *job.group_by,
+        }
         prose = frozenset(job.text or texts if request.may_take_text else ())
         lines_of_rows = np.fromiter(chain.from_iterable(numbers), np.uint32)
         index = _Index(layout, types, decimal, starts, lines_of_rows, prose, keeps_spaces)

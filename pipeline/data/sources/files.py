@@ -17,7 +17,8 @@ import pyarrow as pa
 import pyarrow.fs
 
 from interpreter.ir.types import Array
-from pipeline.errors import JobRefused, without_secrets
+from pipeline.errors import JobRefused
+from pipeline.redaction import without_secrets
 from pipeline.results.layout import PLAN, REPORT, STRAYS, SUMMARY, is_ours
 from pipeline.storage.location import filesystem_of, stamp_of, without_options
 from pipeline.storage.remote import REQUESTS_AT_ONCE
@@ -167,6 +168,7 @@ class Files:
     """Empty ones too. None are listed for a glob."""
     is_single: bool = False
     """Whether the job names this very file."""
+    is_glob: bool = False
 
     @classmethod
     def single(cls, on: Folder, path: str) -> Self:
@@ -237,7 +239,8 @@ def find_files(location: str, output: str) -> Files:
         if wildcard := _WILDCARD.search(path):
             root = posixpath.dirname(path[: wildcard.start()])
             matches = _expand(filesystem, root, path[len(root) :].lstrip("/").split("/"))
-            return _visible(Folder(location, root), (info for info in matches if info.is_file), output)
+            files = _visible(Folder(location, root), (info for info in matches if info.is_file), output)
+            return replace(files, is_glob=True)
     except (OSError, ValueError) as error:
         raise JobRefused(f"cannot list the data at {shown}: {error}") from error
     raise JobRefused(f"there is no data at {shown}; --data takes a file, a folder or a glob")

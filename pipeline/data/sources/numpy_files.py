@@ -127,7 +127,11 @@ def _of_one_length(headers: dict[str, Header], request: Request) -> dict[str, He
     if not headers:
         raise ValueError("it holds no array with rows")
     job = request.job
-    named = {job.label, *job.keep, *(column for model in request.models for column in model.spec.input.values())}
+    named = {
+        job.label,
+        *job.side_columns,
+        *(column for model in request.models for column in model.spec.input.values()),
+    }
     lengths = {header.shape[0] for header in headers.values()}
     if len(lengths) > 1:
         forms = [Form.of(spec) for spec in request.inputs]

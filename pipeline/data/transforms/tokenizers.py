@@ -73,6 +73,12 @@ class Tokenizer(ABC):
         around = self.encode([""]).ids
         return bool(around) and self.encode(["a"]).ids[-1:] == around[-1:]
 
+    @cached_property
+    def opens_texts(self) -> bool:
+        """Whether it puts a start token before a text."""
+        around = self.encode([""]).ids
+        return bool(around) and self.encode(["a"]).ids[:1] == around[:1]
+
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Each token's part of the text. A character that several tokens spell goes to the last of them."""
         pieces = []

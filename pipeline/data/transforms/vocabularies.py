@@ -9,8 +9,9 @@ from pathlib import Path
 
 from interpreter.formats.metadata import TokenizerMetadata
 from pipeline.data.transforms.tokenizers import JsonTokenizer, SentencePiece, Tokenizer, library
-from pipeline.errors import JobRefused, cause_of, without_secrets
+from pipeline.errors import JobRefused, cause_of
 from pipeline.job.fields import HUB
+from pipeline.redaction import without_secrets
 from pipeline.storage.location import read_bytes
 from pipeline.storage.text import decoded
 

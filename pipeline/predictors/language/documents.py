@@ -9,6 +9,7 @@ import numpy as np
 
 from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
+from pipeline.blame import blaming
 from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.predictors.invoker import Call, Invoked, Invoker
 from pipeline.predictors.language.reduction import TOKEN, reduced
@@ -36,6 +37,8 @@ class WindowInvoker(Invoker):
     language: LanguageModel
     window: int
     stride: int
+    repeats_start: bool
+    """Whether each window begins with the first token of its document."""
     keeps_logits: bool
     mask_name: str | None
     """What the attention mask is called, if the data has one."""
@@ -110,7 +113,10 @@ def invoke_side_by_side(invokers: Sequence[WindowInvoker], calls: Sequence[Call]
         ]
         for place in range(windows[0].known, windows[0].size):
             with clock("interpret"):
-                codes = [next(stream) for stream in streams]
+                codes = []
+                for invoker, stream in zip(invokers, streams):
+                    with blaming(None if invoker is first else invoker.name):
+                        codes.append(next(stream))
             with clock("evaluate"):
                 scores.add(codes, [(window.row, window.start + place) for window in windows])
             del codes
@@ -180,13 +186,18 @@ def _unpadded(ids: Array, mask: Array | None = None) -> Array | None:
 
 def _groups(invokers: Sequence[WindowInvoker], documents: Sequence[Array]) -> Iterator[list[Window]]:
     """Windows that can go through the models together, the longest first."""
-    length, stride = invokers[0].window, invokers[0].stride
+    first = invokers[0]
+    length = first.window
     has_free_length = any(invoker.language.scoring.size is None for invoker in invokers)
 
     def kind(window: Window) -> tuple[int, int]:
         return window.known, padded_size(window.size, length) * has_free_length
 
-    windows = (window for row, ids in enumerate(documents) for window in windows_of(row, len(ids), length, stride))
+    windows = (
+        window
+        for row, ids in enumerate(documents)
+        for window in windows_of(row, len(ids), length, first.stride, first.repeats_start)
+    )
     most = min(invoker.windows_at_once for invoker in invokers)
     for _, alike in groupby(sorted(windows, key=lambda window: (kind(window), -window.size)), kind):
         while group := list(islice(alike, most)):

@@ -60,5 +60,10 @@ class TokenLosses(Predictor[ScoredDocuments]):
             "token_loss": prediction.lists("loss"),
         }
 
+    def content(self, prediction: ScoredDocuments) -> Sequence[pa.Array]:
+        """A loss for each token means nothing across tokenizers."""
+        ends = np.cumsum([0, *map(len, prediction.ids)])
+        return [pa.LargeListArray.from_arrays(ends, np.concatenate(prediction.ids))]
+
     def meaning(self, output: str, guessed: OutputMeaning) -> None:
         """The logits are compared while they are made, and are gone afterwards."""

@@ -23,18 +23,23 @@ class Window(NamedTuple):
     """The document's tokens that the model gets. Each predicts the one that follows it."""
     known: int
     """How many of them are only context, since an earlier window has made their predictions."""
+    repeats_start: bool = False
+
+    def tokens(self, document: Array) -> Array:
+        own = document[self.start : self.stop]
+        return np.append(document[:1], own[1:]) if self.repeats_start else own
 
     @property
     def size(self) -> int:
         return self.stop - self.start
 
 
-def windows_of(row: int, tokens: int, length: int, stride: int) -> Iterator[Window]:
+def windows_of(row: int, tokens: int, length: int, stride: int, repeats_start: bool = False) -> Iterator[Window]:
     """Together they predict each token but the first once."""
     start = done = 0
     while done < tokens - 1:
         stop = min(start + length, tokens - 1)
-        yield Window(row, start, stop, done - start)
+        yield Window(row, start, stop, done - start, repeats_start)
         start, done = start + stride, stop
 
 
@@ -53,12 +58,14 @@ def logits_of(
     while place < windows[0].size:
         going = [window for window in windows if window.size > place]
         entry, runner = model.scoring, runners[0]
-        if model.prefill and place + 1 < known and place + (model.prefill.size or 0) <= (model.length or 0):
+        # What a call writes beyond the context is masked until it is written again, unless the state is recurrent.
+        reach = known if model.has_recurrent_state else model.length or 0
+        if model.prefill and place + 1 < known and place + (model.prefill.size or 0) <= reach:
             entry, runner = model.prefill, runners[1]
         size = entry.size or padded_size(windows[0].size, length)
         # The last call of a cache that is no multiple of the entry's size takes some tokens again.
         first = min(place, (model.length or size) - size)
-        tokens = [ids[window.row][window.start + first : window.stop][:size] for window in going]
+        tokens = [window.tokens(ids[window.row])[first : first + size] for window in going]
         try:
             outputs = runner.run(
                 inputs_of(entry, tokens, first, size) | {k: v[: len(going)] for k, v in caches.items()}
@@ -67,7 +74,7 @@ def logits_of(
             raise error.renumbered([window.row for window in going]) from error.__cause__
         caches = {spec.name: outputs[name] for name, spec in entry.caches.items()}
         if entry.logits is None:
-            place = min(first + size, known)  # what it wrote beyond is masked until it is written again
+            place = min(first + size, known)
             continue
         logits = np.asarray(outputs.pop(entry.logits.name)).reshape(len(going), size, -1)
         for at in range(max(place, known), min(first + size, windows[0].size)):

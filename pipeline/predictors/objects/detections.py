@@ -81,7 +81,7 @@ class Detections(Predictor[Detected]):
     def meaning(self, output: str, guessed: OutputMeaning) -> OutputMeaning:
         """All outputs together are what a detector found, so none of them is a vector of classes."""
         has_amounts = guessed.has_amounts and not self.models[0].decoder.is_ranked
-        return replace(guessed, head=None, by_token=False, has_amounts=has_amounts)
+        return replace(guessed, head=None, by_token=False, names_a_class=False, has_amounts=has_amounts)
 
     def count_classes(self, prediction: Detected) -> Mapping[int, int]:
         return count_of_each(np.concatenate([row.classes[row.scores >= self.confident] for row in prediction.rows]))

@@ -62,16 +62,12 @@ class AudioTotals(Totals):
         self.lags.count_each(self.delay + columns["lag"])
 
     def sanity_failure(self, figures: Figures) -> str | None:
+        for lag, rows in self.lags.counts.most_common(1):
+            if 0 <= int(lag) != self.delay and 2 * rows > self.lags.counts.total():
+                return f"lags {int(lag):,} samples behind the clean audio in most clips; should --delay be {lag}?"
         if figures["si_sdr"] > _UNRELATED_DECIBELS:
             return None
         return "gives audio that has next to nothing of the clean signal; check --delay and the rate"
-
-    def warnings(self) -> list[str]:
-        return [
-            f"the audio lags {int(lag):,} samples behind the clean one in most clips; should --delay be {lag}?"
-            for lag, rows in self.lags.counts.most_common(1)
-            if 0 <= int(lag) != self.delay and 2 * rows > self.lags.counts.total()
-        ]
 
 
 def si_sdr(signal: Array, clean: Array) -> float:

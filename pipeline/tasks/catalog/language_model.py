@@ -15,6 +15,7 @@ from pipeline.data.dataset import DataSet
 from pipeline.data.transforms.tokenizers import Tokenizer
 from pipeline.data.transforms.vocabularies import open_tokenizer
 from pipeline.errors import JobRefused, flag_of
+from pipeline.job.model_options import ModelSpec
 from pipeline.metrics.accumulators import Count, Extreme, Histogram, Sum
 from pipeline.metrics.intervals import exponential, ratio
 from pipeline.metrics.metric import Figures, Metric
@@ -159,7 +160,7 @@ def _invokers(setup: JobSetup) -> list[WindowInvoker]:
     options, models = setup.options, setup.models
     for key in [
         *options.given(("saved", "capture", "raw", "pair_output")),
-        *models[0].spec.given(("stream", "hop", "reduce")),
+        *(key for key in ("stream", "hop", "reduce") if getattr(models[0].spec, key)),
     ]:
         raise JobRefused(f"{flag_of(key)} has no meaning for language-model, which scores the text itself")
     languages = [language_model(model, options.label_output, model.spec.max_tokens) for model in models]
@@ -174,6 +175,10 @@ def _invokers(setup: JobSetup) -> list[WindowInvoker]:
     window = min(model.spec.max_tokens or language.length or FREE_LENGTH for model, language in zip(models, languages))
     if (stride := options.stride or max(window // 2, 1)) > window:
         raise JobRefused(f"--stride is {stride:,}, which would skip tokens between windows of {window:,}")
+    repeats_start = window > 1 and _needs_start_token(models[0].spec)
+    if repeats_start:
+        stride = min(stride, window - 1)  # that token takes the place of the oldest one of the context
+        setup.choices.add("each window", "begins with the start token", "--start-token, or the tokenizer adds one")
     setup.choices.add(
         "documents",
         f"scored in windows of {window:,} tokens, {stride:,} apart",
@@ -183,10 +188,23 @@ def _invokers(setup: JobSetup) -> list[WindowInvoker]:
     keeps_logits = bool(options.metric) or options.outputs not in ([], ["none"])
     return [
         WindowInvoker(
-            language.scoring.model, language, window, stride, keeps_logits, _mask_name(language, setup.dataset)
+            language.scoring.model,
+            language,
+            window,
+            stride,
+            repeats_start,
+            keeps_logits,
+            _mask_name(language, setup.dataset),
         )
         for language in languages
     ]
+
+
+def _needs_start_token(spec: ModelSpec) -> bool:
+    """A model that was always trained with it in view predicts badly without it."""
+    if spec.start_token is None:
+        return spec.tokenizer is not None and open_tokenizer(spec.tokenizer).opens_texts
+    return spec.start_token
 
 
 def _mask_name(language: LanguageModel, dataset: DataSet) -> str | None:
@@ -208,7 +226,12 @@ def _plan(setup: TaskSetup) -> Parts:
         TokenLosses(first.language.logits.name, invokers),
         TokenScorer("", reader.tokenizer if reader else None, has_candidates=len(invokers) > 1),
         MetricSet(_METRICS, partial(TokenTotals, first.vocabulary), TokenStatistics),
-        {"window": first.window, "stride": first.stride, "vocabulary": first.vocabulary},
+        {
+            "window": first.window,
+            "stride": first.stride,
+            "vocabulary": first.vocabulary,
+            "start_token": first.repeats_start,
+        },
     )
 
 

@@ -1,6 +1,7 @@
 """The Ray that a job starts for itself."""
 
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -36,6 +37,8 @@ def test_it_stays_local_leaves_nothing_after_ctrl_c_and_resumes(example, awkward
         processes = descendants(first.process.pid)
         sockets = sockets_of([first.process.pid, *processes])
         commands = " ".join(Path(f"/proc/{pid}/cmdline").read_text() for pid in processes)
+        ray_folder = Path(commands.partition("--temp_dir=")[2].partition("\0")[0])
+        assert not ray_folder.parent.stat().st_mode & 0o077, "others can reach what the actors import"
         first.process.send_signal(signal.SIGINT)
         first.finish(128 + signal.SIGINT)
     assert sockets and all(sockets.values()), sockets
@@ -44,13 +47,24 @@ def test_it_stays_local_leaves_nothing_after_ctrl_c_and_resumes(example, awkward
     assert "dashboard.py" not in commands, "the API server runs, which asks cloud metadata services"
     assert "40 of 120 rows are done and kept; run the same command again to resume" in first.err
     eventually(lambda: not any(map(parent_of, processes)), seconds=20)
-    assert not Path(commands.partition("--temp_dir=")[2].partition("\0")[0]).exists()
+    assert not ray_folder.exists()
 
     example.release(45, 55)
     example.trap("hang once", 75)
     second = Command("run", example.job_file(workers=1, shard_timeout=3), "--json", **awkward_place).finish()
     assert json.loads(second.out) == example.assert_complete()
     assert "trying rows 70 to 79 again: no result within 3 s" in second.err
+
+
+def test_the_death_of_an_agent_is_named(example, awkward_place):
+    example.trap("hold", 45)
+    with Command("run", example.job_file(workers=1), **awkward_place) as job:
+        job.until(lambda: example.caught(45))
+        processes = descendants(job.process.pid)
+        os.kill(next(pid for pid in processes if "Agent" in Path(f"/proc/{pid}/cmdline").read_text()), signal.SIGKILL)
+        job.finish(1)
+    assert "Ray has died" in job.err
+    eventually(lambda: not any(map(parent_of, processes)), seconds=20)
 
 
 def test_two_sweeps_on_one_actor_open_the_models_once(example, awkward_place):

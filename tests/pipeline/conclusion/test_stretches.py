@@ -29,6 +29,7 @@ def test_the_figures_are_those_of_one_pass(example, monkeypatch, classes):
     example.write_model(WEIGHTS[:classes])
     table = example.table().set_column(2, "label", pa.array(example.labels % classes))
     pq.write_table(table.append_column("half", [[row > 70 for row in range(ROWS)]]), example.folder / "data.parquet")
+    monkeypatch.setattr(stored, "Draws", lambda _, draws=stored.Draws: draws(1 << 20))  # as for so many rows
     keys = example.keys(group_by="half", overwrite=True)
     expected, groups = pipeline.run(keys)["models"][0]["metrics"], pq.read_table(example.out / "groups.parquet")
     monkeypatch.setattr(stored, "STRETCH_ROWS", 24)

@@ -145,12 +145,19 @@ def test_a_function_gets_samples_only_if_the_job_gives_a_rate(bench):
         (encoded(sound(RATE), format="FLAC", subtype="PCM_16")[:-900], "cannot decode the audio"),
         (encoded(np.zeros(50_000), rate=1), "raise --max-tensor-bytes"),
         (None, "is null"),
+        (encoded(sound(RATE), subtype="PCM_16")[:-900], "it is cut short"),
+        (encoded(sound(RATE) * 30_000), "divide 16-bit values by 32,768"),
     ],
-    ids=["damaged", "empty", "not finite", "cut short", "huge", "null"],
+    ids=["damaged", "empty", "not finite", "cut short", "huge", "null", "shorter than its header", "not scaled"],
 )
 def test_a_bad_clip_costs_its_row(bench, content, reason):
     with pytest.raises(JobFailed, match=f"row 1 .*{reason}"):
         heard(bench, [encoded(sound(RATE)), content], max_tensor_bytes=1 << 22)
+
+
+def test_floats_beyond_full_scale_are_not_clipped(bench):
+    loud = 1.5 * sound(RATE) / np.abs(sound(RATE)).max()
+    assert np.squeeze(heard(bench, [encoded(loud)])) == pytest.approx(loud, abs=1e-6)
 
 
 def test_damaged_files_decode_or_say_so(rng):

@@ -14,7 +14,6 @@ from fsspec.implementations.local import LocalFileSystem
 
 import pipeline
 from pipeline import JobFailed, JobRefused
-from pipeline.data.binding.binding import clipping_tally
 from pipeline.data.dataset import open_dataset
 from pipeline.data.sources import files, ipc, numpy_files
 from pipeline.data.sources.parquet import ParquetFiles
@@ -76,7 +75,7 @@ def test_reads_may_overlap_and_batches_are_full(tmp_path):
         [[7, 8], [17, 18, 19]],
     ]
     assert dataset.source_of(12) == "2.parquet, row 2"
-    assert opened(tmp_path, limit=7).seams() == [0, 5, 7]
+    assert opened(tmp_path, limit=7, draw=False).seams() == [0, 5, 7]
 
 
 def test_large_batches_are_not_copied_for_the_sake_of_a_short_one(tmp_path):
@@ -330,8 +329,8 @@ def test_an_archive_of_two_sets_gives_the_one_that_is_named(tmp_path):
 def test_files_that_are_passed_over_get_a_warning_if_they_may_hold_rows(model, tmp_path):
     write(tmp_path, {"a.parquet": {"v": [1]}, "README.md": b"x", "_metadata": b"x", "empty": b""})
     scalar = model(x=tensor((1,)))
-    assert not feed(scalar, tmp_path).binding.warnings(clipping_tally())
-    [warning] = feed(scalar, write(tmp_path, {"b.parquet.gzip": {"v": [2]}})).binding.warnings(clipping_tally())
+    assert not feed(scalar, tmp_path).dataset.warnings
+    [warning] = feed(scalar, write(tmp_path, {"b.parquet.gzip": {"v": [2]}})).dataset.warnings
     assert "only the parquet files of the data were read; of the others (1), the first is b.parquet.gzip" in warning
 
 
@@ -349,8 +348,8 @@ def test_of_arrays_that_differ_in_length_those_beside_the_input_are_read(model, 
         feed(pair, tmp_path, label="classes")
 
 
-def test_training_rows_beside_test_rows_get_a_warning(tmp_path):
+def test_training_rows_beside_test_rows_refuse_a_job_with_labels(tmp_path):
     write(tmp_path, {f"data/{split}-00000-of-00001.parquet": {"n": [1]} for split in ("train", "test")})
-    [warning] = opened(tmp_path).warnings
-    assert warning.startswith("the data has both data/train-00000-of-00001.parquet and data/test-00000")
-    assert not opened(tmp_path / "data/test-*").warnings
+    [refusal] = opened(tmp_path).doubts
+    assert refusal.startswith("the data has both data/train-00000-of-00001.parquet and data/test-00000")
+    assert not opened(tmp_path / "data/test-*").doubts

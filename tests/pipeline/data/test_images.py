@@ -49,19 +49,19 @@ def test_a_function_and_a_wide_normalization_get_deep_pixels(model):
     assert feed(model(x=tensor((1, 1, 1, 1))), table(FILES["png"]), resize="model").x.item() == 1113
 
 
-def test_what_is_made_for_bytes_gets_the_high_byte_and_a_warning(model):
+def test_what_is_made_for_bytes_gets_the_high_byte_and_is_refused_if_that_is_black(model):
     real, codes, data = model(x=tensor((1, 2, 2))), model(x=tensor((1, 2, 2), "uint8")), table(FILES["png"])
     for fed, expected in ((feed([real, codes], data), 15), (feed(real, data, std=255), np.float32(15 / 255))):
         assert {inputs["x"][0].max() for inputs in fed.models} == {expected}
-        assert "only the highest 8 are used" in fed.binding.warnings(clipping_tally())[0]
+        assert "whose highest 8 are nearly black" in fed.binding.doubts[0]
     fed = feed(real, data, deep_pixels=False)
-    assert (fed.x.max(), fed.binding.warnings(clipping_tally())) == (15, [])
+    assert (fed.x.max(), fed.binding.doubts) == (15, [])
     assert feed(real, data, std=64, deep_pixels=True).x.max() == 4095 / 64
 
 
-def test_mixed_depths_get_a_warning(model):
+def test_mixed_depths_refuse_the_job(model):
     fed = feed(model(x=tensor((1, 2, 2))), table(FILES["png"], encode(np.ones((2, 2), np.uint8))))
-    assert "images of 8 bits and of more" in fed.binding.warnings(clipping_tally())[0]
+    assert "images of 8 bits and of more" in fed.binding.doubts[0]
 
 
 def exif(orientation):

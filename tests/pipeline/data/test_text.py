@@ -76,7 +76,7 @@ def test_inputs_without_names_are_told_by_the_tables_that_they_look_up(bench):
     flat = b.op("RESHAPE", b.op("ADD", words, sides), [1, 8], out=b.tensor((1, 8)))
     model = b.finish(b.op("SUB", flat, b.op("CAST", mask, out=b.tensor((1, 8)))))
     assert fed(bench, model, {"a": ["good"], "b": ["bad"]}, text=["a", "b"]) == [[1, 6, 2, 107, 102, 0, 0, 0]]
-    assert "has 12 tokens and m 40" in bench.summary()["warnings"][0]
+    assert "m has 40 tokens and the tokenizer" in bench.summary()["warnings"][0]
 
 
 def test_what_is_truncated_is_counted(bench):

@@ -131,7 +131,7 @@ def test_unnormalized_data_is_warned_of(factor, how, tmp_path):
     warnings = [
         each for each in quantized(dense(), [ROWS * factor], tmp_path, "w8a8")[1]["warnings"] if "--std" in each
     ]
-    assert [f"far too {how}" in each and "input 'x'" in each for each in warnings] == [True] * bool(how)
+    assert [f"far too {how}" in each and "input 'x'" in each for each in warnings] == [True, True] * bool(how)
 
 
 def test_a_quantized_model_is_refused(tmp_path):

@@ -39,8 +39,12 @@ def test_a_living_driver_elsewhere_is_known_by_its_renewals(store, other_machine
 
 
 def test_the_claim_of_a_dead_driver_elsewhere_runs_out(store, other_machines, caplog):
-    store.write(".claim-dead", json.dumps({"host": "far", "pid": 1, "machine": "other"}).encode())
-    os.utime(f"{store.location}/.claim-dead", (time.time() - claim.LEASE_SECONDS + 0.5,) * 2)
+    store.write(
+        ".claim-deaddeaddeaddeaddeaddeaddeaddead", json.dumps({"host": "far", "pid": 1, "machine": "other"}).encode()
+    )
+    os.utime(
+        f"{store.location}/.claim-deaddeaddeaddeaddeaddeaddeaddead", (time.time() - claim.LEASE_SECONDS + 0.5,) * 2
+    )
     with Claim(store) as mine:
         assert list(store.files()) == [mine.name]
 
@@ -49,10 +53,10 @@ def test_the_claim_of_a_dead_driver_elsewhere_runs_out(store, other_machines, ca
 def test_a_claim_is_void_when_its_process_id_has_passed_to_another(store, monkeypatch):
     with Claim(store) as first:
         left = json.loads(store.read(first.name))
-    store.write(".claim-dead", json.dumps(left | {"start": "0"}).encode())
+    store.write(".claim-deaddeaddeaddeaddeaddeaddeaddead", json.dumps(left | {"start": "0"}).encode())
     monkeypatch.setattr(claim, "LEASE_SECONDS", 1e6)
     with Claim(store):
-        assert not store.exists(".claim-dead")
+        assert not store.exists(".claim-deaddeaddeaddeaddeaddeaddeaddead")
 
 
 def test_of_drivers_that_start_together_one_at_a_time_holds_the_folder(store):

@@ -40,7 +40,7 @@ def alone(bench, function, columns, **keys):
 
 
 @pytest.mark.parametrize("function", [channels_first, channels_last])
-@pytest.mark.parametrize(("channels", "verdict"), [((0, 1, 2), "equivalent"), ((2, 1, 0), "different")])
+@pytest.mark.parametrize(("channels", "verdict"), [((0, 1, 2), "equivalent"), ((2, 1, 0), "broken")])
 def test_it_is_the_baseline_of_its_conversion_in_either_layout(bench, function, channels, verdict):
     job = bench.job({"converted": conversion(channels)}, {"x": PICTURES})
     job["models"].insert(0, function)

@@ -62,7 +62,7 @@ def test_it_predicts_what_onnx_runtime_gives(bench, rng):
     assert summary["models"][0]["runtime_version"] == onnxruntime.__version__
 
 
-@pytest.mark.parametrize(("channels", "verdict"), [((0, 1, 2), "equivalent"), ((2, 1, 0), "different")])
+@pytest.mark.parametrize(("channels", "verdict"), [((0, 1, 2), "equivalent"), ((2, 1, 0), "broken")])
 def test_it_is_the_baseline_of_its_conversion(bench, rng, channels, verdict):
     job = bench.job({"converted": conversion(channels)}, {"x": rng.normal(size=(30, 2, 2, 3)).astype(np.float32)})
     job["models"].insert(0, {"path": original(bench.folder / "net.onnx"), "layout": "hwc"})

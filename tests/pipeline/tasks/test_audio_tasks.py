@@ -134,7 +134,7 @@ def test_false_rejects_and_false_accepts_an_hour(bench, labels):
 )
 def test_either_kind_of_error_makes_a_detector_worse(bench, tmp_path, hit, alarm, verdict):
     def clips(hit, alarm):
-        return [listening((3, score), steps=50) for score in [hit] * 10 + [0.9] * 5 + [alarm] * 10]
+        return [listening((at, score), steps=50) for at, score in enumerate([hit] * 10 + [0.9] * 5 + [alarm] * 10)]
 
     columns = {"a": clips(0.9, 0.1), "b": clips(hit, alarm), "y": [1] * 15 + [0] * 10}
     models = {name: echo((1,), op="LOGISTIC") for name in "ab"}
@@ -175,7 +175,7 @@ def test_intervals_of_alarms_cover_as_they_claim(rate, shape):
             pool.add(columns | {"false_accepts": alarms, "peaks": pa.array([[0.0]] * clips)}, np.arange(clips))
         metric = Metric("false_accepts_per_hour", "", better="lower", interval="pool")
         first, second = (pool.estimates(None)[metric.key] for pool in pools)
-        own, rise = first.interval(metric), second.change_from(first, metric).interval
+        own, rise = first.interval(metric, 0.05), second.change_from(first, metric, 0.05).interval
         covered.append([own[0] <= rate <= own[1], rise[0] <= rate / 2 <= rise[1]])
     assert np.mean(covered, axis=0).min() >= 0.92
 

@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 import pipeline
 from pipeline import JobFailed, JobRefused
 from tests.support.builder import Builder
-from tests.support.evaluating import echo
+from tests.support.evaluating import distinct, echo
 
 SURE = np.eye(3, dtype=np.float32)
 """Row i predicts class i."""
@@ -40,7 +40,7 @@ def test_metrics_and_tables_match_scikit_learn(bench, rng):
     matrix[cells["label"], cells["prediction"]] = cells["count"]
     np.testing.assert_array_equal(matrix, sk.confusion_matrix(labels, predictions))
     results = bench.table()
-    assert list(results) == ["row", "output", "label", "prediction", "top", "correct"]
+    assert list(results) == ["row", "output", "label", "prediction", "top", "correct", "row_digest"]
     assert (results["prediction"], results["correct"]) == (predictions.tolist(), (predictions == labels).tolist())
 
 
@@ -191,7 +191,7 @@ def test_a_forgotten_offset_is_pointed_out(bench):
 )
 def test_a_loss_is_told_from_noise(bench, lost, gained, verdict):
     a, b = (SURE[np.repeat(classes, [lost, gained, 100 - lost - gained])] for classes in ([0, 1, 0], [1, 0, 0]))
-    comparison = bench.compare(a, b, [0] * 100, shard_rows=30)
+    comparison = bench.compare(distinct(a), distinct(b), [0] * 100, shard_rows=30)
     found = comparison["metrics"]
     assert (comparison["verdict"], found["lost"], found["gained"]) == (verdict, lost, gained)
     assert found["top1_drop_low"] < found["top1_drop"] == (lost - gained) / 100 < found["top1_drop_high"]

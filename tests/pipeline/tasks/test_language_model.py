@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from interpreter import load, save, summarize
 from pipeline import JobFailed, JobRefused
 from pipeline.driver.diff import diff
 from pipeline.metrics.metric import Metric
@@ -67,6 +68,24 @@ def test_every_form_of_model_gives_each_tokens_loss(bench, form, stride):
     assert (found["perplexity"], found["tokens"]) == (pytest.approx(np.exp(losses.mean())), len(losses))
     assert found["perplexity_low"] < found["perplexity"] < found["perplexity_high"]
     assert "output" not in bench.table()
+
+
+def test_a_start_token_opens_every_window(bench):
+    document = DOCUMENTS[np.argmax(list(map(len, DOCUMENTS)))]
+    bench.run({"m": GOOD.plain(16)}, ids_column([document]), stride=8, start_token=True, **TASK)
+    second_window = np.append(document[:1], document[9:25])
+    assert bench.table()["token_loss"][0][16:24] == pytest.approx(
+        expected(GOOD, documents=[second_window])[1][8:], abs=1e-5
+    )
+
+
+def test_prefill_does_not_overrun_recurrent_state(bench):
+    """The state has an axis as long as the cache, as the hidden size of a small model may be."""
+    losses = []
+    for prefill in ((), (13,)):
+        bench.run({"m": GOOD.cached(prefill=prefill, recurrent=True)}, ids_column(), **TASK)
+        losses.append(np.concatenate(bench.table()["token_loss"]))
+    assert losses[1] == pytest.approx(losses[0], abs=1e-5)
 
 
 def test_a_cache_may_come_back_under_another_name(bench):
@@ -239,7 +258,7 @@ def test_intervals_cover_as_they_claim(documents):
             pool.add({"token_loss": column}, np.arange(documents))
         metric = Metric("perplexity", "", better="lower", interval="pool")
         first, second = (pool.estimates(None)[metric.key] for pool in pools)
-        own, rise = first.interval(metric), second.change_from(first, metric).interval
+        own, rise = first.interval(metric, 0.05), second.change_from(first, metric, 0.05).interval
         covered.append([own[0] <= np.exp(3) <= own[1], rise[0] <= np.exp(3.1) - np.exp(3) <= rise[1]])
     own, rise = np.mean(covered, axis=0)
     assert 0.92 <= own <= 0.98 and rise >= 0.92
@@ -248,3 +267,12 @@ def test_intervals_cover_as_they_claim(documents):
 def test_another_runtime_takes_a_model_through_its_cache(bench):
     bench.run({"m": GOOD.cached(prefill=(3,))}, ids_column(), runtime="litert", backend="auto", **TASK)
     assert [loss for row in bench.table()["token_loss"] for loss in row] == pytest.approx(expected(GOOD)[1], abs=1e-5)
+
+
+def test_weights_that_signatures_share_count_once(tmp_path):
+
+    counts = []
+    for prefill in ((), (4, 8)):
+        save(GOOD.cached(prefill=prefill, prefill_logits=True), tmp_path / "m.tflite")
+        counts.append(summarize(load(tmp_path / "m.tflite")).parameters)
+    assert counts[0] <= counts[1] < 1.1 * counts[0]

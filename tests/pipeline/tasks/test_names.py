@@ -121,9 +121,10 @@ def test_numbered_folders_follow_a_labels_file_in_text_order(bench, line):
 
 
 def test_numbered_folders_alone_name_their_doubt(bench):
-    summary = pipeline.run(pictures(bench, [f"in/{name}/a.png" for name in range(12)], data=bench.folder / "in"))
-    assert top1(summary) == 1
-    assert "sorts them as text (0, 1, 10, 11, ...)" in summary["warnings"][0]
+    job = pictures(bench, [f"in/{name}/a.png" for name in range(12)], data=bench.folder / "in")
+    with pytest.raises(JobRefused, match=r"sorts numbered folders as text \(0, 1, 10, 11, ...\).*--label-offset 0"):
+        pipeline.run(job)
+    assert top1(pipeline.run(job | {"label_offset": 0})) == 1
 
 
 PATHS = ["val/a.png", "val/b 2.PNG", "val/c.png"]
@@ -186,7 +187,8 @@ def test_hugging_faces_names_reach_the_results_and_meet_the_models(bench):
 
 def test_names_that_agree_in_part_suggest_their_offset(bench):
     job = from_datasets(bench, [0, 1, 1], ["sea lion", "emu"], labels_file=written(bench, FORMS["plain"]))
-    assert "give --label-offset 1, or" in pipeline.run(job)["warnings"][0]
+    with pytest.raises(JobRefused, match="give --label-offset 1, or"):
+        pipeline.run(job)
 
 
 def test_minus_one_is_no_label_whatever_the_offset(bench):
@@ -195,6 +197,6 @@ def test_minus_one_is_no_label_whatever_the_offset(bench):
     assert "stands for none" in bench.table("errors")["reason"][0]
 
 
-def test_fewer_names_than_classes_get_a_warning(bench):
-    warnings = pipeline.run(from_datasets(bench, [0, 1, 1], NAMES[1:]))["warnings"]
-    assert warnings[0].startswith("the data names 2 classes and the model has 3")
+def test_fewer_names_than_classes_refuse_the_job(bench):
+    with pytest.raises(JobRefused, match="the data names 2 classes and the model has 3"):
+        pipeline.run(from_datasets(bench, [0, 1, 1], NAMES[1:]))

@@ -2,6 +2,7 @@
 
 import io
 import json
+from unittest.mock import ANY
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +32,7 @@ def test_a_classifier_gives_classes_names_and_counts(bench, names, capsys):
     job = bench.job({"m": echo((3,))}, {"m": SCORES})
     status, printed, _ = call(capsys, "run", *flags_of(job), "--top-k", 2, "--labels-file", names)
     results = bench.table()
-    assert (status, list(results)) == (0, ["row", "output", "prediction", "prediction_name", "top"])
+    assert (status, list(results)) == (0, ["row", "output", "prediction", "prediction_name", "top", "row_digest"])
     assert (results["prediction"], results["prediction_name"]) == ([1, 0, 1, 2], ["<b>dog", "cat", "<b>dog", "emu"])
     assert results["top"][3] == [{"class": 2, "name": "emu", "score": 4}, {"class": 1, "name": "<b>dog", "score": 1}]
     assert bench.summary()["models"][0]["predicted"]["classes"][0] == {"class": 1, "name": "<b>dog", "count": 2}
@@ -44,6 +45,7 @@ def test_predictions_do_not_depend_on_labels(bench, names):
     keys = {"top_k": 2, "labels_file": names}
     bench.run({"m": echo((3,), op="SOFTMAX")}, {"m": SCORES}, **keys)
     without = bench.table()
+    del without["row_digest"]  # the label is part of a row's content
     bench.run({"m": echo((3,), op="SOFTMAX")}, {"m": SCORES, "y": [0, 0, 1, 2]}, label="y", **keys)
     assert {key: bench.table()[key] for key in without} == without
     assert bench.table()["correct"] == [False, True, True, True]
@@ -51,7 +53,7 @@ def test_predictions_do_not_depend_on_labels(bench, names):
 
 def test_an_output_of_unknown_meaning_is_stored_raw_with_the_flag_that_decodes_it(bench):
     [note] = bench.run({"m": echo((3,))}, {"m": SCORES})["notes"]
-    assert list(bench.table()) == ["row", "output"]
+    assert list(bench.table()) == ["row", "output", "row_digest"]
     assert "--task classification, regression or retrieval would decode them" in note
     bench.run({"m": echo((3,))}, {"m": SCORES}, task="classification")
     assert bench.table()["prediction"] == [1, 0, 1, 2]
@@ -66,6 +68,7 @@ def test_a_detector_gives_boxes_in_the_pixels_of_the_picture(bench, names):
     summary = pipeline.run(replay(bench, {"m": outputs}, {"image": [blank(100, 200)]}, **keys))
     assert bench.table() == {
         "row": [0],
+        "row_digest": [ANY],
         "detections": [
             [
                 {"box": [50, 50, 150, 100], "score": 0.75, "class": 2, "name": "emu"},

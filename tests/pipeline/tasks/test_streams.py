@@ -124,12 +124,11 @@ def test_frames_that_are_apart_or_differ_in_their_label(bench):
 
 
 def test_a_model_with_state_is_not_run_afresh_in_silence(bench):
-    [warning] = bench.run({"m": remembering()}, {"x": CLIPS[0]})["warnings"]
-    assert "each row starts afresh" in warning and "--stream" in warning
-    assert (
-        "each window starts afresh"
-        in bench.run({"m": remembering()}, {"x": column(CLIPS[:1])}, reduce="max")["warnings"][0]
-    )
+    with pytest.raises(JobRefused, match=r"add --stream\. If each row is to start afresh, add --no-stream"):
+        bench.run({"m": remembering()}, {"x": CLIPS[0]})
+    with pytest.raises(JobRefused, match="If each window is to start afresh"):
+        bench.run({"m": remembering()}, {"x": column(CLIPS[:1])}, reduce="max")
+    assert not bench.run({"m": remembering()}, {"x": CLIPS[0]}, stream=False)["warnings"]
     assert not bench.run({"m": remembering()}, {"x": CLIPS[1]})["warnings"]
     assert not bench.run({"m": echo((2,))}, {"x": CLIPS[0]})["warnings"]
 

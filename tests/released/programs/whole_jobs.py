@@ -16,7 +16,7 @@ job = Job(model=INT8, **keys)
 assert (job.models[0].path, job.label, job.passes, job.max_errors, job.mean) == (INT8, "label", "exact", 0, [])
 summary = pipeline.run(job)
 assert summary["rows"] == {"total": 50, "ok": 50, "failed": 0}
-assert pq.read_table("o/results").column_names == ["row", "output", "label", "prediction", "correct"]
+assert pq.read_table("o/results").column_names[:5] == ["row", "output", "label", "prediction", "correct"]
 assert (
     pipeline.run(keys | {"model": INT8, "data": pq.read_table(DATA)})["models"][0]["metrics"]
     == summary["models"][0]["metrics"]

@@ -18,7 +18,7 @@ each_dtype, each_seed = pytest.mark.parametrize("dtype", DTYPES), pytest.mark.pa
 
 def assert_cuda_matches_numpy(module, inputs, *, wholly=True):
     interpreter = Interpreter(module, "cuda", "none")
-    assert_same_outputs(run(interpreter, inputs), run(module, inputs))
+    assert_same_outputs(run(interpreter, inputs), run(module, inputs, target=interpreter.target))
     assert not wholly or {timing.backend for timing in interpreter.timings()} == {"cuda"}
     return interpreter
 

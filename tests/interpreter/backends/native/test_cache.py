@@ -168,3 +168,10 @@ def test_the_default_folder_is_the_users(tmp_path, monkeypatch):
     monkeypatch.delenv(CACHE_VARIABLE)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cache.current().folder == tmp_path / "circleval" / "native"
+
+
+@pytest.mark.parametrize("opened", [".", "a"], ids=["folder", "entry"])
+def test_what_others_can_write_is_not_used(tmp_path, opened):
+    Cache(tmp_path).entry("a", content(b"planted"))
+    (tmp_path / opened).chmod(0o777)
+    assert Cache(tmp_path).entry("a", content(b"made here")).tobytes() == b"made here"

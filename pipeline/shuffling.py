@@ -1,0 +1,38 @@
+"""Orders that look random, and that are the same on every machine and with every release of numpy."""
+
+import numpy as np
+
+from interpreter.ir.types import Array
+
+_FEISTEL_ROUNDS = 6
+
+
+def mixed(numbers: Array) -> Array:
+    """For each whole number, 64 bits that look random, by SplitMix64. Different numbers get different ones."""
+    bits = (np.asarray(numbers).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return np.asarray(bits ^ (bits >> np.uint64(31)))
+
+
+def shuffled(numbers: Array) -> Array:
+    """The same with 24 bits, which a float holds."""
+    return np.asarray(mixed(numbers) >> np.uint64(40))
+
+
+def drawn_rows(total: int, start: int, stop: int) -> Array:
+    """The places `start` to `stop` of one fixed shuffle of the numbers below `total`. The others are never made.
+
+    A Feistel network permutes all numbers of so many bits. One that lands outside goes through it again.
+    """
+    half = np.uint64(max(1, ((total - 1).bit_length() + 1) // 2))
+    mask = (np.uint64(1) << half) - np.uint64(1)
+    rows = np.arange(start, stop, dtype=np.uint64)
+    outside = np.arange(len(rows))
+    while outside.size:
+        left, right = rows[outside] >> half, rows[outside] & mask
+        for turn in range(_FEISTEL_ROUNDS):
+            left, right = right, left ^ (mixed(right + np.uint64(turn << 32)) & mask)
+        rows[outside] = left << half | right
+        outside = outside[rows[outside] >= total]
+    return rows.astype(np.int64)
