@@ -58,9 +58,11 @@ def test_a_folder_resumes_to_what_the_release_measured(stage, release, job, stat
     out = stage(release, f"{job}-{state}")
     finished = HERE / release / "folders" / f"{job}-finished"
     stored = pq.read_table(out / "results")
+    is_kept = job != "quantize"  # a proof is made anew, as its model is
+    if not is_kept:
+        upgrade(job)
     resumed = carry_out(job)
 
-    is_kept = job != "quantize"  # a proof is made anew, as its model is
     assert not is_kept or {model["target"] for model in resumed["models"]} == {"litert-reference"}
     assert resumed["execution"]["resumed_rows"] == stored.num_rows * is_kept
     assert len({pq.read_schema(path).remove_metadata() for path in out.glob("results/*")}) == 1
@@ -88,7 +90,8 @@ def test_a_folder_resumes_to_what_the_release_measured(stage, release, job, stat
 
     assert carry_out(job)["execution"]["resumed_rows"] == results.num_rows * is_kept, "and it can be resumed again"
     shutil.rmtree(out)
-    upgrade(job)
+    if is_kept:
+        upgrade(job)
     fresh = figures(carry_out(job))
     assert {key: fresh[key] for key in then} == pytest.approx(then, rel=1e-3)
 
