@@ -46,7 +46,7 @@ test-lowest: $(VENV)/.development
 		--requirements pyproject.toml --extra test
 	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q -n 2 --dist loadgroup $(QUICK_TESTS)
 
-# Every scheme on every public float model and conformance case, in LiteRT.
+# Every scheme on every public float model and conformance case, on each target's runtime.
 test-quantizer: $(VENV)/.development
 	CIRCLEVAL_TEST_QUANTIZER=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 tests/public_models/test_quantizing.py
 

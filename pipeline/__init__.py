@@ -5,11 +5,11 @@ from os import PathLike
 from typing import Any
 
 from pipeline.errors import JobError, JobFailed, JobRefused
-from pipeline.job.file import as_job, as_quantization, junit_of
+from pipeline.job.file import as_job, as_profile, as_quantization, junit_of
 from pipeline.job.spec import Job
 from pipeline.version import __version__ as __version__
 
-__all__ = ["Job", "JobError", "JobFailed", "JobRefused", "compare", "quantize", "run"]
+__all__ = ["Job", "JobError", "JobFailed", "JobRefused", "compare", "profile", "quantize", "run"]
 
 
 def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
@@ -43,6 +43,24 @@ def quantize(job: Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:
 
     _withdraw_verdict(job)
     return quantize(*as_quantization(job)).to_json()
+
+
+def profile(models: Any = None, **keys: Any) -> dict[str, Any]:
+    """What models cost on their target, as `circleval profile --json` prints it. It needs no data.
+
+    `models` is a model, a list of them, or a dictionary of keys as for `run`. The keys are `model` or `models`,
+    `target`, `require`, `out`, `signature` and `plugin`.
+
+    Raises:
+        JobRefused: For a model that cannot be read, or a gate that cannot be measured.
+    """
+    from pipeline.profiling.run import profile
+
+    if isinstance(models, Mapping):
+        keys = {**models, **keys}
+    elif models is not None:
+        keys["models"] = list(models) if isinstance(models, list | tuple) else [models]
+    return profile(*as_profile(keys)).to_json()
 
 
 def _withdraw_verdict(job: Job | Mapping[str, Any] | str | PathLike[str]) -> None:

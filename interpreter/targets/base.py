@@ -62,6 +62,8 @@ class Target(ABC):
     faults: ClassVar[Sequence[Fault]] = ()
     has_signatures: ClassVar[bool] = False
     """Whether apps call its models through their signatures."""
+    fast_path: ClassVar[str | None] = None
+    """The library that runs most nodes much faster than the runtime's other kernels do, if there is one."""
 
     @abstractmethod
     def lacks(self, op: Op) -> str | None:
@@ -70,6 +72,18 @@ class Target(ABC):
     def numerics(self, op: Op) -> Numerics:
         """For a node with quantized operands or results."""
         return Numerics()
+
+    def why_slow(self, op: Op) -> str | None:
+        """Why the node does not run on the `fast_path`, as a noun: what that has no kernel for."""
+        return None
+
+    def why_slower_than_float(self, op: Op) -> str | None:
+        """Why a quantized node takes longer than the same node on floats would, as a clause."""
+        return None
+
+    def oldest_release(self, module: Module) -> str | None:
+        """Of the runtime that loads the model and computes it rightly. None if its releases are not known."""
+        return None
 
     def minds_storage(self, node: Node, position: int) -> bool:
         """Whether the node may round otherwise if that operand is stored than if it is computed."""

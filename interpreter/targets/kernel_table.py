@@ -31,6 +31,9 @@ class KernelTable:
         self.rows = operators_by_types
         self._types = {name: types.split() for types, names in operators_by_types.items() for name in names.split()}
 
+    def __contains__(self, operator: str) -> bool:
+        return operator in self._types
+
     def lacks(self, op: Op) -> str | None:
         name = op.node.label
         if name not in self._types:

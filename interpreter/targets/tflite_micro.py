@@ -52,6 +52,16 @@ KERNELS = KernelTable(
         """,
     }
 )
+_CMSIS_NN_KERNELS = KernelTable(
+    {
+        "int8 int16": """
+            ADD AVERAGE_POOL_2D BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED MAX_POOL_2D MUL SOFTMAX
+            UNIDIRECTIONAL_SEQUENCE_LSTM
+        """,
+        "int8": "MAXIMUM MINIMUM PAD PADV2 SVDF TRANSPOSE TRANSPOSE_CONV",
+    }
+)
+"""Those that a build for a Cortex-M processor replaces."""
 _STORED_OPERANDS = {
     **dict.fromkeys(("BROADCAST_TO", "EXPAND_DIMS", "PAD", "PADV2", "REVERSE_V2", "TRANSPOSE"), (1,)),
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), (1,)),
@@ -72,6 +82,13 @@ _LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
 _RESULTS = {"ARG_MAX": (I32,), "ARG_MIN": (I32,), "CAST": (F32, I8, I16, I32, DType.UINT32, DType.BOOL)}
 _CONVERSIONS = {F32: (I8, I16), I8: (I8, U8, I16, I32), U8: (I8,), I16: (I8, I16, I32), I32: (I8, I16)}
 """Of QUANTIZE."""
+_ODD_RESOLVER_NAMES = {
+    "BATCH_MATMUL": "BatchMatMul",
+    "CUMSUM": "CumSum",
+    "PADV2": "PadV2",
+    "TFLite_Detection_PostProcess": "DetectionPostprocess",
+    _LSTM: "UnidirectionalSequenceLSTM",
+}
 
 FAULTS = Faults(
     REFERENCE_FAULTS.named(
@@ -131,6 +148,10 @@ class TfliteMicro(Target):
     runtime = "TFLite Micro"
     kernels = "TFLite Micro's reference kernels"
     faults = FAULTS
+    fast_path = "CMSIS-NN"
+
+    def why_slow(self, op: Op) -> str | None:
+        return _CMSIS_NN_KERNELS.lacks(op) if op.node.label in _CMSIS_NN_KERNELS else f"the operator {op.node.label}"
 
     def lacks(self, op: Op) -> str | None:
         for value in filter(None, (*op.node.inputs, *op.node.outputs)):
@@ -164,6 +185,15 @@ class TfliteMicro(Target):
         if name == _LSTM:
             return Numerics(Rounding.TWICE)
         return Numerics(float32_scales=name == "SVDF" or (name, x.dtype) == ("SOFTMAX", I16))
+
+
+def resolver_call(operator: str) -> str:
+    """The method of `MicroMutableOpResolver` that registers it."""
+    if operator in _ODD_RESOLVER_NAMES:
+        return f"Add{_ODD_RESOLVER_NAMES[operator]}()"
+    if operator.startswith("Signal"):
+        return f"Add{operator.removeprefix('Signal')}()"
+    return f"Add{operator.title().replace('_', '')}()" if operator in KERNELS else f'AddCustom("{operator}", ...)'
 
 
 def _lacks_product(op: Op) -> str | None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli import cluster, jobs, models, quantize, report
+from pipeline.cli import cluster, jobs, models, profile, quantize, report
 from pipeline.cli.console import show
 from pipeline.cli.exits import announce_stop, command
 from pipeline.cli.flags import GroupedHelp
@@ -16,7 +16,7 @@ from pipeline.version import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _function in (jobs.run, jobs.compare, quantize.quantize, cluster.submit):
     app.command(cls=GroupedHelp)(command(_function))
-for _function in (report.diff, report.report, cluster.status, cluster.logs, cluster.stop):
+for _function in (profile.profile, report.diff, report.report, cluster.status, cluster.logs, cluster.stop):
     app.command()(command(_function))
 app.command("list")(command(cluster.list_jobs))
 for _function in (models.inspect, models.optimize):

@@ -1,19 +1,14 @@
 """What `run` and `compare` print for people at the end."""
 
-from collections import Counter
-from typing import Any
-
 from pipeline.cli.console import show, show_table
 from pipeline.cli.verdict import show_verdict
 from pipeline.driver.dry_run import JobPlan
 from pipeline.report.findings import targets_line
-from pipeline.report.sections import rows_of
 from pipeline.report.wording import counted, rate_text
-from pipeline.results.layout import REPORT, TIMINGS
+from pipeline.results.layout import REPORT
 from pipeline.results.summary import Summary
 from pipeline.storage.store import Store
 
-_KERNELS_SHOWN = 5
 _SHARDS_SHOWN = 20
 
 
@@ -23,7 +18,6 @@ def show_summary(summary: Summary, store: Store) -> None:
         show(targets)
     if summary.execution:  # a `diff` runs nothing
         show(_throughput(summary, summary.execution.resumed_rows))
-    _show_slowest_kernels(store)
     results = [f"Results: {store.location_of('results')}"] if summary.execution else []
     show("", *results, f"Report: {store.location_of(REPORT)}")
 
@@ -38,23 +32,6 @@ def _throughput(summary: Summary, resumed: int) -> str:
     if seconds.get("run"):
         parts.append(f"{rate_text((rows.total - resumed) / seconds['run'])} once started")
     return ", ".join(parts)
-
-
-def _show_slowest_kernels(store: Store) -> None:
-    kernels, models = Counter[tuple[Any, ...]](), Counter[str]()
-    for row in rows_of(store, TIMINGS):
-        node = "-" if row["node"] is None else f"{row['subgraph']}:{row['node']}".removeprefix("0:")
-        kernels[row["model"], node, row["op"], row["backend"]] += row["seconds"]
-        models[row["model"]] += row["seconds"]
-    if kernels:
-        show("", "Slowest kernels")
-        show_table(
-            ["model", "node", "op", "backend", "seconds", "of its model"],
-            [
-                [*key, f"{seconds:.3f}", f"{seconds / (models[key[0]] or 1):.0%}"]
-                for key, seconds in kernels.most_common(_KERNELS_SHOWN)
-            ],
-        )
 
 
 def show_dry_run(plan: JobPlan) -> None:

@@ -1,5 +1,6 @@
 """A flag for every key of a job, so that flags and job files cannot drift apart."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -14,6 +15,7 @@ from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions, TextOptions
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
+from pipeline.job.file import PROFILE_KEYS
 from pipeline.job.model_options import (
     DecoderOptions,
     InputOptions,
@@ -76,6 +78,17 @@ def with_job_flags(command: Callable[..., None], flagged: Mapping[str, FieldInfo
 
 def with_quantize_flags(command: Callable[..., None]) -> Callable[..., None]:
     return with_job_flags(command, QuantizeOptions.model_fields | _FLAGGED)
+
+
+def with_profile_flags(command: Callable[..., None]) -> Callable[..., None]:
+    helps = {
+        "require": "A bound on a figure, such as arena_bytes<=65536; a miss gives exit status 3. Repeatable.",
+        "out": "A folder for the page, the trace and the JSON.",
+    }
+    flagged = {key: copy.copy(_FLAGGED[key]) for key in PROFILE_KEYS}
+    for key, text in helps.items():
+        flagged[key].description = text
+    return with_job_flags(command, flagged)
 
 
 def _kind(field: FieldInfo) -> Any:

@@ -36,17 +36,17 @@ def quantize(
     if as_json:
         show_json(summary.to_json())
     else:
-        _show(summary, job.out)
+        _show(summary)
     unmet = summary.quantization.unmet if summary.quantization else []
     for sentence in unmet:
         say(f"not met: {sentence}")
     if isinstance(summary, Summary):
         exit_unless_met(summary)
-    if unmet:
+    if unmet or (summary.quantization and summary.quantization.kept):
         raise SystemExit(UNMET_REQUIREMENT_STATUS)
 
 
-def _show(summary: "Summary | UnprovenQuantization", out: str) -> None:
+def _show(summary: "Summary | UnprovenQuantization") -> None:
     from pipeline.cli.verdict import show_verdict
     from pipeline.report.findings import targets_line
     from pipeline.report.quantization import outcome_lines
@@ -59,8 +59,11 @@ def _show(summary: "Summary | UnprovenQuantization", out: str) -> None:
     places = [f"Model: {made.output}"]
     if made.candidates:
         places.append(f"Recipe: {made.recipe}")
-    if isinstance(summary, Summary):
-        show_verdict(summary, Store(out))
+    lines = outcome_lines(made)
+    if made.slower:
+        show(lines.pop(0))
+    if isinstance(summary, Summary) and made.proof:
+        show_verdict(summary, Store(made.proof))
         places[:0] = filter(None, [targets_line(summary)])
-        places.append(f"Report: {Store(out).location_of(REPORT)}")
-    show(*outcome_lines(made), "", *places)
+        places.append(f"Report: {Store(made.proof).location_of(REPORT)}")
+    show(*lines, "", *places)

@@ -9,6 +9,8 @@ from pipeline.results.summary import Comparison, ModelSummary, Summary
 _FEWEST_CHANGED_ROWS = 5
 """That the baseline must answer otherwise, before one answer to everything is held against a candidate."""
 _CLOSE_DECIBELS = 10
+_LOST_DECIBELS = 3
+"""Zeros in place of a tensor have 0 dB."""
 _LEAST_LIKENESS = 0.5
 """As a cosine, a correlation, or a share of rows with the same class."""
 
@@ -64,6 +66,11 @@ def _fault_of_output(difference: Difference, counted: DifferenceTally, compariso
     has_one_value = likeness.is_candidate_constant and rows >= _FEWEST_CHANGED_ROWS and not is_close
     if (has_one_class and changed >= _FEWEST_CHANGED_ROWS) or has_one_value:
         return f"gives one answer in {name!r} to all {rows:,} rows, and the baseline does not"
+    if is_close and difference.meaning.has_amounts and figures.get("part_sqnr_db", _LOST_DECIBELS) < _LOST_DECIBELS:
+        return (
+            f"loses one of the parts that {name!r} is joined from: that has {figures['part_sqnr_db']:.1f} dB, "
+            f"though the whole has {figures['sqnr_db']:.1f}"
+        )
     if is_close or (difference.meaning.head and figures["top1_match"] >= _LEAST_LIKENESS):
         return None
     points_elsewhere = figures["sqnr_db"] <= 0 and figures["cosine"] < _LEAST_LIKENESS

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -22,8 +22,9 @@ from pipeline.measuring import differences
 from pipeline.measuring.outputs import NOT_FINITE
 from pipeline.measuring.tally import Measures, Tally
 from pipeline.metrics.accumulators import NULL_GROUP
+from pipeline.metrics.costs import COSTS
 from pipeline.metrics.dependence import Dependence
-from pipeline.metrics.metric import Metric, glossary
+from pipeline.metrics.metric import Figures, Metric, glossary
 from pipeline.results.layout import CLASSES, EXAMPLES, GROUPS, LAYERS
 from pipeline.results.summary import HistogramSummary, StepStudy, Summary
 
@@ -31,6 +32,7 @@ _SIDES = ("baseline", "candidate")
 COMMON_METRICS = (
     *differences.METRICS,
     *judging.METRICS,
+    *COSTS,
     *layers.METRICS,
     *NOT_FINITE,
     *(
@@ -55,6 +57,8 @@ class Evidence:
     followed_output: str | None = None
     """The one that was followed along the steps of sequences."""
     among_workers: Mapper = map
+    costs: Mapping[str, Figures] = field(default_factory=dict)
+    """By model, those that a gate names."""
 
 
 class Conclusion(NamedTuple):
@@ -73,7 +77,7 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
         )
     dependence = read_dependence(measures, evidence.stored)
     estimates = estimate(measures, tally, statistics.get(None), dependence[None])
-    judged = judge_all_rows(estimates, tally)
+    judged = judge_all_rows(estimates, tally, evidence.costs)
 
     summary = outline.model_copy(deep=True)
     for model in summary.models:
@@ -109,10 +113,11 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
     return Conclusion(summary, tables)
 
 
-def check_requirements(measures: Measures, require: Sequence[str]) -> None:
+def check_requirements(measures: Measures, require: Sequence[str], costs: Mapping[str, Figures]) -> None:
     """Refuses a gate on an unknown metric before any work. The figures of no rows have the names of those of all."""
     empty = Tally(measures)
-    check_gates(require, judge_all_rows(estimate(measures, empty), empty), glossary(definitions_of(measures)))
+    judged = judge_all_rows(estimate(measures, empty), empty, costs)
+    check_gates(require, judged, glossary(definitions_of(measures)))
 
 
 def definitions_of(measures: Measures) -> list[Metric]:
@@ -120,10 +125,11 @@ def definitions_of(measures: Measures) -> list[Metric]:
     return list({metric.key: metric for metric in metrics}.values())
 
 
-def judge_all_rows(estimates: Estimates, tally: Tally) -> Judged:
-    """With the counts of values that are not finite."""
+def judge_all_rows(estimates: Estimates, tally: Tally, costs: Mapping[str, Figures]) -> Judged:
+    """With the counts of values that are not finite, and the costs."""
     judged = judge(estimates)
     for name, figures in judged.models.items():
+        add_figures(figures, costs.get(name, {}))
         outputs = tally.values[name].parts.values()
         add_figures(
             figures, {metric.key: sum(output.counts[metric.key] for output in outputs) for metric in NOT_FINITE}

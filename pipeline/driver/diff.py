@@ -27,10 +27,12 @@ from pipeline.job.data_options import DataOptions
 from pipeline.job.naming import what_differs
 from pipeline.measuring.differences import Difference
 from pipeline.measuring.tally import Measures
-from pipeline.metrics.metric import Metric
+from pipeline.metrics.costs import COSTS
+from pipeline.metrics.metric import Figures, Metric
 from pipeline.metrics.totals import MetricSet
 from pipeline.planning.plan import check_group_type
 from pipeline.predictors.heads import Head, OutputMeaning
+from pipeline.profiling.gates import cost_named
 from pipeline.report.wording import counted
 from pipeline.results.columns import DIGEST, KEPT
 from pipeline.results.layout import CONCLUSIONS, EXAMPLES, FOLDERS, PLAN, SUMMARY, TIMINGS
@@ -191,7 +193,11 @@ def _compared(
         outline.warnings.append(
             f"only the {rows:,} rows that both runs have are compared; a metric that their results cannot give is null"
         )
-    summary, tables = conclude(outline, Evidence(measures, tally, scores, partial(_details, runs)), require)
+    gates_size = "bytes" in map(cost_named, require)
+    sizes: dict[str, Figures] = {run.name: {"bytes": run.model.bytes} for run in runs if gates_size and run.model.bytes}
+    summary, tables = conclude(
+        outline, Evidence(measures, tally, scores, partial(_details, runs), costs=sizes), require
+    )
     summary.job["group_by"] = list(group_by)
     timings = [
         table.add_column(0, "model", pa.repeat(run.name, len(table))) for run in runs if (table := run.table(TIMINGS))
@@ -216,7 +222,9 @@ def _shared_metrics(runs: Sequence[FinishedRun], recipe: Task | None) -> tuple[M
     """The task's and the user's that both runs have. The task's are judged as this release declares them."""
     a, b = runs
     declared = {metric.key: metric for metric in recipe.metrics.metrics} if recipe else {}
-    recorded = {metric.key: metric for metric in a.summary.definitions if metric.unit != "oddity"}
+    recorded = {
+        metric.key: metric for metric in a.summary.definitions if metric.unit != "oddity" and metric not in COSTS
+    }
     metrics: list[Metric] = [
         replace(declared.get(key, recorded[key]), shown=recorded[key].shown)
         for key in a.model.metrics

@@ -5,27 +5,43 @@ import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from pipeline.conclusion.conclusion import check_requirements
 from pipeline.data.dataset import DataSet
 from pipeline.errors import JobFailed, JobRefused, cause_of
 from pipeline.job.fields import Trait, texts_in
 from pipeline.job.spec import Job
+from pipeline.metrics.metric import Figures, glossary
 from pipeline.migration.resuming import plan_as_begun
 from pipeline.planning.plan import Plan, plan_job
+from pipeline.profiling.gates import cost_named, gated_costs, profiles_for_gates
+from pipeline.profiling.subject import Subject
 from pipeline.results.layout import FOLDERS, is_ours
 from pipeline.storage.location import is_uri, without_options
 from pipeline.storage.store import DRAFTS
 
 
 def plan_for_folder(job: Job, dataset: DataSet | None = None) -> Plan:
-    """`dataset` is the job's data, if that is open already. Raises `JobRefused`."""
+    """`dataset` is the job's data if that is open already. Raises `JobRefused`."""
     plan = plan_as_begun(job, functools.partial(plan_job, dataset=dataset))
     if doubts := plan.choices.doubts:
         raise JobRefused(*doubts)
-    check_requirements(plan.evaluation.measures, job.require)
+    plan = replace(plan, costs=_gated_costs(plan))
+    check_requirements(plan.evaluation.measures, job.require, plan.costs)
     _refuse_overlap(plan)
     return plan
+
+
+def _gated_costs(plan: Plan) -> dict[str, Figures]:
+    """They are measured before any worker starts, while the machine is idle."""
+    measures = plan.evaluation.measures
+    taken = glossary([*measures.task_metrics.metrics, *measures.user_metrics.metrics])
+    require = [requirement for requirement in plan.job.require if (key := cost_named(requirement)) and key not in taken]
+    if not require:
+        return {}
+    subjects = [Subject.read(model.spec) for model in plan.sweep.models]
+    return gated_costs(profiles_for_gates(subjects, require), require)
 
 
 @contextmanager

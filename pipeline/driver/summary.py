@@ -16,6 +16,7 @@ from pipeline.metrics.intervals import ratio
 from pipeline.planning.plan import Plan
 from pipeline.predictors.predictor import Participant
 from pipeline.predictors.saved import SavedInvoker
+from pipeline.profiling.job_times import with_operator_times
 from pipeline.report.page import write_report
 from pipeline.report.wording import counted
 from pipeline.results.columns import column_name
@@ -46,7 +47,14 @@ def conclude_job(store: Store, plan: Plan, ledger: Ledger, among_workers: Mapper
     )
     followed = evaluation.follower.output if evaluation.follower else None
     evidence = Evidence(
-        evaluation.measures, ledger.total.consumed, stored, details, evaluation.studies, followed, among_workers
+        evaluation.measures,
+        ledger.total.consumed,
+        stored,
+        details,
+        evaluation.studies,
+        followed,
+        among_workers,
+        plan.costs,
     )
     summary, tables = conclude(_outline(plan, ledger, "complete"), evidence, plan.job.require)
     for participant in sweep.participants:
@@ -55,9 +63,11 @@ def conclude_job(store: Store, plan: Plan, ledger: Ledger, among_workers: Mapper
         summary.model_named(participant.name).predicted = predictions.summary(sweep.predictor.counted, names)
         for name, pieces in sweep.predictor.files(participant, partial(stored.of_model, participant.suffix)).items():
             store.write_pieces(name, pieces)
+    entries = [entry for invoker in sweep.invokers for entry in invoker.entries]
+    timings = with_operator_times(timings_table(ledger.total.timings.stored()), entries)
     ledger.end_stage("finish")
     summary.seconds = _seconds(ledger)
-    return Conclusion(summary, tables | {TIMINGS: timings_table(ledger.total.timings.stored())})
+    return Conclusion(summary, tables | {TIMINGS: timings})
 
 
 def write_conclusion(store: Store, conclusion: Conclusion) -> Summary:

@@ -22,6 +22,7 @@ from pipeline.storage.location import absolute
 
 VERSION = 1
 """Of the job file's format. A file that states none is version 1."""
+PROFILE_KEYS = ("target", "require", "out", "signature", "plugin")
 
 
 def as_job(
@@ -54,6 +55,14 @@ def as_quantization(
     has_data = any(key in (*keys, *(rest or ())) for key in ("data", "images"))
     defaults = {"out": own.proof_folder} | ({} if has_data else {"data": ""})
     return as_job(_validated(keys, folder, rest, defaults)), own, has_data
+
+
+def as_profile(given: Mapping[str, Any], flags: Mapping[str, Any] | None = None) -> tuple[Job, str | None]:
+    """A job without data, and its output folder if it has one."""
+    if odd := sorted(given.keys() - {*PROFILE_KEYS, "model", "models"}):
+        raise JobRefused(f"profile has no key {odd[0]}; it has models, {', '.join(PROFILE_KEYS)}")
+    job = as_job(given, flags, {"data": "", "out": "."})
+    return job, job.out if "out" in (*given, *(flags or ())) else None
 
 
 def junit_of(

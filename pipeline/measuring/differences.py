@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from interpreter.ir.types import Array
 from pipeline.measuring import likeness
-from pipeline.metrics.accumulators import Columns, Count, Extreme, Histogram, Range, Record, Sum, TopRows
+from pipeline.metrics.accumulators import Columns, Count, Extreme, Histogram, Keyed, Range, Record, Sum, TopRows
 from pipeline.metrics.confusion import NO_CLASS
 from pipeline.metrics.intervals import decibels, ratio
 from pipeline.metrics.metric import Figures, Metric
@@ -24,6 +24,7 @@ METRICS = (
     Metric("max_abs", "largest error", better="lower"),
     Metric("cosine", "cosine similarity", "cosine"),
     Metric("sqnr_db", "signal to noise", "decibels"),
+    Metric("part_sqnr_db", "signal to noise of the worst part", "decibels"),
     Metric("top1_match", "same top class", "rate"),
     Metric("top5_match", "overlap of the top five", "rate", shown=False),
     Metric("identical", "identical rows", "rate"),
@@ -63,8 +64,18 @@ class DifferenceTally(Record):
         self.baseline_classes = Range("baseline_class")
         self.candidate_classes = Range("candidate_class")
         self.likeness = likeness.Likeness()
+        self.parts = Keyed(lambda _: Record(signal=Sum("signal"), noise=Sum("noise")))
         self.worst = TopRows()
         self.flipped = TopRows()
+
+    def add(self, columns: Columns) -> None:
+        for name, accumulator in self._parts().items():
+            accumulator.add(_by_part(columns) if name == "parts" else columns)
+
+    def worst_part(self) -> float | None:
+        """In decibels. A part that is all zeros in the baseline has no signal to lose."""
+        sums = [(vars(part)["signal"].over(1), vars(part)["noise"].over(1)) for part in self.parts.parts.values()]
+        return min((decibels(signal, noise) for signal, noise in sums if signal > 0), default=None)
 
     def offer_examples(self, rows: Array, columns: Columns, labels: Array | None) -> None:
         classes = {name: columns[name] for name in _PREDICTIONS if name in columns}
@@ -86,6 +97,8 @@ class Difference:
     is_float: bool
     """Whether both models give floats. Only then can rounding alone make them differ."""
     has_top5: bool
+    parts: tuple[int, ...] = ()
+    """As `Output.parts`."""
 
     def means_something(self, key: str) -> bool:
         if key in ("top1_match", "top5_match"):
@@ -96,6 +109,7 @@ class Difference:
         """Result columns, and what a `DifferenceTally` takes. `classes` are the two sides', if the output names one."""
         count = len(baseline)
         values: dict[str, Array] = {key: np.zeros(count) for key in (*_COUNTS, *_SUMS, *likeness.KEYS, "max_abs")}
+        values |= {key: np.zeros((count, len(self.parts))) for key in ("part_signal", "part_noise")}
         for positions, (a, b) in alike(baseline, candidate):
             if _same_shape(a, b):
                 found = {"compared": 1, "identical": _identical(flat(a), flat(b)), **self._per_row(a, b)}
@@ -140,6 +154,7 @@ class Difference:
         )
         return {
             **likeness.projections(a, b),
+            **self._part_powers(a, gaps),
             "equivalent": is_close,
             "mae": gaps.sum(axis=1) / size,
             "mse": noise / size,
@@ -159,6 +174,16 @@ class Difference:
             "top5": _shared_top(a, b) if self.has_top5 and not self.meaning.by_token else 0,
         }
 
+    def _part_powers(self, baseline: Array, gaps: Array) -> dict[str, Array]:
+        if not self.parts or baseline.shape[1] % sum(self.parts):
+            return {}
+
+        def powers(rows: Array) -> Array:
+            parts = np.split(rows.reshape(len(rows), -1, sum(self.parts)), np.cumsum(self.parts[:-1]), axis=2)
+            return np.stack([np.einsum("rij,rij->r", part, part) for part in parts], axis=1)
+
+        return {"part_signal": powers(baseline), "part_noise": powers(gaps)}
+
     def figures(self, tally: DifferenceTally) -> Figures:
         counts = {key: getattr(tally, key).value for key in _COUNTS}
         rows, compared = counts["rows"], counts["compared"]
@@ -169,6 +194,8 @@ class Difference:
             figures |= means | {key: counts[key] for key in _ODDITIES}
             figures["max_abs"] = tally.max_abs.value or 0.0 if np.isfinite(means["mae"]) else means["mae"]
             figures["sqnr_db"] = decibels(means["signal"], means["noise"])
+            if (worst_part := tally.worst_part()) is not None:
+                figures["part_sqnr_db"] = worst_part
             by_token = self.meaning.by_token and counts["places"]
             hits, tries = (counts["top1_places"], counts["places"]) if by_token else (counts["top1"], rows)
             figures["top1_match"] = ratio(hits, tries)
@@ -178,6 +205,11 @@ class Difference:
                 else {}
             )
         return {metric.key: figures[metric.key] for metric in METRICS if metric.key in figures}
+
+
+def _by_part(columns: Columns) -> Columns:
+    signals, noises = columns["part_signal"].T, columns["part_noise"].T
+    return {str(at): {"signal": signal, "noise": noise} for at, (signal, noise) in enumerate(zip(signals, noises))}
 
 
 def _same_shape(a: Array, b: Array) -> bool:

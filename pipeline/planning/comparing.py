@@ -50,6 +50,7 @@ def plan_differences(setup: TaskSetup, meanings: dict[str, OutputMeaning]) -> It
                 is_numeric=not specs[0].dtype.hasobject,
                 is_float=all(spec.dtype.kind in "fc" for spec in specs),
                 has_top5=_fewest_values(specs[0]) >= 5,
+                parts=setup.outputs[key].parts,
             )
 
 

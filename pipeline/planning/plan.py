@@ -1,7 +1,7 @@
 """All that is settled before any work."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from pipeline.measuring.evaluation import Evaluation
 from pipeline.measuring.outputs import OutputColumns
 from pipeline.measuring.tally import MOST_GROUPS, TOO_MANY_GROUPS, Measures
 from pipeline.metrics.accumulators import group_texts
+from pipeline.metrics.metric import Figures
 from pipeline.metrics.totals import MetricSet
 from pipeline.planning import comparing
 from pipeline.planning.input_scale import check_scale_of_inputs
@@ -54,6 +55,8 @@ class Plan:
     meanings: Mapping[str, OutputMeaning]
     """Of the baseline's outputs."""
     choices: Choices
+    costs: Mapping[str, Figures] = field(default_factory=dict)
+    """By model, what its gates name of its size, memory and time on the target."""
 
 
 def plan_job(job: Job, dataset: DataSet | None = None) -> Plan:

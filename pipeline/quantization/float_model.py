@@ -17,8 +17,8 @@ _LEAST_ENTRY = 32
 """The length of a table's entries from which each is worth a scale."""
 
 
-def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str], None]) -> Module:
-    """Raises `JobRefused` for a model that is quantized already."""
+def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str], None], *, has_lookups: bool) -> Module:
+    """`has_lookups` if the target gains from EMBEDDING_LOOKUP. Raises `JobRefused` for a model that is quantized."""
     for value in (value for graph in module.graphs for value in graph.values()):
         if value.type.is_quantized and _is_read_as_codes(value):
             raise JobRefused(
@@ -35,7 +35,8 @@ def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str],
     taken = {name for signature in module.signatures for name in signature.outputs}
     for graph in module.graphs:
         _whole_pools_to_means(graph)
-        _gathers_to_lookups(graph)
+        if has_lookups:
+            _gathers_to_lookups(graph)
         _name_uniquely(graph, taken)
     return module
 

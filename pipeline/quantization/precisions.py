@@ -1,10 +1,15 @@
-"""What a layer can be stored and computed in, and how the file's runtime spells that."""
+"""What a layer can be stored and computed in, and which of those a target can run."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from interpreter.formats.dialect import Dialect
 from interpreter.ir import DType
 from interpreter.ir.module import WeightMode
+from interpreter.targets.base import Target
+from interpreter.targets.litert import Litert
+from interpreter.targets.one import One
+from interpreter.targets.tflite_micro import TfliteMicro
 
 
 class Precision(NamedTuple):
@@ -28,26 +33,44 @@ FALLBACKS = {W4A8: W8A8, W4: W8}
 """What to try for a node that has no kernel in a precision. After that it computes in float."""
 
 
+_PRECISIONS = {
+    One.name: (_ONE_UINT8, _ONE_INT16, W8, FLOAT),
+    TfliteMicro.name: (W4A8, W8A8, W8A16, FLOAT),
+}
+"""What a target has kernels for. LiteRT has all of TFLite's."""
+_TFLITE_PRECISIONS = (W4A8, W8A8, W8A16, W4, W8, FP16, FLOAT)
+KEPT_FAST = (W8A8, W4, W8)
+"""In these, a node that would take longer than in float falls back. The others are written as asked."""
+
+
 @dataclass(frozen=True)
-class Target:
-    suffix: str
-    weight_mode: WeightMode
-    name: str
+class Deployment:
+    """Where the file is to run, and what follows from that."""
+
+    dialect: Dialect
+    target: Target
+    chosen_weight_mode: WeightMode | None
     integer_io: bool
 
     @property
-    def is_one(self) -> bool:
-        """Whether it has ONE's types, for which LiteRT has no kernels."""
-        return self.name == "one"
+    def weight_mode(self) -> WeightMode:
+        """As the target reads the file."""
+        return self.chosen_weight_mode or self.target.weight_mode(self.dialect.weight_mode)
+
+    @property
+    def is_litert(self) -> bool:
+        """The others read one scale where integer weights meet floats, and look up in no table with several."""
+        return self.target.name not in _PRECISIONS
 
     @property
     def precisions(self) -> dict[str, Precision]:
-        integers = (_ONE_UINT8, _ONE_INT16) if self.is_one else (W4A8, W8A8, W8A16)
-        return {each.name: each for each in (*integers, W4, W8, FP16, FLOAT)}
+        return {precision.name: precision for precision in _PRECISIONS.get(self.target.name, _TFLITE_PRECISIONS)}
 
     def ladder(self, *, takes_tokens: bool) -> list[Precision]:
         """What `mixed` chooses from, the smallest first. Transformers' activations do not fit one scale."""
-        if takes_tokens and not (self.is_one or self.integer_io):
+        if takes_tokens and self.is_litert and not self.integer_io:
             return [W4, W8, FP16, FLOAT]
-        integers = [each for each in self.precisions.values() if each.is_integer]
-        return integers if self.integer_io else [*integers, FLOAT]
+        rungs = [precision for precision in self.precisions.values() if precision.is_integer]
+        if isinstance(self.target, Litert):  # XNNPACK has no kernels for int16. Floats are as exact, and fast
+            rungs = [W4A8, W8A8, W8]
+        return [rung for rung in (*rungs, FLOAT) if rung.is_integer or not self.integer_io]

@@ -4,7 +4,6 @@ import difflib
 import json
 import reprlib
 import tomllib
-from pathlib import Path
 from typing import Self
 
 from pydantic import Field, ValidationError
@@ -15,7 +14,7 @@ from pipeline.job.model_options import TargetName
 from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
 from pipeline.quantization.layers import Layers
-from pipeline.quantization.precisions import Target
+from pipeline.quantization.precisions import Deployment
 from pipeline.quantization.rewriting.builder import Plan
 from pipeline.storage.location import read_bytes
 
@@ -52,7 +51,7 @@ class Recipe(Options):
         unset = {key: getattr(self, key) for key in set(_SETTINGS) - options.model_fields_set}
         return job.model_copy(update={"target": job.target or self.target}), options.model_copy(update=unset)
 
-    def plan(self, layers: Layers, target: Target) -> Plan:
+    def plan(self, layers: Layers, deployment: Deployment) -> Plan:
         """Of the layers that it names. Raises `JobRefused`."""
         by_name, plan = {layer.name: layer for layer in layers.all}, {}
         for name, precision in self.layers.items():
@@ -61,19 +60,21 @@ class Recipe(Options):
                 raise JobRefused(
                     f"the recipe names a layer {name!r} that the model lacks{nearest}; is it another model's?"
                 )
-            if precision not in target.precisions:
-                raise JobRefused(f"the recipe gives {name!r} {precision!r}; choose from {', '.join(target.precisions)}")
-            plan[by_name[name]] = target.precisions[precision]
+            if precision not in deployment.precisions:
+                raise JobRefused(
+                    f"the recipe gives {name!r} {precision!r}; choose from {', '.join(deployment.precisions)}"
+                )
+            plan[by_name[name]] = deployment.precisions[precision]
         return plan
 
 
-def write_recipe(options: QuantizeOptions, plan: Plan, target: Target, calibration_rows: int) -> None:
+def recipe_text(plan: Plan, deployment: Deployment, calibration_rows: int) -> str:
     lines = [
         "# Give this file to `circleval quantize` as --recipe, with the same float model and data.",
-        f"# A layer may be {', '.join(target.precisions)}.",
+        f"# A layer may be {', '.join(deployment.precisions)}.",
         f"version = {VERSION}",
-        f'target = "{target.name}"',
-        f"integer_io = {json.dumps(options.integer_io)}",
+        f'target = "{deployment.target.name}"',
+        f"integer_io = {json.dumps(deployment.integer_io)}",
         f"calibration_rows = {calibration_rows}",
         "",
         "[layers]",
@@ -82,7 +83,7 @@ def write_recipe(options: QuantizeOptions, plan: Plan, target: Target, calibrati
             for layer, precision in plan.items()
         ),
     ]
-    Path(options.written_recipe).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return "\n".join(lines) + "\n"
 
 
 def _quoted(name: str) -> str:

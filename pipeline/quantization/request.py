@@ -2,20 +2,27 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from interpreter.formats.dialect import CIRCLE, TFLITE
+from interpreter.summary import count_parameters
+from interpreter.targets import TARGETS, target_of
+from interpreter.targets.litert import Litert
+from interpreter.targets.one import One
+from pipeline.conclusion.gates import Gate
 from pipeline.errors import JobRefused
-from pipeline.job.model_options import ModelSpec
 from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
+from pipeline.profiling.gates import cost_named
+from pipeline.quantization.delivery import is_proof
 from pipeline.quantization.layers import Layers
-from pipeline.quantization.precisions import FALLBACKS, Precision, Target
+from pipeline.quantization.precisions import FALLBACKS, FLOAT, Deployment, Precision
 from pipeline.quantization.recipe import Recipe
 from pipeline.quantization.rewriting.builder import Plan
-from pipeline.quantization.split import CHOICE
-from pipeline.results.layout import PLAN, SUMMARY
+from pipeline.results.layout import SUMMARY
 from pipeline.results.plan import plan_to_resume
+from pipeline.runners.model import Model
 from pipeline.storage.location import is_uri
 from pipeline.storage.store import Store
 
@@ -30,13 +37,11 @@ def check_request(job: Job, options: QuantizeOptions, has_data: bool) -> None:
         raise JobRefused(f"-o must name a local .tflite or .circle file, not {options.output}")
     if isinstance(source, str) and os.path.realpath(source) == os.path.realpath(output):
         raise JobRefused(f"-o names the float model itself, {output}; choose another file")
-    if job.resolved_models()[0].target == "one" and output.suffix.lower() != CIRCLE.suffix:
-        raise JobRefused("--target one writes types that only Circle has; give -o a .circle file")
     if not (options.scheme or options.recipe):
         raise JobRefused("give --scheme (w8a8, w8a16, w4a8, w8, w4, fp16 or mixed), or a --recipe")
     if options.scheme == "mixed" and not (job.require or options.max_bytes):
         raise JobRefused("--scheme mixed needs a goal; give --max-bytes, --require, or both")
-    if not has_data and (job.require or options.scheme == "mixed"):
+    if not has_data and (options.scheme == "mixed" or not all(map(cost_named, job.require))):
         raise JobRefused(f"{'--require' if job.require else '--scheme mixed'} needs rows to measure on; give --data")
     if has_data:
         _check_folder(job, options)
@@ -47,30 +52,54 @@ def check_request(job: Job, options: QuantizeOptions, has_data: bool) -> None:
 
 
 def _check_folder(job: Job, options: QuantizeOptions) -> None:
-    """An earlier proof is replaced, as its model is. It is known by its choice of rows, even if it was interrupted."""
-    is_replaced = job.overwrite or job.out == options.proof_folder
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        is_replaced = is_replaced or CHOICE in Store(job.out).read_json(PLAN)["fingerprint"]["data"]
+    """An earlier proof is replaced, as its model is."""
     with suppress(OSError, ValueError):  # the proof says what is wrong with the place
-        plan_to_resume(Store(job.out), {}, overwrite=True)
-        if not is_replaced and Store(job.out).exists(SUMMARY):
+        store = Store(job.out)
+        plan_to_resume(store, {}, overwrite=True)
+        is_replaced = job.overwrite or job.out == options.proof_folder or is_proof(store)
+        if not is_replaced and store.exists(SUMMARY):
             raise JobRefused(f"{job.out} holds the results of another job; choose another --out, or add --overwrite")
 
 
-def target_of(options: QuantizeOptions, spec: ModelSpec) -> Target:
+def deployment_of(options: QuantizeOptions, recipe: Recipe, model: Model) -> Deployment:
+    """The target is the one that was asked for. Else it is the format's own, unless only LiteRT can run the file."""
+    spec, module = model.spec, model.module()
     dialect = TFLITE if options.output.lower().endswith(TFLITE.suffix) else CIRCLE
-    return Target(dialect.suffix, spec.weight_mode or dialect.weight_mode, spec.target or "litert", options.integer_io)
+    asked = model.runtime.target or spec.target
+    deployment = Deployment(dialect, TARGETS[asked or Litert.name], spec.weight_mode, options.integer_io)
+    if asked == One.name and dialect is not CIRCLE:
+        raise JobRefused("--target one writes types that only Circle has; give -o a .circle file")
+    if asked or dialect is TFLITE:
+        return deployment
+    on_one = replace(deployment, target=TARGETS[One.name])
+    names = {options.scheme, *recipe.layers.values()} - {None, "mixed"}
+    weights = count_parameters(value for graph in module.graphs for value in graph.values())
+    needs_four_bits = options.scheme == "mixed" and (options.max_bytes or weights) < weights
+    is_for_one = target_of(replace(module, target=None, file_suffix=CIRCLE.suffix)) is on_one.target
+    return on_one if is_for_one and names <= on_one.precisions.keys() and not needs_four_bits else deployment
 
 
-def first_plan(options: QuantizeOptions, recipe: Recipe, layers: Layers, target: Target, has_data: bool) -> Plan:
+def most_bytes(job: Job, options: QuantizeOptions) -> int | None:
+    """What a search has to stay within: `--max-bytes`, and any gate on `bytes`."""
+    gates = [Gate.parse(text) for text in job.require if cost_named(text) == "bytes"]
+    bounds = [int(gate.bound) - (not gate.admits(int(gate.bound))) for gate in gates if gate.is_upper]
+    return min(filter(None, [options.max_bytes, *bounds]), default=None)
+
+
+def first_plan(
+    options: QuantizeOptions, recipe: Recipe, layers: Layers, deployment: Deployment, has_data: bool
+) -> Plan:
     """Of every layer; for `mixed`, of those that the recipe fixes."""
-    if options.scheme not in (None, "mixed", *target.precisions):
-        raise JobRefused(f"ONE has no scheme {options.scheme}; with --target one choose w8a8, w8a16 or mixed")
-    plan = recipe.plan(layers, target)
+    if options.scheme not in (None, "mixed", *deployment.precisions):
+        target, others = deployment.target, ", ".join(name for name in deployment.precisions if name != FLOAT.name)
+        raise JobRefused(
+            f"{target.runtime} has no scheme {options.scheme}; with --target {target.name} choose {others} or mixed"
+        )
+    plan = recipe.plan(layers, deployment)
     if options.scheme == "mixed":
         return plan
     if options.scheme:
-        plan = {**_throughout(layers, target.precisions[options.scheme]), **plan}
+        plan = {**_throughout(layers, deployment.precisions[options.scheme]), **plan}
     if missing := [layer.name for layer in layers.all if layer not in plan]:
         raise JobRefused(
             f"the recipe lacks the layer {missing[0]!r}; add it, or give a --scheme for those it leaves out"

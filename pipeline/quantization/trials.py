@@ -20,7 +20,10 @@ from pipeline.execution.sweep import Sweep, SweepTally
 from pipeline.execution.worker import Worker
 from pipeline.job.model_options import OWN_RUNTIME, ModelSpec
 from pipeline.job.spec import Job
+from pipeline.metrics.metric import Figures
 from pipeline.planning.plan import Plan, plan_job
+from pipeline.profiling.gates import cost_named
+from pipeline.quantization.precisions import Deployment
 from pipeline.results.plan import Shard, shards_between
 from pipeline.results.summary import Summary
 
@@ -30,13 +33,15 @@ _ONLY_FOR_THE_PROOF: dict[str, Any] = {"layers": False, "junit": None, "capture"
 class Trials:
     """It refuses at once what the proof would refuse, with the `float_file` in the quantized model's place."""
 
-    def __init__(self, job: Job, output: str, float_file: Path, integer_io: bool) -> None:
-        if (
-            job.resolved_models()[0].runtime != OWN_RUNTIME
-        ):  # the target has shaped the file, and that runtime proves it
+    def __init__(self, job: Job, output: str, float_file: Path, deployment: Deployment) -> None:
+        is_hosted = job.resolved_models()[0].runtime != OWN_RUNTIME
+        if is_hosted:  # that runtime is the target, and proves the file itself
             job = job.model_copy(update={"target": None, "models": [job.models[0].without(["target"])]})
+        self._require = job.require
+        job = job.model_copy(update={"require": [gate for gate in job.require if not cost_named(gate)]})
         given, self._folder = job.models[0], float_file.parent
-        pair = job.model_copy(update={"models": [given, given.model_copy(update={"path": output, "name": None})]})
+        quantized = {"path": output, "name": None} | ({} if is_hosted else {"target": deployment.target.name})
+        pair = job.model_copy(update={"models": [given, given.model_copy(update=quantized)]})
         self._job, (self._baseline, self._candidate) = job, pair.resolved_models()
         self._float = self._candidate.model_copy(update={"path": str(float_file)})
         self.rehearsed = plan_for_folder(
@@ -44,9 +49,14 @@ class Trials:
         )
         self._float = self._float.model_copy(update={"runtime": OWN_RUNTIME})  # only ours captures tensors
         self.dataset = self.rehearsed.sweep.dataset
-        if integer_io:
+        if deployment.integer_io:
             self._candidate = self._candidate.model_copy(update=_fed_real_values(self.rehearsed))
         self._opened: list[str] = [str(self._float.name)]
+
+    @property
+    def gates_on_rows(self) -> list[str]:
+        """The others bound size, memory or time."""
+        return self._job.require
 
     def float_sweep(self, rows: DataSet) -> Sweep:
         """Of the float file alone."""
@@ -93,13 +103,18 @@ class Trials:
 
     def prove(
         self,
+        file: Path,
+        costs: dict[str, Figures],
+        out: str,
         rows: DataSet,
         group: WorkerGroup,
         on_progress: Callable[[Progress], None],
         amend: Callable[[Summary], None],
     ) -> Summary:
-        plan = self._plan(rows, [self._baseline, self._candidate], {"overwrite": True})
-        return execute(plan.job, on_progress, plan, group, amend)
+        """`costs` are the two models' figures that gates name."""
+        models = [self._baseline, self._candidate.model_copy(update={"path": str(file)})]
+        plan = self._plan(rows, models, {"overwrite": True, "out": out, "require": self._require})
+        return execute(plan.job, on_progress, replace(plan, costs=costs), group, amend)
 
     def _plan(self, rows: DataSet, models: list[ModelSpec], keys: dict[str, Any]) -> Plan:
         """All the data decides how it is read, so that every part of it is read alike."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from pipeline.job.model_options import OWN_RUNTIME
 from pipeline.metrics.metric import Metric
 from pipeline.report.layer_names import layer_name
 from pipeline.report.wording import (
@@ -63,11 +64,12 @@ def targets_line(summary: Summary) -> str | None:
     return "Targets: " + ", ".join(f"{target} for {name}" for name, target in targets.items())
 
 
-def requirement_line(check: Check, summary: Summary) -> str:
+def requirement_line(check: Check, summary: Summary | None = None) -> str:
     """The value is given as the requirement writes it: a rate as a fraction."""
-    has_several_outputs = len({comparison.output for comparison in summary.comparisons}) > 1
+    has_several_outputs = summary and len({comparison.output for comparison in summary.comparisons}) > 1
+    value = str(check.value) if isinstance(check.value, int) else f"{check.value:.6g}"
     where = f" on {check.output}" if has_several_outputs and check.output else ""
-    return f"{check.require}: {check.model} has {check.value:.6g}{where}" + (f", but {check.why}" if check.why else "")
+    return f"{check.require}: {check.model} has {value}{where}" + (f", but {check.why}" if check.why else "")
 
 
 def _of_run(summary: Summary) -> Finding:
@@ -199,10 +201,14 @@ def _worst_layer(summary: Summary, candidate: str, words: Wording) -> Iterator[s
 
 
 def _cost(baseline: ModelSummary, candidate: ModelSummary) -> Iterator[str]:
-    if baseline.bytes and candidate.bytes and baseline.seconds_per_row and candidate.seconds_per_row:
-        runtimes = " and ".join(dict.fromkeys([str(baseline.runtime), str(candidate.runtime)]))
+    if baseline.bytes and candidate.bytes:
+        yield f"The size goes from {file_size(baseline.bytes)} to {file_size(candidate.bytes)}."
+    if ratio := candidate.metrics.get("latency_ratio"):
+        yield f"On the runtime of {candidate.target} it takes {ratio:.2f} times the baseline's time."
+    elif baseline.seconds_per_row and candidate.seconds_per_row:
+        runtimes = dict.fromkeys([str(baseline.runtime), str(candidate.runtime)])
+        remark = " (`circleval profile` has the target's)" if OWN_RUNTIME in runtimes else ""
         yield (
-            f"The size goes from {file_size(baseline.bytes)} to {file_size(candidate.bytes)}, and the time for a row "
-            f"from {short_time(baseline.seconds_per_row)} to {short_time(candidate.seconds_per_row)} "
-            f"(here, on {runtimes})."
+            f"On {' and '.join(runtimes)}, the time for a row goes from {short_time(baseline.seconds_per_row)} "
+            f"to {short_time(candidate.seconds_per_row)}{remark}."
         )

@@ -46,7 +46,7 @@ def render(store: Store, summary: Summary) -> str:
     names = {entry.index: entry.name for entry in predicted.classes} if predicted else {}
     names |= {row["class"]: row["name"] for row in classes if row["name"]}
     examples = rows_of(EXAMPLES)
-    return _template().render(
+    return template("page.html").render(
         class_name=lambda index: wording.class_title(index, names.get(index)),
         is_named=any(row["name"] for row in classes),
         **{name: getattr(words, name) for name in ("figure", "interval", "shown_keys", "tick_label", "title")},
@@ -71,7 +71,7 @@ def render(store: Store, summary: Summary) -> str:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipeline.report"),
         autoescape=True,
@@ -80,7 +80,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.globals |= {helper.__name__: helper for helper in _HELPERS}
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def _interval_plots(summary: Summary, headline: Metric) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from pipeline.report.charts import Scale
-from pipeline.report.wording import Wording, counted, number
+from pipeline.report.wording import Wording, counted, number, short_time
 from pipeline.results.summary import Quantization, Summary
 
 _QUALITY_KEYS = ("kl", "sqnr_db", "top1_match")
@@ -15,6 +15,17 @@ def outcome_lines(made: Quantization) -> list[str]:
     precisions = Counter(layer.precision for layer in made.layers)
     layers = ", ".join(f"{counted(count, 'layer')} in {name}" for name, count in precisions.most_common())
     lines = [f"{made.bytes:,} bytes, {made.bytes / made.float_bytes:.1%} of the float model's: {layers}"]
+    if made.timed_on and made.seconds and made.latency_ratio:
+        lines.append(
+            f"{short_time(made.seconds)} on {made.timed_on}, {made.latency_ratio:.2f} times the float model's time "
+            f"({made.latency_ratio_low:.2f} to {made.latency_ratio_high:.2f}), on this machine"
+        )
+    elif made.timed_on and made.seconds:
+        lines.append(f"{short_time(made.seconds)} on {made.timed_on}, on this machine")
+    elif made.why_untimed:
+        lines.append(f"Not timed: {made.why_untimed}")
+    if made.oldest_runtime:
+        lines.append(f"Oldest runtime that loads it: {made.oldest_runtime}")
     if made.rows.calibration:
         uses = [f"Calibrated on {counted(made.rows.calibration, 'row')}"]
         if made.rows.search:
@@ -22,6 +33,12 @@ def outcome_lines(made: Quantization) -> list[str]:
         if made.rows.proof:
             uses.append(f"compared on {counted(made.rows.proof, 'other')}")
         lines.append(", ".join(uses))
+    if not made.rows.proof:
+        lines.append("Unproven: its outputs were not compared with the float model's")
+    if made.kept:
+        lines.append(f"{made.kept} stays as it was, since this model missed a goal")
+    if made.slower:
+        lines.insert(0, f"SLOWER: {made.slower}")
     return lines + [f"NOT MET: {sentence}" for sentence in made.unmet]
 
 

@@ -54,7 +54,7 @@ def ranking(summary: Summary) -> Table | None:
         elif change:
             row += ["-", "-"]
         size = "-" if model.bytes is None else file_size(model.bytes)
-        speed = number(1e3 * model.seconds_per_row) if model.seconds_per_row else "-"
+        speed = f"{number(1e3 * model.seconds_per_row)} on {model.runtime}" if model.seconds_per_row else "-"
         rows.append([*row, comparison.verdict if comparison else "baseline", size, speed])
     changes = [change, "95% interval"] if change else []
     return Table("Ranking", ["rank", "model", key, *changes, "verdict", "size", "ms a row"], rows)

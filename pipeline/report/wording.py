@@ -30,10 +30,9 @@ def percent(value: Any) -> str:
     return "<0.01%" if 0 < share < 5e-5 else ">99.99%" if 1 - 5e-5 < share < 1 else f"{share:.2%}"
 
 
-def short_time(seconds: float) -> str:
-    """With three digits."""
+def short_time(seconds: float, digits: int = 3) -> str:
     scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+    return f"{float(f'{seconds * scale:.{digits}g}'):g} {unit}"
 
 
 class Wording:

@@ -278,6 +278,21 @@ class Quantization(Section):
     recipe: str | None
     bytes: int
     float_bytes: int
+    target: str | None = None
+    oldest_runtime: str | None = None
+    timed_on: str | None = None
+    why_untimed: str | None = None
+    seconds: float | None = None
+    float_seconds: float | None = None
+    latency_ratio: float | None = None
+    latency_ratio_low: float | None = None
+    latency_ratio_high: float | None = None
+    slower: str | None = None
+    """A sentence, if the file takes longer on its target than the float model."""
+    kept: str | None = None
+    """The file that stays as it was, since this model missed a goal."""
+    proof: str | None = None
+    """Its folder. Without one, nothing is known of the model's quality."""
     rows: QuantizationRows
     layers: list[QuantizedLayer]
     exceptions: list[PrecisionException]
@@ -290,6 +305,7 @@ class UnprovenQuantization(Section):
 
     warnings: list[str]
     quantization: Quantization
+    requirements: list[Check] = []
 
 
 class Summary(Section):

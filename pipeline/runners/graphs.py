@@ -1,5 +1,6 @@
 """What a model's graph says about the meaning of its tensors."""
 
+import math
 from itertools import permutations
 
 from interpreter import TensorSpec
@@ -10,6 +11,7 @@ from pipeline.runners.outputs import Output
 
 _REARRANGING = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "CAST", "QUANTIZE", "DEQUANTIZE"})
 _MOST_STEPS = 8
+_MOST_PARTS = 16
 
 
 def output_of(spec: TensorSpec, value: Value, metadata: TensorMetadata) -> Output:
@@ -17,7 +19,8 @@ def output_of(spec: TensorSpec, value: Value, metadata: TensorMetadata) -> Outpu
     if (node := computed.producer) is None:
         return Output(spec, value.name, metadata=metadata)
     position = node.outputs.index(computed)
-    return Output(spec, value.name, node.label, _choices(node), position, metadata, _has_unit_length(computed))
+    is_normalized = _has_unit_length(computed)
+    return Output(spec, value.name, node.label, _choices(node), position, metadata, is_normalized, _parts(value))
 
 
 def is_real(value: Value) -> bool:
@@ -37,6 +40,27 @@ def _computed_value(value: Value) -> Value:
     while (node := value.producer) and node.op in _REARRANGING and (source := node.inputs[0]):
         value = source
     return value
+
+
+def _parts(value: Value) -> tuple[int, ...]:
+    """See `Output.parts`."""
+    while (node := value.producer) and node.op in _REARRANGING - {"TRANSPOSE"} and (source := node.inputs[0]):
+        value = source
+    shape = value.type.signature
+    order = list(range(len(shape)))
+    if node and node.op == "TRANSPOSE" and (source := node.inputs[0]) and (permutation := node.inputs[1]):
+        if permutation.data is None:
+            return ()
+        node, order = source.producer, [axis % len(shape) for axis in permutation.data.tolist()]
+    if not (node and node.op == "CONCATENATION" and shape and 1 < len(node.inputs) <= _MOST_PARTS):
+        return ()
+    axis = node.options["axis"] % len(shape)
+    shapes = [part.type.signature for part in node.inputs if part]
+    if any(len(part) != len(shape) for part in shapes):
+        return ()
+    inner = shape[order.index(axis) + 1 :]
+    sizes = [part[axis] for part in shapes]
+    return tuple(size * math.prod(inner) for size in sizes) if min(*sizes, *inner) > 0 else ()
 
 
 def _has_unit_length(value: Value) -> bool:

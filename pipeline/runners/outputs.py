@@ -28,6 +28,9 @@ class Output:
     metadata: TensorMetadata = NOTHING
     is_normalized: bool = False
     """Whether it is a vector of length 1."""
+    parts: tuple[int, ...] = ()
+    """If it is joined from several tensors, such as boxes and scores: how many values in a row come from each, in turn.
+    The pattern repeats to the end of the output."""
 
     @property
     def name(self) -> str:

@@ -142,7 +142,7 @@ def test_diff_has_the_slices_pictures_and_speed_that_compare_has(bench, capsys):
     examples = pq.read_table(bench.folder / "diff/examples.parquet").to_pylist()
     assert [row["row"] for row in examples] == bench.table("examples.parquet")["row"]
     assert all(row["thumbnail"] and "boxes" in row["sketches"] for row in examples)
-    assert "the time for a row from" in (bench.folder / "diff/summary.md").read_text()
+    assert "On circleval, the time for a row goes from" in (bench.folder / "diff/summary.md").read_text()
 
 
 def test_diff_refuses_runs_on_other_data(bench, capsys):

@@ -1,14 +1,22 @@
-"""Every scheme on every float model and conformance case, in LiteRT. `make test-quantizer` runs it all."""
+"""Every scheme on every float model and conformance case, on each target's runtime. See `make test-quantizer`."""
 
+import importlib.util
 import os
 
 import numpy as np
 import pytest
 
 from interpreter import Interpreter, ModelError, load
-from pipeline import JobRefused
+from pipeline import JobError, JobRefused
 from tests.support.oracle import run
-from tests.support.quantizing import SCHEMES, assert_litert_agrees, decibels, quantized
+from tests.support.quantizing import (
+    SCHEMES,
+    assert_litert_agrees,
+    assert_runtime_agrees,
+    decibels,
+    quantized,
+    write_rows,
+)
 from tests.support.shared import SHARED, needs_shared
 
 pytestmark = [
@@ -33,36 +41,66 @@ def float_models(*folders):
     return [pytest.param(path, id=path.name) for path in sorted(files) if is_float(path)]
 
 
-def check_every_scheme(model, inputs, folder):
-    before = Interpreter(model, "numpy")
-    for scheme, rows in [*((each, inputs) for each in SCHEMES), ("w8", None), ("w4", None)]:
+OTHER_TARGETS = {
+    "tflite-micro": ("tflite_micro", ".tflite", ("w8a8", "w8a16", "w4a8")),
+    "one": ("onert", ".circle", ("w8a8", "w8")),  # onert has no int16 kernels; those are luci-interpreter's alone
+}
+
+
+def check_every_scheme(model, inputs, folder, target):
+    if target != "litert":
+        return check_on_other_target(model, inputs, folder, target)
+    before = Interpreter(model, "numpy", target=target)
+    few = [rows[:3] for rows in inputs]
+    for scheme, rows in [*((scheme, inputs) for scheme in SCHEMES), ("w8", None), ("w4", None)]:
         print(scheme)
-        file, _ = quantized(model, rows, folder, scheme)
-        after, few = Interpreter(file, "numpy"), [own[:3] for own in inputs]
+        try:
+            file, _ = quantized(model, rows, folder, scheme, stream=False)
+        except JobRefused as refusal:
+            assert before.departures and ("runs rightly on" in str(refusal) or "cannot express" in str(refusal))
+            return None
+        after = Interpreter(file, "numpy")
         for ends in ("inputs", "outputs"):
             assert [(x.name, x.dtype) for x in getattr(after, ends)] == [
                 (x.name, x.dtype) for x in getattr(before, ends)
             ]
-        if not before.departures:
-            assert not after.departures
-            assert_litert_agrees(file, few)
+        assert not after.departures
+        assert_litert_agrees(file, few)
         for spec, exact, near in zip(before.outputs, run(before, few), run(after, few)):
             if scheme in ("w8a16", "fp16") and spec.dtype.kind == "f" and all(np.isfinite(x).all() for x in exact):
                 assert decibels(exact, near) > 15 or not any(map(np.any, exact))
+    return None
 
 
+def check_on_other_target(model, inputs, folder, target):
+    """For the models whose float file the real runtime runs rightly."""
+    package, suffix, schemes = OTHER_TARGETS[target]
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"{package} is not installed")
+    if Interpreter(model, "numpy", target=target).departures:
+        return
+    write_rows(folder / "rows.parquet", inputs)
+    try:
+        assert_runtime_agrees(model, target, folder)
+    except (JobError, AssertionError):
+        return
+    for scheme in schemes:
+        print(scheme)
+        file, _ = quantized(model, inputs, folder, scheme, suffix, target=target, stream=False)
+        assert_runtime_agrees(file, target, folder)
+
+
+@pytest.mark.parametrize("target", ["litert", *OTHER_TARGETS])
 @pytest.mark.parametrize("model", float_models("conformance", "conformance_circle"))
-def test_conformance_cases(model, tmp_path):
+def test_conformance_cases(model, target, tmp_path):
     with np.load(model.with_suffix(".npz")) as case:
         inputs = [case[f"in{at}"] for at in range(sum(name.startswith("in") for name in case))]
-    try:
-        check_every_scheme(model, inputs, tmp_path)
-    except JobRefused as refusal:
-        assert model.suffix == ".circle" and ".tflite cannot express" in str(refusal)
+    check_every_scheme(model, inputs, tmp_path, target)
 
 
+@pytest.mark.parametrize("target", ["litert", *OTHER_TARGETS])
 @pytest.mark.parametrize("model", float_models("models"))
-def test_published_models(model, tmp_path):
+def test_published_models(model, target, tmp_path):
     rng = np.random.default_rng(0)
 
     def rows(spec):
@@ -73,4 +111,4 @@ def test_published_models(model, tmp_path):
             .astype(spec.dtype)
         )
 
-    check_every_scheme(model, [rows(spec) for spec in Interpreter(model, "numpy").inputs], tmp_path)
+    check_every_scheme(model, [rows(spec) for spec in Interpreter(model, "numpy").inputs], tmp_path, target)

@@ -1,6 +1,7 @@
 """Quantizes a model on arrays through `pipeline.quantize`, and lets LiteRT judge the file."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +33,7 @@ def write_rows(path, inputs):
     return path
 
 
-def quantized(model, inputs, folder, scheme, suffix=".tflite", **keys):
+def quantized(model, inputs, folder, scheme, suffix=".tflite", is_timed=False, **keys):
     """The file and the summary. Unless the keys say otherwise, all rows calibrate, and there is no proof."""
     folder.mkdir(exist_ok=True)
     if isinstance(model, Module):
@@ -42,7 +43,9 @@ def quantized(model, inputs, folder, scheme, suffix=".tflite", **keys):
         names = load(model).entry_point(keys.get("signature")).input_names
         job |= {"data": write_rows(folder / "rows.parquet", inputs), "calibration_rows": len(inputs[0])}
         job |= {"input": {name: f"in{at}" for at, name in enumerate(names)}}
-    summary = pipeline.quantize(job | keys)
+    # Timing starts the real runtime in a child process, which takes longer than quantizing a small model.
+    with mock.patch("pipeline.quantization.run.TIMING_SECONDS", 0.02 * is_timed):
+        summary = pipeline.quantize(job | keys)
     json.dumps(summary, allow_nan=False)
     return job["output"], summary
 
@@ -78,6 +81,22 @@ def assert_litert_agrees(file, inputs):
         if value.type.dtype.numpy.kind == "f" and any(np.any(row) for row in want):
             want, got = ([np.nan_to_num(row, posinf=0, neginf=0) for row in rows] for rows in (want, got))
             assert decibels(want, got) > (80 if is_exact else 25)
+
+
+def assert_runtime_agrees(file, target, folder):
+    """The target's real runtime runs the file on the rows that `quantized` wrote, and gives our outputs."""
+    module = load(file)
+    names = module.entry_point(None).input_names
+    job = {"model": file, "data": folder / "rows.parquet", "out": folder / "against", "overwrite": True, "limit": 3}
+    job |= {"input": {name: f"in{at}" for at, name in enumerate(names)}, "stream": False, "task": "raw"}
+    job |= {"target": target, "against": {"one": "onert"}.get(target, target), "workers": 0, "backend": "numpy"}
+    with mock.patch("pipeline.profiling.job_times.BRIEF_SECONDS", 0):
+        summary = pipeline.compare(job)
+    for comparison in summary["comparisons"]:
+        if target == "tflite-micro" and not rounds_computed_floats(module):
+            assert comparison["verdict"] in ("identical", "equivalent")
+        else:  # onert rounds otherwise than luci-interpreter, whose integers are the target's
+            assert comparison["verdict"] in ("identical", "equivalent") or comparison["metrics"]["sqnr_db"] > 25
 
 
 def normal(*shape):

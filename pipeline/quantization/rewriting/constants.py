@@ -7,9 +7,10 @@ import numpy as np
 from interpreter.ir import DType, Node, Quantization, Value
 from interpreter.ir.types import Array
 from interpreter.ops.contract.registry import bias_of
+from interpreter.targets.one import One
 from pipeline.quantization.calibration.sweep import Calibration
 from pipeline.quantization.layers import Layers, Weights
-from pipeline.quantization.precisions import Target
+from pipeline.quantization.precisions import Deployment
 from pipeline.quantization.weights.matrices import as_matrices
 from pipeline.quantization.weights.rounding import Rounded, corrects_bias, rounded
 
@@ -25,20 +26,39 @@ class Constants:
 
     layers: Layers
     calibration: Calibration
-    target: Target
-    _rounded: dict[tuple[Weights, DType, int], Rounded] = field(default_factory=dict)
+    deployment: Deployment
+    _rounded: dict[tuple[Weights, DType, int, bool], Rounded] = field(default_factory=dict)
 
-    def weights(self, node: Node, dtype: DType, *, may_use_blocks: bool) -> Rounded:
+    def weights(self, node: Node, dtype: DType, *, may_use_blocks: bool = False, unpacked: bool = False) -> Rounded:
+        """`unpacked` if a DEQUANTIZE reads them, and not the node itself."""
         weights = self.layers.weights[node]
         shape = weights.data.shape
         fits = len(shape) == 2 and shape[1] % _BLOCK == 0 and shape[0] >= _LEAST_BLOCK_CHANNELS
-        key = weights, dtype, _BLOCK if may_use_blocks and fits and dtype is DType.INT4 else 0
+        block = _BLOCK if may_use_blocks and fits and dtype is DType.INT4 else 0
+        key = weights, dtype, block, self._has_one_scale(node, dtype, unpacked)
         if key not in self._rounded:
             codes, scales = rounded(*key, self.calibration.grams)
-            if scales and scales.block_size and self.target.weight_mode == "dynamic-range":
+            if scales and scales.block_size and self.deployment.weight_mode == "dynamic-range":
                 scales = Quantization.in_blocks(scales.scale, 0, (1, _BLOCK))  # the reference reads only this spelling
             self._rounded[key] = Rounded(codes, scales)
         return self._rounded[key]
+
+    def _has_one_scale(self, node: Node, dtype: DType, unpacked: bool) -> bool:
+        """Where the target's kernel would read the first scale, and ignore the others."""
+        if self.deployment.is_litert:
+            return False
+        is_dense_on_one = isinstance(self.deployment.target, One) and node.op == "FULLY_CONNECTED"
+        return unpacked or node.op == "EMBEDDING_LOOKUP" or (is_dense_on_one and dtype is not DType.INT16)
+
+    def stored_narrowly(self, value: Value, dtype: DType) -> Rounded | None:
+        """For a constant that a DEQUANTIZE widens again. None where that loses its values."""
+        data = np.asarray(value.data)
+        if dtype is DType.FLOAT16:
+            return Rounded(data.astype(np.float16), None) if np.abs(data).max() <= np.finfo(np.float16).max else None
+        if not np.isfinite(data).all():
+            return None
+        has_one_scale = data[0].size < _BLOCK or not self.deployment.is_litert
+        return rounded(Weights(data, 0), dtype, 0, has_one_scale, {})
 
     def bias(self, node: Node, weights: Rounded) -> Array | None:
         """Less the mean error that the rounded weights add to each channel."""
@@ -57,7 +77,7 @@ class Constants:
         assert x.type.quantization and result.type.quantization
         x_scale, exact = float(x.type.quantization.scale), self.layers.weights[node]
         x_gains, result_gains = (np.repeat(own, exact.channels // len(own)) if len(own) > 1 else own for own in gains)
-        weights = self.weights(node, dtype, may_use_blocks=False)
+        weights = self.weights(node, dtype)
         assert weights.quantization
         scale, zero_point = weights.quantization.scale, weights.quantization.zero_point
         bias, bias_type = self.bias(node, weights), DType.INT64 if x.type.dtype is DType.INT16 else DType.INT32
@@ -76,16 +96,3 @@ class Constants:
         bias_scales = Quantization(scales.scale * np.float32(x_scale))
         codes = np.rint(bias.ravel() * result_gains / bias_scales.scale)
         return Rounded(weights.codes, scales), Value.constant(stored.name, codes, bias_type, bias_scales)
-
-
-def stored_narrowly(value: Value, dtype: DType) -> Rounded | None:
-    """For a constant that a DEQUANTIZE widens again. None where that saves no room, or loses its values."""
-    data = np.asarray(value.data)
-    if dtype is DType.FLOAT16:
-        return Rounded(data.astype(np.float16), None) if np.abs(data).max() <= np.finfo(np.float16).max else None
-    if not np.isfinite(data).all():
-        return None
-    if data[0].size >= _BLOCK:
-        return rounded(Weights(data, 0), DType.INT8, 0, {})
-    codes, scales = rounded(Weights(data.reshape(1, -1), 0), DType.INT8, 0, {})
-    return Rounded(codes.reshape(data.shape), scales)

@@ -1,7 +1,8 @@
 """Which nodes can compute on codes, by TFLite's rules and by what calibration has seen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +13,12 @@ from interpreter.limits import Limits
 from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import NeedsValue, Op
 from interpreter.ops.contract.registry import Trait, bias_of, has_trait, is_pure
-from interpreter.targets import TARGETS
-from interpreter.targets.base import is_simulated
+from interpreter.targets.base import Target
 from interpreter.trace.departures import departure_of, traced_ops
 from interpreter.trace.inference import module_entries
 from pipeline.quantization.calibration.sweep import Calibration
 from pipeline.quantization.layers import is_real, learned_constants, pads_for_maximum, takes_channels
-from pipeline.quantization.precisions import Target
+from pipeline.quantization.precisions import Deployment
 from pipeline.quantization.rewriting.ranges import why_unfit
 
 KEEPS_SCALE = Trait.MOVES | Trait.JOINS | Trait.PICKS
@@ -31,8 +31,8 @@ def real_operands(node: Node) -> list[Value]:
     return [value for value in operands if value and is_real(value)]
 
 
-def obstacles(graph: Graph, calibration: Calibration) -> dict[Node, str]:
-    """Why each node that cannot compute on codes cannot, whatever their type."""
+def obstacles(graph: Graph, calibration: Calibration, wide: Mapping[Value, str]) -> dict[Node, str]:
+    """Why each node that cannot compute on codes cannot. `wide` has the tensors that need more bits, and why."""
 
     @cache
     def unfit(value: Value) -> str | None:
@@ -40,7 +40,7 @@ def obstacles(graph: Graph, calibration: Calibration) -> dict[Node, str]:
             return why_unfit(np.asarray(value.data))
         if (spread := calibration.spreads.get(value)) is None:
             return "was always empty"
-        return why_unfit(np.append(spread.histogram()[0], [spread.low, spread.high]))
+        return wide.get(value) or why_unfit(np.append(spread.histogram()[0], [spread.low, spread.high]))
 
     def obstacle(node: Node) -> str | None:
         if graph is not calibration.graph:
@@ -71,14 +71,26 @@ def _carriers(graph: Graph) -> set[Value]:
     return found
 
 
-def lacking_kernels(module: Module, target: Target, limits: Limits) -> Iterator[Node]:
-    """The quantized nodes that the target's runtime would refuse or get wrong."""
+class Drawback(NamedTuple):
+    """Of a quantized node on its target."""
+
+    node: Node
+    reason: str
+    is_only_slow: bool
+    """Otherwise the target's runtime refuses it or gets it wrong."""
+
+
+def drawbacks(module: Module, deployment: Deployment, limits: Limits) -> Iterator[Drawback]:
     entries = module_entries(module)
     unreached = set(module.graphs) - set(reachable_graphs(entries))
     for graph in [*entries, *unreached]:
         for op in traced_ops(module, graph, limits):
-            if any(x and x.is_quantized for x in (*op.operands, *op.outputs)) and not _has_kernel(op, target):
-                yield op.node
+            if not any(x and x.is_quantized for x in (*op.operands, *op.outputs)):
+                continue
+            if not _has_kernel(op, deployment.target):
+                yield Drawback(op.node, NO_KERNEL, is_only_slow=False)
+            elif reason := deployment.target.why_slower_than_float(op):
+                yield Drawback(op.node, reason, is_only_slow=True)
 
 
 def _has_kernel(op: Op, target: Target) -> bool:
@@ -88,7 +100,4 @@ def _has_kernel(op: Op, target: Target) -> bool:
         pass
     except ModelError:
         return False
-    if is_simulated(op):
-        return False
-    is_for_litert = not target.is_one and (target.suffix == ".tflite" or op.output.is_quantized)
-    return not (is_for_litert and departure_of(op, TARGETS[target.name]))
+    return not departure_of(op, target)

@@ -1,6 +1,6 @@
 """One graph, node by node in the precision that each was given, with conversions where neighbours differ."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,8 +16,9 @@ from pipeline.quantization.float_model import unused_name
 from pipeline.quantization.layers import activations_at, is_real, learned_constants, takes_channels
 from pipeline.quantization.precisions import FLOAT, FP16, Precision
 from pipeline.quantization.rewriting import ranges
-from pipeline.quantization.rewriting.constants import Constants, stored_narrowly
+from pipeline.quantization.rewriting.constants import Constants
 from pipeline.quantization.rewriting.eligibility import KEEPS_SCALE, real_operands
+from pipeline.quantization.rewriting.wide_tensors import is_decisive, result_range
 from pipeline.quantization.weights.rounding import Rounded
 
 _F32 = DType.FLOAT32
@@ -48,8 +49,11 @@ class GraphRewriter:
         self.origins: dict[Node, Node] = {}
         """For each new node but the conversions, that of the source."""
 
-    def rewrite(self, io_type: DType | None) -> None:
-        """`io_type` is for float inputs and outputs that are to be integers, where no neighbour has a type."""
+    def rewrite(self, io_type: DType | None, wide: Collection[Value]) -> None:
+        """`io_type` is for float inputs and outputs that are to be integers, where no neighbour has a type.
+
+        Outputs among the `wide` tensors get 16 bits in its place.
+        """
         for value in self._source.inputs:
             dtype = next((own for node, _ in value.uses if (own := self._activations(node)).is_integer), io_type)
             is_coded = io_type and self._has_range(value)
@@ -61,8 +65,10 @@ class GraphRewriter:
             made = self._made(value)
             if not is_real(value) or (io_type and made.type.is_quantized):
                 result = made
+            elif io_type and self._has_range(value):
+                result = self._as(value, DType.INT16 if value in wide else io_type)
             else:
-                result = self._as(value, io_type if io_type and self._has_range(value) else _F32)
+                result = self._as(value, _F32)
             if result is not made and made not in self._target.inputs and result.name != value.name:
                 made.name, result.name = unused_name(f"{value.name}/{made.type.dtype}", self._names), value.name
             self._target.outputs.append(result)
@@ -91,15 +97,7 @@ class GraphRewriter:
             is_matrix = any(has_trait(node, Trait.PRODUCT) for node, _ in value.uses)
             return ranges.covering(float(data.min(initial=0)), float(data.max(initial=0)), dtype, symmetric=is_matrix)
         value = self._joins.get(value, value)
-        return ranges.calibrated(self._spreads[value], dtype, may_clip=not self._is_decisive(value))
-
-    def _is_decisive(self, value: Value) -> bool:
-        """Whether it is a result or the scores behind one. Their rare extremes are the answer, and must not clip."""
-        return value in self._source.outputs or any(
-            not is_real(node.outputs[0]) or self._is_decisive(node.outputs[0])
-            for node, _ in value.uses
-            if has_trait(node, Trait.MOVES | Trait.JOINS) or _result_range(node) or _ranks(node)
-        )
+        return ranges.calibrated(self._spreads[value], dtype, may_clip=not is_decisive(value, self._source))
 
     def _coded(self, value: Value, dtype: DType, scales: Quantization | None = None) -> Value:
         return Value(value.name, replace(value.type, dtype=dtype, quantization=scales or self._range(value, dtype)))
@@ -162,18 +160,21 @@ class GraphRewriter:
             if reads_shape or not is_real(value):
                 return self._made(value)
             is_worth_it = precision is not FLOAT and value in narrowed and value.type.size >= _LEAST_NARROWED
-            return self._narrowed(value, precision.weights) if is_worth_it else self._as(value, _F32)
+            return self._narrowed(node, value, dtype) if is_worth_it else self._as(value, _F32)
 
+        dtype = precision.weights if precision.weights.numpy.itemsize == 2 else DType.INT8
         inputs = [value and operand(value) for value in node.inputs]
-        if precision is FP16 and takes_channels(node) and (weights := inputs[1]) and weights.producer:
-            self._correct_bias(node, inputs, self._constants.weights(node, DType.FLOAT16, may_use_blocks=False))
+        if takes_channels(node) and (weights := inputs[1]) and weights.producer:
+            self._correct_bias(node, inputs, self._constants.weights(node, dtype, unpacked=True))
         return inputs, list(map(clone_value, node.outputs))
 
-    def _narrowed(self, value: Value, dtype: DType) -> Value:
-        dtype = dtype if dtype is DType.FLOAT16 else DType.INT8
+    def _narrowed(self, node: Node, value: Value, dtype: DType) -> Value:
+        """The node's constant, stored in `dtype` behind a DEQUANTIZE."""
         if (value, dtype) not in self._widened:
-            if (narrow := stored_narrowly(value, dtype)) is None:
+            if (narrow := self._constants.stored_narrowly(value, dtype)) is None:
                 return self._as(value, _F32)
+            if takes_channels(node):
+                narrow = self._constants.weights(node, dtype, unpacked=True)
             self._widened[value, dtype] = Value(unused_name(f"{value.name}/{_F32}", self._names), value.type)
             self._convert(_constant(value, narrow, dtype), self._widened[value, dtype])
         return self._widened[value, dtype]
@@ -223,7 +224,7 @@ class GraphRewriter:
         operands, shared, own = real_operands(node), None, None
         if has_trait(node, KEEPS_SCALE):
             own = shared = self._shared_scales(node, operands, dtype)
-        elif bounds := _result_range(node):
+        elif bounds := result_range(node):
             own = ranges.fixed(*bounds, dtype)
         inputs = [
             value and (self._as(value, dtype, shared) if is_real(value) else self._made(value)) for value in node.inputs
@@ -235,13 +236,3 @@ class GraphRewriter:
 
 def _constant(like: Value, narrow: Rounded, dtype: DType) -> Value:
     return Value.constant(like.name, narrow.codes, dtype, narrow.quantization)
-
-
-def _result_range(node: Node) -> tuple[float, float] | None:
-    entry = find_operator(node)
-    return entry.result_range if entry else None
-
-
-def _ranks(node: Node) -> bool:
-    """Whether it gives the positions of its operand's extremes."""
-    return has_trait(node, Trait.PICKS) and not all(map(is_real, node.outputs))

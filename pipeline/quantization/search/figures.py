@@ -22,7 +22,9 @@ def noise_of(summary: Summary, candidate: str) -> float:
         return [comparison.metrics[key] for comparison in comparisons if key in comparison.metrics]
 
     agreements = [*(metric.key for metric in summary.definitions if metric.agrees_in), "top1_match", "identical"]
-    parts = found("kl") or [10 ** -max(min(decibels / 10, 30), -6) for decibels in found("sqnr_db")]
+    # The worst part of a joined output counts too, since the whole hardly shows the errors of its small values.
+    ratios = [*found("sqnr_db"), *found("part_sqnr_db")]
+    parts = found("kl") or [10 ** -max(min(decibels / 10, 30), -6) for decibels in ratios]
     parts = parts or [1 - share for share in next(filter(None, map(found, agreements)), [])]
     return sum(_BROKEN if math.isnan(part) else part for part in parts)
 

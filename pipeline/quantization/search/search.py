@@ -1,26 +1,25 @@
-"""Measures each layer's sensitivity, and then checks real candidates along the path that follows from it."""
+"""Checks real candidates along the path that follows from the layers' sensitivities."""
 
 import bisect
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from interpreter.ir import Module
 from pipeline.execution.group import WorkerGroup
 from pipeline.quantization.layers import Layer, Layers
-from pipeline.quantization.precisions import FLOAT, Precision
-from pipeline.quantization.rewriting.builder import Plan
+from pipeline.quantization.precisions import FLOAT, KEPT_FAST, Precision
+from pipeline.quantization.rewriting.builder import Builder, Plan
 from pipeline.quantization.search.figures import meets_with_room, noise_of
-from pipeline.quantization.search.path import Choice, Step, estimated_bytes, steps_up
+from pipeline.quantization.search.path import Step, steps_up
+from pipeline.quantization.search.sensitivity import sensitivities
 from pipeline.quantization.split import Split
 from pipeline.quantization.trials import Trials
 from pipeline.results.summary import Summary
 
 _MODELS_AT_ONCE, _BYTES_AT_ONCE = 16, 1 << 30
-_MEASURED_RUNGS = 2
-_FINER = 256
-"""By how much four more bits cut the noise."""
 _FILLINGS = 12
 _CONVERSIONS_SAVED = 500
 """The bytes by which a step may be cheaper than its estimate."""
@@ -47,8 +46,8 @@ class Search:
     layers: Layers
     ladder: Sequence[Precision]
     pinned: Plan
-    require: Sequence[str]
-    write: Callable[[Plan, Path], object]
+    builder: Builder
+    save: Callable[[Module, Path], None]
     file: Path
     """For candidates, and named as theirs must be."""
     trials: Trials
@@ -56,11 +55,24 @@ class Search:
     group: WorkerGroup
 
     def __post_init__(self) -> None:
+        self.require = self.trials.gates_on_rows
         self._sizes: dict[tuple[Precision, ...], int] = {}
         self._checked: dict[tuple[Precision, ...], Candidate] = {}
-        self._rungs = [each for each in self.ladder if each is not FLOAT]
-        self.choices = self._sensitivities()
-        self._steps = steps_up(self.choices)
+        self._rungs = [rung for rung in self.ladder if rung is not FLOAT]
+        free = [layer for layer in self.layers.all if layer not in self.pinned]
+        log.info("measuring the sensitivity of %d layers on %d rows", len(free), self.split.sensitivity.rows)
+        self.choices = sensitivities(free, self.ladder, self.builder.constants, self._noises)
+        self._lay_path(self._slow_layers())
+
+    def _slow_layers(self) -> set[Layer]:
+        """Those that the lowest rung makes slower on the target than float would."""
+        built = self.builder.build(dict.fromkeys(self.layers.all, self.ladder[0]))
+        return set() if self.ladder[0] in KEPT_FAST else {self.layers.of[node] for node in built.slow}
+
+    def _lay_path(self, slow: Collection[Layer]) -> None:
+        """The `slow` layers start from the second rung."""
+        self._allowed = {layer: choices[layer in slow :] for layer, choices in self.choices.items()}
+        self._steps = steps_up(self._allowed)
         if set(self._after(self._steps).values()) == {FLOAT}:
             del self._steps[-1:]  # that is the float model, and no answer
 
@@ -70,6 +82,8 @@ class Search:
 
     def best(self, max_bytes: int | None) -> Candidate:
         """The smallest that meets the requirements; without any, or if none does, the most faithful that fits."""
+        if max_bytes and self._size(self._at(0)) > max_bytes:
+            self._lay_path(slow=())  # speed is given up only for a size that cannot be had otherwise
         count = len(self._steps)
         if max_bytes:
             over = bisect.bisect_left(range(count + 1), True, key=lambda at: self._size(self._at(at)) > max_bytes)
@@ -110,7 +124,13 @@ class Search:
         return {**self._uniform(self.ladder[0]), **{step.layer: step.choice.precision for step in steps}}
 
     def _uniform(self, precision: Precision) -> Plan:
-        return {**dict.fromkeys(self.layers.all, precision), **self.pinned}
+        """But a layer that may not have it gets its lowest rung."""
+
+        def precision_of(layer: Layer) -> Precision:
+            allowed = [choice.precision for choice in self._allowed[layer]]
+            return precision if precision in allowed else allowed[0]
+
+        return {layer: self.pinned.get(layer) or precision_of(layer) for layer in self.layers.all}
 
     def _size(self, plan: Plan) -> int:
         if (key := tuple(plan.values())) not in self._sizes:
@@ -118,7 +138,7 @@ class Search:
         return self._sizes[key]
 
     def _written(self, plan: Plan) -> Path:
-        self.write(plan, self.file)
+        self.save(self.builder.build(plan).module, self.file)
         self._sizes[tuple(plan.values())] = self.file.stat().st_size
         return self.file
 
@@ -136,29 +156,12 @@ class Search:
             log.info("a candidate of %s bytes %s", f"{self._sizes[key]:,}", verdict if self.require else "was measured")
         return self._checked[key]
 
-    def _sensitivities(self) -> dict[Layer, list[Choice]]:
-        """The noise of each layer alone in a float model: measured for the lowest rungs, and derived for the others."""
-        free = [layer for layer in self.layers.all if layer not in self.pinned]
-        measured = self._rungs[:_MEASURED_RUNGS]
-        log.info("measuring the sensitivity of %d layers on %d rows", len(free), self.split.sensitivity.rows)
-        noises = self._noises([(layer, precision) for layer in free for precision in measured])
-        choices = {}
-        for layer in free:
-            own = [next(noises) for _ in measured]
-            for precision in self._rungs[len(own) :]:
-                # w8a16 leaves the error of the 8-bit weights, and fp16 next to none.
-                own.append(min(own[0] / _FINER, own[-1] / 2) if precision.is_integer else own[-1] / _FINER)
-            choices[layer] = [
-                Choice(precision, estimated_bytes(layer, self.layers, precision), noise)
-                for precision, noise in zip(self.ladder, [*own, 0.0])
-            ]
-        return choices
-
-    def _noises(self, cases: Sequence[tuple[Layer, Precision]]) -> Iterator[float]:
+    def _noises(self, cases: Sequence[Plan]) -> Iterator[float]:
+        """At the outputs, with the layers of each case quantized and all others in float."""
         files: list[Path] = []
-        for at, (layer, precision) in enumerate(cases):
+        for at, case in enumerate(cases):
             files.append(self.file.with_stem(f"trial{len(files)}"))
-            self.write(dict.fromkeys(self.layers.all, FLOAT) | {layer: precision}, files[-1])
+            self.save(self.builder.build({**dict.fromkeys(self.layers.all, FLOAT), **case}).module, files[-1])
             is_full = len(files) == _MODELS_AT_ONCE or sum(file.stat().st_size for file in files) > _BYTES_AT_ONCE
             if is_full or at == len(cases) - 1:
                 summary = self.trials.compare(files, self.split.sensitivity, self.group, gated=False)

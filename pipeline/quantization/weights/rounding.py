@@ -42,15 +42,13 @@ def corrects_bias(node: Node) -> bool:
     return bias is not None and bias.is_constant and node.op != "TRANSPOSE_CONV"
 
 
-def rounded(weights: Weights, dtype: DType, block: int, grams: Mapping[Node, Gram]) -> Rounded:
-    """With a scale for each channel, or for each `block` of a channel's weights."""
+def rounded(weights: Weights, dtype: DType, block: int, has_one_scale: bool, grams: Mapping[Node, Gram]) -> Rounded:
+    """With one scale, with one for each `block` of a channel's weights, or else with one for each channel."""
     if dtype is DType.FLOAT16:
         return Rounded(weights.data.astype(np.float16), None)
     spans = _spans(weights, grams) if dtype.numpy.itemsize == 1 else []
     matrices = as_matrices(weights, len(spans[0].columns) if spans else 1)
     lines = max(1, (_WEIGHTS_AT_ONCE if spans else _CACHED_WEIGHTS) // (len(matrices) * matrices.shape[2]))
-    # ONE's runtimes read only the first scale of a dense layer in uint8.
-    has_one_scale = dtype is DType.UINT8 and weights.data.ndim == 2
     ends = (float(matrices.min(initial=0)), float(matrices.max(initial=0))) if has_one_scale else (0, 0)
     parts = [
         _rounded(matrices[:, at : at + lines], dtype, block, spans, ends) for at in range(0, matrices.shape[1], lines)
@@ -89,7 +87,7 @@ def _rounded(
     """Codes, scales and zero points."""
     groups, channels, depth = matrices.shape
     grid, placed = Grid.covering(matrices, dtype, block, ends), _starts(spans, depth)
-    tries = min(_TRIED_WEIGHTS.get(dtype, 0) // matrices.size, _MOST_TRIES) if spans and not block else 0
+    tries = min(_TRIED_WEIGHTS.get(dtype, 0) // matrices.size, _MOST_TRIES) if spans and not (block or any(ends)) else 0
     if tries >= _LEAST_TRIES:
         factors = np.append(1, np.geomspace(*_FACTORS[dtype], tries + 1)[1:-1]).astype(np.float32)
         matrices = np.tile(matrices, (1, tries, 1))

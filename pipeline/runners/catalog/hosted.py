@@ -13,8 +13,7 @@ from interpreter.runtime.ports import input_spec
 from interpreter.trace.shapes import has_free_dimensions
 from pipeline.job.model_options import ModelSpec
 from pipeline.runners.flatbuffers import FlatbufferRuntime, file_of, load_module
-from pipeline.runners.hosted.files import ample_arena_bytes, file_for
-from pipeline.runners.hosted.host import ModelFacts
+from pipeline.runners.hosted.files import facts_of, file_for
 from pipeline.runners.hosted.process import HostProcess
 from pipeline.runners.model import Model, SuggestedInputs, limits_of, register
 from pipeline.runners.row_by_row import Row, RowByRowRunner
@@ -51,14 +50,8 @@ class HostedRunner(RowByRowRunner):
         super().__init__(model.runtime.name, model.inputs, model.output_specs, subgraph)
         self._file, suffix = file_for(self.runtime, model.file.source(), module, entry.graph, limits_of(model.spec))
         weakref.finalize(self, self._file.close)
-        facts = ModelFacts(
-            suffix,
-            entry=(str(signature), entry.input_names, entry.output_names) if subgraph else None,
-            shapes=None if has_free_dimensions(entry.graph) else [spec.shape for spec in self.inputs],
-            outputs=len(entry.output_names),
-            has_state=model.has_state,
-            arena_bytes=ample_arena_bytes(module),
-        )
+        shapes = None if has_free_dimensions(entry.graph) else [spec.shape for spec in self.inputs]
+        facts = facts_of(module, signature, suffix, shapes, model.has_state)
         self._opening = self.runtime, f"/dev/fd/{self._file.fileno()}", facts._asdict()
         self._start()
 

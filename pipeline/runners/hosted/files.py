@@ -11,6 +11,7 @@ from interpreter.formats.dialect import CIRCLE, TFLITE, schema_class
 from interpreter.formats.mapping import Content
 from interpreter.ir import Graph, Module
 from interpreter.ir.graph import reachable_graphs
+from pipeline.runners.hosted.host import ModelFacts, Shapes
 
 
 def file_for(
@@ -33,6 +34,19 @@ def file_for(
         else:
             path.write_bytes(content)
         return path.open("rb"), suffix
+
+
+def facts_of(module: Module, signature: str | None, suffix: str, shapes: Shapes | None, has_state: bool) -> ModelFacts:
+    entry = module.entry_point(signature)
+    is_first = entry.graph is module.graphs[0]
+    return ModelFacts(
+        suffix,
+        entry=None if is_first else (str(signature), entry.input_names, entry.output_names),
+        shapes=shapes,
+        outputs=len(entry.output_names),
+        has_state=has_state,
+        arena_bytes=ample_arena_bytes(module),
+    )
 
 
 def ample_arena_bytes(module: Module) -> int:

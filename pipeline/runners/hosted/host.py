@@ -4,14 +4,16 @@ It is started by its path and imports nothing of ours, so that it is up in a mom
 """
 
 import ctypes
+import functools
 import os
 import re
 import signal
+import statistics
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -48,7 +50,11 @@ class Session(Protocol):
     def fit(self, shapes: Shapes) -> None:
         """All that is done once for inputs of these shapes, and so is not timed."""
 
-    def run(self, row: Row) -> Row: ...
+    def feed(self, row: Row) -> None: ...
+
+    def invoke(self) -> None: ...
+
+    def fetch(self) -> Row: ...
 
 
 class LiteRT:
@@ -68,14 +74,38 @@ class LiteRT:
                     self._lite.resize_tensor_input(detail["index"], shape)
             self._lite.allocate_tensors()
 
-    def run(self, row: Row) -> Row:
-        if self._entry and self._runner:
-            results = self._runner(**dict(zip(self._entry[1], row)))
-            return [results[name] for name in self._entry[2]]
-        for index, value in zip(self._inputs, row):
+    def feed(self, row: Row) -> None:
+        self._row = row
+        for index, value in zip(() if self._runner else self._inputs, row):
             self._lite.set_tensor(index, value)
-        self._lite.invoke()
+
+    def invoke(self) -> None:
+        if self._entry and self._runner:
+            self._results = self._runner(**dict(zip(self._entry[1], self._row)))
+        else:
+            self._lite.invoke()
+
+    def fetch(self) -> Row:
+        if self._entry:
+            return [self._results[name] for name in self._entry[2]]
         return list(map(self._output, self._outputs))
+
+    def delegated(self) -> list[int] | None:
+        """The operators of subgraph 0 that XNNPACK has taken: those between its partitions' inputs and outputs."""
+        if self._entry:
+            return None
+        nodes = self._lite._get_ops_details()
+        partitions = [node for node in nodes if node["op_name"] == "DELEGATE"]
+        producers = {int(at): node for node in nodes if node["op_name"] != "DELEGATE" for at in node["outputs"]}
+        taken = set[int]()
+        for partition in partitions:
+            wanted = list(map(int, partition["outputs"]))
+            given = set(map(int, partition["inputs"]))
+            while wanted:
+                if (tensor := wanted.pop()) not in given and (node := producers.get(tensor)):
+                    wanted += [] if node["index"] in taken else map(int, node["inputs"])
+                    taken.add(node["index"])
+        return sorted(taken)
 
     def _output(self, index: int) -> Any:
         try:
@@ -99,11 +129,22 @@ class TfliteMicro:
             if (stored := tuple(self._micro.get_input_details(index)["shape"].tolist())) != shape:
                 raise ValueError(f"TFLite Micro runs input {index} only with its stored shape {stored}, not {shape}")
 
-    def run(self, row: Row) -> Row:
+    def feed(self, row: Row) -> None:
         for index, value in enumerate(row):
             self._micro.set_input(value, index)
+
+    def invoke(self) -> None:
         self._micro.invoke()
+
+    def fetch(self) -> Row:
         return [np.array(self._micro.get_output(index)) for index in self._outputs]
+
+    def arena_bytes(self) -> int:
+        """The wheel can only print this."""
+        log = sys.stderr.fileno()
+        last_words(log)
+        self._micro.print_allocations()
+        return int(re.findall(rb"Arena allocation total (\d+) bytes", os.pread(log, _LOG_BYTES, 0))[0])
 
 
 class Onert:
@@ -132,27 +173,70 @@ class Onert:
         self._session.set_prepare_config(prepare_config.ENABLE_INTERNAL_OUTPUT_ALLOC)
         self._session.prepare()
 
-    def run(self, row: Row) -> Row:
+    def feed(self, row: Row) -> None:
         for index, value in enumerate(row):
             self._session.set_input(index, value)
+
+    def invoke(self) -> None:
         self._session.run()
+
+    def fetch(self) -> Row:
         return [np.array(self._session.get_output(index)) for index in range(self._session.output_size())]
+
+
+def _session_for(runtime: str, path: str, model: ModelFacts) -> Session:
+    if runtime == "tflite-micro":
+        return TfliteMicro(path, model.arena_bytes, model.outputs)
+    if runtime == "onert":
+        return Onert(path, model.suffix)
+    return LiteRT(path, "AUTO" if runtime == "litert" else "BUILTIN_REF", model.entry)
 
 
 class Host:
     """Its methods are the requests. A string, in place of an answer or of a row's outputs, says why there is none."""
 
+    def __init__(self) -> None:
+        self._timed: dict[int, tuple[Session, Row]] = {}
+
+    def load(self, key: int, runtime: str, path: str, facts: dict[str, Any], row: Row) -> dict[str, Any] | str:
+        """Gets a model ready for `clock`, and runs the row once. Returns what the runtime tells of the model."""
+        self._runtime = runtime
+        try:
+            session = _session_for(runtime, path, ModelFacts(**facts))
+            session.fit(_shapes_of(row))
+            session.feed(row)
+            session.invoke()
+        except Exception as error:
+            return _reason(error)
+        self._timed[key] = session, row
+        if isinstance(session, TfliteMicro):
+            return {"arena_bytes": session.arena_bytes()}
+        return {"delegated": session.delegated()} if isinstance(session, LiteRT) and runtime == "litert" else {}
+
+    def clock(self, key: int, seconds: float) -> float | str:
+        """The median time of an invocation, of as many as fit into `seconds` and at least one."""
+        session, row = self._timed[key]
+        times: list[float] = []
+        end = time.perf_counter() + seconds
+        try:
+            with _on_one_core() if self._runtime == "onert" else nullcontext():
+                while not times or time.perf_counter() < end:
+                    session.feed(row)
+                    since = time.perf_counter()
+                    session.invoke()
+                    times.append(time.perf_counter() - since)
+        except Exception as error:
+            return _reason(error)
+        return statistics.median(times)
+
+    def unload(self, key: int) -> None:
+        del self._timed[key]
+
     def open(self, runtime: str, path: str, facts: dict[str, Any]) -> str | None:
         """`facts` are the fields of a `ModelFacts`."""
         model = ModelFacts(**facts)
-        starts: dict[str, Callable[[], Session]] = {
-            "litert": lambda: LiteRT(path, "AUTO", model.entry),
-            "litert-reference": lambda: LiteRT(path, "BUILTIN_REF", model.entry),
-            "tflite-micro": lambda: TfliteMicro(path, model.arena_bytes, model.outputs),
-            "onert": lambda: Onert(path, model.suffix),
-        }
         self._runtime = runtime
-        self._start = starts[runtime]
+        self._start = functools.partial(_session_for, runtime, path, model)
         self._has_state = model.has_state
         self._shapes = model.shapes
         try:
@@ -183,7 +267,9 @@ class Host:
                 self._shapes = _shapes_of(row)
                 self._session.fit(self._shapes)
             since = time.perf_counter()
-            outputs = self._session.run(row)
+            self._session.feed(row)
+            self._session.invoke()
+            outputs = self._session.fetch()
             self._seconds += time.perf_counter() - since
         except Exception as error:
             self._session, reason = None, _reason(error)

@@ -19,7 +19,7 @@ _ONE_THREAD = dict.fromkeys(("NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THR
 class HostProcess:
     """Lasts until it is dropped, or a call fails."""
 
-    def __init__(self, runtime: str, inherited: int) -> None:
+    def __init__(self, runtime: str, *inherited: int) -> None:
         self._runtime = runtime
         held = ExitStack()
         self._end = weakref.finalize(self, held.close)
@@ -32,7 +32,7 @@ class HostProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=(theirs.fileno(), inherited),
+                pass_fds=(theirs.fileno(), *inherited),
                 env=os.environ | _ONE_THREAD,
             )
             held.enter_context(self._process)
@@ -41,6 +41,9 @@ class HostProcess:
     @property
     def has_ended(self) -> bool:
         return not self._end.alive
+
+    def close(self) -> None:
+        self._end()
 
     def call(self, method: str, *arguments: Any) -> Any:
         """One of `Host`'s."""

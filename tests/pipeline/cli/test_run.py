@@ -21,7 +21,7 @@ def test_flags_alone_run_a_job_and_end_with_a_summary(example, capsys, monkeypat
     status, out, err = call(capsys, "run", "net.circle", *flags.split())
     assert status == 0
     assert f"{example.assert_complete()['models'][0]['metrics']['top1']:.2%}" in out
-    assert "FULLY_CONNECTED" in out.partition("Slowest kernels")[2]
+    assert "FULLY_CONNECTED" in (example.folder / "out/report.html").read_text()
     assert "120 of 120 rows (100%)" in err
 
 

@@ -1,16 +1,19 @@
 """`circleval quantize`: the search, its recipe, the proof, and what the flags cannot mean."""
 
+import hashlib
 import json
 import tomllib
 
+import numpy as np
 import pytest
 
 from interpreter import save
 from pipeline.quantization.layers import Layer
 from pipeline.quantization.precisions import FLOAT, W4A8, W8A8
 from pipeline.quantization.search.path import Choice, steps_up
+from pipeline.quantization.search.search import Search
 from tests.support.builder import Builder
-from tests.support.quantizing import normal, write_rows
+from tests.support.quantizing import normal, quantized, write_rows
 from tests.support.running import call
 
 
@@ -22,6 +25,7 @@ def quantize(tmp_path, capsys, monkeypatch):
     quiet = b.op("FULLY_CONNECTED", x, normal(64, 64) / 20, out=b.tensor((1, 64), name="quiet"))
     loud = b.op("FULLY_CONNECTED", x, normal(64, 64).T.copy(), out=b.tensor((1, 64), name="loud"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pipeline.quantization.run.TIMING_SECONDS", 0)
     save(b.finish(b.op("ADD", quiet, loud)), "float.tflite")
     write_rows("rows.parquet", [normal(80, 1, 64) * 8])
 
@@ -120,6 +124,61 @@ def test_a_proof_replaces_a_proof_but_no_other_results(quantize, capsys):
     call(capsys, "run", "float.tflite", "--data", "rows.parquet", "--out", "run", "--workers", 0, "--backend", "numpy")
     status, _, err = quantize("--scheme", "w8", "--out", "run")
     assert status == 2 and "holds the results of another job" in err
+
+
+def proved(folder):
+    """The digest of the model that a proof speaks of, and whether that met its gates."""
+    summary = json.loads((folder / "summary.json").read_text())
+    assert summary["job"]["models"][1]["path"] == summary["quantization"]["output"]
+    return summary["models"][1]["sha256"], all(check["met"] for check in summary["requirements"])
+
+
+def digest(file):
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def test_a_missed_gate_keeps_the_good_file_and_its_proof(quantize, tmp_path, capsys):
+    file, proof = tmp_path / "q.tflite", tmp_path / "q.tflite.proof"
+    assert quantize("--scheme", "w8", "--require", "sqnr_db>=35")[0] == 0
+    good = digest(file)
+    status, out, _ = quantize("--scheme", "w4", "--require", "sqnr_db>=35")
+    assert status == 3 and "q.tflite stays as it was" in out
+    assert (digest(file), proved(proof)) == (good, (good, True))
+    assert proved(proof / "attempt") == (digest(proof / "attempt/q.tflite"), False)
+
+    assert quantize("--scheme", "fp16", "--require", "sqnr_db>=35")[0] == 0
+    assert proved(proof) == (digest(file), True) and digest(file) != good
+    assert not (proof / "attempt").exists()
+    assert call(capsys, "report", proof)[0] == 0
+
+
+def test_a_proof_goes_with_the_file_that_it_speaks_of(quantize, tmp_path):
+    assert quantize("--scheme", "w8")[0] == 0
+    status, out, _ = quantize("--scheme", "w4", data=False)
+    assert status == 0 and "Unproven" in out
+    assert not (tmp_path / "q.tflite.proof").exists()
+
+
+def test_gates_on_size_need_no_data_and_steer_the_search(quantize, tmp_path):
+    assert quantize("--scheme", "w4", "--require", "bytes<=9500", data=False)[0] == 0
+    small = digest(tmp_path / "q.tflite")
+    status, _, err = quantize("--scheme", "fp16", "--require", "bytes<=9500", data=False)
+    assert status == 3 and "not met: bytes<=9500: it is 1" in err and digest(tmp_path / "q.tflite") == small
+    status, out, _ = quantize("--scheme", "mixed", "--require", "bytes<=9500")
+    assert status == 0 and "Met: bytes<=9500" in out
+    assert recipe(tmp_path)["layers"]["loud"].startswith("w8")
+
+
+def test_a_deep_models_search_takes_no_more_trials_than_a_shallow_ones(tmp_path, monkeypatch):
+    b = Builder()
+    x = b.input((1, 8))
+    for depth in range(50):
+        x = b.op("FULLY_CONNECTED", x, np.linalg.qr(np.random.default_rng(depth).normal(size=(8, 8)))[0].astype("f4"))
+    trials = []
+    monkeypatch.setattr(Search, "_noises", lambda _, cases: trials.extend(cases) or iter([1e-3] * len(cases)))
+    _, summary = quantized(b.finish(x), [normal(40, 1, 8)], tmp_path, "mixed", max_bytes=10**6)
+    assert len(trials) == 48
+    assert all(layer["noise"]["w4a8"] > 0 for layer in summary["quantization"]["layers"])
 
 
 def test_the_path_skips_a_precision_that_is_a_poor_bargain():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from interpreter import Interpreter, load
+from interpreter.costs import stored_source
 from interpreter.ir import DType, Signature
 from tests.support.builder import Builder
 from tests.support.control_flow import branch
@@ -45,7 +46,7 @@ def test_a_scheme_keeps_the_models_face(scheme, weights, activations, version, l
     ends = [(value.name, value.type.dtype) for value in (*written.graphs[0].inputs, *written.graphs[0].outputs)]
     assert ends == [("picture", DType.FLOAT32), ("scores", DType.FLOAT32)]
     assert summary["quantization"]["bytes"] == file.stat().st_size < 0.75 * summary["quantization"]["float_bytes"]
-    if activations != "float32":
+    if scheme in ("w8a16", "w4a8"):  # these are written as asked; test_targets.py has what w8a8 leaves in float
         assert (len(nodes(file, "QUANTIZE")), len(nodes(file, "DEQUANTIZE"))) == (1, 1)
 
 
@@ -56,11 +57,12 @@ def test_weights_alone_need_no_data_but_gain_from_it(tmp_path):
 
 
 def test_blocks_are_spelled_for_the_kernels_that_are_to_run_them(tmp_path):
-    for mode, block_shape in ((None, (1, 32)), ("xnnpack", None)):
-        file, _ = quantized(network(), None, tmp_path, "w4", weight_mode=mode)
+    for target, block_shape, oldest in (("litert-reference", (1, 32), "LiteRT 2.4"), (None, None, "LiteRT 2.1.4")):
+        file, summary = quantized(network(), None, tmp_path, "w4", target=target)
+        assert summary["quantization"]["oldest_runtime"] == oldest
         scales = nodes(file, "FULLY_CONNECTED")[0].inputs[1].type.quantization
         assert (scales.block_size, scales.block_shape) == (32, block_shape)
-        assert not Interpreter(file, "numpy").departures
+        assert not Interpreter(file, "numpy", target=target).departures
 
 
 @pytest.mark.parametrize(("scheme", "dtype", "least"), [("w8a8", DType.UINT8, 30), ("w8a16", DType.INT16, 55)])
@@ -69,7 +71,8 @@ def test_ones_types(scheme, dtype, least, tmp_path):
     written, (x, weights, _) = Interpreter(file, "numpy"), nodes(file, "CONV_2D")[0].inputs
     assert x.type.dtype is weights.type.dtype is dtype and not written.simulated
     assert (np.ptp(weights.type.quantization.zero_point) > 0) == (dtype is DType.UINT8)
-    assert nodes(file, "FULLY_CONNECTED")[0].inputs[1].type.quantization.per_tensor == (dtype is DType.UINT8)
+    assert stored_source(nodes(file, "FULLY_CONNECTED")[0].inputs[1]).type.quantization.per_tensor
+    assert not written.departures
     ((x,), (y,)) = written.inputs, written.outputs
     assert (x.name, y.name, x.dtype, y.dtype) == ("picture", "scores", dtype.numpy, dtype.numpy)
     codes = written.run({"picture": x.quantize(OTHERS[0])[0]})["scores"]

@@ -48,8 +48,10 @@ def test_the_reference_gives_our_integers_and_the_summary_names_it(bench):
     assert theirs["runtime_version"] == importlib.metadata.version("ai-edge-litert")
     assert theirs["runtime_version"] in theirs["arithmetic"] != ours["arithmetic"]
     timings = bench.table("timings.parquet")
-    at = timings["model"].index("litert-reference")
-    assert (timings["rows"][at], timings["seconds"][at] / 50) == (50, theirs["seconds_per_row"])
+    hosted = [at for at, model in enumerate(timings["model"]) if model == "litert-reference"]
+    assert {timings["rows"][at] for at in hosted} == {50}
+    assert {"MODEL", "CONV_2D", "FULLY_CONNECTED"} <= {timings["op"][at] for at in hosted}
+    assert sum(timings["seconds"][at] for at in hosted) / 50 == pytest.approx(theirs["seconds_per_row"])
 
 
 def test_the_default_kernels_print_nothing(capfd):
