@@ -3,7 +3,7 @@
 python -m benchmarks.quantization SHARED --peer PYTHON [--imagenet FOLDER] [--language MODEL TEXT] [--only NAME]
 
 PYTHON is that of an environment with ai-edge-quantizer. Times are CPU seconds from the float file to the written one,
-without imports and without a proof.
+without imports, a proof or timing the file. Each file is then timed on LiteRT, in turns with the float model.
 """
 
 import argparse
@@ -63,7 +63,7 @@ def cases(arguments: argparse.Namespace, folder: Path) -> Iterator[Case]:
     models, data = arguments.shared / "models", arguments.shared / "datasets"
     w8a8, w8a16, w4a8 = ({"scheme": name} for name in ("w8a8", "w8a16", "w4a8"))
     rows, labels = pictures(data / "cifar10_test_2000.parquet")
-    schemes = [w8a8, w8a16, w4a8, {"scheme": "mixed", "max_bytes": 60_000}]
+    schemes = [w8a8, w8a16, w4a8, *({"scheme": "mixed", "max_bytes": size} for size in (60_000, 100_000))]
     yield picture_case(models / "resnet8_f32.tflite", schemes, rows, labels, np.arange(len(rows)) < 500, folder)
     rows, labels = pictures(data / "vww_coco_96.parquet")
     yield picture_case(
@@ -79,7 +79,7 @@ def cases(arguments: argparse.Namespace, folder: Path) -> Iterator[Case]:
     if arguments.language:
         model, text = arguments.language
         lines = [line for line in text.read_text().splitlines() if len(line) > 500]
-        keys = {"tokenizer": "distilbert/distilgpt2", "weight_mode": "xnnpack"}
+        keys = {"tokenizer": "distilbert/distilgpt2"}
         calibration = {"data": pa.table({"text": lines[:CALIBRATION_DOCUMENTS]}), "calibration_rows": len(lines)}
         other = {"data": pa.table({"text": lines[-SCORED_DOCUMENTS:]})}
         yield Case(model, [{"scheme": "w4"}], calibration | keys, other | keys, ALGORITHMS[:2])
@@ -104,18 +104,18 @@ def measure(case: Case, keys: dict[str, Any], peer: str, folder: Path) -> None:
     print(f"\n{case.model.stem}, {', '.join(map(str, keys.values()))}", flush=True)
     seconds: dict[str, float | None] = {"circleval": ours(case, keys | case.calibration, folder / "circleval.tflite")}
     if keys["scheme"] == "w4":
-        without_data = keys | {"weight_mode": "xnnpack"}
-        seconds["circleval_without_data"] = ours(case, without_data, folder / "circleval_without_data.tflite")
+        seconds["circleval_without_data"] = ours(case, keys, folder / "circleval_without_data.tflite")
     for name in case.algorithms if keys["scheme"] != "mixed" else ():
         seconds[name] = theirs(peer, case, keys["scheme"], name, folder / f"{name}.tflite")
     files = [folder / f"{name}.tflite" for name, spent in seconds.items() if spent]
     job = {"models": [case.model, *files], "out": folder / "out", "overwrite": True, "outputs": "none", "workers": 0}
     summary = pipeline.compare(job | case.other)
     compared = {each["candidate"]: each["metrics"] for each in summary["comparisons"]}
-    for model in summary["models"]:
+    for model, profile in zip(summary["models"], pipeline.profile([case.model, *files])["models"]):
         figures = model["metrics"] | compared.get(model["name"], {})
         shown = [f"{key} {figures[key]:.4g}" for key in ("top1", "sqnr_db", "perplexity", "kl") if key in figures]
         shown += [f"{spent:.1f} s"] if (spent := seconds.get(model["name"])) else []
+        shown += [f"on LiteRT {ratio:.2f} of float"] if (ratio := profile["latency_ratio"]) else []
         print(f"  {model['name']:26}{model['bytes']:>12,} bytes  {'  '.join(shown)}", flush=True)
 
 
@@ -127,6 +127,7 @@ def main() -> None:
     parser.add_argument("--language", type=Path, nargs=2, help="DistilGPT2 in float, and WikiText-2's test set")
     parser.add_argument("--only", default="", help="a part of a model's name")
     arguments = parser.parse_args()
+    pipeline.quantization.run.TIMING_SECONDS = 0
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder, threadpoolctl.threadpool_limits(1):
         for case in cases(arguments, Path(folder)):

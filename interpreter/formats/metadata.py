@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, TypeVar, get_args
 
 from interpreter.errors import ModelError
+from interpreter.formats import anchors
 from interpreter.formats.calibration import ScoreCalibration, Transformation, parse_sigmoids
 from interpreter.formats.table import Table
 from interpreter.ir.module import Module
@@ -65,6 +66,7 @@ class ModelMetadata:
     """In the order of subgraph 0's inputs, or empty."""
     outputs: tuple[TensorMetadata, ...]
     tokenizer: TokenizerMetadata | None = None
+    detector: anchors.AnchorMetadata | None = None
 
 
 def read_metadata(module: Module) -> ModelMetadata | None:
@@ -93,7 +95,9 @@ def _model(content: bytes, module: Module) -> ModelMetadata:
 
     inputs, outputs = side(2, len(graph.inputs), "inputs"), side(3, len(graph.outputs), "outputs")
     tokenizer = _tokenizer(subgraphs[0], module.attachments) if subgraphs else None
-    return ModelMetadata(model.text(0), model.text(1), inputs, outputs, tokenizer)
+    custom = {entry.text(0): entry.vector(1, "u1").tobytes() for graph in subgraphs[:1] for entry in graph.tables(9)}
+    detector = anchors.read_anchors(custom[anchors.NAME]) if anchors.NAME in custom else None
+    return ModelMetadata(model.text(0), model.text(1), inputs, outputs, tokenizer, detector)
 
 
 def _tokenizer(subgraph: Table, attachments: Mapping[str, bytes]) -> TokenizerMetadata | None:

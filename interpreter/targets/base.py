@@ -81,6 +81,10 @@ class Target(ABC):
         """Why a quantized node takes longer than the same node on floats would, as a clause."""
         return None
 
+    def is_unsafe_to_write(self, op: Op) -> bool:
+        """Whether a quantizer should avoid a node that the target has a kernel for, since not all devices do."""
+        return False
+
     def oldest_release(self, module: Module) -> str | None:
         """Of the runtime that loads the model and computes it rightly. None if its releases are not known."""
         return None

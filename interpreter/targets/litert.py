@@ -9,6 +9,7 @@ from interpreter.ir.types import DType
 from interpreter.ops.contract.context import Op
 from interpreter.ops.contract.numerics import Numerics, Rounding
 from interpreter.ops.contract.registry import F32, I8, I16, I32, I64, U8, Trait, has_trait
+from interpreter.ops.families.mediapipe import MEDIAPIPE_OPERATORS
 from interpreter.ops.numerics.fixedpoint import power_of_two
 from interpreter.targets.base import Target, computed_operand, is_over_pixels
 from interpreter.targets.kernel_table import data_type
@@ -88,7 +89,7 @@ class Litert(Target):
 
 def _has_no_need_of_the_reference(op: Op) -> bool:
     """Whether XNNPACK, or the list of custom operators, has a kernel that the reference may lack."""
-    if op.node.label == "aeq.hadamard_rotation":
+    if op.node.label in ("aeq.hadamard_rotation", *MEDIAPIPE_OPERATORS):
         return True
     if op.node.op == "LOGISTIC":
         return computes_codes(op)
@@ -133,6 +134,8 @@ def _optimized(op: Op) -> Numerics:
         return Numerics(Rounding.FLOAT32_AWAY if name == "SOFTMAX" else Rounding.FLOAT32)
     if name == "MEAN" and x.dtype in (I8, U8):
         return Numerics(Rounding.TWICE) if is_over_pixels(op) else Numerics()
+    if name == "ADD" and x.dtype is I16:
+        return Numerics(lanes=16, shifts_first=True)
     if name == "SUM":
         return Numerics(Rounding.FLOAT32_AWAY)
     if x.dtype is I16 and x.is_quantized and name in ("LOGISTIC", "TANH"):

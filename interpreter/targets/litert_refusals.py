@@ -5,6 +5,7 @@ from interpreter.ir.graph import Node, Value
 from interpreter.ir.types import DType, Quantization
 from interpreter.ops.contract.context import Op
 from interpreter.ops.contract.registry import Trait, bias_of, find_operator, has_trait
+from interpreter.ops.families.mediapipe import MEDIAPIPE_OPERATORS
 from interpreter.ops.numerics.elementwise import holds_codes
 from interpreter.ops.numerics.xnnpack import rounds_for_blocks
 from interpreter.targets.kernel_table import data_type
@@ -52,6 +53,7 @@ _NAMES_WITHOUT_REFERENCE = {
 _WITHOUT_REFERENCE = {dtype: set(names.split()) for dtype, names in _NAMES_WITHOUT_REFERENCE.items()}
 _CUSTOM_WITHOUT_REFERENCE = (
     *("aeq.hadamard_rotation", "AddV2", "BatchMatMulV2", "BroadcastTo", "MatMul", "MaxPoolWithArgmax", "SplitV"),
+    *MEDIAPIPE_OPERATORS,
 )
 _INDEX_TYPE_OPTIONS = {"ARG_MAX": "output_type", "ARG_MIN": "output_type", "SHAPE": "out_type"}
 _ACTIVATION_BOUNDS = {"RELU6": 6, "RELU_N1_TO_1": 1}

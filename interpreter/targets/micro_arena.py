@@ -87,6 +87,8 @@ class _Lifetimes:
             self._step += 1
             start = self.steps[index, at] = self._step
             self._use(index, _outputs(operator), makes=True)
+            if nodes[at].op == "VAR_HANDLE":  # its result points into the kernel's own data
+                self.tensors[index][operator.Outputs(0)].size = 0
             for body in _bodies(nodes[at]):
                 self._step += 1
                 self.walk(self._graphs.index(body))

@@ -67,6 +67,8 @@ _ONERT_STORED_OPERANDS = {
     "SPLIT": (0,),
     "SPLIT_V": (1, 2),
 }
+_UINT8_ONLY_IN_LUCI = ("LEAKY_RELU", "PACK", "RELU", "RELU6", "REVERSE_V2", "STRIDED_SLICE", "UNPACK")
+"""onert has these for floats."""
 _FOUR_BITS = (DType.INT4, DType.UINT4)
 
 
@@ -169,6 +171,12 @@ class One(Target):
 
     def faults_in(self, op: Op) -> Iterator[Fault]:
         return iter(()) if self.lacks(op) else super().faults_in(op)
+
+    def is_unsafe_to_write(self, op: Op) -> bool:
+        """Devices run onert. It lacks some uint8 kernels, and crashes on a batch in a convolution of mixed types."""
+        if data_type(op) is U8:
+            return op.node.op in _UINT8_ONLY_IN_LUCI
+        return "CONV" in op.node.op and data_type(op) is F32 and op.input(0).shape[0] > 1
 
     def numerics(self, op: Op) -> Numerics:
         name, dtype = op.node.op, op.output.dtype

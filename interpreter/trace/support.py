@@ -23,4 +23,7 @@ def unsupported_parts(graph: Graph, trace: Trace) -> list[str]:
 def refusal(parts: list[str]) -> ModelError:
     custom = any(part.startswith("custom ") for part in parts)
     remedy = "add custom operators with register_kernel (--plugin)" if custom else "export the model without them"
-    return UnsupportedError(f"the model needs kernels that circleval lacks: {'; '.join(parts)}. To run it, {remedy}")
+    return UnsupportedError(
+        f"the model needs kernels that circleval lacks: {'; '.join(parts)}. To run it, {remedy}; "
+        "or, if LiteRT has them, give a job --runtime litert"
+    )

@@ -70,7 +70,7 @@ class DataDetails:
                 place = self.dataset.place_of_row(row)
                 (batch,) = self.dataset.read(place, place + 1, columns, 1)
                 content = encoded_cells(batch[self.picture_column])[0] if self.picture_column else None
-                picture = images.thumbnail(content, side) if content else None
+                picture = images.thumbnail(content, side, self.dataset.exif) if content else None
                 details[row] = Detail(details[row].source, kept_text(batch, shown), *(picture or ()))
         except (JobError, OSError) as error:
             log.warning("some rows of the report go without pictures: %s", cause_of(error))

@@ -4,9 +4,11 @@ import bisect
 import copy
 import hashlib
 import json
+import posixpath
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, Self
 
@@ -18,9 +20,10 @@ from pipeline.data.arrow.audio import is_audio_name
 from pipeline.data.arrow.batches import by_pixels, resized
 from pipeline.data.arrow.images import is_image_name
 from pipeline.data.arrow.schemas import CATEGORIES, CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
-from pipeline.data.sources.base import FAULTS, Source, open_files
+from pipeline.data.sources.base import FAULTS, Request, Source, doubts_on_splits, open_by_suffix
 from pipeline.data.sources.clips import Clips
-from pipeline.data.sources.files import Folder, folder_at
+from pipeline.data.sources.files import Folder, find_files, folder_at
+from pipeline.data.sources.layouts.opening import open_layout
 from pipeline.data.sources.memory import MemorySource
 from pipeline.data.sources.named_files import portable, with_images
 from pipeline.data.sources.selection import Selection
@@ -36,13 +39,20 @@ _HEAD_ROWS = 64
 _HEAD_BYTES = 32 << 20
 _HEAD_PIXELS = 32 << 20
 _SHOWN_COLUMNS = 12
+_USUAL_PLACES = (".", "images", "audio", "clips", "../images", "../audio")
+"""For the files that a table names, seen from its folder."""
 
 
 class DataSet:
     """Made by the driver from metadata, and pickled to the workers."""
 
     def __init__(
-        self, source: Source, limit: int | None = None, pictures: Folder | None = None, has_audio: bool = False
+        self,
+        source: Source,
+        limit: int | None = None,
+        pictures: Folder | None = None,
+        has_audio: bool = False,
+        exif: bool = True,
     ) -> None:
         """A `limit` takes the first rows. Paths of audio files are followed only for a job that `has_audio`."""
         self._source, self._pictures, self._has_audio = source, pictures or source.folder, has_audio
@@ -51,7 +61,11 @@ class DataSet:
         self.is_positional, self.names_its_files = source.is_positional, source.names_its_files
         self.warnings, self.is_in_memory = source.warnings, source.is_in_memory
         self.doubts = source.doubts
+        self.exif = exif
         self.row_ids, self.annotations = source.row_ids, ["label"] * source.is_annotated
+        self._is_folder_given = pictures is not None
+        self.missing_files: str | None = None
+        """A sentence, if a column names pictures or audio files of which none is there."""
         self._image_paths = self._find_image_paths()
         self._pictures_named = {name: self._paths_in(name) for name in self._image_paths}
         self._salt = uuid.uuid4().bytes if self.is_in_memory else b""
@@ -181,14 +195,31 @@ class DataSet:
         if not texts or self.names_its_files:
             return {}
         head, found = self.head(texts), {}
-        for name in texts:
-            named = filter(None, head[name].to_pylist())
-            paths = (
-                portable(text) for text in named if is_image_name(text) or (self._has_audio and is_audio_name(text))
-            )
-            if path := next((path for path in paths if self._pictures.size_of(path) is not None), None):
-                found[name] = path
+        named = {
+            name: [portable(text) for text in head[name].to_pylist() if text and self._is_media(text)] for name in texts
+        }
+        home = self._pictures
+        for place in (".",) if self._is_folder_given else _USUAL_PLACES:
+            folder = home if place == "." else replace(home, root=posixpath.normpath(home.path_of(place)))
+            for name, paths in named.items():
+                if path := next((path for path in paths if folder.size_of(path) is not None), None):
+                    found[name] = path
+            if found:
+                self._pictures = folder
+                return found
+        self.missing_files = next(
+            (
+                f"column {name!r} names files such as {paths[0]!r}, which are not in {home.root}; "
+                "name their folder by --images"
+                for name, paths in named.items()
+                if paths
+            ),
+            None,
+        )
         return found
+
+    def _is_media(self, text: str) -> bool:
+        return is_image_name(text) or (self._has_audio and is_audio_name(text))
 
 
 def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet:
@@ -196,7 +227,7 @@ def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet
     if isinstance(job.data, InMemory):
         source: Source = MemorySource(job.data)
     else:
-        source = open_files(job, models, out)
+        source = _open_files(Request(find_files(job.data, out), job, models))
     if job.masks and not source.is_annotated:
         raise JobRefused("--masks goes with a folder of pictures, or with COCO, YOLO or Pascal VOC annotations")
     if not source.rows:
@@ -208,4 +239,13 @@ def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet
     if job.limit and job.limit < source.rows and job.draw:
         source = Selection(source, drawn_rows(source.rows, 0, job.limit), "the draw of rows")
     has_audio = any(model.sample_rate for model in models)
-    return DataSet(source, job.limit, folder_at(job.images) if job.images else None, has_audio)
+    return DataSet(source, job.limit, folder_at(job.images) if job.images else None, has_audio, job.exif)
+
+
+def _open_files(request: Request) -> Source:
+    job, files = request.job, request.files
+    is_folder = not (files.is_single or files.is_glob)
+    if is_folder and not (job.data_format or job.masks) and (source := open_layout(request)):
+        source.doubts = list(doubts_on_splits(replace(files, names=source.known["path"], sizes=np.zeros(source.rows))))
+        return source
+    return open_by_suffix(request)

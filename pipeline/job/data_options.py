@@ -59,7 +59,7 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     data_format: str | None = Field(
         None,
         description="parquet, arrow, csv, jsonl, text, npy, npz, hdf5, images, audio, raw, list, coco, yolo or voc; "
-        "else the files tell.",
+        "files goes by their suffixes alone. By default the files and the folder's layout tell.",
     )
     images: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
         None, description="The folder of the pictures that the data names, if it is not in a usual place."
@@ -80,6 +80,7 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     deep_pixels: bool | None = Field(
         None, description="Whether images of more than 8 bits keep their values; by default the models tell."
     )
+    exif: bool = Field(True, description="Turn photographs upright, as their EXIF data says.")
     max_image_pixels: Annotated[int, Trait.OPERATIONAL] = Field(
         250_000_000, ge=1, description="An image with more pixels is a bad row, and is not decoded."
     )

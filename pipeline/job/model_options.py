@@ -147,7 +147,8 @@ class InterpreterOptions(SizeLimit):
 
 class DecoderOptions(Options):
     decoder: Annotated[Function | None, Trait.CODE] = Field(
-        None, description="What turns outputs into boxes or poses: ssd, yolov5, yolov8, movenet or MODULE:FUNCTION."
+        None,
+        description="How to read a detector: ssd, mediapipe, yolov5, yolov8, rtdetr, movenet or MODULE:FUNCTION.",
     )
     min_score: float | None = Field(None, ge=0, le=1, description="Drop detections below this; for YOLO 0.001.")
     nms_iou: float | None = Field(

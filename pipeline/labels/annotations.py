@@ -55,9 +55,11 @@ class Annotations:
         """In the picture's pixels. Raises ValueError."""
         parts = self.parts(cell)
         if (size := parts.get("size")) and tuple(size) != (height, width):
+            is_turned = tuple(size) == (width, height)
             raise ValueError(
                 f"its labels are for a picture of {size[0]}x{size[1]}, and it is {height}x{width} when turned upright; "
-                "use the pictures that were labelled"
+                + "if the boxes were drawn before its EXIF rotation, add --no-exif; otherwise " * is_turned
+                + "use the pictures that were labelled"
             )
         count, scale = len(parts["bbox"]), (width, height) if self.box_format == "yolo" else (1, 1)
         try:

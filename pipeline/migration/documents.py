@@ -78,6 +78,8 @@ def current_plan(plan: Json, tally: Json | None) -> Json:
     suffixes = [f" of {name}" for name in names] if len(names) > 1 else [""] * len(names)
     if "limit" in options:
         defaults["draw"] = options["draw"] = False
+    if "data_format" not in options:  # it knew no layouts
+        defaults["data_format"] = options["data_format"] = "files"
     if begun_in == 1:  # it read no metadata
         defaults["metadata"] = False
         options |= {f"metadata{suffix}": False for suffix in suffixes}

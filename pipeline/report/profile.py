@@ -123,7 +123,7 @@ def profile_trace(profile: Profile) -> dict[str, Any]:
         place = {"pid": process, "tid": process}
         events.append(place | {"ph": "M", "name": "process_name", "args": {"name": f"{model.name} on {model.target}"}})
         now = 0.0
-        for operator in (operator for operator in model.operators if operator.seconds):
+        for operator in (operator for operator in model.operators if operator.seconds is not None):
             length = round(1e6 * (operator.seconds or 0), 3)
             details = operator.to_json() | {"name": layer_name(operator.name)}
             events.append(place | {"ph": "C", "name": "live", "ts": now, "args": {"bytes": operator.live_bytes}})

@@ -52,8 +52,9 @@ def file_of(spec: ModelSpec) -> ModelFile:
     if not isinstance(spec.path.value, Module):
         return ModelFile.holding(model_bytes(bytes(spec.path.value), limits_of(spec)), str(spec.path))
     with tempfile.TemporaryDirectory() as folder:
-        save(spec.path.value, f"{folder}/model.circle")
-        return ModelFile.holding(model_bytes(f"{folder}/model.circle"), str(spec.path))
+        path = f"{folder}/model{spec.path.value.file_suffix or '.circle'}"  # its format decides its default target
+        save(spec.path.value, path)
+        return ModelFile.holding(model_bytes(path), str(spec.path))
 
 
 def load_module(file: ModelFile, spec: ModelSpec) -> Module:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from interpreter import ModelError
+from interpreter.formats.anchors import AnchorMetadata
 from interpreter.formats.metadata import TensorMetadata, TokenizerMetadata, read_metadata
 from interpreter.ir import Module
 
@@ -15,12 +16,26 @@ NOTHING = TensorMetadata()
 
 
 @dataclass(frozen=True)
+class UltralyticsHead:
+    """What Ultralytics' exporter says of a model's last layer."""
+
+    task: str
+    """`detect`, `segment`, `pose`, `obb` or `classify`."""
+    classes: int
+    is_rt_detr: bool
+    lists_boxes: bool | None
+    """Whether it gives its best boxes, and not one for each anchor. Early exporters do not say."""
+    keypoints: tuple[int, ...]
+    """How many a pose has, and how many values each has. Empty if that is not stated."""
+
+
+@dataclass(frozen=True)
 class Metadata:
     inputs: Mapping[str, TensorMetadata] = field(default_factory=dict)
     outputs: Mapping[str, TensorMetadata] = field(default_factory=dict)
     """These two by the entry point's names."""
-    task: str | None = None
-    """Ultralytics' word for what the model does."""
+    head: UltralyticsHead | None = None
+    anchors: AnchorMetadata | None = None
     problem: str | None = None
     """Why it cannot be read. The model runs all the same."""
     tokenizer: TokenizerMetadata | None = None
@@ -43,9 +58,11 @@ def metadata_of(module: Module, signature: str | None) -> Metadata:
             {int(at): str(name) for at, name in told["names"].items()},
         )
         scores = replace(NOTHING, labels=tuple(names[at] for at in sorted(names)))
-        return Metadata(
-            dict.fromkeys(entry.input_names, image), dict.fromkeys(entry.output_names, scores), str(told["task"])
-        )
+        try:
+            head = _head(told)
+        except (TypeError, ValueError, AttributeError):
+            return Metadata(problem="the `args` or the `kpt_shape` in its Ultralytics metadata are damaged")
+        return Metadata(dict.fromkeys(entry.input_names, image), dict.fromkeys(entry.output_names, scores), head)
     try:
         stated = read_metadata(module)
     except ModelError as error:
@@ -54,7 +71,20 @@ def metadata_of(module: Module, signature: str | None) -> Metadata:
         return Metadata()
     inputs, outputs = dict(zip(entry.input_names, stated.inputs)), dict(zip(entry.output_names, stated.outputs))
     vocabulary = module.attachments[stated.tokenizer.file] if stated.tokenizer else b""
-    return Metadata(inputs, outputs, tokenizer=stated.tokenizer, vocabulary=vocabulary)
+    return Metadata(inputs, outputs, anchors=stated.detector, tokenizer=stated.tokenizer, vocabulary=vocabulary)
+
+
+def _head(told: Mapping[str, Any]) -> UltralyticsHead:
+    keypoints = tuple(map(int, told.get("kpt_shape") or ()))
+    if keypoints and (len(keypoints) != 2 or keypoints[0] < 1 or keypoints[1] not in (2, 3)):
+        raise ValueError
+    # Before the exporter named the head, only its description told of RT-DETR.
+    is_rt_detr = "rtdetr" in str(told.get("head") or told.get("description")).lower().replace("-", "")
+    lists_boxes = bool((told.get("args") or {}).get("nms") or told.get("end2end"))
+    is_stated = lists_boxes or "end2end" in told
+    return UltralyticsHead(
+        str(told["task"]), len(told["names"]), is_rt_detr, lists_boxes if is_stated else None, keypoints
+    )
 
 
 def _ultralytics(attachments: Mapping[str, bytes]) -> dict[str, Any] | None:

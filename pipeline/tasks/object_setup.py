@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,8 @@ def meant_task(setup: TaskSetup) -> Meant | None:
     wanted = setup.baseline.model.spec.decoder
     family, finds = recognized(_detector(setup, setup.baseline, None)) or (None, None)
     reason = "--decoder" if wanted else f"the outputs are those of {family}" if family else "the labels are objects"
-    if wanted in _POSE_DECODERS or finds == "keypoints":
+    has_only_boxes = bool(fields) and not ("keypoints" in fields and _keypoint_count(setup))
+    if wanted in _POSE_DECODERS or (finds == "keypoints" and not (has_only_boxes and family not in _POSE_DECODERS)):
         return Meant("keypoints", reason)
     if not family and (not wanted or ":" in wanted) and "keypoints" in fields and _keypoint_count(setup):
         raise Ambiguous("the labels have both boxes and keypoints; give --task detection or --task keypoints")
@@ -125,10 +127,12 @@ def _detector(setup: TaskSetup, participant: Participant, keypoints: int | None)
         participant.outputs,
         (picture.height, picture.width) if picture else None,
         len(names) or None,
-        model.metadata.task,
+        model.metadata,
         keypoints,
         model.spec.min_score,
         model.spec.nms_iou,
+        bool(picture and picture.channels_first),
+        partial(setup.first_outputs, participant),
     )
 
 

@@ -1,15 +1,16 @@
 """What a task is planned from. Methods that cannot tell something raise `JobRefused`, with the flag that settles it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from interpreter import RowError
-from interpreter.ir.types import Shape
+from interpreter.ir.types import Array, Shape
 from pipeline.choices import Choices
 from pipeline.data.arrow.columns import holds_encoded
 from pipeline.data.arrow.tensor_columns import without_rows
@@ -23,10 +24,11 @@ from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.labels.class_indices import ClassReader
 from pipeline.labels.class_names import name_classes
 from pipeline.labels.sample import LabelSample, sample_labels
+from pipeline.predictors.invoker import Call
 from pipeline.predictors.predictor import Participant
 from pipeline.runners.model import Model
 from pipeline.runners.outputs import Output, require_output
-from pipeline.tensors import Rows
+from pipeline.tensors import Rows, real_values
 
 NEEDS_THRESHOLD = "is not a sigmoid's; give --threshold, as a rule 0 for a logit and 0.5 for a probability"
 _MOST_SHADES_OF_A_MASK = 16
@@ -78,6 +80,21 @@ class TaskSetup:
             except RowError as error:
                 records = without_rows(records, error.rows)
         raise JobRefused(f"none of the first rows suits {participant.name}")
+
+    def first_outputs(self, participant: Participant) -> Iterator[dict[str, Array]]:
+        """Its real values for each of the first good rows in turn. This uses numpy, as the driver may lack a GPU."""
+        invoker = participant.invoker
+        on_numpy = (
+            replace(model, spec=model.spec.model_copy(update={"backend": "numpy"})) for model in invoker.entries
+        )
+        runners = [model.open() for model in on_numpy]
+        head = self.dataset.head([*self.binding.columns, *invoker.columns])
+        for records in (head.slice(row, 1) for row in range(head.num_rows)):
+            with suppress(RowError), np.errstate(all="ignore"):
+                inputs = self.binding.inputs(records).inputs[participant.model.name]
+                tensors = invoker.invoke(Call(runners, inputs, records, lambda _: nullcontext())).tensors
+                outputs = participant.outputs.items()
+                yield {key: real_values(output.spec, tensors[output.name])[0] for key, output in outputs}
 
     def outputs_that(self, suits: Callable[[Output], bool]) -> list[Output]:
         """Of the baseline's outputs, or of the one that `--label-output` names."""

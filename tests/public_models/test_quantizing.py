@@ -46,6 +46,11 @@ OTHER_TARGETS = {
     "one": ("onert", ".circle", ("w8a8", "w8")),  # onert has no int16 kernels; those are luci-interpreter's alone
 }
 
+ONERT_FAULTS = {
+    "expand_dims_runtime_axis_f32.tflite": "onert cannot dequantize a tensor whose shape it learns as it runs",
+    "reshape_to_scalar_f32.tflite": "onert crashes when it dequantizes a scalar",
+}
+
 
 def check_every_scheme(model, inputs, folder, target):
     if target != "litert":
@@ -79,6 +84,8 @@ def check_on_other_target(model, inputs, folder, target):
         pytest.skip(f"{package} is not installed")
     if Interpreter(model, "numpy", target=target).departures:
         return
+    if target == "one" and model.name in ONERT_FAULTS:
+        pytest.skip(ONERT_FAULTS[model.name])
     write_rows(folder / "rows.parquet", inputs)
     try:
         assert_runtime_agrees(model, target, folder)

@@ -68,10 +68,11 @@ def boxes(name="location", *, index=(1, 0, 3, 2), type="boundaries", coordinate_
     return tensor(name, content="bounding_box", box=(index, type, coordinate_type))
 
 
-def with_metadata(module, *, inputs=(), outputs=(), name="", description="", tokenizer=None):
+def with_metadata(module, *, inputs=(), outputs=(), name="", description="", tokenizer=None, anchors=None):
     """The same graphs with metadata. `inputs` and `outputs` follow subgraph 0's order.
 
-    `tokenizer` is its kind and its file's content, and for `regex` then the pattern.
+    `tokenizer` is its kind and its file's content, and for `regex` then the pattern. `anchors` is the table of
+    MediaPipe's DETECTOR_METADATA.
     """
     attachments = {}
 
@@ -88,6 +89,10 @@ def with_metadata(module, *, inputs=(), outputs=(), name="", description="", tok
         subgraph[2][0][4] = [{0: np.uint8(6), 1: {0: tokenizer[2], 1: [attached(5, tokenizer[1])]}}]
     elif tokenizer:
         subgraph[5] = [{0: np.uint8(4 if tokenizer[0] == "wordpiece" else 5), 1: {0: [attached(5, tokenizer[1])]}}]
+    if anchors:
+        inner = flatbuffers.Builder()
+        inner.Finish(_packed(inner, anchors), file_identifier=b"V001")
+        subgraph[9] = [{0: "DETECTOR_METADATA", 1: np.frombuffer(inner.Output(), np.uint8)}]
     root = {0: name, 1: description, 3: [subgraph]}
     builder.Finish(_packed(builder, root), file_identifier=b"M001")
     metadata = module.metadata | {"TFLITE_METADATA": bytes(builder.Output())}

@@ -96,7 +96,8 @@ def assert_runtime_agrees(file, target, folder):
         if target == "tflite-micro" and not rounds_computed_floats(module):
             assert comparison["verdict"] in ("identical", "equivalent")
         else:  # onert rounds otherwise than luci-interpreter, whose integers are the target's
-            assert comparison["verdict"] in ("identical", "equivalent") or comparison["metrics"]["sqnr_db"] > 25
+            is_near = comparison["metrics"]["sqnr_db"] > 25 or comparison["metrics"]["max_abs"] <= 1 / 256  # one code
+            assert comparison["verdict"] in ("identical", "equivalent") or is_near
 
 
 def normal(*shape):

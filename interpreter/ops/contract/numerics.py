@@ -32,6 +32,8 @@ class Numerics:
     """Whether a signed result stops at -127 or -32,767."""
     left_shift: int | None = None
     """The bits by which a sum's operands are widened, if not as in the reference."""
+    shifts_first: bool = False
+    """Whether a sum's operands of one shape are shifted before they are multiplied, and so rounded only once."""
 
     def in_vectors(self, count: int) -> int:
         """How many of so many elements get the `rounding`."""

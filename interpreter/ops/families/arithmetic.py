@@ -12,6 +12,7 @@ from interpreter.ops.contract.batching import reject_rows
 from interpreter.ops.contract.context import Execute, Op, Tensor, require, require_supported
 from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import I8, I16, I32, I64, QUANTIZED, U8, Trait, operator
+from interpreter.ops.families.quantize import vector_and_scalar_forms, vector_mask
 from interpreter.ops.numerics import fixedmath
 from interpreter.ops.numerics.elementwise import (
     BF16,
@@ -57,6 +58,8 @@ class QuantizedSum:
             left_shift = usual if op.numerics.left_shift is None else op.numerics.left_shift
             to_output = (common / 2**left_shift) ** (2 if squared else 1) / float(op.output.scale)
             in_float_unless(to_output < 1 or not left_shift)
+            if op.numerics.shifts_first and a.size == b.size == math.prod(common_shape(a, b)):
+                left_shift, reals = 0, [real * 2**left_shift for real in reals]
         multipliers = Multiplier.of(reals[0]), Multiplier.of(reals[1])
         return cls(left_shift, (a.zero_point, b.zero_point), multipliers, Requantizer.of(op, to_output))
 
@@ -139,15 +142,29 @@ def add(op: Op) -> Execute:
     if op.node.op == "SQUARED_DIFFERENCE" and a.dtype is I16:
         require_supported(a.is_quantized, "int16 without a scale")
         in_float_unless(op.numerics.left_shift is not None)
-    form = QuantizedSum.of(op) if runs_on_codes(a, b, op.output) else None
+    forms = list(map(QuantizedSum.of, sum_forms(op))) if runs_on_codes(a, b, op.output) else []
     shape, clamp, combine = common_shape(a, b), arithmetic_clamp(op), _SUMS[op.node.op]
     op.returns(shape)
-    if form is None:
+    if not forms:
         return broadcasting(combine if combine is _squared_difference else lambda x, y: clamp(combine(x, y)), shape)
 
-    left = tabulated(lambda codes: form.rescaled(0, codes).astype(np.int32), a.dtype)
-    right = tabulated(lambda codes: form.rescaled(1, codes).astype(np.int32), a.dtype)
-    return broadcasting(tabulated_pairs(lambda x, y: form.requantizer(combine(left(x), right(y))), a.dtype), shape)
+    def kernel(form: QuantizedSum) -> Binary:
+        left = tabulated(lambda codes: form.rescaled(0, codes).astype(np.int32), a.dtype)
+        right = tabulated(lambda codes: form.rescaled(1, codes).astype(np.int32), a.dtype)
+        return tabulated_pairs(lambda x, y: form.requantizer(combine(left(x), right(y))), a.dtype)
+
+    if len(forms) == 1:
+        return broadcasting(kernel(forms[0]), shape)
+    in_vectors, rest = map(kernel, forms)
+    is_in_vector = vector_mask(op)
+    return broadcasting(lambda x, y: np.where(is_in_vector, in_vectors(x, y), rest(x, y)), shape)
+
+
+def sum_forms(op: Op) -> tuple[Op, ...]:
+    """The node itself, or its `vector_and_scalar_forms` if its last elements round otherwise than the others."""
+    a, b = op.inputs
+    is_broadcast = not a.size == b.size == math.prod(common_shape(a, b))
+    return vector_and_scalar_forms(op) if op.depends_on_position and not is_broadcast else (op,)
 
 
 @operator(

@@ -74,6 +74,7 @@ def decode(
     stored: bool = False,
     deep: bool = False,
     resize: Callable[[Any], Any] | None = None,
+    exif: bool = True,
 ) -> Array:
     """Upright pixels as uint8 `(height, width, channels)`: grey, RGB or RGBA. Raises ValueError.
 
@@ -83,6 +84,7 @@ def decode(
         stored: Give what the file holds, as a mask needs: palette indices, all 16 bits, no lone channel axis.
         deep: Leave pixels of more than 8 bits their own values and type.
         resize: Takes an 8-bit RGB image, if it is one, while that is still Pillow's.
+        exif: Turn the picture as its EXIF block says. Otherwise it stays as it is stored.
     """
     if not stored and (pixels := _decode_plain_png(content, max_pixels)) is not None:
         return pixels
@@ -93,9 +95,9 @@ def decode(
                 "raise --max-image-pixels if it really is this large"
             )
         if deep and (colours := _deep_colours(image)):
-            return _both_bytes(image, content, *colours.groups())
+            return _both_bytes(image, content, exif, *colours.groups())
         image.decodermaxblock = len(content)
-        upright = _upright(image)
+        upright = _upright(image, exif)
         if stored or (deep and upright.mode[0] in "IF"):
             pixels = np.asarray(upright)
             pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
@@ -103,12 +105,12 @@ def decode(
         return np.atleast_3d(_eight_bit(resize(upright) if resize and upright.mode == "RGB" else upright))
 
 
-def thumbnail(content: bytes, side: int) -> tuple[bytes, tuple[int, int]] | None:
+def thumbnail(content: bytes, side: int, exif: bool = True) -> tuple[bytes, tuple[int, int]] | None:
     """A PNG, or a larger JPEG, that fits a square, and the image's own height and width. None if it is damaged."""
     from PIL import Image
 
     try:
-        pixels = decode(content, MAX_PIXELS)
+        pixels = decode(content, MAX_PIXELS, exif=exif)
     except ValueError:
         return None
     image, encoded = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]), io.BytesIO()
@@ -136,12 +138,13 @@ def _opened(content: bytes) -> Iterator[Any]:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _upright(image: Any) -> Any:
+def _upright(image: Any, exif: bool) -> Any:
     from PIL import ImageOps
 
     image.load()
-    with suppress(Exception):  # viewers, too, show the picture as it is stored if its EXIF block is malformed
-        ImageOps.exif_transpose(image, in_place=True)
+    if exif:
+        with suppress(Exception):  # viewers, too, show the picture as it is stored if its EXIF block is malformed
+            ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
@@ -151,15 +154,18 @@ def _deep_colours(image: Any) -> re.Match[str] | None:
     return _DEEP_COLOURS.fullmatch(str(arguments[0] if isinstance(arguments, tuple) else arguments))
 
 
-def _both_bytes(image: Any, content: bytes, channels: str, order: str) -> Array:
+def _both_bytes(image: Any, content: bytes, exif: bool, channels: str, order: str) -> Array:
     """Pillow keeps only the high byte of 16-bit colours. Told the other byte order, it keeps the low one."""
     from PIL import Image
 
-    high, is_big = np.asarray(_upright(image), np.uint16), order == "B" or (order == "N" and sys.byteorder == "big")
+    high, is_big = (
+        np.asarray(_upright(image, exif), np.uint16),
+        order == "B" or (order == "N" and sys.byteorder == "big"),
+    )
     mode = "RGBA" if channels == "LA" else f"{channels};16{'L' if is_big else 'B'}"
     again: Any = Image.open(io.BytesIO(content), formats=_FORMATS)
     again.tile = [t._replace(args=(mode, *t.args[1:]) if isinstance(t.args, tuple) else mode) for t in again.tile]
-    low = np.asarray(_upright(again))
+    low = np.asarray(_upright(again, exif))
     return np.asarray(high << 8 | (low[..., [1, 1, 1, 3]] if channels == "LA" else low))
 
 

@@ -228,6 +228,8 @@ class _Matching:
             return self._refusal(spec, f"{fitting} fit it; {remedy}")
         if feeds:
             return self._refusal(spec, f"{feeds[0].reader} fits it, and another input too; {remedy}")
+        if self.dataset.missing_files:
+            return self._refusal(spec, self.dataset.missing_files)
         reasons = [outcome.reason for outcome in outcomes if outcome.was_tried and outcome.reason]
         if self.model.tokens and spec.dtype.kind == "i" and any(map(is_text, self.dataset.schema.types)):
             remedy += ", or give --tokenizer for text"

@@ -1,7 +1,7 @@
 """The ways in which columns can be read as samples. Equal readers read a batch once for all models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -72,12 +72,14 @@ class Images(Reader):
     max_pixels: int
     deep: bool
     """Whether images of more than 8 bits keep their values. `dtype` is that of the others."""
+    exif: bool
     kind = "images"
 
+    def _decode(self, content: bytes, resize: Callable[[Any], Any] | None = None) -> Array:
+        return images.decode(content, self.max_pixels, False, self.deep, resize, self.exif)
+
     def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
-        return image_blocks(
-            batch, self.columns[0], faults, lambda _, content: images.decode(content, self.max_pixels, False, self.deep)
-        )
+        return image_blocks(batch, self.columns[0], faults, lambda _, content: self._decode(content))
 
     def resized_blocks(self, batch: pa.RecordBatch, faults: Faults, step: Resize, sizes: Array) -> Iterator[Block]:
         """With `step` done already on RGB images, which spares three copies at full size. Their `sizes` are noted."""
@@ -91,7 +93,7 @@ class Images(Reader):
                 to = step.place(Placement.of(image.height, image.width))
                 return image.resize((to.width, to.height), resampling)
 
-            return images.decode(content, self.max_pixels, False, self.deep, resize)
+            return self._decode(content, resize)
 
         return image_blocks(batch, self.columns[0], faults, decode)
 

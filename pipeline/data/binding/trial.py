@@ -122,7 +122,7 @@ class Trials:
             is_picture = any(map(images.is_image, cells)) or (not takes_anything and not is_bytes(field.type))
             if is_picture and not spec.dtype.hasobject:
                 deep = keeps_depth(self._job, self._models, model, spec)
-                yield Images(loaded, np.dtype(np.uint8), self._job.max_image_pixels, deep)
+                yield Images(loaded, np.dtype(np.uint8), self._job.max_image_pixels, deep, self._job.exif)
             elif takes_anything:
                 yield Blobs(loaded, _OBJECT)
             else:

@@ -1,11 +1,8 @@
 """A folder of audio files."""
 
-import pyarrow as pa
-
 from pipeline.data.arrow.audio import AUDIO_SUFFIXES
-from pipeline.data.arrow.images import IMAGE_CELL
 from pipeline.data.sources.base import Request, source_format
-from pipeline.data.sources.sample_files import FileColumn, SampleFiles, folder_of_samples
+from pipeline.data.sources.sample_files import SampleFiles, folder_of_samples, media_column
 
 
 def _is_meant(request: Request) -> bool:
@@ -13,12 +10,8 @@ def _is_meant(request: Request) -> bool:
     return not any(model.spec.preprocess and not model.sample_rate for model in request.models)
 
 
-def _cell(content: bytes, name: str) -> tuple[bytes, str]:
-    return content, name
-
-
 @source_format("audio", suffixes=AUDIO_SUFFIXES, is_meant=_is_meant, outranks=lambda request: request.takes_audio)
 def open_audio(request: Request) -> SampleFiles:
-    source = folder_of_samples(request, FileColumn(request.files.names, pa.field("audio", IMAGE_CELL), _cell))
+    source = folder_of_samples(request, media_column("audio", request.files.names))
     source.row_ids = ["path"]
     return source

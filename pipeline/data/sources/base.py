@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from interpreter import Limits, TensorSpec
 from interpreter.ir.types import Array
-from pipeline.data.sources.files import Files, Folder, find_files
+from pipeline.data.sources.files import Files, Folder
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
 from pipeline.runners.model import Model
@@ -133,6 +133,8 @@ Opener = TypeVar("Opener", bound=Callable[[Request], Source])
 
 _FORMATS: dict[str, Format] = {}
 _FALLBACK = "raw"
+BY_SUFFIX = "files"
+"""The `--data-format` that goes by the files' suffixes alone, and looks for no layout."""
 
 
 def source_format(
@@ -161,18 +163,19 @@ def source_format(
     return register
 
 
-def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
+def open_by_suffix(request: Request) -> Source:
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{module.name}")
-    if job.data_format not in (None, *_FORMATS):
-        raise JobRefused(f"there is no data format {job.data_format!r}; choose from {', '.join(sorted(_FORMATS))}")
-    request = Request(find_files(job.data, out), job, models)
-    formats = [_FORMATS[job.data_format]] if job.data_format else list(_FORMATS.values())
+    job = request.job
+    wanted = None if job.data_format == BY_SUFFIX else job.data_format
+    if wanted not in (None, *_FORMATS):
+        raise JobRefused(f"there is no data format {wanted!r}; choose from {', '.join(sorted([*_FORMATS, BY_SUFFIX]))}")
+    formats = [_FORMATS[wanted]] if wanted else list(_FORMATS.values())
     claims = [
         (candidate, files)
         for candidate in formats
         if (candidate.in_folders or request.files.is_single) and (files := _with_suffix(request.files, candidate))
-        if job.data_format or candidate.is_meant(request)
+        if wanted or candidate.is_meant(request)
     ]
     if len(claims) > 1:
         beside_pictures = {claim.name for claim, _ in claims if not claim.outranks} == {"images"}
@@ -187,17 +190,13 @@ def open_files(job: DataOptions, models: Sequence[Model], out: str) -> Source:
         [(claim, files)] = claims
         source = claim.open(replace(request, files=files))
         source.format = claim.name
-        source.doubts = [] if request.files.is_glob else list(_on_splits(files))
+        source.doubts = [] if request.files.is_glob else list(doubts_on_splits(files))
         source.warnings = [
             *source.warnings,
-            *(
-                []
-                if job.data_format or (claim.outranks and source.is_annotated)
-                else _on_strays(request.files, files, claim)
-            ),
+            *([] if wanted or (claim.outranks and source.is_annotated) else _on_strays(request.files, files, claim)),
         ]
         return source
-    claim = formats[0] if job.data_format else _by_content(request.files)
+    claim = formats[0] if wanted else _by_content(request.files)
     source = claim.open(request)
     source.format = claim.name
     return source
@@ -219,11 +218,11 @@ def _on_strays(files: Files, claimed: Files, claim: Format) -> Iterator[str]:
         )
 
 
-def _on_splits(files: Files) -> Iterator[str]:
+def doubts_on_splits(files: Files) -> Iterator[str]:
     """Where a whole download is read, so that training rows flatter the metrics."""
     training, held_out = (
         files.where(pc.match_substring_regex(files.names, rf"(^|[/=])({words})[-_./]", ignore_case=True))
-        for words in ("train", "test|val|validation")
+        for words in ("train", "test|val|valid|validation")
     )
     if training and held_out:
         yield (

@@ -20,7 +20,9 @@ def open_coco(request: Request) -> ListedPictures:
     try:
         stored = json.loads(request.files.text(0), object_hook=_without_outlines)
         if not isinstance(stored, dict) or "images" not in stored:
-            raise ValueError("it has no `images`; of JSON files, only COCO's annotations are read")
+            raise ValueError(
+                "it has no `images`; for another tool's export, give --data the folder with it and the pictures"
+            )
         images = sorted(stored["images"], key=lambda image: image["id"])
         paths = [
             portable(

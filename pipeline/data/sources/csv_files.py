@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 from interpreter.ir.types import Array
 from pipeline.data.sources.base import FAULTS, Request, source_format
 from pipeline.data.sources.csv_layout import Layout, Record, find_layout, merges_rows, records
-from pipeline.data.sources.csv_numbers import Census, as_floats, as_integers, as_truths
+from pipeline.data.sources.csv_numbers import Census, as_floats, as_integers, as_truths, is_number
 from pipeline.data.sources.lines import Lines
 from pipeline.data.sources.table_files import Contents, TableFiles
 
 _LAYOUT_LINES = 200
 _BLOCK_CELLS = 1 << 17
 _BLOCK_ROWS = 4096
+_MISSING = re.compile(r"|[-?.]+|n/?a|null|none|unknown|#n/a", re.IGNORECASE)
 _TOTALS = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
@@ -41,9 +42,12 @@ class _Index:
 class CsvFiles(TableFiles):
     def survey(self, name: str, request: Request) -> Contents:
         job = request.job
+        fed = [
+            name.strip() for model in request.models for names in model.spec.input.values() for name in names.split(",")
+        ]
         with self._lines(name, 0, 1) as lines:
             top = list(islice(lines, _LAYOUT_LINES))
-        layout = find_layout(top, job.csv_header, {job.label, *job.side_columns, *job.text})
+        layout = find_layout(top, job.csv_header, {job.label, *job.side_columns, *job.text, *fed})
         is_spaced = any(layout.delimiter + " " in line for line in top[: layout.first_line - 1][-1:])
         keeps_spaces = request.may_take_text and not is_spaced
         if not (width := len(layout.names)):
@@ -119,6 +123,9 @@ def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.Recor
     faults = [_misalignment(record, len(names)) for record in block]
     if block[-1].line == index.lines[-1] and _TOTALS.fullmatch(word := block[-1].cells[0].strip()):
         faults[-1] = f"it starts with {word!r}, so it looks like a spreadsheet's totals and not like a sample"
+    for at, record in enumerate(block):
+        if _is_further_header(record, index):
+            faults[at] = "it looks like a second header, and not like a sample; take that line out"
     for kind in set(index.types):
         # All columns of a type are converted at once, since there may be thousands.
         places = [at for at, name in enumerate(names) if name in wanted and index.types[at] == kind]
@@ -131,6 +138,17 @@ def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.Recor
     for at in (at for at, name in enumerate(names) if name in wanted & index.prose):
         columns[names[at]] = pa.array(["".join(record.cells[at : at + 1]).replace("\r\n", "\n") for record in block])
     return pa.record_batch(columns | {FAULTS: pa.array(faults, pa.string())})
+
+
+def _is_further_header(record: Record, index: _Index) -> bool:
+    """Units or types below the names, or the names again where two files were joined."""
+    names = index.layout.names
+    if record.cells[0].strip() == names[0] and len(names) > 1:
+        return list(map(str.strip, record.cells)) == names
+    if record.line != index.lines[0] or len(index.lines) < 2:
+        return False
+    cells = [cell.strip() for cell, kind in zip(record.cells, index.types) if kind in (pa.int64(), pa.float64())]
+    return bool(cells) and not any(is_number(cell) or _MISSING.fullmatch(cell) for cell in cells)
 
 
 def _converted(texts: pa.Array, kind: pa.DataType, decimal: str) -> pa.Array:

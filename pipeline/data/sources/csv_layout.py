@@ -90,6 +90,8 @@ def find_layout(lines: Sequence[str], has_header: bool | None, named: Collection
     table = [record._replace(cells=list(map(str.strip, record.cells))) for record in table]
     width, words = _usual_width(table), {name for name in named if name and not _is_value(name)}
     top = _top(table, width, words)
+    if has_header is not False:
+        table[top] = table[top]._replace(cells=_spelt_as(words, table[top].cells))
     first, *below = table[top:]
     if has_header is None:
         has_header = bool(words.intersection(first.cells)) or _is_header(first, below)
@@ -101,13 +103,20 @@ def find_layout(lines: Sequence[str], has_header: bool | None, named: Collection
     return Layout(delimiter, names, below[0].line if below else len(lines) + 1)
 
 
+def _spelt_as(words: set[str], cells: list[str]) -> list[str]:
+    """A name that differs from one of the job's only in its case becomes that one, unless two names would."""
+    folded = Counter(cell.casefold() for cell in cells)
+    spellings = {word.casefold(): word for word in words if word not in cells and folded[word.casefold()] == 1}
+    return [cell if cell in words else spellings.get(cell.casefold(), cell) for cell in cells]
+
+
 def _top(table: Sequence[Record], width: int, words: set[str]) -> int:
     """Where the header or the first whole row is. What is narrower above it is a title."""
     wide = [index for index, record in enumerate(table) if len(record.cells) >= width]
     # So are words above further words, if those name the job's columns, or fit the rows better.
     worded = list(takewhile(lambda index: not any(map(_is_value, table[index].cells)), wide))
     room = max(record.fields for record in table[max(worded, default=0) :])
-    naming = (index for index in wide[: len(worded) + 1] if words.intersection(table[index].cells))
+    naming = (index for index in wide[: len(worded) + 1] if words.intersection(_spelt_as(words, table[index].cells)))
     fitting = (index for index in worded if len(table[index].cells) <= room)
     return next(chain(naming, fitting, wide))
 

@@ -6,22 +6,14 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from pipeline.data.arrow.images import IMAGE_CELL, IMAGE_SUFFIXES, is_image_name
+from pipeline.data.arrow.images import IMAGE_SUFFIXES, is_image_name
 from pipeline.data.sources.base import Request, source_format
 from pipeline.data.sources.files import Folder, files_in, folder_at
-from pipeline.data.sources.sample_files import FileColumn, SampleFiles, folder_of_samples
+from pipeline.data.sources.sample_files import FileColumn, ListedSamples, SampleFiles, folder_of_samples, media_column
 from pipeline.errors import JobRefused
 
 
-def _image_cell(content: bytes, name: str) -> tuple[bytes, str]:
-    return content, name
-
-
-def image_column(column: str, names: pa.Array, folder: Folder | None = None) -> FileColumn:
-    return FileColumn(names, pa.field(column, IMAGE_CELL), _image_cell, folder)
-
-
-class ListedPictures(SampleFiles):
+class ListedPictures(ListedSamples):
     """The column `image`, from the files that `known` has the `path` of, and a `label` that is known or in files."""
 
     def __init__(
@@ -33,27 +25,18 @@ class ListedPictures(SampleFiles):
         label: FileColumn | None = None,
     ) -> None:
         label = _masks(request.job.masks, known["path"].to_pylist()) if request.job.masks else label
-        loaded = [image_column("image", known["path"]), *filter(None, [label])]
+        loaded = [media_column("image", known["path"]), *filter(None, [label])]
         super().__init__(
             request.files, folder, loaded, known.select([n for n in known.schema.names if n != "label" or not label])
         )
-        self.row_ids, self.is_annotated = (
-            ids,
-            any(field.name == "label" and pa.types.is_struct(field.type) for field in self.schema),
-        )
-
-    def identity(self) -> dict[str, str]:
-        listed = {
-            f"the files of {each.field.name}": (each.folder or self.folder).digest(each.names) for each in self.loaded
-        }
-        return super().identity() | listed
+        self.row_ids = ids
 
 
 @source_format("images", suffixes=IMAGE_SUFFIXES)
 def open_images(request: Request) -> SampleFiles:
     files = request.files
     if not request.job.masks:
-        source = folder_of_samples(request, image_column("image", files.names))
+        source = folder_of_samples(request, media_column("image", files.names))
         source.row_ids = ["path"]
         return source
     masks = folder_at(request.job.masks).path_of("")
@@ -86,4 +69,4 @@ def _masks(location: str, pictures: Sequence[str]) -> FileColumn:
         )
     # A picture without a mask is a bad row, which names the file that it lacks.
     names = [mask or posixpath.splitext(picture)[0] + ".(one image)" for mask, picture in zip(found, pictures)]
-    return image_column("label", pa.array(names, pa.large_string()), folder)
+    return media_column("label", pa.array(names, pa.large_string()), folder)

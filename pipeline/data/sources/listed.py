@@ -7,14 +7,16 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from pipeline.data.arrow.audio import is_audio_name
 from pipeline.data.arrow.images import is_image_name
 from pipeline.data.sources.base import Request, source_format
+from pipeline.data.sources.class_folders import class_labels
 from pipeline.data.sources.files import Folder, folder_at
-from pipeline.data.sources.image_folder import ListedPictures, image_column
+from pipeline.data.sources.image_folder import ListedPictures
 from pipeline.data.sources.named_files import portable
 from pipeline.data.sources.picture_list import labelled_pictures
 from pipeline.data.sources.raw import raw_column
-from pipeline.data.sources.sample_files import SampleFiles
+from pipeline.data.sources.sample_files import ListedSamples, SampleFiles, media_column
 from pipeline.errors import JobRefused
 
 _TRIED = 64
@@ -66,6 +68,8 @@ def open_list(request: Request) -> SampleFiles:
     # The files settle whether `2 cats.jpg` is a name, or a label and a name.
     first = next(iter(paths.values()))
     if base := _base_of(first, request, all_lines=len(paths) == 1):
+        if request.takes_audio and len(paths) == 1 and all(map(is_audio_name, first)):
+            return _listed_clips(request, base[0], first)
         return ListedFiles(request, samples, paths, base)
     pictures, labels = labelled_pictures(name, lines) or (first, None)
     if not (base := _base_of(pictures, request)):
@@ -78,7 +82,17 @@ def open_list(request: Request) -> SampleFiles:
         return ListedFiles(request, samples, paths, base)
     known = pa.record_batch({"path": pa.array(pictures, pa.large_string()), "label": labels})
     has_masks = labels.type == pa.string() and all(map(is_image_name, labels.to_pylist()))
-    return ListedPictures(request, base[0], known, ["path"], image_column("label", labels) if has_masks else None)
+    return ListedPictures(request, base[0], known, ["path"], media_column("label", labels) if has_masks else None)
+
+
+def _listed_clips(request: Request, folder: Folder, paths: Sequence[str]) -> ListedSamples:
+    """Their folders are their classes, as in the lists of Speech Commands."""
+    known = pa.record_batch({"path": pa.array(paths, pa.large_string())})
+    if labelled := class_labels(replace(request.files, names=known["path"]), required=False):
+        known = known.append_column(*labelled)
+    source = ListedSamples(request.files, folder, [media_column("audio", known["path"])], known)
+    source.row_ids = ["path"]
+    return source
 
 
 def _base_of(paths: Sequence[str], request: Request, all_lines: bool = False) -> tuple[Folder, str] | None:

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.data.arrow.batches import runs
+from pipeline.data.arrow.images import IMAGE_CELL
 from pipeline.data.sources.base import FAULTS, Request, Source
 from pipeline.data.sources.class_folders import class_labels
 from pipeline.data.sources.files import Files, Folder
@@ -42,13 +43,23 @@ class FileColumn:
         return pa.array(cells, self.field.type)
 
 
+def _with_name(content: bytes, name: str) -> tuple[bytes, str]:
+    return content, name
+
+
+def media_column(column: str, names: pa.Array, folder: Folder | None = None) -> FileColumn:
+    """Of pictures or audio files, which are decoded later."""
+    return FileColumn(names, pa.field(column, IMAGE_CELL), _with_name, folder)
+
+
 class SampleFiles(Source):
     names_its_files = True
 
     def __init__(self, files: Files, folder: Folder, loaded: Sequence[FileColumn], known: pa.RecordBatch) -> None:
         """`files` identify the data set. `known` has the columns that need no reading; its `path` names each row."""
-        self.files, self.folder, self.loaded, self._known, self.rows = files, folder, loaded, known, known.num_rows
-        self.schema = pa.schema([*(column.field for column in loaded), *known.schema, pa.field(FAULTS, pa.string())])
+        self.files, self.folder, self.loaded, self.known, self.rows = files, folder, loaded, known, known.num_rows
+        fields = [*(column.field for column in loaded), *(field for field in known.schema if field.name != FAULTS)]
+        self.schema = pa.schema([*fields, pa.field(FAULTS, pa.string())])
 
     def identity(self) -> dict[str, str]:
         return self.files.identity()
@@ -61,7 +72,7 @@ class SampleFiles(Source):
         return self.files.are_reachable()
 
     def source_of(self, row: int) -> str:
-        return str(self._known["path"][row].as_py())
+        return str(self.known["path"][row].as_py())
 
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(map(self.schema.field, columns))
@@ -70,12 +81,24 @@ class SampleFiles(Source):
             end = min(start + batch_rows, stop)
             rows = zip(*(each.contents(self.folder, start, end) for each in wanted)) if wanted else [()] * (end - start)
             for run in runs(rows, lambda contents: sum(map(len, contents))):
-                faults: list[str | None] = [None] * len(run)
-                arrays = {name: self._known[name].slice(start, len(run)) for name in self._known.schema.names}
+                arrays = {name: self.known[name].slice(start, len(run)) for name in self.known.schema.names}
+                faults: list[str | None] = arrays[FAULTS].to_pylist() if FAULTS in arrays else [None] * len(run)
                 arrays |= {each.field.name: each.column(start, own, faults) for each, own in zip(wanted, zip(*run))}
                 start += len(run)
                 run.clear()  # the arrays are copies
                 yield pa.record_batch(arrays | {FAULTS: faults}, schema)
+
+
+class ListedSamples(SampleFiles):
+    """Samples that other files list. Those are its `files`, and so the samples' content counts besides."""
+
+    def __init__(self, files: Files, folder: Folder, loaded: Sequence[FileColumn], known: pa.RecordBatch) -> None:
+        super().__init__(files, folder, loaded, known)
+        self.is_annotated = any(field.name == "label" and pa.types.is_struct(field.type) for field in self.schema)
+
+    def identity(self) -> dict[str, str]:
+        digests = {column.field.name: (column.folder or self.folder).digest(column.names) for column in self.loaded}
+        return super().identity() | {f"the files of {name}": digest for name, digest in digests.items()}
 
 
 def folder_of_samples(request: Request, column: FileColumn) -> SampleFiles:

@@ -48,7 +48,9 @@ def _parsed(content: bytes | str) -> tuple[str, dict[str, Any]]:
     if isinstance(content, str):
         raise ValueError(content)
     if (root := ElementTree.fromstring(content.lstrip())).tag != "annotation":
-        raise ValueError("it does not start with <annotation>; export the labels as Pascal VOC, COCO or YOLO")
+        raise ValueError(
+            "it does not start with <annotation>; for CVAT's XML, give --data the folder with it and the pictures"
+        )
 
     def text(element: ElementTree.Element, path: str) -> str:
         if not (found := (element.findtext(path) or "").strip()):

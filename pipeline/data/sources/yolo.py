@@ -2,6 +2,8 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,35 +24,64 @@ _TRIED = 256
 
 @source_format("yolo", suffixes=("yaml", "yml"), in_folders=False)
 def open_yolo(request: Request) -> ListedPictures:
+    name, home = request.files.name(0), request.files.folder
+    stored = read_data_file(request.files)
+    names, points = names_in(stored, name)
+    with _refusing(name):
+        # An export from a labelling tool has one split, which it calls `train`.
+        split = (
+            stored.get("val") or stored.get("valid") or stored.get("test") or request.job.images or stored.get("train")
+        )
+        if not split:
+            raise ValueError("it names no `val` or `test` pictures; add `val:`, or give their folder by --images")
+        root, entries = str(stored.get("path") or "."), [split] if isinstance(split, str) else list(map(str, split))
+        if not "".join([root, *entries]).isprintable():
+            raise ValueError("a backslash in double quotes has garbled a path; use / or single quotes")
+    if request.job.images:
+        home, root, entries = folder_at(request.job.images), ".", ["."]
+    found = [path for entry in entries for path in _pictures(home, portable(root), portable(entry))]
+    folder = Folder(home.location, posixpath.dirname(posixpath.commonprefix(found)))
+    paths = pa.array([posixpath.relpath(path, folder.root) for path in found], pa.large_string())
+    labels = pa.array(map(label_file, found), pa.large_string())
+    if not any(folder.size_of(each) is not None for each in labels.take(spread(len(labels), _TRIED)).to_pylist()):
+        raise JobRefused(f"{name}: the pictures have no labels; those of the first would be in {labels[0]}")
+    return ListedPictures(
+        request, folder, pa.record_batch({"path": paths}), ["path"], label_column(labels, names, points)
+    )
+
+
+@contextmanager
+def _refusing(name: str) -> Iterator[None]:
     import yaml
 
-    name, home = request.files.name(0), request.files.folder
     try:
-        stored = yaml.load(request.files.text(0), yaml.BaseLoader)  # all as text: a class may be called `no` or `010`
-        stored = stored if isinstance(stored, dict) else {}
-        if not (split := stored.get("val") or stored.get("valid") or stored.get("test") or request.job.images):
-            raise ValueError("it names no `val` or `test` pictures; add `val:`, or give their folder by --images")
+        yield
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+        raise JobRefused(f"cannot read {name} as YOLO's data file: {' '.join(str(error).split())}") from None
+
+
+def read_data_file(file: Files) -> dict[str, Any]:
+    import yaml
+
+    with _refusing(file.name(0)):
+        stored = yaml.load(file.text(0), yaml.BaseLoader)  # all as text: a class may be called `no` or `010`
+    return stored if isinstance(stored, dict) else {}
+
+
+def names_in(stored: dict[str, Any], name: str) -> tuple[dict[int, str], tuple[int, int]]:
+    """The classes of a data file, and its `kpt_shape`."""
+    with _refusing(name):
         if isinstance(given := stored.get("names") or [""] * min(int(stored.get("nc") or 0), 1 << 16), str):
             raise ValueError("its `names` are no list; write them as [cat, dog]")
         names = {int(at): str(each) for at, each in (given.items() if isinstance(given, dict) else enumerate(given))}
         points, values = map(int, stored.get("kpt_shape") or (0, 3))
         if points < 0 or values not in (2, 3):
             raise ValueError("its `kpt_shape` is not a number of points, and 2 or 3")
-        root, entries = str(stored.get("path") or "."), [split] if isinstance(split, str) else list(map(str, split))
-        if not "".join([root, *entries]).isprintable():
-            raise ValueError("a backslash in double quotes has garbled a path; use / or single quotes")
-    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise JobRefused(f"cannot read {name} as YOLO's data file: {' '.join(str(error).split())}") from None
-    if request.job.images:
-        home, root, entries = folder_at(request.job.images), ".", ["."]
-    found = [path for entry in entries for path in _pictures(home, portable(root), portable(entry))]
-    folder = Folder(home.location, posixpath.dirname(posixpath.commonprefix(found)))
-    paths = pa.array([posixpath.relpath(path, folder.root) for path in found], pa.large_string())
-    labels = pa.array(map(_label_file, found), pa.large_string())
-    if not any(folder.size_of(each) is not None for each in labels.take(spread(len(labels), _TRIED)).to_pylist()):
-        raise JobRefused(f"{name}: the pictures have no labels; those of the first would be in {labels[0]}")
-    column = FileColumn(labels, objects_field("yolo", names), _Labels(frozenset(names), points, values), absent=b"")
-    return ListedPictures(request, folder, pa.record_batch({"path": paths}), ["path"], column)
+    return names, (points, values)
+
+
+def label_column(files: pa.Array, names: dict[int, str], points: tuple[int, int]) -> FileColumn:
+    return FileColumn(files, objects_field("yolo", names), _Labels(frozenset(names), *points), absent=b"")
 
 
 def _pictures(home: Folder, root: str, entry: str) -> list[str]:
@@ -77,7 +108,7 @@ def _listed(listing: Files) -> list[str]:
     return [posixpath.normpath(folder.path_of(line)) for line in lines]
 
 
-def _label_file(picture: str) -> str:
+def label_file(picture: str) -> str:
     return posixpath.splitext(re.sub(r"(.*)/images/", r"\1/labels/", picture))[0] + ".txt"
 
 

@@ -65,9 +65,16 @@ def _if_there(location: str) -> bytes | None:
 
 
 def _from_hub(repository: str, name: str) -> bytes | None:
-    with suppress(library("huggingface_hub.errors").EntryNotFoundError):
+    errors = library("huggingface_hub.errors")
+    try:
         return Path(library("huggingface_hub").hf_hub_download(repository, name)).read_bytes()
-    return None
+    except errors.LocalEntryNotFoundError as error:  # what the hub's client raises without a connection
+        raise ValueError(
+            "Hugging Face cannot be reached, and the tokenizer is not in its cache; check the network and "
+            "HF_HUB_OFFLINE, or download its tokenizer.json and give that file"
+        ) from error
+    except errors.EntryNotFoundError:
+        return None
 
 
 def _among(read: Callable[[str], bytes | None], origin: str) -> Tokenizer:

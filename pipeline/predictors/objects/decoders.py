@@ -8,8 +8,9 @@ from interpreter.ir.types import Array
 from pipeline.errors import JobRefused, cause_of
 from pipeline.job.plugins import find_function
 from pipeline.predictors.objects.found import Decoder, Detector, Found
+from pipeline.predictors.objects.mediapipe import MediaPipe
 from pipeline.predictors.objects.ssd import Ssd
-from pipeline.predictors.objects.yolo import Yolo5, Yolo8
+from pipeline.predictors.objects.yolo import RtDetr, Yolo5, Yolo8
 
 _POINTS = 17
 
@@ -73,7 +74,7 @@ class Function(Decoder):
             ) from error
 
 
-DECODERS: dict[str, type[Decoder]] = {kind.name: kind for kind in (Ssd, Yolo5, Yolo8, MoveNet)}
+DECODERS: dict[str, type[Decoder]] = {kind.name: kind for kind in (Ssd, MediaPipe, Yolo5, Yolo8, RtDetr, MoveNet)}
 
 
 def recognized(model: Detector) -> tuple[str, str] | None:
@@ -86,6 +87,8 @@ def decoder_for(model: Detector, wanted: str | None) -> Decoder:
         return Function(model, wanted)
     shapes = ", ".join(str(list(output.spec.shape)) for output in model.outputs.values())
     name = wanted or (recognized(model) or ("",))[0]
+    if name == Yolo8.name and model.metadata.head and model.metadata.head.is_rt_detr:
+        name = RtDetr.name  # both come from Ultralytics' exporter, and the file knows which it is
     if name not in DECODERS:
         doubt = (
             f"there is no decoder {name!r}"
@@ -96,4 +99,7 @@ def decoder_for(model: Detector, wanted: str | None) -> Decoder:
     try:
         return DECODERS[name](model)
     except ValueError as error:
-        raise JobRefused(f"--decoder {name} does not fit {model.name}, whose outputs are {shapes}: {error}") from None
+        raise JobRefused(
+            f"{'--' if wanted else 'the '}decoder {name} does not fit {model.name}, whose outputs are {shapes}: "
+            f"{error}. Give another --decoder, or a MODULE:FUNCTION of your own"
+        ) from None

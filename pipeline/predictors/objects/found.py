@@ -1,13 +1,15 @@
 """What a model found in one picture, and what a decoder is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from interpreter.ir.types import Array
+from pipeline.metrics.object_matching import box_overlaps
+from pipeline.runners.metadata import Metadata
 from pipeline.runners.outputs import Output
 
 
@@ -42,12 +44,14 @@ class Detector:
     input_size: tuple[int, int] | None
     class_count: int | None
     """As far as names or labels tell."""
-    stated_task: str | None
-    """Ultralytics' word for what it does."""
+    metadata: Metadata
     keypoints: int | None
     """How many a pose has, if poses are wanted."""
     min_score: float | None
     nms_iou: float | None
+    has_channels_first: bool
+    first_outputs: Callable[[], Iterator[Mapping[str, Array]]]
+    """Runs it on the first pictures, one by one. A decoder may look at those while it is made, and never after."""
 
 
 class Decoder(ABC):
@@ -77,3 +81,21 @@ class Decoder(ABC):
 def corner_and_size(corners: Array) -> Array:
     """From left, top, right and bottom to COCO's left, top, width and height."""
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+
+
+def unsuppressed(boxes: Array, groups: Array, most_overlap: float, most_kept: int) -> Array:
+    """Greedy suppression within each group, of corners that come best first. Returns the positions that stay."""
+    sized = corner_and_size(boxes)
+    rivals = {group: np.flatnonzero(groups == group) for group in np.unique(groups).tolist()}
+    is_alive = np.ones(len(boxes), bool)
+    kept: list[int] = []
+    while len(kept) < most_kept and is_alive.any():
+        kept.append(best := int(is_alive.argmax()))
+        others = rivals[groups[best]]
+        is_alive[others[box_overlaps(sized[best, None], sized[others])[0] > most_overlap]] = is_alive[best] = False
+    return np.array(kept, int)
+
+
+def corners_around(centres: Array, sizes: Array) -> Array:
+    centres = centres.astype(np.float64)
+    return np.hstack([centres - sizes / 2, centres + sizes / 2])

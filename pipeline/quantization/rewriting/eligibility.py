@@ -100,4 +100,4 @@ def _has_kernel(op: Op, target: Target) -> bool:
         pass
     except ModelError:
         return False
-    return not departure_of(op, target)
+    return not (departure_of(op, target) or target.is_unsafe_to_write(op))

@@ -116,7 +116,8 @@ class GraphRewriter:
             form.data = form.type.quantization.quantize(np.asarray(value.data), len(value.type.shape), dtype)
         else:
             form.name = unused_name(f"{value.name}/{dtype}", self._names)
-            self._convert(made, form)
+            is_rescaled_uint8 = made.type.dtype is dtype is DType.UINT8  # for which onert has no kernel
+            self._convert(self._as(value, _F32) if is_rescaled_uint8 else made, form)
         forms.append(form)
         return form
 

@@ -98,13 +98,19 @@ class LiteRT:
         partitions = [node for node in nodes if node["op_name"] == "DELEGATE"]
         producers = {int(at): node for node in nodes if node["op_name"] != "DELEGATE" for at in node["outputs"]}
         taken = set[int]()
-        for partition in partitions:
-            wanted = list(map(int, partition["outputs"]))
-            given = set(map(int, partition["inputs"]))
+
+        def take_makers_of(wanted: list[int], given: set[int]) -> None:
             while wanted:
                 if (tensor := wanted.pop()) not in given and (node := producers.get(tensor)):
                     wanted += [] if node["index"] in taken else map(int, node["inputs"])
                     taken.add(node["index"])
+
+        for partition in partitions:
+            take_makers_of(list(map(int, partition["outputs"])), set(map(int, partition["inputs"])))
+        # What is only written to a variable leads to no output. XNNPACK takes all uses of a variable or none.
+        if any(node["op_name"] == "READ_VARIABLE" and node["index"] in taken for node in nodes):
+            written = [int(at) for node in nodes if node["op_name"] == "ASSIGN_VARIABLE" for at in node["inputs"]]
+            take_makers_of(written, {int(at) for partition in partitions for at in partition["inputs"]})
         return sorted(taken)
 
     def _output(self, index: int) -> Any:

@@ -150,7 +150,7 @@ REFUSED_EXAMPLES = {
 DEPARTING_EXAMPLES = {
     *("bidirectional_rnn_with_a_backward_input", "depthwise_conv_2d_dynamic_range", "hadamard", "neg_int8"),
     *("prelu_int16", "strided_slice_of_fixed_size"),
-    *(name for name in EXAMPLES if name.startswith("signal_")),
+    *(name for name in EXAMPLES if name.startswith(("signal_", "mediapipe_"))),
 }
 
 

@@ -14,7 +14,7 @@ from interpreter.trace.tracer import CONTROL_FLOW
 from tests.support.builder import Builder
 from tests.support.control_flow import less, loop
 from tests.support.examples import EXAMPLES
-from tests.support.examples.litert_only import body
+from tests.support.examples.litert_only import body, transposed_with_bias
 from tests.support.examples.movement import single
 from tests.support.ir_text import parse
 from tests.support.oracle import assert_matches_litert, assert_same_outputs, litert_rows, run
@@ -33,6 +33,22 @@ def test_the_hadamard_rotation_equals_litert_s_default_kernel(rng):
     module, rows = EXAMPLES["hadamard"](rng)
     expected = litert_rows(module, rows, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     assert_same_outputs(run(module, rows), expected, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        EXAMPLES["mediapipe_transposed_convolution"],
+        EXAMPLES["mediapipe_pool_and_unpool"],
+        lambda rng: transposed_with_bias(rng, kernel=(3, 4), strides=(2, 3), size=(8, 9)),
+        lambda rng: transposed_with_bias(rng, kernel=(3, 3), size=(7, 5)),
+        lambda rng: transposed_with_bias(rng, padding=2, kernel=(3, 4), strides=(2, 1), size=(9, 6)),
+    ],
+)
+def test_mediapipes_operators_equal_xnnpacks(make, rng):
+    module, rows = make(rng)
+    assert_same_outputs(run(module, rows, target="litert"), litert_rows(module, rows, OpResolverType.AUTO))
+    assert Interpreter(module, target="litert").departures == []
 
 
 @pytest.mark.parametrize("seed", range(12))

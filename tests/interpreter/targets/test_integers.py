@@ -109,3 +109,15 @@ def test_the_integer_svdf_of_tflite_micro_step_by_step(backend):
         interpreter = Interpreter(module, backend, target="tflite-micro")
         inputs = sample_sequences(interpreter.inputs, [300], rng)
         assert_same_outputs(stream(interpreter, inputs), micro_streams(module, inputs, 1))
+
+
+@each_target
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("shapes", [[(64, 512)] * 2, [(1, 31), (31,)], [(40, 31), (31,)]])
+def test_int16_sums_in_vectors_in_the_last_elements_and_broadcast(target, backend, shapes, rng):
+    """The ways of rounding part about once in 10,000 sums, unless the result's scale is fine."""
+    b = Builder()
+    x, y = (b.input(shape, "int16", scale=scale) for shape, scale in zip(shapes, (1.2422e-4, 3.6982e-4)))
+    module = b.finish(b.op("ADD", x, y, out=b.tensor(shapes[0], "int16", scale=1.1e-7)))
+    rows = [rng.integers(-6, 7, (40, *shape)).astype(np.int16) for shape in shapes]
+    assert count_equal(target, [(module, rows)], backend, "none") == 1

@@ -172,7 +172,7 @@ def test_a_hub_name_is_looked_up_unless_it_is_a_path(bench, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(bench.folder / "hub"))
     assert fed(bench, echoing("ids"), {"text": TEXTS[:1]}, tokenizer="someone/model") == [[2, 1, *IDS[0][2:]]]
-    with pytest.raises(JobRefused, match=r"someone/other: none of tokenizer\.json"):
+    with pytest.raises(JobRefused, match=r"someone/other: Hugging Face cannot be reached"):
         fed(bench, echoing("ids"), {"text": TEXTS}, tokenizer="someone/other")
     with pytest.raises(JobRefused, match=f"{os.getcwd()}/some/tokenizer.json"):
         fed(bench, echoing("ids"), {"text": TEXTS}, tokenizer="some/tokenizer.json")

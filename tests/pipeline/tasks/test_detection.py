@@ -278,4 +278,4 @@ def test_what_ultralytics_appends_to_a_model_is_read(tmp_path, written):
             "metadata.json", written({"author": "Ultralytics", "task": "detect", "names": {0: "a", 1: "b"}})
         )
     told = metadata_of(load(path), None)
-    assert (told.task, told.outputs["y"].labels, told.inputs["image"].std) == ("detect", ("a", "b"), (255,))
+    assert (told.head.task, told.outputs["y"].labels, told.inputs["image"].std) == ("detect", ("a", "b"), (255,))

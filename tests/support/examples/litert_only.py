@@ -1,5 +1,6 @@
 """StableHLO, random numbers, and the custom operators that come with LiteRT."""
 
+import struct
 from functools import partial
 
 import numpy as np
@@ -76,6 +77,34 @@ def hadamard(rng):
     b = Builder()
     options = custom("aeq.hadamard_rotation", hadamard_size=8, random_binary_vector=[1] * 8)
     module = b.finish(b.op("CUSTOM", b.input((2, 3, 16)), **options))
+    return module, random_rows(module, 3, rng)
+
+
+def mediapipe(code, *numbers):
+    return {"code": code, "data": struct.pack(f"<{len(numbers)}i", *numbers)}
+
+
+def transposed_with_bias(rng, padding=1, kernel=(2, 2), strides=(2, 2), size=(8, 6)):
+    b = Builder()
+    weights, bias = rng.normal(size=(3, *kernel, 2)).astype("f4"), rng.normal(size=3).astype("f4")
+    options = mediapipe("Convolution2DTransposeBias", padding, *strides[::-1])
+    module = b.finish(b.op("CUSTOM", b.input((1, 4, 3, 2)), weights, bias, out=b.tensor((1, *size, 3)), **options))
+    return module, random_rows(module, 3, rng)
+
+
+@example
+def mediapipe_transposed_convolution(rng):
+    return transposed_with_bias(rng)
+
+
+@example
+def mediapipe_pool_and_unpool(rng):
+    b = Builder()
+    window = (2, 3, 2, 3, 2, 0, 0, 0, 0, 0)  # VALID, the strides, the sizes, and what a runtime fills in
+    pooled = [b.tensor((1, 2, 2, 5)), b.tensor((1, 2, 2, 5))]
+    b.op("CUSTOM", b.input((1, 4, 6, 5)), out=pooled, **mediapipe("MaxPoolingWithArgmax2D", *window))
+    spread = b.op("CUSTOM", *pooled, out=b.tensor((1, 4, 6, 5)), **mediapipe("MaxUnpooling2D", *window))
+    module = b.finish(spread, pooled[0])
     return module, random_rows(module, 3, rng)
 
 

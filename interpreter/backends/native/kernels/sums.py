@@ -7,16 +7,18 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Expr, Pointer, concatenated
+from interpreter.backends.native.kernels.arithmetic import Function
 from interpreter.backends.native.kernels.epilogue import multiplier_parts, round_twice
 from interpreter.backends.native.lowering import Lowered, lowering
-from interpreter.backends.native.memory import can_hold, held_offset, held_type, is_byte_coded
+from interpreter.backends.native.memory import View, can_hold, held_offset, held_type, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
 from interpreter.backends.native.types import INT16, INT32
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Op
 from interpreter.ops.contract.numerics import Rounding
-from interpreter.ops.families.arithmetic import NarrowSum, QuantizedSum
+from interpreter.ops.families.arithmetic import NarrowSum, QuantizedSum, sum_forms
+from interpreter.ops.families.quantize import vector_mask
 from interpreter.ops.numerics.elementwise import runs_on_codes, scaled_pair
 from interpreter.ops.numerics.epilogue import Clamp
 
@@ -132,7 +134,13 @@ def quantized_sum(op: Op) -> Lowered | None:
             program.map(Plane(), operands, result, _narrow_plane(form))
         elif is_byte_coded(op.output) and (plane := _fitted_plane(op, form, -1 if subtract else 1)) is not None:
             program.map(Plane(), operands, result, plane)
-        else:
+        elif len(forms := sum_forms(op)) == 1:
             program.map(StepByStep(subtract, form.left_shift), operands, result, _stages(op, form))
+        else:
+            ways = [program.temporary(INT16, op.output.shape) for _ in forms]
+            for part, way in zip(map(QuantizedSum.of, forms), ways):
+                program.map(StepByStep(subtract, part.left_shift), operands, way, _stages(op, part))
+            mask = View.of_constant(vector_mask(op).astype(np.int8))
+            program.map(Function("SELECT"), [mask, *ways], result)
 
     return Lowered(build)
