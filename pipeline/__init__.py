@@ -2,14 +2,26 @@
 
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline.errors import JobError, JobFailed, JobRefused
 from pipeline.job.file import as_job, as_profile, as_quantization, junit_of
 from pipeline.job.spec import Job
 from pipeline.version import __version__ as __version__
 
-__all__ = ["Job", "JobError", "JobFailed", "JobRefused", "compare", "profile", "quantize", "run"]
+if TYPE_CHECKING:
+    from pipeline.driver.predictor import Predictor
+
+__all__ = ["Job", "JobError", "JobFailed", "JobRefused", "Predictor", "compare", "profile", "quantize", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """`Predictor` is imported on first use, so that the command's help does not wait for numpy and Arrow."""
+    if name != "Predictor":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from pipeline.driver.predictor import Predictor
+
+    return Predictor
 
 
 def run(job: Job | Mapping[str, Any] | str | PathLike[str]) -> dict[str, Any]:

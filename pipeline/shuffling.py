@@ -5,6 +5,9 @@ import numpy as np
 from interpreter.ir.types import Array
 
 _FEISTEL_ROUNDS = 6
+_FIRST_STAGE = 256, 2048
+"""It has a 48th of the rows, within these bounds. Each look at the rows makes all the intervals wider."""
+_STAGE_GROWTH = 1.5
 
 
 def mixed(numbers: Array) -> Array:
@@ -36,3 +39,11 @@ def drawn_rows(total: int, start: int, stop: int) -> Array:
         rows[outside] = left << half | right
         outside = outside[rows[outside] >= total]
     return rows.astype(np.int64)
+
+
+def stages_of(total: int) -> list[int]:
+    """After how many of the drawn rows `--until-decided` looks at the gates. The last is `total`."""
+    stages = [min(max(total // 48, _FIRST_STAGE[0]), _FIRST_STAGE[1])]
+    while stages[-1] < total:
+        stages.append(round(stages[-1] * _STAGE_GROWTH))
+    return [*stages[:-1], total]

@@ -25,6 +25,8 @@ def show_summary(summary: Summary, store: Store) -> None:
 def _throughput(summary: Summary, resumed: int) -> str:
     rows, seconds = summary.rows, summary.seconds
     parts = [f"{rows.ok:,} of {counted(rows.total, 'row')} done in {seconds['total']:.1f} s"]
+    if rows.available:
+        parts[0] += f", drawn from {rows.available:,}"
     if rows.failed:
         parts.append(f"{rows.failed:,} failed (see errors/)")
     if resumed:

@@ -12,10 +12,14 @@ import typer
 
 from pipeline.cli.console import AsJson, say, show, show_json, show_table
 from pipeline.cli.exits import command
-from pipeline.cli.flags import with_job_flags
-from pipeline.cli.jobs import carry_out, job_of
+from pipeline.cli.flags import with_quantize_flags
+from pipeline.cli.jobs import carry_out, job_of, withdraw_verdict
 from pipeline.cli.progress import PROGRESS_PREFIX, STATE_PREFIX
+from pipeline.cli.quantize import carry_out_quantization
+from pipeline.errors import JobRefused
 from pipeline.execution.ray_setup import Installer
+from pipeline.job.file import as_quantization, asks_to_quantize
+from pipeline.job.quantize_options import QUANTIZING, QuantizeOptions
 from pipeline.job.spec import Job
 from pipeline.redaction import without_secrets
 from pipeline.submission import pieces
@@ -30,7 +34,7 @@ Address = Annotated[
 JobId = Annotated[str, typer.Argument(metavar="ID", help="What `submit` printed.")]
 
 
-@with_job_flags
+@with_quantize_flags
 def submit(
     sources: Annotated[list[str], typer.Argument(metavar="JOB.toml|MODEL...")],
     *,
@@ -41,14 +45,26 @@ def submit(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Hand a job to the Ray cluster whose dashboard is at --address, and print its id."""
+    """Hand a job to the Ray cluster whose dashboard is at --address, and print its id.
+
+    With -o and --scheme, it is a job for `quantize`.
+    """
     from pipeline.submission.bundle import pack
 
-    job = job_of(sources, keys)
+    is_file = len(sources) == 1 and sources[0].lower().endswith(".toml")
+    given = sources[0] if is_file else {"models": sources}
+    quantizing = None
+    if asks_to_quantize(given, keys):
+        withdraw_verdict(given, keys)
+        job, quantizing, has_data = as_quantization(given, keys)
+        if not has_data:
+            raise JobRefused("without --data, a cluster has nothing to do for `quantize`; run it here")
+    else:
+        job = job_of(sources, keys)
     server = _server(job.address)
     with tempfile.TemporaryDirectory() as folder:
         job_id = server.submit(
-            pack(job, Path(__file__).with_name("start.py"), Path(folder), install), without_secrets(job.out)
+            pack(job, Path(__file__).with_name("start.py"), Path(folder), install, quantizing), without_secrets(job.out)
         )
     if not as_json:
         show(job_id)
@@ -116,7 +132,15 @@ def run_submitted(job_file: str) -> None:
     with tempfile.TemporaryDirectory(prefix="circleval-") as folder:
         shutil.copytree(path.parent, folder, dirs_exist_ok=True)
         pieces.join(Path(folder))
-        carry_out(Job.model_validate(json.loads(path.read_text())).anchored(Path(folder)))
+        keys = json.loads(path.read_text())
+        quantizing = keys.pop(QUANTIZING, None)
+        job = Job.model_validate(keys).anchored(Path(folder))
+        if quantizing:
+            carry_out_quantization(
+                job, QuantizeOptions.model_validate(quantizing).with_located_paths(Path(folder)), True
+            )
+        else:
+            carry_out(job)
 
 
 def _server(address: str | None) -> "JobServer":

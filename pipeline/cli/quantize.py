@@ -12,6 +12,8 @@ from pipeline.cli.jobs import withdraw_verdict
 from pipeline.cli.progress import showing_progress
 from pipeline.errors import UNMET_REQUIREMENT_STATUS
 from pipeline.job.file import as_quantization
+from pipeline.job.quantize_options import QuantizeOptions
+from pipeline.job.spec import Job
 
 if TYPE_CHECKING:
     from pipeline.results.summary import Summary, UnprovenQuantization
@@ -24,7 +26,10 @@ def quantize(
     """Write a quantized copy of a float model, and compare the two on rows that did not calibrate it."""
     given = source if source.lower().endswith(".toml") else {"model": source}
     withdraw_verdict(given, keys)
-    job, options, has_data = as_quantization(given, keys)
+    carry_out_quantization(*as_quantization(given, keys), as_json=as_json)
+
+
+def carry_out_quantization(job: Job, options: QuantizeOptions, has_data: bool, *, as_json: bool = False) -> None:
     from pipeline.cli.verdict import exit_unless_met
     from pipeline.execution.startup import spare_pandas_import
     from pipeline.quantization.run import quantize

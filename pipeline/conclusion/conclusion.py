@@ -1,19 +1,29 @@
 """`conclude`, which makes the summary of `run`, `compare`, `diff` and `quantize`."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from pipeline.conclusion import judging
 from pipeline.conclusion.broken import mark_broken_models
-from pipeline.conclusion.evidence import ONE_SIDED, overrule_checks, require_evidence
+from pipeline.conclusion.evidence import ONE_SIDED, figures_of, overrule_checks, require_evidence
 from pipeline.conclusion.examples import RowDetails, examples_table
-from pipeline.conclusion.gates import check_gates
+from pipeline.conclusion.gates import Gate, check_gates
 from pipeline.conclusion.judging import Estimates, Judged, add_figures, estimate, judge
-from pipeline.conclusion.stored import AllStatistics, Mapper, Slice, StoredScores, read_statistics
+from pipeline.conclusion.stored import (
+    SLICES_WITH_A_BOOTSTRAP,
+    STRETCH_VALUES,
+    AllStatistics,
+    Mapper,
+    Slice,
+    StoredScores,
+    read_statistics,
+)
 from pipeline.conclusion.units import read_dependence
 from pipeline.conclusion.verdicts import name_lost_classes, settle_verdicts
 from pipeline.layers import table as layers
@@ -24,6 +34,7 @@ from pipeline.measuring.tally import Measures, Tally
 from pipeline.metrics.accumulators import NULL_GROUP
 from pipeline.metrics.costs import COSTS
 from pipeline.metrics.dependence import Dependence
+from pipeline.metrics.intervals import SIGNIFICANCE
 from pipeline.metrics.metric import Figures, Metric, glossary
 from pipeline.results.layout import CLASSES, EXAMPLES, GROUPS, LAYERS
 from pipeline.results.summary import HistogramSummary, StepStudy, Summary
@@ -41,7 +52,6 @@ COMMON_METRICS = (
         for side in _SIDES
     ),
 )
-_SLICES_WITH_A_BOOTSTRAP = 100
 _ROWS_OF_ONE_ANSWER = 20
 
 
@@ -59,6 +69,8 @@ class Evidence:
     among_workers: Mapper = map
     costs: Mapping[str, Figures] = field(default_factory=dict)
     """By model, those that a gate names."""
+    significance: float = SIGNIFICANCE
+    """The rate at which an interval may miss. It is lower for rows that were looked at several times."""
 
 
 class Conclusion(NamedTuple):
@@ -70,14 +82,9 @@ class Conclusion(NamedTuple):
 def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Conclusion:
     """Completes the `outline`, which says what ran on what. Raises `JobRefused` for a gate on an unknown metric."""
     measures, tally = evidence.measures, evidence.tally
-    statistics = {}
-    if kind := measures.task_metrics.statistics:
-        statistics = read_statistics(
-            kind, evidence.stored, outline.rows.total, measures.group_by, measures.unit, evidence.among_workers
-        )
-    dependence = read_dependence(measures, evidence.stored)
+    statistics, dependence = _read_back(evidence, outline.rows.total)
     estimates = estimate(measures, tally, statistics.get(None), dependence[None])
-    judged = judge_all_rows(estimates, tally, evidence.costs)
+    judged = judge_all_rows(estimates, tally, evidence.costs, evidence.significance)
 
     summary = outline.model_copy(deep=True)
     for model in summary.models:
@@ -95,7 +102,7 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
     metrics = glossary(summary.definitions)
     summary.requirements = check_gates(require, judged, metrics)
     if require:
-        require_evidence(summary, metrics, judge(estimates, ONE_SIDED))
+        require_evidence(summary, metrics, judge(estimates, ONE_SIDED * evidence.significance / SIGNIFICANCE))
     overrule_checks(summary, metrics)
     summary.warnings += [f"{name} {failure}" for name, failure in summary.doubts.items()]
     summary.warnings += _warnings(measures, tally, judged)
@@ -113,6 +120,32 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
     return Conclusion(summary, tables)
 
 
+def _read_back(evidence: Evidence, rows: int) -> tuple[dict[Slice, AllStatistics], Mapping[Slice, Dependence]]:
+    """What only the stored results tell."""
+    measures, stored, among_workers = evidence.measures, evidence.stored, evidence.among_workers
+    statistics = {}
+    if kind := measures.task_metrics.statistics:
+        statistics = read_statistics(kind, stored, rows, measures.group_by, measures.unit, among_workers)
+    (dependence,) = (among_workers if rows >= STRETCH_VALUES else map)(partial(read_dependence, measures), [stored])
+    return statistics, dependence
+
+
+def undecided_gates(evidence: Evidence, rows: int, require: Sequence[str]) -> list[str]:
+    """Those whose interval, on so many rows, does not lie on one side of their bound. Also those that have none."""
+    statistics, dependence = _read_back(evidence, rows)
+    estimates = estimate(evidence.measures, evidence.tally, statistics.get(None), dependence[None])
+    judged = judge_all_rows(estimates, evidence.tally, evidence.costs, evidence.significance)
+    metrics = glossary(definitions_of(evidence.measures))
+    undecided = []
+    for check in check_gates(require, judged, metrics):
+        gate, figures = Gate.parse(check.require), figures_of(check, judged)
+        low, high = (figures.get(end, math.nan) for end in metrics[check.metric].ends)
+        is_one_sided = gate.relation != "==" and low <= high and gate.admits(low) == gate.admits(high)
+        if not (is_one_sided or check.metric in evidence.costs.get(check.model, ())):
+            undecided.append(check.require)
+    return undecided
+
+
 def check_requirements(measures: Measures, require: Sequence[str], costs: Mapping[str, Figures]) -> None:
     """Refuses a gate on an unknown metric before any work. The figures of no rows have the names of those of all."""
     empty = Tally(measures)
@@ -125,9 +158,11 @@ def definitions_of(measures: Measures) -> list[Metric]:
     return list({metric.key: metric for metric in metrics}.values())
 
 
-def judge_all_rows(estimates: Estimates, tally: Tally, costs: Mapping[str, Figures]) -> Judged:
+def judge_all_rows(
+    estimates: Estimates, tally: Tally, costs: Mapping[str, Figures], significance: float = SIGNIFICANCE
+) -> Judged:
     """With the counts of values that are not finite, and the costs."""
-    judged = judge(estimates)
+    judged = judge(estimates, significance)
     for name, figures in judged.models.items():
         add_figures(figures, costs.get(name, {}))
         outputs = tally.values[name].parts.values()
@@ -172,7 +207,7 @@ def _groups_table(
     for column in measures.group_by:
         slices = tally.groups[column].parts
         for value, counted in sorted(slices.items()):
-            key, draw = (column, value), len(slices) <= _SLICES_WITH_A_BOOTSTRAP
+            key, draw = (column, value), len(slices) <= SLICES_WITH_A_BOOTSTRAP
             judged = judge(estimate(measures, counted, statistics.get(key), dependence[key], draw=draw), slices=count)
             for name, figures in judged.models.items():
                 compared = [comparison for comparison in judged.comparisons if comparison.candidate == name]

@@ -1,7 +1,9 @@
 """Scores that are read back from the results, for the metrics of the whole set."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Self, TypeAlias
@@ -11,12 +13,15 @@ import numpy as np
 from interpreter.ir.types import Array
 from pipeline.data.arrow.digests import row_digests
 from pipeline.metrics.accumulators import Columns, columns_at, group_texts, groups_in
-from pipeline.metrics.whole_set import Draws, SetStatistics, SummedStatistics
+from pipeline.metrics.whole_set import Draws, SetStatistics
 from pipeline.results.columns import DIGEST, KEPT, stored_names
 from pipeline.storage.store import Store
 
-STRETCH_ROWS = 1 << 20
-"""Fewer rows are read sooner than another process is asked to."""
+STRETCH_VALUES = 1 << 20
+"""Fewer stored values are read sooner than another process is asked to."""
+SLICES_WITH_A_BOOTSTRAP = 100
+_STRETCHES_IN_A_SHARE = 4
+"""A worker with a share of the classes reads all the rows, so shares are fewer than stretches would be."""
 _MOST_STRETCHES = 16
 """Each gives the driver as many sums to add up as the whole does."""
 
@@ -73,6 +78,8 @@ class AllStatistics:
 
     kind: type[SetStatistics]
     draws: Draws
+    share: tuple[int, int] = (0, 1)
+    """Which one of how many shares of the classes they keep."""
     models: dict[str, SetStatistics] = field(default_factory=dict)
 
     def add(self, chunk: Mapping[str, Columns], units: Array) -> None:
@@ -80,14 +87,14 @@ class AllStatistics:
         for model, columns in chunk.items():
             if model not in self.models:
                 self.models[model] = self.kind()
+                self.models[model].take_share(*self.share)
             self.models[model].add(columns, blocks)
 
-    def merge(self, later: Self) -> None:
-        self.draws.merge(later.draws)
-        for model, theirs in later.models.items():
-            ours = self.models.setdefault(model, self.kind())
-            assert isinstance(ours, SummedStatistics) and isinstance(theirs, SummedStatistics)
-            ours.merge(theirs)
+    def merge(self, other: Self) -> None:
+        if other.share == self.share:  # it has later rows
+            self.draws.merge(other.draws)
+        for model, theirs in other.models.items():
+            self.models[model].merge(theirs)
 
 
 Slice: TypeAlias = tuple[str, str] | None
@@ -125,25 +132,54 @@ def read_statistics(
     among_workers: Mapper,
 ) -> dict[Slice, AllStatistics]:
     """`rows` is the number in the data set. A slice without a good row is missing."""
-    read = partial(_read, kind, rows, group_by, unit)
-    count = min(_MOST_STRETCHES, rows // STRETCH_ROWS) if issubclass(kind, SummedStatistics) else 0
-    if not count or len(stretches := stored.stretches(count)) < 2:
-        return read(stored)
-    found: Iterable[dict[Slice, AllStatistics]] = among_workers(read, stretches)
+    count = min(_MOST_STRETCHES, rows * kind.values_per_row // STRETCH_VALUES)
+    first = next(stored.chunks(kind.columns), None) if count else None
+    if first is None:
+        return _read(kind, rows, group_by, unit, stored)
+    found: Iterable[dict[Slice, AllStatistics]]
+    if kind.adds_up(next(iter(first.values()))):
+        found = among_workers(partial(_read, kind, rows, group_by, unit), stored.stretches(count))
+    else:
+        shares = max(1, count // _STRETCHES_IN_A_SHARE) if kind().take_share(0, 1) else 1
+        read_share = partial(_read_share, kind, rows, group_by, unit, stored)
+        found = among_workers(read_share, [(share, shares) for share in range(shares)])
     return reduce(_joined, found)
 
 
 def _read(
-    kind: type[SetStatistics], rows: int, group_by: Sequence[str], unit: str | None, stored: StoredScores
+    kind: type[SetStatistics],
+    rows: int,
+    group_by: Sequence[str],
+    unit: str | None,
+    stored: StoredScores,
+    share: tuple[int, int] = (0, 1),
 ) -> dict[Slice, AllStatistics]:
     found: dict[Slice, AllStatistics] = {}
     for chunk in stored.chunks([*kind.columns, *unit_columns(unit), *(KEPT + column for column in group_by)]):
         units = units_of(chunk, unit)
         for key, positions in slices_in(chunk, group_by):
             if key not in found:
-                found[key] = AllStatistics(kind, Draws(rows))
+                found[key] = AllStatistics(kind, Draws(rows), share)
             some = {model: columns_at(columns, positions) for model, columns in chunk.items()} if key else chunk
             found[key].add(some, units[positions])
+    return found
+
+
+def _read_share(
+    kind: type[SetStatistics],
+    rows: int,
+    group_by: Sequence[str],
+    unit: str | None,
+    stored: StoredScores,
+    share: tuple[int, int],
+) -> dict[Slice, AllStatistics]:
+    found = _read(kind, rows, group_by, unit, stored, share)
+    slices = Counter(key and key[0] for key in found)
+    for key, statistics in found.items():
+        # A copy works out the weights, which the driver makes again sooner than it gets them.
+        weights = copy(statistics.draws).weights if slices[key and key[0]] <= SLICES_WITH_A_BOOTSTRAP else None
+        for of_model in statistics.models.values():
+            of_model.settle(weights)
     return found
 
 

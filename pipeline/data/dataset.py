@@ -20,19 +20,11 @@ from pipeline.data.arrow.audio import is_audio_name
 from pipeline.data.arrow.batches import by_pixels, resized
 from pipeline.data.arrow.images import is_image_name
 from pipeline.data.arrow.schemas import CATEGORIES, CLASSES, LOADED, is_struct_of, is_text, joined, stored_name
-from pipeline.data.sources.base import FAULTS, Request, Source, doubts_on_splits, open_by_suffix
-from pipeline.data.sources.clips import Clips
-from pipeline.data.sources.files import Folder, find_files, folder_at
-from pipeline.data.sources.layouts.opening import open_layout
-from pipeline.data.sources.memory import MemorySource
+from pipeline.data.sources.base import FAULTS, Source
+from pipeline.data.sources.files import Folder
 from pipeline.data.sources.named_files import portable, with_images
 from pipeline.data.sources.selection import Selection
 from pipeline.errors import JobFailed, JobRefused
-from pipeline.job.data_options import DataOptions
-from pipeline.job.given import InMemory
-from pipeline.redaction import without_secrets
-from pipeline.runners.model import Model
-from pipeline.shuffling import drawn_rows
 
 _PATHS_AT_ONCE = 4096
 _HEAD_ROWS = 64
@@ -53,8 +45,13 @@ class DataSet:
         pictures: Folder | None = None,
         has_audio: bool = False,
         exif: bool = True,
+        home: Folder | None = None,
     ) -> None:
-        """A `limit` takes the first rows. Paths of audio files are followed only for a job that `has_audio`."""
+        """A `limit` takes the first rows. Paths of audio files are followed only for a job that `has_audio`.
+
+        `home` is the folder of data that may gain files.
+        """
+        self._home = home
         self._source, self._pictures, self._has_audio = source, pictures or source.folder, has_audio
         self.rows, self.format = min(source.rows, limit or source.rows), source.format
         self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
@@ -62,6 +59,7 @@ class DataSet:
         self.warnings, self.is_in_memory = source.warnings, source.is_in_memory
         self.doubts = source.doubts
         self.exif = exif
+        self.stages = source.stages
         self.row_ids, self.annotations = source.row_ids, ["label"] * source.is_annotated
         self._is_folder_given = pictures is not None
         self.missing_files: str | None = None
@@ -92,6 +90,10 @@ class DataSet:
 
     def source_at(self, place: int) -> str:
         return self.source_of(int(self.numbers(np.array([place]))[0]))
+
+    def is_read_like(self, other: "DataSet") -> bool:
+        """Whether a plan for one of them suits the other."""
+        return bool(self.schema.equals(other.schema)) and self._image_paths.keys() >= other._image_paths.keys()
 
     def require(self, column: str, flag: str) -> None:
         """Raises `JobRefused` if there is no such column."""
@@ -134,6 +136,26 @@ class DataSet:
         """Equal only while no file was written, touched or copied. Data from Python is new each time it is opened."""
         stamps = [folder.stamp(names) for folder, names in self.named_files()]
         return hashlib.sha256(self._salt + "".join(stamps).encode()).hexdigest()
+
+    def file_stamps(self) -> dict[str, str | None]:
+        """Of all `named_files`, in the order of their rows, by their names as seen from the data's folder."""
+        assert self._home
+        stamps: dict[str, str | None] = {}
+        for folder, names in self.named_files():
+            seen_from_home = names
+            if folder.root != self._home.root:
+                seen_from_home = [posixpath.relpath(folder.path_of(name), self._home.root) for name in names]
+            stamps |= dict(zip(seen_from_home, folder.stamps(names, by_listing=True)))
+        return stamps
+
+    def digest_of(self, names: Sequence[str]) -> str:
+        """Of those of the `file_stamps` that lie in the data's folder."""
+        assert self._home
+        return self._home.digest(pa.array([name for name in names if not name.startswith("../")], pa.string()))
+
+    @property
+    def can_grow(self) -> bool:
+        return self._home is not None
 
     def is_reachable(self) -> bool:
         """Whether this process can read the data."""
@@ -220,32 +242,3 @@ class DataSet:
 
     def _is_media(self, text: str) -> bool:
         return is_image_name(text) or (self._has_audio and is_audio_name(text))
-
-
-def open_dataset(job: DataOptions, models: Sequence[Model], out: str) -> DataSet:
-    """Raises `JobRefused`. The models tell where a sample ends, in the formats that do not. `out` is no data."""
-    if isinstance(job.data, InMemory):
-        source: Source = MemorySource(job.data)
-    else:
-        source = _open_files(Request(find_files(job.data, out), job, models))
-    if job.masks and not source.is_annotated:
-        raise JobRefused("--masks goes with a folder of pictures, or with COCO, YOLO or Pascal VOC annotations")
-    if not source.rows:
-        raise JobRefused(f"the data set is empty: there are no rows in {without_secrets(str(job.data))}")
-    if job.clip_id:
-        carried = {name for model in models for name in model.spec.carry.values()}
-        firsts = {*carried, *(model.spec.input.get(name, name) for model in models for name in carried)}
-        source = Clips(source, job.clip_id, {*job.side_columns, *firsts}, job.label)
-    if job.limit and job.limit < source.rows and job.draw:
-        source = Selection(source, drawn_rows(source.rows, 0, job.limit), "the draw of rows")
-    has_audio = any(model.sample_rate for model in models)
-    return DataSet(source, job.limit, folder_at(job.images) if job.images else None, has_audio, job.exif)
-
-
-def _open_files(request: Request) -> Source:
-    job, files = request.job, request.files
-    is_folder = not (files.is_single or files.is_glob)
-    if is_folder and not (job.data_format or job.masks) and (source := open_layout(request)):
-        source.doubts = list(doubts_on_splits(replace(files, names=source.known["path"], sizes=np.zeros(source.rows))))
-        return source
-    return open_by_suffix(request)

@@ -18,7 +18,7 @@ import pipeline.tasks.catalog  # noqa: F401 - registers the tasks
 from pipeline.conclusion.conclusion import Conclusion, Evidence, conclude
 from pipeline.conclusion.examples import DataDetails, Detail
 from pipeline.data.arrow.columns import element_dtype
-from pipeline.data.dataset import open_dataset
+from pipeline.data.opening import open_dataset
 from pipeline.driver.finished_run import FinishedRun
 from pipeline.driver.replay import PairedScores, add_what_was_recorded, recorded_tally, replay
 from pipeline.driver.summary import write_conclusion

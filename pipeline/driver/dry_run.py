@@ -2,11 +2,11 @@
 
 from pipeline.data.binding.binding import clipping_tally
 from pipeline.driver.advice import announce, warnings_of
+from pipeline.driver.growth import Growth
 from pipeline.driver.opening import plan_for_folder, refusing_bad_folder
 from pipeline.execution.sizing import batch_rows, shard_bounds
 from pipeline.job.spec import Job
 from pipeline.migration.view import open_folder
-from pipeline.planning.fingerprint import fingerprint_of
 from pipeline.results.plan import plan_to_resume, shards_between
 from pipeline.results.summary import InputSummary, Section, TaskSummary
 
@@ -45,8 +45,9 @@ def plan_only(job: Job) -> JobPlan:
     plan = plan_for_folder(job)
     sweep = plan.sweep
     with refusing_bad_folder(job):
-        begun = plan_to_resume(open_folder(job.out), fingerprint_of(plan), overwrite=job.overwrite)
-    shards = begun.shards if begun else shards_between(shard_bounds(job, sweep))
+        growth = Growth.of(store := open_folder(job.out), plan)
+        begun = plan_to_resume(store, growth.fingerprint, overwrite=job.overwrite)
+    shards = growth.extended(begun).shards if begun else shards_between(shard_bounds(job, sweep))
     shard_reason = "--shard-rows" if job.shard_rows else "the number of rows and workers, and the size of a row"
     plan.choices.add("shards", f"{len(shards):,}", "the output folder has them" if begun else shard_reason)
     batch_reason = "--batch-size" if job.batch_size else "the size of a row's inputs and outputs"

@@ -65,6 +65,8 @@ class FinishedRun:
             summary = read_summary(store, folder)
             if len(summary.models) != 1:
                 raise JobRefused(f"{folder} holds a comparison; `diff` takes the folders of two runs of one model each")
+            if summary.job.get("until_decided"):
+                raise JobRefused(f"{folder} has its rows in the order of a draw; run that job without --until-decided")
             return cls(store, summary, store.read_json(PLAN)["fingerprint"]["data"], summary.models[0].name)
         except (OSError, ValueError, KeyError) as error:
             raise JobRefused(f"cannot read the run in {folder}: {cause_of(error)}") from error

@@ -61,6 +61,8 @@ class Ledger:
     workers: int = 0
     """The most that this run had at one time."""
     retries: int = 0
+    stopped_with: float | None = None
+    """If the job stopped before its last row: the rate at which each of its intervals may miss."""
     seconds: dict[str, float] = field(default_factory=dict)
     """How long each stage of this run took."""
     stage_since: float = field(default_factory=time.monotonic)

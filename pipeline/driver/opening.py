@@ -24,6 +24,8 @@ from pipeline.storage.store import DRAFTS
 
 def plan_for_folder(job: Job, dataset: DataSet | None = None) -> Plan:
     """`dataset` is the job's data if that is open already. Raises `JobRefused`."""
+    if job.until_decided and not job.require:
+        raise JobRefused('--until-decided needs a gate to decide; add one, such as --require "top1_drop<=0.01"')
     plan = plan_as_begun(job, functools.partial(plan_job, dataset=dataset))
     if doubts := plan.choices.doubts:
         raise JobRefused(*doubts)

@@ -8,8 +8,10 @@ from functools import partial
 
 from pipeline.conclusion.stored import Mapper
 from pipeline.driver.advice import announce, warnings_of
+from pipeline.driver.growth import Growth
 from pipeline.driver.ledger import Ledger, Progress, figures_so_far
 from pipeline.driver.opening import plan_for_folder, refusing_bad_folder
+from pipeline.driver.stopping import notes_on_stopping, stages_to_run, stops_early
 from pipeline.driver.summary import conclude_job, write_conclusion, write_status
 from pipeline.driver.watch import Watch
 from pipeline.errors import Damaged, JobError, JobFailed, JobRefused, Outage, cause_of
@@ -21,7 +23,6 @@ from pipeline.interrupts import last_words, stopping_on_signals
 from pipeline.job.spec import Job
 from pipeline.migration.resuming import rewrite_parts
 from pipeline.migration.view import open_folder
-from pipeline.planning.fingerprint import fingerprint_of
 from pipeline.planning.plan import Plan
 from pipeline.report.junit import write_junit
 from pipeline.results.parts import Destination, first_error, results_schema
@@ -50,17 +51,22 @@ def execute(
         cluster = _check_placement(plan)
         with refusing_bad_folder(job):
             store = open_folder(job.out)
-            fingerprint = fingerprint_of(plan)
             claim = claim_lifetime.enter_context(Claim(store))
             claim_lifetime.enter_context(last_words(lambda _: claim.release()))
-            shard_plan = open_plan(store, fingerprint, lambda: shard_bounds(job, plan.sweep), overwrite=job.overwrite)
+            growth = Growth.of(store, plan)
+            cut = partial(shard_bounds, job, plan.sweep)
+            begun = open_plan(store, growth.fingerprint, cut, overwrite=job.overwrite)
+            shard_plan = growth.extended(begun)
             watch = Watch(store, shard_plan, plan)
-            for shard, tally in watch.recover():
+            for shard, tally in watch.recover(growth):
                 ledger.add(shard, tally)
+            growth.record(store, begun, shard_plan)
+            watch.save()
             ledger.resumed_rows = ledger.rows
             watch.accept_rewritten(rewrite_parts(store, plan))
             destination = Destination(job.out, shard_plan.id, claim.name, results_schema(store))
         shards = [shard for shard in shard_plan.shards if shard.number not in ledger.finished]
+        stages = stages_to_run(plan, shard_plan.shards, ledger)
         if not shards:
             _check_bad_rows(store, job, ledger)  # a lower limit must not undo a complete folder
         with refusing_bad_folder(job):
@@ -70,27 +76,35 @@ def execute(
         announce(plan.choices.notes, warned)
         ledger.end_stage("prepare")
 
+        show_gauges = _gauges(job.out) if cluster and shards else lambda *_: None
         with _recording_the_end(store, plan, ledger, claim, watch), _failing_on_bad_folder(job):
             among_workers: Mapper = map
-            if shards and ledger.failed_rows <= job.max_errors:
-                group = worker_group(job, plan.plugins, plan.sweep, shards, cluster, may_stay=job.may_run_in_process())
-                workers = warm or ray_lifetime.enter_context(group)
-                scheduler = workers.begin(replace(plan.sweep, destination=destination), shards)
-                among_workers = workers.map
-                show_gauges = _gauges(job.out) if cluster else lambda *_: None
-                for progress in _follow(scheduler, plan, ledger, watch):
-                    claim.check()
-                    on_progress(progress)
-                    show_gauges(progress, ledger)
+            workers = warm
+            for stage in stages:
+                if stage and ledger.failed_rows <= job.max_errors:
+                    may_stay = job.may_run_in_process()
+                    group = worker_group(job, plan.plugins, plan.sweep, shards, cluster, may_stay=may_stay)
+                    workers = workers or ray_lifetime.enter_context(group)
+                    scheduler = workers.begin(replace(plan.sweep, destination=destination), stage)
+                    among_workers = workers.map
+                    for progress in _follow(scheduler, plan, ledger, watch):
+                        claim.check()
+                        on_progress(progress)
+                        show_gauges(progress, ledger)
+                if ledger.failed_rows > job.max_errors or stops_early(store, plan, ledger, among_workers):
+                    break
+            if workers:
+                ledger.end_stage("run")
             claim.check(thoroughly=True)
             watch.check()
             _check_bad_rows(store, job, ledger)
             watch.save()
             conclusion = conclude_job(store, plan, ledger, among_workers)
+            conclusion.summary.notes += notes_on_stopping(plan, ledger)
             unsaid = [warning for warning in conclusion.summary.warnings if warning not in warned]
             amend(conclusion.summary)
             summary = write_conclusion(store, conclusion)
-        announce([], unsaid)
+        announce(notes_on_stopping(plan, ledger), unsaid)
         if job.junit:
             write_junit(job.junit, summary)
         return summary
@@ -112,6 +126,7 @@ def _gauges(out: str) -> Callable[[Progress, Ledger], None]:
 
 def _follow(scheduler: Scheduler, plan: Plan, ledger: Ledger, watch: Watch) -> Iterator[Progress]:
     job = plan.job
+    earlier_retries = ledger.retries
     so_far = partial(figures_so_far, plan.evaluation.measures, ledger.total.consumed)
     while not scheduler.finished:
         yield ledger.progress(plan.sweep.dataset.rows, len(scheduler.workers), so_far)
@@ -121,12 +136,13 @@ def _follow(scheduler: Scheduler, plan: Plan, ledger: Ledger, watch: Watch) -> I
         watch.glance()
         if scheduler.workers.peak and not ledger.workers:
             ledger.end_stage("start")
-        ledger.workers, ledger.retries = scheduler.workers.peak, scheduler.retries
+        ledger.workers = max(ledger.workers, scheduler.workers.peak)
+        ledger.retries = earlier_retries + scheduler.retries
         if ledger.failed_rows > job.max_errors:
             # Shards under way are finished, so that the first bad row that we name is the first there is.
             scheduler.drop_unstarted()
+    watch.finish_glancing()
     yield ledger.progress(plan.sweep.dataset.rows, len(scheduler.workers), so_far)
-    ledger.end_stage("run")
 
 
 def _check_bad_rows(store: Store, job: Job, ledger: Ledger) -> None:

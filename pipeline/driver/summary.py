@@ -12,7 +12,7 @@ from pipeline.conclusion.examples import DataDetails
 from pipeline.conclusion.stored import FolderScores, Mapper
 from pipeline.driver.advice import notes_on_cost, warnings_of
 from pipeline.driver.ledger import Ledger
-from pipeline.metrics.intervals import ratio
+from pipeline.metrics.intervals import SIGNIFICANCE, ratio
 from pipeline.planning.plan import Plan
 from pipeline.predictors.predictor import Participant
 from pipeline.predictors.saved import SavedInvoker
@@ -37,25 +37,35 @@ def write_status(store: Store, plan: Plan, ledger: Ledger, status: Status, error
     store.write(SUMMARY, _as_file(summary))
 
 
-def conclude_job(store: Store, plan: Plan, ledger: Ledger, among_workers: Mapper) -> Conclusion:
-    """Everything that follows the last shard. It writes only the files that are too large to hold."""
+def _stored_scores(store: Store, plan: Plan) -> FolderScores:
+    return FolderScores(store, plan.sweep.keep, plan.evaluation.measures.models, store.parts("results"))
+
+
+def evidence_of(store: Store, plan: Plan, ledger: Ledger, among_workers: Mapper) -> Evidence:
     sweep, evaluation = plan.sweep, plan.evaluation
-    stored = FolderScores(store, sweep.keep, evaluation.measures.models, store.parts("results"))
     texts = [name for reader in sweep.binding.tokenized.values() for name in reader.columns]
     details = DataDetails(
         sweep.dataset, next(iter(sweep.binding.image_columns), None), list(dict.fromkeys([*sweep.keep, *texts]))
     )
     followed = evaluation.follower.output if evaluation.follower else None
-    evidence = Evidence(
+    return Evidence(
         evaluation.measures,
         ledger.total.consumed,
-        stored,
+        _stored_scores(store, plan),
         details,
         evaluation.studies,
         followed,
         among_workers,
         plan.costs,
+        ledger.stopped_with or SIGNIFICANCE,
     )
+
+
+def conclude_job(store: Store, plan: Plan, ledger: Ledger, among_workers: Mapper) -> Conclusion:
+    """Everything that follows the last shard. It writes only the files that are too large to hold."""
+    sweep = plan.sweep
+    evidence = evidence_of(store, plan, ledger, among_workers)
+    stored = _stored_scores(store, plan)
     summary, tables = conclude(_outline(plan, ledger, "complete"), evidence, plan.job.require)
     for participant in sweep.participants:
         predictions = evidence.tally.predictions[participant.name]
@@ -90,9 +100,12 @@ def _outline(plan: Plan, ledger: Ledger, status: Status) -> Summary:
     job = plan.job.model_copy(update={"models": [model.spec for model in sweep.models]})
     saved_last = sorted(sweep.participants, key=lambda participant: not participant.invoker.entries)
     versions = {name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules}
+    rows = RowCounts(total=sweep.dataset.rows, ok=ledger.good_rows, failed=ledger.failed_rows)
+    if plan.job.until_decided and status == "complete":
+        rows.total, rows.available = ledger.rows, sweep.dataset.rows
     return Summary(
         status=status,
-        rows=RowCounts(total=sweep.dataset.rows, ok=ledger.good_rows, failed=ledger.failed_rows),
+        rows=rows,
         models=[_model(plan, ledger, participant) for participant in saved_last],
         kept=list(sweep.keep),
         notes=[*plan.choices.notes, *notes_on_cost(sweep, ledger.total.seconds.stored())],

@@ -6,12 +6,15 @@ spares a look at the content, and only the content ever decides: a part's checks
 
 import json
 import logging
+import threading
 import time
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 
 from pipeline.data.sources.digest import RowDigest
-from pipeline.errors import JobFailed, JobRefused, cause_of
+from pipeline.driver.growth import Growth
+from pipeline.errors import JobFailed, JobRefused, cause_of, listed
 from pipeline.execution.sizing import batch_rows
 from pipeline.planning.plan import Plan
 from pipeline.results.layout import STAMPS
@@ -38,11 +41,14 @@ class Watch:
         self._parts: Stamps = {}
         self._digests: dict[Shard, int] = {}
         self._next_look = time.monotonic() + _LEAST_PAUSE_SECONDS
+        self._glancing: Future[None] | None = None
 
-    def recover(self) -> Iterator[tuple[int, ShardTally]]:
+    def recover(self, growth: Growth) -> Iterator[tuple[int, ShardTally]]:
         """The shards of earlier runs that still hold. Raises `JobRefused` if the data was edited since."""
         set_strays_aside(self._store)
         (data_stamp, self._parts), shards = stored_stamps(self._store, self._shard_plan.id), self._shard_plan.shards
+        if growth.vouches_for_data and data_stamp != _MIXED:
+            data_stamp = self._data_stamp
         has_said = False
         for number, tally in recover(self._store, self._shard_plan.id, self._parts):
             shard = shards[number]
@@ -52,8 +58,10 @@ class Watch:
                     has_said = True
                 if not self._reads_as(shard, tally["digest"]):
                     if data_stamp != _MIXED:
+                        written = f"; written since: {listed(growth.touched)}" if growth.touched else ""
                         raise JobRefused(
-                            f"cannot resume in {self._store.location}: the data changed in {self._place(shard)}. "
+                            f"cannot resume in {self._store.location}: the data changed in {self._place(shard)}"
+                            f"{written}. "
                             "Use --overwrite to start afresh, or another --out"
                         )
                     log.warning("other data was read for %s; running that shard again", self._place(shard))
@@ -61,7 +69,6 @@ class Watch:
                     continue
             self.add(shard, tally)
             yield number, tally
-        self.save()
 
     def add(self, shard: Shard, tally: ShardTally) -> None:
         self._parts |= tally.get("stamps", {})
@@ -73,20 +80,41 @@ class Watch:
         self._parts |= {name: self._store.stamp(name) for name in parts}
 
     def glance(self) -> None:
-        """Now and then, so that a long job on replaced data ends early, and a killed one resumes quickly."""
-        if (since := time.monotonic()) >= self._next_look:
+        """Now and then, so that a long job on replaced data ends early, and a killed one resumes quickly.
+
+        A thread does it, so that work is handed out while a store is away. Raises what the last glance has found.
+        """
+        if self._glancing and self._glancing.done():
+            self.finish_glancing()
+        if self._glancing is None and time.monotonic() >= self._next_look:
+            self._glancing = outcome = Future[None]()
+            threading.Thread(target=self._glance, args=(outcome,), name="watch", daemon=True).start()
+
+    def finish_glancing(self) -> None:
+        glancing, self._glancing = self._glancing, None
+        if glancing:
+            glancing.result()
+
+    def _glance(self, outcome: Future[None]) -> None:
+        since = time.monotonic()
+        try:
             with suppress(OSError):  # a store that stays away shows in the workers' reads
                 self.look()
                 self.save()
+        except Exception as error:
+            outcome.set_exception(error)
+        else:
             now = time.monotonic()
             self._next_look = now + max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_LOOK * (now - since))
+            outcome.set_result(None)
 
     def look(self) -> None:
         """Raises `JobFailed` if the data no longer has the plan's fingerprint."""
         if (stamp := self._dataset.stamp()) != self._last_seen:
             self._data_stamp = _MIXED
-            now = {"data": self._dataset.identity()}
-            if changes := changes_between({"data": self._shard_plan.fingerprint["data"]}, now):
+            planned = {"data": self._shard_plan.fingerprint["data"]}
+            now = planned if self._shard_plan.has_grown else {"data": self._dataset.identity()}
+            if changes := changes_between(planned, now):
                 raise self._changed(changes[0])
             self._last_seen = stamp
 

@@ -38,7 +38,14 @@ _ASSUMED_CLUSTER_GPUS = 8
 
 def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
     """The first row of each shard, and then the number of rows."""
-    rows = sweep.dataset.rows
+    bounds = [0]
+    for end in sweep.dataset.stages or [sweep.dataset.rows]:
+        start = bounds[-1]
+        bounds += [start + bound for bound in _bounds(job, sweep, end - start)[1:]]
+    return bounds
+
+
+def _bounds(job: ExecutionOptions, sweep: Sweep, rows: int) -> list[int]:
     if job.shard_rows:
         return [*range(0, rows, job.shard_rows), rows]
     inputs = row_bytes_of(sweep.inputs)
@@ -54,7 +61,8 @@ def shard_bounds(job: ExecutionOptions, sweep: Sweep) -> list[int]:
         workers = _ASSUMED_CLUSTER_CORES if job.address else usable_cores()
     least = largest // _ACTORS_FOR_A_SHARD if job.workers is None else 1
     workers = workers if job.workers is None else job.workers
-    return cut_at_seams(rows, sweep.dataset.seams(), max(least, shard_rows(rows, max(workers, 1), largest)))
+    seams = [] if sweep.dataset.stages else sweep.dataset.seams()
+    return cut_at_seams(rows, seams, max(least, shard_rows(rows, max(workers, 1), largest)))
 
 
 def shard_rows(rows: int, workers: int, largest: int) -> int:

@@ -47,11 +47,12 @@ class Worker:
         self._open: dict[tuple[str, ...], Runner] = {}
         self._mapped: dict[tuple[str, ...], tuple[ModelFile, os.stat_result]] = {}
 
-    def join(self, sweep: Sweep) -> None:
+    def join(self, sweep: Sweep, *, warms_up: bool = True) -> None:
+        """It `warms_up` with its first rows, so that the timings do not show cold caches."""
         self._open = {key: own for key, own in self._open.items() if key[0] not in sweep.closes}
         self._mapped = {key: own for key, own in self._mapped.items() if key in self._open}
         self.sweep = sweep
-        self._is_warm = False
+        self._is_warm = not warms_up
         self._runners = [[self._opened(model, each) for model in each.invoker.entries] for each in sweep.participants]
         self.batch_rows = batch_rows(self._options, sweep)
         self._held_whole = list({*sweep.other_columns, *sweep.binding.unshrunk_columns})

@@ -1,7 +1,7 @@
 """Keys on what data is read."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
@@ -11,15 +11,18 @@ from pipeline.job.given import InMemory
 from pipeline.job.model_options import SizeLimit
 
 
-def _as_data(given: object) -> str | InMemory:
+def as_data(given: object) -> str | InMemory:
     if isinstance(given, str | os.PathLike):
         return str(os.fspath(given))
     if isinstance(given, InMemory):
         return given
-    if hasattr(given, "__arrow_c_stream__") or hasattr(given, "scanner"):
+    marks = ("__arrow_c_stream__", "scanner", "__array__", "to_arrow_refs")
+    if isinstance(given, Mapping | list | tuple) or any(hasattr(given, mark) for mark in marks):
         return InMemory(given, f"<{type(given).__name__} from Python>")
     kind = f"{type(given).__module__.partition('.')[0]}.{type(given).__name__}".removeprefix("builtins.")
-    raise ValueError(f"give a path, a pyarrow Table or Dataset, or an Arrow stream, not {kind}")
+    raise ValueError(
+        f"give a path, an array, a list, a dictionary of columns, a table, a data frame or a Ray Dataset, not {kind}"
+    )
 
 
 class ColumnOptions(Options):
@@ -53,7 +56,7 @@ class TextOptions(Options):
 
 
 class DataOptions(ColumnOptions, TextOptions, SizeLimit):
-    data: Annotated[Any, BeforeValidator(_as_data), PlainSerializer(str, when_used="json"), Trait.PATH, Trait.DATA] = (
+    data: Annotated[Any, BeforeValidator(as_data), PlainSerializer(str, when_used="json"), Trait.PATH, Trait.DATA] = (
         Field(description="The data set: a file, a folder or a glob.")
     )
     data_format: str | None = Field(
@@ -67,11 +70,16 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     masks: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
         None, description="A folder of masks, which pair with the pictures by stem and become the column `label`."
     )
+    per_detection: bool = Field(
+        False,
+        description="Where --data is a detector's output folder: a row for each box, with that crop as its image.",
+    )
     clip_id: str | None = Field(
         None, description="Make one row of the consecutive rows that share this column's value."
     )
     limit: int | None = Field(None, ge=1, description="Use only this many rows, drawn from all with a fixed seed.")
     draw: bool = Field(True, description="With --no-draw, --limit takes the first rows.")
+    until_decided: bool = Field(False, description="Draw rows at random, and stop once every gate is decided.")
     codes_of: str | None = Field(None, description="The model whose quantized codes the data holds.")
     csv_header: bool | None = Field(None, description="Whether a CSV file names its columns; by default it tells.")
     csv_decimal: Literal["point", "comma"] | None = Field(

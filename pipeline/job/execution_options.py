@@ -14,6 +14,9 @@ class ExecutionOptions(Options):
     overwrite: Annotated[bool, Trait.OPERATIONAL] = Field(
         False, description="Start afresh, deleting what circleval wrote to the output folder."
     )
+    append: Annotated[bool, Trait.OPERATIONAL] = Field(
+        False, description="The data may have gained files. Run only those, and number their rows after the others."
+    )
     workers: Annotated[int | None, Trait.OPERATIONAL] = Field(
         None,
         ge=0,

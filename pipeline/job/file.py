@@ -57,6 +57,10 @@ def as_quantization(
     return as_job(_validated(keys, folder, rest, defaults)), own, has_data
 
 
+def asks_to_quantize(given: Mapping[str, Any] | str | PathLike[str], flags: Mapping[str, Any]) -> bool:
+    return not {"scheme", "recipe", "max_bytes"}.isdisjoint({*_keys_and_folder(given)[0], *flags})
+
+
 def as_profile(given: Mapping[str, Any], flags: Mapping[str, Any] | None = None) -> tuple[Job, str | None]:
     """A job without data, and its output folder if it has one."""
     if odd := sorted(given.keys() - {*PROFILE_KEYS, "model", "models"}):

@@ -5,8 +5,12 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from pipeline.job.fields import AcceptsPath, Options, Trait
+from pipeline.storage.location import folder_and_name, with_ending
 
 Scheme: TypeAlias = Literal["w8a8", "w8a16", "w4a8", "w8", "w4", "fp16", "mixed"]
+
+QUANTIZING = "quantize"
+"""The key under which a submitted job has these."""
 
 
 class QuantizeOptions(Options):
@@ -24,10 +28,14 @@ class QuantizeOptions(Options):
     )
 
     @property
+    def file_name(self) -> str:
+        return folder_and_name(self.output)[1]
+
+    @property
     def proof_folder(self) -> str:
         """Where the comparison goes without `--out`."""
-        return f"{self.output}.proof"
+        return with_ending(self.output, ".proof")
 
     @property
     def written_recipe(self) -> str:
-        return f"{self.output}.recipe.toml"
+        return with_ending(self.output, ".recipe.toml")

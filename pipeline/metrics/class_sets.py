@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -29,16 +29,35 @@ class ClassSetStatistics(SetStatistics):
     """The means are over the classes that some row has."""
 
     columns = ("label", "prediction", "scores")
+    values_per_row = 64
 
     def __init__(self) -> None:
+        self._rows = 0
+        self._share = (0, 1)
+        self._settled: dict[int, list[Array]] | None = None
+        """Each class's replicates."""
         self._scores, self._blocks = Spill(), list[Array]()
         self._marked: dict[str, list[Array]] = {"label": [], "prediction": []}
+
+    def take_share(self, share: int, shares: int) -> bool:
+        self._share = share, shares
+        return True
+
+    def settle(self, weights: Array | None) -> None:
+        self._settled = {} if weights is None else self._by_draw(weights)
+        self._per_class = self._per_class
+        del self._scores, self._blocks, self._marked
+
+    def merge(self, other: Self) -> None:
+        self._per_class = sorted(self._per_class + other._per_class, key=lambda row: row["class"])
+        self._settled = dict(sorted({**(self._settled or {}), **(other._settled or {})}.items()))
 
     def add(self, columns: Columns, blocks: Array) -> None:
         for stem, marked in self._marked.items():
             rows = self._scores.rows + np.repeat(np.arange(len(blocks)), columns[stem].value_lengths())
             marked.append(np.stack([np.asarray(columns[stem].flatten(), np.int64), rows]))
         self._scores.add(columns["scores"])
+        self._rows += len(blocks)
         self._blocks.append(blocks.astype(np.int16))
 
     def _each_class(self) -> Iterator[tuple[int, Array, Array, Array]]:
@@ -46,6 +65,7 @@ class ClassSetStatistics(SetStatistics):
         rows, marked = self._scores.rows, [np.concatenate(own, axis=1) for own in self._marked.values()]
         marked = [own[:, own[0].argsort(kind="stable")] for own in marked]
         classes, step = np.unique(marked[0][0]), max(1, _VALUES_AT_ONCE // max(self._scores.width, 1))
+        classes = classes[classes % self._share[1] == self._share[0]]
         for some in np.array_split(classes, 1 + len(classes) * rows // _VALUES_AT_ONCE):
             scores = np.concatenate([self._scores.read(start, step)[:, some] for start in range(0, rows, step)])
             for index, own in zip(some.tolist(), scores.T):
@@ -72,7 +92,7 @@ class ClassSetStatistics(SetStatistics):
         def mean(values: list[float]) -> float:
             return ratio(math.fsum(values), len(values))
 
-        rows = self._scores.rows
+        rows = self._rows
         figures = {
             key: mean([own[rate] for own in self._per_class if rate != "roc_auc" or own["support"] < rows])
             for key, rate in _MEANS.items()
@@ -80,14 +100,22 @@ class ClassSetStatistics(SetStatistics):
         return figures | {"classes": len(self._per_class)}
 
     def replicates(self, weights: Array) -> dict[str, Array]:
+        found = list((self._by_draw(weights) if self._settled is None else self._settled).values())
+        figures: Array = np.reshape(found, (len(found), len(_MEANS), len(weights)))
+        known = np.isfinite(figures)
+        with np.errstate(all="ignore"):
+            return dict(zip(_MEANS, np.where(known, figures, 0).sum(axis=0) / known.sum(axis=0)))
+
+    def _by_draw(self, weights: Array) -> dict[int, list[Array]]:
+        """For each class, its figures in the order of `_MEANS`."""
         used, blocks = np.unique(np.concatenate(self._blocks), return_inverse=True)
-        weights, found = np.ascontiguousarray(weights[:, used], np.float32), []
+        weights, found = np.ascontiguousarray(weights[:, used], np.float32), {}
 
         def totals(rows: Array, bins: Array | int = 0, width: int = 1) -> Array:
             cells = np.bincount((blocks * width + bins)[rows], minlength=len(used) * width)
             return np.asarray(weights @ cells.reshape(-1, width).astype(np.float32), np.float64)
 
-        for _, scores, has, guessed in self._each_class():
+        for index, scores, has, guessed in self._each_class():
             edges = np.unique(np.sort(scores[has])[:: 1 + np.count_nonzero(has) // _LEVELS])
             bins = len(edges) - edges.searchsorted(scores, "right")  # the best first, and each ends at a positive
             hits, misses = (totals(side, bins, len(edges) + 1) for side in (has, ~has))
@@ -96,10 +124,8 @@ class ClassSetStatistics(SetStatistics):
                 ap = (hits * right / np.maximum(right + wrong, 1)).sum(axis=1) / support
                 f1 = 2 * totals(has & guessed)[:, 0] / (support + totals(guessed)[:, 0])
                 area = (hits * (wrong[:, -1:] - wrong)).sum(axis=1) / (support * wrong[:, -1])
-            found.append([ap, np.where(support > 0, f1, np.nan), area])
-        known = np.isfinite(figures := np.reshape(found, (len(found), len(_MEANS), len(weights))))
-        with np.errstate(all="ignore"):
-            return dict(zip(_MEANS, np.where(known, figures, 0).sum(axis=0) / known.sum(axis=0)))
+            found[index] = [ap, np.where(support > 0, f1, np.nan), area]
+        return found
 
 
 def average_precision(is_positive: Array, scores: Array) -> float:

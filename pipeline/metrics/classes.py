@@ -10,7 +10,7 @@ from interpreter.ir.types import Array
 from pipeline.metrics.accumulators import Columns
 from pipeline.metrics.confusion import NO_CLASS
 from pipeline.metrics.intervals import ratio
-from pipeline.metrics.whole_set import BLOCKS, SummedStatistics
+from pipeline.metrics.whole_set import BLOCKS, SetStatistics
 
 _CLASSES_AT_ONCE = 1024
 _HELD_ENTRIES = 1 << 22
@@ -45,10 +45,17 @@ class _BlockCounts:
         return keys, self._counts[0]
 
 
-class ClassStatistics(SummedStatistics):
+class ClassStatistics(SetStatistics):
     """Of `label` and `prediction`, or of the counted cells in `confusion`."""
 
     columns = ("label", "prediction", "confusion", "score")
+
+    values_per_row = 1
+
+    @classmethod
+    def adds_up(cls, columns: Collection[str]) -> bool:
+        """The area under the ROC curve needs all scores in one place."""
+        return "score" not in columns
 
     @classmethod
     def can_use(cls, columns: Collection[str]) -> bool:
@@ -57,6 +64,8 @@ class ClassStatistics(SummedStatistics):
     def __init__(self) -> None:
         self._labelled, self._predicted, self._right = _BlockCounts(), _BlockCounts(), _BlockCounts()
         self._scored: list[tuple[Array, Array, Array]] = []
+        self._settled_area: dict[str, float] = {}
+        self._settled_areas: dict[str, Array] = {}
 
     def add(self, columns: Columns, blocks: Array) -> None:
         if "confusion" in columns:
@@ -75,14 +84,19 @@ class ClassStatistics(SummedStatistics):
         self._labelled.merge(later._labelled)
         self._predicted.merge(later._predicted)
         self._right.merge(later._right)
-        self._scored += later._scored
+
+    def settle(self, weights: Array | None) -> None:
+        if self._scored:
+            self._settled_area = {"roc_auc": roc_auc(*self._all_scored()[:2])}
+            self._settled_areas = {} if weights is None else {"roc_auc": self._areas(weights)}
+            self._scored = []
 
     def figures(self) -> dict[str, float]:
         figures = {key: float(values[0]) for key, values in self._means(np.ones((1, BLOCKS))).items()}
-        return figures | ({"roc_auc": roc_auc(*self._all_scored()[:2])} if self._scored else {})
+        return figures | ({"roc_auc": roc_auc(*self._all_scored()[:2])} if self._scored else self._settled_area)
 
     def replicates(self, weights: Array) -> dict[str, Array]:
-        return self._means(weights) | ({"roc_auc": self._areas(weights)} if self._scored else {})
+        return self._means(weights) | ({"roc_auc": self._areas(weights)} if self._scored else self._settled_areas)
 
     def _means(self, weights: Array) -> dict[str, Array]:
         totals = [each.merged() for each in (self._labelled, self._predicted, self._right)]

@@ -1,7 +1,9 @@
 """Perplexity, with intervals that allow for the likeness of the tokens within a document."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from pipeline.metrics.metric import Metric
 from pipeline.metrics.whole_set import BLOCKS, Draws, SetStatistics
 
 PASSAGE_TOKENS = 128
+_STEP = 2.0**-32
+_LARGEST_LOSS = 256
 
 
 @dataclass(frozen=True)
@@ -37,21 +41,41 @@ class TokenStatistics(SetStatistics):
     """Its units are the documents, or where those are too few for an interval, their passages."""
 
     columns = ("token_loss",)
+    values_per_row = 256
+
+    @classmethod
+    def adds_up(cls, columns: Collection[str]) -> bool:
+        return True
 
     def __init__(self) -> None:
-        self._of_blocks = np.zeros((2, BLOCKS))
+        self._whole = np.zeros((2, BLOCKS), np.int64)
+        """Each block's loss in `_STEP`s, and its tokens. Whole numbers do not depend on the order of adding."""
+        self._beyond = np.zeros(BLOCKS)
+        """The losses that are too large for that, or not finite."""
         self._first: dict[int, Array] = {}
         """The losses of the first document in each of the first few blocks."""
 
     def add(self, columns: Columns, blocks: Array) -> None:
         losses, counts = np.asarray(columns["token_loss"].flatten()), np.asarray(columns["token_loss"].value_lengths())
-        # One by one and in order, so that no rounding depends on where the shards end.
-        np.add.at(self._of_blocks[0], np.repeat(blocks, counts), losses.astype(np.float64))
-        np.add.at(self._of_blocks[1], blocks, counts)
+        of_tokens, is_usual = np.repeat(blocks, counts), np.abs(losses) < _LARGEST_LOSS
+        np.add.at(
+            self._whole[0], of_tokens[is_usual], np.rint(losses[is_usual].astype(np.float64) / _STEP).astype(np.int64)
+        )
+        np.add.at(self._whole[1], blocks, counts)
+        np.add.at(self._beyond, of_tokens[~is_usual], losses[~is_usual])
         rows = np.flatnonzero(counts)
         for row in rows[np.sort(np.unique(blocks[rows], return_index=True)[1])][:FEWEST_ROWS]:
             if len(self._first) < FEWEST_ROWS:
                 self._first.setdefault(int(blocks[row]), np.array(columns["token_loss"][row].values))
+
+    def merge(self, later: Self) -> None:
+        self._whole = self._whole + later._whole
+        self._beyond = self._beyond + later._beyond
+        self._first = dict(list((self._first | later._first | self._first).items())[:FEWEST_ROWS])
+
+    @property
+    def _of_blocks(self) -> Array:
+        return np.stack([self._whole[0] * _STEP + self._beyond, self._whole[1]])
 
     def _units(self) -> Array:
         """Their losses and their numbers of tokens."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -68,10 +68,27 @@ class _Category(NamedTuple):
 
 class PrecisionStatistics(SetStatistics):
     columns = ("matches", "objects")
+    values_per_row = 256
 
     def __init__(self) -> None:
         self._detections: list[list[Array]] = []
         self._objects: list[list[Array]] = []
+        self._share = (0, 1)
+        self._settled: dict[int, Array] | None = None
+        """Each category's replicates."""
+
+    def take_share(self, share: int, shares: int) -> bool:
+        self._share = share, shares
+        return True
+
+    def settle(self, weights: Array | None) -> None:
+        self._settled = {} if weights is None else self._by_draw(weights)
+        self._by_category = self._by_category
+        self._categories, self._detections, self._objects = {}, [], []
+
+    def merge(self, other: Self) -> None:
+        self._by_category = dict(sorted((self._by_category | other._by_category).items()))
+        self._settled = dict(sorted({**(self._settled or {}), **(other._settled or {})}.items()))
 
     def add(self, columns: Columns, blocks: Array) -> None:
         for held, column, fields in (
@@ -79,7 +96,8 @@ class PrecisionStatistics(SetStatistics):
             (self._objects, columns["objects"], ("category", "counted")),
         ):
             items, own = column.flatten(), np.repeat(blocks.astype(np.int16), column.value_lengths())
-            held.append([own, *(np.array(items.field(name)) for name in fields)])
+            is_ours = np.asarray(items.field("category")) % self._share[1] == self._share[0]
+            held.append([own[is_ours], *(np.asarray(items.field(name))[is_ours] for name in fields)])
 
     @cached_property
     def _categories(self) -> dict[int, _Category]:
@@ -122,12 +140,18 @@ class PrecisionStatistics(SetStatistics):
         return {key: float(_mean(np.array([row[key] for row in self._by_category.values()]))) for key in _RATES}
 
     def replicates(self, weights: Array) -> dict[str, Array]:
-        each = np.empty((len(self._categories), len(weights)))
-        for values, own in zip(each, self._categories.values()):
-            step = max(1, _VALUES_AT_ONCE // max(len(own.blocks), 1))
-            for start in range(0, len(weights), step):
-                values[start : start + step] = own.average_precisions(weights[start : start + step]).mean(axis=0)
-        return {"ap": _mean(each)}
+        by_category = self._by_draw(weights) if self._settled is None else self._settled
+        return {"ap": _mean(np.reshape(list(by_category.values()), (-1, len(weights))))}
+
+    def _by_draw(self, weights: Array) -> dict[int, Array]:
+        found = {}
+        for kind, category in self._categories.items():
+            step = max(1, _VALUES_AT_ONCE // max(len(category.blocks), 1))
+            starts = range(0, len(weights), step)
+            found[kind] = np.concatenate(
+                [category.average_precisions(weights[at : at + step]).mean(axis=0) for at in starts]
+            )
+        return found
 
 
 def _mean(values: Array) -> Array:

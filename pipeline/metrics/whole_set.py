@@ -24,12 +24,18 @@ _HELD_BYTES = 8 << 20
 
 
 class SetStatistics(ABC):
-    """One model's stored columns, in the form that its metrics need. It gets them in the rows' order."""
+    """One model's stored columns, in the form that its metrics need. It gets them in the rows' order.
+
+    For many rows the workers fill it, so that the driver's memory does not grow: each a stretch of the rows if it
+    `adds_up`, and otherwise each a share of the classes.
+    """
 
     columns: ClassVar[Sequence[str]]
     """The result columns that it reads, as far as the job has them."""
     relative: ClassVar[Sequence[str]] = ()
     """The keys of the figures that `against` gives."""
+    values_per_row: ClassVar[int] = 0
+    """About how many a row has in those columns. It is 0 for a kind that only the driver can compute."""
 
     @classmethod
     def can_use(cls, columns: Collection[str]) -> bool:
@@ -55,16 +61,25 @@ class SetStatistics(ABC):
             for key, value in self.figures().items()
         }
 
+    @classmethod
+    def adds_up(cls, columns: Collection[str]) -> bool:
+        """Whether, for those stored columns, stretches of the rows can be read apart and then merged."""
+        return False
+
+    def take_share(self, share: int, shares: int) -> bool:
+        """Ahead of any rows: keep only that one of so many shares of the classes. False if it cannot be divided."""
+        return False
+
+    def settle(self, weights: Array | None) -> None:  # noqa: B027
+        """Works out all figures, and the replicates for those `weights`, and then lets go of the rows."""
+
+    def merge(self, other: Self) -> None:
+        """Takes in a later stretch of the rows if it `adds_up`, and else another settled share."""
+        raise NotImplementedError
+
     def against(self, baseline: Self) -> Figures:
         """The relative metrics: how far it agrees with the baseline, whatever the labels."""
         return {}
-
-
-class SummedStatistics(SetStatistics):
-    """They hold less than they were given, so workers can each fill one from a stretch of the rows."""
-
-    @abstractmethod
-    def merge(self, later: Self) -> None: ...
 
 
 class Draws:

@@ -13,8 +13,11 @@ from pipeline.results.plan import Fingerprint
 from pipeline.storage.location import read_bytes
 
 
-def fingerprint_of(plan: Plan) -> Fingerprint:
-    """Paths are no part of it, so that a job can be moved; nor are defaults, so that a release can add keys."""
+def fingerprint_of(plan: Plan, data: dict[str, JsonValue]) -> Fingerprint:
+    """`data` is the data's identity.
+
+    Paths are no part of it, so that a job can be moved; nor are defaults, so that a release can add keys.
+    """
     sweep = plan.sweep
     model_keys = set(ModelOptions.model_fields)
     options = _deciding_keys(plan.job, Job.model_fields.keys() - {"models", *Job.keys_with(Trait.DATA), *model_keys})
@@ -35,7 +38,7 @@ def fingerprint_of(plan: Plan) -> Fingerprint:
         options["models"] = [model.name for model in sweep.models]
     return {
         "model": {model.name: model.file.sha256 for model in sweep.models},
-        "data": sweep.dataset.identity(),
+        "data": data,
         "module": {name: _digest(source.text) for name, source in plan.plugins.sources.items()},
         "option": options,
         "reading": dict.fromkeys(plan.choices.readings, True),

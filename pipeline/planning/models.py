@@ -1,6 +1,7 @@
 """Reads a job's models, and opens its data."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -10,12 +11,15 @@ from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Shape
 from pipeline.choices import Choices
 from pipeline.data.arrow.columns import arrays_of, element_dtype, holds_encoded
-from pipeline.data.dataset import DataSet, open_dataset
+from pipeline.data.dataset import DataSet
+from pipeline.data.opening import open_dataset
 from pipeline.errors import JobRefused, cause_of, flag_of
 from pipeline.job.model_options import INTERPRETER_KEYS, OWN_RUNTIME, ModelSpec
 from pipeline.job.spec import Job
+from pipeline.results.file_list import FileList
 from pipeline.runners.model import Model, SuggestedInputs
 from pipeline.runners.reading import read_model, runtime_of
+from pipeline.storage.store import Store
 
 
 def read_models_and_data(job: Job, dataset: DataSet | None, choices: Choices) -> tuple[list[Model], DataSet]:
@@ -30,7 +34,7 @@ def read_models_and_data(job: Job, dataset: DataSet | None, choices: Choices) ->
     @cache
     def data() -> DataSet:
         try:
-            return dataset or open_dataset(job, stating, job.out)
+            return dataset or open_dataset(job, stating, job.out, None if job.overwrite else _earlier_files(job))
         except OSError as error:
             raise JobRefused(f"cannot read the data {job.data}: {cause_of(error)}") from error
 
@@ -47,6 +51,12 @@ def read_models_and_data(job: Job, dataset: DataSet | None, choices: Choices) ->
             choices.add(f"inputs of {spec.name}", shapes, f"it ran on those, which follow from {suggested.source}")
     choices.add("format of the data", data().format, "--data-format" if job.data_format else "its files or its type")
     return [models[spec.name] for spec in specs], data()
+
+
+def _earlier_files(job: Job) -> FileList | None:
+    with suppress(OSError, ValueError):  # whatever is wrong with the folder shows later
+        return FileList.read(Store(job.out))
+    return None
 
 
 def _refuse_idle_keys(job: Job, specs: Sequence[ModelSpec]) -> None:

@@ -1,9 +1,7 @@
 """Puts a quantized model in its place, so that no good file is lost and no proof speaks of a file that is gone."""
 
 import hashlib
-import os
-import shutil
-import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +9,7 @@ from pipeline.errors import JobRefused, cause_of
 from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.quantization.split import CHOICE
 from pipeline.results.layout import FOLDERS, PLAN, SUMMARY, is_ours
-from pipeline.storage.location import below, is_uri
+from pipeline.storage.location import below, folder_and_name, is_uri
 from pipeline.storage.store import DRAFTS, Store
 
 _ATTEMPT = "attempt"
@@ -23,9 +21,14 @@ class Delivery:
     def __init__(self, options: QuantizeOptions, out: str) -> None:
         self._options = options
         self._out = out
-        self._output = Path(options.output)
+        self._folder = Store(folder_and_name(options.output)[0])
+        self._name = options.file_name
         self._attempt = below(out, _ATTEMPT)
-        self._old_digest = _digest_of(self._output) if self._output.is_file() else None
+        try:
+            exists = self._folder.exists(self._name)
+            self._old_digest = hashlib.sha256(self._folder.read(self._name)).hexdigest() if exists else None
+        except OSError as error:
+            raise JobRefused(f"cannot write {options.output}: {cause_of(error)}") from error
         keeps_proof = self._old_digest is not None and _proved_digest(out) == self._old_digest
         self.proof_folder = self._attempt if keeps_proof else out
         """Where the proof is made. That of the present file stays until a new model has passed."""
@@ -37,7 +40,7 @@ class Delivery:
         try:
             return self._accept(model, recipe) if self._is_accepted else self._set_aside(model, recipe)
         except OSError as error:
-            raise JobRefused(f"cannot write {self._output}: {cause_of(error)}") from error
+            raise JobRefused(f"cannot write {self._options.output}: {cause_of(error)}") from error
 
     def settle_proof(self) -> str:
         """After the proof is written. Returns its folder."""
@@ -55,29 +58,25 @@ class Delivery:
         for folder in {self._out, self._options.proof_folder, self._attempt}:
             if _proved_digest(folder) not in (None, digest):
                 _delete_proof(folder)
-        draft = self._output.with_name(f".{uuid.uuid4().hex}")
-        try:
-            shutil.copyfile(model, draft)
-            os.replace(draft, self._output)
-        finally:
-            draft.unlink(missing_ok=True)
+        self._folder.write(self._name, model.read_bytes())
+        _remove_if_empty(self._folder.location, [DRAFTS])
         with suppress(OSError, ValueError):
-            Store(self._attempt).delete(self._output.name)
+            Store(self._attempt).delete(self._name)
             _remove_if_empty(self._attempt)
         if recipe is None:
             return self._options.output, None
-        Path(self._options.written_recipe).write_text(recipe, encoding="utf-8")
+        self._folder.put(folder_and_name(self._options.written_recipe)[1], recipe.encode())
         return self._options.output, self._options.written_recipe
 
     def _set_aside(self, model: Path, recipe: str | None) -> tuple[str, str | None]:
         if _proved_digest(self._attempt) not in (None, _digest_of(model)):
             _delete_proof(self._attempt)
         store = Store(self._attempt)
-        store.put(self._output.name, model.read_bytes())
+        store.put(self._name, model.read_bytes())
         if recipe is None:
-            return store.location_of(self._output.name), None
-        store.put(name := Path(self._options.written_recipe).name, recipe.encode())
-        return store.location_of(self._output.name), store.location_of(name)
+            return store.location_of(self._name), None
+        store.put(name := folder_and_name(self._options.written_recipe)[1], recipe.encode())
+        return store.location_of(self._name), store.location_of(name)
 
 
 def is_proof(store: Store) -> bool:
@@ -113,7 +112,7 @@ def _delete_proof(folder: str) -> None:
     _remove_if_empty(folder)
 
 
-def _remove_if_empty(folder: str) -> None:
-    for name in () if is_uri(folder) else (*FOLDERS, DRAFTS, ""):
+def _remove_if_empty(folder: str, names: Sequence[str] = (*FOLDERS, DRAFTS, "")) -> None:
+    for name in () if is_uri(folder) else names:
         with suppress(OSError):
             Path(folder, name).rmdir()

@@ -23,7 +23,7 @@ from pipeline.quantization.rewriting.builder import Plan
 from pipeline.results.layout import SUMMARY
 from pipeline.results.plan import plan_to_resume
 from pipeline.runners.model import Model
-from pipeline.storage.location import is_uri
+from pipeline.storage.location import is_uri, require_atomic_writes
 from pipeline.storage.store import Store
 
 _LEAST_NARROW_DEPTH, _SPARED_SHARE = 32, 0.1
@@ -33,8 +33,11 @@ def check_request(job: Job, options: QuantizeOptions, has_data: bool) -> None:
     output, source = Path(options.output), job.models[0].path
     if len(job.models) > 1 or job.saved:
         raise JobRefused("quantize takes one model, and no saved outputs")
-    if is_uri(options.output) or output.suffix.lower() not in (TFLITE.suffix, CIRCLE.suffix):
-        raise JobRefused(f"-o must name a local .tflite or .circle file, not {options.output}")
+    if job.append or job.until_decided:
+        raise JobRefused("quantize chooses its own rows; leave out --append and --until-decided")
+    if not options.file_name.lower().endswith((TFLITE.suffix, CIRCLE.suffix)):
+        raise JobRefused(f"-o must name a .tflite or .circle file, not {options.output}")
+    require_atomic_writes(options.output)
     if isinstance(source, str) and os.path.realpath(source) == os.path.realpath(output):
         raise JobRefused(f"-o names the float model itself, {output}; choose another file")
     if not (options.scheme or options.recipe):
@@ -46,7 +49,8 @@ def check_request(job: Job, options: QuantizeOptions, has_data: bool) -> None:
     if has_data:
         _check_folder(job, options)
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
+        if not is_uri(options.output):
+            output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise JobRefused(f"cannot write {output}: {error.strerror}") from error
 
@@ -64,7 +68,7 @@ def _check_folder(job: Job, options: QuantizeOptions) -> None:
 def deployment_of(options: QuantizeOptions, recipe: Recipe, model: Model) -> Deployment:
     """The target is the one that was asked for. Else it is the format's own, unless only LiteRT can run the file."""
     spec, module = model.spec, model.module()
-    dialect = TFLITE if options.output.lower().endswith(TFLITE.suffix) else CIRCLE
+    dialect = TFLITE if options.file_name.lower().endswith(TFLITE.suffix) else CIRCLE
     asked = model.runtime.target or spec.target
     deployment = Deployment(dialect, TARGETS[asked or Litert.name], spec.weight_mode, options.integer_io)
     if asked == One.name and dialect is not CIRCLE:

@@ -79,7 +79,7 @@ class _Quantization:
         self._ladder = deployment.ladder(takes_tokens=bool(model.tokens and model.tokens.vocabulary))
         self._plan = first_plan(options, recipe, self._layers, deployment, has_data)
         self._delivery = Delivery(options, job.out)
-        self._file = folder / "result" / Path(options.output).name
+        self._file = folder / "result" / options.file_name
         self._file.parent.mkdir()
         if deployment.dialect is CIRCLE and deployment.is_litert and not model.spec.target:
             log.info("ONE cannot run this file, so its target is %s", deployment.target.name)

@@ -11,6 +11,7 @@ CLASSES, CONFUSION, CURVE = "classes.parquet", "confusion.parquet", "curve.parqu
 CONCLUSIONS = (REPORT, VERDICT, GROUPS, TIMINGS, LAYERS, CLASSES, CONFUSION, CURVE, EXAMPLES)
 """Those that only a complete job has."""
 STAMPS, STRAYS = "stamps.json", "strays"
+FILES = "files.parquet"
 FOLDERS = ("results", "errors")
 _PART = re.compile(r"(results|errors)/part-([0-9]{6}|[1-9][0-9]{6,})\.parquet")
 
@@ -22,7 +23,7 @@ def is_part(name: str) -> bool:
 def is_ours(name: str) -> bool:
     """Whether a job writes a file of this name in its folder."""
     is_detections = re.fullmatch(r"detections(_[^/]+)?\.json", name) is not None
-    return name in (PLAN, SUMMARY, STAMPS, *CONCLUSIONS) or is_part(name) or is_detections
+    return name in (PLAN, SUMMARY, STAMPS, FILES, *CONCLUSIONS) or is_part(name) or is_detections
 
 
 def detections_name(candidate: str | None) -> str:

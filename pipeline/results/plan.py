@@ -39,6 +39,8 @@ class ShardPlan:
     """The first row of each shard, and then the number of rows."""
     begun_as: JsonValue = None
     """What the migration has noted of a folder that an earlier release began."""
+    has_grown: bool = False
+    """Whether rows were appended. The data's fingerprint is then in pieces, and the list of files vouches for it."""
 
     @property
     def shards(self) -> list[Shard]:
@@ -75,7 +77,13 @@ def plan_to_resume(store: Store, fingerprint: Fingerprint, *, overwrite: bool) -
         more = f"; and {len(changes) - _CHANGES_SHOWN} more" if len(changes) > _CHANGES_SHOWN else ""
         obstacle = "; ".join(changes[:_CHANGES_SHOWN]) + more
     else:
-        return ShardPlan(stored["id"], stored["fingerprint"], stored["bounds"], stored.get("begun_as"))
+        return ShardPlan(
+            stored["id"],
+            stored["fingerprint"],
+            stored["bounds"],
+            stored.get("begun_as"),
+            stored.get("has_grown", False),
+        )
     raise JobRefused(
         f"cannot resume in {store.location}: {obstacle}. Use --overwrite to start afresh, or another --out"
     )
@@ -93,8 +101,12 @@ def open_plan(store: Store, fingerprint: Fingerprint, cut: Callable[[], list[int
                 store.delete(part_name(folder, index))
         plan = ShardPlan(uuid.uuid4().hex, fingerprint, cut())
     # Also on a resume, so that an older release does not take new parts for its own.
-    store.write(PLAN, json.dumps({"format": FORMAT, **asdict(plan)}).encode())
+    write_plan(store, plan)
     return plan
+
+
+def write_plan(store: Store, plan: ShardPlan) -> None:
+    store.write(PLAN, json.dumps({"format": FORMAT, **asdict(plan)}).encode())
 
 
 def delete_conclusions(store: Store) -> None:

@@ -57,6 +57,8 @@ class RowCounts(Section):
     total: int
     ok: int
     failed: int
+    available: int | None = None
+    """With `--until-decided`, all the rows that there are. `total` is then those that were drawn."""
 
 
 class InputSummary(Section):

@@ -65,6 +65,24 @@ def require_atomic_writes(location: str) -> None:
         )
 
 
+def _end_of_path(location: str) -> int:
+    """A URI's options follow."""
+    return uri.end("path") if (uri := _URI.fullmatch(location)) else len(location)
+
+
+def with_ending(location: str, ending: str) -> str:
+    """With that added to its last name."""
+    end = _end_of_path(location)
+    return location[:end] + ending + location[end:]
+
+
+def folder_and_name(location: str) -> tuple[str, str]:
+    """A URI's options stay with the folder."""
+    end = _end_of_path(location)
+    folder, _, name = location[:end].rpartition("/")
+    return (folder or "/") + location[end:], name
+
+
 def below(location: str, name: str) -> str:
     """The location of a file in that folder, with the same host, credentials and options."""
     end = uri.end("path") if (uri := _URI.fullmatch(location)) else len(location)

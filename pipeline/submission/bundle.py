@@ -10,6 +10,7 @@ from pipeline.errors import JobRefused
 from pipeline.execution.ray_setup import Installer, shipped_packages
 from pipeline.job.fields import Trait
 from pipeline.job.plugins import portable
+from pipeline.job.quantize_options import QUANTIZING, QuantizeOptions
 from pipeline.job.spec import Job
 from pipeline.storage.location import is_uri
 from pipeline.submission import pieces
@@ -32,7 +33,9 @@ class Bundle(NamedTuple):
     runtime_env: dict[str, Any]
 
 
-def pack(job: Job, script: Path, folder: Path, installer: Installer | None) -> Bundle:
+def pack(
+    job: Job, script: Path, folder: Path, installer: Installer | None, quantizing: QuantizeOptions | None = None
+) -> Bundle:
     """Fills `folder`, which must last until the bundle has been submitted. The cluster runs `script` on the job."""
     working, packages = folder / "working", folder / "pieces"
     (inside := (working / _JOB).parent).mkdir(parents=True)
@@ -43,8 +46,10 @@ def pack(job: Job, script: Path, folder: Path, installer: Installer | None) -> B
         path = path / "__init__.py" if source.is_package else path.with_suffix(".py")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(source.text)
-    job = _with_shipped_files(job.with_texts(Trait.CODE, portable), inside, packages)
+    job, quantizing = _with_shipped_files(job.with_texts(Trait.CODE, portable), quantizing, inside, packages)
     keys = job.model_dump(mode="json", exclude_unset=True) | {"address": "auto"}
+    if quantizing:
+        keys[QUANTIZING] = quantizing.model_dump(mode="json", exclude_unset=True)
     (working / _JOB).write_text(json.dumps(keys))
     runtime_env = {"working_dir": str(working), **shipped_packages()}
     runtime_env["py_modules"] += sorted(map(str, packages.iterdir()))
@@ -52,12 +57,16 @@ def pack(job: Job, script: Path, folder: Path, installer: Installer | None) -> B
     return Bundle(f"python {script.name} {_JOB}", runtime_env | installing)
 
 
-def _with_shipped_files(job: Job, inside: Path, packages: Path) -> Job:
+def _with_shipped_files(
+    job: Job, quantizing: QuantizeOptions | None, inside: Path, packages: Path
+) -> tuple[Job, QuantizeOptions | None]:
     staying = [
         place
         for key in ("data", "out", "images", "masks", "junit")
         if isinstance(place := getattr(job, key), str) and not is_uri(place)
     ]
+    if quantizing and not is_uri(quantizing.output):
+        staying.append(quantizing.output)
     room, uncut_room, shipped = SHIPPED_BYTES, UNCUT_BYTES, dict[str, str]()
 
     def copy(source: str | Path, target: str | Path) -> None:
@@ -88,8 +97,9 @@ def _with_shipped_files(job: Job, inside: Path, packages: Path) -> Job:
 
     try:
         job = job.with_texts(Trait.PATH, ship)
+        quantizing = quantizing and quantizing.with_texts(Trait.PATH, ship)
     except OSError as error:
         raise JobRefused(f"cannot pack the job's files: {error}") from error
     if staying:
         log.warning("not shipped, and so taken as paths on the cluster's head node: %s", ", ".join(staying))
-    return job
+    return job, quantizing

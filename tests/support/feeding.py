@@ -10,7 +10,8 @@ from PIL import Image
 from interpreter import RowError, save
 from pipeline.data.binding.binding import Binding, bind, clipping_tally
 from pipeline.data.binding.model_inputs import ModelInputs
-from pipeline.data.dataset import DataSet, open_dataset
+from pipeline.data.dataset import DataSet
+from pipeline.data.opening import open_dataset
 from pipeline.job.file import as_job
 from pipeline.runners.reading import read_model
 from tests.support.builder import Builder

@@ -47,6 +47,8 @@ class Source(ABC):
     warnings: Sequence[str] = ()
     doubts: Sequence[str] = ()
     """Why metrics on these rows would probably be wrong, each with its remedy."""
+    stages: Sequence[int] = ()
+    """If the rows are drawn at random: the places up to which they are a fair sample of all."""
     format = ""
     """Its name for `--data-format`, where the files are of one."""
 
@@ -85,6 +87,8 @@ class Request:
     files: Files
     job: DataOptions
     models: Sequence[Model]
+    earlier: pa.Array
+    """The names of the files whose rows have their numbers already. `files` has those first."""
 
     @property
     def inputs(self) -> Sequence[TensorSpec]:

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.fs
 
 from interpreter.ir.types import Array
@@ -108,7 +109,12 @@ class Folder:
                     yield from pool.map(visit, some)
 
     def stamp(self, names: Sequence[str]) -> str:
-        """Changes whenever one of the files is written. For many objects, listings stand in for a request to each."""
+        """Changes whenever one of the files is written."""
+        stamps = self.stamps(names, by_listing=len(names) > _NAMED_FILES)
+        return hashlib.sha256(repr(stamps).encode()).hexdigest()
+
+    def stamps(self, names: Sequence[str], *, by_listing: bool) -> list[str | None]:
+        """Each starts with the file's size. `by_listing`, a store's listings stand in for a request to each object."""
         filesystem, paths = self._filesystem, list(map(self.path_of, names))
 
         def stamp(path: str) -> str | None:
@@ -119,12 +125,11 @@ class Folder:
                     raise
                 return None  # reading its rows will say why
 
-        if self.is_local or len(paths) <= _NAMED_FILES:
-            stamps: Iterable[object] = self.map(stamp, paths)
-        else:
-            listings = self.map(lambda each: _children(filesystem, each, False), set(map(posixpath.dirname, paths)))
-            stamps = map({info.path: (info.size, info.mtime_ns) for infos in listings for info in infos}.get, paths)
-        return hashlib.sha256(repr(list(stamps)).encode()).hexdigest()
+        if self.is_local or not by_listing:
+            return list(self.map(stamp, paths))
+        listings = self.map(lambda parent: _children(filesystem, parent, False), set(map(posixpath.dirname, paths)))
+        found = {info.path: f"{info.size} {info.mtime_ns}" for infos in listings for info in infos}
+        return list(map(found.get, paths))
 
     def digest(self, names: pa.Array) -> str:
         return hashlib.sha256("".join(self.digests(names)).encode()).hexdigest()
@@ -197,6 +202,10 @@ class Files:
         chosen = np.asarray(mask, bool)
         return replace(self, names=self.names.filter(chosen), sizes=self.sizes[chosen])
 
+    def with_earlier_first(self, earlier: pa.Array) -> Self:
+        order = earlier_first(self.names, earlier)
+        return replace(self, names=self.names.take(order), sizes=self.sizes[order])
+
     def are_reachable(self) -> bool:
         return all(self.folder.size_of(self.name(index)) == self.sizes[index] for index in (0, len(self) - 1))
 
@@ -208,6 +217,12 @@ class Files:
             return dict(zip(names, self.folder.digests(self.names)))
         listing = hashlib.sha256("\0".join(names).encode() + self.sizes.astype("<i8").tobytes())
         return {"the files' names and sizes": listing.hexdigest(), "the files": self.folder.digest(self.names)}
+
+
+def earlier_first(names: pa.Array, earlier: pa.Array) -> Array:
+    """The order in which those names that are among the `earlier` come first and as they do there, then the others."""
+    ranks = pc.index_in(names, earlier.cast(names.type)).fill_null(len(earlier))
+    return np.argsort(np.asarray(ranks), kind="stable")
 
 
 def folder_at(location: str) -> Folder:

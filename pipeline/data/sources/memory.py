@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.data.arrow.batches import rows_within
+from pipeline.data.arrow.python_values import PATH, as_table
 from pipeline.data.arrow.schemas import conformed, joined, plain_schema
 from pipeline.data.sources.base import Source
 from pipeline.data.sources.bookmark import Bookmark
@@ -27,12 +28,15 @@ class MemorySource(Source):
     def __init__(self, given: InMemory) -> None:
         self.folder, self._bookmark = Folder(os.getcwd(), os.getcwd()), Bookmark()
         try:
+            if (table := as_table(given.value)) is not None:
+                given.value = table
             if not isinstance(given.value, pa.Table) and not hasattr(given.value, "scanner"):
                 given.value = _spooled(given.value)  # kept, since a stream gives its rows once and a job may resume
             self._given, self.schema = given, plain_schema(given.value.schema)
             self.rows = given.value.num_rows if isinstance(given.value, pa.Table) else given.value.count_rows()
-        except (OSError, ValueError, pa.ArrowException) as error:
+        except (OSError, ValueError, TypeError, pa.ArrowException) as error:
             raise JobRefused(f"cannot read the data, {given}: {error}") from error
+        self.row_ids = [PATH] * (self.schema.names == [PATH])
 
     def identity(self) -> dict[str, str]:
         data, digest = self._given.value, hashlib.sha256()

@@ -18,13 +18,17 @@ _READ_ACROSS = 32
 class Selection(Source):
     """Those at the places that are `listed`, or all `but` those. `name` stands for the choice in the identity."""
 
-    def __init__(self, whole: Source, listed: Array, name: str, *, but: bool = False) -> None:
+    def __init__(
+        self, whole: Source, listed: Array, name: str, *, but: bool = False, stages: Sequence[int] = ()
+    ) -> None:
+        """The rows are sorted, or with `stages`, sorted within each stretch of the list that ends at one of those."""
         for key in ("schema", "folder", "is_positional", "names_its_files", "row_ids", "is_in_memory", "is_annotated"):
             setattr(self, key, getattr(whole, key))
         self.warnings, self.doubts, self.format = whole.warnings, whole.doubts, whole.format
+        self.stages = stages
         self._whole = whole
         self._name = name
-        listed = np.sort(listed)
+        listed = np.concatenate([np.sort(stage) for stage in np.split(listed, stages[:-1])])
         starts, stops = (np.append(0, listed + 1), np.append(listed, whole.rows)) if but else (listed, listed + 1)
         self._starts, self._stops = starts[starts < stops], stops[starts < stops]
         """Of each run of rows, in the whole."""
@@ -41,7 +45,7 @@ class Selection(Source):
 
     def place_of_row(self, row: int) -> int:
         place = self._whole.place_of_row(row)
-        run = self._starts.searchsorted(place, "right") - 1
+        run = np.flatnonzero((self._starts <= place) & (place < self._stops))[0]
         return int(self._firsts[run] + place - self._starts[run])
 
     def identity(self) -> dict[str, str]:
@@ -61,7 +65,8 @@ class Selection(Source):
         widest_step = 1 if self.names_its_files else 1 + _READ_ACROSS
         for first in range(start, stop, batch_rows):
             wanted = self._in_whole(np.arange(first, min(first + batch_rows, stop)))
-            for span in np.split(wanted, np.flatnonzero(np.diff(wanted) > widest_step) + 1):
+            steps = np.diff(wanted)
+            for span in np.split(wanted, np.flatnonzero((steps > widest_step) | (steps < 0)) + 1):
                 at = int(span[0])
                 for batch in self._whole.read(at, int(span[-1]) + 1, columns, batch_rows):
                     kept = span[slice(*span.searchsorted([at, at + batch.num_rows]))] - at

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
-from interpreter.ir import DType, Graph, Module, Node, Value
+from interpreter.ir import Graph, Module, Node, Value
 from interpreter.ir.forms import form_of
 from interpreter.limits import Limits
 from interpreter.ops.contract.registry import Trait, find_operator, has_trait, is_pure
 from pipeline.quantization.calibration.sweep import Calibration
 from pipeline.quantization.layers import Layer, Layers, is_real, learned_constants, takes_channels
-from pipeline.quantization.precisions import FALLBACKS, FLOAT, KEPT_FAST, W4, W4A8, W8, Deployment, Precision
+from pipeline.quantization.precisions import FALLBACKS, FLOAT, KEPT_FAST, W4, W4A8, W8, W8A8, Deployment, Precision
 from pipeline.quantization.rewriting.constants import Constants
 from pipeline.quantization.rewriting.eligibility import (
     KEEPS_SCALE,
@@ -83,18 +83,18 @@ class Builder:
         """A file with integer ends is for hardware that may have no floats to fall back on."""
         return precision in KEPT_FAST and not self._deployment.integer_io
 
-    def _find_wide(self, dtype: DType) -> dict[Value, str]:
+    def _find_wide(self, precision: Precision) -> dict[Value, str]:
         if self._calibrated is None:
             return {}
         has_float_outputs = not self._deployment.integer_io
-        return wide_tensors(self._calibrated, self._calibration, dtype, has_float_outputs=has_float_outputs)
+        return wide_tensors(self._calibrated, self._calibration, precision, has_float_outputs=has_float_outputs)
 
-    def _find_obstacles(self, dtype: DType) -> dict[Node, str]:
-        found = (obstacles(graph, self._calibration, self._wide(dtype)) for graph in self._module.graphs)
+    def _find_obstacles(self, precision: Precision) -> dict[Node, str]:
+        found = (obstacles(graph, self._calibration, self._wide(precision)) for graph in self._module.graphs)
         return {node: why for of_graph in found for node, why in of_graph.items()}
 
     def _obstacle(self, node: Node, precision: Precision) -> str | None:
-        return self._obstacles(precision.activations).get(node) if precision.is_integer else None
+        return self._obstacles(precision).get(node) if precision.is_integer else None
 
     def _why_not(self, node: Node, precision: Precision) -> str:
         return self._obstacle(node, precision) or self._refused.get((node, precision), NO_KERNEL)
@@ -140,11 +140,11 @@ class Builder:
     ) -> tuple[Module, dict[Node, Node]]:
         source, deployment, origins = self._module, self._deployment, dict[Node, Node]()
         graphs = {graph: Graph(graph.name, origin=graph.origin) for graph in source.graphs}
-        io_type = next((own.activations for own in wanted.values() if own.is_integer), DType.INT8)
+        of_ends = next((precision for precision in wanted.values() if precision.is_integer), W8A8)
         for graph in source.graphs:
             rewriter = GraphRewriter(graph, graphs, precisions, wanted, self.constants)
             has_integer_ends = deployment.integer_io and graph is self._calibrated
-            rewriter.rewrite(io_type if has_integer_ends else None, self._wide(io_type))
+            rewriter.rewrite(of_ends.activations if has_integer_ends else None, self._wide(of_ends))
             origins |= rewriter.origins
         suffix = deployment.dialect.suffix
         # What was checked here is written as it is. `save` would spell out tables in blocks, at twice their size.

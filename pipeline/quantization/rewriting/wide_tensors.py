@@ -6,6 +6,7 @@ from interpreter.ir import DType, Graph, Node, Value
 from interpreter.ops.contract.registry import Trait, find_operator, has_trait
 from pipeline.quantization.calibration.sweep import Calibration
 from pipeline.quantization.layers import is_real, learned_constants
+from pipeline.quantization.precisions import W4A8, W8A16, Precision
 from pipeline.quantization.rewriting import ranges
 
 _UNLIKE_SPANS = 32
@@ -17,8 +18,13 @@ _MOST_DECODING_WEIGHTS = 64
 _JOINED = "joins values of unlike scale"
 
 
-def wide_tensors(graph: Graph, calibration: Calibration, dtype: DType, *, has_float_outputs: bool) -> dict[Value, str]:
-    """Why codes of `dtype` would spoil each, as a phrase on the tensor."""
+def wide_tensors(
+    graph: Graph, calibration: Calibration, precision: Precision, *, has_float_outputs: bool
+) -> dict[Value, str]:
+    """Why the codes of that precision would spoil each, as a phrase on the tensor."""
+    dtype = precision.activations
+    # A layer in float has 8-bit weights, which is not what a user of four bits is after.
+    minds_tails = has_float_outputs and precision.weights.numpy.itemsize == 1 and precision not in (W4A8, W8A16)
     has_bytes = dtype.numpy.itemsize == 1
     found = _decoded_heads(graph) if has_float_outputs and has_bytes else {}
     for node in graph:
@@ -27,7 +33,7 @@ def wide_tensors(graph: Graph, calibration: Calibration, dtype: DType, *, has_fl
             reads_unlike = any(value and found.get(value) == _JOINED for value in node.inputs)
             if is_unlike or (reads_unlike and _keeps_parts(node, result)):
                 found[result] = _JOINED
-            elif has_bytes and has_float_outputs and _has_long_tail(result, calibration, dtype):
+            elif minds_tails and _has_long_tail(result, calibration, dtype):
                 found[result] = "has a few values so far out that the others would share a few codes"
     return found
 

@@ -1,7 +1,7 @@
 """A tag for each word, as in the recognition of named entities."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -24,7 +24,7 @@ from pipeline.metrics.intervals import ratio
 from pipeline.metrics.metric import Figures, Metric
 from pipeline.metrics.sketch import Sketch
 from pipeline.metrics.totals import MetricSet, Totals
-from pipeline.metrics.whole_set import BLOCKS, SummedStatistics
+from pipeline.metrics.whole_set import BLOCKS, SetStatistics
 from pipeline.predictors.invoker import Call, Invoked, Invoker
 from pipeline.predictors.predictor import ModelOutputs, Participant, Predicted, Predictor
 from pipeline.runners.model import Model
@@ -271,8 +271,13 @@ def _counts(given: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
     }
 
 
-class EntityStatistics(SummedStatistics):
+class EntityStatistics(SetStatistics):
     columns = ("entities_labelled", "entities_found", "entities_right")
+    values_per_row = 1
+
+    @classmethod
+    def adds_up(cls, columns: Collection[str]) -> bool:
+        return True
 
     def __init__(self) -> None:
         self._of_blocks = np.zeros((len(self.columns), BLOCKS))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pipeline import JobRefused
-from pipeline.data.dataset import open_dataset
+from pipeline.data.opening import open_dataset
 from pipeline.data.sources.base import FAULTS
 from pipeline.job.file import as_job
 from tests.support.damage import damaged

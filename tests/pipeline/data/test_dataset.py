@@ -14,7 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 import pipeline
 from pipeline import JobFailed, JobRefused
-from pipeline.data.dataset import open_dataset
+from pipeline.data.opening import open_dataset
 from pipeline.data.sources import files, ipc, numpy_files
 from pipeline.data.sources.parquet import ParquetFiles
 from pipeline.job.file import as_job

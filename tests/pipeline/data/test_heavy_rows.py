@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline.data.arrow import batches
 from pipeline.data.binding.binding import Binding
-from pipeline.data.dataset import open_dataset
+from pipeline.data.opening import open_dataset
 from pipeline.data.sources.files import Folder
 from pipeline.execution import worker
 from pipeline.job.file import as_job

@@ -9,7 +9,7 @@ import pytest
 import pipeline
 from interpreter import load
 from pipeline import JobFailed, JobRefused
-from pipeline.data.dataset import open_dataset
+from pipeline.data.opening import open_dataset
 from pipeline.job.data_options import DataOptions
 from pipeline.quantization.calibration import sweep
 from pipeline.quantization.calibration.accumulators import Gram

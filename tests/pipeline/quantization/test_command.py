@@ -109,7 +109,7 @@ def test_a_bad_recipe_is_refused(quantize, tmp_path, text, said):
         (["--scheme", "w8", "--integer-io"], {}, "needs integer activations"),
         (["--scheme", "w8a8", "--target", "one"], {}, "give -o a .circle file"),
         (["--scheme", "w4a8", "--target", "one"], {"output": "q.circle"}, "ONE has no scheme w4a8"),
-        (["--scheme", "w8"], {"output": "q.onnx"}, "must name a local .tflite or .circle"),
+        (["--scheme", "w8"], {"output": "q.onnx"}, "must name a .tflite or .circle"),
         (["--scheme", "w8"], {"output": "float.tflite"}, "names the float model itself"),
     ],
 )

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pipeline.data.arrow.audio import is_audio_name
 from pipeline.data.arrow.images import is_image_name
 from pipeline.data.sources.base import Request
-from pipeline.data.sources.files import files_in, folder_at
+from pipeline.data.sources.files import earlier_first, files_in, folder_at
 from pipeline.data.sources.layouts import audio_sets, boxes, labelling_tools, masks, tables  # noqa: F401 - they register
 from pipeline.data.sources.layouts.layout import LAYOUTS, MALFORMED, Export, Labels, Layout, Listing
 from pipeline.data.sources.sample_files import ListedSamples, media_column
@@ -98,6 +98,7 @@ def _read(layout: Layout, export: Export) -> Listing | None:
 def _source(export: Export, listing: Listing, name: str) -> ListedSamples:
     """The rows are in the order of their paths, as those of a plain folder are."""
     order = pc.sort_indices(listing.known["path"])
+    order = order.take(earlier_first(listing.known["path"].take(order), export.request.earlier))
     known = listing.known.take(order)
     column = "audio" if export.request.takes_audio else "image"
     loaded = [replace(further, names=further.names.take(order)) for further in listing.loaded]

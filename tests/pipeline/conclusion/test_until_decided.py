@@ -1,0 +1,75 @@
+"""`--until-decided` stops early, stays valid though it looks many times, and resumes."""
+
+import numpy as np
+import pytest
+
+import pipeline
+from pipeline import JobFailed, JobRefused
+from pipeline.shuffling import drawn_rows, stages_of
+from tests.support.evaluating import echo
+
+ROWS = 12_000
+MODELS = {name: echo([3]) for name in "ab"}
+
+
+def columns(seed, lost, gained, rows=ROWS):
+    """Sorted by class. The candidate loses that share of the rows, all in the last class, and gains that share."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(rows) * 3 // rows
+    is_lost = (labels == 2) & (rng.random(rows) < 3 * lost)
+    is_gained = ~is_lost & (rng.random(rows) < gained)
+    noise = rng.random((rows, 3), "f4") / 10
+    a, b = (np.eye(3, dtype="f4")[(labels + is_wrong) % 3] + noise for is_wrong in (is_gained, is_lost))
+    return {"a": a, "b": b, "y": labels}, is_lost.mean() - is_gained.mean()
+
+
+def run(bench, data, gate="top1_drop<=0.03", **keys):
+    return bench.run(MODELS, data, label="y", require=gate, until_decided=True, outputs="none", **keys)
+
+
+@pytest.mark.parametrize(("lost", "is_met"), [(0.005, True), (0.1, False)])
+def test_a_clear_case_takes_few_rows_of_every_class(bench, lost, is_met):
+    summary = run(bench, columns(0, lost, 0.005)[0])
+    rows, change = summary["rows"], summary["comparisons"][0]["metrics"]
+    assert rows["total"] == rows["ok"] < ROWS / 10 and rows["available"] == ROWS
+    assert summary["requirements"][0]["met"] is is_met
+    assert change["top1_drop_high"] <= 0.03 if is_met else change["top1_drop_low"] > 0.03
+    assert sorted(bench.table()["row"]) == sorted(drawn_rows(ROWS, 0, rows["ok"]))
+    assert any(f"decided after {rows['ok']:,} of 12,000 rows" in note for note in summary["notes"])
+
+
+def test_a_close_case_and_a_gate_without_an_interval_take_all_rows_and_give_the_usual_figures(bench):
+    data, drop = columns(0, 0.03, 0.005, rows=1500)
+    usual = bench.run(MODELS, data, label="y")["comparisons"][0]["metrics"]
+    for gate in (f"top1_drop<={drop + 1e-4}", "sqnr_db>=1"):
+        summary = run(bench, data, gate)
+        assert summary["rows"]["ok"] == 1500 and summary["comparisons"][0]["metrics"] == usual
+
+
+def test_the_rows_do_not_depend_on_the_shards_and_it_resumes(bench, monkeypatch):
+    data = columns(1, 0.02, 0.005)[0]
+    whole = run(bench, data)
+    rows = sorted(bench.table()["row"])
+    assert stages_of(ROWS)[1] < len(rows) < ROWS
+    job = bench.job(
+        MODELS, data, label="y", require="top1_drop<=0.03", until_decided=True, outputs="none", shard_rows=50
+    )
+    with monkeypatch.context() as patch:
+        steps = iter(range(12))
+        patch.setattr("pipeline.driver.watch.Watch.glance", lambda _: next(steps, None) is None and _stop())
+        with pytest.raises(JobFailed):
+            pipeline.run(job)
+    for resumed in (pipeline.run(job | {"overwrite": False}), pipeline.run(job | {"overwrite": False})):
+        assert sorted(bench.table()["row"]) == rows and resumed["comparisons"] == whole["comparisons"]
+        assert resumed["execution"]["resumed_rows"] > 0
+    tighter = pipeline.run(job | {"overwrite": False, "require": "top1_drop<=0.022"})
+    assert tighter["rows"]["ok"] > len(rows) == tighter["execution"]["resumed_rows"]
+
+
+def _stop():
+    raise JobFailed("stop")
+
+
+def test_it_needs_a_gate(bench):
+    with pytest.raises(JobRefused, match="needs a gate"):
+        run(bench, columns(0, 0, 0, rows=30)[0], [])
