@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import peak, peers
 from interpreter import Interpreter, ModelError, load, save
-from interpreter.backends.native.targets import TARGET_VARIABLE, TARGETS, host_target
+from interpreter.backends.native import host_target
+from interpreter.backends.native.targets import TARGET_VARIABLE, TARGETS
 from interpreter.ir import Module
 
 HEADLINE = (

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.peers import Runner
-from interpreter.backends.native import simd
+from interpreter.backends.native import host_target, simd
 from interpreter.backends.native.cache import Cache
 from interpreter.backends.native.code import Code, Expr, Routine
 from interpreter.backends.native.compiler import Library
-from interpreter.backends.native.targets import host_architecture, host_target
+from interpreter.backends.native.targets import host_architecture
 from interpreter.backends.native.types import FLOAT32, INT8, INT16, INT32, Type
 
 _SUMS, _STEPS = 12, 100_000

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 import yaml
 
-from pipeline.execution.ray_setup import RAY_VERSION
+from pipeline.execution.ray_setup import NEWEST_RAY
 from tests.support.running import ROOT
 
 CLUSTER, JOB = (yaml.safe_load((ROOT / f"deploy/{name}.yaml").read_text()) for name in ("raycluster", "rayjob"))
@@ -17,7 +17,7 @@ KUBERAY = os.environ.get("CIRCLEVAL_KUBERAY")
 
 def test_both_clusters_have_a_token_and_the_ray_of_the_image():
     [version] = re.findall(r"ray\[default\]==([\d.]+)", (ROOT / "deploy/Dockerfile").read_text())
-    assert version.startswith("{}.{}.".format(*RAY_VERSION))
+    assert version.startswith("{}.{}.".format(*NEWEST_RAY))
     assert (CLUSTER["spec"]["rayVersion"], CLUSTER["spec"]["authOptions"]) == (version, {"mode": "token"})
     assert JOB["spec"]["rayClusterSpec"] == CLUSTER["spec"]
 

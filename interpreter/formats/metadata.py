@@ -15,7 +15,7 @@ Content: TypeAlias = Literal["feature", "image", "bounding_box", "audio"]
 ColorSpace: TypeAlias = Literal["rgb", "grayscale"]
 BoxType: TypeAlias = Literal["boundaries", "upper_left", "center"]
 CoordinateType: TypeAlias = Literal["ratio", "pixel"]
-TokenizerKind: TypeAlias = Literal["wordpiece", "sentencepiece", "regex"]
+TokenizerKind: TypeAlias = Literal["wordpiece", "sentencepiece", "regex", "tokenizer.json"]
 
 METADATA_KEY = "TFLITE_METADATA"
 _T = TypeVar("_T")

@@ -27,6 +27,10 @@ def read_folder(folder: Path) -> Content:
     return member(_model_name(bytes(member(_MANIFEST))))
 
 
+def is_nnpackage(archive: zipfile.ZipFile) -> bool:
+    return any(f"/{name}".endswith(f"/{_MANIFEST}") for name in archive.namelist())
+
+
 def read_zip(content: Content, limits: Limits) -> bytes:
     try:
         with zipfile.ZipFile(as_file(content)) as archive:
@@ -35,15 +39,17 @@ def read_zip(content: Content, limits: Limits) -> bytes:
             roots = [name.removesuffix(_MANIFEST) for name in names if f"/{name}".endswith(f"/{_MANIFEST}")]
             if len(roots) != 1:
                 raise ModelError(f"this zip has {len(roots)} {_MANIFEST} files, where an nnpackage has one")
-            name = _model_name(_member(archive, roots[0] + _MANIFEST, _MAX_MANIFEST_BYTES, "a manifest is far smaller"))
-            return _member(
+            name = _model_name(
+                unpacked_member(archive, roots[0] + _MANIFEST, _MAX_MANIFEST_BYTES, "a manifest is far smaller")
+            )
+            return unpacked_member(
                 archive, roots[0] + name, limits.max_unpacked_bytes, "raise max_unpacked_bytes if it is sound"
             )
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise ModelError(f"the zip cannot be read ({error})") from error
 
 
-def _member(archive: zipfile.ZipFile, name: str, limit: int, remedy: str) -> bytes:
+def unpacked_member(archive: zipfile.ZipFile, name: str, limit: int, remedy: str) -> bytes:
     if name not in archive.namelist():
         raise ModelError(f"the nnpackage has no file {name!r}")
     if (size := archive.getinfo(name).file_size) > limit:

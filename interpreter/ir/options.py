@@ -32,6 +32,7 @@ DEFAULT_OPTIONS: Mapping[str, Mapping[str, Any]] = {
     "BIDIRECTIONAL_SEQUENCE_LSTM": {**_LSTM, "merge_outputs": False, "time_major": True},
     "BIDIRECTIONAL_SEQUENCE_RNN": {**_FUSED, **_HYBRID, "merge_outputs": False, "time_major": False},
     "BUCKETIZE": {"boundaries": None},
+    "CACHED_MATMUL": {"cache": None},
     "CALL": {"subgraph": None},
     "CALL_ONCE": {"init_subgraph": None},
     "CAST": {"in_data_type": DType.FLOAT32, "out_data_type": DType.FLOAT32},

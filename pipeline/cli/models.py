@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pipeline.cli.bundles import describe_bundle, show_bundle
 from pipeline.cli.console import say, show, show_json, show_table
 from pipeline.errors import JobFailed, JobRefused
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 _Model = Annotated[str, typer.Argument(metavar="MODEL")]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+_BundleModel = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which model of a .litertlm or .task bundle, if it has several.")
+]
 _Plugins = Annotated[
     list[str] | None, typer.Option("--plugin", metavar="MODULE", help="Import a module that registers kernels.")
 ]
@@ -28,12 +32,23 @@ def inspect(
     ir: Annotated[bool, typer.Option("--ir", help="Print the graph, with the name of every tensor.")] = False,
     as_json: _Json = False,
     plugins: _Plugins = None,
+    bundle_model: _BundleModel = None,
 ) -> None:
     """Show a model's inputs, outputs, metadata, operators and size, and whether it can run."""
     from interpreter import ModelError, summarize
+    from interpreter.formats import bundle_of
     from interpreter.formats.metadata import read_metadata
 
-    module = _read(model, plugins)
+    source = _source(model, plugins)
+    with _refusing(model if isinstance(source, bytes) else None):
+        bundle = bundle_of(source)
+        contents = bundle and describe_bundle(bundle)
+    if contents and not as_json and not ir:
+        show_bundle(contents)
+    if bundle and not bundle_model and sum(section.kind == "model" for section in bundle.sections) > 1 and not ir:
+        show_json({"bundle": contents}) if as_json else show("Give --bundle-model NAME to see one of the models.")
+        return
+    module = _read(model, source, bundle_model)
     if ir and not as_json:
         show(*str(module).split("\n"))
         return
@@ -52,6 +67,7 @@ def inspect(
     ]
     if as_json:
         found = {"entries": entries, "metadata": metadata and asdict(metadata)}
+        found |= {"bundle": contents} if contents else {}
         show_json(vars(summary) | found | ({"ir": str(module)} if ir else {}))
         return
     totals = {"subgraph": summary.subgraphs, "node": sum(summary.operators.values()), "parameter": summary.parameters}
@@ -118,13 +134,14 @@ def optimize(
     check: Annotated[bool, typer.Option(help="Compare with the original on seeded inputs before writing.")] = True,
     as_json: _Json = False,
     plugins: _Plugins = None,
+    bundle_model: _BundleModel = None,
 ) -> None:
     """Optimize a model, or convert it between .circle and .tflite."""
     import interpreter
 
     if output.suffix.lower() not in (".circle", ".tflite"):
         raise JobRefused(f"{output}: the name must end in .circle or .tflite")
-    original, fired = _read(model, plugins), dict[str, int]()
+    original, fired = _read(model, _source(model, plugins), bundle_model), dict[str, int]()
     with _refusing(None):
         optimized = interpreter.optimize(original, passes, fired=fired)
     target = output.resolve()
@@ -167,16 +184,22 @@ def _checked(original: "Module", written: "Module", model: str) -> dict[str, Any
         raise JobFailed(f"the result departs from {model}: {error}. {remedy}") from error
 
 
-def _read(location: str, plugins: list[str] | None) -> "Module":
-    from interpreter import load
+def _source(location: str, plugins: list[str] | None) -> str | bytes:
     from pipeline.storage.location import is_uri, read_bytes
 
     if plugins:
         from pipeline.job.plugins import gather_plugins
 
         gather_plugins(plugins, [Path.cwd()]).load()
-    with _refusing(location if is_uri(location) else None):
-        return load(read_bytes(location) if is_uri(location) else location)
+    with _refusing(location):
+        return read_bytes(location) if is_uri(location) else location
+
+
+def _read(location: str, source: str | bytes, bundle_model: str | None) -> "Module":
+    from interpreter import load
+
+    with _refusing(location if isinstance(source, bytes) else None):
+        return load(source, bundle_model=bundle_model)
 
 
 @contextmanager

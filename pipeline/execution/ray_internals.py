@@ -1,6 +1,7 @@
-"""All that we use of Ray's private names. It has no public switch for these, so pyproject.toml pins its version."""
+"""All that we use of Ray's private names. It has no public switch for these, so pyproject.toml limits its version."""
 
 import io
+import os
 import pkgutil
 import re
 import time
@@ -10,7 +11,7 @@ from typing import Any
 import ray
 
 from pipeline.errors import JobRefused
-from pipeline.execution.ray_setup import RAY_VERSION, environment
+from pipeline.execution.ray_setup import NEWEST_RAY, environment
 
 RENEWAL_SECONDS = 60.0
 """Ray drops an upload that no job uses ten minutes after it was last asked for, even while the next is under way."""
@@ -30,7 +31,16 @@ def keep_local(stack: ExitStack, folder: str) -> dict[str, Any]:
     for process in ("api_server", "monitor", "log_monitor"):
         _replace(stack, "ray._private.node:Node", f"start_{process}", lambda *_, **__: None)
     _replace(stack, "ray._private.utils", "get_dashboard_dependency_error", ImportError)
+    _require_token(stack)
     return {"_temp_dir": folder}
+
+
+def _require_token(stack: ExitStack) -> None:
+    """Without one, every user of this machine could run code in our Ray. Older releases do not ask for one."""
+    read_environment = _find("ray._raylet:Config", "initialize")[1]
+    stack.callback(read_environment, "")
+    stack.enter_context(environment(RAY_AUTH_MODE=os.environ.get("RAY_AUTH_MODE", "token")))
+    read_environment("")
 
 
 def ignore_uv(stack: ExitStack) -> None:
@@ -98,5 +108,5 @@ def _find(path: str, name: str) -> tuple[Any, Any]:
         owner = pkgutil.resolve_name(path)
         return owner, getattr(owner, name)
     except (ImportError, AttributeError):
-        remedy = "install ray=={}.{}.*, or run without it by --workers 0".format(*RAY_VERSION)
+        remedy = "install ray=={}.{}.*, or run without it by --workers 0".format(*NEWEST_RAY)
         raise JobRefused(f"Ray {ray.__version__} lacks {path}.{name}, which circleval needs; {remedy}") from None

@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 
 from pipeline.errors import JobRefused, cause_of
 
-RAY_VERSION = (2, 61)
-"""The one that is tested, and that pyproject.toml asks for."""
+OLDEST_RAY = (2, 58)
+NEWEST_RAY = (2, 61)
+"""These and the releases between are tested, and pyproject.toml asks for one of them."""
 CONNECT_SECONDS = 20.0
 """Enough for several packets in a row to be lost."""
 PACKAGES = tuple(Path(__file__).absolute().parents[2] / name for name in ("interpreter", "pipeline"))
@@ -22,7 +23,7 @@ _INSTALLER_LINES = 4
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 """In which the job server tells a driver its runtime environment."""
 TOKEN_REMEDY = (
-    "put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token, "
+    "set RAY_AUTH_MODE=token and put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token, "
     "or set RAY_AUTH_MODE=disabled for a cluster that has none"
 )
 

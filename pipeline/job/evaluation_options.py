@@ -13,8 +13,8 @@ class EvaluationOptions(ColumnOptions):
     task: str | None = Field(
         None,
         description="What the outputs mean: classification, regression, segmentation, detection, keypoints, image, "
-        "language-model, retrieval, tagging, multilabel, wake-word, enhancement, a plugin's task, or raw to decode "
-        "nothing. By default the model and the labels tell.",
+        "language-model, generation, multiple-choice, retrieval, tagging, multilabel, wake-word, enhancement, "
+        "transcription, a plugin's task, or raw to decode nothing. By default the model and the labels tell.",
     )
     label_output: str | None = Field(None, description="The output to decode and score, if there are several.")
     labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
@@ -36,6 +36,9 @@ class EvaluationOptions(ColumnOptions):
     stride: int | None = Field(
         None, ge=1, description="The tokens between a language model's windows; by default half a window."
     )
+    max_new_tokens: int = Field(128, ge=1, description="The most tokens to generate for a prompt.")
+    stop: Texts = Field([], description="A text at which generation stops, and which is left out. Repeatable.")
+    choices: Texts = Field([], description="The column with a list of choices; or repeated, a column for each choice.")
     positive: str | None = Field(None, description="The label of the clips that have the wake word, if it is a name.")
     step_seconds: FiniteFloat | None = Field(None, gt=0, description="How long a step lasts, if the data is no audio.")
     delay: int = Field(0, ge=0, description="The samples by which a model's audio lags behind the clean one.")

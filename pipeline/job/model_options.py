@@ -95,7 +95,11 @@ class TokenizerOptions(Options):
         None, ge=1, description="The most tokens that a model gets at once; by default its own length, or 512."
     )
     start_token: bool | None = Field(
-        None, description="Begin each window with the text's first token; by default if the tokenizer adds one."
+        None, description="Begin each window or prompt with the start token. By default if the tokenizer adds one."
+    )
+    chat: bool | None = Field(
+        None,
+        description="Put each prompt into the model's chat template. By default generation does so for a bundle.",
     )
 
 
@@ -132,6 +136,7 @@ class InterpreterOptions(SizeLimit):
     )
     passes: str = Field("exact", description="Graph passes: none, exact, all, or names with commas between.")
     signature: str | None = Field(None, description="The model's entry point; by default subgraph 0.")
+    bundle_model: str | None = Field(None, description="Which model of a .litertlm or .task bundle, if it has several.")
     weight_mode: Literal["dynamic-range", "weight-only", "xnnpack"] | None = Field(
         None, description="What integer weights under float activations mean; by default the target decides."
     )

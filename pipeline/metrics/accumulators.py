@@ -310,4 +310,7 @@ def groups_in(texts: pa.Array) -> Iterable[tuple[str, Array]]:
 
 
 def columns_at(columns: Columns, positions: Array) -> Columns:
-    return {name: column.take(positions) for name, column in columns.items()}
+    return {
+        name: column[positions] if isinstance(column, np.ndarray) else column.take(positions)
+        for name, column in columns.items()
+    }

@@ -32,10 +32,20 @@ class Objects(NamedTuple):
 
 def box_overlaps(found: Array, labelled: Array, is_crowd: Array | bool = False) -> Array:
     """Intersection over union; for a crowd, over the detection."""
-    a, b = found[:, None], labelled[None]
-    sides = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    shared, own = np.maximum(sides, 0).prod(axis=-1), a[..., 2] * a[..., 3]
-    whole = np.where(is_crowd, own, own + b[..., 2] * b[..., 3] - shared)
+    return paired_overlaps(found.T[:, :, None], labelled.T[:, None], is_crowd)
+
+
+def paired_overlaps(first: Array, second: Array, is_crowd: Array | bool = False) -> Array:
+    """The same for boxes in pairs. The first axis of each array has the four numbers of a box."""
+    width, height = (
+        np.maximum(
+            np.minimum(first[at] + first[at + 2], second[at] + second[at + 2]) - np.maximum(first[at], second[at]), 0
+        )
+        for at in (0, 1)
+    )
+    shared = width * height
+    area = first[2] * first[3]
+    whole = np.where(is_crowd, area, area + second[2] * second[3] - shared)
     return np.asarray(np.divide(shared, whole, out=np.zeros_like(shared), where=shared > 0))
 
 

@@ -7,6 +7,9 @@ from pydantic import JsonValue
 
 class Sketch(TypedDict, total=False):
     caption: str
+    prompt: str
+    text: str
+    """A transcript, or an answer to the `prompt`. The report sets those of a row side by side."""
     size: tuple[int, int]
     """The height and width of the picture that boxes, poses and a mask lie on."""
     boxes: list[tuple[float, float, float, float, str]]

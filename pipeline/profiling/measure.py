@@ -111,7 +111,7 @@ def _profile(subject: Subject, timing: _Timing, first: _Timing) -> ModelProfile:
 
 def _arena_of(subject: Subject) -> Arena | None:
     try:
-        file, _ = file_for(subject.runtime.name, subject.file.source(), subject.module, subject.graph, subject.limits)
+        file, _ = file_for(subject.runtime.name, subject.file, subject.spec, subject.module, subject.graph)
     except ModelError:  # a .circle file that no .tflite can express
         return None
     with file:

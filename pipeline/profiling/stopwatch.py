@@ -61,9 +61,7 @@ class Stopwatch:
         self._keys = itertools.count()
 
     def load(self, subject: Subject) -> Loaded:
-        file, suffix = file_for(
-            subject.runtime.name, subject.file.source(), subject.module, subject.graph, subject.limits
-        )
+        file, suffix = file_for(subject.runtime.name, subject.file, subject.spec, subject.module, subject.graph)
         with file:
             path = Path(file.name)
             if not path.exists():  # a copy, which has lost its name

@@ -1,11 +1,16 @@
 """A language model's ways in: one graph that takes a whole window, or `prefill` and `decode` with a cache."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, cast
 
 from interpreter import TensorSpec
+from interpreter.decoding import InPlace, with_caches_in_place
+from interpreter.ir import Module
 from interpreter.ir.graph import Value
+from interpreter.ir.types import Shape
 from interpreter.runtime.ports import input_spec
 from pipeline.errors import JobRefused
 from pipeline.runners.model import Model
@@ -36,6 +41,33 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class InPlacePart:
+    """A `Model.rewrite` that gives one part of `interpreter.decoding.InPlace`."""
+
+    part: Literal["body", "head"]
+    signature: str | None
+    caches: tuple[tuple[str, str], ...]
+    logits: str
+    slots: int
+
+    def of(self, module: Module) -> InPlace | None:
+        return with_caches_in_place(module, self.signature, dict(self.caches), self.logits, self.slots)
+
+    def __call__(self, module: Module) -> Module:
+        return cast(Module, getattr(self.of(module), self.part))
+
+
+@dataclass(frozen=True)
+class InPlaceModel:
+    """The `decode` signature with its caches in place. A row is a token."""
+
+    body: Model
+    head: Model
+    slots: int
+    bytes_per_place: int
+
+
+@dataclass(frozen=True)
 class LanguageModel:
     scoring: Entry
     """The one that gives the logits."""
@@ -44,10 +76,20 @@ class LanguageModel:
     length: int | None
     """The most tokens that it can have in view."""
     has_recurrent_state: bool = False
+    in_place: InPlaceModel | None = None
+    """If it is there, it runs instead of `scoring`, which then has no caches."""
 
     @property
-    def entries(self) -> list[Entry]:
-        return [self.scoring, *filter(None, [self.prefill])]
+    def models(self) -> list[Model]:
+        """What a worker opens."""
+        if self.in_place:
+            return [self.in_place.body, self.in_place.head]
+        return [entry.model for entry in (self.scoring, self.prefill) if entry]
+
+    @property
+    def cache_bytes(self) -> int:
+        """Of the caches that one row takes through each call."""
+        return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in self.scoring.caches.values())
 
     @property
     def logits(self) -> TensorSpec:
@@ -71,11 +113,18 @@ def has_cache(model: Model) -> bool:
 
 def _with_cache(model: Model) -> list[str]:
     """Its signatures for plain text, as litert-torch names them."""
-    return [key for key in model.signatures if re.search(r"(^|_)(decode|prefill)(_\d+)?$", key)]
+    return [key for key in model.signatures if re.search(r"(^|_)(decode|prefill)(_\d+)?(_cache_\d+)?$", key)]
 
 
-def language_model(model: Model, output: str | None, window: int | None) -> LanguageModel:
-    """`output` names the logits, and `window` is what the job asks for. Raises `JobRefused`."""
+def language_model(model: Model, output: str | None, window: int | None, *, sequences: int = 0) -> LanguageModel:
+    """Raises `JobRefused`.
+
+    Args:
+        model: With all its signatures.
+        output: The name of the logits, if the job gives it.
+        window: The most tokens that the job wants in view.
+        sequences: For generation, the most that grow side by side, a token at a time. 0 if all tokens are known.
+    """
     chosen = model.spec.signature
     keys = _with_cache(model)
     variants = [model] if chosen or not keys else _signatures_of(model, keys)
@@ -93,8 +142,11 @@ def language_model(model: Model, output: str | None, window: int | None) -> Lang
                 f"cannot feed the input {spec.name!r} of {model.name}: a language model gets ids, a mask, positions, "
                 "and the caches that it returns under the same names, or as --carry OUTPUT=INPUT says"
             )
-    if not (first := scoring[0]).caches:
-        return LanguageModel(first, None, first.size)
+    if not scoring[0].caches:
+        return LanguageModel(scoring[0], None, scoring[0].size)
+    first = _with_fitting_cache(scoring, window)
+    entries = [entry for entry in entries if _cache_shapes(entry) == _cache_shapes(first)]
+    scoring = [entry for entry in entries if entry.logits]
     length = _cache_length(first) or window
     length = length or (first.size if first.size != 1 else None)  # what it takes in one call surely fits
     if length is None or "positions" not in first.sequences:
@@ -105,11 +157,34 @@ def language_model(model: Model, output: str | None, window: int | None) -> Lang
     # The last call in a cache may take some tokens again, which recurrent state would count twice.
     is_recurrent = _has_recurrent_state(first)
     usable = [entry for entry in fitting if entry.logits and not (is_recurrent and length % (entry.size or 1))]
-    best = max(usable or scoring[:1], key=lambda entry: entry.size or 0)
-    filling = [entry for entry in fitting if _shares_cache(entry, best) and not entry.logits and best.size == 1]
+    for entry in usable:
+        if entry.size == 1 and (in_place := _in_place(entry, max(sequences, 1))):
+            return LanguageModel(replace(entry, caches={}), None, length, in_place=in_place)
+    best = (min if sequences else max)(usable or scoring[:1], key=lambda entry: entry.size or 0)
+    filling = [entry for entry in fitting if len(entry.model.inputs) == len(best.model.inputs) and not entry.logits]
     half = min(length, window or length) / 2
-    prefill = min(filling, key=lambda entry: abs((entry.size or 0) - half), default=None)
+    prefill = min(filling if best.size == 1 else [], key=lambda entry: abs((entry.size or 0) - half), default=None)
     return LanguageModel(best, prefill, length, is_recurrent)
+
+
+def _with_fitting_cache(entries: Sequence[Entry], window: int | None) -> Entry:
+    """Of signatures with caches of several lengths, one with the shortest that holds the window, or the longest."""
+    if len({str(_cache_shapes(entry)) for entry in entries}) == 1:
+        return entries[0]
+    by_length = sorted(entries, key=lambda entry: _cache_length(entry) or 0)
+    return next((entry for entry in by_length if window and (_cache_length(entry) or 0) >= window), by_length[-1])
+
+
+def _in_place(entry: Entry, slots: int) -> InPlaceModel | None:
+    model = entry.model
+    if not model.runtime.runs_rewrites or model.spec.fake_quantize or entry.logits is None:
+        return None
+    caches = tuple((output, spec.name) for output, spec in entry.caches.items())
+    body = InPlacePart("body", model.spec.signature, caches, entry.logits.name, slots)
+    if (parts := body.of(model.module())) is None:
+        return None
+    head = replace(body, part="head")
+    return InPlaceModel(replace(model, rewrite=body), replace(model, rewrite=head), slots, parts.bytes_per_place)
 
 
 def _has_recurrent_state(entry: Entry) -> bool:
@@ -160,9 +235,8 @@ def _has_scores_for(spec: TensorSpec, tokens: int) -> bool:
     return is_real and len(spec.shape) > 1 and fits and spec.shape[-1] > 1
 
 
-def _shares_cache(entry: Entry, other: Entry) -> bool:
-    shapes = [{spec.name: spec.shape for spec in each.caches.values()} for each in (entry, other)]
-    return shapes[0] == shapes[1] and len(entry.model.inputs) == len(other.model.inputs)
+def _cache_shapes(entry: Entry) -> dict[str, Shape]:
+    return dict(sorted((spec.name, spec.shape) for spec in entry.caches.values()))
 
 
 def _cache_length(entry: Entry) -> int | None:

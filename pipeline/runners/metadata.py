@@ -9,7 +9,9 @@ from typing import Any
 
 from interpreter import ModelError
 from interpreter.formats.anchors import AnchorMetadata
-from interpreter.formats.metadata import TensorMetadata, TokenizerMetadata, read_metadata
+from interpreter.formats.bundles import Bundle
+from interpreter.formats.chat_metadata import ChatMetadata
+from interpreter.formats.metadata import TensorMetadata, TokenizerKind, TokenizerMetadata, read_metadata
 from interpreter.ir import Module
 
 NOTHING = TensorMetadata()
@@ -41,6 +43,8 @@ class Metadata:
     tokenizer: TokenizerMetadata | None = None
     vocabulary: bytes = field(default=b"", repr=False)
     """The content of its file."""
+    chat: ChatMetadata | None = None
+    """A bundle's start and stop tokens, and its template."""
 
     @property
     def sample_rate(self) -> int | None:
@@ -72,6 +76,16 @@ def metadata_of(module: Module, signature: str | None) -> Metadata:
     inputs, outputs = dict(zip(entry.input_names, stated.inputs)), dict(zip(entry.output_names, stated.outputs))
     vocabulary = module.attachments[stated.tokenizer.file] if stated.tokenizer else b""
     return Metadata(inputs, outputs, anchors=stated.detector, tokenizer=stated.tokenizer, vocabulary=vocabulary)
+
+
+def with_bundle(metadata: Metadata, bundle: Bundle | None) -> Metadata:
+    """With the tokenizer and the chat settings that lie beside the model. Raises `ModelError`."""
+    if bundle is None:
+        return metadata
+    if section := bundle.tokenizer():
+        kind: TokenizerKind = "sentencepiece" if section.kind == "sentencepiece" else "tokenizer.json"
+        metadata = replace(metadata, tokenizer=TokenizerMetadata(kind, section.name), vocabulary=bytes(section.content))
+    return replace(metadata, chat=bundle.chat() or ChatMetadata())
 
 
 def _head(told: Mapping[str, Any]) -> UltralyticsHead:

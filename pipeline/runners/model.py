@@ -45,6 +45,8 @@ class Model:
     simulated: Sequence[str] = ()
     departures: Sequence[str] = ()
     notes: Sequence[str] = ()
+    rewrite: Callable[[Module], Module] | None = None
+    """What is done to the graph before it is opened. Its `repr` must tell it from other rewrites."""
 
     @property
     def name(self) -> str:
@@ -60,9 +62,15 @@ class Model:
         return self.spec.sample_rate or (None if self.spec.preprocess else self.metadata.sample_rate)
 
     @property
+    def has_tokenizer(self) -> bool:
+        """From the job, or from its bundle."""
+        return bool(self.spec.tokenizer or (self.metadata.chat and self.metadata.tokenizer))
+
+    @property
     def identity(self) -> str:
         """Equal for models whose runners are."""
-        return self.file.sha256 + self.spec.model_dump_json(include=set(InterpreterOptions.model_fields))
+        options = self.spec.model_dump_json(include=set(InterpreterOptions.model_fields))
+        return f"{self.file.sha256}{options}{self.rewrite or ''}"
 
     def module(self) -> Module:
         """The graph. Raises `JobRefused` for a model that has none."""
@@ -100,6 +108,8 @@ class Runtime(ABC):
     states_inputs: ClassVar[bool] = True
     """False if it needs `SuggestedInputs`. Its models are then read after the others."""
     streams_many_rows: ClassVar[bool] = False
+    runs_rewrites: ClassVar[bool] = False
+    """Whether it opens a model that has a `rewrite`."""
 
     def claims(self, spec: ModelSpec) -> str | None:
         """Why this runtime must run the model whatever `--runtime` says, or None if it need not."""

@@ -85,12 +85,12 @@ def folder_and_name(location: str) -> tuple[str, str]:
 
 def below(location: str, name: str) -> str:
     """The location of a file in that folder, with the same host, credentials and options."""
-    end = uri.end("path") if (uri := _URI.fullmatch(location)) else len(location)
+    end = _end_of_path(location)
     return f"{location[:end].rstrip('/')}/{name}{location[end:]}"
 
 
 def folder_of(location: str) -> str:
-    end = uri.end("path") if (uri := _URI.fullmatch(location)) else len(location)
+    end = _end_of_path(location)
     return os.path.dirname(location[:end]) + location[end:]
 
 

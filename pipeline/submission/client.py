@@ -17,7 +17,7 @@ from ray.job_submission import JobDetails, JobSubmissionClient
 
 from pipeline.errors import JobError, JobFailed, JobRefused, cause_of
 from pipeline.execution.ray_internals import job_client
-from pipeline.execution.ray_setup import CONNECT_SECONDS, RAY_VERSION, TOKEN_REMEDY, environment, setup_failure
+from pipeline.execution.ray_setup import CONNECT_SECONDS, OLDEST_RAY, TOKEN_REMEDY, environment, setup_failure
 from pipeline.submission.bundle import Bundle
 
 _REQUEST_SECONDS = 120.0
@@ -66,8 +66,8 @@ class JobServer:
             self._client, version = job_client(self.address, _headers(), CONNECT_SECONDS, _REQUEST_SECONDS)
         self._has_answered = True
         major, minor = map(int, re.findall(r"[0-9]+", version)[:2])
-        if major != RAY_VERSION[0] or minor < RAY_VERSION[1]:
-            wanted = "Ray {0}.{1} or a later {0}.x".format(*RAY_VERSION)
+        if major != OLDEST_RAY[0] or minor < OLDEST_RAY[1]:
+            wanted = "Ray {0}.{1} or a later {0}.x".format(*OLDEST_RAY)
             raise JobRefused(f"the cluster at {self.address} runs Ray {version}, and circleval needs {wanted}")
 
     def submit(self, bundle: Bundle, out: str) -> str:

@@ -24,7 +24,7 @@ ON_NEON = """
 import pickle, sys
 from interpreter import Interpreter, load
 from interpreter.backends.native import NativeBackend
-from interpreter.backends.native.targets import host_target
+from interpreter.backends.native import host_target
 
 NativeBackend.pays_off = lambda *_: True
 answers = []

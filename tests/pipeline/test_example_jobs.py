@@ -14,6 +14,7 @@ DIGITS = ROOT / "jobs/digits/digits_test.parquet"
 
 
 WITHOUT_AUDIO = [job for job in sorted((ROOT / "jobs").rglob("*.toml")) if '"audio/' not in job.read_text()]
+WITHOUT_AUDIO.remove(ROOT / "jobs/read_digits.toml")  # it needs another job's results; test_append.py runs both
 
 
 @pytest.mark.parametrize("job", WITHOUT_AUDIO, ids=lambda path: path.name)

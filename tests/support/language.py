@@ -15,7 +15,7 @@ WORDS = [*(f"w{id_}" for id_ in range(VOCABULARY - 1)), "<b>&"]
 def word_tokenizer(path):
     made = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: id_ for id_, word in enumerate(WORDS)}, "w0"))
     made.pre_tokenizer = tokenizers.pre_tokenizers.Split(" ", "removed")
-    made.save(path)
+    made.save(str(path))
     return path
 
 

@@ -54,7 +54,7 @@ class Library:
         def compiled(routine: Routine) -> Iterator[Array]:
             yield np.frombuffer(object_code(source(routine), target), np.uint8)
 
-        listed = stored.entry(_name("Index", target, _described(tuple(distinct))), index)
+        listed = stored.entry(entry_name("Index", target, _described(tuple(distinct))), index)
         found = dict(zip(distinct, json.loads(listed.tobytes()), strict=True))
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
         for code in stored.entries({symbol: partial(compiled, each) for each, (symbol, _) in found.items()}).values():
@@ -67,11 +67,11 @@ class Library:
 
 def source_of(routine: Routine, target: Target) -> Source:
     routine.emit(code := Code(target))
-    symbol = _name(type(routine).__name__, target, code.module(""))
+    symbol = entry_name(type(routine).__name__, target, code.module(""))
     return Source(symbol, code.sizes, code.module(symbol))
 
 
-def _name(kind: str, target: Target, description: str) -> str:
+def entry_name(kind: str, target: Target, description: str) -> str:
     """It changes with everything that the machine code depends on."""
     everything = f"{GENERATOR_VERSION} {target.triple} {target!r} {description}"
     return f"{kind}_{hashlib.sha256(everything.encode()).hexdigest()[:32]}"

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
@@ -95,12 +96,18 @@ def is_supported_host() -> bool:
     return os.name == "posix" and host_architecture() in ("x86_64", "aarch64")
 
 
-def host_target() -> Target:
-    """The best target that this CPU runs, unless the environment names another."""
-    usable = (name for name, target in TARGETS.items() if target.runs_here)  # lazily, since one asks the kernel
-    name = os.environ.get(TARGET_VARIABLE) or next(usable)
+def usable_targets() -> Iterator[Target]:
+    """Those that this CPU runs, best first. Lazily, since one of them asks the kernel for a permission."""
+    return (target for target in TARGETS.values() if target.runs_here)
+
+
+def named_target() -> Target | None:
+    """The one that the environment names, if any."""
+    if not (name := os.environ.get(TARGET_VARIABLE)):
+        return None
     if name not in TARGETS or not TARGETS[name].runs_here:
-        raise ValueError(f"{TARGET_VARIABLE} is {name!r}, but this CPU runs only {', '.join(usable)}")
+        usable = ", ".join(target.name for target in usable_targets())
+        raise ValueError(f"{TARGET_VARIABLE} is {name!r}, but this CPU runs only {usable}")
     return TARGETS[name]
 
 

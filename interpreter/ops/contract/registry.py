@@ -48,6 +48,8 @@ class Trait(Flag):
     """It reads entries of a table."""
     WEIGHS = auto()
     """Its constant matrices are learned weights, though it is no plain `PRODUCT`."""
+    KEEPS_ROWS = auto()
+    """It keeps values from row to row and from call to call. No file holds such an operator; see `decoding.py`."""
     ELEMENTWISE = UNARY | BINARY
 
 
@@ -138,7 +140,7 @@ def bias_of(node: Node) -> Value | None:
 def is_pure(node: Node) -> bool:
     """Whether its results follow from its operands' values alone, so that it may be moved, merged or run early."""
     entry = find_operator(node)
-    if entry is None or entry.custom or not node.outputs or entry.traits & Trait.DRAWS:
+    if entry is None or entry.custom or not node.outputs or entry.traits & (Trait.DRAWS | Trait.KEEPS_ROWS):
         return False
     values = filter(None, (*node.inputs, *node.outputs))
     if any(value.is_variable or value.type.dtype is DType.RESOURCE for value in values):
@@ -152,4 +154,6 @@ def _is_written_in_place(value: Value) -> bool:
 
 
 def registered_operators() -> list[Operator]:
-    return sorted(_OPERATORS.values(), key=lambda entry: (entry.custom, entry.name))
+    """Those that a file can hold."""
+    stored = (entry for entry in _OPERATORS.values() if not entry.traits & Trait.KEEPS_ROWS)
+    return sorted(stored, key=lambda entry: (entry.custom, entry.name))

@@ -6,7 +6,7 @@ import struct
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -31,6 +31,7 @@ _PNG_CHUNK = struct.Struct(">I4s")
 _PLAIN_PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB", b"\x08\x06\0\0\0": "RGBA"}
 _DEEP_COLOURS = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 _PIXELS_SHOWN_EXACTLY = 96
+_ORIENTATION = 0x0112
 _SIXTEEN_BITS = 0xFFFF
 _PIXEL_LIMIT_LOCK = threading.Lock()
 
@@ -68,14 +69,7 @@ def pixel_count(content: bytes) -> int:
         return 0
 
 
-def decode(
-    content: bytes,
-    max_pixels: int,
-    stored: bool = False,
-    deep: bool = False,
-    resize: Callable[[Any], Any] | None = None,
-    exif: bool = True,
-) -> Array:
+def decode(content: bytes, max_pixels: int, stored: bool = False, deep: bool = False, exif: bool = True) -> Array:
     """Upright pixels as uint8 `(height, width, channels)`: grey, RGB or RGBA. Raises ValueError.
 
     Args:
@@ -83,7 +77,6 @@ def decode(
         max_pixels: A larger image is not decoded.
         stored: Give what the file holds, as a mask needs: palette indices, all 16 bits, no lone channel axis.
         deep: Leave pixels of more than 8 bits their own values and type.
-        resize: Takes an 8-bit RGB image, if it is one, while that is still Pillow's.
         exif: Turn the picture as its EXIF block says. Otherwise it stays as it is stored.
     """
     if not stored and (pixels := _decode_plain_png(content, max_pixels)) is not None:
@@ -96,13 +89,16 @@ def decode(
             )
         if deep and (colours := _deep_colours(image)):
             return _both_bytes(image, content, exif, *colours.groups())
+        if image.format == "JPEG" and image.mode == "RGB" and not (exif and _is_turned(image)):
+            with suppress(ValueError):  # Pillow decides what becomes of a file with flaws
+                return _decode_jpeg(content, image.height, image.width)
         image.decodermaxblock = len(content)
         upright = _upright(image, exif)
         if stored or (deep and upright.mode[0] in "IF"):
             pixels = np.asarray(upright)
             pixels = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
             return pixels if stored else pixels[..., None]
-        return np.atleast_3d(_eight_bit(resize(upright) if resize and upright.mode == "RGB" else upright))
+        return np.atleast_3d(_eight_bit(upright))
 
 
 def thumbnail(content: bytes, side: int, exif: bool = True) -> tuple[bytes, tuple[int, int]] | None:
@@ -136,6 +132,21 @@ def _opened(content: bytes) -> Iterator[Any]:
             raise ValueError(str(error) or type(error).__name__) from error
         finally:
             Image.MAX_IMAGE_PIXELS = limit
+
+
+def _decode_jpeg(content: bytes, height: int, width: int) -> Array:
+    """By the library that Pillow uses too, but straight into an array, which saves a quarter of the time."""
+    import simplejpeg
+
+    pixels = np.empty((height, width, 3), np.uint8)
+    return np.asarray(simplejpeg.decode_jpeg(content, "RGB", buffer=pixels, strict=True))
+
+
+def _is_turned(image: Any) -> bool:
+    try:
+        return bool(image.getexif().get(_ORIENTATION, 1) != 1)
+    except Exception:  # a malformed EXIF block may raise anything
+        return True
 
 
 def _upright(image: Any, exif: bool) -> Any:

@@ -65,11 +65,11 @@ class Feed:
 
     @cached_property
     def first_resize(self) -> Resize | None:
-        """If it is Pillow's, and the first thing to happen to an RGB image. Doing it twice changes nothing."""
+        """If it keeps bytes, and is the first thing to happen to an RGB image. Doing it twice changes nothing."""
         if self.options.preprocess or self.chain.moves[:1] != [Colours(3)]:
             return None
         step = self.chain.moves[1]
-        return step if type(step) is Resize and step.method not in ("tensorflow", "opencv") else None
+        return step if type(step) is Resize and step.method != "tensorflow" else None
 
     def placement(self, height: int, width: int) -> Placement:
         """A user's function is taken to stretch the whole picture."""

@@ -1,7 +1,7 @@
 """The ways in which columns can be read as samples. Equal readers read a batch once for all models."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +13,6 @@ from pipeline.data.arrow import audio, images
 from pipeline.data.arrow.blocks import Block, Faults, gathered
 from pipeline.data.arrow.columns import image_blocks, present_cells, raw_samples, tensor_blocks
 from pipeline.data.arrow.schemas import stored_name
-from pipeline.data.transforms.base import Placement
 from pipeline.data.transforms.geometry import Resize
 
 
@@ -75,25 +74,21 @@ class Images(Reader):
     exif: bool
     kind = "images"
 
-    def _decode(self, content: bytes, resize: Callable[[Any], Any] | None = None) -> Array:
-        return images.decode(content, self.max_pixels, False, self.deep, resize, self.exif)
+    def _decode(self, content: bytes) -> Array:
+        return images.decode(content, self.max_pixels, deep=self.deep, exif=self.exif)
 
     def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
         return image_blocks(batch, self.columns[0], faults, lambda _, content: self._decode(content))
 
     def resized_blocks(self, batch: pa.RecordBatch, faults: Faults, step: Resize, sizes: Array) -> Iterator[Block]:
-        """With `step` done already on RGB images, which spares three copies at full size. Their `sizes` are noted."""
-        from PIL import Image
-
-        resampling = Image.Resampling["BOX" if step.method == "area" else step.method.upper()]
+        """With `step` done on each RGB image while it is still in the processor's cache. Their `sizes` are noted."""
 
         def decode(row: int, content: bytes) -> Array:
-            def resize(image: Image.Image) -> Image.Image:
-                sizes[row] = image.height, image.width
-                to = step.place(Placement.of(image.height, image.width))
-                return image.resize((to.width, to.height), resampling)
-
-            return self._decode(content, resize)
+            pixels = self._decode(content)
+            if pixels.shape[2] != 3 or pixels.dtype != np.uint8:
+                return pixels
+            sizes[row] = pixels.shape[:2]
+            return np.asarray(step(pixels[None])[0])
 
         return image_blocks(batch, self.columns[0], faults, decode)
 

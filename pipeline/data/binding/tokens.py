@@ -124,9 +124,7 @@ def token_feeds(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSe
         if not (owner.metadata.tokenizer and model.spec.metadata and model.tokens) or model.spec.preprocess:
             return None
         is_text_meant = job.text or (_text_columns(job, dataset) and not _may_have_ids(model, dataset))
-        return (
-            stated_tokenizer(owner.metadata.tokenizer, owner.metadata.vocabulary, owner.name) if is_text_meant else None
-        )
+        return stated_tokenizer(owner.metadata, owner.name) if is_text_meant else None
 
     return [_feeds(job, model, dataset, own) if (own := tokenizer_of(model)) else {} for model in models]
 
@@ -134,10 +132,14 @@ def token_feeds(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSe
 def vocabulary_mismatch(model: ModelInputs, feeds: Sequence[Feed]) -> str | None:
     """As words that follow the model's name."""
     rows = model.tokens and model.tokens.vocabulary
-    for own in {feed.reader.tokenizer for feed in feeds if isinstance(feed, TokenFeed)}:
-        if rows and not _LEAST_SHARE_OF_TABLE * rows <= own.size <= rows / _LEAST_SHARE_OF_TABLE:
-            return f"has {rows:,} tokens and the tokenizer {own.origin} {own.size:,}; is it the right one?"
-    return None
+    tokenizers = {feed.reader.tokenizer for feed in feeds if isinstance(feed, TokenFeed)}
+    return next(filter(None, (tokenizer_mismatch(tokenizer, rows) for tokenizer in tokenizers if rows)), None)
+
+
+def tokenizer_mismatch(tokenizer: Tokenizer, vocabulary: int) -> str | None:
+    if _LEAST_SHARE_OF_TABLE * vocabulary <= tokenizer.size <= vocabulary / _LEAST_SHARE_OF_TABLE:
+        return None
+    return f"has {vocabulary:,} tokens and the tokenizer {tokenizer.origin} {tokenizer.size:,}; is it the right one?"
 
 
 def _may_have_ids(model: ModelInputs, dataset: DataSet) -> bool:

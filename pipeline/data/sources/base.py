@@ -98,7 +98,7 @@ class Request:
     @property
     def takes_text(self) -> bool:
         """Whether the job says that its rows are text."""
-        return any(model.spec.tokenizer for model in self.models) or bool(self.job.text or self.job.text_rows)
+        return any(model.has_tokenizer for model in self.models) or bool(self.job.text or self.job.text_rows)
 
     @property
     def may_take_text(self) -> bool:

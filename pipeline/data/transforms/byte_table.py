@@ -40,6 +40,8 @@ class ByteTable:
 
     def __call__(self, values: Array) -> tuple[Array, int]:
         """The entries for bytes whose channels are last, and how many were clipped."""
+        if self.entries.nbytes == 256:
+            return self._translated(values)
         flat, step, clipped = values.reshape(-1).view(np.uint8), len(self.offsets), 0
         results = np.empty(flat.size, self.entries.dtype)
         for start in range(0, flat.size, step):
@@ -48,3 +50,9 @@ class ByteTable:
             if self.clipped is not None:
                 clipped += int(np.count_nonzero(self.clipped.take(indices)))
         return results.reshape(values.shape), clipped
+
+    def _translated(self, values: Array) -> tuple[Array, int]:
+        """From bytes to bytes by one table, which Python does three times as fast as numpy."""
+        content = bytearray(np.ascontiguousarray(values).data)
+        results = np.frombuffer(content.translate(self.entries.tobytes()), self.entries.dtype).reshape(values.shape)
+        return results, 0 if self.clipped is None else content.translate(self.clipped.tobytes()).count(1)

@@ -1,11 +1,12 @@
 """Text to token ids. Each kind is made from a file's content, which is what travels to the workers."""
 
 import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, cast
 
 from pipeline.errors import from_extra
 
@@ -67,6 +68,23 @@ class Tokenizer(ABC):
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    @abstractmethod
+    def id_of(self, token: str) -> int | None:
+        """None if the vocabulary has no such entry."""
+
+    @cached_property
+    def marks(self) -> tuple[list[int], list[int]]:
+        """The special tokens that it puts before a text, and those after it."""
+        around, sample = (self.encode([text]).ids for text in ("", "a"))
+        before = next((at for at, (a, b) in enumerate(zip(around, sample)) if a != b), len(around))
+        return around[:before], around[before:]
+
+    def encode_bare(self, text: str) -> list[int]:
+        """Without those special tokens."""
+        before, after = self.marks
+        ids = self.encode([text]).ids
+        return ids[len(before) : len(ids) - len(after)]
+
     @cached_property
     def closes_texts(self) -> bool:
         """Whether it puts a token after a text, as encoders' do and language models' do not."""
@@ -89,45 +107,73 @@ class Tokenizer(ABC):
         return pieces
 
 
+@cache
+def has_new_interface() -> bool:
+    """Release 1.0 of `tokenizers` changed it, and transformers still asks for the releases before."""
+    return hasattr(library("tokenizers").Tokenizer, "compile")
+
+
 class JsonTokenizer(Tokenizer):
     """Hugging Face's `tokenizer.json`."""
 
     @cached_property
-    def _settings(self) -> Any:
-        return library("tokenizers").Tokenizer.from_str(self.content.decode("utf-8-sig"))
+    def _settings(self) -> dict[str, Any]:
+        stated = json.loads(self.content)
+        return {key: stated.get(key) or {} for key in ("padding", "truncation")}
 
     @cached_property
-    def _compiled(self) -> Any:
-        library("tokenizers").set_max_threads(1)  # a worker has one core
-        return self._settings.compile()
+    def _encoder(self) -> Any:
+        tokenizers = library("tokenizers")
+        try:
+            loaded = tokenizers.Tokenizer.from_str(self.content.decode("utf-8-sig"))
+        except Exception as error:  # the older releases raise just this
+            raise ValueError(str(error)) from error
+        if not has_new_interface():
+            loaded.no_padding()
+            return loaded
+        tokenizers.set_max_threads(1)  # a worker has one core
+        return loaded.compile()
 
     @property
     def size(self) -> int:
-        return int(self._compiled.get_vocab_size())
+        return int(self._encoder.get_vocab_size())
 
     @cached_property
     def pad_id(self) -> int:
-        if padding := self._settings.padding:
-            return int(padding.pad_id)
-        return next((found for found in map(self._compiled.token_to_id, _PAD_TOKENS) if found is not None), 0)
+        if padding := self._settings["padding"]:
+            return int(padding["pad_id"])
+        return next((found for found in map(self._encoder.token_to_id, _PAD_TOKENS) if found is not None), 0)
 
     @cached_property
     def pads_left(self) -> bool:
-        return bool(self._settings.padding and self._settings.padding.direction == "left")
+        return str(self._settings["padding"].get("direction")).lower() == "left"
 
     @property
     def own_limit(self) -> int | None:
-        return self._settings.truncation and int(self._settings.truncation.max_length)
+        return cast(int | None, self._settings["truncation"].get("max_length"))
 
     def encode(self, texts: Sequence[str], limit: int | None = None) -> Encoded:
-        given = texts[0] if len(texts) == 1 else tuple(texts)
-        kept = whole = self._compiled.encode(given, padding=None, truncation=None)
+        kept = whole = self._encoding(texts, None)
         if limit is not None and len(whole) > limit:
-            kept = self._compiled.encode(given, padding=None, truncation=library("tokenizers").Truncation(limit))
+            kept = self._encoding(texts, limit)
         return Encoded(kept.ids, kept.type_ids, len(whole) - len(kept))
 
+    def _encoding(self, texts: Sequence[str], limit: int | None) -> Any:
+        if has_new_interface():
+            truncation = None if limit is None else library("tokenizers").Truncation(limit)
+            given = texts[0] if len(texts) == 1 else tuple(texts)
+            return self._encoder.encode(given, padding=None, truncation=truncation)
+        if limit is None:
+            self._encoder.no_truncation()
+        else:
+            self._encoder.enable_truncation(limit)
+        return self._encoder.encode(*texts)
+
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self._compiled.decode(ids, skip_special_tokens=False))
+        return str(self._encoder.decode(ids, skip_special_tokens=False))
+
+    def id_of(self, token: str) -> int | None:
+        return cast(int | None, self._encoder.token_to_id(token))
 
 
 class SentencePiece(Tokenizer):
@@ -168,3 +214,7 @@ class SentencePiece(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._processor.decode([id_ for id_ in ids if id_ < self.size]))
+
+    def id_of(self, token: str) -> int | None:
+        found = int(self._processor.piece_to_id(token))
+        return found if self._processor.id_to_piece(found) == token else None

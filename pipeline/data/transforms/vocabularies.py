@@ -5,13 +5,16 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from interpreter.formats.metadata import TokenizerMetadata
-from pipeline.data.transforms.tokenizers import JsonTokenizer, SentencePiece, Tokenizer, library
+from pipeline.data.transforms.tokenizers import JsonTokenizer, SentencePiece, Tokenizer, has_new_interface, library
 from pipeline.errors import JobRefused, cause_of
 from pipeline.job.fields import HUB
+from pipeline.job.model_options import ModelSpec
 from pipeline.redaction import without_secrets
+from pipeline.runners.metadata import Metadata
 from pipeline.storage.location import read_bytes
 from pipeline.storage.text import decoded
 
@@ -25,19 +28,41 @@ def open_tokenizer(location: str) -> Tokenizer:
     origin = without_secrets(location.removeprefix(HUB))
     with _refusing(origin):
         if location.startswith(HUB):
-            return _checked(_among(lambda name: _from_hub(origin, name), origin))
+            return _checked(_from_hub(origin))
         if os.path.isdir(location):
-            return _checked(_among(lambda name: _if_there(f"{location}/{name}"), origin))
-        beside = os.path.dirname(location)
-        return _checked(_of_file(location, read_bytes(location), lambda name: _if_there(f"{beside}/{name}"), origin))
+            return _checked(_among(partial(file_beside, location), origin))
+        return _checked(_of_file(location, read_bytes(location), partial(file_beside, location), origin))
 
 
-def stated_tokenizer(stated: TokenizerMetadata, content: bytes, model: str) -> Tokenizer:
-    """As TFLite's task library reads it. Raises `JobRefused`."""
+def tokenizer_of(model: ModelSpec, metadata: Metadata) -> Tokenizer | None:
+    """The job's, or else the one that came with the model. Raises `JobRefused`."""
+    if model.tokenizer:
+        return open_tokenizer(model.tokenizer)
+    return stated_tokenizer(metadata, str(model.name)) if metadata.tokenizer else None
+
+
+def file_beside(location: str, name: str) -> bytes | None:
+    """Another file of a tokenizer's folder or repository."""
+    if not location.startswith(HUB):
+        return _if_there(f"{location if os.path.isdir(location) else os.path.dirname(location)}/{name}")
+    errors = library("huggingface_hub.errors")
+    with suppress(errors.EntryNotFoundError, errors.LocalEntryNotFoundError):
+        return Path(library("huggingface_hub").hf_hub_download(location.removeprefix(HUB), name)).read_bytes()
+    return None
+
+
+def stated_tokenizer(metadata: Metadata, model: str) -> Tokenizer:
+    """A bundle's, or one in TFLite's metadata, which is read as its task library does. Raises `JobRefused`."""
+    stated, content = metadata.tokenizer, metadata.vocabulary
+    assert stated is not None
+    if metadata.chat and metadata.chat.maps_bytes:
+        raise JobRefused(f"the tokenizer in {model} was converted for MediaPipe; give its original as --tokenizer")
     origin = f"{stated.file} in the metadata of {model}"
     with _refusing(origin):
         if stated.kind == "sentencepiece":
             return _checked(SentencePiece(content, origin))
+        if stated.kind == "tokenizer.json":
+            return _checked(JsonTokenizer(content, origin))
         lines = _lines(content, stated.file)
         if stated.kind == "wordpiece":
             return _checked(_word_pieces(lines, origin, lowercase=True, strip_accents=False))
@@ -64,17 +89,28 @@ def _if_there(location: str) -> bytes | None:
     return None
 
 
-def _from_hub(repository: str, name: str) -> bytes | None:
+def _from_hub(repository: str) -> Tokenizer:
     errors = library("huggingface_hub.errors")
+    unreachable = []
+
+    def download(name: str) -> bytes | None:
+        try:
+            return Path(library("huggingface_hub").hf_hub_download(repository, name)).read_bytes()
+        except errors.LocalEntryNotFoundError:  # there is no connection, but another of the files may be in the cache
+            unreachable.append(name)
+        except errors.EntryNotFoundError:
+            pass
+        return None
+
     try:
-        return Path(library("huggingface_hub").hf_hub_download(repository, name)).read_bytes()
-    except errors.LocalEntryNotFoundError as error:  # what the hub's client raises without a connection
+        return _among(download, repository)
+    except ValueError as error:
+        if not set(unreachable) >= set(_FILES):
+            raise
         raise ValueError(
             "Hugging Face cannot be reached, and the tokenizer is not in its cache; check the network and "
             "HF_HUB_OFFLINE, or download its tokenizer.json and give that file"
         ) from error
-    except errors.EntryNotFoundError:
-        return None
 
 
 def _among(read: Callable[[str], bytes | None], origin: str) -> Tokenizer:
@@ -103,13 +139,11 @@ def _word_pieces(lines: list[str], origin: str, lowercase: bool, strip_accents: 
     ids, hf = {word: at for at, word in enumerate(lines)}, library("tokenizers")
     if missing := [mark for mark in ("[UNK]", "[CLS]", "[SEP]") if mark not in ids]:
         raise ValueError(f"it is read as BERT's vocabulary, a token on each line, and lacks {missing[0]}")
-    made = hf.Tokenizer(hf.models.WordPiece(ids))
+    made = hf.Tokenizer(hf.models.WordPiece(ids, unk_token="[UNK]"))
     made.add_special_tokens([mark for mark in _BERT_MARKS if mark in ids])
     made.normalizer = hf.normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip_accents)
     made.pre_tokenizer, made.decoder = hf.pre_tokenizers.BertPreTokenizer(), hf.decoders.WordPiece()
-    single = [{"ids": [ids["[CLS]"]]}, {"seq": "A"}, {"ids": [ids["[SEP]"]]}]
-    second = [{"seq": "B", "type_id": 1}, {"ids": [ids["[SEP]"]], "type_id": 1}]
-    made.post_processor = hf.processors.TemplateProcessing(single, single + second)
+    made.post_processor = _template(["[CLS]", "$A", "[SEP]"], ["$B", "[SEP]"], ids)
     return JsonTokenizer(made.to_str().encode(), origin)
 
 
@@ -119,6 +153,21 @@ def _words(lines: list[str], delimiter: str, origin: str) -> Tokenizer:
     made = hf.Tokenizer(hf.models.WordLevel(ids, "<UNKNOWN>"))
     # The pattern is RE2's, whose classes are ASCII.
     made.pre_tokenizer = hf.pre_tokenizers.Split(hf.Regex(delimiter.replace(r"\w", "[0-9A-Za-z_]")), "removed")
-    single = [*([{"ids": [ids["<START>"]]}] if "<START>" in ids else []), {"seq": "A"}]
-    made.post_processor = hf.processors.TemplateProcessing(single, [*single, {"seq": "B", "type_id": 1}])
+    made.post_processor = _template(["<START>", "$A"] if "<START>" in ids else ["$A"], ["$B"], ids)
     return JsonTokenizer(made.to_str().encode(), origin)
+
+
+def _template(first: list[str], second: list[str], ids: dict[str, int]) -> Any:
+    """What puts special tokens around the text `$A`, and around `$B`, the second text of a pair."""
+    make = library("tokenizers").processors.TemplateProcessing
+    if not has_new_interface():
+        marks = [(mark, ids[mark]) for mark in sorted({*first, *second} - {"$A", "$B"})]
+        return make(single=first, pair=[*first, *(f"{piece}:1" for piece in second)], special_tokens=marks)
+
+    def pieces(names: list[str], type_id: int) -> list[dict[str, Any]]:
+        return [
+            ({"seq": name[1:]} if name.startswith("$") else {"ids": [ids[name]]}) | {"type_id": type_id}
+            for name in names
+        ]
+
+    return make(pieces(first, 0), pieces(first, 0) + pieces(second, 1))

@@ -1,6 +1,5 @@
 """Language models side by side on a batch of documents. Only a few windows' logits exist at any time."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
@@ -12,8 +11,9 @@ from interpreter.ir.types import Array
 from pipeline.blame import blaming
 from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.predictors.invoker import Call, Invoked, Invoker
+from pipeline.predictors.language.inputs import inputs_of
 from pipeline.predictors.language.reduction import TOKEN, reduced
-from pipeline.predictors.language.windows import Window, inputs_of, logits_of, padded_size, windows_of
+from pipeline.predictors.language.windows import Window, logits_of, padded_size, windows_of
 from pipeline.runners.language import LanguageModel
 from pipeline.runners.model import Model, limits_of
 from pipeline.runners.outputs import Output
@@ -27,6 +27,7 @@ TOKENS = "\0tokens"
 _LOGIT_BYTES = 64 << 20
 _CACHE_BYTES = 256 << 20
 _MOST_WINDOWS = 64
+_LEAST_CACHES_IN_A_SLOT = 3
 _REDUCED_VALUES = 1 << 16
 
 
@@ -67,7 +68,7 @@ class WindowInvoker(Invoker):
 
     @property
     def entries(self) -> Sequence[Model]:
-        return [entry.model for entry in self.language.entries]
+        return self.language.models
 
     @property
     def working_bytes(self) -> int:
@@ -87,7 +88,9 @@ class WindowInvoker(Invoker):
     def _window_bytes(self) -> tuple[int, int]:
         """Of the logits of one call, and of the caches."""
         scoring = self.language.scoring
-        caches = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in scoring.caches.values())
+        caches = self.language.cache_bytes
+        if in_place := self.language.in_place:  # a window keeps its hidden states, which are far smaller than one slot
+            caches = in_place.bytes_per_place * self.window // _LEAST_CACHES_IN_A_SLOT
         return 4 * (scoring.size or self.window) * self.vocabulary, caches
 
     def invoke(self, call: Call) -> Invoked:

@@ -1,19 +1,23 @@
 """Documents in windows, and a model's logits for several windows at once."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from interpreter import RowError, TensorSpec
+from interpreter import RowError
 from interpreter.ir.types import Array
-from pipeline.runners.language import Entry, LanguageModel
+from pipeline.predictors.language.in_place import LOGIT_ROWS, InPlaceDecoder, Stretch
+from pipeline.predictors.language.inputs import inputs_of
+from pipeline.runners.language import LanguageModel
 from pipeline.runners.runner import Runner
 from pipeline.tensors import Tensors
 
 _LENGTH_STEP = 32
 """A model of free length is planned for each length that it meets, so windows are padded to a few."""
+Documents: TypeAlias = Sequence[Array] | Mapping[int, Array]
+"""Token ids by row."""
 
 
 class Window(NamedTuple):
@@ -48,12 +52,15 @@ def padded_size(size: int, length: int) -> int:
 
 
 def logits_of(
-    model: LanguageModel, runners: Sequence[Runner], windows: Sequence[Window], ids: Sequence[Array], length: int
+    model: LanguageModel, runners: Sequence[Runner], windows: Sequence[Window], ids: Documents, length: int
 ) -> Iterator[Array]:
     """For one place after another, from the first that is not `known`: `(windows that reach it, vocabulary)`.
 
     The windows have the same `known`, and the longest comes first. Raises `RowError` by their rows.
     """
+    if model.in_place:
+        yield from _logits_in_place(model, runners, windows, ids)
+        return
     place, known, caches = 0, windows[0].known, Tensors()
     while place < windows[0].size:
         going = [window for window in windows if window.size > place]
@@ -83,28 +90,17 @@ def logits_of(
         del logits
 
 
-def inputs_of(entry: Entry, tokens: Sequence[Array], first: int, size: int) -> Tensors:
-    """For rows of up to `size` tokens from the place `first` on, with empty caches. No token looks at the padding."""
-    ids, places = np.zeros((len(tokens), size), np.int64), first + np.arange(size)
-    for padded, own in zip(ids, tokens):
-        padded[: len(own)] = own
-    is_token = np.arange(size) < np.array([max(len(own), 1) for own in tokens])[:, None]
-    values: dict[str, Array | int] = {"ids": ids, "mask": is_token, "segments": 0, "positions": places}
-    inputs: Tensors = {
-        spec.name: np.broadcast_to(values[role], ids.shape).astype(spec.dtype).reshape(len(ids), *spec.shape[:-1], size)
-        for role, spec in entry.sequences.items()
-    }
-    constant = {spec.name: _encoded(np.zeros(1), spec).reshape(()) for spec in entry.caches.values()}
-    for spec in entry.caches.values():
-        inputs[spec.name] = np.broadcast_to(constant[spec.name], (len(ids), *spec.shape))
-    if spec_of_mask := entry.attention:
-        width = spec_of_mask.shape[-1] if spec_of_mask.shape_signature[-1] > 0 else size
-        is_seen = np.arange(width) <= places[:, None]
-        is_additive = spec_of_mask.dtype.kind == "f" or spec_of_mask.quantization
-        mask = _encoded(np.where(is_seen, 0, -np.inf) if is_additive else is_seen, spec_of_mask)
-        inputs[spec_of_mask.name] = np.broadcast_to(mask, (len(ids), *spec_of_mask.shape[:-2], size, width))
-    return inputs
-
-
-def _encoded(real: Array, spec: TensorSpec) -> Array:
-    return spec.quantize(real.astype(np.float32))[0] if spec.quantization else real.astype(spec.dtype)
+def _logits_in_place(
+    model: LanguageModel, runners: Sequence[Runner], windows: Sequence[Window], ids: Documents
+) -> Iterator[Array]:
+    """The windows take turns in one slot."""
+    decoder = InPlaceDecoder(model, runners)
+    known = windows[0].known
+    stretches = [Stretch(window.row, 0, 0, window.tokens(ids[window.row]), window.size - known) for window in windows]
+    places = np.concatenate([np.arange(stretch.wanted) for stretch in stretches])
+    hidden = decoder.advance(stretches)[np.argsort(places, kind="stable")]
+    ends = np.append(0, np.bincount(places).cumsum())
+    step = max(1, LOGIT_ROWS // len(windows))
+    for first in range(0, len(ends) - 1, step):
+        bounds = ends[first : first + step + 1]
+        yield from np.split(decoder.codes(hidden[bounds[0] : bounds[-1]]), bounds[1:-1] - bounds[0])

@@ -8,9 +8,11 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from interpreter.ir.types import Array
-from pipeline.metrics.object_matching import box_overlaps
+from pipeline.metrics.object_matching import paired_overlaps
 from pipeline.runners.metadata import Metadata
 from pipeline.runners.outputs import Output
+
+_BOXES_AT_ONCE = 128
 
 
 class Found(NamedTuple):
@@ -85,15 +87,31 @@ def corner_and_size(corners: Array) -> Array:
 
 def unsuppressed(boxes: Array, groups: Array, most_overlap: float, most_kept: int) -> Array:
     """Greedy suppression within each group, of corners that come best first. Returns the positions that stay."""
-    sized = corner_and_size(boxes)
-    rivals = {group: np.flatnonzero(groups == group) for group in np.unique(groups).tolist()}
-    is_alive = np.ones(len(boxes), bool)
-    kept: list[int] = []
-    while len(kept) < most_kept and is_alive.any():
-        kept.append(best := int(is_alive.argmax()))
-        others = rivals[groups[best]]
-        is_alive[others[box_overlaps(sized[best, None], sized[others])[0] > most_overlap]] = is_alive[best] = False
-    return np.array(kept, int)
+    kept = np.empty(0, np.int64)
+    for start in range(0, len(boxes), _BOXES_AT_ONCE):
+        # Each step decides on the next boxes, which only one another and those that are kept can suppress.
+        places = np.append(kept, np.arange(start, min(start + _BOXES_AT_ONCE, len(boxes))))
+        is_alive = [True] * len(places)
+        for better, worse in _overlapping_pairs(boxes[places], groups[places], len(kept), most_overlap):
+            if is_alive[better]:
+                is_alive[worse] = False
+        kept = places[is_alive]
+        if len(kept) >= most_kept:
+            break
+    return kept[:most_kept]
+
+
+def _overlapping_pairs(boxes: Array, groups: Array, first_new: int, most_overlap: float) -> Iterator[tuple[int, int]]:
+    """Positions of an earlier and a later box of one group, in the order of the later, which is from `first_new` on."""
+    order = np.argsort(groups, kind="stable")
+    new = np.argsort(order)[first_new:]
+    group_starts = groups[order].searchsorted(groups[first_new:])
+    counts = new - group_starts
+    later = np.repeat(np.arange(first_new, len(boxes)), counts)
+    earlier = order[np.arange(len(later)) + np.repeat(group_starts - counts.cumsum() + counts, counts)]
+    sized = np.ascontiguousarray(corner_and_size(boxes).T)
+    overlaps = paired_overlaps(sized.take(earlier, axis=1), sized.take(later, axis=1)) > most_overlap
+    return zip(earlier[overlaps].tolist(), later[overlaps].tolist())
 
 
 def corners_around(centres: Array, sizes: Array) -> Array:

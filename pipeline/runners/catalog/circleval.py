@@ -14,6 +14,7 @@ from pipeline.runners.model import Model, SuggestedInputs, limits_of, register
 class Circleval(FlatbufferRuntime):
     accepted_keys = frozenset({*INTERPRETER_KEYS, "capture", "layers"})
     streams_many_rows = True
+    runs_rewrites = True
 
     def read(self, spec: ModelSpec, suggest_inputs: Callable[[], SuggestedInputs]) -> Model:
         if isinstance(given := getattr(spec.path, "value", None), Module):  # its copy is a .circle, whatever it was
@@ -34,6 +35,8 @@ class Circleval(FlatbufferRuntime):
         )
 
     def open(self, model: Model, capture: Sequence[str]) -> Interpreter:
+        if model.rewrite:
+            return _interpreter(model.rewrite(model.module()), model.spec.without(["signature"]), model.spec.backend)
         return _interpreter(model.module(), model.spec, model.spec.backend, capture)
 
     def inner_tensors(self, model: Model, names: Sequence[str]) -> Sequence[TensorSpec]:

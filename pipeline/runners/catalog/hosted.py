@@ -48,7 +48,7 @@ class HostedRunner(RowByRowRunner):
         entry = module.entry_point(signature)
         subgraph = module.graphs.index(entry.graph)
         super().__init__(model.runtime.name, model.inputs, model.output_specs, subgraph)
-        self._file, suffix = file_for(self.runtime, model.file.source(), module, entry.graph, limits_of(model.spec))
+        self._file, suffix = file_for(self.runtime, model.file, model.spec, module, entry.graph)
         weakref.finalize(self, self._file.close)
         shapes = None if has_free_dimensions(entry.graph) else [spec.shape for spec in self.inputs]
         facts = facts_of(module, signature, suffix, shapes, model.has_state)

@@ -5,20 +5,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from interpreter import Limits, save
-from interpreter.formats import model_content
+from interpreter import save
+from interpreter.formats import flatbuffer_of
 from interpreter.formats.dialect import CIRCLE, TFLITE, schema_class
 from interpreter.formats.mapping import Content
 from interpreter.ir import Graph, Module
 from interpreter.ir.graph import reachable_graphs
+from pipeline.job.model_options import ModelSpec
 from pipeline.runners.hosted.host import ModelFacts, Shapes
+from pipeline.runners.model import limits_of
+from pipeline.runners.model_file import ModelFile
 
 
-def file_for(
-    runtime: str, source: str | bytes | memoryview, module: Module, graph: Graph, limits: Limits
-) -> tuple[BinaryIO, str]:
+def file_for(runtime: str, file: ModelFile, spec: ModelSpec, module: Module, graph: Graph) -> tuple[BinaryIO, str]:
     """Open, and with its format's suffix. A copy has no name, so that none is left behind however a worker ends."""
-    content, suffix, rewritten = model_content(source, limits), str(module.file_suffix), None
+    source = file.source()
+    limits = limits_of(spec)
+    content = flatbuffer_of(source, limits, spec.bundle_model)
+    suffix = str(module.file_suffix)
+    rewritten = None
     # onert and TFLite Micro run only the first subgraph, and crash on weights that lie behind the flatbuffer.
     if runtime in ("onert", "tflite-micro") and (graph is not module.graphs[0] or _has_outer_buffers(content)):
         rewritten = replace(module, graphs=reachable_graphs([graph]), signatures=[], metadata={})

@@ -13,9 +13,8 @@ from pipeline.data.binding.feed import plain_name
 from pipeline.data.binding.tokens import FREE_LENGTH
 from pipeline.data.dataset import DataSet
 from pipeline.data.transforms.tokenizers import Tokenizer
-from pipeline.data.transforms.vocabularies import open_tokenizer
+from pipeline.data.transforms.vocabularies import tokenizer_of
 from pipeline.errors import JobRefused, flag_of
-from pipeline.job.model_options import ModelSpec
 from pipeline.metrics.accumulators import Count, Extreme, Histogram, Sum
 from pipeline.metrics.intervals import exponential, ratio
 from pipeline.metrics.metric import Figures, Metric
@@ -27,6 +26,7 @@ from pipeline.predictors.language.passages import draw_passages, worst_passages
 from pipeline.predictors.language.token_losses import ScoredDocuments, TokenLosses
 from pipeline.predictors.predictor import Predicted
 from pipeline.runners.language import LanguageModel, has_cache, language_model, predicts_tokens
+from pipeline.runners.model import Model
 from pipeline.runners.token_inputs import role_called
 from pipeline.tasks.scorer import Scorer, Scores
 from pipeline.tasks.setup import JobSetup, TaskSetup
@@ -149,9 +149,11 @@ def _recognize_early(setup: JobSetup) -> str | None:
     """Only for text: a job on ids may be there to store the logits."""
     first = setup.models[0]
     has_steps = any(model.spec.stream or model.spec.hop or model.spec.reduce for model in setup.models)
-    if setup.options.label or has_steps or not first.spec.tokenizer or not (predicts_tokens(first) or has_cache(first)):
+    if setup.options.label or has_steps or not first.has_tokenizer or not (predicts_tokens(first) or has_cache(first)):
         return None
-    if open_tokenizer(first.spec.tokenizer).closes_texts:
+    if setup.options.given(["choices", "max_new_tokens", "stop"]):
+        return None
+    if (tokenizer := tokenizer_of(first.spec, first.metadata)) is None or tokenizer.closes_texts:
         return None
     return "the model scores its whole vocabulary, and the tokenizer adds no closing token"
 
@@ -170,12 +172,12 @@ def _invokers(setup: JobSetup) -> list[WindowInvoker]:
             raise JobRefused(f"{models[0].name} and {model.name} have vocabularies of {sizes}; run each by itself")
         if language.length and (model.spec.max_tokens or 0) > language.length:
             raise JobRefused(f"--max-tokens is {model.spec.max_tokens:,}, but {model.name} takes {language.length:,}")
-        if options.layers and language.scoring.caches:
+        if options.layers and (language.scoring.caches or language.in_place):
             raise JobRefused(f"--layers cannot follow {model.name} through its cache; export it without one")
     window = min(model.spec.max_tokens or language.length or FREE_LENGTH for model, language in zip(models, languages))
     if (stride := options.stride or max(window // 2, 1)) > window:
         raise JobRefused(f"--stride is {stride:,}, which would skip tokens between windows of {window:,}")
-    repeats_start = window > 1 and _needs_start_token(models[0].spec)
+    repeats_start = window > 1 and _needs_start_token(models[0])
     if repeats_start:
         stride = min(stride, window - 1)  # that token takes the place of the oldest one of the context
         setup.choices.add("each window", "begins with the start token", "--start-token, or the tokenizer adds one")
@@ -200,11 +202,12 @@ def _invokers(setup: JobSetup) -> list[WindowInvoker]:
     ]
 
 
-def _needs_start_token(spec: ModelSpec) -> bool:
+def _needs_start_token(model: Model) -> bool:
     """A model that was always trained with it in view predicts badly without it."""
-    if spec.start_token is None:
-        return spec.tokenizer is not None and open_tokenizer(spec.tokenizer).opens_texts
-    return spec.start_token
+    if model.spec.start_token is None:
+        tokenizer = tokenizer_of(model.spec, model.metadata) if model.has_tokenizer else None
+        return tokenizer is not None and tokenizer.opens_texts
+    return model.spec.start_token
 
 
 def _mask_name(language: LanguageModel, dataset: DataSet) -> str | None:

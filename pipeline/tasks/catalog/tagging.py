@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -138,21 +137,12 @@ class WordInvoker(Invoker):
     def warm_up(self, call: Call) -> None:
         call.runners[0].run(self._inputs(list(self._windows(0, ["a"]))))
 
-    @cached_property
-    def _marks(self) -> tuple[list[int], list[int]]:
-        """The special tokens before a text, and those after it."""
-        around, sample = (self.tokenizer.encode([text]).ids for text in ("", "a"))
-        before = next((at for at, (a, b) in enumerate(zip(around, sample)) if a != b), len(around))
-        return around[:before], around[before:]
-
     def _tokens_of(self, word: str) -> list[int]:
         """A word that has none, such as a control character, is read as a full stop."""
-        before, after = self._marks
-        ids = self.tokenizer.encode([f" {word}"]).ids
-        return ids[len(before) : len(ids) - len(after)] or (self._tokens_of(".") if word != "." else ids[:1])
+        return self.tokenizer.encode_bare(f" {word}") or self.tokenizer.encode_bare(" .") or [self.tokenizer.pad_id]
 
     def _windows(self, row: int, words: Sequence[str]) -> Iterator[_Window]:
-        before, after = self._marks
+        before, after = self.tokenizer.marks
         ids, starts = list(before), list[int]()
         for word in words:
             tokens = self._tokens_of(word)[: self.limit - len(before) - len(after)]

@@ -2,13 +2,15 @@
 
 import json
 import os
+import re
 import signal
 
+import pyarrow.parquet as pq
 import pytest
 
 from pipeline.execution.ray_setup import shipped_packages
 from tests.support.loopback import sockets_of
-from tests.support.running import ROWS, Command, call, descendants, eventually, parent_of
+from tests.support.running import ROOT, ROWS, Command, call, descendants, eventually, parent_of
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -106,8 +108,8 @@ def test_the_cluster_of_these_tests_stays_on_loopback(cluster):
 def test_actors_read_the_results_for_the_conclusion_and_the_driver_stands_in_for_a_lost_one(cluster, example):
     script = f"""if True:
         import os, pipeline, pipeline.conclusion.stored as stored, pipeline.execution.ray_pool as pool, ray
-        stored.STRETCH_ROWS, read, shared, here = 30, stored.StoredScores.of_part, pool.RayPool.map, []
-        stored.StoredScores.of_part = lambda *arguments: here.append(arguments[1]) or read(*arguments)
+        stored.STRETCH_VALUES, read, shared, here = 24, stored.FolderScores.of_model, pool.RayPool.map, []
+        stored.FolderScores.of_model = lambda scores, *rest: here.append(len(scores.parts)) or read(scores, *rest)
 
         def losing_the_actor(self, function, items):
             yield from shared(self, function, items[:3])
@@ -118,6 +120,43 @@ def test_actors_read_the_results_for_the_conclusion_and_the_driver_stands_in_for
         summary = pipeline.run({example.keys(workers=1, address=cluster.address)!r})
         alone = list(here)
         assert summary["models"][0]["metrics"] == pipeline.run({example.keys()!r})["models"][0]["metrics"]
-        print(len(alone))
+        print(sum(parts < 12 for parts in alone))
     """
-    assert Command(cwd=example.folder, env=cluster.environment, python=["-c", script]).finish().out.split()[-1] == "3"
+    assert Command(cwd=example.folder, env=cluster.environment, python=["-c", script]).finish().out.split()[-1] == "2"
+
+
+def test_a_ray_dataset_is_data_that_bypasses_the_driver_and_a_predictor_maps_its_batches(cluster, example):
+    keys = example.keys(workers=1)
+    own = {key: value for key, value in keys.items() if key in ("label", "keep", "backend")}
+    script = f"""if True:
+        import json, ray, pipeline, pipeline.execution.relay, pyarrow.parquet as pq
+        from pipeline.data.sources.ray_blocks import RayBlocks
+        ray.init({cluster.address!r}, runtime_env={shipped_packages()!r})
+        table = pq.read_table("data.parquet")
+        rows = ray.data.from_arrow([table.slice(start, 25) for start in range(0, len(table), 25)])
+        read, here = RayBlocks.read, []
+        RayBlocks.read = lambda data, start, stop, *rest: here.append((start, stop)) or read(data, start, stop, *rest)
+        pipeline.run({keys!r} | dict(data=rows))
+        # The driver reads the first rows to plan, and single ones for the report.
+        assert all(start == 0 or stop == start + 1 for start, stop in here), here
+        mapped = rows.map_batches(
+            pipeline.Predictor,
+            fn_constructor_args=[{str(example.folder / "net.circle")!r}],
+            fn_constructor_kwargs={own!r} | dict(keep="id"),
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(size=1),
+        )
+        print(json.dumps([row["prediction"] for row in sorted(mapped.take_all(), key=lambda row: row["id"])]))
+    """
+    job = Command(cwd=example.folder, env=cluster.environment, python=["-c", script]).finish()
+    example.assert_complete()
+    results = pq.read_table(example.out / "results").sort_by("id")
+    assert json.loads(job.out.splitlines()[-1]) == results["prediction"].to_pylist()
+
+
+def test_the_manuals_example_of_ray_data_runs(cluster, tmp_path):
+    [example] = re.findall(r"```python\n(from pathlib.*?)```", (ROOT / "docs/batch-inference.md").read_text(), re.S)
+    (tmp_path / "jobs").symlink_to(ROOT / "jobs")
+    script = f"import ray; ray.init({cluster.address!r}, runtime_env={shipped_packages()!r})\n{example}"
+    script += "assert summary['models'][0]['metrics']['top1'] > 0.95 and predicted.count() == 600"
+    assert "'prediction': " in Command(cwd=tmp_path, env=cluster.environment, python=["-c", script]).finish().out

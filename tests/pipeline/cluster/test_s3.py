@@ -58,3 +58,14 @@ def test_a_replaced_object_changes_its_stamp_and_damage_is_redone(example, in_s3
     assert pipeline.run(example.keys(**in_s3))["execution"]["resumed_rows"] == 60
     example.assert_complete(in_s3["out"])
     assert store.read("strays/1/results/copy.parquet") == content
+
+
+def test_a_table_that_gains_a_part_is_appended_to(example, in_s3):
+    data, table = in_s3["data"].removesuffix(".parquet"), example.table()
+    Store(data).write_table("tuesday.parquet", table.slice(0, 70))
+    pipeline.run(example.keys(**in_s3 | {"data": data}))
+    Store(data).write_table("monday.parquet", table.slice(70))
+    with pytest.raises(JobRefused, match=r"monday\.parquet is new"):
+        pipeline.run(example.keys(**in_s3 | {"data": data}))
+    pipeline.run(example.keys(**in_s3 | {"data": data}, append=True))
+    assert example.assert_complete(in_s3["out"])["execution"]["resumed_rows"] == 70

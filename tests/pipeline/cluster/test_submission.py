@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.storage.store import Store
 from tests.support.cluster import use_token
-from tests.support.running import ROOT, call, eventually
+from tests.support.running import ROOT, Command, call, eventually
 from tests.support.s3 import BUCKET, SECRET
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -73,3 +73,12 @@ def test_the_cluster_example_runs(client, s3):
     summary = json.loads(Store(f"s3://{BUCKET}/results/digits").read("summary.json"))
     assert (summary["status"], summary["rows"]["ok"]) == ("complete", 600)
     assert summary["models"][0]["metrics"]["top1"] > 0.95
+
+
+def test_quantize_is_submitted_and_writes_to_the_bucket_what_it_writes_here(client, s3, tmp_path):
+    job, data = ROOT / "jobs/digits_quantize.toml", f"{BUCKET}/quantize/digits.parquet"
+    with s3.open_output_stream(data) as file:
+        file.write((ROOT / "jobs/digits/digits_test.parquet").read_bytes())
+    client("submit", job, "--data", f"s3://{data}", "-o", f"s3://{BUCKET}/quantize/small.circle", "--wait")
+    Command("quantize", job, "-o", tmp_path / "small.circle", "--workers", 0, cwd=tmp_path).finish()
+    assert Store(f"s3://{BUCKET}/quantize").read("small.circle") == (tmp_path / "small.circle").read_bytes()

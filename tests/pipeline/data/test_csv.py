@@ -76,7 +76,7 @@ def test_what_could_be_read_in_two_ways_needs_an_option(read, text, message, key
         ("a,a\n1,2\n", "several columns named 'a'"),
         ("a,b\n", "the data set is empty"),
         ("\n\n", "the data set is empty"),
-        ("file,label\ngone.png,cat\n", "column 'file' names gone.png, but the data's folder has no such file"),
+        ("file,label\ngone.png,cat\n", "column 'file' names files such as 'gone.png', which are not in"),
     ],
 )
 def test_refusals(read, text, message):

@@ -208,8 +208,8 @@ def test_what_is_no_data_is_refused(tmp_path):
         (tmp_path / "a.xlsx", {}, "a.xlsx is in no format that can be read"),
         (tmp_path / "a.txt", {}, "if it is a table, add --data-format csv"),
         (tmp_path / "a.npz", {"max_tensor_bytes": 100}, "takes 792 bytes, over the limit of 100"),
-        (tmp_path, {"data_format": "xml"}, "choose from arrow, audio, coco, csv, hdf5"),
-        ([1, 2], {}, "a pyarrow Table or Dataset"),
+        (tmp_path, {"data_format": "xml"}, "choose from arrow, audio, coco, csv, files, hdf5"),
+        (3.5, {}, "not float"),
     ]:
         with pytest.raises(JobRefused, match=message):
             opened(data, **keys)

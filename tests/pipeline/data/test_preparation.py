@@ -127,7 +127,7 @@ def test_an_image_is_decoded_once_for_all_models(model, monkeypatch):
     table = one(encode(PIXELS))
     binding = feed([model(x=HWC), {"path": model(x=tensor((1, 4, 4))), "resize": "model"}], table).binding
     calls, decode = [], images.decode
-    monkeypatch.setattr(images, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    monkeypatch.setattr(images, "decode", lambda *given, **named: calls.append(1) or decode(*given, **named))
     binding.inputs(table.to_batches()[0])
     assert len(calls) == 1
 

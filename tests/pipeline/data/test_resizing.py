@@ -1,7 +1,14 @@
+import io
+
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
+from interpreter.backends.native import host_target
+from interpreter.backends.native.targets import TARGETS
+from pipeline.data.arrow.images import decode
+from pipeline.data.transforms import filters
 from pipeline.data.transforms.interpolation import resized
 from tests.support.builder import Builder
 from tests.support.evaluating import Bench, echo
@@ -49,3 +56,31 @@ def test_a_letterbox_keeps_the_aspect_ratio_and_centres(tmp_path):
     bench = Bench(tmp_path)
     bench.run({"a": echo([4, 4, 1])}, {"a": np.full((1, 4, 8, 1), 9, np.float32)}, resize="model", letterbox=114)
     assert np.reshape(bench.table()["output"], (4, 4))[:, 0].tolist() == [114, 9, 9, 114]
+
+
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "area"])
+@pytest.mark.parametrize("target", ["best", "portable"])
+def test_generated_code_gives_pillows_pixels(method, target, rng, monkeypatch):
+    monkeypatch.setattr(filters, "_target", lambda: TARGETS.get(target) or host_target())
+    resampling = Image.Resampling["BOX" if method == "area" else method.upper()]
+    corners = [((1, 1), (3, 5)), ((2, 700), (2, 3)), ((50, 60), (50, 20)), ((50, 60), (20, 60)), ((300, 3), (7, 7))]
+    for before, after in [*SIZES, *corners, *rng.integers(4, 300, (40, 2, 2)).tolist()]:
+        pixels = picture(before) // 128 * 255 if before[0] % 2 else picture(before)  # edges make bicubic overshoot
+        assert filters.can_filter(*before, *after, method)
+        expected = Image.fromarray(pixels).resize(after[::-1], resampling)
+        np.testing.assert_array_equal(filters.filtered(pixels, *after, method), expected, f"{before} to {after}")
+
+
+def test_a_very_tall_picture_gets_pillows_pixels_too():
+    pixels = picture((2000, 12))
+    expected = Image.fromarray(pixels).resize((7, 30), Image.Resampling.BILINEAR)
+    np.testing.assert_array_equal(resized(pixels[None], 30, 7, "bilinear")[0], expected)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"keep_rgb": True}]
+)
+def test_a_jpeg_has_pillows_pixels(options):
+    for size in ((1, 1), (17, 2), (33, 47), (64, 64)):
+        Image.fromarray(picture(size)).save(file := io.BytesIO(), "JPEG", **options)
+        np.testing.assert_array_equal(decode(file.getvalue(), 10**6), Image.open(file))

@@ -100,8 +100,8 @@ def test_a_model_of_free_length_gets_no_padding(bench):
 def byte_tokenizer(path):
     """Each byte is a token, so that the ids show every character that arrives."""
     made = tokenizers.Tokenizer(tokenizers.models.BPE({f"<0x{n:02X}>": n for n in range(256)}, [], byte_fallback=True))
-    made.save(path)
-    return made
+    made.save(str(path))
+    return path
 
 
 def texts_read(folder, data, **keys):
@@ -113,9 +113,10 @@ def texts_read(folder, data, **keys):
 
 
 def test_a_tokenizer_files_own_padding_is_followed(bench):
-    made = byte_tokenizer(path := bench.folder / "t.json")
-    made.padding, made.truncation = tokenizers.Padding("left", 9, length=20), tokenizers.Truncation(2)
-    made.save(path)
+    path = byte_tokenizer(bench.folder / "t.json")
+    padding = {"strategy": {"Fixed": 20}, "direction": "Left", "pad_id": 9, "pad_type_id": 0, "pad_token": "[PAD]"}
+    truncation = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"padding": padding, "truncation": truncation}))
     assert fed(bench, echoing("ids", "mask", tokens=5), {"text": ["abc"]}, tokenizer=path) == [
         [[9, 9, 97, 98, 99]],
         [[0, 0, 1, 1, 1]],

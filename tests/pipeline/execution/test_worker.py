@@ -23,10 +23,10 @@ def test_images_are_decoded_ahead_on_a_spare_core(tmp_path, monkeypatch, rng, co
     pq.write_table(pa.table({"image": cells}), tmp_path / "data.parquet")
     monkeypatch.setattr(sizing, "usable_cores", lambda: cores)
 
-    def watched(content, *details):
+    def watched(content, *details, **options):
         if content == cells[80]:
             threads.append(threading.current_thread())
-        return decode(content, *details)
+        return decode(content, *details, **options)
 
     monkeypatch.setattr(images, "decode", watched)
     job = {"model": echo_model(tmp_path / "m.circle", x=tensor((1, 2, 2, 3))), "data": tmp_path / "data.parquet"}

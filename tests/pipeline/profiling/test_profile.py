@@ -99,7 +99,7 @@ def test_the_page_keeps_names_as_text_and_the_trace_has_each_operator(tmp_path):
     b = Builder()
     hostile = b.tensor((1, 256), name='"><script>alert(1)</script>')
     model = b.finish(b.op("FULLY_CONNECTED", b.input((1, 1024)), normal(256, 1024), out=hostile))
-    pipeline.profile(model, out=tmp_path)
+    pipeline.profile(model, out=tmp_path, target="litert")
     assert "<script>alert" not in (tmp_path / "profile.html").read_text()
     events = json.loads((tmp_path / "profile.trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events if event["ph"] == "X"] == ["FULLY_CONNECTED"]

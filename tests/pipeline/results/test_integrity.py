@@ -82,7 +82,7 @@ def test_a_resume_reads_neither_untouched_parts_of_a_large_folder_nor_untouched_
     monkeypatch.setattr(RowDigest, "add", lambda _, batch: read.append(batch))
     (example.out / "results/part-000003.parquet").touch()
     assert pipeline.run(example.keys())["execution"]["resumed_rows"] == ROWS
-    assert read == ["results/part-000003.parquet"]
+    assert [name for name in read if name != "files.parquet"] == ["results/part-000003.parquet"]
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, lambda path: edit(path, DAMAGE["zeroed"])])

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from pipeline.execution.ray_setup import RAY_VERSION, Installer
+from pipeline.execution.ray_setup import NEWEST_RAY, OLDEST_RAY, Installer
 from pipeline.job.file import as_job
 from pipeline.submission import bundle, pieces, requirements
 from pipeline.submission.bundle import pack
@@ -57,7 +57,7 @@ def test_data_and_large_models_stay_where_they_are(example, folder, monkeypatch,
 def test_install_asks_for_every_dependency_but_ray(example, folder):
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     [left] = set(declared) - set(pack(as_job(example.keys()), SCRIPT, folder, Installer.UV).runtime_env["uv"])
-    assert left == "ray[default]>={0}.{1},<{0}.{2}".format(*RAY_VERSION, RAY_VERSION[1] + 1)
+    assert left == "ray[default]>={}.{},<{}.{}".format(*OLDEST_RAY, NEWEST_RAY[0], NEWEST_RAY[1] + 1)
 
 
 @pytest.mark.parametrize(

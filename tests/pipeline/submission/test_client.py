@@ -80,7 +80,7 @@ def test_a_closed_port_and_a_server_that_never_answers(capsys, monkeypatch, list
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (json.dumps({"ray_version": "2.9.3"}), "runs Ray 2.9.3, and circleval needs Ray 2.61 or a later 2.x"),
+        (json.dumps({"ray_version": "2.9.3"}), "runs Ray 2.9.3, and circleval needs Ray 2.58 or a later 2.x"),
         (json.dumps({"ray_version": "3.0.0"}), "runs Ray 3.0.0"),
         ("<html>", "no Ray job server answers"),
     ],

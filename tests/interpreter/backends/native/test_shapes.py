@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from interpreter import Interpreter
-from interpreter.backends.native import compiler, memory
+from interpreter.backends.native import compiler, host_target, memory
 from interpreter.backends.native.cache import CACHE_VARIABLE
-from interpreter.backends.native.targets import host_target
 from tests.support.native import left_to_numpy
 from tests.support.oracle import assert_same_outputs, run
 from tests.support.random_layers import Layers

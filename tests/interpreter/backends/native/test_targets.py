@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from interpreter import Interpreter
-from interpreter.backends.native import compiler, targets
+from interpreter.backends.native import compiler, host_target, targets
 from interpreter.backends.native.driver import Driver
-from interpreter.backends.native.targets import TARGET_VARIABLE, TARGETS, host_target
+from interpreter.backends.native.targets import TARGET_VARIABLE, TARGETS, named_target, usable_targets
 from tests.support.native import routines_of
 from tests.support.random_layers import Layers, dense
 
@@ -54,7 +54,7 @@ def test_matrices_need_the_kernels_permission(named, answer, chosen, monkeypatch
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(ctypes, "CDLL", lambda _: library)
     monkeypatch.setenv(TARGET_VARIABLE, named)
-    assert host_target().name == chosen
+    assert (named_target() or next(usable_targets())).name == chosen
     assert asked == (set() if named else {(158, 0x1023, 18)})
 
 

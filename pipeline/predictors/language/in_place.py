@@ -1,0 +1,58 @@
+"""Drives a language model whose caches stay in place, and whose rows are single tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from interpreter import RowError
+from interpreter.decoding import HIDDEN, SLOT
+from interpreter.ir.types import Array
+from pipeline.predictors.language.inputs import inputs_of
+from pipeline.runners.language import LanguageModel
+from pipeline.runners.runner import Runner
+
+LOGIT_ROWS = 96
+"""The logits of about so many tokens are held at a time."""
+_TOKENS_AT_ONCE = 384
+
+
+class Stretch(NamedTuple):
+    """Consecutive tokens of one sequence. Its slot must hold the places before `start`."""
+
+    row: int
+    """Of the batch, for errors."""
+    slot: int
+    start: int
+    tokens: Array
+    wanted: int
+    """How many of its last tokens need logits."""
+
+
+@dataclass(frozen=True)
+class InPlaceDecoder:
+    model: LanguageModel
+    runners: Sequence[Runner]
+
+    def advance(self, stretches: Sequence[Stretch]) -> Array:
+        """Runs them in order, and returns the hidden state of each wanted token. Raises `RowError`."""
+        sizes = [len(stretch.tokens) for stretch in stretches]
+        tokens = np.concatenate([stretch.tokens for stretch in stretches])
+        places = np.concatenate([stretch.start + np.arange(size) for stretch, size in zip(stretches, sizes)])
+        rows = np.repeat([stretch.row for stretch in stretches], sizes)
+        slots = np.repeat(np.array([stretch.slot for stretch in stretches], np.int32), sizes)
+        is_wanted = places >= np.repeat([s.start + len(s.tokens) - s.wanted for s in stretches], sizes)
+        hidden = []
+        for start in range(0, len(tokens), _TOKENS_AT_ONCE):
+            some = slice(start, start + _TOKENS_AT_ONCE)
+            inputs = inputs_of(self.model.scoring, tokens[some, None], places[some], 1) | {SLOT: slots[some, None]}
+            try:
+                hidden.append(np.asarray(self.runners[0].run(inputs)[HIDDEN])[is_wanted[some]])
+            except RowError as error:
+                raise error.renumbered(rows[some].tolist()) from error.__cause__
+        return np.concatenate(hidden)
+
+    def codes(self, hidden: Array) -> Array:
+        """`(tokens, vocabulary)`: the logits, in the model's own type."""
+        return np.asarray(self.runners[1].run({HIDDEN: hidden})[self.model.logits.name]).reshape(len(hidden), -1)
