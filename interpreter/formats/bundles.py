@@ -124,7 +124,7 @@ def _litertlm_sections(content: memoryview) -> Iterator[Section]:
 def _task_sections(content: memoryview, limits: Limits, folder: str) -> Iterator[Section]:
     """A bundle may hold further bundles, as a gesture recognizer holds a hand landmarker."""
     with zipfile.ZipFile(as_file(content)) as archive:
-        entries = [entry for entry in archive.infolist()[:_MOST_SECTIONS] if not entry.is_dir()]
+        entries = [entry for entry in archive.infolist()[:_MOST_SECTIONS] if entry.file_size]
         if sum(entry.file_size for entry in entries if entry.compress_type) > limits.max_unpacked_bytes:
             raise ModelError(f"it unpacks to over {limits.max_unpacked_bytes:,} bytes; raise max_unpacked_bytes")
         for entry in entries:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pipeline.measuring.differences import Difference, DifferenceTally
 from pipeline.measuring.tally import Measures, Tally
+from pipeline.metrics.metric import Metric
 from pipeline.results.summary import Comparison, ModelSummary, Summary
 
 _FEWEST_CHANGED_ROWS = 5
@@ -50,9 +51,14 @@ def _faults_of_candidate(summary: Summary, model: ModelSummary, measures: Measur
             if not is_measured and (fault := _fault_of_output(difference, tally.of_difference(difference), comparison)):
                 yield fault
     for comparison in comparisons.values():
-        agreements = [metric.key for metric in measures.task_metrics.metrics if metric.agrees_in]
-        if agreements and all(comparison.metrics.get(key) == 0 for key in agreements):
+        agreements = [metric for metric in measures.task_metrics.metrics if metric.agrees_in]
+        if agreements and all(_is_nothing(metric, comparison.metrics.get(metric.key)) for metric in agreements):
             yield "predicts nothing of what the baseline predicts"
+
+
+def _is_nothing(agreement: Metric, value: float | None) -> bool:
+    """For a share that is right, 0. For a share of errors, 1 or more."""
+    return value is not None and (value == 0 if agreement.better == "higher" else value >= 1)
 
 
 def _fault_of_output(difference: Difference, counted: DifferenceTally, comparison: Comparison) -> str | None:

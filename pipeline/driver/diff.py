@@ -41,7 +41,7 @@ from pipeline.storage.store import Store
 from pipeline.tasks.task import TASKS, Presentation, Task
 from pipeline.tasks.user_metrics import USER_COLUMN
 
-_SAME_KEYS = ("label", "ignore_label", "mask_resolution", "box_format", "top_k", "positive")
+_SAME_KEYS = ("normalize_text", "label", "ignore_label", "mask_resolution", "box_format", "top_k", "positive")
 _ENCODED = ("images", "audio", "text")
 _SAME_SETTINGS = {"max_tokens": "window", "stride": "stride"}
 """By the key that sets each."""

@@ -39,6 +39,9 @@ class EvaluationOptions(ColumnOptions):
     max_new_tokens: int = Field(128, ge=1, description="The most tokens to generate for a prompt.")
     stop: Texts = Field([], description="A text at which generation stops, and which is left out. Repeatable.")
     choices: Texts = Field([], description="The column with a list of choices; or repeated, a column for each choice.")
+    normalize_text: bool | None = Field(
+        None, description="Score transcripts in lower case and without punctuation. By default they count as they are."
+    )
     positive: str | None = Field(None, description="The label of the clips that have the wake word, if it is a name.")
     step_seconds: FiniteFloat | None = Field(None, gt=0, description="How long a step lasts, if the data is no audio.")
     delay: int = Field(0, ge=0, description="The samples by which a model's audio lags behind the clean one.")

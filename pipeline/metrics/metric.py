@@ -40,7 +40,7 @@ class Metric:
     def agreement(self) -> "Metric":
         """The same measure, with the baseline's predictions in place of labels."""
         title = f"{self.title} against the baseline"
-        return Metric(f"{self.key}_agreement", title, self.unit, agrees_in=self.key, relative=True)
+        return Metric(f"{self.key}_agreement", title, self.unit, self.better, agrees_in=self.key, relative=True)
 
     @property
     def change(self) -> "Metric":

@@ -82,6 +82,35 @@ class SetStatistics(ABC):
         return {}
 
 
+class RatiosOfSums(SetStatistics):
+    """For metrics that follow from the sums of their `columns` over the rows."""
+
+    values_per_row = 1
+
+    def __init__(self) -> None:
+        self._of_blocks = np.zeros((len(self.columns), BLOCKS))
+
+    @abstractmethod
+    def of_sums(self, *sums: Array) -> dict[str, Array]:
+        """The metrics, from each column's sums."""
+
+    @classmethod
+    def adds_up(cls, columns: Collection[str]) -> bool:
+        return True
+
+    def add(self, columns: Columns, blocks: Array) -> None:
+        self._of_blocks += [np.bincount(blocks, np.asarray(columns[name]), BLOCKS) for name in self.columns]
+
+    def merge(self, later: Self) -> None:
+        self._of_blocks = self._of_blocks + later._of_blocks
+
+    def figures(self) -> Figures:
+        return {key: float(values[0]) for key, values in self.replicates(np.ones((1, BLOCKS))).items()}
+
+    def replicates(self, weights: Array) -> dict[str, Array]:
+        return self.of_sums(*self._of_blocks @ weights.T)
+
+
 class Draws:
     """The bootstrap's draws. They follow from the rows' units alone, and so are the same for any sharding."""
 

@@ -13,6 +13,7 @@ from pipeline.choices import Choices
 from pipeline.data.arrow.columns import arrays_of, element_dtype, holds_encoded
 from pipeline.data.dataset import DataSet
 from pipeline.data.opening import open_dataset
+from pipeline.data.transforms.vocabularies import settings_beside
 from pipeline.errors import JobRefused, cause_of, flag_of
 from pipeline.job.model_options import INTERPRETER_KEYS, OWN_RUNTIME, ModelSpec
 from pipeline.job.spec import Job
@@ -28,7 +29,9 @@ def read_models_and_data(job: Job, dataset: DataSet | None, choices: Choices) ->
     _refuse_idle_keys(job, specs)
     _refuse_idle_targets(job, specs)
     specs = [_with_target_of_twin(spec, specs) for spec in specs]
-    models = {spec.name: read_model(spec) for spec in specs if runtime_of(spec)[0].states_inputs}
+    models = {
+        spec.name: _with_stated_rate(read_model(spec), choices) for spec in specs if runtime_of(spec)[0].states_inputs
+    }
     stating = list(models.values())
 
     @cache
@@ -51,6 +54,19 @@ def read_models_and_data(job: Job, dataset: DataSet | None, choices: Choices) ->
             choices.add(f"inputs of {spec.name}", shapes, f"it ran on those, which follow from {suggested.source}")
     choices.add("format of the data", data().format, "--data-format" if job.data_format else "its files or its type")
     return [models[spec.name] for spec in specs], data()
+
+
+def _with_stated_rate(model: Model, choices: Choices) -> Model:
+    """A speech model's tokenizer may have the audio's rate beside it."""
+    takes_signal = any(port.dtype.kind == "f" or port.quantization for port in model.inputs[:1])
+    if model.sample_rate or model.spec.preprocess or not takes_signal:
+        return model
+    if not isinstance(
+        rate := settings_beside(model.spec.tokenizer, "preprocessor_config.json").get("sampling_rate"), int
+    ):
+        return model
+    choices.add(f"sample rate of {model.name}", f"{rate:,} Hz", "preprocessor_config.json, beside the tokenizer")
+    return replace(model, spec=model.spec.model_copy(update={"sample_rate": rate}))
 
 
 def _earlier_files(job: Job) -> FileList | None:

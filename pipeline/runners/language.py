@@ -127,7 +127,7 @@ def language_model(model: Model, output: str | None, window: int | None, *, sequ
     """
     chosen = model.spec.signature
     keys = _with_cache(model)
-    variants = [model] if chosen or not keys else _signatures_of(model, keys)
+    variants = [model] if chosen or not keys else at_signatures(model, keys)
     entries = [entry for variant in variants if (entry := _entry(variant, output))]
     if not (scoring := [entry for entry in entries if entry.logits]):
         outputs = ", ".join(f"{spec.name} {list(spec.shape_signature)}" for spec in model.output_specs[:4])
@@ -210,8 +210,8 @@ def _entry(model: Model, output: str | None) -> Entry | None:
     return Entry(model, sequences, next(iter(masks), None), caches, scores[0] if len(scores) == 1 else None)
 
 
-def _signatures_of(model: Model, keys: Sequence[str]) -> list[Model]:
-    """The model at each of those entry points. Their ports are the file's: those with a cache have no free sizes."""
+def at_signatures(model: Model, keys: Sequence[str]) -> list[Model]:
+    """The model at each of those entry points. Their ports are as the file states them."""
     module = model.module()
     variants = []
     for key in keys:

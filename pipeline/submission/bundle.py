@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pipeline.data.transforms.vocabularies import SETTINGS_FILES
 from pipeline.errors import JobRefused
 from pipeline.execution.ray_setup import Installer, shipped_packages
 from pipeline.job.fields import Trait
@@ -68,6 +69,7 @@ def _with_shipped_files(
     if quantizing and not is_uri(quantizing.output):
         staying.append(quantizing.output)
     room, uncut_room, shipped = SHIPPED_BYTES, UNCUT_BYTES, dict[str, str]()
+    tokenizers = {model.tokenizer for model in job.resolved_models()}
 
     def copy(source: str | Path, target: str | Path) -> None:
         nonlocal uncut_room
@@ -93,6 +95,9 @@ def _with_shipped_files(
             shutil.copytree(source, target, copy_function=copy)
         else:
             copy(source, target)
+            for name in SETTINGS_FILES if location in tokenizers else ():
+                if source.with_name(name).is_file():
+                    copy(source.with_name(name), target.with_name(name))
         return shipped[location]
 
     try:

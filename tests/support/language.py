@@ -70,11 +70,15 @@ class TinyModel:
             )
         return b.finish(logits)
 
-    def cached(self, length=16, prefill=(4,), mask=False, prefill_logits=False, recurrent=False):
-        """As litert-torch exports: `prefill_N` and `decode`, which pass a cache on."""
+    def cached(self, length=16, prefill=(4,), mask=False, prefill_logits=False, recurrent=False, in_place=True):
+        """As litert-torch exports: `prefill_N` and `decode`, which pass a cache on.
+
+        Without `in_place`, it does something to the cache that keeps it from staying in place.
+        """
         sizes = {**{f"prefill_{size}": size for size in prefill}, "decode": 1}
         graphs = {
-            key: self._step(size, length, mask, prefill_logits or size == 1, recurrent) for key, size in sizes.items()
+            key: self._step(size, length, mask, prefill_logits or size == 1, recurrent, in_place)
+            for key, size in sizes.items()
         }
         signatures = [
             Signature(
@@ -86,7 +90,7 @@ class TinyModel:
         ]
         return Module(list(graphs.values()), signatures)
 
-    def _step(self, size, length, has_mask, has_logits, is_recurrent):
+    def _step(self, size, length, has_mask, has_logits, is_recurrent, in_place):
         b = Builder()
         cache = b.input((1, length, WIDTH), name="kv_cache_k_0")
         ids, places = b.input((1, size), "int32", name="tokens"), b.input((size,), "int32", name="input_pos")
@@ -106,7 +110,8 @@ class TinyModel:
             column = b.op("RESHAPE", places, [1, size, 1], out=b.tensor((1, size, 1), "int32"))
             hidden = b.op("LESS", column, np.arange(length, dtype="i4"), out=b.tensor((1, size, length), "bool"))
             mask = b.op("MUL", b.op("CAST", hidden, out=b.tensor((1, size, length))), -1e9)
-        means = b.op("BATCH_MATMUL", b.op("SOFTMAX", mask, beta=1.0), cache, out=b.tensor((1, size, WIDTH)))
+        read = cache if in_place else b.op("MINIMUM", cache, 99.0)
+        means = b.op("BATCH_MATMUL", b.op("SOFTMAX", mask, beta=1.0), read, out=b.tensor((1, size, WIDTH)))
         places = b.op("RESHAPE", places, [1, size], out=b.tensor((1, size), "int32"))
         caches = [cache]
         if is_recurrent:

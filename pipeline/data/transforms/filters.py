@@ -11,7 +11,6 @@ from interpreter.backends.native.resampling import WEIGHT_BITS, Taps, resampled
 from interpreter.ir.types import Array
 
 _MOST_ASPECT = 100
-"""Pillow changes the height of a taller picture first, which rounds differently."""
 _LONGEST_SIDE = 1 << 14
 """It bounds the tables of weights, which are kept."""
 _target = cache(native.host_target)
@@ -31,8 +30,10 @@ _FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 
 
 def can_filter(old_height: int, old_width: int, height: int, width: int, method: str) -> bool:
-    is_usual = old_height <= _MOST_ASPECT * old_width and max(old_height, old_width, height, width) <= _LONGEST_SIDE
-    return is_usual and method in _FILTERS and native.is_supported_host()
+    """Some releases of Pillow change the height of a tall picture first, which rounds differently."""
+    is_tall = old_height > _MOST_ASPECT * old_width or old_height - height > max(2 * (old_width - width), 0)
+    is_huge = max(old_height, old_width, height, width) > _LONGEST_SIDE
+    return method in _FILTERS and not is_tall and not is_huge and native.is_supported_host()
 
 
 def filtered(picture: Array, height: int, width: int, method: str) -> Array:

@@ -72,6 +72,10 @@ class Tokenizer(ABC):
     def id_of(self, token: str) -> int | None:
         """None if the vocabulary has no such entry."""
 
+    @abstractmethod
+    def token_of(self, id_: int) -> str:
+        """The vocabulary's entry, as it is spelled there."""
+
     @cached_property
     def marks(self) -> tuple[list[int], list[int]]:
         """The special tokens that it puts before a text, and those after it."""
@@ -175,6 +179,9 @@ class JsonTokenizer(Tokenizer):
     def id_of(self, token: str) -> int | None:
         return cast(int | None, self._encoder.token_to_id(token))
 
+    def token_of(self, id_: int) -> str:
+        return str(self._encoder.id_to_token(id_) or "")
+
 
 class SentencePiece(Tokenizer):
     """Its file does not say which special tokens a model expects, so those that it has decide."""
@@ -218,3 +225,6 @@ class SentencePiece(Tokenizer):
     def id_of(self, token: str) -> int | None:
         found = int(self._processor.piece_to_id(token))
         return found if self._processor.id_to_piece(found) == token else None
+
+    def token_of(self, id_: int) -> str:
+        return str(self._processor.id_to_piece(id_))

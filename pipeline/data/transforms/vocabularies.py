@@ -20,6 +20,8 @@ from pipeline.storage.text import decoded
 
 _FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.txt")
 _SETTINGS = "tokenizer_config.json"
+SETTINGS_FILES = (_SETTINGS, "generation_config.json", "preprocessor_config.json", "chat_template.jinja")
+"""They are read from beside a tokenizer's file, and so must travel with it."""
 _BERT_MARKS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
@@ -49,6 +51,15 @@ def file_beside(location: str, name: str) -> bytes | None:
     with suppress(errors.EntryNotFoundError, errors.LocalEntryNotFoundError):
         return Path(library("huggingface_hub").hf_hub_download(location.removeprefix(HUB), name)).read_bytes()
     return None
+
+
+def settings_beside(location: str | None, name: str) -> dict[str, Any]:
+    """One of the JSON files that Hugging Face saves with a tokenizer; empty if it is not there. Raises `JobRefused`."""
+    with _refusing(f"settings in {name}"):
+        content = location and file_beside(location, name)
+        if not isinstance(settings := json.loads(decoded(content, name)) if content else {}, dict):
+            raise ValueError("they are no JSON object; mend or remove the file")
+    return settings
 
 
 def stated_tokenizer(metadata: Metadata, model: str) -> Tokenizer:

@@ -1,7 +1,6 @@
 """From a row's prompt to its token ids: the chat template, and the start and stop tokens."""
 
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ import numpy as np
 from interpreter.formats.chat_metadata import ChatMetadata, Token
 from interpreter.ir.types import Array
 from pipeline.data.transforms.tokenizers import SentencePiece, Tokenizer
-from pipeline.data.transforms.vocabularies import file_beside, tokenizer_of
+from pipeline.data.transforms.vocabularies import file_beside, settings_beside, tokenizer_of
 from pipeline.errors import JobRefused
 from pipeline.runners.model import Model
 
@@ -169,12 +168,10 @@ def _chat_beside(tokenizer: str | None) -> ChatMetadata:
     def token(stated: Any) -> str | None:
         return stated.get("content") if isinstance(stated, dict) else stated
 
-    try:
-        settings = json.loads(file_beside(tokenizer, "tokenizer_config.json") or "{}")
-        stop_ids = json.loads(file_beside(tokenizer, "generation_config.json") or "{}").get("eos_token_id")
-        template = (file_beside(tokenizer, "chat_template.jinja") or b"").decode() or settings.get("chat_template")
-        stops = [token(settings.get("eos_token")), *(stop_ids if isinstance(stop_ids, list) else [stop_ids])]
-        chat = ChatMetadata(token(settings.get("bos_token")), tuple(stop for stop in stops if stop is not None))
-    except (OSError, ValueError, AttributeError) as error:
-        raise JobRefused(f"cannot read the settings beside the tokenizer: {error}; mend or remove them") from error
+    settings = settings_beside(tokenizer, "tokenizer_config.json")
+    stop_ids = settings_beside(tokenizer, "generation_config.json").get("eos_token_id")
+    stops = [token(settings.get("eos_token")), *(stop_ids if isinstance(stop_ids, list) else [stop_ids])]
+    chat = ChatMetadata(token(settings.get("bos_token")), tuple(stop for stop in stops if stop is not None))
+    template_file = file_beside(tokenizer, "chat_template.jinja")
+    template = template_file.decode(errors="replace") if template_file else settings.get("chat_template")
     return replace(chat, template=template) if isinstance(template, str) else chat

@@ -1,9 +1,9 @@
 """A tag for each word, as in the recognition of named entities."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ from pipeline.metrics.intervals import ratio
 from pipeline.metrics.metric import Figures, Metric
 from pipeline.metrics.sketch import Sketch
 from pipeline.metrics.totals import MetricSet, Totals
-from pipeline.metrics.whole_set import BLOCKS, SetStatistics
+from pipeline.metrics.whole_set import RatiosOfSums
 from pipeline.predictors.invoker import Call, Invoked, Invoker
 from pipeline.predictors.predictor import ModelOutputs, Participant, Predicted, Predictor
 from pipeline.runners.model import Model
@@ -261,28 +261,11 @@ def _counts(given: Sequence[str], wanted: Sequence[str]) -> dict[str, int]:
     }
 
 
-class EntityStatistics(SetStatistics):
+class EntityStatistics(RatiosOfSums):
     columns = ("entities_labelled", "entities_found", "entities_right")
-    values_per_row = 1
 
-    @classmethod
-    def adds_up(cls, columns: Collection[str]) -> bool:
-        return True
-
-    def __init__(self) -> None:
-        self._of_blocks = np.zeros((len(self.columns), BLOCKS))
-
-    def add(self, columns: Columns, blocks: Array) -> None:
-        self._of_blocks += [np.bincount(blocks, np.asarray(columns[name]), BLOCKS) for name in self.columns]
-
-    def merge(self, later: Self) -> None:
-        self._of_blocks = self._of_blocks + later._of_blocks
-
-    def figures(self) -> Figures:
-        return {key: float(values[0]) for key, values in self.replicates(np.ones((1, BLOCKS))).items()}
-
-    def replicates(self, weights: Array) -> dict[str, Array]:
-        labelled, found, right = self._of_blocks @ weights.T
+    def of_sums(self, *sums: Array) -> dict[str, Array]:
+        labelled, found, right = sums
         return {
             "entity_f1": 2 * right / np.maximum(labelled + found, 1),
             "entity_precision": right / np.maximum(found, 1),

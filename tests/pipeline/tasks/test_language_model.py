@@ -52,9 +52,10 @@ FORMS = {
     "of free length": lambda model: model.plain(-1),
     "longer than the window": lambda model: model.plain(21),
     "decode alone": lambda model: model.cached(prefill=()),
-    "prefill and decode": lambda model: model.cached(prefill=(3, 16)),
-    "a prefill beyond the context": lambda model: model.cached(prefill=(13,), mask=True),
-    "logits from prefill": lambda model: model.cached(prefill=(6,), prefill_logits=True),
+    "in place, with a mask": lambda model: model.cached(mask=True),
+    "prefill and decode": lambda model: model.cached(prefill=(3, 16), in_place=False),
+    "a prefill beyond the context": lambda model: model.cached(prefill=(13,), mask=True, in_place=False),
+    "logits from prefill": lambda model: model.cached(prefill=(6,), prefill_logits=True, in_place=False),
 }
 
 
@@ -100,7 +101,7 @@ def test_a_cache_may_come_back_under_another_name(bench):
 
 def test_prefill_spares_the_steps_of_the_context(bench):
     def steps(**options):
-        bench.run({"m": GOOD.cached(**options)}, ids_column(DOCUMENTS[-1:]), **TASK)
+        bench.run({"m": GOOD.cached(**options, in_place=False)}, ids_column(DOCUMENTS[-1:]), **TASK)
         timings = bench.table("timings.parquet")
         return sum(rows for rows, op in zip(timings["rows"], timings["op"]) if op == "FULLY_CONNECTED")
 
