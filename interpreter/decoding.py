@@ -17,6 +17,7 @@ import numpy as np
 from interpreter.errors import ModelError
 from interpreter.ir import DType, Graph, Module, Node, TensorType, Value, clone_node, extract
 from interpreter.ir.clone import clone_value
+from interpreter.ir.collector import collector_paused
 from interpreter.ir.types import Shape
 from interpreter.ops.families.cached_matmul import TokenCache
 from interpreter.passes.operators import constant_ints, scalar
@@ -60,6 +61,7 @@ class _Written:
 _Values: TypeAlias = dict[Value, Value | _Unwritten | _Written]
 
 
+@collector_paused()
 def with_caches_in_place(
     module: Module, signature: str | None, caches: Mapping[str, str], logits: str, slots: int
 ) -> InPlace | None:

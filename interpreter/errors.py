@@ -48,3 +48,8 @@ class RowError(ModelError):
     def renumbered(self, positions: Sequence[int]) -> Self:
         """The same error, for the larger batch in which our row `i` stands at `positions[i]`."""
         return type(self)({positions[row]: reason for row, reason in self.reasons.items()})
+
+
+def shortened(name: str, length: int = 60) -> str:
+    """For a message. Converters join the names of all that they fuse, into hundreds of characters."""
+    return name if len(name) <= length else f"{name[: length * 2 // 3]}...{name[-(length // 3 - 3) :]}"

@@ -23,6 +23,7 @@ from interpreter.formats.options import read_options
 from interpreter.formats.packing import GGML_LAYOUTS, unpack, unpack_ggml, unpacked
 from interpreter.formats.sparsity import dense_positions, read_sparsity
 from interpreter.ir.clone import clone_value
+from interpreter.ir.collector import collector_paused
 from interpreter.ir.deferred import Stored
 from interpreter.ir.forms import form_of
 from interpreter.ir.graph import Graph, Node, Value
@@ -46,6 +47,7 @@ _CUSTOM_TAG, _MX_TAG, _MULTI_AXIS_TAG = 1, 2, 3
 _TENSOR_SLOT_10 = 24  # compression in Circle, an external buffer in TFLite
 
 
+@collector_paused()
 def read_module(content: Content, limits: Limits) -> Module:
     dialect = next((dialect for dialect in DIALECTS if content[4:8] == dialect.identifier), None)
     if dialect is None:

@@ -4,6 +4,7 @@ from collections.abc import MutableMapping
 from dataclasses import replace
 from typing import Any
 
+from interpreter.ir.collector import collector_paused
 from interpreter.ir.graph import Graph, Node, Value
 from interpreter.ir.module import Module, Signature
 
@@ -55,6 +56,7 @@ def clone_graph(graph: Graph, graphs: MutableMapping[Graph, Graph] | None = None
     return graphs[graph]
 
 
+@collector_paused()
 def clone_module(module: Module) -> Module:
     graphs: dict[Graph, Graph] = {}
     copies = [clone_graph(graph, graphs) for graph in module.graphs]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from interpreter.errors import shortened
 from interpreter.ir.deferred import Stored, whole_of
 from interpreter.ir.options import complete_options
 from interpreter.ir.types import Array, DType, Quantization, Sparsity, TensorType
@@ -140,7 +141,7 @@ class Node:
     def __repr__(self) -> str:
         where = f"operator {self.origins[0]} " if self.origins else ""
         subgraph = f" of subgraph {self._graph.origin}" if self._graph is not None and self._graph.origin else ""
-        return f"{where}{self.label}{f' {self.name!r}' if self.name else ''}{subgraph}"
+        return f"{where}{self.label}{f' {shortened(self.name)!r}' if self.name else ''}{subgraph}"
 
 
 class Graph:

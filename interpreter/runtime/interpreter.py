@@ -12,6 +12,7 @@ from interpreter.backends import open_backends
 from interpreter.backends.base import Backend
 from interpreter.errors import ModelError, RowError, UnsupportedError, explaining_memory
 from interpreter.formats import load
+from interpreter.ir.collector import collector_paused
 from interpreter.ir.graph import Graph, Value
 from interpreter.ir.module import Module, WeightMode
 from interpreter.ir.types import Shape
@@ -68,6 +69,7 @@ class Interpreter:
     """
 
     @explaining_memory
+    @collector_paused()
     def __init__(
         self,
         model: str | os.PathLike[str] | Module,

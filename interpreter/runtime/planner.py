@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from interpreter.backends.base import Backend, Region
+from interpreter.ir.collector import collector_paused
 from interpreter.limits import Limits
 from interpreter.ops.contract.context import Inferred, Rows, Tensor
 from interpreter.runtime.control import ControlStep
@@ -29,6 +30,7 @@ class Planner:
     limits: Limits
     subgraph: int
 
+    @collector_paused()
     def plan(self, trace: Trace, outputs: Sequence[Tensor], *, offer_copies: bool = False) -> Plan:
         """Plan an entry point, whose `outputs` must not share memory with inputs, constants or one another.
 

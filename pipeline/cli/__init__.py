@@ -14,13 +14,12 @@ from pipeline.interrupts import exiting_promptly
 from pipeline.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _function in (jobs.run, jobs.compare, quantize.quantize, cluster.submit):
+_ON_DATA = (jobs.run, jobs.compare, quantize.quantize, report.diff, report.report)
+_ON_MODELS = (profile.profile, models.inspect, models.optimize)
+_ON_CLUSTERS = (cluster.submit, cluster.status, cluster.logs, cluster.stop)
+for _function in (*_ON_DATA, *_ON_MODELS, *_ON_CLUSTERS):
     app.command(cls=GroupedHelp)(command(_function))
-for _function in (profile.profile, report.diff, report.report, cluster.status, cluster.logs, cluster.stop):
-    app.command()(command(_function))
-app.command("list")(command(cluster.list_jobs))
-for _function in (models.inspect, models.optimize):
-    app.command()(command(_function))
+app.command("list", cls=GroupedHelp)(command(cluster.list_jobs))
 
 
 def _show_version(wanted: bool) -> None:

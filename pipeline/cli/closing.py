@@ -12,14 +12,16 @@ from pipeline.storage.store import Store
 _SHARDS_SHOWN = 20
 
 
-def show_summary(summary: Summary, store: Store) -> None:
-    show_verdict(summary, store)
+def show_summary(summary: Summary, store: Store, *, verbose: bool) -> None:
+    show_verdict(summary, store, verbose=verbose)
     if targets := targets_line(summary):
         show(targets)
     if summary.execution:  # a `diff` runs nothing
         show(_throughput(summary, summary.execution.resumed_rows))
     results = [f"Results: {store.location_of('results')}"] if summary.execution else []
     show("", *results, f"Report: {store.location_of(REPORT)}")
+    if summary.comparisons and not verbose:
+        show("The report has all metrics, slices and layers. --verbose prints them here.")
 
 
 def _throughput(summary: Summary, resumed: int) -> str:

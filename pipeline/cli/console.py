@@ -1,6 +1,7 @@
 """Results go to standard output; progress, warnings and errors to standard error."""
 
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
@@ -10,8 +11,10 @@ from pipeline.errors import printable
 from pipeline.redaction import without_secrets
 from pipeline.storage.strict_json import dumps
 
+_WIDTH = 100
 _UNFOLDED_WIDTH = 10_000
 """In a log, a folded cell would start a line."""
+Verbose = Annotated[bool, typer.Option("--verbose", help="Print the tables of all metrics, slices and layers too.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for programs.")]
 
 
@@ -26,6 +29,14 @@ def say(*lines: str) -> None:
 
 def show(*lines: str) -> None:
     print(*map(plain, lines), sep="\n", flush=True)
+
+
+def show_wrapped(text: str, indent: str = "") -> None:
+    """A sentence, in lines of up to 100 columns."""
+    lines = textwrap.wrap(
+        plain(text), _WIDTH, initial_indent=indent, subsequent_indent=f"{indent}  ", break_on_hyphens=False
+    )
+    show(*lines)
 
 
 def show_json(result: object) -> None:

@@ -11,6 +11,7 @@ import typer
 from pydantic.fields import FieldInfo
 from typer.core import TyperCommand
 
+from pipeline.cli.examples import EXAMPLES
 from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions, TextOptions
 from pipeline.job.evaluation_options import EvaluationOptions
@@ -27,8 +28,8 @@ from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
 
 _COMMON = ("data", "out", "label", "keep", "require", "workers", "limit", "overwrite")
-_TEXT = (*TokenizerOptions.model_fields, *TextOptions.model_fields, "stride")
-_SEQUENCES = (*SequenceOptions.model_fields, "clip_id", "positive", "step_seconds", "delay")
+_TEXT = (*TokenizerOptions.model_fields, *TextOptions.model_fields, "stride", "max_new_tokens", "stop", "choices")
+_SEQUENCES = (*SequenceOptions.model_fields, "clip_id", "positive", "step_seconds", "delay", "normalize_text")
 _GROUPS: dict[str, Iterable[str]] = {
     "Data": [key for key in DataOptions.model_fields if key not in (*_TEXT, *_SEQUENCES)],
     "Inputs": InputOptions.model_fields,
@@ -39,22 +40,27 @@ _GROUPS: dict[str, Iterable[str]] = {
     "Running": ExecutionOptions.model_fields,
     "Interpreter": InterpreterOptions.model_fields,
 }
-_GROUP_OF = dict.fromkeys(_COMMON, "Common options")
+GROUP_OF = dict.fromkeys(_COMMON, "Common options")
 for _title, _group in _GROUPS.items():
-    _GROUP_OF |= {key: _title for key in _group if key not in _GROUP_OF}
-_FLAGGED = {key: Job.model_fields[key] for key in _GROUP_OF}
-_GROUP_OF |= dict.fromkeys(QuantizeOptions.model_fields, "Quantizing")
+    GROUP_OF |= {key: _title for key in _group if key not in GROUP_OF}
+_FLAGGED = {key: Job.model_fields[key] for key in GROUP_OF}
+GROUP_OF |= dict.fromkeys(QuantizeOptions.model_fields, "Quantizing")
+_FIRST_GROUPS = ("Common options", "Quantizing")
 
 
 class GroupedHelp(TyperCommand):
     """Typer's own groups need Rich, whose import would double the time that the help takes."""
 
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        formatter.write(f"Example: circleval {EXAMPLES[str(self.name)]}\n\n")
+        super().format_help(ctx, formatter)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if parameter.param_type_name == "option" and (record := parameter.get_help_record(ctx)):
-                groups.setdefault(_GROUP_OF.get(str(parameter.name), "Common options"), []).append(record)
-        for title, records in groups.items():
+                groups.setdefault(GROUP_OF.get(str(parameter.name), "Common options"), []).append(record)
+        for title, records in sorted(groups.items(), key=lambda group: group[0] not in _FIRST_GROUPS):
             with formatter.section(title):
                 formatter.write_dl(records)
 

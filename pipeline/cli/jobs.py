@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pipeline.cli.console import AsJson, show_json
+from pipeline.cli.console import AsJson, Verbose, show_json
 from pipeline.cli.flags import with_job_flags
 from pipeline.cli.progress import showing_progress
 from pipeline.job.file import as_job, junit_of
@@ -41,10 +41,11 @@ def run(
     *,
     keys: dict[str, Any],
     dry_run: DryRun = False,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a model over a data set, or run a job file."""
-    carry_out(job_of([source], keys, dry_run=dry_run), dry_run=dry_run, as_json=as_json)
+    carry_out(job_of([source], keys, dry_run=dry_run), dry_run=dry_run, as_json=as_json, verbose=verbose)
 
 
 @with_job_flags
@@ -53,13 +54,14 @@ def compare(
     *,
     keys: dict[str, Any],
     dry_run: DryRun = False,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Run several models over one data set, and measure each against the first."""
-    carry_out(job_of(sources, keys, dry_run=dry_run).as_comparison(), dry_run=dry_run, as_json=as_json)
+    carry_out(job_of(sources, keys, dry_run=dry_run).as_comparison(), dry_run=dry_run, as_json=as_json, verbose=verbose)
 
 
-def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None:
+def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False, verbose: bool = False) -> None:
     from pipeline.cli.closing import show_dry_run, show_summary
     from pipeline.cli.verdict import exit_unless_met
     from pipeline.driver.dry_run import JobPlan, plan_only
@@ -76,6 +78,6 @@ def carry_out(job: Job, *, dry_run: bool = False, as_json: bool = False) -> None
     elif isinstance(result, JobPlan):
         show_dry_run(result)
     else:
-        show_summary(result, Store(job.out))
+        show_summary(result, Store(job.out), verbose=verbose)
     if not isinstance(result, JobPlan):
         exit_unless_met(result)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.console import AsJson, say, show, show_json
+from pipeline.cli.console import AsJson, Verbose, say, show, show_json
 from pipeline.errors import Damaged, JobRefused, cause_of
 from pipeline.results.layout import PLAN, REPORT
 from pipeline.storage.location import absolute
@@ -47,6 +47,7 @@ def diff(
         str | None, typer.Option(metavar="COLUMN", help="A kept column, as for `compare`. By default that of the runs.")
     ] = None,
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Write the gates as JUnit's XML.")] = None,
+    verbose: Verbose = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare two finished runs on the same data, without their models."""
@@ -67,5 +68,5 @@ def diff(
     if as_json:
         show_json(summary.to_json())
     else:
-        show_summary(summary, Store(out))
+        show_summary(summary, Store(out), verbose=verbose)
     exit_unless_met(summary)

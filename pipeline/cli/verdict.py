@@ -1,6 +1,6 @@
 """The part of the closing summary that is about predictions and metrics. The verdict comes first."""
 
-from pipeline.cli.console import say, show, show_table
+from pipeline.cli.console import say, show, show_table, show_wrapped
 from pipeline.errors import UNMET_REQUIREMENT_STATUS
 from pipeline.report import tables
 from pipeline.report.findings import findings, requirement_line
@@ -10,29 +10,41 @@ from pipeline.results.summary import LayerStudy, Summary
 from pipeline.storage.store import Store
 
 _DETAILED = 3
-"""With more candidates than this, the ranking tells the details."""
+"""With more candidates than this, the ranking tells the details, even with `--verbose`."""
 _CLASSES_SHOWN = 10
 
 
-def show_verdict(summary: Summary, store: Store) -> None:
+def show_verdict(summary: Summary, store: Store, *, verbose: bool) -> None:
     """Ends with an empty line, and prints nothing for a run that measured and predicted nothing."""
     words = Wording(summary.definitions)
     metrics = tables.model_metrics(summary)
     predicted = tables.predicted_classes(summary, _CLASSES_SHOWN)
     if summary.rows.ok and not (metrics or predicted or summary.comparisons or summary.requirements):
         return
-    for finding in (found := findings(summary)):
-        show(finding.headline, *(f"  {detail}" for detail in finding.details[: None if len(found) <= _DETAILED else 1]))
+    _show_findings(summary, verbose=verbose)
     for check in summary.requirements:
-        show(f"{'Met' if check.met else check.outcome.upper()}: {requirement_line(check, summary)}")
-    for table in filter(None, [tables.ranking(summary), metrics, predicted, tables.worst_slices(summary, store)]):
+        show_wrapped(f"{'Met' if check.met else check.outcome.upper()}: {requirement_line(check, summary)}")
+    shown = [tables.ranking(summary)]
+    if verbose or not summary.comparisons:
+        shown += [metrics, predicted, tables.worst_slices(summary, store)]
+    for table in filter(None, shown):
         show("", f"{table.title}")
         if table.rows:
             show_table(table.header, table.rows)
-    _show_distances(summary, words)
-    for study in summary.layers or ():
-        _show_layers(words, study)
+    if verbose:
+        _show_distances(summary, words)
+        for study in summary.layers or ():
+            _show_layers(words, study)
     show()
+
+
+def _show_findings(summary: Summary, *, verbose: bool) -> None:
+    found = findings(summary)
+    has_room = len(found) <= (_DETAILED if verbose else 1)
+    for finding in found:
+        show_wrapped(finding.headline)
+        for detail in finding.details if has_room else finding.details[:1]:
+            show_wrapped(detail, indent="  ")
 
 
 def exit_unless_met(summary: Summary) -> None:

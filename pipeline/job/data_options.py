@@ -62,7 +62,7 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     data_format: str | None = Field(
         None,
         description="parquet, arrow, csv, jsonl, text, npy, npz, hdf5, images, audio, raw, list, coco, yolo or voc; "
-        "files goes by their suffixes alone. By default the files and the folder's layout tell.",
+        "files goes by their suffixes alone. Detected by default.",
     )
     images: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
         None, description="The folder of the pictures that the data names, if it is not in a usual place."
@@ -81,12 +81,12 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
     draw: bool = Field(True, description="With --no-draw, --limit takes the first rows.")
     until_decided: bool = Field(False, description="Draw rows at random, and stop once every gate is decided.")
     codes_of: str | None = Field(None, description="The model whose quantized codes the data holds.")
-    csv_header: bool | None = Field(None, description="Whether a CSV file names its columns; by default it tells.")
+    csv_header: bool | None = Field(None, description="Whether the first row is a header. Detected by default.")
     csv_decimal: Literal["point", "comma"] | None = Field(
-        None, description="The decimal mark of a CSV file; by default its numbers tell."
+        None, description="The decimal mark of a CSV file. Detected by default."
     )
     deep_pixels: bool | None = Field(
-        None, description="Whether images of more than 8 bits keep their values; by default the models tell."
+        None, description="Whether images of more than 8 bits keep their values. By default the model's input decides."
     )
     exif: bool = Field(True, description="Turn photographs upright, as their EXIF data says.")
     max_image_pixels: Annotated[int, Trait.OPERATIONAL] = Field(

@@ -14,7 +14,8 @@ class EvaluationOptions(ColumnOptions):
         None,
         description="What the outputs mean: classification, regression, segmentation, detection, keypoints, image, "
         "language-model, generation, multiple-choice, retrieval, tagging, multilabel, wake-word, enhancement, "
-        "transcription, a plugin's task, or raw to decode nothing. By default the model and the labels tell.",
+        "transcription, a plugin's task, or raw to decode nothing. "
+        "By default it is inferred from the model and the labels.",
     )
     label_output: str | None = Field(None, description="The output to decode and score, if there are several.")
     labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(

@@ -1,6 +1,5 @@
 """Whether the data has the scale that a model was trained on, as far as its first rows and its first layer tell."""
 
-import math
 from contextlib import suppress
 
 import numpy as np
@@ -84,10 +83,12 @@ def _misfit(module: Module, invoker: Invoker, spec: TensorSpec, rows: Array) -> 
     (results,) = layer.run({layer.inputs[0].name: np.concatenate([np.zeros_like(rows[:1]), rows])}).values()
     biases, responses = np.asarray(results[:1]), np.asarray(results[1:])
     by_channel = (responses - biases).reshape(-1, responses.shape[-1]).astype(np.float64)
-    response, bias = math.sqrt(np.median(np.mean(by_channel**2, axis=0))), float(np.median(np.abs(biases)))
+    # A pruned or narrow network has many dead channels, so only its livelier ones can show that an input is faint.
+    response, lively_response = np.sqrt(np.quantile(np.mean(by_channel**2, axis=0), [0.5, 0.9]))
+    bias = float(np.median(np.abs(biases)))
     if magnitude > _LARGE_INPUT and response > _FAR * max(bias, 1):
         return "large for the weights of its first layer"
-    is_faint = 0 < magnitude < _LARGE_INPUT and response * _FAR < min(bias, 1)
+    is_faint = 0 < magnitude < _LARGE_INPUT and lively_response * _FAR < min(bias, 1)
     return "small for the weights of its first layer" if is_faint else None
 
 

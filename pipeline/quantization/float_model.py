@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from interpreter import infer_shapes, optimize
+from interpreter.errors import shortened
 from interpreter.ir import DType, Graph, Module, Node, Value
 from interpreter.ir.clone import clone_module
 from interpreter.limits import Limits
@@ -22,7 +23,8 @@ def float_model(module: Module, name: str, limits: Limits, warn: Callable[[str],
     for value in (value for graph in module.graphs for value in graph.values()):
         if value.type.is_quantized and _is_read_as_codes(value):
             raise JobRefused(
-                f"{name} is already quantized: its tensor {value.name!r} is {value.type.dtype}, and rounding it again "
+                f"{name} is already quantized: its tensor {shortened(value.name)!r} is {value.type.dtype}, "
+                "and rounding it again "
                 "would add to its error; give the float model that it was made from"
             )
     module = clone_module(module)

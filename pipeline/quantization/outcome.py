@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from interpreter.errors import shortened
 from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.quantization.layers import Layer, learned_constants
 from pipeline.quantization.rewriting.builder import Built
 from pipeline.quantization.search.search import Candidate, Search
 from pipeline.quantization.split import Split
 from pipeline.report.findings import requirement_line
-from pipeline.report.wording import shortened
 from pipeline.results.profile import ModelProfile
 from pipeline.results.summary import PrecisionException, Quantization, QuantizationRows, QuantizedLayer, SearchCandidate
 

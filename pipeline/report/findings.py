@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from interpreter.errors import shortened
 from pipeline.job.model_options import OWN_RUNTIME
 from pipeline.metrics.metric import Metric
 from pipeline.report.layer_names import layer_name
@@ -17,7 +18,6 @@ from pipeline.report.wording import (
     rate_title,
     sentence_case,
     short_time,
-    shortened,
 )
 from pipeline.results.summary import Check, Comparison, ModelSummary, Summary, Verdict
 

@@ -2,7 +2,7 @@
 
 import re
 
-from pipeline.report.wording import shortened
+from interpreter.errors import shortened
 
 NUMBER = re.compile(r"(?<![A-Z0-9])[0-9]+(?![A-Za-z0-9])")
 """As in `Block_3`, `layer.3` and `layer3`, but not in `GPT2` or `conv2d`."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from interpreter.errors import shortened
 from pipeline.metrics.metric import Metric
 from pipeline.report import charts, courses, markdown, quantization, sections, tables, wording
 from pipeline.report.blocks import block_section
@@ -22,7 +23,7 @@ _HELPERS = (
         wording.sentence_case,
         wording.number,
         wording.percent,
-        wording.shortened,
+        shortened,
         requirement_line,
     ),
     *(charts.histogram_plot, charts.layer_plot, charts.range_bars, charts.limbs),

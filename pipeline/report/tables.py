@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from interpreter.errors import shortened
 from pipeline.report.sections import Row, rows_of
-from pipeline.report.wording import Wording, as_number, class_title, file_size, number, percent, shortened
+from pipeline.report.wording import Wording, as_number, class_title, file_size, number, percent
 from pipeline.results.layout import GROUPS
 from pipeline.results.summary import ModelSummary, Summary
 from pipeline.storage.store import Store

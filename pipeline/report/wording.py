@@ -101,11 +101,6 @@ def file_size(size: int) -> str:
     return f"{size / 1e6:,.2f} MB" if size >= 1e5 else f"{size / 1e3:,.1f} kB"
 
 
-def shortened(name: str, length: int = 60) -> str:
-    """Converters join the names of all that they fuse, into hundreds of characters."""
-    return name if len(name) <= length else f"{name[: length * 2 // 3]}...{name[-(length // 3 - 3) :]}"
-
-
 def rate_title(column: str) -> str:
     """Of a column of `classes.parquet`."""
     return {"iou": "IoU", "ap": "AP", "ap50": "AP at 0.5", "ar100": "average recall"}.get(column, column)

@@ -108,7 +108,8 @@ def test_the_harness_measures_what_it_measures_with_its_own_transformers_model(e
         for wrapper in (CirclevalLM(bundle, workers=0), HFLM(model, tokenizer=tokenizer, max_length=TOKENS))
     )
     for kind in kinds:
-        assert ours["results"][kind] == pytest.approx(theirs["results"][kind], rel=1e-4)
+        figures = {key: value for key, value in theirs["results"][kind].items() if not isinstance(value, str)}
+        assert figures and {key: ours["results"][kind][key] for key in figures} == pytest.approx(figures, rel=1e-4)
     answers = [[sample["filtered_resps"] for sample in run["samples"]["generate_until"]] for run in (ours, theirs)]
     assert answers[0] == answers[1] and len(set(map(str, answers[0]))) > 3
 

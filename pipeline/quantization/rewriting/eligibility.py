@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from interpreter.errors import ModelError
+from interpreter.errors import ModelError, shortened
 from interpreter.ir import Graph, Module, Node, Value
 from interpreter.ir.graph import reachable_graphs
 from interpreter.limits import Limits
@@ -56,7 +56,7 @@ def obstacles(graph: Graph, calibration: Calibration, wide: Mapping[Value, str])
             return "it computes sizes, positions or masks, which must be exact"
         tensors = [*real_operands(node), *filter(is_real, node.outputs)]
         checked = (value for value in tensors if not (takes_channels(node) and value is node.inputs[1]))
-        return next((f"{value.name!r} {why}" for value in checked if (why := unfit(value))), None)
+        return next((f"{shortened(value.name)!r} {why}" for value in checked if (why := unfit(value))), None)
 
     carriers = _carriers(graph)
     return {node: why for node in graph if (why := obstacle(node))}

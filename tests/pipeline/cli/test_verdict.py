@@ -3,9 +3,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from pipeline.cli import app
+from tests.support.running import ROOT, call
 
 JOBS = Path(__file__).parents[3] / "jobs"
 HERE = ["--workers", "0", "--backend", "numpy"]
@@ -72,3 +74,18 @@ def test_a_folder_without_a_finished_job_has_no_report(tmp_path, summary, messag
         (tmp_path / "summary.json").write_text(summary)
     result = circleval("report", tmp_path)
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_comparison_ends_briefly_and_verbose_adds_the_tables(tmp_path, capsys):
+    command = "run", ROOT / "jobs/digits_compare.toml", "--workers", 0, "--out", tmp_path
+    brief = [line for line in call(capsys, *command)[1].splitlines() if str(tmp_path) not in line]
+    assert len(brief) <= 18 and max(map(len, brief)) <= 100
+    assert "no significant loss" in brief[0] and any(line.startswith("Met: top1_drop") for line in brief)
+    assert "own_sqnr_db" not in "".join(brief) and "own_sqnr_db" in call(capsys, *command, "--verbose")[1]
+
+
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_each_help_starts_with_an_example_of_flags_that_it_has(name, capsys):
+    example, rest = call(capsys, name, "--help")[1].split("\n", 1)
+    assert example.startswith(f"Example: circleval {name}")
+    assert [word for word in example.split() if word.startswith("-") and word not in rest] == []
