@@ -5,15 +5,17 @@ BIN := $(VENV)/bin
 SHARED ?= ../shared
 QUANTIZER := .tools/ai-edge-quantizer
 HOST_TESTS ?= tests/hosts
-LONG_TESTS := tests/public_models tests/pipeline/tasks/test_public_references.py \
+LONG_TESTS := tests/public_models tests/pipeline/tasks/test_public_references.py tests/test_manual.py \
 	$(filter-out %/test_embedded.py,$(wildcard tests/pipeline/cluster/test_*.py))
 ARM := .tools/arm
 LOWEST := .tools/lowest
+BESIDE := .tools/beside
 QUICK_TESTS := tests/pipeline/data tests/pipeline/job tests/pipeline/metrics tests/pipeline/cli/test_run.py \
 	tests/pipeline/results/test_integrity.py tests/pipeline/tasks/test_other_tasks.py tests/released \
-	tests/interpreter/formats tests/interpreter/backends/native/test_fusion.py
+	tests/interpreter/formats tests/interpreter/backends/native/test_fusion.py \
+	tests/pipeline/cluster/test_embedded.py tests/pipeline/tasks/test_generation.py
 
-.PHONY: demo test test-long test-arm test-lowest test-quantizer cluster-test lint bench
+.PHONY: demo test test-long test-arm test-lowest test-beside test-quantizer cluster-test lint docs bench
 
 demo: $(VENV)/.product
 	$(BIN)/circleval run jobs/digits_compare.toml --overwrite
@@ -21,7 +23,7 @@ demo: $(VENV)/.product
 test: $(VENV)/.development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup $(addprefix --ignore=,$(LONG_TESTS))
 
-# Published models and data, and a cluster of two nodes with an S3 server, on loopback.
+# The manual's commands, published models and data, and a cluster of two nodes with an S3 server, on loopback.
 test-long: $(VENV)/.development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup $(LONG_TESTS)
 
@@ -46,6 +48,15 @@ test-lowest: $(VENV)/.development
 		--requirements pyproject.toml --extra test
 	OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest -q -n 2 --dist loadgroup $(QUICK_TESTS)
 
+# One environment holds the exporter and circleval. lm-eval comes second, as it needs a newer typing-extensions than
+# one of the exporter's dependencies asks for.
+test-beside: $(VENV)/.development
+	$(BIN)/python -m venv --clear $(BESIDE)
+	$(BESIDE)/bin/python -m pip install --quiet torch==2.13.0 litert-torch==0.10.0 transformers pytest hypothesis \
+		--editable '.[litert,text,audio]'
+	$(BESIDE)/bin/python -m pip install --quiet --no-warn-conflicts --editable '.[harness]'
+	$(BESIDE)/bin/python -m pytest -q tests/beside/test_beside_the_exporter.py tests/pipeline/data/test_text.py
+
 # Every scheme on every public float model and conformance case, on each target's runtime.
 test-quantizer: $(VENV)/.development
 	CIRCLEVAL_TEST_QUANTIZER=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 tests/public_models/test_quantizing.py
@@ -56,6 +67,10 @@ lint: $(VENV)/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# The manual as a site, in site/. A broken link fails it.
+docs: $(VENV)/.development
+	$(BIN)/mkdocs build --strict
+
 bench: $(VENV)/.development
 	$(BIN)/python -m pip install --quiet --no-deps openvino  # its one other dependency sends telemetry
 	$(BIN)/python -m benchmarks.kernels $(SHARED)/models $(if $(MINILM),--minilm $(MINILM)) $(if $(LARGE),--large $(LARGE))
@@ -63,6 +78,8 @@ bench: $(VENV)/.development
 	$(BIN)/python -m benchmarks.streams $(SHARED)/models
 	$(BIN)/python -m benchmarks.steady $(SHARED)/models
 	$(BIN)/python -m benchmarks.pipeline $(SHARED) $(if $(LARGE),--large $(wildcard $(LARGE)/distil*.tflite))
+	$(BIN)/python -m benchmarks.stages $(SHARED) $(if $(YOLO),--yolo $(YOLO))
+	$(if $(BUNDLE),$(BIN)/python -m benchmarks.generation $(BUNDLE))
 	$(BIN)/python -m benchmarks.detection
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(QUANTIZER)
 	$(BIN)/uv pip install --quiet --python $(QUANTIZER) ai-edge-quantizer==0.10.0

@@ -14,7 +14,8 @@ BITS = {"w8a8": (8, 8), "w8a16": (16, 8), "w4a8": (8, 4)}
 
 def main(model: str, rows: str, output: str, scheme: str, algorithm: str) -> None:
     since = time.process_time()
-    quantizer, key = Quantizer(model), algorithm_manager.AlgorithmName[algorithm]
+    quantizer = Quantizer(model)
+    key = algorithm_manager.AlgorithmName[algorithm]
     every = ".*", qtyping.TFLOperationName.ALL_SUPPORTED
     if scheme == "w4":
         quantizer.add_dynamic_config(*every, 4, qtyping.QuantGranularity.BLOCKWISE_32, key)

@@ -26,7 +26,8 @@ ROWS = {
     "resnet8_f32": 40_000,
     "mobilenet_v2_224_uint8": 2_000,
 }
-PIPELINE_MODEL, PIPELINE_ROWS = "kws_int8", {".arrow": 4_000_000, ".parquet": 500_000}
+PIPELINE_MODEL = "kws_int8"
+PIPELINE_ROWS = {".arrow": 4_000_000, ".parquet": 500_000}
 
 
 def time_by_operator(interpreter: Interpreter) -> str:

@@ -19,7 +19,10 @@ from interpreter import save
 from pipeline.data.arrow.tensor_columns import fixed_column
 from tests.support.detecting import as_ssd, blank, pycocotools, replayer
 
-DETECTIONS, OBJECTS, CLASSES, SIDE = 100, 7, 80, 256
+DETECTIONS = 100
+OBJECTS = 7
+CLASSES = 80
+SIDE = 256
 
 
 def write_job(folder: Path, pictures: int) -> list[list[dict[str, object]]]:
@@ -27,7 +30,8 @@ def write_job(folder: Path, pictures: int) -> list[list[dict[str, object]]]:
     rng = np.random.default_rng(0)
     corners, sizes = rng.random((2, pictures, OBJECTS, 2)) / 2
     kinds = np.minimum(rng.geometric(0.06, (pictures, OBJECTS)), CLASSES) - 1
-    near, noise = np.arange(DETECTIONS) % OBJECTS, rng.random((pictures, DETECTIONS, 1))
+    near = np.arange(DETECTIONS) % OBJECTS
+    noise = rng.random((pictures, DETECTIONS, 1))
     boxes = np.dstack([corners, corners + sizes])[:, near] + noise * rng.random((pictures, DETECTIONS, 4)) / 4
     classes = np.where(rng.random(noise.shape[:2]) < 0.3, kinds[:, near], rng.integers(0, CLASSES, noise.shape[:2]))
     outputs = as_ssd(
@@ -57,8 +61,10 @@ def main() -> None:
         ended = subprocess.run(
             [*command, "--workers", "2", "--out", "out", "--json"], cwd=folder, stdout=-1, check=True
         )
-        summary, peak = json.loads(ended.stdout), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-        ap, seconds = summary["models"][0]["metrics"]["ap"], summary["seconds"]["finish"]
+        summary = json.loads(ended.stdout)
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+        ap = summary["models"][0]["metrics"]["ap"]
+        seconds = summary["seconds"]["finish"]
         print(
             f"{arguments.pictures:,} pictures: AP {ap:.9f}, concluded in {seconds:.1f} s; largest process {peak:.0f} MB"
         )
@@ -69,7 +75,8 @@ def main() -> None:
                 for row, own in enumerate(objects)
                 for each in own
             ]
-            found, since = json.loads((folder / "out/detections.json").read_text()), time.perf_counter()
+            found = json.loads((folder / "out/detections.json").read_text())
+            since = time.perf_counter()
             theirs = pycocotools(truth, found, range(arguments.pictures))["ap"]
             print(f"pycocotools: AP {theirs:.9f} in {(time.perf_counter() - since) / seconds:.1f} times as long")
 

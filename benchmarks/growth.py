@@ -60,7 +60,8 @@ def perplexity_case(rng: np.random.Generator, rows: int = 4000) -> Case:
 
 def ap_case(rng: np.random.Generator, rows: int = 1000) -> Case:
     corners = rng.uniform(0, 0.5, (rows, 100, 2))
-    boxes, classes = np.concatenate([corners, corners + 0.4], axis=2), rng.integers(0, 80, (rows, 100))
+    boxes = np.concatenate([corners, corners + 0.4], axis=2)
+    classes = rng.integers(0, 80, (rows, 100))
     outputs = as_ssd(boxes, classes, rng.random((rows, 100)))
     truth = [{"bbox": (64 * row[:7]).tolist(), "category": kinds[:7].tolist()} for row, kinds in zip(boxes, classes)]
     columns = {f"given_{name}": fixed_column(np.float32(values)) for name, values in outputs.items()}
@@ -71,7 +72,8 @@ def ap_case(rng: np.random.Generator, rows: int = 1000) -> Case:
 def measure_memory(folder: str) -> None:
     print("| Metric | Rows | Driver's peak MB | At ten times the rows |")
     for metric, make_case in (("ROC", roc_case), ("Perplexity", perplexity_case), ("AP", ap_case)):
-        store, peaks = Store(f"{folder}/{metric}"), []
+        store = Store(f"{folder}/{metric}")
+        peaks = []
         for parts in (1, _PARTS):
             for part in range(parts):
                 model, columns, keys = make_case(np.random.default_rng(part))
@@ -82,7 +84,9 @@ def measure_memory(folder: str) -> None:
 
 
 def measure_append(folder: str, files: int) -> None:
-    builder, picture, store = Builder(), io.BytesIO(), Store(f"{folder}/pictures")
+    builder = Builder()
+    picture = io.BytesIO()
+    store = Store(f"{folder}/pictures")
     model = builder.finish(builder.op("MEAN", builder.input((1, 8, 8, 3)), [1, 2], out=builder.tensor((1, 3))))
     Image.new("RGB", (8, 8), "red").save(picture, "PNG")
     keys = {"data": store.location, "out": f"{folder}/appended", "task": "classification", "workers": 0, "append": True}

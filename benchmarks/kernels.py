@@ -32,7 +32,8 @@ HEADLINE = (
     "vww_int8",
     "mobilenet_v2_224_uint8",
 )
-BATCH_ROWS, BATCH_SECONDS = 2048, 0.2
+BATCH_ROWS = 2048
+BATCH_SECONDS = 0.2
 _LARGE_SECONDS = 4
 """Times `--seconds`, since a large model's calls are few."""
 
@@ -60,7 +61,8 @@ def multiplies_floats(module: Module) -> bool:
 def measure(path: Path, seconds: float, others: Sequence[str]) -> tuple[dict[str, float], int]:
     """Each runtime's rate, and XNNPACK's best batch. `peak` is the rate if only the multiply-adds took time."""
     with tempfile.TemporaryDirectory() as folder:
-        module, peer_path = load(path), path
+        module = load(path)
+        peer_path = path
         if path.suffix == ".circle":  # the peers do not read it, so they get our `.tflite` of the model
             save(module, peer_path := Path(folder, "twin.tflite"))
         native = Interpreter(module, "native")

@@ -41,7 +41,9 @@ def proportional_megabytes(process: int) -> float:
 
 def measure(path: Path) -> tuple[list[float], list[float]]:
     """The megabytes of a process that only reads the specs, and of one, two and three that run; and their seconds."""
-    megabytes, seconds, running = [], [], list[subprocess.Popen[str]]()
+    megabytes = []
+    seconds = []
+    running = list[subprocess.Popen[str]]()
     with tempfile.TemporaryDirectory() as cache:
         try:
             for backend in ("numpy", "native", "native", "native"):

@@ -29,7 +29,8 @@ def long_chain(nodes: int) -> Module:
         graph.insert(Node(op, [x, *operands], [result], options, origins=[len(graph)]))
         return result
 
-    nchw, nhwc = (1, 4, 6, 6), (1, 6, 6, 4)
+    nchw = (1, 4, 6, 6)
+    nhwc = (1, 6, 6, 4)
     while len(graph) < 0.8 * nodes:
         x = add("TRANSPOSE", x, nhwc, [0, 2, 3, 1])
         x = add("PAD", x, (1, 8, 8, 4), [[0, 0], [1, 1], [1, 1], [0, 0]])
@@ -60,7 +61,8 @@ def count_nodes(module: Module) -> int:
 
 
 def measure_model(path: Path) -> list[str]:
-    module, rng = load(path), np.random.default_rng(0)
+    module = load(path)
+    rng = np.random.default_rng(0)
     cells = [path.stem, " / ".join(str(count_nodes(optimize(module, passes))) for passes in PRESETS)]
     for backend in ("numpy", "auto"):
         interpreters = [Interpreter(module, backend, passes) for passes in PRESETS]

@@ -13,7 +13,8 @@ from interpreter.backends.native.compiler import Library
 from interpreter.backends.native.targets import host_architecture
 from interpreter.backends.native.types import FLOAT32, INT8, INT16, INT32, Type
 
-_SUMS, _STEPS = 12, 100_000
+_SUMS = 12
+_STEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,13 @@ class Products(Routine):
     element: Type
 
     def emit(self, code: Code) -> None:
-        (memory,), lanes = code.arguments(self.element), code.target.lanes
-        width, total = lanes * simd.dot_depth(code.target, self.element), FLOAT32 if self.element.is_float else INT32
+        (memory,) = code.arguments(self.element)
+        lanes = code.target.lanes
+        width = lanes * simd.dot_depth(code.target, self.element)
+        total = FLOAT32 if self.element.is_float else INT32
         sums = [code.variable(code.constant(total.times(lanes), 0)) for _ in range(_SUMS)]
-        inputs, weights = code.variable(memory.load(width)), (memory + width).load(width)
+        inputs = code.variable(memory.load(width))
+        weights = (memory + width).load(width)
         for _ in code.loop(code.rows):
             for each in sums:
                 inputs.set(_opaque(inputs.get()))
@@ -43,9 +47,11 @@ def _opaque(x: Expr) -> Expr:
 
 def multiply_adds(*, floats: bool) -> Runner:
     """Its rows are multiply-adds."""
-    target, memory = host_target(), np.zeros(4096, np.uint8)
+    target = host_target()
+    memory = np.zeros(4096, np.uint8)
     element = FLOAT32 if floats else INT8 if target.byte_dot else INT16
-    library, arguments = Library([Products(element)], target, Cache(None)), np.array([memory.ctypes.data])
+    library = Library([Products(element)], target, Cache(None))
+    arguments = np.array([memory.ctypes.data])
     function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.linked[0][0])
     function.kept = library, memory
     products = _STEPS * _SUMS * target.lanes * simd.dot_depth(target, element)

@@ -37,7 +37,8 @@ class Runner:
     rows: float
 
     def rate(self, seconds: float, clock: Clock = time.perf_counter) -> float:
-        calls, start = 0, clock()
+        calls = 0
+        start = clock()
         while (elapsed := clock() - start) < seconds or not calls:
             self.call()
             calls += 1
@@ -56,7 +57,8 @@ def race(
 
 def random_rows(specs: Sequence[TensorSpec], count: int) -> list[Array]:
     """Free dimensions other than the batch are 64; wide integers are ids, and stay small."""
-    rng, inputs = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    inputs = []
     for spec in specs:
         sizes = enumerate(zip(spec.shape, spec.shape_signature))
         shape = (count, *(64 if free < 0 and axis else size for axis, (size, free) in sizes))
@@ -106,7 +108,8 @@ def openvino(path: Path) -> Callable[[Sequence[Array], int], Runner]:
             model = core.read_model(twin)
 
     def runner(inputs: Sequence[Array], batch: int) -> Runner:
-        feeds, resized = _batched(inputs, batch), model.clone()
+        feeds = _batched(inputs, batch)
+        resized = model.clone()
         resized.reshape({at: list(array.shape) for at, array in enumerate(feeds)})
         request = core.compile_model(resized, "CPU", _OPENVINO).create_infer_request()
         return _checked(lambda: request.infer(feeds, share_inputs=True).to_tuple(), batch)
@@ -150,7 +153,8 @@ def xnnpack_at_best_batch(path: Path, inputs: Sequence[Array], seconds: float) -
 def onert(path: Path, inputs: Sequence[Array]) -> Runner:
     from onert import infer
 
-    session, row = infer.session(str(path), "cpu"), [rows[0] for rows in inputs]
+    session = infer.session(str(path), "cpu")
+    row = [rows[0] for rows in inputs]
     return Runner(lambda: session.infer(row), 1)
 
 

@@ -47,16 +47,21 @@ class Run(NamedTuple):
 class Bench:
     def __init__(self, folder: Path, scratch: Path, scale: float, large_models: list[Path]) -> None:
         self.large_models = large_models
-        self.folder, self.scratch, self.scale = folder.absolute(), scratch, scale
+        self.folder = folder.absolute()
+        self.scratch = scratch
+        self.scale = scale
 
     def model(self, name: str) -> Path:
         return self.folder / "models" / f"{name}.tflite"
 
     def run(self, name: str | Path, data: Path, workers: int | None, *flags: str, watch_memory: bool = False) -> Run:
-        model, out = self.model(name) if isinstance(name, str) else name, tempfile.mkdtemp(dir=self.scratch)
+        model = self.model(name) if isinstance(name, str) else name
+        out = tempfile.mkdtemp(dir=self.scratch)
         arguments = ["run", model, "--data", data, "--out", out, *flags]
         arguments += [] if workers is None else ["--workers", str(workers)]
-        peaks, shared, since = dict[int, float](), 0.0, time.perf_counter()
+        peaks = dict[int, float]()
+        shared = 0.0
+        since = time.perf_counter()
         with tempfile.TemporaryFile() as log:
             with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT, stdout=log, stderr=log) as driver:
                 while watch_memory and driver.poll() is None:
@@ -74,7 +79,8 @@ class Bench:
 
     def keywords(self, rows: int) -> Path:
         """The real keyword data over and over, in ten files."""
-        table, folder = pq.read_table(self.folder / "datasets/kws_mfcc_int8_1000.parquet"), self.scratch / f"kws{rows}"
+        table = pq.read_table(self.folder / "datasets/kws_mfcc_int8_1000.parquet")
+        folder = self.scratch / f"kws{rows}"
         if not folder.exists():
             folder.mkdir()
             for number in range(10):
@@ -82,8 +88,10 @@ class Bench:
         return folder
 
     def peer(self) -> Iterator[tuple[str, str]]:
-        rows, model = round(KWS_ROWS * self.scale), self.model("kws_int8")
-        data, inputs = self.keywords(rows), peers.random_rows(Interpreter(model).inputs, 256)
+        rows = round(KWS_ROWS * self.scale)
+        model = self.model("kws_int8")
+        data = self.keywords(rows)
+        inputs = peers.random_rows(Interpreter(model).inputs, 256)
         batch = peers.xnnpack_at_best_batch(model, inputs, 0.2).rows
         self.run("kws_int8", data, 0, "--limit", "100")
         ours = self.run("kws_int8", data, 2, "--label", "label", "--keep", "id").seconds
@@ -99,12 +107,15 @@ class Bench:
         yield what, f"{theirs / ours:.2f}x ({ours:.1f} s against {theirs:.1f} s)"
 
     def photographs(self) -> Iterator[tuple[str, str]]:
-        rows, name, folder = round(PHOTOGRAPHS * self.scale), "mobilenet_v2_224_uint8", self.scratch / "photographs"
+        rows = round(PHOTOGRAPHS * self.scale)
+        name = "mobilenet_v2_224_uint8"
+        folder = self.scratch / "photographs"
         folder.mkdir()
         for number, path in zip(range(rows), itertools.cycle(sorted(self.folder.glob("datasets/coco_open/images/*")))):
             shutil.copy(path, folder / f"{number:06}.jpg")
         self.run(name, folder, 0, "--resize", "model", "--limit", "10")
-        ours, out = self.run(name, folder, 2, "--resize", "model").seconds, self.scratch / "theirs"
+        ours = self.run(name, folder, 2, "--resize", "model").seconds
+        out = self.scratch / "theirs"
         peer = (sys.executable, "-m", "benchmarks.ray_data_job", self.model(name), folder, out, "2", "1", "photographs")
         theirs = timed(*peer)
         assert pq.read_table(out, columns=["path"]).num_rows == rows
@@ -123,7 +134,8 @@ class Bench:
         tiny = [peak(self.model("kws_int8"), workers) for workers in (1, 2)]
         for model in self.large_models:
             peak(model, 0)
-            (one, two), size = (peak(model, n) - tiny[n - 1] for n in (1, 2)), model.stat().st_size / 1e6
+            one, two = (peak(model, n) - tiny[n - 1] for n in (1, 2))
+            size = model.stat().st_size / 1e6
             what = f"`{model.stem}` ({size:.0f} MB): all processes' memory beyond a tiny model's job"
             yield what, f"{one:.0f} MB with one actor, {two:.0f} MB with two"
 

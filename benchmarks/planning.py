@@ -25,20 +25,25 @@ from pipeline.job.file import as_job
 from pipeline.storage.store import Store
 from tests.support.builder import Builder
 
-CLASSES, WIDTH = 10, 4
+CLASSES = 10
+WIDTH = 4
 STAGES = ("plan", "run", "resume", "conclude")
 
 
 def model() -> Module:
-    b, weights = Builder(), np.random.default_rng(0).standard_normal((CLASSES, WIDTH), np.float32)
+    b = Builder()
+    weights = np.random.default_rng(0).standard_normal((CLASSES, WIDTH), np.float32)
     return b.finish(b.op("FULLY_CONNECTED", b.input((1, WIDTH), name="x"), weights, None, out=b.tensor((1, CLASSES))))
 
 
 def write_data(folder: str, files: int, rows: int) -> None:
-    rng, sink, store = np.random.default_rng(0), pa.BufferOutputStream(), Store(folder)
+    rng = np.random.default_rng(0)
+    sink = pa.BufferOutputStream()
+    store = Store(folder)
     x = pa.FixedSizeListArray.from_arrays(rng.integers(-2, 2, rows * WIDTH).astype(np.float32), WIDTH)
     pq.write_table(pa.table({"x": x, "label": rng.integers(0, CLASSES, rows)}), sink)
-    content, there = sink.getvalue().to_pybytes(), store.files()
+    content = sink.getvalue().to_pybytes()
+    there = store.files()
     missing = [name for number in range(files) if (name := f"{number:06}.parquet") not in there]
     list(store.each(lambda name: store.put(name, content), missing))
 

@@ -30,7 +30,8 @@ from pipeline.data.arrow.tensor_columns import fixed_column
 
 ALGORITHMS = ("MIN_MAX_UNIFORM_QUANT", "OCTAV", "MSE")
 """The first is its default. Its GPTQ leaves a model in float when activations are to be integers too."""
-CALIBRATION_DOCUMENTS, SCORED_DOCUMENTS = 128, 48
+CALIBRATION_DOCUMENTS = 128
+SCORED_DOCUMENTS = 48
 
 
 class Case(NamedTuple):
@@ -60,7 +61,8 @@ def pictures(path: Path) -> tuple[Any, Any]:
 
 
 def cases(arguments: argparse.Namespace, folder: Path) -> Iterator[Case]:
-    models, data = arguments.shared / "models", arguments.shared / "datasets"
+    models = arguments.shared / "models"
+    data = arguments.shared / "datasets"
     w8a8, w8a16, w4a8 = ({"scheme": name} for name in ("w8a8", "w8a16", "w4a8"))
     rows, labels = pictures(data / "cifar10_test_2000.parquet")
     schemes = [w8a8, w8a16, w4a8, *({"scheme": "mixed", "max_bytes": size} for size in (60_000, 100_000))]
@@ -74,7 +76,8 @@ def cases(arguments: argparse.Namespace, folder: Path) -> Iterator[Case]:
         rows = np.stack(
             [Image.open(file).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR) for file in files]
         )
-        model, order = models / "mobilenet_v1_025_224_f32.tflite", np.arange(len(files))
+        model = models / "mobilenet_v1_025_224_f32.tflite"
+        order = np.arange(len(files))
         yield picture_case(model, [w8a8, w4a8], rows / np.float32(127.5) - 1, order + 1, order % 2 == 0, folder)
     if arguments.language:
         model, text = arguments.language
@@ -92,7 +95,8 @@ def ours(case: Case, keys: dict[str, Any], output: Path) -> float:
 
 
 def theirs(python: str, case: Case, scheme: str, algorithm: str, output: Path) -> float | None:
-    script, rows = Path(__file__).with_name("ai_edge_quantize.py"), output.with_name("rows.npy")
+    script = Path(__file__).with_name("ai_edge_quantize.py")
+    rows = output.with_name("rows.npy")
     done = subprocess.run([python, script, case.model, rows, output, scheme, algorithm], capture_output=True, text=True)
     if done.returncode:
         print(f"  {algorithm} failed: {done.stderr.strip().splitlines()[-1][:150]}")

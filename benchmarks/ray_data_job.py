@@ -24,7 +24,8 @@ BLOCK_BYTES = 4 << 20
 
 class Classifier:
     def __init__(self, model: str, batch: int) -> None:
-        self.lite, self.batch = Interpreter(model, num_threads=1), batch
+        self.lite = Interpreter(model, num_threads=1)
+        self.batch = batch
         [self.input], [self.output] = self.lite.get_input_details(), self.lite.get_output_details()
         self.lite.resize_tensor_input(self.input["index"], [batch, *self.input["shape"][1:]])
         self.lite.allocate_tensors()
@@ -39,7 +40,8 @@ class Classifier:
             codes.append(self.lite.get_tensor(self.output["index"]))
         scale, zero_point = self.output["quantization"]
         scores = (np.concatenate(codes)[: len(rows)].astype(np.float32) - zero_point) * np.float32(scale)
-        output, prediction = pa.FixedSizeListArray.from_arrays(scores.ravel(), scores.shape[1]), scores.argmax(1)
+        output = pa.FixedSizeListArray.from_arrays(scores.ravel(), scores.shape[1])
+        prediction = scores.argmax(1)
         correct = prediction == table["label"].to_numpy()
         return pa.table(
             {"id": table["id"], "label": table["label"], "output": output, "prediction": prediction, "correct": correct}
@@ -55,7 +57,8 @@ class PhotographClassifier:
         [self.input], [self.output] = self.lite.get_input_details(), self.lite.get_output_details()
 
     def __call__(self, table: pa.Table) -> pa.Table:
-        codes, size = [], tuple(self.input["shape"][2:0:-1])
+        codes = []
+        size = tuple(self.input["shape"][2:0:-1])
         for content in table["bytes"]:
             image = Image.open(io.BytesIO(content.as_py())).convert("RGB").resize(size, Image.Resampling.BILINEAR)
             self.lite.set_tensor(self.input["index"], np.asarray(image)[None])
@@ -70,7 +73,8 @@ class PhotographClassifier:
 def main(model: str, data: str, out: str, workers: str, batch: str, reader: str) -> None:
     with ray_session(None, int(workers), 0):
         context = ray.data.DataContext.get_current()
-        context.enable_progress_bars, context.target_max_block_size = False, BLOCK_BYTES
+        context.enable_progress_bars = False
+        context.target_max_block_size = BLOCK_BYTES
         context.use_datasource_v2 = reader == "v2"
         # With a whole CPU for each actor, the read and write tasks would find none. These shares let all run.
         read = (

@@ -46,7 +46,8 @@ def typical_tally() -> dict:
 
 def simulate(shards: int, workers: int) -> tuple[float, float]:
     """The driver's CPU seconds for each shard, and the megabytes by which it grew."""
-    rng, report = random.Random(0), pickle.dumps(typical_tally())
+    rng = random.Random(0)
+    report = pickle.dumps(typical_tally())
 
     def work(worker, task):
         yield rng.lognormvariate(0, 0.2) * SHARD_SECONDS
@@ -55,11 +56,10 @@ def simulate(shards: int, workers: int) -> tuple[float, float]:
         tally = pickle.loads(report)
         return Done(tally | {"timings": {f"worker {worker}": tally["timings"]}})
 
-    memory, since = peak_megabytes(), time.process_time()
-    scheduler, ledger = (
-        SimulatedPool(work, room=workers).scheduler(shards),
-        Ledger(plan_job(as_job(JOB | {"out": "unused"})).sweep.start()),
-    )
+    memory = peak_megabytes()
+    since = time.process_time()
+    scheduler = SimulatedPool(work, room=workers).scheduler(shards)
+    ledger = Ledger(plan_job(as_job(JOB | {"out": "unused"})).sweep.start())
     while not scheduler.finished:
         for shard, tally in scheduler.step():
             ledger.add(shard.number, tally)

@@ -27,7 +27,8 @@ from benchmarks.peers import cpu_name
 def copy_data(source: Path, folder: Path, copies: int) -> None:
     """With the boxes and the masks of each copy."""
     labels = json.loads((source / "instances.json").read_text())
-    images, annotations = [], []
+    images = []
+    annotations = []
     for kind in ("images", "masks"):
         (folder / kind).mkdir()
         for copy in range(copies):
@@ -52,7 +53,8 @@ def bare_loop(model: Path, pictures: Path) -> float:
     since = time.perf_counter()
     runtime = Interpreter(str(model), num_threads=1)
     runtime.allocate_tensors()
-    [image], [scores] = runtime.get_input_details(), runtime.get_output_details()
+    [image] = runtime.get_input_details()
+    [scores] = runtime.get_output_details()
     predictions = []
     for path in sorted(pictures.iterdir()):
         pixels = Image.open(path).convert("RGB").resize(tuple(image["shape"][2:0:-1]), Image.Resampling.BILINEAR)

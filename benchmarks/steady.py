@@ -33,14 +33,17 @@ from tests.support.running import ROOT, descendants
 CONVOLUTIONAL = ("kws_int8", "resnet8_int8", "resnet8_f32", "vww_f32", "vww_int8", "mobilenet_v2_224_uint8")
 _TURN_SECONDS = 0.25
 _FILE_BYTES = 64 << 20
-_SHARDS, _FEW_ROWS = 8, 1024
+_SHARDS = 8
+_FEW_ROWS = 1024
 
 
 class Job:
     """The real command, with a clock that runs only during its turns."""
 
     def __init__(self, driver: subprocess.Popen[str], out: Path, rows: int) -> None:
-        self._driver, self._out, self._rows = driver, out, rows
+        self._driver = driver
+        self._out = out
+        self._rows = rows
         self._parts: dict[Path, tuple[str, float, int]] = {}
         self._processes, self._switches = [os.pidfd_open(driver.pid)], list[float]()  # a bare id may be used again
 
@@ -119,9 +122,11 @@ def bare_runner(model: Path) -> peers.Runner:
 def measure(model: Path, suffix: str, seconds: float) -> list[float]:
     """Rows a second of one bare interpreter, of two, of one actor and of two."""
     runners = [bare_runner(model), bare_runner(model)]
-    rows, bare = round(runners[0].rate(0.5) * seconds), []
+    rows = round(runners[0].rate(0.5) * seconds)
+    bare = []
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as second, ExitStack() as stack:
-        [spec], first = Interpreter(model).inputs, Path(folder, f"0.{suffix}")
+        [spec] = Interpreter(model).inputs
+        first = Path(folder, f"0.{suffix}")
         file_rows = _FILE_BYTES // (math.prod(spec.shape) * spec.dtype.itemsize)
         write_random_data(first, spec, file_rows)
         for number in range(1, 2 * rows // file_rows + 1):
@@ -129,7 +134,8 @@ def measure(model: Path, suffix: str, seconds: float) -> list[float]:
         jobs = [stack.enter_context(started(model, Path(folder), workers, workers * rows)) for workers in (1, 2)]
         while unfinished := [job for job in jobs if not job.is_done]:
             # Generated code runs without the GIL, so two threads do as well as two processes.
-            alone, beside = runners[0].rate(_TURN_SECONDS), second.submit(runners[1].rate, _TURN_SECONDS)
+            alone = runners[0].rate(_TURN_SECONDS)
+            beside = second.submit(runners[1].rate, _TURN_SECONDS)
             bare.append([alone, runners[0].rate(_TURN_SECONDS) + beside.result()])
             for job in unfinished:
                 job.take_turn()

@@ -16,7 +16,9 @@ from interpreter import Interpreter
 from interpreter.ir.types import Array
 
 MODELS = ("wakeword_okay_nabu_int8", "lyragan_streaming", "keyword_svdf_int8", "mnist_lstm_f32", "mnist_lstm_int8")
-_ROWS, _MEAN_STEPS, _STEPS_ALONE = 256, 50, 2000
+_ROWS = 256
+_MEAN_STEPS = 50
+_STEPS_ALONE = 2000
 
 
 def litert_loop(path: Path, steps: Array) -> peers.Runner:

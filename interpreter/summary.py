@@ -88,11 +88,13 @@ def _is_parameter(value: Value) -> bool:
 
 
 def _entry(module: Module, key: str | None, limits: Limits) -> EntrySummary:
-    entry, probed = module.entry_point(key), clone_module(module)
+    entry = module.entry_point(key)
+    probed = clone_module(module)
     graph = probed.entry_point(key).graph
     feed_results_without_kernel(graph)
     trace = workable_trace(shape_tracer(probed, graph, limits), graph)
-    calls, unsupported = trace.all_calls(), unsupported_parts(entry.graph, trace)
+    calls = trace.all_calls()
+    unsupported = unsupported_parts(entry.graph, trace)
     problems: list[ModelError] = [problem for problem in trace.problems if not isinstance(problem, UnsupportedError)]
     unknown = any(call.inferred is None and call.node.outputs for call in calls)
     shapes = [tensor.known_shape for tensor in trace.outputs]

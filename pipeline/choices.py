@@ -20,7 +20,7 @@ class Choices:
     notes: list[str] = field(default_factory=list)
     """Every run prints these."""
     warnings: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    open_questions: list[str] = field(default_factory=list)
     """Guesses that would give wrong numbers if they are wrong. Each refuses the job, and names its remedy."""
     readings: list[str] = field(default_factory=list)
     """Inferred ways of reading the labels that change the results. A resume must infer the same ones."""
@@ -37,5 +37,5 @@ class Choices:
         self.made += other.made
         self.notes += other.notes
         self.warnings += other.warnings
-        self.doubts += other.doubts
+        self.open_questions += other.open_questions
         self.readings += other.readings

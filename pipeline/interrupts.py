@@ -45,7 +45,8 @@ def _on_signal(number: int, _frame: object) -> None:
     if (_state.holds or _state.raised) and _state.held is None:
         _state.held = number
     else:
-        _state.held, _state.raised = None, True
+        _state.held = None
+        _state.raised = True
         raise _stop_for(number)
 
 
@@ -55,7 +56,9 @@ def stopping_on_signals() -> Iterator[None]:
         yield
         return
     previous = {number: signal.getsignal(number) for number in _SIGNALS}
-    _state.active, _state.held, _state.raised = True, None, False
+    _state.active = True
+    _state.held = None
+    _state.raised = False
     reclaim_signals()
     try:
         yield
@@ -81,7 +84,9 @@ def uninterrupted() -> Iterator[None]:
     finally:
         _state.holds -= 1
         if _state.active and _state.held and not _state.holds and not _state.raised:
-            number, _state.held, _state.raised = _state.held, None, True
+            number = _state.held
+            _state.held = None
+            _state.raised = True
             raise _stop_for(number)
 
 

@@ -27,7 +27,7 @@ def _redacted(url: re.Match[str]) -> str:
     if "=" not in options and not url["scheme"].lower().startswith("http"):  # the ? of a glob
         return start + options
     ending = options[len(options.rstrip(".,;:)")) :]
-    shown = [_option(each) for each in re.split("[&#]", options[1 : len(options) - len(ending)]) if each]
+    shown = [_option(option) for option in re.split("[&#]", options[1 : len(options) - len(ending)]) if option]
     return start + options[:1] + "&".join(shown) + ending
 
 

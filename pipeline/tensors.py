@@ -60,7 +60,8 @@ def alike(*tensors: Rows) -> Iterator[tuple[Array, list[Array]]]:
 
 def by_row(function: Callable[..., T], *columns: Iterable[Any]) -> list[T]:
     """Raises `RowError` for all the rows on which `function` raises ValueError."""
-    results, faults = [], {}
+    results = []
+    faults = {}
     for at, row in enumerate(zip(*columns)):
         try:
             results.append(function(*row))

@@ -81,18 +81,23 @@ def unroll_gru(node: Node, edit: Rewriter) -> bool:
     e = Expression(node, edit)
     e.require(edit.facts.bound(node), "sizes that are free or do not fit")
     x, weights, bias, recurrent, recurrent_bias, _ = node.inputs
-    shape, units = e.signature(operand(node, 0)), operand(node, 3).type.shape[1]
+    shape = e.signature(operand(node, 0))
+    units = operand(node, 3).type.shape[1]
     e.require(len(shape) == 3 and 0 not in shape, "its input's shape")
     time_axis = 0 if node.options["time_major"] or operand(node, 5).type.size == shape[1] * units else 1
-    steps, batch = shape[time_axis], shape[1 - time_axis]
-    state, gates = (batch, units), (batch, 3 * units)
+    steps = shape[time_axis]
+    batch = shape[1 - time_axis]
+    state = (batch, units)
+    gates = (batch, 3 * units)
     step_shape = (1, batch) if time_axis == 0 else (batch, 1)
     activation = "TANH" if node.options[ACTIVATION] == "NONE" else node.options[ACTIVATION]
 
     drives = e("FULLY_CONNECTED", x, weights, bias, shape=(*shape[:2], 3 * units), keep_num_dims=True)
-    hidden, history = e("RESHAPE", operand(node, 5), state, shape=state), []
+    hidden = e("RESHAPE", operand(node, 5), state, shape=state)
+    history = []
     for step in range(steps):
-        corner, extent = (step, 0, 0) if time_axis == 0 else (0, step, 0), (*step_shape, 3 * units)
+        corner = (step, 0, 0) if time_axis == 0 else (0, step, 0)
+        extent = (*step_shape, 3 * units)
         drive = e("RESHAPE", e("SLICE", drives, corner, extent, shape=extent), gates, shape=gates)
         echo = e("FULLY_CONNECTED", hidden, recurrent, recurrent_bias, shape=gates)
         both = e("LOGISTIC", e("ADD", drive, echo, shape=gates), shape=gates)
@@ -110,11 +115,16 @@ def unroll_gru(node: Node, edit: Rewriter) -> bool:
 def decompose_max_pool_with_argmax(node: Node, edit: Rewriter) -> bool:
     if node.label != "MaxPoolWithArgmax" or not has_stock_kernel(node):
         return False
-    e, op = Expression(node, edit), edit.facts.bound(node)
+    e = Expression(node, edit)
+    op = edit.facts.bound(node)
     e.require(op, "sizes that are free or do not fit")
     assert op is not None
-    stored, x, shape = custom_options(op), operand(node, 0), e.signature(node.outputs[0])
-    (batch, height, width, channels), kernel, strides = op.input(0).shape, stored["ksize"][1:3], stored["strides"][1:3]
+    stored = custom_options(op)
+    x = operand(node, 0)
+    shape = e.signature(node.outputs[0])
+    batch, height, width, channels = op.input(0).shape
+    kernel = stored["ksize"][1:3]
+    strides = stored["strides"][1:3]
     geometry = {"padding": stored["padding"], "stride_h": strides[0], "stride_w": strides[1]}
     window = Window.of(geometry, (height, width), tuple(kernel))
     amounts = [(0, 0), *zip(window.before, window.after), (0, 0)]

@@ -15,7 +15,8 @@ class Expression:
     """Emits nodes ahead of `node`, until `finish` puts the last in its place."""
 
     def __init__(self, node: Node, edit: Rewriter) -> None:
-        self._node, self._edit = node, edit
+        self._node = node
+        self._edit = edit
 
     def __call__(self, op: str, *inputs: Any, shape: Shape, dtype: DType = DType.FLOAT32, **options: Any) -> Value:
         """An input that is not a value becomes a constant: float32 if it is a float, else int32."""

@@ -30,7 +30,9 @@ def _dequantizes_in_litert(kind: TensorType) -> bool:
 
 def _as_float(value: Value, reader: Node, edit: Rewriter) -> Value:
     """The real numbers in `value`. A constant stays in codes wherever LiteRT's DEQUANTIZE can be made to read them."""
-    kind, quantization, data = value.type, value.type.quantization, value.data
+    kind = value.type
+    quantization = value.type.quantization
+    data = value.data
     real = reshaped(value, kind.signature, DType.FLOAT32)
     if data is None or quantization is None or (_dequantizes_in_litert(kind) and value.sparsity is None):
         return edit.emit(reader, "DEQUANTIZE", [value], real, like=value)
@@ -39,7 +41,9 @@ def _as_float(value: Value, reader: Node, edit: Rewriter) -> Value:
     # Each block becomes a channel of its own, and unsigned nibbles become signed ones.
     nibbles = kind.dtype in (DType.UINT4, DType.GGML_Q4_0)
     dtype, shift = (DType.INT4, 8) if nibbles else (kind.dtype if kind.dtype in _SIGNED else DType.of(data.dtype), 0)
-    codes, scale, zero_point = (data - np.int16(shift)), quantization.scale, quantization.zero_point - shift
+    codes = data - np.int16(shift)
+    scale = quantization.scale
+    zero_point = quantization.zero_point - shift
     if not quantization.block_size:
         recoded = edit.constant(value, codes, dtype, Quantization(scale, zero_point, quantization.axis))
         return edit.emit(reader, "DEQUANTIZE", [recoded], real, like=value)
@@ -100,7 +104,8 @@ def dequantize_weights(node: Node, edit: Rewriter) -> bool:
 
 
 def _means_floats(value: Value, node: Node, edit: Rewriter) -> bool:
-    kind, quantization = value.type, value.type.quantization
+    kind = value.type
+    quantization = value.type.quantization
     if quantization is None or not kind.is_quantized:
         return False
     if node.options.get("quant_spec"):
@@ -125,7 +130,8 @@ def _means_floats(value: Value, node: Node, edit: Rewriter) -> bool:
 @rule(*LINEAR, exact=True)
 def center_weights(node: Node, edit: Rewriter) -> bool:
     """Weights of int8 and int16 layers must be signed and symmetric, which 4-bit ones can always be made."""
-    x, weights = activations_of(node), optional(node, 1)
+    x = activations_of(node)
+    weights = optional(node, 1)
     if x is None or weights is None or weights.data is None or x.type.dtype not in (DType.INT8, DType.INT16):
         return False
     quantization = weights.type.quantization
@@ -145,7 +151,8 @@ def scale_each_channel(node: Node, edit: Rewriter) -> bool:
     x, weights = optional(node, 0), optional(node, 1)
     if x is None or weights is None or weights.data is None or not is_float(x):
         return False
-    quantization, shape = weights.type.quantization, weights.type.shape
+    quantization = weights.type.quantization
+    shape = weights.type.shape
     if quantization is None or not quantization.per_tensor or x.type.shape[-1:] == shape[-1:] or shape[0] < 2:
         return False
     repeated = Quantization(np.full(shape[0], quantization.scale), quantization.zero_point)

@@ -32,7 +32,8 @@ _RESULT_TYPE_OPTIONS = {"ARG_MAX": "output_type", "ARG_MIN": "output_type", "SHA
 @rule(*_RESULT_TYPE_OPTIONS, exact=True)
 def state_result_type(node: Node, edit: Rewriter) -> bool:
     """LiteRT takes it from the option rather than from the result."""
-    option, dtype = _RESULT_TYPE_OPTIONS[node.op], node.outputs[0].type.dtype
+    option = _RESULT_TYPE_OPTIONS[node.op]
+    dtype = node.outputs[0].type.dtype
     if node.options[option] is dtype:
         return False
     edit.replace(node, node.op, node.inputs, {option: dtype})
@@ -50,7 +51,8 @@ def reduce_bools(node: Node, edit: Rewriter) -> bool:
 @rule("PADV2", exact=True)
 def encode_filler(node: Node, edit: Rewriter) -> bool:
     """It must be typed as the result is."""
-    filler, result = optional(node, 2), node.outputs[0]
+    filler = optional(node, 2)
+    result = node.outputs[0]
     if filler is None or filler.data is None:
         return False
     if not is_bare_code(Tensor.of(filler, filler.type.shape, filler.data), Tensor.of(result, None)):

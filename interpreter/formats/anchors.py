@@ -33,6 +33,7 @@ def read_anchors(content: bytes) -> AnchorMetadata:
     divisors = tuple(float(decoding.scalar(at, "f")) for at in range(6, 10))
     if not all(math.isfinite(divisor) and divisor for divisor in divisors):
         raise ModelError(f"its {NAME} has the scales {list(divisors)}")
-    classes, values_per_box = decoding.scalar(0, "i"), decoding.scalar(2, "i")
+    classes = decoding.scalar(0, "i")
+    values_per_box = decoding.scalar(2, "i")
     has_log_sizes, has_logits = (bool(decoding.scalar(at, "B")) for at in (10, 11))
     return AnchorMetadata(anchors, classes, values_per_box, divisors, has_log_sizes, has_logits)

@@ -57,7 +57,9 @@ class Bundle:
     def tokenizer(self) -> Section | None:
         """With its content as its own file would have it."""
         found = [section for section in self.sections if section.kind in ("tokenizer.json", "sentencepiece")]
-        section = next((each for each in found if _plain(each.name) == _LANGUAGE_MODEL), next(iter(found), None))
+        section = next(
+            (candidate for candidate in found if _plain(candidate.name) == _LANGUAGE_MODEL), next(iter(found), None)
+        )
         if section is None or section.kind == "sentencepiece":
             return section
         with _damage_in("tokenizer"):

@@ -33,7 +33,8 @@ class ScoreCalibration:
 
     def __call__(self, scores: npt.ArrayLike, classes: npt.ArrayLike | None = None) -> Array:
         """Calibrated real scores, as float32. Classes lie along the last axis, unless `classes` has each score's."""
-        x, lines = np.asarray(scores, np.float32), len(self.sigmoids)
+        x = np.asarray(scores, np.float32)
+        lines = len(self.sigmoids)
         if classes is None:
             at = np.arange(x.shape[-1])
             if len(at) > lines or any(self.sigmoids[len(at) :]):

@@ -47,10 +47,13 @@ class WithLaterVector:
     """Stands in for a generated table of scalars, and packs its later field too."""
 
     def __init__(self, table: Any, vector: Array) -> None:
-        self._name, self._scalars, self._vector = type(table).__name__.removesuffix("T"), vars(table), vector
+        self._name = type(table).__name__.removesuffix("T")
+        self._scalars = vars(table)
+        self._vector = vector
 
     def Pack(self, builder: Any) -> Any:
-        name, field = self._name, _bound_fields(self._name)
+        name = self._name
+        field = _bound_fields(self._name)
         vector = builder.CreateNumpyVector(self._vector.astype(LATER_VECTORS[name][1]))
         builder.StartObject(field + 1)
         for attribute, scalar in self._scalars.items():

@@ -49,7 +49,8 @@ def model_bytes(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> bytes:
 
 def model_digest(source: ModelSource, limits: Limits = DEFAULT_LIMITS) -> tuple[str, int]:
     """The content's SHA-256 and size."""
-    content, digest = model_content(source, limits), hashlib.sha256()
+    content = model_content(source, limits)
+    digest = hashlib.sha256()
     for start in range(0, len(content), _HASHED_AT_ONCE):
         digest.update(content[start : start + _HASHED_AT_ONCE])
         if isinstance(content, mmap.mmap):

@@ -30,7 +30,8 @@ class _ViewFile(io.RawIOBase):
     """`io.BytesIO` would copy."""
 
     def __init__(self, view: memoryview) -> None:
-        self._view, self._at = view, 0
+        self._view = view
+        self._at = 0
 
     def readable(self) -> bool:
         return True

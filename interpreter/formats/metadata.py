@@ -19,9 +19,12 @@ TokenizerKind: TypeAlias = Literal["wordpiece", "sentencepiece", "regex", "token
 
 METADATA_KEY = "TFLITE_METADATA"
 _T = TypeVar("_T")
-_LABEL_FILES, _CALIBRATION_FILES = (2, 3), (4,)
+_LABEL_FILES = (2, 3)
+_CALIBRATION_FILES = (4,)
 _TOKENIZERS: dict[int, TokenizerKind] = {4: "wordpiece", 5: "sentencepiece", 6: "regex"}
-_NORMALIZATION, _CALIBRATION, _THRESHOLD = 1, 2, 3
+_NORMALIZATION = 1
+_CALIBRATION = 2
+_THRESHOLD = 3
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,8 @@ def read_metadata(module: Module) -> ModelMetadata | None:
 def _model(content: bytes, module: Module) -> ModelMetadata:
     if content[4:8] != b"M001":
         raise ModelError("bytes 4 to 7 are not M001")
-    model, graph = Table.root(content), module.graphs[0]
+    model = Table.root(content)
+    graph = module.graphs[0]
     subgraphs = model.tables(3)
 
     def side(slot: int, count: int, noun: str) -> tuple[TensorMetadata, ...]:
@@ -93,7 +97,8 @@ def _model(content: bytes, module: Module) -> ModelMetadata:
             raise ModelError(f"it describes {len(tensors)} {noun}, but the model has {count}")
         return tuple(_tensor(tensor, module.attachments) for tensor in tensors)
 
-    inputs, outputs = side(2, len(graph.inputs), "inputs"), side(3, len(graph.outputs), "outputs")
+    inputs = side(2, len(graph.inputs), "inputs")
+    outputs = side(3, len(graph.outputs), "outputs")
     tokenizer = _tokenizer(subgraphs[0], module.attachments) if subgraphs else None
     custom = {entry.text(0): entry.vector(1, "u1").tobytes() for graph in subgraphs[:1] for entry in graph.tables(9)}
     detector = anchors.read_anchors(custom[anchors.NAME]) if anchors.NAME in custom else None
@@ -117,7 +122,8 @@ def _tensor(tensor: Table, attachments: Mapping[str, bytes]) -> TensorMetadata:
     content = dict(enumerate(get_args(Content), 1)).get(stated.scalar(0, "B")) if stated else None
     units = {unit.scalar(0, "B"): unit.table(1) for unit in reversed(tensor.tables(4))}
     mean, std = _normalization(units.get(_NORMALIZATION), name)
-    threshold, calibration = units.get(_THRESHOLD), units.get(_CALIBRATION)
+    threshold = units.get(_THRESHOLD)
+    calibration = units.get(_CALIBRATION)
     _, labels = _attached(tensor, _LABEL_FILES, attachments)
     color_space = None
     if properties and content == "image":

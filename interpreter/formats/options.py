@@ -136,6 +136,8 @@ def write_options(node: Node, operator: Any, dialect: Dialect, graph_index: dict
     if table.name in LATER_VECTORS and (later := node.options[LATER_VECTORS[table.name][0]]):
         packed = WithLaterVector(packed, np.frombuffer(later, np.uint8))
     if table.second_union:
-        operator.builtinOptions2Type, operator.builtinOptions2 = table.tag, packed
+        operator.builtinOptions2Type = table.tag
+        operator.builtinOptions2 = packed
     else:
-        operator.builtinOptionsType, operator.builtinOptions = table.tag, packed
+        operator.builtinOptionsType = table.tag
+        operator.builtinOptions = packed

@@ -40,14 +40,14 @@ def unpacked(raw: Array, dtype: DType, shape: Shape) -> Stored:
 def _deferred(units: Array, dtype: DType, shape: Shape, decode: Callable[[Array], Array]) -> Deferred:
     """`decode` turns each of the units along the last axis into the same number of elements."""
     grid = units.reshape(*shape[:-1], -1)
-    each = shape[-1] // grid.shape[-1]
+    block_length = shape[-1] // grid.shape[-1]
 
     def part(axis: int, span: slice) -> Array:
         if axis < len(shape) - 1:
             return decode(part_of(grid, axis, span))
-        first = span.start // each
-        return decode(grid[..., first : -(-span.stop // each)])[
-            ..., span.start - first * each : span.stop - first * each
+        first = span.start // block_length
+        return decode(grid[..., first : -(-span.stop // block_length)])[
+            ..., span.start - first * block_length : span.stop - first * block_length
         ]
 
     return Deferred(shape, dtype.numpy, (grid, dtype), part)
@@ -110,7 +110,8 @@ def unpack_ggml(raw: Array, dtype: DType, shape: Shape) -> tuple[Stored, Quantiz
     """GGML keeps a scale in each block; the IR has it as blockwise quantization."""
     if not shape or shape[-1] % _GGML_BLOCK:
         raise ModelError(f"the last dimension of a {dtype} tensor must be a multiple of {_GGML_BLOCK}")
-    layout, grid = GGML_LAYOUTS[dtype], (*shape[:-1], shape[-1] // _GGML_BLOCK)
+    layout = GGML_LAYOUTS[dtype]
+    grid = (*shape[:-1], shape[-1] // _GGML_BLOCK)
     blocks = _leading(raw, math.prod(grid) * layout.itemsize, dtype).view(layout).reshape(grid)
     offset = blocks["offset"].astype(np.float32) if dtype is DType.GGML_Q4_1 else None
     zero_point = 8 if dtype is DType.GGML_Q4_0 else 0

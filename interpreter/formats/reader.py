@@ -43,7 +43,9 @@ _STRING_SLOTS = {
     "SignatureDef": 8,
     "TensorMap": 4,
 }
-_CUSTOM_TAG, _MX_TAG, _MULTI_AXIS_TAG = 1, 2, 3
+_CUSTOM_TAG = 1
+_MX_TAG = 2
+_MULTI_AXIS_TAG = 3
 _TENSOR_SLOT_10 = 24  # compression in Circle, an external buffer in TFLite
 
 
@@ -109,7 +111,9 @@ def _in_range(index: int, count: int, what: str) -> int:
 
 class _Reader:
     def __init__(self, content: Content, dialect: Dialect, limits: Limits) -> None:
-        self.content, self.dialect, self.limits = content, dialect, limits
+        self.content = content
+        self.dialect = dialect
+        self.limits = limits
         with _reading("the header"):
             self.model = checked(schema_class("Model").GetRootAs(content, 0))
         with _reading("the list of operator codes"):
@@ -163,7 +167,8 @@ class _Reader:
         return stored.DataAsNumpy() if stored.DataLength() else self._file_range(0, 0)
 
     def _fill_graph(self, graph: Graph, stored: Any) -> None:
-        tensors, operators = self._tables(stored, "Tensors"), self._tables(stored, "Operators")
+        tensors = self._tables(stored, "Tensors")
+        operators = self._tables(stored, "Operators")
         computed = {*_ints(stored, "Inputs"), *(at for operator in operators for at in _ints(operator, "Outputs"))}
         values: dict[int, Value] = {}
 
@@ -174,7 +179,8 @@ class _Reader:
                     value = values[index] = self._value(tensors[index], stored)
                 if index in computed:
                     # Runtimes overwrite whatever a converter left in the buffer of a computed tensor.
-                    value.data, value.is_variable = None, False
+                    value.data = None
+                    value.is_variable = False
                 elif value.stored is None and value.type.size == 0:
                     value.data = np.zeros(value.type.shape, value.type.dtype.numpy)
             return values[index]
@@ -218,7 +224,8 @@ class _Reader:
 
     def _value(self, tensor: Any, subgraph: Any | None) -> Value:
         """`subgraph` is where blockwise scales are found; None while reading those scales themselves."""
-        name, shape = _text(tensor), _ints(tensor, "Shape")
+        name = _text(tensor)
+        shape = _ints(tensor, "Shape")
         if (dtype := self.dialect.types.get(tensor.Type())) is None:
             raise UnsupportedError(f"{name!r} has the unknown element type {tensor.Type()}")
         if (slot := tensor._tab.Offset(_TENSOR_SLOT_10)) and self._slot_is_set(tensor._tab.Pos + slot):
@@ -236,7 +243,8 @@ class _Reader:
         parameters = checked(tensor.Quantization())
         quantization = parameters and subgraph and self._quantization(parameters, dtype, len(shape), subgraph)
         data: Stored | None
-        raw, data = self._buffer(tensor.Buffer()), None
+        raw = self._buffer(tensor.Buffer())
+        data = None
         sparsity = read_sparsity(tensor.Sparsity()) if tensor.Sparsity() else None
         if sparsity is not None:
             positions = dense_positions(sparsity, shape)
@@ -302,11 +310,13 @@ class _Reader:
         return Quantization(constant(details.scales), zero_point, axis, details.blockSize)
 
     def _signature(self, stored: Any) -> Signature:
-        graph, subgraph = self.graphs[stored.SubgraphIndex()], self.subgraphs[stored.SubgraphIndex()]
+        graph = self.graphs[stored.SubgraphIndex()]
+        subgraph = self.subgraphs[stored.SubgraphIndex()]
         stale: dict[tuple[str, str], str] = {}
 
         def positions(field: str) -> dict[str, int]:
-            listed, found = _ints(subgraph, field), dict[str, int]()
+            listed = _ints(subgraph, field)
+            found = dict[str, int]()
             for entry in self._tables(stored, field):
                 places = [place for place, index in enumerate(listed) if index == entry.TensorIndex()]
                 if places:

@@ -15,12 +15,14 @@ _INDEX_VECTORS = {1: ("Int32Vector", np.int32), 2: ("Uint16Vector", np.uint16), 
 
 def dense_positions(sparsity: Sparsity, shape: Shape) -> Array:
     """The flat position in the dense array of each stored element."""
-    order, rank = sparsity.traversal_order, len(shape)
+    order = sparsity.traversal_order
+    rank = len(shape)
     blocked = sparsity.block_map
     if sorted(order) != list(range(rank + len(blocked))) or len(sparsity.levels) != len(order):
         raise ModelError("its sparsity does not describe each dimension once")
     # A blocked axis is two dimensions: which block, and where in the block.
-    sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    sizes = list(shape)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(rank)]
     for inner, axis in enumerate(blocked, rank):
         block = sparsity.levels[order.index(inner)]
         if not isinstance(block, int) or block <= 0 or not 0 <= axis < rank or sizes[axis] % block:

@@ -39,7 +39,8 @@ def file_pieces(module: Module, dialect: Dialect, max_inline_bytes: int = _MAX_I
     for buffer in outside:
         buffer.offset = 1  # any offset takes the same room, so a first packing tells where the flatbuffer ends
     head = _packed(model, dialect)
-    end, tail = len(head), []
+    end = len(head)
+    tail = []
     for buffer in outside:
         gap = -end % _ALIGNMENT
         buffer.offset = end + gap
@@ -87,7 +88,8 @@ class _Channels:
     nearly always all 0, would take a tenth of a small quantized model."""
 
     def __init__(self, quantization: Quantization, vectors: dict[tuple[Any, ...], int]) -> None:
-        self._quantization, self._vectors = quantization, vectors
+        self._quantization = quantization
+        self._vectors = vectors
 
     def Pack(self, builder: Any) -> Any:
         def vector(array: Array) -> int:
@@ -106,7 +108,8 @@ class _Channels:
 
 class _Writer:
     def __init__(self, module: Module, dialect: Dialect) -> None:
-        self.module, self.dialect = module, dialect
+        self.module = module
+        self.dialect = dialect
         self.graph_index = {graph: index for index, graph in enumerate(module.graphs)}
         self.tensor_index: dict[Graph, dict[Value, int]] = {}
         self.vectors: dict[tuple[Any, ...], int] = {}
@@ -219,7 +222,8 @@ class _Writer:
         )
 
     def _signature(self, signature: Signature) -> Any:
-        graph, index = signature.graph, self.tensor_index[signature.graph]
+        graph = signature.graph
+        index = self.tensor_index[signature.graph]
 
         def entries(side: str) -> list[Any]:
             named = {name: getattr(graph, side)[at] for name, at in getattr(signature, side).items()}
@@ -238,7 +242,8 @@ class _Writer:
 
 
 def _content(value: Value) -> bytes:
-    kind, data = value.type, value.data
+    kind = value.type
+    data = value.data
     if data is None:
         return b""
     if kind.dtype in GGML_LAYOUTS and kind.quantization is not None:

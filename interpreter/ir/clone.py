@@ -63,5 +63,6 @@ def clone_module(module: Module) -> Module:
     signatures = [
         Signature(s.key, graphs[s.graph], dict(s.inputs), dict(s.outputs), dict(s.stale)) for s in module.signatures
     ]
-    metadata, attachments = dict(module.metadata), dict(module.attachments)
+    metadata = dict(module.metadata)
+    attachments = dict(module.attachments)
     return replace(module, graphs=copies, signatures=signatures, metadata=metadata, attachments=attachments)

@@ -19,7 +19,8 @@ def extract(
     their origins. A node that reads state brings along the earlier nodes that may have changed it.
     """
     entry = module.entry_point(signature)
-    sources, results = _resolve(entry, inputs), _resolve(entry, outputs)
+    sources = _resolve(entry, inputs)
+    results = _resolve(entry, outputs)
     if len(set(sources)) != len(sources):
         raise ModelError("a tensor is listed twice among the inputs")
     nodes, needed = _needed(entry.graph, set(sources), results)
@@ -28,7 +29,8 @@ def extract(
 
     fed = {value: Value(value.name, value.type) for value in sources}
     copies = fed | {value: clone_value(value) for value in needed if value.producer is None}
-    graph, callees = Graph(entry.graph.name, fed.values(), origin=entry.graph.origin), dict[Graph, Graph]()
+    graph = Graph(entry.graph.name, fed.values(), origin=entry.graph.origin)
+    callees = dict[Graph, Graph]()
     for node in nodes:
         graph.insert(clone_node(node, copies, callees))
         # A node may be needed for one result while another of its results is fed.
@@ -56,7 +58,8 @@ def _resolve(entry: EntryPoint, wanted: Iterable[str | Value]) -> list[Value]:
 
 def _needed(graph: Graph, sources: set[Value], results: list[Value]) -> tuple[list[Node], set[Value]]:
     """The nodes that `results` depend on, in order, and the values other than `sources` that those need."""
-    needed, nodes = set(results) - sources, []
+    needed = set(results) - sources
+    nodes = []
     state: set[Value | str] = set()
     for node in reversed(list(graph)):
         touched = shared_state(node)

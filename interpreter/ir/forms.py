@@ -16,7 +16,8 @@ def form_of(node: Node, weight_mode: str) -> Hashable:
 
 
 def _encoding(value: Value) -> Hashable:
-    dtype, quantization = value.type.dtype, value.type.quantization
+    dtype = value.type.dtype
+    quantization = value.type.quantization
     if quantization is None:
         return dtype
     if quantization.per_tensor:

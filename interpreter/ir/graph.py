@@ -131,7 +131,8 @@ class Node:
             if value.producer is self:
                 raise ValueError(f"{self} cannot read its own result {value.name!r}")
         self._inputs.extend([None] * (position + 1 - len(self._inputs)))
-        old, self._inputs[position] = self._inputs[position], value
+        old = self._inputs[position]
+        self._inputs[position] = value
         if self._graph is not None:
             if old is not None:
                 del old._uses[Use(self, position)]
@@ -191,7 +192,8 @@ class Graph:
         for value in node.outputs:
             if self._defines(value) or value.producer is not None or node.outputs.count(value) > 1:
                 raise ValueError(f"{value.name!r} is already defined, so {node} cannot produce it")
-        node._graph, node._next = self, before
+        node._graph = self
+        node._next = before
         node._previous = self._last if before is None else before._previous
         self._link(node._previous, node)
         self._link(node, before)

@@ -96,7 +96,8 @@ def _port_names(values: list[Value], positions: dict[str, int], fallback: str) -
     wanted = [aliases.get(position) or value.name or f"{fallback}{position}" for position, value in enumerate(values)]
     names: list[str] = []
     for stem in wanted:
-        name, count = stem, 0
+        name = stem
+        count = 0
         while name in names or (count and name in wanted):
             count += 1
             name = f"{stem}_{count}"

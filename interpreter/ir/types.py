@@ -107,7 +107,9 @@ class Quantization:
         scales = np.asarray(scale) if lasting else np.array(scale, np.float32)
         zero_points = np.broadcast_to(np.asarray(zero_point, np.int64), np.broadcast(scales, zero_point).shape)
         if not block_size and zero_points.size == 1:
-            scales, zero_points, axis = scales.reshape(()), zero_points.reshape(()), 0
+            scales = scales.reshape(())
+            zero_points = zero_points.reshape(())
+            axis = 0
         self.stored_scale: Array = np.broadcast_to(scales, zero_points.shape)
         """The scales stay where and how a file has them until `scale` is read, since blocks have many."""
         self._scale: Array | None = None
@@ -119,7 +121,8 @@ class Quantization:
 
     @classmethod
     def in_blocks(cls, scale: npt.ArrayLike, zero_point: npt.ArrayLike, block_shape: Shape) -> Self:
-        quantization, zero_points = cls(scale, block_size=block_shape[-1]), np.array(zero_point, ndmin=len(block_shape))
+        quantization = cls(scale, block_size=block_shape[-1])
+        zero_points = np.array(zero_point, ndmin=len(block_shape))
         quantization.zero_point = zero_points.astype(np.float32 if zero_points.dtype.kind == "f" else np.int64)
         quantization.block_shape = block_shape
         return quantization

@@ -56,7 +56,8 @@ def _verify_graph(graph: Graph, limits: Limits) -> None:
 
 
 def _verify_value(value: Value, limits: Limits) -> None:
-    kind, where = value.type, f"tensor {value.name!r}"
+    kind = value.type
+    where = f"tensor {value.name!r}"
     if min(kind.shape, default=0) < 0 or len(kind.shape) > MAX_RANK or len(kind.signature) != len(kind.shape):
         raise ModelError(f"{where} has the impossible shape {list(kind.shape)}, signature {list(kind.signature)}")
     limits.check_tensor(value.name, kind.shape, kind.dtype.numpy.itemsize)

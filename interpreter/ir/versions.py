@@ -3,7 +3,10 @@
 from interpreter.ir.graph import Node
 from interpreter.ir.types import DType
 
-_F32, _I4, _I8, _I16 = DType.FLOAT32, DType.INT4, DType.INT8, DType.INT16
+_F32 = DType.FLOAT32
+_I4 = DType.INT4
+_I8 = DType.INT8
+_I16 = DType.INT16
 _NAMES_BY_VERSIONS = {
     (1, 2): "LEAKY_RELU QUANTIZE",
     (1, 3): "GATHER_ND",
@@ -57,7 +60,8 @@ _ABOVE_RANK_4 = {"PAD": 4, "PADV2": 4, "SLICE": 5, "TRANSPOSE": 4}
 
 def least_version(node: Node) -> int:
     """The version that has the node's type and options, as far as rewrites and quantizing can introduce them."""
-    op, options = node.op, node.options
+    op = node.op
+    options = node.options
     operands = [value.type for value in node.inputs if value is not None]
     if not operands:
         return 1

@@ -32,7 +32,8 @@ def optimize(
         fired: Receives how often each pass fired.
         limits: Bounds on the constants that are computed.
     """
-    rules, names = select_rules(passes), {keep} if isinstance(keep, str) else set(keep)
+    rules = select_rules(passes)
+    names = {keep} if isinstance(keep, str) else set(keep)
     result = clone_module(with_target(module))
     graphs = dict(zip(module.graphs, result.graphs))
     keepers = [Keeper(original, copy, names) for original, copy in graphs.items()] if names else []

@@ -12,7 +12,8 @@ from interpreter.passes.rule import rule
 _BOUNDS = {"NONE": (-math.inf, math.inf), "RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 _NAMED = {bounds: name for name, bounds in _BOUNDS.items() if name != "NONE"}
 CLAMPS = tuple(_NAMED.values())
-_HOSTS, _FLOAT_HOSTS = operators_with(Trait.CLAMPS), operators_with(Trait.CLAMPS_FLOATS)
+_HOSTS = operators_with(Trait.CLAMPS)
+_FLOAT_HOSTS = operators_with(Trait.CLAMPS_FLOATS)
 
 
 def _named_overlap(a: tuple[float, float], b: tuple[float, float]) -> str | None:

@@ -42,7 +42,9 @@ def fuse_scale(node: Node, edit: Rewriter) -> bool:
     """A MUL or DIV by a constant for each channel goes into float weights and their bias."""
     if (found := _channel_constant(node, edit)) is None:
         return False
-    layer, layout, weights = found.layer, _LAYERS[found.layer.op], operand(found.layer, 1)
+    layer = found.layer
+    layout = _LAYERS[found.layer.op]
+    weights = operand(found.layer, 1)
     if (data := _float_data(weights)) is None or layer.options.get("weights_format", "DEFAULT") != "DEFAULT":
         return False
     if weights.use_count > 1 and data.nbytes > MAX_GROWTH_BYTES:
@@ -77,7 +79,8 @@ def _channel_constant(node: Node, edit: Rewriter) -> _Affine | None:
     x, constant = operand(node, 0), operand(node, 1)
     if x.is_constant and node.op in ("MUL", "ADD"):
         x, constant = constant, x
-    layer, data = edit.sole_producer(x, *_LAYERS), _float_data(constant)
+    layer = edit.sole_producer(x, *_LAYERS)
+    data = _float_data(constant)
     if layer is None or data is None or not is_float(x) or layer.options.get(ACTIVATION, "NONE") != "NONE":
         return None
     if node.options[ACTIVATION] in CURVES:  # `node` ignores it, and a dense layer would not

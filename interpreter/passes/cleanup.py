@@ -15,7 +15,8 @@ from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import graph_rule
 from interpreter.trace.inference import module_entries
 
-_SAMPLED_ELEMENTS, _PIECES = 16, 64
+_SAMPLED_ELEMENTS = 16
+_PIECES = 64
 
 
 @graph_rule(exact=True)
@@ -44,7 +45,8 @@ def remove_unused_subgraphs(graph: Graph, edit: Rewriter) -> int:
     module = edit.module
     if graph is not module.graphs[0] or len(module.graphs) == 1:
         return 0
-    reached, before = set(reachable_graphs(module_entries(module))), len(module.graphs)
+    reached = set(reachable_graphs(module_entries(module)))
+    before = len(module.graphs)
     module.graphs = [graph for graph in module.graphs if graph in reached]
     return before - len(module.graphs)
 
@@ -62,7 +64,7 @@ def share_constants(graph: Graph, edit: Rewriter) -> int:
     for similar in _repeated(constants, _beginning):
         distinct: list[Value] = []
         for value in similar:
-            if (first := next((each for each in distinct if _are_equal(each, value)), None)) is None:
+            if (first := next((earlier for earlier in distinct if _are_equal(earlier, value)), None)) is None:
                 distinct.append(value)
             else:
                 graph.replace_uses(value, first)
@@ -72,7 +74,8 @@ def share_constants(graph: Graph, edit: Rewriter) -> int:
 
 def _beginning(value: Value) -> Hashable:
     """All of a small constant."""
-    kind, stored = value.type, value.stored
+    kind = value.type
+    stored = value.stored
     assert stored is not None
     if kind.size < LEAST_DEFERRED:
         return kind.dtype, kind.shape, kind.quantization, _bits(np.asarray(value.data))

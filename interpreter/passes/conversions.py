@@ -31,7 +31,8 @@ def merge_casts(node: Node, edit: Rewriter) -> bool:
     inner = edit.producer(optional(node, 0), "CAST")
     if inner is None or not _accepted(node, edit):
         return False
-    x, result = operand(inner, 0), node.outputs[0]
+    x = operand(inner, 0)
+    result = node.outputs[0]
     types = [value.type for value in (x, inner.outputs[0], result)]
     if any(kind.is_quantized or kind.dtype.value != kind.dtype.numpy.name for kind in types):
         return False

@@ -19,10 +19,12 @@ def fuse_padding(node: Node, edit: Rewriter) -> bool:
     pad = edit.producer(optional(node, 0), "PAD")
     if pad is None or node.options["padding"] != "VALID" or (op := plain_move(pad, edit)) is None:
         return False
-    result, kernel = edit.facts.shape(node.outputs[0]), edit.facts.shape(operand(node, 1))
+    result = edit.facts.shape(node.outputs[0])
+    kernel = edit.facts.shape(operand(node, 1))
     if result is None or kernel is None or op.optional(2) is not None or not op.input(0).size:
         return False
-    options, padding = node.options | {"padding": "SAME"}, Padding.of(op)
+    options = node.options | {"padding": "SAME"}
+    padding = Padding.of(op)
     window = Window.of(options, op.input(0).shape[1:3], kernel[1:3])
     if window.output != result[1:3] or padding.before != (0, *window.before, 0) or any(padding.after[::3]):
         return False
@@ -47,7 +49,8 @@ def _fuse_dilation(node: Node, edit: Rewriter) -> bool:
     spread = edit.producer(optional(conv, 0), "SPACE_TO_BATCH_ND") if conv else None
     if conv is None or spread is None or not plain_move(node, edit) or (op := plain_move(spread, edit)) is None:
         return False
-    x, block = operand(spread, 0), constant_ints(spread.inputs[1]) or []
+    x = operand(spread, 0)
+    block = constant_ints(spread.inputs[1]) or []
     if conv.options["padding"] != "VALID" or any(conv.options[step] != 1 for step in _STEPS):
         return False
     # Dynamic-range weights quantize each image of the batch by its own range.

@@ -22,7 +22,8 @@ def rewrite(module: Module, rules: Sequence[Rule], limits: Limits) -> Counter[st
 
 class _Driver:
     def __init__(self, module: Module, rules: Sequence[Rule], limits: Limits) -> None:
-        self._module, self._limits = module, limits
+        self._module = module
+        self._limits = limits
         self._edit = Rewriter(module, limits)
         self._fired: Counter[str] = Counter()
         self._budget = _REWRITES_PER_NODE * sum(len(graph.values()) + len(graph) for graph in module.graphs)
@@ -36,7 +37,8 @@ class _Driver:
         while unsettled:
             unsettled = [graph for graph in unsettled if self._round(graph)]
             if self._edit.shapes_revealed:
-                self._edit.facts, self._edit.shapes_revealed = Facts(self._module, self._limits), False
+                self._edit.facts = Facts(self._module, self._limits)
+                self._edit.shapes_revealed = False
                 unsettled = reachable_graphs(self._module.graphs)
         self._edit.settle_origins()
         return self._fired
@@ -51,7 +53,8 @@ class _Driver:
         return self._budget < before
 
     def _work_through(self, graph: Graph) -> None:
-        edit, queue = self._edit, deque(graph)
+        edit = self._edit
+        queue = deque(graph)
         waiting = set(queue)
         while queue:
             waiting.remove(node := queue.popleft())

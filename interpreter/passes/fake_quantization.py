@@ -60,7 +60,9 @@ class _Converter:
     """Fills the copy of one graph. A quantized tensor has two forms there, each made when a node first reads it."""
 
     def __init__(self, source: Graph, graphs: dict[Graph, Graph]) -> None:
-        self._source, self._graphs, self._target = source, graphs, graphs[source]
+        self._source = source
+        self._graphs = graphs
+        self._target = graphs[source]
         self._stored = {value: clone_value(value) for value in source.values() if value.producer is None}
         self._real: dict[Value, Value] = {}
 
@@ -94,7 +96,8 @@ class _Converter:
         """The tensor in the file's type. Its codes take over the name from the numbers that they are rounded from."""
         if value not in self._stored:
             assert value.producer is not None
-            real, self._stored[value] = self._real[value], clone_value(value)
+            real = self._real[value]
+            self._stored[value] = clone_value(value)
             real.name = f"{value.name}/unrounded"
             self._target.insert(Node("QUANTIZE", [real], [self._stored[value]], origins=value.producer.origins))
         return self._stored[value]
@@ -107,7 +110,8 @@ class _Converter:
                 real = _in_float(value, value.name)
                 real.data = value.type.quantization.dequantize(value.data, value.data.ndim)
             else:
-                real, origins = _in_float(value, f"{value.name}/dequantized"), (value.producer or reader).origins
+                real = _in_float(value, f"{value.name}/dequantized")
+                origins = (value.producer or reader).origins
                 self._target.insert(Node("DEQUANTIZE", [self._stored[value]], [real], origins=origins))
             self._real[value] = real
         return self._real[value]

@@ -17,14 +17,16 @@ class Keeper:
     """Made while `copy` is still a plain clone of `original`."""
 
     def __init__(self, original: Graph, copy: Graph, names: Collection[str]) -> None:
-        self._original, self._copy = original, copy
+        self._original = original
+        self._copy = copy
         self._twins = dict(zip(original.values(), copy.values()))
         self.wanted = [value for value in self._twins if value.name in names]
 
     def restore(self, graphs: dict[Graph, Graph]) -> None:
         """`graphs` maps the original module's graphs to their copies."""
         values = self._survivors()
-        missing, nodes = [value for value in self.wanted if value not in values], set[Node]()
+        missing = [value for value in self.wanted if value not in values]
+        nodes = set[Node]()
         while missing:
             if (value := missing.pop()) in values:
                 continue
@@ -43,7 +45,8 @@ class Keeper:
     def _survivors(self) -> dict[Value, Value]:
         """A name keeps its meaning, though it may pass to another value."""
         present = self._copy.values()
-        alive, by_name = set(present), {value.name: value for value in present}
+        alive = set(present)
+        by_name = {value.name: value for value in present}
         holders = Counter(value.name for value in self._twins)
         survivors = {}
         for value, twin in self._twins.items():

@@ -86,7 +86,8 @@ def _linking_values(node: Node, facts: Facts) -> list[Value]:
 
 
 def _best_change(members: list[Node], edit: Rewriter) -> "_LayoutChange | None":
-    facts, results = edit.facts, [node.outputs[0] for node in members]
+    facts = edit.facts
+    results = [node.outputs[0] for node in members]
     linked = dict.fromkeys(value for node in members for value in _linking_values(node, facts))
     inside = set(results)
     entries = [value for value in linked if value not in inside]
@@ -152,12 +153,14 @@ class _LayoutChange:
         return operand(node, 0) if node is not None and transpose_order(node, self.edit.facts) == self.order else None
 
     def apply(self) -> None:
-        edit, undoing = self.edit, self._undoing
+        edit = self.edit
+        undoing = self._undoing
         moved = {value: source for value in self.entries if (source := self._source(value))}
         # The transposes that this adds are reported as one of those that it removes.
         removed = [*filter(None, (value.producer for value in moved)), *undoing][:1]
         for node in self.members:
-            result, options = node.outputs[0], dict(node.options)
+            result = node.outputs[0]
+            options = dict(node.options)
             data = _data_operands(node)
             for value in data:
                 if value not in moved:
@@ -177,7 +180,8 @@ class _LayoutChange:
                 edit.replace(node, "TRANSPOSE", [source, edit.ints(source, range(len(self.order)))])
 
     def _moved(self, value: Value, reader: Node, removed: list[Node]) -> Value:
-        edit, back = self.edit, inverse(self.order)
+        edit = self.edit
+        back = inverse(self.order)
         if edit.facts.size(value) == 1:
             return value
         if value.data is not None:

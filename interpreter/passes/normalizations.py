@@ -21,7 +21,10 @@ from interpreter.passes.patterns import (
 from interpreter.passes.rewriter import Rewriter
 from interpreter.passes.rule import rule
 
-_X, _GAMMA, _BETA, _EPSILON = Leaf(), constant(), constant(), number()
+_X = Leaf()
+_GAMMA = constant()
+_BETA = constant()
+_EPSILON = number()
 
 
 def _normalized(x: Pattern, variance: Pattern) -> Pattern:
@@ -81,7 +84,8 @@ def _channel_vectors(match: Match, edit: Rewriter, defaults: dict[Pattern, float
     signature = edit.facts.signature(result)
     if not signature or signature != edit.facts.signature(match[_X]):
         return None
-    channels, vectors = max(signature[-1], 1), []
+    channels = max(signature[-1], 1)
+    vectors = []
     for pattern, default in defaults.items():
         data = np.asarray(default if (value := match.get(pattern)) is None else value.data)
         if data.size not in (1, channels) or data.shape[-1:] not in ((), (data.size,)):

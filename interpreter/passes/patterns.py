@@ -45,7 +45,9 @@ class Apply(Pattern):
     """The result of an operator. It has no fused activation, unless `options` say so or it is the root."""
 
     def __init__(self, op: str, *operands: Pattern, **options: Any) -> None:
-        self._op, self._operands, self._options = op, operands, options
+        self._op = op
+        self._operands = operands
+        self._options = options
 
     def _ways(self, value: Value, bound: Bindings) -> Iterator[Bindings]:
         node = value.producer
@@ -130,7 +132,8 @@ def matches(pattern: Pattern, root: Node, edit: Rewriter) -> Iterator[Match]:
 
 def replace_match(match: Match, edit: Rewriter, op: str, inputs: Sequence[Value], **options: Any) -> None:
     """Put one node in the place of the whole match, followed by the root's activation if it had one."""
-    root, activation = match.root, match.root.options.get(ACTIVATION, "NONE")
+    root = match.root
+    activation = match.root.options.get(ACTIVATION, "NONE")
     if activation == "NONE":
         edit.credit(edit.replace(root, op, inputs, options), match.inner)
     else:

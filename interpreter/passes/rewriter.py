@@ -22,7 +22,8 @@ from interpreter.passes.operators import unmarked_state
 
 class Rewriter:
     def __init__(self, module: Module, limits: Limits) -> None:
-        self.module, self.facts = module, Facts(module, limits)
+        self.module = module
+        self.facts = Facts(module, limits)
         self.touched: list[Node] = []
         """Nodes that are new or have new neighbours."""
         self.shapes_revealed = False
@@ -159,7 +160,9 @@ class Rewriter:
     def settle_origins(self) -> None:
         """Done once, at the end: copying them at each step would take quadratic time on a long chain."""
         for node in [node for node in self._absorbed if node.graph is not None]:
-            origins, pending, seen = dict[int, None](), [node], set[Node]()
+            origins = dict[int, None]()
+            pending = [node]
+            seen = set[Node]()
             while pending:
                 if (part := pending.pop()) not in seen:
                     seen.add(part)

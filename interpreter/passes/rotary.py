@@ -26,7 +26,8 @@ def recognize_rope(node: Node, edit: Rewriter) -> bool:
     """x * cos + concat(-high, low) * sin for the two halves of x's last axis, or the same half by half."""
     by_halves = node.op == "CONCATENATION"
     for match in matches(_BY_HALVES if by_halves else _WHOLE, node, edit):
-        x, shape = _halved(match, edit), edit.facts.shape(node.outputs[0])
+        x = _halved(match, edit)
+        shape = edit.facts.shape(node.outputs[0])
         if x is None or shape is None or len(shape) != 4 or shape != edit.facts.shape(x):
             continue
         if match.get(_X) not in (None, x) or (not by_halves and edit.facts.shape(match[_TURNED]) != shape):
@@ -53,7 +54,8 @@ def _halved(match: Match, edit: Rewriter) -> Value | None:
     low, high = (_cut(match[half], edit) for half in (_LOW, _HIGH))
     if low is None or high is None or low[0] is not high[0] or not (shape := edit.facts.shape(low[0])):
         return None
-    half, corner = (*shape[:-1], shape[-1] // 2), (0,) * (len(shape) - 1)
+    half = (*shape[:-1], shape[-1] // 2)
+    corner = (0,) * (len(shape) - 1)
     halves = shape[-1] % 2 == 0 and edit.facts.shape(match[_LOW]) == edit.facts.shape(match[_HIGH]) == half
     return low[0] if halves and (low[1], high[1]) == ((*corner, 0), (*corner, half[-1])) else None
 

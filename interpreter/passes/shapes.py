@@ -58,7 +58,8 @@ def remove_identity_moves(node: Node, edit: Rewriter) -> bool:
     stated = {value.type.shape for value in node.inputs if value is not None}
     if not any(value.type.shape in stated for value in node.outputs) or not _keeps_order(node, edit):
         return False
-    x, result = moved_operand(node), node.outputs[0]
+    x = moved_operand(node)
+    result = node.outputs[0]
     return edit.facts.shape(x) == edit.facts.shape(result) and edit.bypass(result, x)
 
 
@@ -109,7 +110,8 @@ def merge_slices(node: Node, edit: Rewriter) -> bool:
 def split_axis(node: Node | None, edit: Rewriter) -> int | None:
     if node is None or not plain_move(node, edit):
         return None
-    axis, rank = constant_ints(node.inputs[0 if node.op == "SPLIT" else 2]), edit.facts.rank(node.outputs[0])
+    axis = constant_ints(node.inputs[0 if node.op == "SPLIT" else 2])
+    rank = edit.facts.rank(node.outputs[0])
     return axis[0] % rank if axis and rank else None
 
 
@@ -140,7 +142,8 @@ def cancel_split(node: Node, edit: Rewriter) -> bool:
     inner = edit.producer(optional(node, 0), *SPLITS)
     if inner is None or node.inputs != inner.outputs or node.options["fused_activation_function"] != "NONE":
         return False
-    axis, result = split_axis(inner, edit), node.outputs[0]
+    axis = split_axis(inner, edit)
+    result = node.outputs[0]
     if axis is None or not (rank := edit.facts.rank(result)) or node.options["axis"] % rank != axis:
         return False
     return same_encoding(result, moved_operand(inner)) and edit.bypass(result, moved_operand(inner))

@@ -31,7 +31,8 @@ def merge_transposes(node: Node, edit: Rewriter) -> bool:
     """Two transposes are one, and one that leaves every axis in place is none."""
     if (order := transpose_order(node, edit.facts)) is None:
         return False
-    x, result = operand(node, 0), node.outputs[0]
+    x = operand(node, 0)
+    result = node.outputs[0]
     if order == tuple(range(len(order))):
         return edit.bypass(result, x)
     if (inner := x.producer) is None or (first := transpose_order(inner, edit.facts)) is None:
@@ -44,7 +45,8 @@ def merge_transposes(node: Node, edit: Rewriter) -> bool:
 @rule("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", exact=False)
 def reduce_before_transpose(node: Node, edit: Rewriter) -> bool:
     """A reduction of a transposed tensor reads the tensor itself, where that leaves nothing to transpose."""
-    inner, axes = edit.sole_producer(optional(node, 0), "TRANSPOSE"), constant_ints(optional(node, 1))
+    inner = edit.sole_producer(optional(node, 0), "TRANSPOSE")
+    axes = constant_ints(optional(node, 1))
     if inner is None or not axes or not (order := transpose_order(inner, edit.facts)):
         return False
     result = node.outputs[0]

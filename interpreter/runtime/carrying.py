@@ -14,7 +14,8 @@ def carried_positions(
     """The position of each output of `carry`, by that of the input which it feeds."""
     positions: dict[int, int] = {}
     for output, taker in carry.items():
-        source, at = _position(outputs, output, "output"), _position(inputs, taker, "input")
+        source = _position(outputs, output, "output")
+        at = _position(inputs, taker, "input")
         if at in positions:
             raise ValueError(f"both {outputs[positions[at]].name!r} and {output!r} are carried to {taker!r}")
         if misfit := _misfit(outputs[source], inputs[at]):
@@ -40,7 +41,8 @@ def _position(specs: Sequence[TensorSpec], name: str, kind: str) -> int:
 
 
 def _misfit(output: TensorSpec, taker: TensorSpec) -> str | None:
-    given, wanted = output.shape_signature, taker.shape_signature
+    given = output.shape_signature
+    wanted = taker.shape_signature
     if len(given) != len(wanted) or any(-1 not in pair and pair[0] != pair[1] for pair in zip(given, wanted)):
         return f"their shapes are {list(given)} and {list(wanted)}"
     if output.dtype != taker.dtype:

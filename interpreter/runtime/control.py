@@ -24,14 +24,19 @@ _IN_A_CIRCLE = "still looping, and what steers it repeats, so that no max_loop_i
 
 class ControlStep(Step):
     def __init__(self, call: Call, bodies: Sequence[Plan], limits: Limits, subgraph: int) -> None:
-        self.inputs, self.outputs, self._node = call.inputs, call.outputs, call.node
-        self._bodies, self._limits = bodies, limits
+        self.inputs = call.inputs
+        self.outputs = call.outputs
+        self._node = call.node
+        self._bodies = bodies
+        self._limits = limits
         self._meter = Meter([Site.of(call, "numpy", subgraph)])
-        self._seconds_in_bodies, self._traces = 0.0, call.bodies
+        self._seconds_in_bodies = 0.0
+        self._traces = call.bodies
         self._foreseen: tuple[object, str | None] = None, None
 
     def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]:
-        self._seconds_in_bodies, start = 0.0, perf_counter()
+        self._seconds_in_bodies = 0.0
+        start = perf_counter()
         route = self._loop if self._node.op == "WHILE" else self._branch
         parts = route(present(operands), np.arange(count), stopwatch)
         results = [merge([(rows, values[at]) for rows, values in parts], count) for at in range(len(self.outputs))]
@@ -58,21 +63,26 @@ class ControlStep(Step):
         stopwatch: Stopwatch,
         scouts: bool,
     ) -> list[_Part]:
-        (condition, body), limit, start = plans, self._limits.max_loop_iterations, (carried, rows)
+        condition, body = plans
+        limit = self._limits.max_loop_iterations
+        start = (carried, rows)
         finished: list[_Part] = []
-        repeats, endless = Repeats(), dict[int, str]()
+        repeats = Repeats()
+        endless = dict[int, str]()
         for iteration in range(limit + 1):
             if scouts and iteration == _SCOUT_AFTER:
                 self._run_ahead([take(start[0][at], np.searchsorted(start[1], rows)) for at in steering], rows)
             again = self._truth(self._enter(condition, carried, rows, stopwatch)[0], rows)
             if not again.all():
                 finished.append((rows[~again], _where(carried, ~again)))
-                rows, carried = rows[again], _where(carried, again) if again.any() else []
+                rows = rows[again]
+                carried = _where(carried, again) if again.any() else []
             if rows.size and self._repeatable:
                 stuck = repeats.found(iteration, [carried[at] for at in steering], rows)
                 if stuck is not None:
                     endless |= dict.fromkeys(rows[stuck].tolist(), f"{self._node}: {_IN_A_CIRCLE}")
-                    rows, carried = rows[~stuck], [] if stuck.all() else _where(carried, ~stuck)
+                    rows = rows[~stuck]
+                    carried = [] if stuck.all() else _where(carried, ~stuck)
             if not rows.size:
                 break
             carried = self._enter(body, carried, rows, stopwatch)
@@ -120,14 +130,16 @@ class ControlStep(Step):
         shared = all(isinstance(x, np.ndarray) and len(x) == 1 and not x.dtype.hasobject for x in values)
         key = [(np.shape(x), np.asarray(x).tobytes()) for x in values] if shared else None
         if key is None or key != self._foreseen[0]:
-            before, reason = self._seconds_in_bodies, None
+            before = self._seconds_in_bodies
+            reason = None
             try:
                 self._iterate(self._steering_plans, range(len(values)), values, rows, Stopwatch(), scouts=False)
             except RowError as error:
                 if key is None:
                     raise
                 reason = error.reasons[error.rows[0]]
-            self._seconds_in_bodies, self._foreseen = before, (key, reason)
+            self._seconds_in_bodies = before
+            self._foreseen = (key, reason)
         if self._foreseen[1]:
             raise RowError(dict.fromkeys(rows.tolist(), self._foreseen[1]))
 
@@ -145,10 +157,10 @@ class ControlStep(Step):
     def _truth(self, condition: Rows, rows: Array) -> Array:
         if isinstance(condition, np.ndarray) and condition.size == len(condition):
             return np.broadcast_to(condition.reshape(-1), rows.shape)
-        each = [row_at(condition, at) for at in range(len(rows))]
-        if odd := [row for row, value in zip(rows.tolist(), each) if value.size != 1]:
+        conditions = [row_at(condition, at) for at in range(len(rows))]
+        if odd := [row for row, value in zip(rows.tolist(), conditions) if value.size != 1]:
             raise RowError(dict.fromkeys(odd, f"{self._node}: its condition must be one bool"))
-        return np.array([value.item() for value in each])
+        return np.array([value.item() for value in conditions])
 
 
 def _where(values: list[Rows], mask: Array) -> list[Rows]:

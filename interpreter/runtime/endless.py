@@ -49,7 +49,8 @@ def _read_positions(condition: Trace, body: Trace, read: set[Tensor]) -> list[in
 
 
 def _leading_to(trace: Trace, results: Sequence[Tensor]) -> tuple[list[Call], set[Tensor]]:
-    needed, calls = set(results), []
+    needed = set(results)
+    calls = []
     for call in reversed(trace.calls):
         if not needed.isdisjoint(call.outputs):
             calls.append(call)

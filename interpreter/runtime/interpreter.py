@@ -108,7 +108,8 @@ class Interpreter:
         wanted = [name for name in dict.fromkeys(capture) if name not in entry.output_names]
         _find_tensors(entry.graph, wanted)
         graph = (module := optimize(module, passes, keep=wanted, limits=limits)).entry_point(signature).graph
-        self._limits, self._graph = limits, graph
+        self._limits = limits
+        self._graph = graph
         self._captured = _find_tensors(graph, wanted)
         self._tracer = Tracer(module, graph, limits)
         trace = self._first_trace = workable_trace(self._tracer, graph)
@@ -143,7 +144,8 @@ class Interpreter:
             RowError: With every row that fails. The call then adds nothing to the timings.
         """
         operands, count = checked_inputs(self.inputs, inputs)
-        specs, stopwatch = [*self.outputs, *self.captured], Stopwatch()
+        specs = [*self.outputs, *self.captured]
+        stopwatch = Stopwatch()
         if not count:
             return {spec.name: [] if spec.ragged else np.empty((0, *spec.shape), spec.dtype) for spec in specs}
         try:

@@ -28,7 +28,8 @@ class Packing:
     def of(cls, lengths: Array, block: int) -> Self:
         """`lengths` descend, and none is 0."""
         longest = lengths[::block]
-        firsts, steps = np.repeat(np.arange(0, len(lengths), block), longest), _ramps(longest)
+        firsts = np.repeat(np.arange(0, len(lengths), block), longest)
+        steps = _ramps(longest)
         counts = np.minimum(np.searchsorted(-lengths, -steps) - firsts, block)
         return cls(lengths, firsts, steps, counts, np.cumsum(counts) - counts)
 

@@ -51,7 +51,8 @@ class Plan:
             return self.run(inputs, count, stopwatch)
         slices = -(-count // self.slice_rows)
         spans = list(pairwise(count * at // slices for at in range(slices + 1)))
-        parts, failures = [], dict[int, str]()
+        parts = []
+        failures = dict[int, str]()
         with np.errstate(all="ignore"):
             for start, end in spans:
                 try:

@@ -37,7 +37,9 @@ class Planner:
         With `offer_copies`, a backend may make the copies that this takes, so that one region can be the whole plan.
         """
         _keep_freed_memory()
-        calls, distinct, taken = list(trace.calls), [], set(trace.inputs)
+        calls = list(trace.calls)
+        distinct = []
+        taken = set(trace.inputs)
         for tensor in outputs:
             if tensor.is_constant or tensor in taken:
                 calls.append(Call.permute(tensor, tensor.specialized(tensor.known_shape)))
@@ -104,7 +106,8 @@ class Planner:
             if not producers:
                 ready[owners[at]].append(at)
         while heads := [queue[0] for queue in ready.values() if queue]:
-            owner, run = owners[min(heads)], []
+            owner = owners[min(heads)]
+            run = []
             while ready[owner]:
                 at = heapq.heappop(ready[owner])
                 run.append(calls[at])
@@ -117,7 +120,8 @@ class Planner:
 
 def working_bytes(trace: Trace, outputs: Sequence[Tensor], rows: int) -> int:
     """The arrays of a call's inputs and of its outputs, which may be put together from slices, and one slice's work."""
-    calls, ends = trace.all_calls(), (*trace.inputs, *outputs, *outputs)
+    calls = trace.all_calls()
+    ends = (*trace.inputs, *outputs, *outputs)
     row = _peak_row_bytes(trace.inputs, list(zip(calls, deaths(calls, outputs))))
     return rows * row_bytes(ends, 1) + _TEMPORARIES * max(row, _MOST_SLICE_BYTES)
 
@@ -163,5 +167,6 @@ def _peak_row_bytes(inputs: Sequence[Tensor], lifetimes: Sequence[tuple[Step | C
     peak = live = row_bytes(inputs)
     for step, dead in lifetimes:
         live += row_bytes(step.outputs)
-        peak, live = max(peak, live), live - row_bytes(dead)
+        peak = max(peak, live)
+        live = live - row_bytes(dead)
     return max(peak, 1)

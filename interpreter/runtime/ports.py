@@ -67,7 +67,8 @@ def result_specs(
         by_input = [shapes(tracer.trace(input_shapes(graph, size), DATA_SIZES[1])) for size in FREE_SIZES]
     specs = []
     for at, (name, value) in enumerate(zip(names, [*graph.outputs, *captured])):
-        kind, probes = value.type, [probe[at] for probe in by_data]
+        kind = value.type
+        probes = [probe[at] for probe in by_data]
         fixed = common_signature(probes)
         # One lone probe that got through says nothing about the others.
         ragged = fixed is None or -1 in fixed or (len(probes) > 1 and probes.count(None) == len(probes) - 1)

@@ -33,24 +33,28 @@ class Recurrence:
         if region := self._region:
             return self._in_region(region, fed, state, packing, stopwatch)
         results, ended = list[list[Rows]](), list[list[Rows]]()
-        kept, following = len(self.plan.outputs) - len(state), packing.counts[1:] * (packing.steps[1:] > 0)
+        kept = len(self.plan.outputs) - len(state)
+        following = packing.counts[1:] * (packing.steps[1:] > 0)
         batches = (x.tolist() for x in (packing.firsts, packing.steps, packing.counts, packing.offsets))
         for first, step, count, offset, going in zip(*batches, [*following.tolist(), 0]):
             if not step:
-                now, block = [x[first : first + count] for x in state], len(ended)
+                now = [x[first : first + count] for x in state]
+                block = len(ended)
             made = self.plan.run_in_slices([*[x[offset : offset + count] for x in fed], *now], count, stopwatch)
             results.append(made[:kept])
             now = made[kept:]
             if going < count:
                 ended.insert(block, [x[going:].copy() for x in now])  # ahead of the shorter rows
                 now = [x[:going] for x in now]
-        return [joined(pieces) for each in (results, ended) for pieces in zip(*each)]
+        return [joined(pieces) for collection in (results, ended) for pieces in zip(*collection)]
 
     def _in_region(
         self, region: RegionStep, fed: Sequence[Rows], state: Sequence[Rows], packing: Packing, stopwatch: Stopwatch
     ) -> list[Rows]:
         """Each state has two halves, which are read and written by turns. A row that has ended is left alone."""
-        plan, rows, kept = self.plan, len(packing.lengths), len(self.plan.outputs) - len(state)
+        plan = self.plan
+        rows = len(packing.lengths)
+        kept = len(self.plan.outputs) - len(state)
         results = [np.empty((packing.lengths.sum(), *x.shape), x.dtype.numpy) for x in plan.outputs[:kept]]
         packed = zip((*plan.inputs[: len(fed)], *plan.outputs[:kept]), (*fed, *results))
         ports: dict[Tensor, tuple[Rows, Array]] = {tensor: (x, packing.offsets) for tensor, x in packed}

@@ -69,16 +69,19 @@ class Roll:
         """Take some rows from their `starts` to their `ends`. Once any fails, only the failures count."""
         stages = Stages.of(plan, len(self.inputs), self.first_state)
         most = _ROUND_BYTES // max(row_bytes(stages.handed, 1), _LEAST_STEP_BYTES)
-        states, ended = states.at(np.argsort((starts - ends)[states.rows], kind="stable")), []
+        states = states.at(np.argsort((starts - ends)[states.rows], kind="stable"))
+        ended = []
         while states.rows.size:
-            steps, left = max(most // len(states.rows), 1), (ends - starts)[states.rows]
+            steps = max(most // len(states.rows), 1)
+            left = (ends - starts)[states.rows]
             try:
                 states = self._round(plan, stages, states, starts[states.rows], np.minimum(left, steps))
             except (RowError, RowsAtFault):
                 self._find_failures(plan, states, starts, ends)
                 return NO_STATES
             ended.append(states.at(np.flatnonzero(left <= steps)))
-            states, starts = states.at(np.flatnonzero(left > steps)), starts + steps
+            states = states.at(np.flatnonzero(left > steps))
+            starts = starts + steps
         return States.joined(*ended)
 
     def results(self) -> list[Rows]:
@@ -98,7 +101,8 @@ class Roll:
             except RowError as error:
                 self.failures |= error.renumbered(places.tolist()).reasons
                 sound = np.delete(np.arange(len(places)), error.rows)
-                operands, places = operands.at(sound), places[sound]
+                operands = operands.at(sound)
+                places = places[sound]
             else:
                 self._done.append((places, [made[at] for at in self.wanted]))
                 return States(operands.rows, made[self.first_state :])
@@ -122,8 +126,10 @@ class Roll:
 
     def _find_failures(self, plan: Plan, states: States, starts: Array, ends: Array) -> None:
         """The stages meet faults out of order, so each row's first is sought a whole step at a time."""
-        known, step = len(self.failures), 0
+        known = len(self.failures)
+        step = 0
         while (states := states.at(np.flatnonzero((starts + step < ends)[states.rows]))).rows.size:
-            states, step = self.step(plan, states, starts + step), step + 1
+            states = self.step(plan, states, starts + step)
+            step = step + 1
         if len(self.failures) == known:
             raise ModelError("a kernel failed, and then took the same steps; it must depend on its arguments alone")

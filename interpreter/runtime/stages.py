@@ -23,9 +23,12 @@ class Stages:
     @classmethod
     def of(cls, plan: Plan, fed: int, results: int) -> Self:
         """`plan` has the state behind so many inputs and outputs."""
-        steps, old, new = [step for step, _ in plan.steps], plan.inputs[fed:], plan.outputs[results:]
+        steps = [step for step, _ in plan.steps]
+        old = plan.inputs[fed:]
+        new = plan.outputs[results:]
         state = {*old, *new}
-        following, leading = _connected(steps, state), _connected(reversed(steps), state, backwards=True)
+        following = _connected(steps, state)
+        leading = _connected(reversed(steps), state, backwards=True)
 
         def stage(chosen: list[Step], old: Sequence[Tensor] = (), new: Sequence[Tensor] = ()) -> Plan:
             made = dict.fromkeys(tensor for step in chosen for tensor in step.outputs)
@@ -40,12 +43,13 @@ class Stages:
             stage([step for step in steps if step in following and step in leading], old, new),
             stage([step for step in steps if step in following and step not in leading]),
         )
-        return cls(*stages, [*plan.inputs[:fed], *(x for each in stages for x in each.outputs if x not in state)])
+        return cls(*stages, [*plan.inputs[:fed], *(x for stage in stages for x in stage.outputs if x not in state)])
 
 
 def _connected(steps: Iterable[Step], state: set[Tensor], *, backwards: bool = False) -> set[Step]:
     """The steps that read or make state, and those that follow from them, or that lead to them."""
-    found, reached = set[Step](), set[Tensor | None]()
+    found = set[Step]()
+    reached = set[Tensor | None]()
     for step in steps:
         near, far = (step.outputs, step.inputs) if backwards else (step.inputs, step.outputs)
         if not (reached.isdisjoint(near) and state.isdisjoint((*near, *far))):

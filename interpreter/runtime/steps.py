@@ -22,7 +22,9 @@ class KernelStep(Step):
     """A node on numpy."""
 
     def __init__(self, call: Call, limits: Limits, subgraph: int) -> None:
-        self.inputs, self.outputs, self._node = call.op.operands, call.outputs, call.node
+        self.inputs = call.op.operands
+        self.outputs = call.outputs
+        self._node = call.node
         self._meter = Meter([Site.of(call, "numpy", subgraph)])
         self._kernel: Kernel | GroupedKernel
         try:
@@ -33,7 +35,8 @@ class KernelStep(Step):
             raise located(error, call.node) from error.__cause__
 
     def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]:
-        kernel, start = self._kernel, perf_counter()
+        kernel = self._kernel
+        start = perf_counter()
         try:
             results = kernel(operands, count)
         except ModelError as error:
@@ -47,7 +50,8 @@ class PermuteStep(Step):
     """A copy within host memory."""
 
     def __init__(self, call: Call, subgraph: int) -> None:
-        self.inputs, self.outputs = call.inputs, call.outputs
+        self.inputs = call.inputs
+        self.outputs = call.outputs
         self._meter = Meter([Site.of(call, "numpy", subgraph)])
 
     def run(self, operands: list[Rows | None], count: int, stopwatch: Stopwatch) -> Sequence[Rows]:
@@ -62,7 +66,9 @@ class RegionStep(Step):
 
     def __init__(self, region: Region, backend: Backend, subgraph: int, on_numpy: Callable[[int], Plan]) -> None:
         """`on_numpy` plans so many of the region's first calls without a backend."""
-        self.inputs, self.outputs, self._on_numpy = region.inputs, region.outputs, cache(on_numpy)
+        self.inputs = region.inputs
+        self.outputs = region.outputs
+        self._on_numpy = cache(on_numpy)
         entries, exits = ([Call.permute(tensor, tensor) for tensor in side] for side in (region.inputs, region.outputs))
         calls = [*entries, *region.calls, *exits]
         macs = [call.inferred.macs if call.inferred else 0 for call in calls]

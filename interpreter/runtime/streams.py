@@ -42,7 +42,8 @@ class Streams:
     def __init__(self, stepper: Stepper, rows: int) -> None:
         if rows < 0:
             raise ValueError(f"there cannot be {rows} rows")
-        self._stepper, self._advanced = stepper, False
+        self._stepper = stepper
+        self._advanced = False
         self._firsts: list[Rows] = [np.broadcast_to(real_zero(x), (rows, *x.shape)) for x in stepper.carried]
         self._steps = np.zeros(rows, np.int64)
         self._shapes: dict[int, _Shapes] = {}
@@ -64,24 +65,30 @@ class Streams:
             RowError: With every row that fails, and at which step since its start. The call then changes no state
                 and adds nothing to the timings, so it can be repeated with no steps for those rows.
         """
-        stepper, names = self._stepper, [spec.name for spec in self._stepper.results]
+        stepper = self._stepper
+        names = [spec.name for spec in self._stepper.results]
         if unknown := [name for name in outputs or () if name not in names]:
             raise ValueError(f"there is no output or captured tensor {unknown[0]!r}; there are {names}")
         wanted = [at for at, name in enumerate(names) if outputs is None or name in outputs]
-        specs, firsts, count = [stepper.results[at] for at in wanted], self._first_values(inputs), len(self._steps)
+        specs = [stepper.results[at] for at in wanted]
+        firsts = self._first_values(inputs)
+        count = len(self._steps)
         carried = {spec.name for spec in stepper.carried}
         fed = {name: rows for name, rows in inputs.items() if name not in carried}
         sequences, lengths = checked_sequences(stepper.fed, fed, count)
         busy = np.flatnonzero(lengths)
         shapes = {row: self._shapes_of(row, sequences, firsts) for row in busy.tolist()}
         results = [[_no_steps(spec)] * count for spec in specs]
-        states, stopwatch, failures = dict(self._states), Stopwatch(), dict[int, str]()
+        states = dict(self._states)
+        stopwatch = Stopwatch()
+        failures = dict[int, str]()
         for rows in (busy[indices] for indices in group(shapes.values())):
-            own, alike = np.zeros_like(lengths), shapes[rows[0]]
-            own[rows] = lengths[rows]
-            ends = np.cumsum(own)
-            starts = ends - own
-            steps = [np.concatenate([each[row] for row in rows.tolist()]) for each in sequences]
+            group_lengths = np.zeros_like(lengths)
+            alike = shapes[rows[0]]
+            group_lengths[rows] = lengths[rows]
+            ends = np.cumsum(group_lengths)
+            starts = ends - group_lengths
+            steps = [np.concatenate([sequence[row] for row in rows.tolist()]) for sequence in sequences]
             roll = Roll(steps, wanted, len(names), stopwatch)
             if stepper.stateful:
                 states[alike] = self._along(roll, alike, firsts, starts, ends)
@@ -113,7 +120,7 @@ class Streams:
         return firsts
 
     def _shapes_of(self, row: int, sequences: Sequence[Sequence[Array]], firsts: Sequence[Rows]) -> _Shapes:
-        fed = tuple([each[row].shape[1:] for each in sequences])
+        fed = tuple([sequence[row].shape[1:] for sequence in sequences])
         shapes = self._shapes.get(row) or (*fed, *[row_at(values, row).shape for values in firsts])
         if shapes[: len(fed)] != fed:
             raise ValueError(f"the steps of row {row} had the shapes {shapes[: len(fed)]}, and cannot change to {fed}")
@@ -121,14 +128,16 @@ class Streams:
 
     def _along(self, roll: Roll, shapes: _Shapes, firsts: Sequence[Rows], starts: Array, ends: Array) -> States:
         """The states of all rows of these shapes, after the steps from each row's start to its end."""
-        states, fresh = self._states.get(shapes, NO_STATES), (self._steps == 0) & (ends > starts)
+        states = self._states.get(shapes, NO_STATES)
+        fresh = (self._steps == 0) & (ends > starts)
         if (rows := np.flatnonzero(fresh)).size and (plan := self._plan(roll, shapes, True, starts[rows])):
             given = States(rows, [take(values, rows) for values in firsts])
             states = States.joined(states, roll.step(plan, given, starts))
         starts = starts + fresh
         busy = (ends > starts)[states.rows]
         if busy.any() and (plan := self._plan(roll, shapes, False, starts[states.rows[busy]])):
-            idle, going = states.at(np.flatnonzero(~busy)), states.at(np.flatnonzero(busy))
+            idle = states.at(np.flatnonzero(~busy))
+            going = states.at(np.flatnonzero(busy))
             states = States.joined(idle, roll.along(plan, going, starts, ends))
         return states
 

@@ -98,13 +98,15 @@ def _has_no_need_of_the_reference(op: Op) -> bool:
 
 
 def _largest_gain(op: Op) -> float:
-    x, scales = op.input(2 if op.node.op == "TRANSPOSE_CONV" else 0), op.input(1).quantization
+    x = op.input(2 if op.node.op == "TRANSPOSE_CONV" else 0)
+    scales = op.input(1).quantization
     return float(x.scale * scales.scale.max() / op.output.scale) if scales else 0
 
 
 def _optimized_product(op: Op) -> Numerics:
     """Most go through the matrix library ruy. What it has no form for runs on a reference kernel."""
-    name, weights = op.node.op, op.node.inputs[1]
+    name = op.node.op
+    weights = op.node.inputs[1]
     x = op.input(2 if name == "TRANSPOSE_CONV" else 0)
     if not x.is_quantized or weights is None or weights.type.dtype is I16 or name == "BATCH_MATMUL":
         return Numerics()
@@ -124,7 +126,9 @@ def _optimized_product(op: Op) -> Numerics:
 
 
 def _optimized(op: Op) -> Numerics:
-    name, x, output = op.node.op, op.input(0), op.output
+    name = op.node.op
+    x = op.input(0)
+    output = op.output
     if name == "QUANTIZE" and output.quantization and output.quantization.per_tensor:
         if x.dtype is F32 and output.dtype in (I8, U8, I16):
             return Numerics(Rounding.FLOAT32, lanes=8)

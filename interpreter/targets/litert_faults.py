@@ -69,7 +69,8 @@ def unfit_for_xnnpack(op: Op) -> object:
 
 @_where(*operators_with(Trait.PRODUCT), there="misreads this mix of integer types", here="each is read as it is")
 def mixed_product(op: Op) -> object:
-    x, bias = _x(op), op.optional(3 if op.node.op == "TRANSPOSE_CONV" else 2)
+    x = _x(op)
+    bias = op.optional(3 if op.node.op == "TRANSPOSE_CONV" else 2)
     same = x.dtype is op.output.dtype or (x.dtype, op.output.dtype) in ((U8, I16), (I8, I32))
     return x.is_quantized and (not same or (x.dtype is not I16 and bias is not None and bias.dtype is I64))
 

@@ -93,7 +93,8 @@ def activations_of(node: Node) -> Value | None:
 
 def reads_block_shape(node: Node) -> bool:
     """Whether it has weights with a `block_shape`, and LiteRT a kernel for them."""
-    weights, x = _optional(node, 0 if node.op == "DEQUANTIZE" else 1), activations_of(node)
+    weights = _optional(node, 0 if node.op == "DEQUANTIZE" else 1)
+    x = activations_of(node)
     if not (x and weights and weights.type.quantization and weights.type.quantization.block_shape):
         return False
     if node.op in ("FULLY_CONNECTED", "BATCH_MATMUL") and x.type.dtype is node.outputs[0].type.dtype is DType.INT8:
@@ -149,7 +150,8 @@ def _is_offset_int16(value: Value) -> bool:
 
 
 def _linear_obstacle(node: Node) -> str | None:
-    x, weights = activations_of(node), _optional(node, 1)
+    x = activations_of(node)
+    weights = _optional(node, 1)
     if x is None or weights is None or (quantization := weights.type.quantization) is None:
         return None
     pair = x.type.dtype, weights.type.dtype
@@ -177,7 +179,8 @@ def _linear_obstacle(node: Node) -> str | None:
 
 def reference_lacks(op: Op) -> str | None:
     """The same of the reference kernels alone. A delegate or another build may have these, so they can be saved."""
-    node, x = op.node, op.optional(0)
+    node = op.node
+    x = op.optional(0)
     scales = weights.quantization if (weights := op.optional(1)) else None
     if has_trait(node, Trait.PRODUCT) and scales and scales.block_size and not reads_block_shape(node):
         blocks = "these blockwise weights (its default kernels, if they take them, also round the activations)"

@@ -173,7 +173,8 @@ def _scratch_sizes(node: Node) -> Iterator[int]:
         yield flex_map(node.options["data"], "its options")["fft_length"] * operands[0].dtype.numpy.itemsize
     elif name == "TFLite_Detection_PostProcess":
         options = flex_map(node.options["data"], "its options")
-        boxes, kept = operands[0].shape[1], options["max_detections"]
+        boxes = operands[0].shape[1]
+        kept = options["max_detections"]
         yield boxes
         counts = (
             4,

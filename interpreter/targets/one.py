@@ -75,7 +75,8 @@ _FOUR_BITS = (DType.INT4, DType.UINT4)
 def luci_lacks(op: Op) -> str | None:
     if lacking := LUCI_KERNELS.lacks(op):
         return lacking
-    name, activations = op.node.op, data_type(op)
+    name = op.node.op
+    activations = data_type(op)
     if has_trait(op.node, Trait.PRODUCT):
         weights = op.input(1)
         is_four_bit_dense = (name, activations) == ("FULLY_CONNECTED", F32) and weights.dtype in _FOUR_BITS
@@ -99,7 +100,8 @@ def _runs_on_onert(op: Op) -> bool:
         return False
     if not has_trait(op.node, Trait.PRODUCT):
         return True
-    weights, activations = op.input(1), data_type(op)
+    weights = op.input(1)
+    activations = data_type(op)
     if weights.quantization and (weights.quantization.block_size or weights.quantization.block_shape):
         return False
     if activations is F32 and weights.dtype is I8 and op.node.op != "FULLY_CONNECTED":
@@ -179,7 +181,8 @@ class One(Target):
         return "CONV" in op.node.op and data_type(op) is F32 and op.input(0).shape[0] > 1
 
     def numerics(self, op: Op) -> Numerics:
-        name, dtype = op.node.op, op.output.dtype
+        name = op.node.op
+        dtype = op.output.dtype
         if name == "FULLY_CONNECTED" and dtype in (I8, U8):
             return Numerics(Rounding.TWICE, float32_scales=True, spares_lowest_code=True)
         if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and (scales := op.input(1).quantization):

@@ -169,7 +169,8 @@ class TfliteMicro(Target):
         return iter(()) if self.lacks(op) else super().faults_in(op)
 
     def numerics(self, op: Op) -> Numerics:
-        name, x = op.node.op, op.input(0)
+        name = op.node.op
+        x = op.input(0)
         if name in ("FULLY_CONNECTED", "CONV_2D") and x.is_quantized:
             bias = op.optional(2)
             has_narrow_sums = x.dtype is not I16 or (bias.dtype if bias else op.options["quantized_bias_type"]) is I32
@@ -197,7 +198,9 @@ def resolver_call(operator: str) -> str:
 
 
 def _lacks_product(op: Op) -> str | None:
-    name, activations, weights = op.node.op, data_type(op), op.input(1)
+    name = op.node.op
+    activations = data_type(op)
+    weights = op.input(1)
     if name == "BATCH_MATMUL" or activations is F32:
         fits = weights.dtype is activations
     else:

@@ -70,7 +70,8 @@ def xnnpack_lacks(op: Op) -> str | None:
 
 
 def why_slower_than_float(op: Op) -> str | None:
-    name, lacking = op.node.op, xnnpack_lacks(op)
+    name = op.node.op
+    lacking = xnnpack_lacks(op)
     if has_trait(op.node, Trait.PRODUCT):
         if lacking:
             return f"XNNPACK has no kernel for {lacking}"
@@ -84,7 +85,9 @@ def why_slower_than_float(op: Op) -> str | None:
 
 def _has_few_products(op: Op) -> bool:
     """A dense layer on a few vectors waits for its weights, and so gains from narrow ones at any size."""
-    name, weights, options = op.node.op, op.input(1), op.options
+    name = op.node.op
+    weights = op.input(1)
+    options = op.options
     if name == "BATCH_MATMUL" or not weights.size:
         return False
     if name == "FULLY_CONNECTED":
@@ -107,7 +110,8 @@ def unpacks_at_load(value: Value | None) -> bool:
 
 
 def _lacks_form(op: Op) -> str | None:
-    name, options = op.node.op, op.options
+    name = op.node.op
+    options = op.options
     if any(rank_of(op, at) > _MOST_AXES for at in range(len(op.operands))):
         return f"more than {_MOST_AXES} axes"
     if options.get("fused_activation_function") in CURVES:
@@ -132,7 +136,8 @@ def _lacks_form(op: Op) -> str | None:
 
 
 def _lacks_float_product(op: Op) -> str | None:
-    name, weights = op.node.op, op.input(1)
+    name = op.node.op
+    weights = op.input(1)
     if name in ("CONV_2D", "DEPTHWISE_CONV_2D") and not op.optional(2):
         return "a convolution without a bias"
     if "CONV" in name and not (is_stored(op, 1) or unpacks_at_load(op.node.inputs[1])):
@@ -151,7 +156,8 @@ def _lacks_float_product(op: Op) -> str | None:
 
 def computes_codes(op: Op) -> bool:
     """Whether it computes a node whose result is 8-bit codes."""
-    name, output = op.node.op, op.output
+    name = op.node.op
+    output = op.output
     if name not in XNNPACK_ROUNDINGS or not _has_byte_codes(output):
         return False
     if op.options.get("fused_activation_function") in CURVES:
@@ -193,7 +199,8 @@ def _takes_pair(op: Op, a: Tensor, b: Tensor) -> bool:
 
 
 def _takes_product(op: Op, x: Tensor) -> bool:
-    name, weights = op.node.op, op.input(1)
+    name = op.node.op
+    weights = op.input(1)
     if (scales := weights.quantization) is None or scales.block_size or not has_normal_scales(scales):
         return False
     if name == "BATCH_MATMUL":

@@ -61,7 +61,8 @@ def departure_of(op: Op, target: Target) -> Departure | None:
 
 def _named(nodes: list[Node]) -> str:
     """PyTorch's converter gives tensors names of hundreds of characters, which would bury the sentence."""
-    first, name = str(nodes[0]), nodes[0].name
+    first = str(nodes[0])
+    name = nodes[0].name
     if len(name) > _LONGEST_NAME:
         first = first.replace(name, f"...{name[-_LONGEST_NAME:]}")
     return f"{first} and {len(nodes) - 1} more" if nodes[1:] else first
@@ -74,7 +75,7 @@ def traced_ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
     trace = workable_trace(tracer, graph)
     if any(call.inferred is None for call in trace.all_calls()):
         trace = tracer.trace([tensor.shape for tensor in trace.inputs], DATA_SIZES[1])
-    traced = {value: tensor for each in with_bodies([trace]) for value, tensor in each.tensors.items()}
+    traced = {value: tensor for reached in with_bodies([trace]) for value, tensor in reached.tensors.items()}
 
     def tensor(value: Value) -> Tensor:
         known = traced.get(value)

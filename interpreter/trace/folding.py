@@ -30,7 +30,8 @@ def folded(op: Op, inferred: Inferred, operands: Sequence[Stored | None], limits
 
 
 def _reshaped(stored: Deferred, shape: Shape) -> Deferred:
-    old, new = math.prod(stored.shape[1:]), math.prod(shape[1:])
+    old = math.prod(stored.shape[1:])
+    new = math.prod(shape[1:])
 
     def part(axis: int, span: slice) -> Array:
         if axis:
@@ -48,7 +49,9 @@ def _reshaped(stored: Deferred, shape: Shape) -> Deferred:
 
 def _in_blocks(codes: Tensor, shape: Shape) -> Tensor | None:
     """LiteRT's DEQUANTIZE reads no blocks, so files give each a channel of its own and reshape the result."""
-    quantization, stored, block = codes.quantization, codes.stored, codes.shape[-1]
+    quantization = codes.quantization
+    stored = codes.stored
+    block = codes.shape[-1]
     if quantization is None or stored is None or quantization.block_size or quantization.per_tensor:
         return None
     if codes.rank != 2 or quantization.axis or shape[-1] % block or shape[-1] == block:
@@ -60,7 +63,8 @@ def _in_blocks(codes: Tensor, shape: Shape) -> Tensor | None:
 
 
 def _transposed(op: Op, stored: Stored, shape: Shape) -> Deferred | None:
-    tensors, order = (op.input(0), op.output), tuple(permutation(op))
+    tensors = (op.input(0), op.output)
+    order = tuple(permutation(op))
     if tensors[0].dtype is not op.output.dtype or any(
         x.quantization and not x.quantization.per_tensor for x in tensors
     ):
@@ -73,7 +77,8 @@ def _transposed(op: Op, stored: Stored, shape: Shape) -> Deferred | None:
 
 
 def _as_floats(op: Op, shape: Shape) -> Deferred | None:
-    x, dtype = op.input(0), op.output.dtype.numpy
+    x = op.input(0)
+    dtype = op.output.dtype.numpy
     if (x.quantization and x.quantization.block_shape) or x.dtype.numpy.hasobject:
         return None
 

@@ -75,10 +75,13 @@ def probed_signatures(module: Module, limits: Limits, data_sizes: Sequence[int] 
 
     Dimensions that depend on the data are tried at `data_sizes`; without any, such tensors are left out.
     """
-    traces, doubtful = [], set[Value]()
+    traces = []
+    doubtful = set[Value]()
     for graph in module_entries(module):
-        tracer, free = shape_tracer(module, graph, limits), has_free_dimensions(graph)
-        stored, guess = input_shapes(graph, None), next(iter(data_sizes), None)
+        tracer = shape_tracer(module, graph, limits)
+        free = has_free_dimensions(graph)
+        stored = input_shapes(graph, None)
+        guess = next(iter(data_sizes), None)
         tried = [tracer.trace(input_shapes(graph, size), guess) for size in (None, *(FREE_SIZES if free else ()))]
         tried += [tracer.trace(stored, size) for size in data_sizes[1:]]
         sound = [trace for trace in tried if not trace.problems] or tried

@@ -66,7 +66,8 @@ class GroupedKernel:
     """A node that cannot be configured ahead: rows run in groups that agree in shapes and in the values it asks for."""
 
     def __init__(self, op: Op, limits: Limits) -> None:
-        self._op, self._limits = op, limits
+        self._op = op
+        self._limits = limits
         self._asked: set[int] = set()
         self._kernels: dict[Hashable, Kernel] = {}
         self.macs = 0
@@ -89,7 +90,8 @@ class GroupedKernel:
         if not differing:
             return self._run(operands, count)
         groups = group(tuple(self._key(at, row_at(rows, row)) for at, rows in differing) for row in range(count))
-        parts, failures = [], dict[int, str]()
+        parts = []
+        failures = dict[int, str]()
         for indices in groups:
             try:
                 parts.append(self._run([None if x is None else take(x, indices) for x in operands], len(indices)))

@@ -27,7 +27,9 @@ class StepTrace:
 
 def drawing_node(graph: Graph) -> Node | None:
     """One whose random numbers would go on from step to step."""
-    return next((node for each in reachable_graphs([graph]) for node in each if has_trait(node, Trait.DRAWS)), None)
+    return next(
+        (node for reached in reachable_graphs([graph]) for node in reached if has_trait(node, Trait.DRAWS)), None
+    )
 
 
 def trace_steps(
@@ -38,7 +40,8 @@ def trace_steps(
     `carry` has an output's position by that of the input which it feeds. `shapes` are those of the fed inputs, then
     of the carried ones at the first step.
     """
-    fed, carried = [at for at in range(len(graph.inputs)) if at not in carry], sorted(carry)
+    fed = [at for at in range(len(graph.inputs)) if at not in carry]
+    carried = sorted(carry)
     shapes = [shape for _, shape in sorted(zip((*fed, *carried), shapes))]
     first = tracer.trace(shapes)
     cells = [cell for cell in first.cells if cell in first.accesses.inherited]

@@ -37,7 +37,10 @@ class Tracer:
 
     def __init__(self, module: Module, graph: Graph, limits: Limits, *, max_folded_bytes: float = math.inf) -> None:
         """Constant results over `max_folded_bytes` are left to be computed at run time."""
-        self._module, self._graph, self._limits, self._max_folded_bytes = module, graph, limits, max_folded_bytes
+        self._module = module
+        self._graph = graph
+        self._limits = limits
+        self._max_folded_bytes = max_folded_bytes
         self._target = target_of(module)
         self._cells = fresh_cells(graph)
         self._folded: dict[Node, tuple[list[Stored | None], list[Stored]]] = {}
@@ -52,8 +55,12 @@ class Tracer:
         return self._invoke(inputs, cells, set(self._module.graphs), None)
 
     def _invoke(self, inputs: list[Tensor], cells: Cells, initialized: set[Graph], guess: int | None) -> Trace:
-        self._guess, self._initialized, self._depth, self._accesses = guess, initialized, 0, Accesses()
-        self._nodes, self._rehearsal_budget = 0, _REHEARSAL_NODES
+        self._guess = guess
+        self._initialized = initialized
+        self._depth = 0
+        self._accesses = Accesses()
+        self._nodes = 0
+        self._rehearsal_budget = _REHEARSAL_NODES
         trace = Trace(inputs, cells=self._cells | cells, accesses=self._accesses)
         trace.outputs = self._inline(self._graph, inputs, trace.cells, trace)
         return trace
@@ -119,7 +126,8 @@ class Tracer:
             if isinstance(error, UnsupportedError) or not self._depth:
                 raise
             # Only the rows that come this way are at fault, and they find out when they do.
-            folded, call.inferred = False, None
+            folded = False
+            call.inferred = None
             for output in call.outputs:
                 output.known_shape = None
         if not folded:
@@ -157,7 +165,8 @@ class Tracer:
         if sum(sizes) > self._max_folded_bytes:
             return False
         for output, data in zip(call.outputs, self._fold(call, shape_only)):
-            output.known_shape, output.stored = data.shape, data
+            output.known_shape = data.shape
+            output.stored = data
         return True
 
     def _fold(self, call: Call, shape_only: bool) -> list[Stored]:
@@ -224,7 +233,8 @@ class Tracer:
         while True:  # each round forgets something, so this ends
             body = self._body(node.options["body_subgraph"], carried)
             require(len(body.outputs) == len(carried), "its body does not return as many values as it takes")
-            before, carried = carried, list(map(either, carried, body.outputs))
+            before = carried
+            carried = list(map(either, carried, body.outputs))
             if list(map(knowledge, before)) == list(map(knowledge, carried)):
                 break
         condition = self._body(node.options["cond_subgraph"], carried)
@@ -239,7 +249,8 @@ class Tracer:
 
     def _rehearse(self, node: Node, carried: list[Tensor]) -> list[Tensor]:
         """Follow a loop whose trip count does not depend on the data, to learn the shapes that it ends with."""
-        condition, body = node.options["cond_subgraph"], node.options["body_subgraph"]
+        condition = node.options["cond_subgraph"]
+        body = node.options["body_subgraph"]
         while self._rehearsal_budget > 0:
             self._rehearsal_budget -= len(condition) + len(body) + 1
             again = self._body(condition, carried).outputs[0].data

@@ -25,7 +25,8 @@ def show_summary(summary: Summary, store: Store, *, verbose: bool) -> None:
 
 
 def _throughput(summary: Summary, resumed: int) -> str:
-    rows, seconds = summary.rows, summary.seconds
+    rows = summary.rows
+    seconds = summary.seconds
     parts = [f"{rows.ok:,} of {counted(rows.total, 'row')} done in {seconds['total']:.1f} s"]
     if rows.available:
         parts[0] += f", drawn from {rows.available:,}"

@@ -73,10 +73,10 @@ def with_job_flags(command: Callable[..., None], flagged: Mapping[str, FieldInfo
         given = {key: value for key in flagged if (value := arguments.pop(key)) not in (None, [])}
         command(keys={key: _parsed(key, flagged[key], value) for key, value in given.items()}, **arguments)
 
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "keys"]
-    positional = [parameter for parameter in own if parameter.kind is not parameter.KEYWORD_ONLY]
+    declared = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "keys"]
+    positional = [parameter for parameter in declared if parameter.kind is not parameter.KEYWORD_ONLY]
     flags = [_parameter(key, field) for key, field in flagged.items()]
-    parameters = [*positional, *flags, *own[len(positional) :]]
+    parameters = [*positional, *flags, *declared[len(positional) :]]
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
@@ -112,7 +112,8 @@ def _bare(kind: Any) -> Any:
 
 
 def _parameter(key: str, field: FieldInfo) -> inspect.Parameter:
-    kind, flag = _kind(field), "--" + key.replace("_", "-")
+    kind = _kind(field)
+    flag = "--" + key.replace("_", "-")
     repeatable = kind in (list[str], dict[str, str])
     parsed_as = list[str] if repeatable else kind if kind in (bool, int, float) else str
     option = typer.Option(

@@ -79,8 +79,8 @@ def inspect(
         show_table(["", "name", "type", "quantization"], rows)
         free = any(-1 in kind.signature for kind in entry.inputs.values())
         sizes = f" with inputs of {', '.join(str(list(shape)) for shape in entry.input_shapes)}" if free else ""
-        doubt = "" if entry.macs_complete else " (as far as the graph tells)"
-        show(f"{_counted(entry.macs, 'multiply-add')} a row{sizes}{doubt}")
+        caveat = "" if entry.macs_complete else " (as far as the graph tells)"
+        show(f"{_counted(entry.macs, 'multiply-add')} a row{sizes}{caveat}")
         notes = {"runs in float": entry.simulated, "unsupported": entry.unsupported, "malformed": entry.problems}
         for title, parts in notes.items():
             for part in parts:
@@ -141,7 +141,8 @@ def optimize(
 
     if output.suffix.lower() not in (".circle", ".tflite"):
         raise JobRefused(f"{output}: the name must end in .circle or .tflite")
-    original, fired = _read(model, _source(model, plugins), bundle_model), dict[str, int]()
+    original = _read(model, _source(model, plugins), bundle_model)
+    fired = dict[str, int]()
     with _refusing(None):
         optimized = interpreter.optimize(original, passes, fired=fired)
     target = output.resolve()

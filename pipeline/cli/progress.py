@@ -42,7 +42,8 @@ class _Warnings(logging.Handler):
 
 @contextmanager
 def showing_warnings() -> Iterator[None]:
-    logger, handler = logging.getLogger("pipeline"), _Warnings()
+    logger = logging.getLogger("pipeline")
+    handler = _Warnings()
     logger.addHandler(handler)
     level = logger.level
     logger.setLevel(logging.INFO)
@@ -68,7 +69,8 @@ class _Lines:
         self._due = self._since + _SECONDS_BETWEEN_LINES[0]
 
     def __call__(self, progress: "Progress") -> None:
-        now, (least, most) = time.monotonic(), _SECONDS_BETWEEN_LINES
+        now = time.monotonic()
+        least, most = _SECONDS_BETWEEN_LINES
         news = progress.rows, progress.failed, progress.workers
         if (now >= self._due or progress.rows == progress.total) and news != self._shown:
             self._shown = news

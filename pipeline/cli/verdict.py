@@ -61,11 +61,11 @@ def _show_distances(summary: Summary, words: Wording) -> None:
         show()
         rows = [
             [
-                each.candidate,
-                each.output,
-                *(words.figure(key, each.metrics[key]) if key in each.metrics else "-" for key in keys),
+                comparison.candidate,
+                comparison.output,
+                *(words.figure(key, comparison.metrics[key]) if key in comparison.metrics else "-" for key in keys),
             ]
-            for each in summary.comparisons
+            for comparison in summary.comparisons
         ]
         show_table(["candidate", "output", *keys], rows)
     for comparison in summary.comparisons:

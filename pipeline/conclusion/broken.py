@@ -62,7 +62,9 @@ def _is_nothing(agreement: Metric, value: float | None) -> bool:
 
 
 def _fault_of_output(difference: Difference, counted: DifferenceTally, comparison: Comparison) -> str | None:
-    figures, rows, name = comparison.metrics, counted.rows.value, difference.output
+    figures = comparison.metrics
+    rows = counted.rows.value
+    name = difference.output
     if rows and figures["shape_mismatches"] == rows:
         return f"gives {name!r} in another shape than the baseline's in every row"
     likeness = counted.likeness

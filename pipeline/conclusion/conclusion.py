@@ -81,7 +81,8 @@ class Conclusion(NamedTuple):
 
 def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Conclusion:
     """Completes the `outline`, which says what ran on what. Raises `JobRefused` for a gate on an unknown metric."""
-    measures, tally = evidence.measures, evidence.tally
+    measures = evidence.measures
+    tally = evidence.tally
     statistics, dependence = _read_back(evidence, outline.rows.total)
     estimates = estimate(measures, tally, statistics.get(None), dependence[None])
     judged = judge_all_rows(estimates, tally, evidence.costs, evidence.significance)
@@ -114,7 +115,9 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
         summary.warnings += [warning for study in evidence.studies for warning in study.warnings()]
     if output := evidence.followed_output:
         growths = {name: steps.growth() for name, steps in tally.steps.parts.items()}
-        summary.steps = [StepStudy(candidate=name, output=output, growth=own) for name, own in growths.items() if own]
+        summary.steps = [
+            StepStudy(candidate=name, output=output, growth=growth) for name, growth in growths.items() if growth
+        ]
     if examples := examples_table(measures, tally, evidence.followed_output, evidence.details):
         tables[EXAMPLES] = examples
     return Conclusion(summary, tables)
@@ -122,7 +125,9 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
 
 def _read_back(evidence: Evidence, rows: int) -> tuple[dict[Slice, AllStatistics], Mapping[Slice, Dependence]]:
     """What only the stored results tell."""
-    measures, stored, among_workers = evidence.measures, evidence.stored, evidence.among_workers
+    measures = evidence.measures
+    stored = evidence.stored
+    among_workers = evidence.among_workers
     statistics = {}
     if kind := measures.task_metrics.statistics:
         statistics = read_statistics(kind, stored, rows, measures.group_by, measures.unit, among_workers)
@@ -138,7 +143,8 @@ def undecided_gates(evidence: Evidence, rows: int, require: Sequence[str]) -> li
     metrics = glossary(definitions_of(evidence.measures))
     undecided = []
     for check in check_gates(require, judged, metrics):
-        gate, figures = Gate.parse(check.require), figures_of(check, judged)
+        gate = Gate.parse(check.require)
+        figures = figures_of(check, judged)
         low, high = (figures.get(end, math.nan) for end in metrics[check.metric].ends)
         is_one_sided = gate.relation != "==" and low <= high and gate.admits(low) == gate.admits(high)
         if not (is_one_sided or check.metric in evidence.costs.get(check.model, ())):
@@ -207,12 +213,15 @@ def _groups_table(
     for column in measures.group_by:
         slices = tally.groups[column].parts
         for value, counted in sorted(slices.items()):
-            key, draw = (column, value), len(slices) <= SLICES_WITH_A_BOOTSTRAP
+            key = (column, value)
+            draw = len(slices) <= SLICES_WITH_A_BOOTSTRAP
             judged = judge(estimate(measures, counted, statistics.get(key), dependence[key], draw=draw), slices=count)
             for name, figures in judged.models.items():
                 compared = [comparison for comparison in judged.comparisons if comparison.candidate == name]
                 first = min(compared, key=lambda comparison: comparison.output != judged_output, default=None)
-                against = {own: figure for own, figure in first.metrics.items() if own not in figures} if first else {}
+                against = (
+                    {name: figure for name, figure in first.metrics.items() if name not in figures} if first else {}
+                )
                 place = {"column": column, "value": None if value == NULL_GROUP else value, "model": name}
                 verdict = first.verdict if first and measures.has_labels else None
                 rows.append({**place, "rows": counted.rows.value, "verdict": verdict, **figures, **against})

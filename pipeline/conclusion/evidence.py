@@ -17,7 +17,8 @@ _TWICE_IN_DECIBELS = 10 * math.log10(2)
 def require_evidence(summary: Summary, defined: Mapping[str, Metric], one_sided: Judged) -> None:
     """A bound on a metric that has an interval stays met only if the rows rule out twice what it allows."""
     for check in summary.requirements:
-        gate, metric = Gate.parse(check.require), defined[check.metric]
+        gate = Gate.parse(check.require)
+        metric = defined[check.metric]
         if is_of_unchanged_outputs(check, metric, summary):
             if gate.admits(0) and not check.met:
                 check.why = "its outputs are the baseline's"
@@ -37,7 +38,9 @@ def figures_of(check: Check, judged: Judged) -> Figures:
     if check.output is None:
         return judged.models[check.model]
     return next(
-        each.metrics for each in judged.comparisons if (each.candidate, each.output) == (check.model, check.output)
+        comparison.metrics
+        for comparison in judged.comparisons
+        if (comparison.candidate, comparison.output) == (check.model, check.output)
     )
 
 
@@ -61,7 +64,8 @@ def _require_margin(check: Check, end: float, limit: float, rows: int) -> None:
     room, spread = abs(limit - check.value), abs(end - check.value)
     if spread <= room:
         return
-    check.met, check.undecided = False, True
+    check.met = False
+    check.undecided = True
     if math.isnan(spread):
         check.why = f"an interval needs at least {FEWEST_ROWS} independent rows"
     elif not room or math.isinf(spread):
@@ -83,4 +87,7 @@ def overrule_checks(summary: Summary, defined: Mapping[str, Metric]) -> None:
             why = f"{baseline} {summary.doubts[baseline]}"
         else:
             continue
-        check.met, check.undecided, check.rows_needed, check.why = False, None, None, why
+        check.met = False
+        check.undecided = None
+        check.rows_needed = None
+        check.why = why

@@ -53,9 +53,12 @@ class _Figure:
 
 def check_gates(requirements: Sequence[str], judged: Judged, defined: Mapping[str, Metric]) -> list[Check]:
     """An entry for each figure that a requirement applies to. Raises `JobRefused` for one that applies to none."""
-    models, comparisons = judged.models, judged.comparisons
+    models = judged.models
+    comparisons = judged.comparisons
     figures = list(_figures(models, comparisons))
-    others = list(_figures({}, [each.model_copy(update={"metrics": each.meaningless}) for each in comparisons]))
+    others = list(
+        _figures({}, [comparison.model_copy(update={"metrics": comparison.meaningless}) for comparison in comparisons])
+    )
     checks = []
     for text in requirements:
         gate = Gate.parse(text)
@@ -81,7 +84,8 @@ def check_gates(requirements: Sequence[str], judged: Judged, defined: Mapping[st
 
 def _figures(models: Mapping[str, Figures], comparisons: Sequence[Comparison]) -> Iterator[_Figure]:
     for comparison in comparisons:
-        model, output = comparison.candidate, comparison.output
+        model = comparison.candidate
+        output = comparison.output
         for metric, value in comparison.metrics.items():
             names = [prefix + metric for prefix in ("", f"{model}.", f"{output}.", f"{model}.{output}.")]
             yield _Figure(model, output, metric, value, names)
@@ -90,8 +94,8 @@ def _figures(models: Mapping[str, Figures], comparisons: Sequence[Comparison]) -
     for model, metrics in models.items():
         for metric, value in metrics.items():
             # A regression has a `mae` against the labels, and a comparison one against the baseline.
-            own = [f"label.{metric}"] if metric in compared else [metric, f"label.{metric}"]
-            names = [f"{model}.{name}" for name in own] + ([] if model in baselines else own)
+            spellings = [f"label.{metric}"] if metric in compared else [metric, f"label.{metric}"]
+            names = [f"{model}.{name}" for name in spellings] + ([] if model in baselines else spellings)
             yield _Figure(model, None, metric, value, names)
 
 
@@ -107,7 +111,7 @@ def _unknown(name: str, figures: Sequence[_Figure], is_comparison: bool, defined
         return f"{name} needs a second model; use `compare`"
     if name in labelled and not any(metric.headline for metric in defined.values()):
         return f"{name} needs labels; give --label"
-    nearest = difflib.get_close_matches(name, [each for figure in figures for each in figure.names], n=1)
+    nearest = difflib.get_close_matches(name, [name for figure in figures for name in figure.names], n=1)
     hint = f" (the nearest is {nearest[0]})" if nearest else ""
     plain = dict.fromkeys(figure.metric for figure in figures if defined[figure.metric].shown)
     return f"this job has no metric {name!r}{hint}; it has {', '.join(plain)}"

@@ -55,7 +55,8 @@ def estimate(
     dependence = dependence or Dependence()
     if statistics:
         statistics.draws.rows_per_unit = dependence.worst_effect(tally.rows.value)
-    task, user = {}, {}
+    task = {}
+    user = {}
     for model in measures.models:
         draws = statistics.draws if statistics and draw and measures.has_labels else None
         of_set = statistics.models[model].estimates(draws) if statistics else {}
@@ -70,8 +71,11 @@ def judge(estimates: Estimates, alpha: float = SIGNIFICANCE, *, slices: int = 1)
 
     That is also the rate of a wrong verdict on any of the candidates, in any of so many `slices`.
     """
-    measures, task, user = estimates.measures, estimates.task, estimates.user
-    task_metrics, user_metrics = measures.task_metrics.metrics, measures.user_metrics.metrics
+    measures = estimates.measures
+    task = estimates.task
+    user = estimates.user
+    task_metrics = measures.task_metrics.metrics
+    user_metrics = measures.user_metrics.metrics
     baseline, *candidates = measures.models
     models = {name: _own_figures(task_metrics, task[name], alpha) for name in measures.models}
     for name, figures in models.items():
@@ -120,8 +124,10 @@ def _own_figures(metrics: Sequence[Metric], estimates: Mapping[str, Estimate], a
     figures: Figures = {}
     for metric in metrics:
         if not metric.relative:
-            own = estimates[metric.key]
-            figures |= metric.with_interval(own.value, own.interval(metric, alpha) if metric.interval else None)
+            estimated = estimates[metric.key]
+            figures |= metric.with_interval(
+                estimated.value, estimated.interval(metric, alpha) if metric.interval else None
+            )
     return figures
 
 

@@ -52,15 +52,21 @@ class DataSet:
         `home` is the folder of data that may gain files.
         """
         self._home = home
-        self._source, self._pictures, self._has_audio = source, pictures or source.folder, has_audio
-        self.rows, self.format = min(source.rows, limit or source.rows), source.format
+        self._source = source
+        self._pictures = pictures or source.folder
+        self._has_audio = has_audio
+        self.rows = min(source.rows, limit or source.rows)
+        self.format = source.format
         self.schema = pa.schema(field for field in source.schema if field.name != FAULTS)
-        self.is_positional, self.names_its_files = source.is_positional, source.names_its_files
-        self.warnings, self.is_in_memory = source.warnings, source.is_in_memory
-        self.doubts = source.doubts
+        self.is_positional = source.is_positional
+        self.names_its_files = source.names_its_files
+        self.warnings = source.warnings
+        self.is_in_memory = source.is_in_memory
+        self.open_questions = source.open_questions
         self.exif = exif
         self.stages = source.stages
-        self.row_ids, self.annotations = source.row_ids, ["label"] * source.is_annotated
+        self.row_ids = source.row_ids
+        self.annotations = ["label"] * source.is_annotated
         self._is_folder_given = pictures is not None
         self.missing_files: str | None = None
         """A sentence, if a column names pictures or audio files of which none is there."""
@@ -188,7 +194,8 @@ class DataSet:
 
     def head(self, columns: Sequence[str]) -> pa.RecordBatch:
         """The first rows, for what can be refused before any work."""
-        batches, size = [], 0
+        batches = []
+        size = 0
         try:
             for batch in self.read(0, min(self.rows, _HEAD_ROWS), columns, _HEAD_ROWS // 4):
                 batches.append(batch)
@@ -216,7 +223,8 @@ class DataSet:
         texts = [field.name for field in self.schema if is_text(field.type)]
         if not texts or self.names_its_files:
             return {}
-        head, found = self.head(texts), {}
+        head = self.head(texts)
+        found = {}
         named = {
             name: [portable(text) for text in head[name].to_pylist() if text and self._is_media(text)] for name in texts
         }

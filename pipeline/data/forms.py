@@ -53,7 +53,8 @@ class Form:
         """The model's shape for a sample's. Only sizes of 1 and flatness may differ, so that no axes are mixed up."""
         if (fitted := self._fitted(shape)) is not None:
             return fitted
-        count, wanted = math.prod(shape), _without_ones(self.signature)
+        count = math.prod(shape)
+        wanted = _without_ones(self.signature)
         has = f"{count:,} values" if len(shape) == 1 else f"the shape {list(shape)}" if shape else "one value"
         remedy = f", which is {self.size:,}" if self.size and len(shape) == 1 < len(wanted) else ""
         if count == self.size and len(given := _without_ones(shape)) == len(wanted) == 3:
@@ -64,7 +65,8 @@ class Form:
         raise Misfit(f"has {has}, but the input takes {show_shape(self.signature)}{remedy}")
 
     def _fitted(self, shape: Shape) -> Shape | None:
-        wanted, given = _without_ones(self.signature), list(shape)
+        wanted = _without_ones(self.signature)
+        given = list(shape)
         while len(given) > len(wanted) and 1 in given:
             # Outer ones go first: an inner 1 is more likely a free size.
             del given[0 if given[0] == 1 else -1 if given[-1] == 1 else given.index(1)]
@@ -73,7 +75,8 @@ class Form:
             return tuple(1 if size == 1 else next(sizes) for size in self.signature)
         if given[:1] == [0] and wanted[:1] == (-1,):  # an empty list cannot show its inner sizes
             return tuple(max(size, 0) for size in self.signature)
-        count, fixed = math.prod(shape), abs(math.prod(wanted))
+        count = math.prod(shape)
+        fixed = abs(math.prod(wanted))
         is_flat = len(_without_ones(shape)) <= 1
         if self.size is not None:
             return self.signature if count == fixed and (is_flat or len(wanted) <= 1) else None

@@ -61,7 +61,8 @@ class FinishedJob:
 def open_results(
     finished: FinishedJob, job: DataOptions, open_its_data: Callable[[DataOptions, FileList | None], DataSet]
 ) -> Source:
-    folder, names = folder_at(finished.store.location), finished.store.parts("results")
+    folder = folder_at(finished.store.location)
+    names = finished.store.parts("results")
     sizes = np.array(list(folder.map(folder.stated_size, names)), np.int64)
     no_names = pa.array([], pa.large_string())
     parts = ParquetFiles(Request(Files(folder, pa.array(names, pa.large_string()), sizes, no_names), job, (), no_names))
@@ -230,7 +231,8 @@ class DetectionRows(_OfParts):
     def _rows_of(
         self, picture: pa.RecordBatch, found: pa.Array, schema: pa.Schema, batch_rows: int
     ) -> Iterator[pa.RecordBatch]:
-        pixels, fault = None, picture[FAULTS][0].as_py()
+        pixels = None
+        fault = picture[FAULTS][0].as_py()
         if _PICTURE in schema.names and not fault:
             try:
                 content = encoded_cells(picture[_PICTURE])[0] or b""

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pipeline.data.dataset import DataSet
 from pipeline.data.job_results import FinishedJob, open_results
-from pipeline.data.sources.base import Request, Source, doubts_on_splits, open_by_suffix
+from pipeline.data.sources.base import Request, Source, open_by_suffix, questions_on_splits
 from pipeline.data.sources.clips import Clips
 from pipeline.data.sources.files import Folder, find_files, folder_at
 from pipeline.data.sources.layouts.opening import open_layout
@@ -72,6 +72,8 @@ def _open_source(
     request = Request(files, job, models, earlier)
     is_folder = not (files.is_single or files.is_glob)
     if is_folder and not (job.data_format or job.masks) and (listed := open_layout(request)):
-        listed.doubts = list(doubts_on_splits(replace(files, names=listed.known["path"], sizes=np.zeros(listed.rows))))
+        listed.open_questions = list(
+            questions_on_splits(replace(files, names=listed.known["path"], sizes=np.zeros(listed.rows)))
+        )
         return listed, files.folder
     return open_by_suffix(request), None if files.is_single else files.folder

@@ -60,7 +60,8 @@ def notes_on_cost(sweep: Sweep, seconds: Mapping[str, float]) -> Iterator[str]:
         yield f"the raw outputs take {row_bytes / 1e6:,.1f} MB a row; --outputs none stores only the predictions"
     readers = (feed.reader for feeds in sweep.binding.feeds.values() for feed in feeds)
     kinds = [sweep.dataset.schema.field(reader.names[0]).type for reader in readers if isinstance(reader, Tensors)]
-    waited, total = seconds.get("read", 0), sum(seconds.values())
+    waited = seconds.get("read", 0)
+    total = sum(seconds.values())
     is_slow = waited > max(_NOTICEABLE_SECONDS, _NOTICEABLE_SHARE * total)
     if is_slow and sweep.dataset.format == "parquet" and any(element_type(kind) != kind for kind in kinds):
         yield (

@@ -95,7 +95,7 @@ def _require_alike(a: FinishedRun, b: FinishedRun) -> None:
 def _require_same_rows(a: FinishedRun, b: FinishedRun) -> None:
     """One data set can feed two runs different things: other columns, other pictures, other tokens."""
     inputs = [run.model.inputs for run in (a, b)]
-    columns = [sorted({str(each.column) for each in own}) for own in inputs]
+    columns = [sorted({str(fed.column) for fed in run_inputs}) for run_inputs in inputs]
     is_language = bool(a.summary.task and a.summary.task.setting("vocabulary"))
     encoded = [sorted(str(fed.column) for fed in of_run if fed.read_as in _ENCODED) for of_run in inputs]
     if columns[0] != columns[1] and encoded[0] == encoded[1] and not is_language:
@@ -107,7 +107,9 @@ def _require_same_rows(a: FinishedRun, b: FinishedRun) -> None:
             if (odd := np.flatnonzero(np.asarray(ours[DIGEST]) != np.asarray(theirs[DIGEST]))).size:
                 raise JobRefused(f"the two runs had different content in row {ours['row'][odd[0]]}; {remedy}")
         return
-    tokenizers = [{step.get("sha256") for each in own for step in each.transforms} - {None} for own in inputs]
+    tokenizers = [
+        {step.get("sha256") for fed in run_inputs for step in fed.transforms} - {None} for run_inputs in inputs
+    ]
     if columns[0] != columns[1] or (is_language and tokenizers[0] != tokenizers[1]):
         raise JobRefused(f"the two runs read different columns or tokens; {remedy}")
 

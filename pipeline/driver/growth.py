@@ -41,7 +41,8 @@ class Growth:
     @classmethod
     def of(cls, store: Store, plan: Plan) -> Self:
         """It reads none of the earlier files of data that has grown. Raises `JobRefused`."""
-        job, dataset = plan.job, plan.sweep.dataset
+        job = plan.job
+        dataset = plan.sweep.dataset
         if job.append and (job.limit or job.clip_id or job.until_decided):
             raise JobRefused("--append takes all the rows as they are; leave out --limit, --until-decided or --clip-id")
         if job.append and not dataset.can_grow:
@@ -78,7 +79,8 @@ class Growth:
 
     def extended(self, shard_plan: ShardPlan) -> ShardPlan:
         """With shards for the new rows after those that it has."""
-        sweep, rows = self.plan.sweep, shard_plan.bounds[-1]
+        sweep = self.plan.sweep
+        rows = shard_plan.bounds[-1]
         if not (self.files and self.earlier) or sweep.dataset.rows == rows:
             return shard_plan
         new = list(self.files.stamps)[len(self.earlier.stamps) :]
@@ -102,7 +104,8 @@ class Growth:
 def _reading(plan: Plan, rows: int) -> dict[str, JsonValue]:
     """What the first so many rows of the results rest on, beside their own files."""
     sweep = plan.sweep
-    dataset, label = sweep.dataset, plan.job.label
+    dataset = sweep.dataset
+    label = plan.job.label
     schema: pa.Schema = dataset.schema
     reading = {
         "the last earlier row": dataset.source_at(min(rows, dataset.rows) - 1),

@@ -28,7 +28,10 @@ def figures_so_far(measures: Measures, tally: Tally) -> list[FigureSoFar]:
     judged = judge(estimate(measures, tally))
     words = Wording(definitions_of(measures))
     found = []
-    for model, figures in (*judged.models.items(), *((each.candidate, each.metrics) for each in judged.comparisons)):
+    for model, figures in (
+        *judged.models.items(),
+        *((comparison.candidate, comparison.metrics) for comparison in judged.comparisons),
+    ):
         for key in words.shown_keys([figures]):
             if interval := words.interval(key, figures):
                 low, high = (figures[end] for end in words.metrics[key].ends)
@@ -87,9 +90,11 @@ class Ledger:
 
     def end_stage(self, name: str) -> None:
         now = time.monotonic()
-        self.seconds[name], self.stage_since = now - self.stage_since, now
+        self.seconds[name] = now - self.stage_since
+        self.stage_since = now
 
     def progress(self, total: int, workers: int, estimates: Callable[[], list[FigureSoFar]]) -> Progress:
-        fresh, elapsed = self.rows - self.resumed_rows, time.monotonic() - self.stage_since
+        fresh = self.rows - self.resumed_rows
+        elapsed = time.monotonic() - self.stage_since
         rate = fresh / elapsed if fresh and elapsed else None
         return Progress(self.rows, self.failed_rows, total, workers, rate, estimates)

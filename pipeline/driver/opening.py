@@ -10,7 +10,7 @@ from dataclasses import replace
 from pipeline.conclusion.conclusion import check_requirements
 from pipeline.data.dataset import DataSet
 from pipeline.errors import JobFailed, JobRefused, cause_of
-from pipeline.job.fields import Trait, texts_in
+from pipeline.job.fields import KeyMark, texts_in
 from pipeline.job.spec import Job
 from pipeline.metrics.metric import Figures, glossary
 from pipeline.migration.resuming import plan_as_begun
@@ -27,8 +27,8 @@ def plan_for_folder(job: Job, dataset: DataSet | None = None) -> Plan:
     if job.until_decided and not job.require:
         raise JobRefused('--until-decided needs a gate to decide; add one, such as --require "top1_drop<=0.01"')
     plan = plan_as_begun(job, functools.partial(plan_job, dataset=dataset))
-    if doubts := plan.choices.doubts:
-        raise JobRefused(*doubts)
+    if open_questions := plan.choices.open_questions:
+        raise JobRefused(*open_questions)
     plan = replace(plan, costs=_gated_costs(plan))
     check_requirements(plan.evaluation.measures, job.require, plan.costs)
     _refuse_overlap(plan)
@@ -83,7 +83,7 @@ def _refuse_overlap(plan: Plan) -> None:
 
 def _inputs(plan: Plan) -> Iterator[str]:
     for options in (plan.job, *plan.job.models):
-        for key in sorted(options.keys_with(Trait.PATH) - {"out", "junit"}):
+        for key in sorted(options.keys_with(KeyMark.PATH) - {"out", "junit"}):
             for location in texts_in(getattr(options, key)):
                 yield without_options(location) if is_uri(location) else location
     yield from (str(source.file) for source in plan.plugins.sources.values())

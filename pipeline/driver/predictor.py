@@ -60,8 +60,8 @@ class Predictor:
         dataset = open_dataset(job, self._stating, job.out)
         if self._plan is None or not self._plan.sweep.dataset.is_read_like(dataset):
             plan = plan_job(job, dataset)
-            if plan.choices.doubts:
-                raise JobRefused(*plan.choices.doubts)
+            if plan.choices.open_questions:
+                raise JobRefused(*plan.choices.open_questions)
             self._plan = plan
             self._worker.join(plan.sweep, warms_up=False)
         self._worker.sweep = replace(self._plan.sweep, dataset=dataset)

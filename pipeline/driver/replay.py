@@ -43,9 +43,11 @@ class PairedScores(StoredScores):
     ) -> Iterator[dict[str, Columns]]:
         """For each run, `outputs` has the stored names of further columns, by the keys that they are to have."""
         names = [run.names_of(["row", *columns]) | dict(more) for run, more in zip(self.runs, outputs)]
-        for batches in _aligned(*(run.batches(list(own.values())) for run, own in zip(self.runs, names))):
-            sides = [{key: batch[name] for key, name in own.items()} for batch, own in zip(batches, names)]
-            shared = {key: own for side in sides for key, own in side.items() if key.startswith(KEPT) or key == DIGEST}
+        for batches in _aligned(*(run.batches(list(run_names.values())) for run, run_names in zip(self.runs, names))):
+            sides = [{key: batch[name] for key, name in run_names.items()} for batch, run_names in zip(batches, names)]
+            shared = {
+                key: column for side in sides for key, column in side.items() if key.startswith(KEPT) or key == DIGEST
+            }
             yield {run.name: shared | side for run, side in zip(self.runs, sides)}
 
 
@@ -89,14 +91,18 @@ def replay(
             is_judged = measures.task is not None and difference.output == measures.task.output
             with np.errstate(all="ignore"):
                 classes = [
-                    _classes(difference, own, side if is_judged else {}) for own, side in zip(values, (first, second))
+                    _classes(difference, side_values, side if is_judged else {})
+                    for side_values, side in zip(values, (first, second))
                 ]
                 differences[difference] = difference.measure(
                     values[0], values[1], [c for c in classes if c is not None]
                 )[1]
             if is_judged and difference.meaning.head and "label" in first:
                 labels[difference.output] = np.asarray(first["label"])
-        scored = {name: {key: own[key] for key in own if not key.startswith("output ")} for name, own in chunk.items()}
+        scored = {
+            name: {key: model_columns[key] for key in model_columns if not key.startswith("output ")}
+            for name, model_columns in chunk.items()
+        }
         measured = Measured(rows, scored, scored, differences)
         tally.add_batch(measured, {name: first[KEPT + name] for name in measures.group_by}, labels)
         if (score := shown.row_score) and score in first and score in second:
@@ -176,7 +182,8 @@ def add_what_was_recorded(
         return
     _take_unstored_means(tally.task[run.name], recorded.task[name])
     for row in groups.to_pylist() if (groups := run.table(GROUPS)) else ():
-        column, value = row["column"], NULL_GROUP if row["value"] is None else row["value"]
+        column = row["column"]
+        value = NULL_GROUP if row["value"] is None else row["value"]
         if column in measures.group_by:
             scores = tally.groups[column][value].task[run.name]
             keys = (metric.key for metric in measures.task_metrics.metrics if not metric.relative)

@@ -42,7 +42,8 @@ def _stored_scores(store: Store, plan: Plan) -> FolderScores:
 
 
 def evidence_of(store: Store, plan: Plan, ledger: Ledger, among_workers: Mapper) -> Evidence:
-    sweep, evaluation = plan.sweep, plan.evaluation
+    sweep = plan.sweep
+    evaluation = plan.evaluation
     texts = [name for reader in sweep.binding.tokenized.values() for name in reader.columns]
     details = DataDetails(
         sweep.dataset, next(iter(sweep.binding.image_columns), None), list(dict.fromkeys([*sweep.keep, *texts]))

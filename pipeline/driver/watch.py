@@ -91,7 +91,8 @@ class Watch:
             threading.Thread(target=self._glance, args=(outcome,), name="watch", daemon=True).start()
 
     def finish_glancing(self) -> None:
-        glancing, self._glancing = self._glancing, None
+        glancing = self._glancing
+        self._glancing = None
         if glancing:
             glancing.result()
 
@@ -135,7 +136,8 @@ class Watch:
         self._store.write(STAMPS, json.dumps(stamps).encode())
 
     def _reads_as(self, shard: Shard, digest: int) -> bool:
-        sweep, rows = self._plan.sweep, RowDigest()
+        sweep = self._plan.sweep
+        rows = RowDigest()
         try:
             for batch in sweep.read(shard, batch_rows(self._plan.job, sweep)):
                 rows.add(batch)

@@ -23,7 +23,8 @@ U = TypeVar("U")
 
 class WorkerGroup:
     def __init__(self, pool: Pool, options: ExecutionOptions) -> None:
-        self._pool, self._policy = pool, Policy(options.retries, options.shard_timeout, options.start_timeout)
+        self._pool = pool
+        self._policy = Policy(options.retries, options.shard_timeout, options.start_timeout)
 
     def begin(self, sweep: Sweep, shards: Iterable[Shard]) -> Scheduler:
         """For a caller that follows the sweep step by step."""
@@ -35,7 +36,8 @@ class WorkerGroup:
         return self._pool.map(function, items)
 
     def run(self, sweep: Sweep, shards: Iterable[Shard]) -> SweepTally[Any]:
-        scheduler, total = self.begin(sweep, shards), sweep.start()
+        scheduler = self.begin(sweep, shards)
+        total = sweep.start()
         while not scheduler.finished:
             for _, tally in scheduler.step():
                 total.merge(tally)
@@ -56,7 +58,8 @@ def worker_group(
 
     A small one `may_stay` in this process where the options leave the workers open.
     """
-    models, rows = sweep.models, sum(shard.stop - shard.start for shard in shards)
+    models = sweep.models
+    rows = sum(shard.stop - shard.start for shard in shards)
     is_open = may_stay and options.workers is None and cluster is None and not uses_cuda(models)
     with ExitStack() as stack:
         worker = Worker(options)
@@ -68,10 +71,8 @@ def worker_group(
         from pipeline.execution.ray_pool import RayPool
         from pipeline.execution.ray_session import ray_session
 
-        cores, sent = (
-            min(options.workers or usable_cores(), len(shards)),
-            sum(len(m.file.content or b"") for m in models),
-        )
+        cores = min(options.workers or usable_cores(), len(shards))
+        sent = sum(len(m.file.content or b"") for m in models)
         stack.enter_context(ray_session(cluster, cores, sent))
         pool = RayPool(options, plugins, needs_of(options, sweep), can_grow=cluster is not None)
         stack.callback(pool.close)

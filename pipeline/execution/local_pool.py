@@ -36,7 +36,8 @@ class LocalPool:
         if self._next is None:
             time.sleep(seconds)
             return []
-        (worker, item), self._next = self._next, None
+        worker, item = self._next
+        self._next = None
         if item is None:
             return [(worker, Ready("this process"))]
         try:

@@ -58,7 +58,8 @@ class Actor:
             self._worker.join(sweep)
         except Exception as error:
             return Failure.of(error)
-        reads, self._writes = False, sweep.destination is None or sweep.destination.is_reachable()
+        reads = False
+        self._writes = sweep.destination is None or sweep.destination.is_reachable()
         with suppress(OSError, JobError):
             reads = sweep.dataset.is_reachable()
         return Abilities(ray.get_runtime_context().get_node_id(), reads, self._writes, self._worker.batch_rows)

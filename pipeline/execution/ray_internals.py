@@ -78,7 +78,8 @@ def job_client(address: str, headers: dict[str, str], first_seconds: float, late
     """A client of the job server, and the server's version of Ray. Ray's own client waits for ever for an answer."""
     from ray.job_submission import JobSubmissionClient
 
-    request, patience = _find("ray.job_submission:JobSubmissionClient", "_do_request")[1], first_seconds
+    request = _find("ray.job_submission:JobSubmissionClient", "_do_request")[1]
+    patience = first_seconds
     asked_for: dict[str, float] = {}
 
     class Client(JobSubmissionClient):
@@ -87,13 +88,16 @@ def job_client(address: str, headers: dict[str, str], first_seconds: float, late
             response = request(self, method, endpoint, data=data and io.BytesIO(data), timeout=patience, **keywords)
             if endpoint.startswith("/api/packages/"):
                 asked_for[endpoint] = time.monotonic()
-                for earlier in [each for each, at in asked_for.items() if at < time.monotonic() - RENEWAL_SECONDS]:
+                for earlier in [
+                    package for package, at in asked_for.items() if at < time.monotonic() - RENEWAL_SECONDS
+                ]:
                     request(self, "GET", earlier, timeout=patience)
                     asked_for[earlier] = time.monotonic()
             return response
 
     client = Client(address, headers=headers)
-    version, patience = client._do_request("GET", "/api/version").json()["ray_version"], later_seconds
+    version = client._do_request("GET", "/api/version").json()["ray_version"]
+    patience = later_seconds
     return client, version
 
 

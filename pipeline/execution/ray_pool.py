@@ -41,15 +41,16 @@ log = logging.getLogger(__name__)
 
 class RayPool:
     def __init__(self, options: ExecutionOptions, plugins: Plugins, needs: Needs, *, can_grow: bool) -> None:
-        own = ExecutionOptions.model_construct(**{key: getattr(options, key) for key in ExecutionOptions.model_fields})
-        self._setup, self._wanted, self._can_grow = (
-            ray.put(ActorSetup(own, plugins, __version__, os.getcwd())),
-            own.workers,
-            can_grow,
+        execution = ExecutionOptions.model_construct(
+            **{key: getattr(options, key) for key in ExecutionOptions.model_fields}
         )
+        self._setup = ray.put(ActorSetup(execution, plugins, __version__, os.getcwd()))
+        self._wanted = execution.workers
+        self._can_grow = can_grow
         # Asking for more than any node has would wait for ever, on an estimate.
         most = max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"])
-        self._needs, self._memory = needs, int(min(needs.own_bytes, most))
+        self._needs = needs
+        self._memory = int(min(needs.own_bytes, most))
         self._warm: list[Any] = []
         self._contents: dict[str, Any] = {}
         """Of the models that some node lacks. Ray brings each to a node once, into memory that actors share."""
@@ -61,18 +62,21 @@ class RayPool:
         self._ended = queue.SimpleQueue[tuple[int, Future[Any]]]()
         self._relays = ThreadPoolExecutor(_RELAYS_AT_ONCE, "relay")
         self._relaying = False
-        self._room, self._next_census = 0, -math.inf
+        self._room = 0
+        self._next_census = -math.inf
         if not can_grow and not self._count_room():
             raise JobRefused(f"{self.why_pending()}; choose another --backend, or join a cluster with --address")
         if not (can_grow or needs.gpus) and self._room < int(ray.cluster_resources()["CPU"]):
             log.warning("this machine's memory holds only %d workers of about %.1f GB", self._room, self._memory / 1e9)
 
     def begin(self, sweep: Sweep) -> None:
-        self._sweep, self._shared_sweep = sweep, ray.put(sweep)
+        self._sweep = sweep
+        self._shared_sweep = ray.put(sweep)
         self._warm += [self._actors.pop(worker) for worker in list(self._abilities)]
         for worker in list(self._actors):
             self.dismiss(worker)
-        self._abilities, self._ended = {}, queue.SimpleQueue()
+        self._abilities = {}
+        self._ended = queue.SimpleQueue()
 
     def limit(self) -> int:
         room = self._count_room()

@@ -26,13 +26,17 @@ def relay(actor: Any, abilities: Abilities, sweep: Sweep, item: WorkItem) -> Don
 
 
 def _feed(actor: Any, item: WorkItem, chunks: Iterator[bytes]) -> Any:
-    outcome, first, chunk = None, True, next(chunks, None)
+    outcome = None
+    first = True
+    chunk = next(chunks, None)
     if chunk is None:
         raise JobFailed("the data has changed since the job was planned")
     following = next(chunks, None)
     while chunk is not None and outcome is None:
         reply = actor.feed.remote(item, chunk, first, following is None)
-        first, chunk, following = False, following, next(chunks, None)
+        first = False
+        chunk = following
+        following = next(chunks, None)
         outcome = ray.get(reply)
     return outcome
 

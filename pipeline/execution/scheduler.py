@@ -28,7 +28,9 @@ class Scheduler:
     def __init__(
         self, pool: Pool, shards: Iterable[Shard], policy: Policy, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._pool, self._policy, self._clock = pool, policy, clock
+        self._pool = pool
+        self._policy = policy
+        self._clock = clock
         self.workers = Workers(pool, policy, clock)
         self._queue = sorted(shards)
         """A heap, so that the earliest rows go first."""
@@ -70,7 +72,8 @@ class Scheduler:
         self._queue = sorted(shard for shard in self._queue if shard in self._failures)
 
     def _assign(self, worker: int, shard: Shard) -> None:
-        failures, workers = self._failures[shard], self._workers_on.setdefault(shard, [])
+        failures = self._failures[shard]
+        workers = self._workers_on.setdefault(shard, [])
         # A worker that the kernel kills for its memory only seems lost, so a second failure shrinks the batch too.
         item = WorkItem(shard, bool(failures or workers), self._shrink * _SHRINK_STEP ** max(0, failures - 1))
         workers.append(worker)
@@ -82,9 +85,9 @@ class Scheduler:
         shard = attempt.item.shard
         self._durations.append(self._clock() - attempt.since)
         self._failures.pop(shard, None)
-        for each in self._workers_on.pop(shard):
-            del self._attempts[each]
-            (self.workers.put_back if each == worker else self.workers.dismiss)(each)
+        for holder in self._workers_on.pop(shard):
+            del self._attempts[holder]
+            (self.workers.put_back if holder == worker else self.workers.dismiss)(holder)
         return shard
 
     def _fail(self, worker: int, failure: Failure) -> None:
@@ -108,7 +111,8 @@ class Scheduler:
 
     def _review(self) -> None:
         """All that depends on the time, and all that takes a look at every worker."""
-        now, limit = self._clock(), self._policy.shard_timeout
+        now = self._clock()
+        limit = self._policy.shard_timeout
         self._next_review = now + _REVIEW_SECONDS
         for worker in [worker for worker, attempt in self._attempts.items() if now - attempt.since > limit]:
             self._fail(worker, Failure(Fault.LOST, f"no result within {limit:g} s (see --shard-timeout)"))

@@ -56,7 +56,8 @@ def _bounds(job: ExecutionOptions, sweep: Sweep, rows: int) -> list[int]:
     row_bytes, weights = row_bytes * steps, weights * steps
     largest = max(1, min(_MAX_SHARD_ROWS, _SHARD_BYTES // row_bytes, _SHARD_WEIGHT_BYTES // weights))
     if uses_cuda(sweep.models):
-        largest, workers = largest * _GPU_SHARD_FACTOR, _ASSUMED_CLUSTER_GPUS if job.address else 1
+        largest = largest * _GPU_SHARD_FACTOR
+        workers = _ASSUMED_CLUSTER_GPUS if job.address else 1
     else:
         workers = _ASSUMED_CLUSTER_CORES if job.address else usable_cores()
     least = largest // _ACTORS_FOR_A_SHARD if job.workers is None else 1
@@ -68,15 +69,16 @@ def _bounds(job: ExecutionOptions, sweep: Sweep, rows: int) -> list[int]:
 def shard_rows(rows: int, workers: int, largest: int) -> int:
     """Several shards for each worker, so that they finish together; fewer where the files would be tiny."""
     worthwhile = min(_WORTHWHILE_SHARD_ROWS, largest // _SHARDS_PER_WORKER + 1)
-    each = max(1, min(_SHARDS_PER_WORKER, rows // (workers * worthwhile)))
-    size = math.ceil(rows / (workers * each))
+    shards_per_worker = max(1, min(_SHARDS_PER_WORKER, rows // (workers * worthwhile)))
+    size = math.ceil(rows / (workers * shards_per_worker))
     # Rounding up may leave a worker without a shard, as with 5 rows for 4.
     return min(largest, size if math.ceil(rows / size) >= workers else max(size - 1, 1))
 
 
 def cut_at_seams(rows: int, seams: Sequence[int], size: int) -> list[int]:
     """Even cuts about `size` rows apart, each moved to a seam if one is within a quarter of that."""
-    count, bounds = math.ceil(rows / size), [0]
+    count = math.ceil(rows / size)
+    bounds = [0]
     for number in range(1, count):
         even = rows * number // count
         at = bisect.bisect_left(seams, even)
@@ -121,8 +123,8 @@ def needs_of(job: ExecutionOptions, sweep: Sweep) -> Needs:
     files = sum(model.file.size for model in sweep.models)
     # The other backends and runtimes widen weights into memory of their own.
     working = sum(invoker.working_bytes for invoker in sweep.invokers) + sweep.consumer_bytes
-    own = _WORKER_BYTES + 4 * (files - mapped) + working
-    return Needs(gpus, own, files + mapped)
+    private_bytes = _WORKER_BYTES + 4 * (files - mapped) + working
+    return Needs(gpus, private_bytes, files + mapped)
 
 
 def has_spare_core(job: ExecutionOptions) -> bool:

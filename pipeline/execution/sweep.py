@@ -11,7 +11,7 @@ import pyarrow as pa
 from interpreter import TensorSpec
 from pipeline.data.binding.binding import Binding, clipping_tally
 from pipeline.data.dataset import DataSet
-from pipeline.metrics.accumulators import A, Counts, Keyed, Record
+from pipeline.metrics.accumulators import A, AccumulatorGroup, Counts, Keyed
 from pipeline.predictors.invoker import Invoker
 from pipeline.predictors.predictor import Batch, Participant, Predicted, Predictor
 from pipeline.results.columns import ResultColumns
@@ -36,7 +36,7 @@ class Consumer(ABC, Generic[A]):
         """Adds a batch to the tally. If it raises `RowError`, it must not have changed the tally yet."""
 
 
-class SweepTally(Record, Generic[A]):
+class SweepTally(AccumulatorGroup, Generic[A]):
     def __init__(self, consumed: A) -> None:
         self.rows = Counts()
         self.blamed = Counts()

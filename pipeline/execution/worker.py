@@ -43,17 +43,21 @@ class Worker:
     """Keeps its models open. For each sweep `join`; then for each shard `begin`, `feed` its rows in order, `finish`."""
 
     def __init__(self, options: ExecutionOptions) -> None:
-        self._options, self._name = options, f"{socket.gethostname()}:{os.getpid()}"
+        self._options = options
+        self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._open: dict[tuple[str, ...], Runner] = {}
         self._mapped: dict[tuple[str, ...], tuple[ModelFile, os.stat_result]] = {}
 
     def join(self, sweep: Sweep, *, warms_up: bool = True) -> None:
         """It `warms_up` with its first rows, so that the timings do not show cold caches."""
-        self._open = {key: own for key, own in self._open.items() if key[0] not in sweep.closes}
-        self._mapped = {key: own for key, own in self._mapped.items() if key in self._open}
+        self._open = {key: runner for key, runner in self._open.items() if key[0] not in sweep.closes}
+        self._mapped = {key: mapping for key, mapping in self._mapped.items() if key in self._open}
         self.sweep = sweep
         self._is_warm = not warms_up
-        self._runners = [[self._opened(model, each) for model in each.invoker.entries] for each in sweep.participants]
+        self._runners = [
+            [self._opened(model, participant) for model in participant.invoker.entries]
+            for participant in sweep.participants
+        ]
         self.batch_rows = batch_rows(self._options, sweep)
         self._held_whole = list({*sweep.other_columns, *sweep.binding.unshrunk_columns})
         # Without a core of its own, decoding would only add to the kernels' times. Users' code need not suit threads.
@@ -143,12 +147,15 @@ class Worker:
                 if isinstance(error, BlamedRows):
                     work.tally.blamed.counts.update(error.candidates.values())
                 good = np.delete(np.arange(rows.size), error.rows)
-                batch, rows, bound = rows_at(batch, good), rows[good], None
+                batch = rows_at(batch, good)
+                rows = rows[good]
+                bound = None
         return None
 
     def _run(self, records: pa.RecordBatch, rows: np.ndarray, bound: Bound | None) -> None:
         """Keeps nothing but the time spent unless every stage succeeds."""
-        sweep, work = self.sweep, self._work
+        sweep = self.sweep
+        work = self._work
         with work.timing("bind"):
             bound = bound or sweep.binding.inputs(records)
         batch = Batch(records, rows, sweep.binding, bound, self._runners, work.timing)

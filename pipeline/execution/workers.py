@@ -38,7 +38,9 @@ class Workers:
     """A worker is pending, then idle, busy or resting by turns, until it is dismissed."""
 
     def __init__(self, pool: Pool, policy: Policy, clock: Callable[[], float]) -> None:
-        self._pool, self._policy, self._clock = pool, policy, clock
+        self._pool = pool
+        self._policy = policy
+        self._clock = clock
         self._ids = itertools.count()
         self._pending: dict[int, None] = {}
         self._node_of: dict[int, str] = {}
@@ -78,7 +80,8 @@ class Workers:
             return
         if isinstance(event, Ready):
             del self._pending[worker]
-            self._node_of[worker], self._failed_starts = event.node, 0
+            self._node_of[worker] = event.node
+            self._failed_starts = 0
             self.peak = max(self.peak, len(self))
             self.put_back(worker)
         elif isinstance(event, Failure):
@@ -93,12 +96,13 @@ class Workers:
             return
         # If the whole node is gone, its idle workers would each cost a shard an attempt before that showed.
         node = self._node_of[worker]
-        for each in [worker, *self._idle_since, *self._resting_until]:
-            if self._node_of[each] == node:
-                self.dismiss(each)
+        for member in [worker, *self._idle_since, *self._resting_until]:
+            if self._node_of[member] == node:
+                self.dismiss(member)
 
     def resize(self, needed: int) -> None:
-        now, target = self._clock(), min(needed, self._pool.limit())
+        now = self._clock()
+        target = min(needed, self._pool.limit())
         # An actor whose node was cut off as it started can stay pending for ever, and a second one need not.
         target += bool(target and not self._node_of and now - self._last_manned > self._policy.spare_after)
         for worker in [worker for worker, until in self._resting_until.items() if until <= now]:
@@ -130,7 +134,8 @@ class Workers:
 
     def _watch_deadline(self, now: float) -> None:
         if self._node_of:
-            self._last_manned, self._wait_explained = now, False
+            self._last_manned = now
+            self._wait_explained = False
         elif (waited := now - self._last_manned) > self._policy.start_timeout:
             raise JobFailed(
                 f"no worker started within {self._policy.start_timeout:g} s (see --start-timeout): "

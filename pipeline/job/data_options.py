@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
-from pipeline.job.fields import AcceptsPath, Options, Texts, Trait
+from pipeline.job.fields import AcceptsPath, KeyMark, Options, Texts
 from pipeline.job.given import InMemory
 from pipeline.job.model_options import SizeLimit
 
@@ -56,18 +56,18 @@ class TextOptions(Options):
 
 
 class DataOptions(ColumnOptions, TextOptions, SizeLimit):
-    data: Annotated[Any, BeforeValidator(as_data), PlainSerializer(str, when_used="json"), Trait.PATH, Trait.DATA] = (
-        Field(description="The data set: a file, a folder or a glob.")
-    )
+    data: Annotated[
+        Any, BeforeValidator(as_data), PlainSerializer(str, when_used="json"), KeyMark.PATH, KeyMark.DATA
+    ] = Field(description="The data set: a file, a folder or a glob.")
     data_format: str | None = Field(
         None,
         description="parquet, arrow, csv, jsonl, text, npy, npz, hdf5, images, audio, raw, list, coco, yolo or voc; "
         "files goes by their suffixes alone. Detected by default.",
     )
-    images: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
+    images: Annotated[str | None, AcceptsPath, KeyMark.PATH, KeyMark.DATA] = Field(
         None, description="The folder of the pictures that the data names, if it is not in a usual place."
     )
-    masks: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.DATA] = Field(
+    masks: Annotated[str | None, AcceptsPath, KeyMark.PATH, KeyMark.DATA] = Field(
         None, description="A folder of masks, which pair with the pictures by stem and become the column `label`."
     )
     per_detection: bool = Field(
@@ -89,6 +89,6 @@ class DataOptions(ColumnOptions, TextOptions, SizeLimit):
         None, description="Whether images of more than 8 bits keep their values. By default the model's input decides."
     )
     exif: bool = Field(True, description="Turn photographs upright, as their EXIF data says.")
-    max_image_pixels: Annotated[int, Trait.OPERATIONAL] = Field(
+    max_image_pixels: Annotated[int, KeyMark.OPERATIONAL] = Field(
         250_000_000, ge=1, description="An image with more pixels is a bad row, and is not decoded."
     )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, FiniteFloat
 
 from pipeline.job.data_options import ColumnOptions
-from pipeline.job.fields import AcceptsPath, Texts, Trait, as_list
+from pipeline.job.fields import AcceptsPath, KeyMark, Texts, as_list
 from pipeline.job.given import Function
 
 
@@ -18,7 +18,7 @@ class EvaluationOptions(ColumnOptions):
         "By default it is inferred from the model and the labels.",
     )
     label_output: str | None = Field(None, description="The output to decode and score, if there are several.")
-    labels_file: Annotated[str | None, AcceptsPath, Trait.PATH] = Field(
+    labels_file: Annotated[str | None, AcceptsPath, KeyMark.PATH] = Field(
         None, description="The names of the classes, one on each line."
     )
     label_offset: int = Field(0, description="Add this to the labels: 1 if only the model has a background class.")
@@ -51,7 +51,7 @@ class EvaluationOptions(ColumnOptions):
         ge=1,
         description="Write the K best classes to the column `top`. With labels, also measure top-K accuracy.",
     )
-    metric: Annotated[list[Function], BeforeValidator(as_list), Trait.CODE] = Field(
+    metric: Annotated[list[Function], BeforeValidator(as_list), KeyMark.CODE] = Field(
         [], description="MODULE:FUNCTION that gives a number for a row's output and label. Repeatable."
     )
     outputs: Texts = Field(
@@ -63,9 +63,9 @@ class EvaluationOptions(ColumnOptions):
     saved_role: Literal["candidate", "baseline"] = Field("candidate", description="What the saved outputs stand for.")
     against: str | None = Field(None, description="Run the one model on this runtime too, as the candidate.")
     layers: bool = Field(False, description="Also compare the models layer by layer.")
-    require: Annotated[Texts, Trait.OPERATIONAL] = Field(
+    require: Annotated[Texts, KeyMark.OPERATIONAL] = Field(
         [], description="A bound on a metric, such as top1_drop<=0.01; a miss gives exit status 3. Repeatable."
     )
-    junit: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.OPERATIONAL] = Field(
+    junit: Annotated[str | None, AcceptsPath, KeyMark.PATH, KeyMark.OPERATIONAL] = Field(
         None, description="A file to write the gates to, as JUnit's XML."
     )

@@ -17,7 +17,7 @@ from pipeline.storage.location import absolute
 HUB = "hf://"
 
 
-class Trait(Enum):
+class KeyMark(Enum):
     """Marks for `Annotated`."""
 
     OPERATIONAL = "it does not affect results, so a resume may change it"
@@ -33,8 +33,8 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, defer_build=True)
 
     @classmethod
-    def keys_with(cls, trait: Trait) -> set[str]:
-        return {key for key, field in cls.model_fields.items() if trait in field.metadata}
+    def keys_with(cls, mark: KeyMark) -> set[str]:
+        return {key for key, field in cls.model_fields.items() if mark in field.metadata}
 
     @classmethod
     def located(cls, key: str, value: Any, folder: Path) -> Any:
@@ -42,22 +42,22 @@ class Options(BaseModel):
 
         def locate(path: str) -> str:
             is_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path) and not re.search(r"\.(json|model|spm|txt)$", path)
-            is_on_hub = is_name and key in cls.keys_with(Trait.ON_HUB) and not (folder / path).exists()
+            is_on_hub = is_name and key in cls.keys_with(KeyMark.ON_HUB) and not (folder / path).exists()
             return HUB + path if is_on_hub else absolute(path, folder)
 
         return map_texts(value, locate)
 
     def with_located_paths(self, folder: Path) -> Self:
-        keys = self.keys_with(Trait.PATH) & self.model_fields_set
+        keys = self.keys_with(KeyMark.PATH) & self.model_fields_set
         return self.model_copy(update={key: self.located(key, getattr(self, key), folder) for key in keys})
 
     def given(self, keys: Iterable[str]) -> dict[str, Any]:
         """Those that are not at their default."""
         return {key: value for key in keys if (value := getattr(self, key)) != type(self).model_fields[key].default}
 
-    def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
-        """A copy in which `change` was applied to every string under the keys with `trait`."""
-        keys = self.keys_with(trait) & self.model_fields_set
+    def with_texts(self, mark: KeyMark, change: Callable[[str], str]) -> Self:
+        """A copy in which `change` was applied to every string under the keys with `mark`."""
+        keys = self.keys_with(mark) & self.model_fields_set
         return self.model_copy(update={key: map_texts(getattr(self, key), change) for key in keys})
 
 

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.errors import JobRefused, cause_of
-from pipeline.job.fields import Trait
+from pipeline.job.fields import KeyMark
 from pipeline.job.model_options import ModelOptions, ModelSpec
 from pipeline.job.quantize_options import QuantizeOptions
 from pipeline.job.spec import Job
@@ -34,7 +34,7 @@ def as_job(
     job = (
         given.anchored(Path.cwd()) if isinstance(given, Job) else _validated(*_keys_and_folder(given), flags, defaults)
     )
-    return job.with_texts(Trait.PATH, _in_utf8).with_twin()
+    return job.with_texts(KeyMark.PATH, _in_utf8).with_twin()
 
 
 def as_quantization(
@@ -44,17 +44,17 @@ def as_quantization(
     keys, folder = _keys_and_folder(given)
     names = QuantizeOptions.model_fields.keys()
     flagged = {key: value for key, value in (flags or {}).items() if key in names}
-    paths = flagged.keys() & QuantizeOptions.keys_with(Trait.PATH)
+    paths = flagged.keys() & QuantizeOptions.keys_with(KeyMark.PATH)
     flagged |= {key: QuantizeOptions.located(key, flagged[key], Path.cwd()) for key in paths}
     try:
-        own = QuantizeOptions.model_validate({key: keys.pop(key) for key in keys.keys() & names} | flagged)
+        options = QuantizeOptions.model_validate({key: keys.pop(key) for key in keys.keys() & names} | flagged)
     except ValidationError as error:
         raise JobRefused("; ".join(_explained(fault, flags) for fault in error.errors())) from None
-    own = own.with_located_paths(folder)
+    options = options.with_located_paths(folder)
     rest = None if flags is None else {key: value for key, value in flags.items() if key not in names}
     has_data = any(key in (*keys, *(rest or ())) for key in ("data", "images"))
-    defaults = {"out": own.proof_folder} | ({} if has_data else {"data": ""})
-    return as_job(_validated(keys, folder, rest, defaults)), own, has_data
+    defaults = {"out": options.proof_folder} | ({} if has_data else {"data": ""})
+    return as_job(_validated(keys, folder, rest, defaults)), options, has_data
 
 
 def asks_to_quantize(given: Mapping[str, Any] | str | PathLike[str], flags: Mapping[str, Any]) -> bool:
@@ -131,7 +131,7 @@ def _overridden(keys: dict[str, Any], flags: Mapping[str, Any]) -> dict[str, Any
         keys["model"] = without_flagged(keys["model"])
     if isinstance(keys.get("models"), list | tuple):
         keys["models"] = list(map(without_flagged, keys["models"]))
-    paths = flags.keys() & Job.keys_with(Trait.PATH)
+    paths = flags.keys() & Job.keys_with(KeyMark.PATH)
     return {**keys, **flags, **{key: Job.located(key, flags[key], Path.cwd()) for key in paths}}
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
-from pipeline.job.fields import AcceptsPath, Options, Trait
+from pipeline.job.fields import AcceptsPath, KeyMark, Options
 from pipeline.job.given import Function, ModelPath, is_model
 
 OWN_RUNTIME = "circleval"
@@ -74,7 +74,7 @@ class InputOptions(Options):
     std: Annotated[Numbers, AfterValidator(_without_zero)] = Field(
         [], description="Then divide by this; 255 brings pixels to 0..1."
     )
-    preprocess: Annotated[Function | None, Trait.CODE] = Field(
+    preprocess: Annotated[Function | None, KeyMark.CODE] = Field(
         None, description="MODULE:FUNCTION that makes the input from a row's value."
     )
     metadata: bool = Field(
@@ -87,7 +87,7 @@ class InputOptions(Options):
 
 
 class TokenizerOptions(Options):
-    tokenizer: Annotated[str | None, AcceptsPath, Trait.PATH, Trait.ON_HUB, Trait.OPERATIONAL] = Field(
+    tokenizer: Annotated[str | None, AcceptsPath, KeyMark.PATH, KeyMark.ON_HUB, KeyMark.OPERATIONAL] = Field(
         None, description="A tokenizer.json, a SentencePiece model, a folder with either, or a name on Hugging Face."
     )
     """The fingerprint has its content."""
@@ -118,7 +118,7 @@ class SequenceOptions(Options):
 
 
 class SizeLimit(Options):
-    max_tensor_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
+    max_tensor_bytes: Annotated[int | None, KeyMark.OPERATIONAL] = Field(
         None, ge=1, description="The largest tensor that a model may have, for one row."
     )
 
@@ -131,7 +131,7 @@ class InterpreterOptions(SizeLimit):
         OWN_RUNTIME,
         description="What runs the model: circleval, litert, litert-reference, tflite-micro or onert.",
     )
-    backend: Annotated[Literal["auto", "numpy", "native", "cuda"], Trait.OPERATIONAL] = Field(
+    backend: Annotated[Literal["auto", "numpy", "native", "cuda"], KeyMark.OPERATIONAL] = Field(
         "auto", description="Where kernels run; auto is native if this CPU is supported."
     )
     passes: str = Field("exact", description="Graph passes: none, exact, all, or names with commas between.")
@@ -141,17 +141,17 @@ class InterpreterOptions(SizeLimit):
         None, description="What integer weights under float activations mean; by default the target decides."
     )
     fake_quantize: bool = Field(False, description="Compute in float and round each result to its codes, as ONE does.")
-    max_nesting: Annotated[int | None, Trait.OPERATIONAL] = Field(
+    max_nesting: Annotated[int | None, KeyMark.OPERATIONAL] = Field(
         None, ge=1, description="How deep a model's subgraphs may call one another."
     )
     max_loop_iterations: int | None = Field(None, ge=1, description="The trips of a WHILE after which a row fails.")
-    max_unpacked_bytes: Annotated[int | None, Trait.OPERATIONAL] = Field(
+    max_unpacked_bytes: Annotated[int | None, KeyMark.OPERATIONAL] = Field(
         None, ge=1, description="The largest model that a zipped nnpackage may hold."
     )
 
 
 class DecoderOptions(Options):
-    decoder: Annotated[Function | None, Trait.CODE] = Field(
+    decoder: Annotated[Function | None, KeyMark.CODE] = Field(
         None,
         description="How to read a detector: ssd, mediapipe, yolov5, yolov8, rtdetr, movenet or MODULE:FUNCTION.",
     )
@@ -166,7 +166,7 @@ class ModelOptions(InputOptions, TokenizerOptions, SequenceOptions, InterpreterO
 
 
 class ModelSpec(ModelOptions):
-    path: Annotated[ModelPath, Trait.PATH, Trait.OPERATIONAL]
+    path: Annotated[ModelPath, KeyMark.PATH, KeyMark.OPERATIONAL]
     name: str | None = None
 
     @model_validator(mode="before")

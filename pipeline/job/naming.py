@@ -26,6 +26,6 @@ def what_differs(paths: Sequence[str]) -> list[str]:
     """Of each, the folders and the name between those that all start and end with."""
     parts = [list(PurePosixPath(without_options(path)).parts) for path in paths]
     for end in (-1, 0):
-        while all(parts) and len({own[end] for own in parts}) == 1 and parts:
-            parts = [own[:-1] if end else own[1:] for own in parts]
-    return ["_".join(own) for own in parts]
+        while all(parts) and len({path_parts[end] for path_parts in parts}) == 1 and parts:
+            parts = [path_parts[:-1] if end else path_parts[1:] for path_parts in parts]
+    return ["_".join(path_parts) for path_parts in parts]

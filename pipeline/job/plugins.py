@@ -42,7 +42,8 @@ class Plugins:
 
 def gather_plugins(references: Iterable[str], folders: Sequence[Path]) -> Plugins:
     """Reads, but does not run, the modules that are named."""
-    names, sources = [], dict[str, ModuleText]()
+    names = []
+    sources = dict[str, ModuleText]()
     for reference in references:
         names.append(_module_of(portable(reference)))
         if root := _root_of(_module_of(reference), folders):

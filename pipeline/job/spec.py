@@ -10,7 +10,7 @@ from pipeline.errors import JobRefused
 from pipeline.job.data_options import DataOptions
 from pipeline.job.evaluation_options import EvaluationOptions
 from pipeline.job.execution_options import ExecutionOptions
-from pipeline.job.fields import Trait, texts_in
+from pipeline.job.fields import KeyMark, texts_in
 from pipeline.job.given import GivenFunction
 from pipeline.job.model_options import INTERPRETER_KEYS, OWN_RUNTIME, ModelOptions, ModelSpec
 from pipeline.job.naming import model_names
@@ -35,24 +35,24 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
     def plugins(self) -> Plugins:
         """Every module that the job names: from beside the job file, else from the current folder."""
         values = (
-            getattr(each, key)
-            for each in (self, *self.models)
-            for key in sorted(each.keys_with(Trait.CODE) - {"plugin"})
+            getattr(options, key)
+            for options in (self, *self.models)
+            for key in sorted(options.keys_with(KeyMark.CODE) - {"plugin"})
         )
         functions = [
-            own for value in values for own in texts_in(value) if ":" in own and not isinstance(own, GivenFunction)
+            text for value in values for text in texts_in(value) if ":" in text and not isinstance(text, GivenFunction)
         ]
         return gather_plugins([*self.plugin, *functions], list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()])))
 
     def may_run_in_process(self) -> bool:
         """Only an actor can be given up when it hangs, or survive a crash in the user's code."""
-        values = (getattr(each, key) for each in (self, *self.models) for key in each.keys_with(Trait.CODE))
+        values = (getattr(options, key) for options in (self, *self.models) for key in options.keys_with(KeyMark.CODE))
         runs_own_code = self.plugin or any(":" in text for value in values for text in texts_in(value))
         return not runs_own_code and "shard_timeout" not in self.model_fields_set
 
-    def with_texts(self, trait: Trait, change: Callable[[str], str]) -> Self:
-        models = [model.with_texts(trait, change) for model in self.models]
-        return super().with_texts(trait, change).model_copy(update={"models": models})
+    def with_texts(self, mark: KeyMark, change: Callable[[str], str]) -> Self:
+        models = [model.with_texts(mark, change) for model in self.models]
+        return super().with_texts(mark, change).model_copy(update={"models": models})
 
     def anchored(self, folder: Path) -> Self:
         """With absolute paths, for a job that was written in `folder`."""

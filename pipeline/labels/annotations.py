@@ -30,8 +30,8 @@ _SLACK = 1.02
 def fields_of(kind: pa.DataType) -> dict[str, str]:
     """The column's own names for the parts that it has; none unless it has boxes."""
     struct = kind.value_type if is_list(kind) else kind
-    own = [field.name for field in struct] if pa.types.is_struct(struct) else []
-    found = {part: name for part, names in _NAMES.items() for name in reversed(names) if name in own}
+    field_names = [field.name for field in struct] if pa.types.is_struct(struct) else []
+    found = {part: name for part, names in _NAMES.items() for name in reversed(names) if name in field_names}
     return found if "bbox" in found else {}
 
 
@@ -48,7 +48,7 @@ class Annotations:
         if cell is None:
             raise ValueError("the label is null; a picture without objects has an empty list")
         if isinstance(cell, list):
-            return {part: [each and each[name] for each in cell] for part, name in self.fields.items()}
+            return {part: [item and item[name] for item in cell] for part, name in self.fields.items()}
         return {part: cell[name] or [] for part, name in self.fields.items()}
 
     def objects(self, cell: Any, height: int, width: int) -> Objects:
@@ -61,10 +61,14 @@ class Annotations:
                 + "if the boxes were drawn before its EXIF rotation, add --no-exif; otherwise " * is_turned
                 + "use the pictures that were labelled"
             )
-        count, scale = len(parts["bbox"]), (width, height) if self.box_format == "yolo" else (1, 1)
+        count = len(parts["bbox"])
+        scale = (width, height) if self.box_format == "yolo" else (1, 1)
         try:
             boxes = np.array(parts["bbox"], np.float64).reshape(count, 4) * (*scale, *scale)
-            named = [self.ids[each] if isinstance(each, str) else each for each in parts.get("category", [0] * count)]
+            named = [
+                self.ids[category] if isinstance(category, str) else category
+                for category in parts.get("category", [0] * count)
+            ]
             categories = np.array(named, np.int64).reshape(count)
             crowd, difficult = (
                 np.array(parts.get(part) or [0] * count, bool).reshape(count) for part in ("iscrowd", "difficult")
@@ -91,7 +95,7 @@ class Annotations:
 
     def _points(self, parts: Mapping[str, Any], count: int) -> Any:
         size = 3 * (self.keypoints or 0)
-        return np.array([np.ravel(own or [0] * size) for own in parts["keypoints"]], np.float64).reshape(
+        return np.array([np.ravel(keypoints or [0] * size) for keypoints in parts["keypoints"]], np.float64).reshape(
             count, size // 3, 3
         )
 
@@ -112,7 +116,7 @@ class Annotations:
 
     def all_of(self, part: str, cells: Iterable[Any]) -> list[Any]:
         return [
-            each for cell in cells if cell is not None for each in self.parts(cell).get(part, []) if each is not None
+            value for cell in cells if cell is not None for value in self.parts(cell).get(part, []) if value is not None
         ]
 
     def possible_formats(self, cells: Sequence[Any], sizes: Sequence[tuple[int, int]]) -> list[str]:
@@ -123,7 +127,8 @@ class Annotations:
             for box in self.all_of("bbox", [cell])
             if len(box) == 4 and None not in box and height
         ]
-        boxes, numbers = np.reshape(shares, (-1, 4)), [x for box in self.all_of("bbox", cells) for x in box if x]
+        boxes = np.reshape(shares, (-1, 4))
+        numbers = [x for box in self.all_of("bbox", cells) for x in box if x]
         if numbers and max(numbers) <= _SLACK:
             return []
         fits = {

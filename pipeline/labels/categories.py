@@ -25,7 +25,7 @@ class Categories:
     def of(self, classes: Array) -> Array:
         if self.table is None:
             return classes - self.offset
-        return np.array([self.table.get(each, NO_CATEGORY) for each in classes.tolist()], np.int64)
+        return np.array([self.table.get(index, NO_CATEGORY) for index in classes.tolist()], np.int64)
 
     def class_names(self, category_names: Mapping[int, str]) -> dict[int, str]:
         """For a model that has no names of its own."""

@@ -37,7 +37,8 @@ class ClassReader:
         if numbers.dtype.kind == "f":
             valid &= wide == np.floor(wide)
         if ignored is not None:
-            valid, wide = valid | ignored, np.where(ignored, 0, wide)
+            valid = valid | ignored
+            wide = np.where(ignored, 0, wide)
         if not valid.all():
             valid, given = flat(valid), flat(numbers)
             bad = np.flatnonzero(~valid.all(axis=1)).tolist()
@@ -55,7 +56,8 @@ class ClassReader:
     def of_names(self, column: pa.Array) -> Array:
         """Raises `RowError`."""
         encoded = column.dictionary_encode(null_encoding="encode")
-        indices, reasons = np.zeros(len(encoded.dictionary), np.int64), {}
+        indices = np.zeros(len(encoded.dictionary), np.int64)
+        reasons = {}
         for at, name in enumerate(encoded.dictionary.to_pylist()):
             try:
                 indices[at] = self._of_name(name)
@@ -70,9 +72,11 @@ class ClassReader:
         if name is None:
             raise ValueError("the label is null")
         if self.names.by_index:
-            index, given = self.names.index_of(name), None
+            index = self.names.index_of(name)
+            given = None
         elif name.strip().isdecimal():
-            index, given = int(name) + self.offset, int(name)
+            index = int(name) + self.offset
+            given = int(name)
         else:
             raise ValueError(f"the label {name!r} is a name; give the classes' names with --labels-file")
         if not 0 <= index < (self.count or MOST_CLASSES):

@@ -101,7 +101,7 @@ def name_classes(
         choices.add(NAMES, "those in the model's metadata", "there is no --labels-file", announce=True)
     elif folders:
         if unknown := [name for name in folders if stated and not naming.names.knows(name)]:
-            choices.doubts.append(
+            choices.open_questions.append(
                 f"the model's metadata has no class {unknown[0]!r}; "
                 "give a --labels-file with the folders' names in the model's order"
             )
@@ -110,7 +110,7 @@ def name_classes(
     elif not all(map(str.isdecimal, numbered.values())):
         names = {number + job.label_offset: name for number, name in numbered.items()}
         if classes is not None and max(names) + 1 != classes and is_offset_open:
-            choices.doubts.append(
+            choices.open_questions.append(
                 f"the data names {len(names):,} classes and the model has {classes:,}; give the model's names by "
                 "--labels-file, or --label-offset: 0 if the numbers agree, 1 if the model starts with a background"
             )
@@ -119,7 +119,7 @@ def name_classes(
     else:
         choices.add(NAMES, "none", "neither the model nor the data has any; --labels-file gives them")
         if job.label and is_offset_open and not dataset.numbers_its_categories(job.label):
-            choices.doubts += _on_order(sorted(numbered.values()))
+            choices.open_questions += _on_order(sorted(numbered.values()))
     naming.names = replace(naming.names, has_unlabelled=bool(numbered))
     if job.label and is_offset_open:
         _match_numbers(naming, numbered, pa.types.is_integer(dataset.schema.field(job.label).type), choices)
@@ -149,10 +149,8 @@ def _match_numbers(naming: Naming, numbered: Mapping[int, str], are_numbers: boo
     names = naming.names
     is_digits = bool(names.by_index) and all(map(str.isdecimal, names.by_index.values()))
     if is_digits:  # `7` and `007` are one folder
-        names, numbered = (
-            ClassNames({at: str(int(name)) for at, name in names.by_index.items()}),
-            {at: str(int(name)) if name.isdecimal() else name for at, name in numbered.items()},
-        )
+        names = ClassNames({at: str(int(name)) for at, name in names.by_index.items()})
+        numbered = {at: str(int(name)) if name.isdecimal() else name for at, name in numbered.items()}
     if numbered and (all(map(names.knows, numbered.values())) or is_digits):
         found = {number: names.index_of(name) for number, name in numbered.items() if names.knows(name)}
         if found and (any(number != index for number, index in found.items()) or len(found) < len(numbered)):
@@ -162,12 +160,12 @@ def _match_numbers(naming: Naming, numbered: Mapping[int, str], are_numbers: boo
     elif moved := [name for number, name in numbered.items() if names.knows(name) and names.index_of(name) != number]:
         shifts = {names.index_of(name) - number for number, name in numbered.items() if names.knows(name)}
         remedy = f"--label-offset {min(shifts)}, or " if len(shifts) == 1 else ""
-        choices.doubts.append(
+        choices.open_questions.append(
             f"the data and the model give {moved[0]!r} different numbers, and not all names match; give {remedy}a "
             "--labels-file in the data's words, or --label-offset 0 if the labels are the model's numbers"
         )
     elif are_numbers and is_digits and any(int(name) != index for index, name in names.by_index.items()):
-        choices.doubts.append(
+        choices.open_questions.append(
             "the classes' names are numbers in another order than their own; if the labels are the classes' names, "
             "store them as text, and if they are their positions, give --label-offset 0"
         )

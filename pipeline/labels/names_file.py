@@ -48,7 +48,7 @@ def _structured(text: str) -> NamesFile | None:
     """JSON, YAML, a dictionary of Python's, or TensorFlow's label map."""
     if items := _ITEM.findall(text):
         fields = [dict(re.findall(r"(\w+)\s*:\s*(\"[^\"]*\"|'[^']*'|\d+)", item)) for item in items]
-        return _numbered([(own.get("id", ""), own.get("display_name") or own.get("name", "")) for own in fields])
+        return _numbered([(item.get("id", ""), item.get("display_name") or item.get("name", "")) for item in fields])
     if not re.match(r"\s*(\{\s*[\"'\w]|\[\s*([\"'{\]]|\w+\s*,)|- \S)", text) and not re.search(r"^names:", text, re.M):
         return None
     import yaml
@@ -108,8 +108,9 @@ def _delimited(lines: Sequence[str], delimiter: str, classes: int | None) -> Nam
     if len(rows) == 1 and classes != 1:
         return NamesFile(dict(enumerate(map(_unquoted, filter(None, rows[0])))), False)
     if len(rows) > 1 and any(map(_HEADING.fullmatch, rows[0])) and not any(map(_INDEX.fullmatch, rows[0])):
-        heading, columns = rows[0], [list(column) for column in zip(*rows[1:])]
-        names = [own for title, own in zip(heading, columns) if _HEADING.fullmatch(title)]
+        heading = rows[0]
+        columns = [list(column) for column in zip(*rows[1:])]
+        names = [column for title, column in zip(heading, columns) if _HEADING.fullmatch(title)]
         unnumbered = NamesFile(dict(enumerate(names[-1])), False) if names and len(rows) != classes else None
         return _of_columns(columns, heading) or unnumbered
     # Without a heading, further delimiters belong to the name, as in `0,tench, Tinca tinca`.
@@ -124,8 +125,10 @@ def _of_columns(columns: Sequence[list[str]], heading: Sequence[str] | None = No
     """If one of them holds indices. Names may hold numbers too, as `20 km/h` does, but those do not start at 0 or 1."""
     indices = [
         at
-        for at, own in enumerate(columns)
-        if all(map(_INDEX.fullmatch, own)) and min(map(int, own)) <= 1 and len(set(map(int, own))) == len(own)
+        for at, column in enumerate(columns)
+        if all(map(_INDEX.fullmatch, column))
+        and min(map(int, column)) <= 1
+        and len(set(map(int, column))) == len(column)
     ]
     if not indices or len(columns) < 2:
         return None

@@ -52,7 +52,9 @@ class Flow:
 
     def anchors(self, node: Node, paired: Container[Value]) -> set[Value]:
         """The nearest paired roots that `node` is computed from."""
-        found, seen, waiting = set(), set(), self.operands(node)
+        found = set()
+        seen = set()
+        waiting = self.operands(node)
         while waiting:
             if (value := waiting.pop()) not in seen:
                 seen.add(value)

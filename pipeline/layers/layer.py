@@ -14,19 +14,20 @@ from pipeline.layers.pairing import Pair
 from pipeline.layers.pieces import Piece, Side
 from pipeline.layers.sums import row_sums
 from pipeline.layers.twins import encoded_alike
-from pipeline.metrics.accumulators import Columns, Count, Extreme, Record, Sum
+from pipeline.metrics.accumulators import AccumulatorGroup, Columns, Count, Extreme, Sum
 from pipeline.tensors import row_cosines, squeezed
 
 Tensors: TypeAlias = Mapping[Value, Array]
 
 
-class LayerTally(Record):
+class LayerTally(AccumulatorGroup):
     def __init__(self, _: str = "") -> None:
         self.rows, self.values, self.clipped, self.own_failures = map(
             Count, ("rows", "values", "clipped", "own_failures")
         )
         self.signal, self.noise, self.cosine = map(Sum, ("signal", "noise", "cosine"))
-        self.own_signal, self.own_noise = Sum("own_signal"), Sum("own_noise")
+        self.own_signal = Sum("own_signal")
+        self.own_noise = Sum("own_noise")
         self.baseline_min, self.baseline_max = (Extreme("baseline", largest=largest) for largest in (False, True))
         self.candidate_min, self.candidate_max = (Extreme("candidate", largest=largest) for largest in (False, True))
 
@@ -41,20 +42,22 @@ class Trial:
     """
 
     def __init__(self, pair: Pair, baseline: Side, candidate: Side, partner: Mapping[Value, Value]) -> None:
-        self._pair, self._ours = pair, Piece(candidate, [pair.candidate], candidate.specs, on_trial=True)
+        self._pair = pair
+        self._ours = Piece(candidate, [pair.candidate], candidate.specs, on_trial=True)
         self._partner = {value: partner[value] for value in self._ours.sources if value in partner}
         self._theirs: Piece | None = None
         # A conversion has no work for the baseline to match.
         if pair.baseline not in (*baseline.graph.inputs, *self._partner.values()):
             # On its own inputs, a compiled layer would only repeat what it gave in the whole model.
-            is_repeated = self._ours.is_compiled and all(encoded_alike(*each) for each in self._partner.items())
+            is_repeated = self._ours.is_compiled and all(encoded_alike(*pair) for pair in self._partner.items())
             self._theirs = None if is_repeated else Piece(baseline, [pair.baseline], baseline.specs, on_trial=True)
         self.reads = [*self._ours.sources, *self._partner.values(), *(self._theirs.sources if self._theirs else ())]
         self.pieces = [self._ours, *filter(None, [self._theirs])]
 
     def run(self, tensors: Tensors) -> tuple[Array, Array]:
         """The real values that the baseline's layer gives, and the candidate's."""
-        pair, fed = self._pair, {value: tensors[value] for value in (self._pair.baseline, *self.reads)}
+        pair = self._pair
+        fed = {value: tensors[value] for value in (self._pair.baseline, *self.reads)}
         for value, partner in self._partner.items():
             fed[value] = _recoded(partner, tensors[partner], value, tensors[value].shape)
             fed[partner] = _recoded(value, fed[value], partner, tensors[partner].shape)
@@ -66,11 +69,15 @@ class Trial:
 class Layer:
     def __init__(self, pair: Pair, masking: Masking, trial: Trial | None, *, is_exact: bool = False) -> None:
         """With no trial, and unless it is exact, its own error is unknown."""
-        self.pair, self._masking, self.trial, self._is_exact = pair, masking, trial, is_exact
+        self.pair = pair
+        self._masking = masking
+        self.trial = trial
+        self._is_exact = is_exact
         self.reads = [pair.baseline, pair.candidate, *(trial.reads if trial else ())]
 
     def measure(self, tensors: Tensors) -> Columns:
-        pair, (mark, hidden) = self.pair, self._masking
+        pair = self.pair
+        mark, hidden = self._masking
         expected, found = (_real(value, tensors[value]) for value in (pair.baseline, pair.candidate))
         if not expected.size or squeezed(expected.shape[1:]) != squeezed(found.shape[1:]):
             return {}
@@ -92,8 +99,8 @@ class Layer:
         # A layer may turn down values that its own model would never give it.
         with suppress(ModelError, ValueError):
             if self.trial:
-                own = row_sums(*self.trial.run(tensors), masked, hidden)
-                return columns | {"own_signal": own.expected, "own_noise": own.gaps}
+                layer_sums = row_sums(*self.trial.run(tensors), masked, hidden)
+                return columns | {"own_signal": layer_sums.expected, "own_noise": layer_sums.gaps}
         return columns if self._is_exact else columns | {"own_failures": [len(found)]}
 
 
@@ -105,7 +112,8 @@ def _real(value: Value, rows: Array) -> Array:
 def _recoded(source: Value, rows: Array, target: Value, shape: tuple[int, ...]) -> Array:
     if encoded_alike(source, target):
         return rows.reshape(shape)
-    kind, real = target.type, _real(source, rows).reshape(shape)
+    kind = target.type
+    real = _real(source, rows).reshape(shape)
     if kind.quantization and kind.is_quantized:
         return kind.quantization.quantize(real, len(kind.shape), kind.dtype)
     return real.astype(kind.dtype.numpy, copy=False)
@@ -116,7 +124,8 @@ def _clipped(target: Value, real: Array, masked: Array | None) -> int:
     kind = target.type
     if not (kind.quantization and kind.is_quantized):
         return 0
-    codes, (lowest, highest) = kind.quantization.unclipped_codes(real, len(kind.shape)), kind.dtype.bounds
+    codes = kind.quantization.unclipped_codes(real, len(kind.shape))
+    lowest, highest = kind.dtype.bounds
     codes = codes if masked is None else codes[~masked]
     return int(np.count_nonzero(codes < lowest) + np.count_nonzero(codes > highest))
 

@@ -21,7 +21,8 @@ class Side:
     """One model of a study, and the tensors that are wanted of it. They go by value, as names need not be unique."""
 
     def __init__(self, model: Model, module: Module, wanted: Sequence[Value]) -> None:
-        self.model, self.module = model, module
+        self.model = model
+        self.module = module
         self.graph = module.entry_point(model.spec.signature).graph
         inputs = self.graph.inputs
         inner = [value for value in dict.fromkeys(wanted) if value not in inputs]
@@ -48,11 +49,14 @@ class Piece:
         used = {value: port for value, port in zip(offered, graph.inputs) if port.use_count}
         for value, port in used.items():
             port.type = _as_found(port, side.specs[value])
-        self.results, self.sources, graph.inputs = results, list(used), list(used.values())
+        self.results = results
+        self.sources = list(used)
+        graph.inputs = list(used.values())
         self.is_compiled = not on_trial or any(map(_is_worth_compiling, graph))
         if on_trial:
             refresh_biases(graph)
-        backends, passes = side.backends if self.is_compiled else [], "none" if on_trial else spec.passes
+        backends = side.backends if self.is_compiled else []
+        passes = "none" if on_trial else spec.passes
         self._interpreter = Interpreter(module, backends, passes, limits=limits_of(spec))
         self.reads_resources = any(RESOURCES in shared_state(node) for node in graph)
         self._stream: Streams | None = None
@@ -67,7 +71,7 @@ class Piece:
         }
         if self._stream:
             steps = self._stream.advance({name: [rows] for name, rows in inputs.items()})
-            return {value: own[0] for value, own in zip(self.results, steps.values())}
+            return {value: step_values[0] for value, step_values in zip(self.results, steps.values())}
         return dict(zip(self.results, self._interpreter.run(inputs).values()))
 
 
@@ -80,7 +84,8 @@ def _is_worth_compiling(node: Node) -> bool:
 
 def _nearest(results: Sequence[Value], feedable: Container[Value]) -> list[Value]:
     seen = dict.fromkeys(results)
-    waiting, found = list(seen), []
+    waiting = list(seen)
+    found = []
     for value in waiting:
         if value in feedable and value not in results:
             found.append(value)

@@ -39,7 +39,8 @@ class Probe:
         self, models: Sequence[Model], modules: Sequence[Module], pairs: Sequence[Pair], states: Iterable[Pair] = ()
     ) -> None:
         """`states` are inputs that the data does not feed, and that so bring the candidate's earlier errors along."""
-        self._pairs, partner = pairs, {pair.candidate: pair.baseline for pair in (*pairs, *states)}
+        self._pairs = pairs
+        partner = {pair.candidate: pair.baseline for pair in (*pairs, *states)}
         self._sides = Side(models[0], modules[0], list(partner.values())), Side(models[1], modules[1], list(partner))
         settings = {(target_of(module).weight_mode_of(module), m.spec.backend) for m, module in zip(models, modules)}
         twins = Twins(partner, same_products=len(settings) == 1, same_target=models[0].target == models[1].target)
@@ -85,19 +86,23 @@ class Probe:
             for side, given in zip(self._sides, (baseline, candidate))
             for value, spec in zip(side.graph.inputs, side.model.inputs)
         }
-        parts, start = defaultdict[Value, list[Columns]](list), 0
+        parts = defaultdict[Value, list[Columns]](list)
+        start = 0
         count = len(next(iter(baseline.values()), ())) if self._pairs else 0
         while start < count:
             rows = range(start, min(start + self._slice_rows, count))
             try:
-                peak = self._add_slice(parts, {value: each[rows.start : rows.stop] for value, each in inputs.items()})
+                peak = self._add_slice(parts, {value: given[rows.start : rows.stop] for value, given in inputs.items()})
             except RowError as error:
                 raise error.renumbered(rows) from error
-            start, self._slice_rows = rows.stop, max(1, _SLICE_BYTES * len(rows) // peak)
+            start = rows.stop
+            self._slice_rows = max(1, _SLICE_BYTES * len(rows) // peak)
         return self._added(Keyed(LayerTally), parts)
 
     def _added(self, tally: Keyed[LayerTally], parts: Mapping[Value, list[Columns]]) -> Keyed[LayerTally]:
-        found = {value: {key: np.concatenate([p[key] for p in own]) for key in own[0]} for value, own in parts.items()}
+        found = {
+            value: {key: np.concatenate([p[key] for p in part]) for key in part[0]} for value, part in parts.items()
+        }
         found |= {
             value: {**found[source], **NO_OWN_ERROR} for value, source in self._reordered.items() if source in found
         }
@@ -129,13 +134,15 @@ def _measure(stage: _Stage, live: Mapping[Value, Rows], parts: defaultdict[Value
 
 
 def _groups(layers: Sequence[Layer], specs: Mapping[Value, TensorSpec]) -> Iterator[list[Layer]]:
-    group, size = list[Layer](), 0
+    group = list[Layer]()
+    size = 0
     for layer in layers:
-        own = row_bytes_of([specs[layer.pair.baseline], specs[layer.pair.candidate]])
-        if group and size + own > _STAGE_BYTES:
+        layer_bytes = row_bytes_of([specs[layer.pair.baseline], specs[layer.pair.candidate]])
+        if group and size + layer_bytes > _STAGE_BYTES:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
         group.append(layer)
-        size += own
+        size += layer_bytes
     if group:
         yield group

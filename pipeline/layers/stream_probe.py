@@ -22,14 +22,16 @@ class _Tapped:
     """A whole model that also gives some of its tensors."""
 
     def __init__(self, side: Side, invoker: StepInvoker, wanted: Sequence[Value]) -> None:
-        graph, spec, self._invoker = side.graph, side.model.spec, invoker
+        graph = side.graph
+        spec = side.model.spec
+        self._invoker = invoker
         for at, value in enumerate(graph.values()):  # this module is the study's own, and names need not be unique
             value.name = f"\0{at}"
         entry = side.module.entry_point(spec.signature)
         outputs = dict(zip(graph.outputs, entry.output_names))
         self._names = {value: outputs.get(value, value.name) for value in wanted}
-        self._inputs = dict(zip((own.name for own in side.model.inputs), entry.input_names))
-        returned = dict(zip((own.name for own in side.model.outputs), entry.output_names))
+        self._inputs = dict(zip((port.name for port in side.model.inputs), entry.input_names))
+        returned = dict(zip((port.name for port in side.model.outputs), entry.output_names))
         self._carry = {returned[output]: self._inputs[taker] for output, taker in invoker.carry.items()}
         self._interpreter = Interpreter(
             side.module,
@@ -47,18 +49,22 @@ class _Tapped:
     def advance(self, chunk: Tensors) -> dict[Value, Array]:
         inputs = {self._inputs[name]: rows for name, rows in chunk.items()}
         if self._stream:
-            found = {name: own[0] for name, own in self._stream.advance(inputs, set(self._names.values())).items()}
+            found = {
+                name: row_steps[0]
+                for name, row_steps in self._stream.advance(inputs, set(self._names.values())).items()
+            }
         else:
             found = {
-                name: np.asarray(own)
-                for name, own in self._interpreter.run({n: rows[0] for n, rows in inputs.items()}).items()
+                name: np.asarray(result)
+                for name, result in self._interpreter.run({n: rows[0] for n, rows in inputs.items()}).items()
             }
         return {value: found[name] for value, name in self._names.items()}
 
 
 class StreamProbe(Probe):
     def __init__(self, invokers: Sequence[StepInvoker], modules: Sequence[Module], pairs: Sequence[Pair]) -> None:
-        self._invokers, self._keeps_state = invokers, invokers[0].model.spec.stream
+        self._invokers = invokers
+        self._keeps_state = invokers[0].model.spec.stream
         ours, theirs = map(_carried_inputs, invokers, modules)
         names = sorted(ours.keys() & theirs.keys())
         states = [(ours[name], theirs[name]) for name in names] or zip(ours.values(), theirs.values())
@@ -68,20 +74,21 @@ class StreamProbe(Probe):
     def _trial(self, pair: Pair, partner: Mapping[Value, Value]) -> Trial | None:
         """What reads a resource variable cannot be tried alone, since another part of the model writes it."""
         trial = super()._trial(pair, partner)
-        return None if trial and self._keeps_state and any(own.reads_resources for own in trial.pieces) else trial
+        return None if trial and self._keeps_state and any(piece.reads_resources for piece in trial.pieces) else trial
 
     def _arrange(self, layers: Sequence[Layer]) -> None:
         reads = list(dict.fromkeys(value for layer in layers for value in layer.reads))
         wanted = [[value for value in reads if value in side.specs] for side in self._sides]
         self._layers, self._tapped = layers, list(map(_Tapped, self._sides, self._invokers, wanted))
-        self._specs = [side.specs[value] for side, own in zip(self._sides, wanted) for value in own]
+        self._specs = [side.specs[value] for side, side_names in zip(self._sides, wanted) for value in side_names]
 
     def measure(self, baseline: Tensors, candidate: Tensors) -> Keyed[LayerTally]:
         tally = Keyed(LayerTally)
         for row in range(len(next(iter(baseline.values()))) if self._layers else 0):
             try:
                 self._add_row(
-                    tally, [{name: rows[row : row + 1] for name, rows in own.items()} for own in (baseline, candidate)]
+                    tally,
+                    [{name: rows[row : row + 1] for name, rows in side.items()} for side in (baseline, candidate)],
                 )
             except RowError as error:
                 raise RowError({row: error.reasons[error.rows[0]]}) from error
@@ -94,7 +101,9 @@ class StreamProbe(Probe):
             piece for layer in self._layers if layer.trial and self._keeps_state for piece in layer.trial.pieces
         ):
             piece.begin_sequence()
-        for chunks in zip(*(invoker.chunks(own, self._specs) for invoker, own in zip(self._invokers, inputs))):
+        for chunks in zip(
+            *(invoker.chunks(model_inputs, self._specs) for invoker, model_inputs in zip(self._invokers, inputs))
+        ):
             tensors = self._tapped[0].advance(chunks[0]) | self._tapped[1].advance(chunks[1])
             if len(set(map(len, tensors.values()))) > 1:
                 raise RowError(

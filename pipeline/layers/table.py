@@ -30,7 +30,8 @@ _SCHEMA = pa.schema(
 
 def conclude_layers(studies: Sequence[Study], tally: Keyed[Keyed[LayerTally]]) -> tuple[pa.Table, list[LayerStudy]]:
     """The table has each candidate's layers in the order of its graph."""
-    everything, section = [], []
+    everything = []
+    section = []
     for study in studies:
         name = study.candidate.name
         pairs, ours, theirs = study.pairing(study.baseline.module(), study.candidate.module())
@@ -56,7 +57,8 @@ def _place(value: Value) -> dict[str, Any]:
 
 
 def _layer(pair: Pair, tally: LayerTally) -> dict[str, Any]:
-    rows, values = tally.rows.value, tally.values.value
+    rows = tally.rows.value
+    values = tally.values.value
     power = {
         key: getattr(tally, key).over(rows and max(values, 1)) for key in ("signal", "noise", "own_signal", "own_noise")
     }
@@ -79,7 +81,8 @@ def _layer(pair: Pair, tally: LayerTally) -> dict[str, Any]:
 
 
 def _quantized_range(value: Value) -> dict[str, float]:
-    kind, quantization = value.type, value.type.quantization
+    kind = value.type
+    quantization = value.type.quantization
     if not (quantization and kind.is_quantized):
         return {}
     low, high = ((bound - quantization.zero_point) * quantization.scale for bound in kind.dtype.bounds)

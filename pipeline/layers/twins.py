@@ -45,7 +45,9 @@ class Twins:
         x, y = ours.inputs[0], theirs.inputs[0]
         if not (x and y and self._partner.get(y) is x and x.type.shape == y.type.shape):
             return None
-        same_order = all(self._same_operand(*each, _DEEPEST) for each in zip(ours.inputs[1:], theirs.inputs[1:]))
+        same_order = all(
+            self._same_operand(*operands, _DEEPEST) for operands in zip(ours.inputs[1:], theirs.inputs[1:])
+        )
         return y if same_order and encoded_alike(a, x) and encoded_alike(b, y) else None
 
     def _same_operand(self, a: Value | None, b: Value | None, depth: int) -> bool:

@@ -9,7 +9,17 @@ import pyarrow as pa
 
 from interpreter.ir.types import Array
 from pipeline.measuring import likeness
-from pipeline.metrics.accumulators import Columns, Count, Extreme, Histogram, Keyed, Range, Record, Sum, TopRows
+from pipeline.metrics.accumulators import (
+    AccumulatorGroup,
+    Columns,
+    Count,
+    Extreme,
+    Histogram,
+    Keyed,
+    Range,
+    Sum,
+    TopRows,
+)
 from pipeline.metrics.confusion import NO_CLASS
 from pipeline.metrics.intervals import decibels, ratio
 from pipeline.metrics.metric import Figures, Metric
@@ -55,7 +65,7 @@ _MOST_ROUNDING_NOISE = 1e-8
 """As a share of a row's power: 80 dB. Float32 leaves 100 dB and more, and float16 weights about 60."""
 
 
-class DifferenceTally(Record):
+class DifferenceTally(AccumulatorGroup):
     def __init__(self) -> None:
         super().__init__(**{key: Count(key) for key in _COUNTS}, **{key: Sum(key) for key in _SUMS})
         self.rows = Count("rows")
@@ -64,7 +74,7 @@ class DifferenceTally(Record):
         self.baseline_classes = Range("baseline_class")
         self.candidate_classes = Range("candidate_class")
         self.likeness = likeness.Likeness()
-        self.parts = Keyed(lambda _: Record(signal=Sum("signal"), noise=Sum("noise")))
+        self.parts = Keyed(lambda _: AccumulatorGroup(signal=Sum("signal"), noise=Sum("noise")))
         self.worst = TopRows()
         self.flipped = TopRows()
 
@@ -140,17 +150,21 @@ class Difference:
         a, b = as_floats(baseline), as_floats(candidate)
         if not a.size:
             return {"cosine": 1, "cosine_zero_norms": 1, "top1": 1, "top5": _TOP}
-        gaps, size = np.abs(a - b), a.shape[1]
-        signal, noise, largest = np.vecdot(a, a), np.vecdot(gaps, gaps), gaps.max(axis=1)
-        span, divisors = a.max(axis=1) - a.min(axis=1), np.count_nonzero(a, axis=1)
+        gaps = np.abs(a - b)
+        size = a.shape[1]
+        signal = np.vecdot(a, a)
+        noise = np.vecdot(gaps, gaps)
+        largest = gaps.max(axis=1)
+        span = a.max(axis=1) - a.min(axis=1)
+        divisors = np.count_nonzero(a, axis=1)
         relative = np.divide(gaps, np.abs(a), out=np.zeros_like(a), where=a != 0).sum(axis=1)
         may_be_close = self.is_float & (noise <= _MOST_ROUNDING_NOISE * np.maximum(signal, size))
         is_close = np.zeros(len(a), bool)
         is_close[may_be_close] = within_rounding(a[may_be_close], b[may_be_close])
         cosine, zero_norm = row_cosines(signal, np.vecdot(b, b), np.vecdot(a, b))
         tops = (
-            top_class(own.reshape(len(own), -1, baseline.shape[-1] if self.meaning.by_token else size))
-            for own in (a, b)
+            top_class(side.reshape(len(side), -1, baseline.shape[-1] if self.meaning.by_token else size))
+            for side in (a, b)
         )
         return {
             **likeness.projections(a, b),
@@ -208,7 +222,8 @@ class Difference:
 
 
 def _by_part(columns: Columns) -> Columns:
-    signals, noises = columns["part_signal"].T, columns["part_noise"].T
+    signals = columns["part_signal"].T
+    noises = columns["part_noise"].T
     return {str(at): {"signal": signal, "noise": noise} for at, (signal, noise) in enumerate(zip(signals, noises))}
 
 
@@ -233,6 +248,7 @@ def _in_top(scores: Array) -> Array:
     """Marks the five largest of each row; of equal ones, those with the lower indices. A row with NaN has none."""
     best = np.partition(scores, -_TOP, axis=1)[:, -_TOP:]
     last = best.min(axis=1, keepdims=True)
-    above, level = scores > last, scores == last
+    above = scores > last
+    level = scores == last
     places = _TOP - np.count_nonzero(best > last, axis=1, keepdims=True)
     return np.asarray(above | (level & (level.cumsum(axis=1, dtype=np.int32) <= places)))

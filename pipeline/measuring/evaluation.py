@@ -141,7 +141,8 @@ class Evaluation(Consumer[Tally]):
 
         measured = {}
         for difference in self.measures.differences:
-            key, head = difference.output, difference.meaning.head
+            key = difference.output
+            head = difference.meaning.head
             sides = predictions[0], by_name[difference.candidate]
             baseline, candidate = (self.outputs.values(side.outputs)[key] for side in sides)
             classes = [top_classes(side.name, key, head) for side in sides] if head else []

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from interpreter.ir.types import Array
-from pipeline.metrics.accumulators import Columns, Moments, Range, Record, Sum
+from pipeline.metrics.accumulators import AccumulatorGroup, Columns, Moments, Range, Sum
 from pipeline.shuffling import mixed
 
 KEYS = ("baseline_projection", "candidate_projection", "projection_product")
@@ -26,7 +26,7 @@ def _weights(size: int) -> Array:
     return np.resize(mixed(np.arange(_PERIOD)).view(np.int64) / 2.0**63, size)
 
 
-class Likeness(Record):
+class Likeness(AccumulatorGroup):
     def __init__(self) -> None:
         self.baseline = Moments(KEYS[0])
         self.candidate = Moments(KEYS[1])

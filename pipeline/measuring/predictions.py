@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interpreter.ir.types import Array
-from pipeline.metrics.accumulators import Count, Counts, Record, TopRows
+from pipeline.metrics.accumulators import AccumulatorGroup, Count, Counts, TopRows
 from pipeline.predictors.predictor import Predicted, Predictor
 from pipeline.results.summary import PredictedClass, PredictedCounts
 from pipeline.shuffling import shuffled
@@ -14,7 +14,7 @@ from pipeline.shuffling import shuffled
 _MOST_CLASSES_LISTED = 1000
 
 
-class PredictionTally(Record):
+class PredictionTally(AccumulatorGroup):
     def __init__(self) -> None:
         self.rows = Count("rows")
         self.classes = Counts()

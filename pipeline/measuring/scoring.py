@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from interpreter.ir.types import Array
-from pipeline.metrics.accumulators import Columns, Keyed, Moments, Record, TopRows
+from pipeline.metrics.accumulators import AccumulatorGroup, Columns, Keyed, Moments, TopRows
 from pipeline.metrics.estimates import Losses
 from pipeline.metrics.metric import Metric
 from pipeline.metrics.sketch import Sketch
@@ -14,7 +14,7 @@ from pipeline.metrics.totals import MetricSet
 from pipeline.tasks.scorer import Scores
 
 
-class ScoreTally(Record):
+class ScoreTally(AccumulatorGroup):
     def __init__(self, metric_set: MetricSet) -> None:
         self._metrics = metric_set.metrics
         self.totals = metric_set.start_totals()

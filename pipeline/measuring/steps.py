@@ -11,7 +11,7 @@ import numpy as np
 from interpreter import TensorSpec
 from interpreter.ir.types import Array
 from pipeline.measuring.scoring import wrong_rows
-from pipeline.metrics.accumulators import Columns, Count, Keyed, Record, Sum, TopRows
+from pipeline.metrics.accumulators import AccumulatorGroup, Columns, Count, Keyed, Sum, TopRows
 from pipeline.metrics.intervals import decibels
 from pipeline.metrics.sketch import Sketch
 from pipeline.predictors.predictor import Batch, Predicted
@@ -22,14 +22,16 @@ _POINTS = 160
 _VALUES_AT_ONCE = 1 << 20
 
 
-class _Span(Record):
+class _Span(AccumulatorGroup):
     """The steps from a power of two to the next."""
 
     def __init__(self, _: str = "") -> None:
-        self.signal, self.noise, self.steps = Sum("signal"), Sum("noise"), Count("steps")
+        self.signal = Sum("signal")
+        self.noise = Sum("noise")
+        self.steps = Count("steps")
 
 
-class StepTally(Record):
+class StepTally(AccumulatorGroup):
     def __init__(self) -> None:
         self.spans = Keyed(_Span)
         self.worst = TopRows()
@@ -81,7 +83,8 @@ class StepFollower:
     def _spans(self, index: int, baseline: Array, candidate: Array) -> Array:
         """For each span of one clip its signal, its noise and its steps. Steps that are not alike have none."""
         count = len(baseline) * (len(baseline) == len(candidate) and baseline.size == candidate.size > 0)
-        sums, step = np.zeros((3, count.bit_length())), max(1, _VALUES_AT_ONCE * count // max(baseline.size, 1))
+        sums = np.zeros((3, count.bit_length()))
+        step = max(1, _VALUES_AT_ONCE * count // max(baseline.size, 1))
         for start in range(0, count, step):
             a, b = self._real(0, baseline[start : start + step]), self._real(index, candidate[start : start + step])
             spans = np.frexp(np.arange(start, start + len(a)) + 1)[1] - 1
@@ -121,7 +124,7 @@ class StepFollower:
 
 def _by_span(clips: Sequence[Array]) -> Columns:
     columns = {}
-    for span in range(max((own.shape[1] for own in clips), default=0)):
-        signal, noise, steps = np.array([own[:, span] for own in clips if own.shape[1] > span]).T
+    for span in range(max((clip.shape[1] for clip in clips), default=0)):
+        signal, noise, steps = np.array([clip[:, span] for clip in clips if clip.shape[1] > span]).T
         columns[str(span)] = {"signal": signal, "noise": noise, "steps": steps}
     return columns

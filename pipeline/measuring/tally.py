@@ -13,7 +13,16 @@ from pipeline.measuring.differences import Difference, DifferenceTally
 from pipeline.measuring.predictions import PredictionTally
 from pipeline.measuring.scoring import ScoreTally
 from pipeline.measuring.steps import StepTally
-from pipeline.metrics.accumulators import Columns, Count, Counts, Keyed, Record, columns_at, group_texts, groups_in
+from pipeline.metrics.accumulators import (
+    AccumulatorGroup,
+    Columns,
+    Count,
+    Counts,
+    Keyed,
+    columns_at,
+    group_texts,
+    groups_in,
+)
 from pipeline.metrics.totals import MetricSet
 from pipeline.results.summary import TaskSummary
 
@@ -62,7 +71,7 @@ class Measured:
         )
 
 
-class SliceTally(Record):
+class SliceTally(AccumulatorGroup):
     """What is measured for all rows, and again for each slice of them."""
 
     def __init__(self, measures: Measures) -> None:

@@ -48,7 +48,8 @@ class Count(Accumulator):
     """The total of a column of truths or whole numbers."""
 
     def __init__(self, column: str) -> None:
-        self._column, self.value = column, 0
+        self._column = column
+        self.value = 0
 
     def add(self, columns: Columns) -> None:
         self.value += int(present(columns[self._column]).sum())
@@ -85,7 +86,8 @@ class Sum(Counts):
 
     def __init__(self, column: str, power: int = 1) -> None:
         super().__init__()
-        self._column, self._power = column, power
+        self._column = column
+        self._power = power
 
     def add(self, columns: Columns) -> None:
         if (given := present(columns[self._column])).dtype == bool:
@@ -113,7 +115,8 @@ class Histogram(Counts):
 
     def __init__(self, column: str, bins_per_decade: int = 4) -> None:
         super().__init__()
-        self._column, self._steps = column, bins_per_decade
+        self._column = column
+        self._steps = bins_per_decade
 
     def add(self, columns: Columns) -> None:
         values = columns[self._column]
@@ -148,7 +151,8 @@ class Histogram(Counts):
 
 class _Least(Accumulator):
     def __init__(self, limit: int) -> None:
-        self._limit, self._entries = limit, list[Any]()
+        self._limit = limit
+        self._entries = list[Any]()
 
     def stored(self) -> list[Any]:
         return [self._limit, *self._entries]
@@ -165,7 +169,8 @@ class Extreme(_Least):
 
     def __init__(self, column: str, *, largest: bool) -> None:
         super().__init__(1)
-        self._column, self._sign = column, -1.0 if largest else 1.0
+        self._column = column
+        self._sign = -1.0 if largest else 1.0
 
     def add(self, columns: Columns) -> None:
         least = float(np.fmin.reduce(self._sign * present(columns[self._column]), initial=math.nan))
@@ -224,7 +229,7 @@ def _class_at(column: Array | pa.Array, at: int) -> int:
     return -1 if value is None else int(value)
 
 
-class Record(Accumulator):
+class AccumulatorGroup(Accumulator):
     """Its attributes that are accumulators all take the same batch, and are stored under their names."""
 
     def __init__(self, **parts: Accumulator) -> None:
@@ -251,9 +256,11 @@ class _Rows(Count):
         self.value += len(present(columns[self._column]))
 
 
-class Moments(Record):
+class Moments(AccumulatorGroup):
     def __init__(self, column: str) -> None:
-        self.rows, self.sum, self.squares = _Rows(column), Sum(column), Sum(column, 2)
+        self.rows = _Rows(column)
+        self.sum = Sum(column)
+        self.squares = Sum(column, 2)
 
     @property
     def mean(self) -> float:
@@ -264,7 +271,7 @@ class Moments(Record):
         return max(self.squares.over(self.rows.value) - self.mean * self.mean, 0.0)
 
 
-class Range(Record):
+class Range(AccumulatorGroup):
     def __init__(self, column: str) -> None:
         self.least = Extreme(column, largest=False)
         self.most = Extreme(column, largest=True)
@@ -279,7 +286,8 @@ class Keyed(Accumulator, Generic[A]):
     """An accumulator for each name. It takes a batch for each name."""
 
     def __init__(self, start: Callable[[str], A]) -> None:
-        self._start, self.parts = start, dict[str, A]()
+        self._start = start
+        self.parts = dict[str, A]()
 
     def __getitem__(self, name: str) -> A:
         if name not in self.parts:
@@ -287,15 +295,15 @@ class Keyed(Accumulator, Generic[A]):
         return self.parts[name]
 
     def add(self, columns: Columns) -> None:
-        for name, own in columns.items():
-            self[name].add(own)
+        for name, column in columns.items():
+            self[name].add(column)
 
     def stored(self) -> dict[str, Any]:
         return {name: part.stored() for name, part in self.parts.items()}
 
     def merge(self, stored: Mapping[str, Any]) -> None:
-        for name, own in stored.items():
-            self[name].merge(own)
+        for name, state in stored.items():
+            self[name].merge(state)
 
 
 def group_texts(column: pa.Array) -> pa.Array:

@@ -55,8 +55,10 @@ class AlarmStatistics(SetStatistics):
     columns = ("label", "score", "peaks", "false_accepts", "seconds")
 
     def __init__(self) -> None:
-        self._alarms, self._seconds = np.zeros(BLOCKS), np.zeros(BLOCKS)
-        self._positives, self._peaks = list[Array](), list[Array]()
+        self._alarms = np.zeros(BLOCKS)
+        self._seconds = np.zeros(BLOCKS)
+        self._positives = list[Array]()
+        self._peaks = list[Array]()
 
     def add(self, columns: Columns, blocks: Array) -> None:
         is_positive = np.asarray(columns["label"])
@@ -79,8 +81,8 @@ class AlarmStatistics(SetStatistics):
 
     def curve(self) -> pa.Table:
         """At thresholds just where a positive clip is lost or an alarm ends, as far as there is room for them."""
-        positives, peaks = (np.sort(np.concatenate(own)) for own in (self._positives, self._peaks))
-        levels = [np.unique(own[np.isfinite(own)]) for own in (positives, peaks)]
+        positives, peaks = (np.sort(np.concatenate(parts)) for parts in (self._positives, self._peaks))
+        levels = [np.unique(parts[np.isfinite(parts)]) for parts in (positives, peaks)]
         thresholds = np.unique(np.concatenate([_thinned(levels[0]), _thinned(levels[1][::-1])]))
         points = [
             {

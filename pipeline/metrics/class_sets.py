@@ -36,7 +36,8 @@ class ClassSetStatistics(SetStatistics):
         self._share = (0, 1)
         self._settled: dict[int, list[Array]] | None = None
         """Each class's replicates."""
-        self._scores, self._blocks = Spill(), list[Array]()
+        self._scores = Spill()
+        self._blocks = list[Array]()
         self._marked: dict[str, list[Array]] = {"label": [], "prediction": []}
 
     def take_share(self, share: int, shares: int) -> bool:
@@ -62,23 +63,25 @@ class ClassSetStatistics(SetStatistics):
 
     def _each_class(self) -> Iterator[tuple[int, Array, Array, Array]]:
         """Its number, and for each row its score, whether the row has it, and whether that was predicted."""
-        rows, marked = self._scores.rows, [np.concatenate(own, axis=1) for own in self._marked.values()]
-        marked = [own[:, own[0].argsort(kind="stable")] for own in marked]
-        classes, step = np.unique(marked[0][0]), max(1, _VALUES_AT_ONCE // max(self._scores.width, 1))
+        rows = self._scores.rows
+        marked = [np.concatenate(marks, axis=1) for marks in self._marked.values()]
+        marked = [marks[:, marks[0].argsort(kind="stable")] for marks in marked]
+        classes = np.unique(marked[0][0])
+        step = max(1, _VALUES_AT_ONCE // max(self._scores.width, 1))
         classes = classes[classes % self._share[1] == self._share[0]]
         for some in np.array_split(classes, 1 + len(classes) * rows // _VALUES_AT_ONCE):
             scores = np.concatenate([self._scores.read(start, step)[:, some] for start in range(0, rows, step)])
-            for index, own in zip(some.tolist(), scores.T):
+            for index, class_scores in zip(some.tolist(), scores.T):
                 marks = np.zeros((2, rows), bool)
                 for mark, (numbers, where) in zip(marks, marked):
                     mark[where[slice(*numbers.searchsorted([index, index + 1]))]] = True
-                yield index, own, marks[0], marks[1]
+                yield index, class_scores, marks[0], marks[1]
 
     @cached_property
     def _per_class(self) -> list[dict[str, Any]]:
         found = []
         for index, scores, has, guessed in self._each_class():
-            support, predicted, correct = (int(np.count_nonzero(own)) for own in (has, guessed, has & guessed))
+            support, predicted, correct = (int(np.count_nonzero(flags)) for flags in (has, guessed, has & guessed))
             counts = {"class": index, "support": support, "predicted": predicted, "correct": correct}
             rates = {"precision": correct / max(predicted, 1), "recall": correct / support}
             areas = {"ap": average_precision(has, scores), "roc_auc": roc_auc(has, scores)}
@@ -94,7 +97,7 @@ class ClassSetStatistics(SetStatistics):
 
         rows = self._rows
         figures = {
-            key: mean([own[rate] for own in self._per_class if rate != "roc_auc" or own["support"] < rows])
+            key: mean([figures[rate] for figures in self._per_class if rate != "roc_auc" or figures["support"] < rows])
             for key, rate in _MEANS.items()
         }
         return figures | {"classes": len(self._per_class)}
@@ -109,7 +112,8 @@ class ClassSetStatistics(SetStatistics):
     def _by_draw(self, weights: Array) -> dict[int, list[Array]]:
         """For each class, its figures in the order of `_MEANS`."""
         used, blocks = np.unique(np.concatenate(self._blocks), return_inverse=True)
-        weights, found = np.ascontiguousarray(weights[:, used], np.float32), {}
+        weights = np.ascontiguousarray(weights[:, used], np.float32)
+        found = {}
 
         def totals(rows: Array, bins: Array | int = 0, width: int = 1) -> Array:
             cells = np.bincount((blocks * width + bins)[rows], minlength=len(used) * width)
@@ -119,7 +123,9 @@ class ClassSetStatistics(SetStatistics):
             edges = np.unique(np.sort(scores[has])[:: 1 + np.count_nonzero(has) // _LEVELS])
             bins = len(edges) - edges.searchsorted(scores, "right")  # the best first, and each ends at a positive
             hits, misses = (totals(side, bins, len(edges) + 1) for side in (has, ~has))
-            support, right, wrong = hits.sum(axis=1), hits.cumsum(axis=1), misses.cumsum(axis=1)
+            support = hits.sum(axis=1)
+            right = hits.cumsum(axis=1)
+            wrong = misses.cumsum(axis=1)
             with np.errstate(all="ignore"):
                 ap = (hits * right / np.maximum(right + wrong, 1)).sum(axis=1) / support
                 f1 = 2 * totals(has & guessed)[:, 0] / (support + totals(guessed)[:, 0])
@@ -132,7 +138,8 @@ def average_precision(is_positive: Array, scores: Array) -> float:
     """The mean, over the positives, of the precision among the rows that score at least as high."""
     if np.isnan(scores).any():
         return math.nan
-    positives, every = np.sort(scores[is_positive]), np.sort(scores)
+    positives = np.sort(scores[is_positive])
+    every = np.sort(scores)
     return float(
         np.mean((len(positives) - positives.searchsorted(positives)) / (len(every) - every.searchsorted(positives)))
     )

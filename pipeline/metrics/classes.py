@@ -21,7 +21,9 @@ class _BlockCounts:
     """A count for each class and block that occurs."""
 
     def __init__(self) -> None:
-        self._keys, self._counts, self._held = [np.empty(0, np.int64)], [np.empty(0)], 0
+        self._keys = [np.empty(0, np.int64)]
+        self._counts = [np.empty(0)]
+        self._held = 0
 
     def add(self, classes: Array, blocks: Array, counts: Array) -> None:
         self._keys.append((classes * BLOCKS + blocks)[counts > 0])
@@ -41,7 +43,9 @@ class _BlockCounts:
     def merged(self) -> tuple[Array, Array]:
         keys, which = np.unique(np.concatenate(self._keys), return_inverse=True)
         counts: Array = np.bincount(which, np.concatenate(self._counts), len(keys))
-        self._keys, self._counts, self._held = [keys], [counts], 0
+        self._keys = [keys]
+        self._counts = [counts]
+        self._held = 0
         return keys, self._counts[0]
 
 
@@ -62,7 +66,9 @@ class ClassStatistics(SetStatistics):
         return "confusion" in columns or ("label" in columns and "prediction" in columns)
 
     def __init__(self) -> None:
-        self._labelled, self._predicted, self._right = _BlockCounts(), _BlockCounts(), _BlockCounts()
+        self._labelled = _BlockCounts()
+        self._predicted = _BlockCounts()
+        self._right = _BlockCounts()
         self._scored: list[tuple[Array, Array, Array]] = []
         self._settled_area: dict[str, float] = {}
         self._settled_areas: dict[str, Array] = {}
@@ -72,7 +78,8 @@ class ClassStatistics(SetStatistics):
             labels, guesses, counts = map(np.asarray, columns["confusion"].flatten().flatten())
             blocks = np.repeat(blocks, columns["confusion"].value_lengths())
         else:
-            labels, guesses = np.asarray(columns["label"]), np.asarray(columns["prediction"].fill_null(NO_CLASS))
+            labels = np.asarray(columns["label"])
+            guesses = np.asarray(columns["prediction"].fill_null(NO_CLASS))
             counts = np.ones(len(labels))
         self._labelled.add(labels, blocks, counts)
         self._predicted.add(guesses, blocks, counts * (guesses != NO_CLASS))
@@ -99,19 +106,19 @@ class ClassStatistics(SetStatistics):
         return self._means(weights) | ({"roc_auc": self._areas(weights)} if self._scored else self._settled_areas)
 
     def _means(self, weights: Array) -> dict[str, Array]:
-        totals = [each.merged() for each in (self._labelled, self._predicted, self._right)]
+        totals = [counts.merged() for counts in (self._labelled, self._predicted, self._right)]
         classes = np.unique(np.concatenate([keys // BLOCKS for keys, _ in totals]))
         sums = np.zeros((3, len(weights)))
         for start in range(0, len(classes), _CLASSES_AT_ONCE):
-            some, weighted = classes[start : start + _CLASSES_AT_ONCE], []
+            some = classes[start : start + _CLASSES_AT_ONCE]
+            weighted = []
             for keys, counts in totals:
-                own, dense = (
-                    slice(*keys.searchsorted([some[0] * BLOCKS, (some[-1] + 1) * BLOCKS])),
-                    np.zeros((BLOCKS, len(some))),
-                )
-                dense[keys[own] % BLOCKS, some.searchsorted(keys[own] // BLOCKS)] = counts[own]
+                in_range = slice(*keys.searchsorted([some[0] * BLOCKS, (some[-1] + 1) * BLOCKS]))
+                dense = np.zeros((BLOCKS, len(some)))
+                dense[keys[in_range] % BLOCKS, some.searchsorted(keys[in_range] // BLOCKS)] = counts[in_range]
                 weighted.append(weights @ dense)
-            both, right = weighted[0] + weighted[1], weighted[2]
+            both = weighted[0] + weighted[1]
+            right = weighted[2]
             sums += np.sum([both > 0, 2 * right / np.maximum(both, 1), right / np.maximum(both - right, 1)], axis=2)
         with np.errstate(all="ignore"):
             return {"macro_f1": sums[1] / sums[0], "mean_iou": sums[2] / sums[0]}
@@ -137,6 +144,7 @@ def roc_auc(is_positive: Array, scores: Array) -> float:
     """The chance that a positive row scores above a negative one, with ties as half."""
     if np.isnan(scores).any():
         return math.nan
-    positives, negatives = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
+    positives = np.sort(scores[is_positive])
+    negatives = np.sort(scores[~is_positive])
     twice_the_wins = sum(int(negatives.searchsorted(positives, side).sum()) for side in ("left", "right"))
     return ratio(twice_the_wins, 2 * len(positives) * len(negatives))

@@ -59,12 +59,17 @@ class Confusion(Counts):
 
     def _per_class(self) -> list[dict[str, Any]]:
         """For the classes that occur, as a label or as a prediction. A rate over nothing is None."""
-        cells, support, predicted, rows = self.cells(), Counter[int](), Counter[int](), []
+        cells = self.cells()
+        support = Counter[int]()
+        predicted = Counter[int]()
+        rows = []
         for (label, prediction), count in cells.items():
             support[label] += count
             predicted[prediction] += count
         for index in sorted((support.keys() | predicted.keys()) - {NO_CLASS}):
-            true, said, correct = support[index], predicted[index], cells.get((index, index), 0)
+            true = support[index]
+            said = predicted[index]
+            correct = cells.get((index, index), 0)
             rates = {"precision": correct / said if said else None, "recall": correct / true if true else None}
             overlaps = {"f1": 2 * correct / (true + said), "iou": correct / (true + said - correct)}
             rows.append({"class": index, "support": true, "predicted": said, "correct": correct} | rates | overlaps)
@@ -88,16 +93,19 @@ class Confusion(Counts):
 
     def sanity_failure(self, unit: str) -> str | None:
         """Why the predictions say nothing: they are all alike, or no more often right than shuffled ones."""
-        rows, total = self._per_class(), self.counts.total()
+        rows = self._per_class()
+        total = self.counts.total()
         shares = [(row["support"] / total, row["predicted"] / total) for row in rows]
         kinds, answers = (sum(row[side] > 0 for row in rows) for side in ("support", "predicted"))
-        right, chance = self.share_right(), sum(labelled * said for labelled, said in shares)
+        right = self.share_right()
+        chance = sum(labelled * said for labelled, said in shares)
         if not rows or (kinds == 1 and right > 0):
             return None
         if answers <= 1:
             return f"gives one answer to all {total:,} {unit}; check its preprocessing"
         variance = (chance + chance**2 - sum(a * b * (a + b) for a, b in shares)) / max(total - 1, 1)
-        gain, is_clear = (right - chance) / (1 - chance), right - chance > _SURE * math.sqrt(max(variance, 0))
+        gain = (right - chance) / (1 - chance)
+        is_clear = right - chance > _SURE * math.sqrt(max(variance, 0))
         if (gain < _SOME_GAIN and right < _TIMES_CHANCE * chance) or (gain < _LARGE_GAIN and not is_clear):
             return (
                 f"is no better than chance on these {total:,} {unit} ({right:.1%} right, and {chance:.1%} if its "

@@ -37,7 +37,8 @@ class Dependence:
         units, which = np.unique(np.concatenate(self._units), return_inverse=True)
         sums = np.zeros((len(units), len(self._series), 3))
         np.add.at(sums, which, np.concatenate(self._sums))
-        self._units, self._sums = [units], [sums]
+        self._units = [units]
+        self._sums = [sums]
         return sums
 
     def _of(self, name: Hashable) -> Array:

@@ -90,7 +90,8 @@ class Rate(Mean):
     """Of a truth for each row, with Wilson's interval. Its change has Bonett and Price's, and McNemar's test."""
 
     def interval(self, metric: Metric, alpha: float) -> Interval:
-        hits, rows = round(self.scores.sum.over(1)), self.scores.rows.value
+        hits = round(self.scores.sum.over(1))
+        rows = self.scores.rows.value
         return intervals.wilson_interval(hits / self.score_effect, rows / self.score_effect, alpha)
 
     def change_from(self, baseline: Estimate, metric: Metric, alpha: float) -> Change:

@@ -35,7 +35,9 @@ class NeighbourStatistics(SetStatistics):
         return "embedding" in columns
 
     def __init__(self) -> None:
-        self._vectors, self._labels, self._blocks = Spill(), list[pa.Array](), list[Array]()
+        self._vectors = Spill()
+        self._labels = list[pa.Array]()
+        self._blocks = list[Array]()
 
     def add(self, columns: Columns, blocks: Array) -> None:
         self._vectors.add(columns["embedding"])
@@ -54,23 +56,23 @@ class NeighbourStatistics(SetStatistics):
             [self._read(at)[queries[queries // _ROWS_AT_ONCE == at // _ROWS_AT_ONCE] - at] for at in starts]
         )
         count = min(NEIGHBOURS, rows - 1)
-        scores, neighbours = np.full((len(queries), count), -np.inf, np.float32), np.zeros((len(queries), count), int)
+        scores = np.full((len(queries), count), -np.inf, np.float32)
+        neighbours = np.zeros((len(queries), count), int)
         for start in starts if count else ():
             others = self._read(start)
             for some in (slice(at, at + _QUERIES_AT_ONCE) for at in range(0, len(queries), _QUERIES_AT_ONCE)):
-                cosines, own = np.nan_to_num(asking[some] @ others.T, copy=False, nan=-2), queries[some] - start
-                is_here = (own >= 0) & (own < len(others))
-                cosines[is_here, own[is_here]] = -np.inf
+                cosines = np.nan_to_num(asking[some] @ others.T, copy=False, nan=-2)
+                own_places = queries[some] - start
+                is_here = (own_places >= 0) & (own_places < len(others))
+                cosines[is_here, own_places[is_here]] = -np.inf
                 scores[some], neighbours[some] = _nearest(scores[some], neighbours[some], cosines, start)
         return _Found(queries, neighbours)
 
     @cached_property
     def _hits(self) -> tuple[Array, Array, Array]:
         """Of the queries whose label another row has too: their blocks, their neighbours' hits, and those rows."""
-        labels, (queries, neighbours) = (
-            np.asarray(pa.concat_arrays(self._labels).dictionary_encode().indices),
-            self._found,
-        )
+        labels = np.asarray(pa.concat_arrays(self._labels).dictionary_encode().indices)
+        queries, neighbours = self._found
         alike = np.bincount(labels)[labels[queries]] - 1
         hits = labels[neighbours] == labels[queries, None]
         return np.concatenate(self._blocks)[queries][alike > 0], hits[alike > 0], alike[alike > 0]
@@ -78,8 +80,9 @@ class NeighbourStatistics(SetStatistics):
     def figures(self) -> dict[str, float]:
         if not self._labels:
             return {}
-        alike, others = self._hits[2], self._vectors.rows - 1
-        figures = {key: float(own[0]) for key, own in self._recalls(np.ones((1, BLOCKS))).items()}
+        alike = self._hits[2]
+        others = self._vectors.rows - 1
+        figures = {key: float(recall[0]) for key, recall in self._recalls(np.ones((1, BLOCKS))).items()}
         for k in (1, NEIGHBOURS):
             missed = np.prod([np.maximum(1 - alike / (others - at), 0) for at in range(min(k, others))], axis=0)
             figures[f"chance_at_{k}"] = ratio(float(np.sum(1 - missed)), len(alike))
@@ -109,13 +112,15 @@ class NeighbourStatistics(SetStatistics):
 
 def _nearest(scores: Array, neighbours: Array, cosines: Array, start: int) -> tuple[Array, Array]:
     """The best of those so far and of the rows from `start` on, with which the queries have those `cosines`."""
-    count, is_candidate = scores.shape[1], cosines > scores[:, -1:]
+    count = scores.shape[1]
+    is_candidate = cosines > scores[:, -1:]
     if cosines.shape[1] > count and np.count_nonzero(is_candidate) > 4 * scores.size:
         least = np.partition(cosines, -count, axis=1)[:, -count, None]
         level = cosines == least
         is_candidate &= (cosines > least) | (level & (level.cumsum(axis=1, dtype=np.int16) <= count))
     queries, columns = np.nonzero(is_candidate)
-    every_score, every_row = np.append(scores, cosines[queries, columns]), np.append(neighbours, columns + start)
+    every_score = np.append(scores, cosines[queries, columns])
+    every_row = np.append(neighbours, columns + start)
     queries = np.append(np.repeat(np.arange(len(scores)), count), queries)
     order = np.lexsort((every_row, -every_score, queries))
     kept = order[queries[order].searchsorted(np.arange(len(scores)))[:, None] + np.arange(count)]

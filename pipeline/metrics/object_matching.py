@@ -52,9 +52,12 @@ def paired_overlaps(first: Array, second: Array, is_crowd: Array | bool = False)
 def pose_overlaps(found: Array, objects: Objects) -> Array:
     """COCO's object keypoint similarity. For a person with no labelled point, distance counts from around the box."""
     assert objects.points is not None
-    count, places = found.shape[1], found[:, None, :, :2]
+    count = found.shape[1]
+    places = found[:, None, :, :2]
     sigmas = COCO_SIGMAS if count == len(COCO_SIGMAS) else np.full(count, 1 / count)
-    corner, size, labelled = objects.boxes[:, None, :2], objects.boxes[:, None, 2:], objects.points[..., 2] > 0
+    corner = objects.boxes[:, None, :2]
+    size = objects.boxes[:, None, 2:]
+    labelled = objects.points[..., 2] > 0
     outside = np.maximum(0, corner - size - places) + np.maximum(0, places - (corner + 2 * size))
     has_points = labelled.sum(axis=1, keepdims=True) > 0
     gaps = np.where(has_points[..., None], places - objects.points[..., :2], outside)

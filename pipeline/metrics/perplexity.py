@@ -56,8 +56,10 @@ class TokenStatistics(SetStatistics):
         """The losses of the first document in each of the first few blocks."""
 
     def add(self, columns: Columns, blocks: Array) -> None:
-        losses, counts = np.asarray(columns["token_loss"].flatten()), np.asarray(columns["token_loss"].value_lengths())
-        of_tokens, is_usual = np.repeat(blocks, counts), np.abs(losses) < _LARGEST_LOSS
+        losses = np.asarray(columns["token_loss"].flatten())
+        counts = np.asarray(columns["token_loss"].value_lengths())
+        of_tokens = np.repeat(blocks, counts)
+        is_usual = np.abs(losses) < _LARGEST_LOSS
         np.add.at(
             self._whole[0], of_tokens[is_usual], np.rint(losses[is_usual].astype(np.float64) / _STEP).astype(np.int64)
         )
@@ -82,7 +84,9 @@ class TokenStatistics(SetStatistics):
         if np.count_nonzero(self._of_blocks[1]) >= FEWEST_ROWS or not self._first:
             return self._of_blocks[:, self._of_blocks[1] > 0]
         passages = [
-            part for own in self._first.values() for part in np.array_split(own, -(-len(own) // PASSAGE_TOKENS))
+            part
+            for losses in self._first.values()
+            for part in np.array_split(losses, -(-len(losses) // PASSAGE_TOKENS))
         ]
         return np.array([(part.sum(dtype=np.float64), len(part)) for part in passages]).T
 
@@ -95,7 +99,8 @@ def _mean_loss(losses: Array, counts: Array, alpha: float) -> Interval:
     """By the jackknife, which holds up where a few long documents have most of the tokens."""
     if (units := len(losses)) < FEWEST_ROWS or not np.isfinite(losses).all():
         return NO_INTERVAL
-    mean, without_each = losses.sum() / counts.sum(), (losses.sum() - losses) / (counts.sum() - counts)
+    mean = losses.sum() / counts.sum()
+    without_each = (losses.sum() - losses) / (counts.sum() - counts)
     effective = max(FEWEST_ROWS, round(counts.sum() ** 2 / (counts**2).sum()))
     spread = student_quantile(effective - 1, alpha) * math.sqrt((units - 1) * without_each.var())
     return float(mean - spread), float(mean + spread)

@@ -41,13 +41,15 @@ class _Category(NamedTuple):
     def curves(self, weights: Array, area: int) -> Iterator[tuple[Array, Array]]:
         """For each overlap, the recall and the best precision from there on, at each hit and for each weighting."""
         positives = weights[:, self.object_blocks[self.counted & (1 << area) > 0]].sum(axis=1, dtype=np.float64)
-        each = weights[:, self.blocks]
-        seen = each.cumsum(axis=1)
+        detection_weights = weights[:, self.blocks]
+        seen = detection_weights.cumsum(axis=1)
         for overlap in range(len(OVERLAPS)):
             ignored = self.is_set(self.ignored, area, overlap)
-            hits, skipped = np.flatnonzero(self.is_set(self.matched, area, overlap) & ~ignored), np.flatnonzero(ignored)
-            found, left_out = each[:, hits].cumsum(axis=1), np.zeros((len(weights), len(skipped) + 1), each.dtype)
-            each[:, skipped].cumsum(axis=1, out=left_out[:, 1:])
+            hits = np.flatnonzero(self.is_set(self.matched, area, overlap) & ~ignored)
+            skipped = np.flatnonzero(ignored)
+            found = detection_weights[:, hits].cumsum(axis=1)
+            left_out = np.zeros((len(weights), len(skipped) + 1), detection_weights.dtype)
+            detection_weights[:, skipped].cumsum(axis=1, out=left_out[:, 1:])
             precision = found / np.maximum(seen[:, hits] - left_out[:, skipped.searchsorted(hits)], 1)
             yield found / np.maximum(positives, 1)[:, None], np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
 
@@ -84,7 +86,9 @@ class PrecisionStatistics(SetStatistics):
     def settle(self, weights: Array | None) -> None:
         self._settled = {} if weights is None else self._by_draw(weights)
         self._by_category = self._by_category
-        self._categories, self._detections, self._objects = {}, [], []
+        self._categories = {}
+        self._detections = []
+        self._objects = []
 
     def merge(self, other: Self) -> None:
         self._by_category = dict(sorted((self._by_category | other._by_category).items()))
@@ -95,9 +99,10 @@ class PrecisionStatistics(SetStatistics):
             (self._detections, columns["matches"], ("category", "score", "matched", "ignored", "rank")),
             (self._objects, columns["objects"], ("category", "counted")),
         ):
-            items, own = column.flatten(), np.repeat(blocks.astype(np.int16), column.value_lengths())
+            items = column.flatten()
+            item_blocks = np.repeat(blocks.astype(np.int16), column.value_lengths())
             is_ours = np.asarray(items.field("category")) % self._share[1] == self._share[0]
-            held.append([own[is_ours], *(np.asarray(items.field(name))[is_ours] for name in fields)])
+            held.append([item_blocks[is_ours], *(np.asarray(items.field(name))[is_ours] for name in fields)])
 
     @cached_property
     def _categories(self) -> dict[int, _Category]:
@@ -106,28 +111,37 @@ class PrecisionStatistics(SetStatistics):
             return {}
         object_blocks, kinds, counted = map(np.concatenate, zip(*self._objects))
         blocks, categories, scores, *rest = map(np.concatenate, zip(*self._detections))
-        self._detections, order = [], np.lexsort((-scores, categories))
-        categories, found = categories[order], {}
+        self._detections = []
+        order = np.lexsort((-scores, categories))
+        categories = categories[order]
+        found = {}
         for kind in np.unique(kinds).tolist():
-            own, its = order[slice(*categories.searchsorted([kind, kind + 1]))], kinds == kind
+            detections = order[slice(*categories.searchsorted([kind, kind + 1]))]
+            its = kinds == kind
             found[kind] = _Category(
-                blocks[own], rest[0][own], rest[1][own], rest[2][own], object_blocks[its], counted[its]
+                blocks[detections],
+                rest[0][detections],
+                rest[1][detections],
+                rest[2][detections],
+                object_blocks[its],
+                counted[its],
             )
         return found
 
     @cached_property
     def _by_category(self) -> dict[int, dict[str, Any]]:
-        rows, once = {}, np.ones((1, BLOCKS))
-        for kind, own in self._categories.items():
-            by_area = {key: own.average_precisions(once, area)[:, 0] for area, key in enumerate(AREAS)}
+        rows = {}
+        once = np.ones((1, BLOCKS))
+        for kind, category in self._categories.items():
+            by_area = {key: category.average_precisions(once, area)[:, 0] for area, key in enumerate(AREAS)}
             rows[kind] = {key: float(values.mean()) for key, values in by_area.items()}
             rows[kind] |= {"ap50": float(by_area["ap"][0]), "ap75": float(by_area["ap"][5])}
-            rows[kind] |= {f"ar{rank}": own.recall(rank) for rank in _RANKS}
-            recall, precision = next(own.curves(once, 0))
+            rows[kind] |= {f"ar{rank}": category.recall(rank) for rank in _RANKS}
+            recall, precision = next(category.curves(once, 0))
             curve = np.append(precision[0], 0)[recall[0].searchsorted(RECALLS)].tolist()
             rows[kind] |= {
-                "support": int(np.count_nonzero(own.counted & 1)),
-                "predicted": len(own.blocks),
+                "support": int(np.count_nonzero(category.counted & 1)),
+                "predicted": len(category.blocks),
                 "curve": curve,
             }
         return {kind: row for kind, row in rows.items() if row["support"]}

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pipeline.metrics.accumulators import Histogram, Record
+from pipeline.metrics.accumulators import AccumulatorGroup, Histogram
 from pipeline.metrics.metric import Figures, Metric
 from pipeline.metrics.whole_set import SetStatistics
 
 
-class Totals(Record):
+class Totals(AccumulatorGroup):
     """One model's. Its attributes that are accumulators get each batch's columns: truth, prediction and scores."""
 
     def figures(self) -> Figures:

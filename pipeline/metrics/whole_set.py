@@ -141,7 +141,8 @@ class Draws:
 
     @cached_property
     def weights(self) -> Array:
-        filled, count = np.flatnonzero(self._rows), _DRAWS_OF_MANY_ROWS if self._is_hashed else _DRAWS
+        filled = np.flatnonzero(self._rows)
+        count = _DRAWS_OF_MANY_ROWS if self._is_hashed else _DRAWS
         picks = filled[np.random.default_rng(0).integers(0, max(len(filled), 1), (count, len(filled)))]
         places = (picks + BLOCKS * np.arange(count)[:, None]).ravel()
         return np.bincount(places, minlength=count * BLOCKS).reshape(count, BLOCKS).astype(np.float32)

@@ -44,15 +44,15 @@ def current_tally(tally: Json, format_: int) -> Json:
 def _tally_of_format_2(tally: Json) -> Json:
     consumed = tally.pop("evaluation", {})
     for name, old in consumed.get("task", {}).items():
-        own = old["own"]
-        if "top" in own:
-            rows = sum(own["confusion"].values())
-            means = {f"top{k}": {"rows": rows, "sum": {"0": n}, "squares": {"0": n}} for k, n in own["top"].items()}
+        totals = old["own"]
+        if "top" in totals:
+            rows = sum(totals["confusion"].values())
+            means = {f"top{k}": {"rows": rows, "sum": {"0": n}, "squares": {"0": n}} for k, n in totals["top"].items()}
             judged = "top1"
         else:
-            judged = "mae" if "errors" in own else "row_accuracy"
-            means = {judged: own["errors" if "errors" in own else "rows"]}
-        consumed["task"][name] = {"own": own, "means": means, "losses": {judged: old.get("paired", {})}}
+            judged = "mae" if "errors" in totals else "row_accuracy"
+            means = {judged: totals["errors" if "errors" in totals else "rows"]}
+        consumed["task"][name] = {"own": totals, "means": means, "losses": {judged: old.get("paired", {})}}
     for name, old in consumed.get("user", {}).items():
         consumed["user"][name] = {
             new: {key: parts[was] for key, parts in old.items()}
@@ -128,8 +128,8 @@ def _summary_of_format_2(summary: Json, schema: pa.Schema, confusion: pa.Table |
         recipe = TASKS[task["name"]]
         shown = recipe.presentation
         task |= {"counts": shown.counts, "worst_rows": shown.worst_rows, "class_rates": shown.class_rates}
-        own = (metric for metric in recipe.metrics.metrics if not metric.relative)
-        metrics += [replace(metric, headline=metric.key in _TASK_OF_MEAN) for metric in own]
+        own_metrics = (metric for metric in recipe.metrics.metrics if not metric.relative)
+        metrics += [replace(metric, headline=metric.key in _TASK_OF_MEAN) for metric in own_metrics]
         metrics += [top_metric(k, task.get("classes")) for k in {5, job["top_k"] or 5} - {1}]
         doubts = _sanity_failures(confusion, shown.counts) if confusion else {}
     metrics += map(user_metric, job["metric"])

@@ -49,8 +49,8 @@ def plan_as_begun(job: Job, plan_job: Callable[[Job], Plan]) -> Plan:
         "the folder goes on as an earlier release began it, with that release's defaults and columns; "
         "--overwrite starts afresh with today's"
     )
-    plan.choices.warnings += plan.choices.doubts  # which that release only warned of
-    plan.choices.doubts.clear()
+    plan.choices.warnings += plan.choices.open_questions  # which that release only warned of
+    plan.choices.open_questions.clear()
     # Format 1 did not keep a folder's paths by itself.
     keep = [name for name in plan.sweep.keep if begun["format"] > 1 or name in job.keep]
     return replace(plan, sweep=replace(plan.sweep, keep=keep))
@@ -84,7 +84,9 @@ def rewrite_parts(store: Store, plan: Plan) -> list[str]:
 def _classes_of(plan: Plan, column: str, categories: Array) -> tuple[Array, ClassNames]:
     predictor = plan.sweep.predictor
     assert isinstance(predictor, Detections)
-    index = [column_name("detections", None, each.suffix) for each in plan.sweep.participants].index(column)
+    index = [column_name("detections", None, participant.suffix) for participant in plan.sweep.participants].index(
+        column
+    )
     model = predictor.models[index]
     if model.categories.table is None:
         return categories + model.categories.offset, model.names

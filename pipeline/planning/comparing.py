@@ -35,7 +35,9 @@ def _likely_head(setup: TaskSetup, key: str) -> Head | None:
     output = setup.outputs[key]
     head = head_of(output, setup.options.threshold)
     may_be_a_count = head and head.kind == "index" and not output.is_decision
-    varies = any(-1 in each.outputs[key].shape for each in setup.participants if key in each.outputs)
+    varies = any(
+        -1 in participant.outputs[key].shape for participant in setup.participants if key in participant.outputs
+    )
     return None if may_be_a_count or varies or why_an_embedding(output, setup.baseline.model) else head
 
 

@@ -4,7 +4,7 @@ import hashlib
 
 from pydantic import JsonValue
 
-from pipeline.job.fields import Options, Trait, map_texts
+from pipeline.job.fields import KeyMark, Options, map_texts
 from pipeline.job.model_options import ModelOptions
 from pipeline.job.plugins import portable
 from pipeline.job.spec import Job
@@ -20,7 +20,7 @@ def fingerprint_of(plan: Plan, data: dict[str, JsonValue]) -> Fingerprint:
     """
     sweep = plan.sweep
     model_keys = set(ModelOptions.model_fields)
-    options = _deciding_keys(plan.job, Job.model_fields.keys() - {"models", *Job.keys_with(Trait.DATA), *model_keys})
+    options = _deciding_keys(plan.job, Job.model_fields.keys() - {"models", *Job.keys_with(KeyMark.DATA), *model_keys})
     for invoker in sweep.invokers:
         model = invoker.model
         keys = _deciding_keys(model.spec, model_keys) | dict(invoker.settings)
@@ -46,11 +46,11 @@ def fingerprint_of(plan: Plan, data: dict[str, JsonValue]) -> Fingerprint:
 
 
 def _deciding_keys(options: Options, keys: set[str]) -> dict[str, JsonValue]:
-    wanted = keys - options.keys_with(Trait.OPERATIONAL)
+    wanted = keys - options.keys_with(KeyMark.OPERATIONAL)
     values = options.model_dump(mode="json", include=wanted, exclude_defaults=True)
-    for key in values.keys() & options.keys_with(Trait.CODE):
+    for key in values.keys() & options.keys_with(KeyMark.CODE):
         values[key] = map_texts(values[key], portable)
-    for key in values.keys() & options.keys_with(Trait.PATH):
+    for key in values.keys() & options.keys_with(KeyMark.PATH):
         values[key] = map_texts(values[key], lambda path: f"a file with the SHA-256 {_digest(read_bytes(path))[:16]}")
     return values
 

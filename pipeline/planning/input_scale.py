@@ -12,8 +12,8 @@ from interpreter.ir.types import Array
 from interpreter.ops.contract.registry import Trait, has_trait
 from pipeline.choices import Choices
 from pipeline.data.binding.binding import Binding
-from pipeline.data.binding.doubts import MOSTLY, clipping_warning
 from pipeline.data.binding.feed import Feed
+from pipeline.data.binding.open_questions import MOSTLY, clipping_warning
 from pipeline.data.dataset import DataSet
 from pipeline.errors import JobRefused
 from pipeline.predictors.invoker import Invoker
@@ -42,13 +42,13 @@ def check_scale_of_inputs(invoker: Invoker, binding: Binding, dataset: DataSet, 
         if not (size := sum(block.values.size for block, _ in parts)):
             continue
         if (share := sum(clipped for _, clipped in parts) / size) > MOSTLY and is_picture:
-            choices.doubts.append(f"in the first rows, {clipping_warning(model.name, feed, share)}")
+            choices.open_questions.append(f"in the first rows, {clipping_warning(model.name, feed, share)}")
         elif feed.spec.dtype == np.float32:
             with suppress(JobRefused, ModelError):  # a model need not have a graph
                 module, rows = model.module(), parts[0][0].values
                 if misfit := _misfit(module, invoker, feed.spec, rows):
                     is_deep = sum(node.op == "CONV_2D" for node in module.graphs[0]) >= _LEAST_CONVOLUTIONS
-                    (choices.doubts if is_picture and is_deep else choices.warnings).append(
+                    (choices.open_questions if is_picture and is_deep else choices.warnings).append(
                         f"{feed.reader} looks unnormalized: the input {feed.spec.name!r} of {model.name} gets "
                         f"{rows.min():.4g} to {rows.max():.4g}, which is far too {misfit}; give the --mean and "
                         "--std that it was trained with (often --std 255, or --mean 127.5 --std 127.5), or --std 1 if "
@@ -81,7 +81,8 @@ def _misfit(module: Module, invoker: Invoker, spec: TensorSpec, rows: Array) -> 
     list(piece.graphs[0])[-1].options["fused_activation_function"] = "NONE"
     layer = Interpreter(piece, "numpy", "none", limits=limits_of(invoker.model.spec))
     (results,) = layer.run({layer.inputs[0].name: np.concatenate([np.zeros_like(rows[:1]), rows])}).values()
-    biases, responses = np.asarray(results[:1]), np.asarray(results[1:])
+    biases = np.asarray(results[:1])
+    responses = np.asarray(results[1:])
     by_channel = (responses - biases).reshape(-1, responses.shape[-1]).astype(np.float64)
     # A pruned or narrow network has many dead channels, so only its livelier ones can show that an input is faint.
     response, lively_response = np.sqrt(np.quantile(np.mean(by_channel**2, axis=0), [0.5, 0.9]))

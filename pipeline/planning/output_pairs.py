@@ -26,8 +26,8 @@ def pair_outputs(
                 "then =, then one of a candidate"
             )
     pairs = {name: _pairs(job, baseline, name, outputs, choices, strict) for name, outputs in candidates.items()}
-    for name, own in pairs.items() if job.raw else ():
-        for a, b in own.items():
+    for name, paired_names in pairs.items() if job.raw else ():
+        for a, b in paired_names.items():
             _require_like_codes(baseline[a].spec, name, candidates[name][b].spec)
     return pairs
 

@@ -31,7 +31,7 @@ def unpaired_participants(
         Participant(invoker, {output.name: output for output in invoker.outputs}, 0)
         for invoker in saved_invokers(options, models[0].model, models[0].outputs, dataset)
     ]
-    if clash := {each.name for each in saved} & {model.name for model in models}:
+    if clash := {stand_in.name for stand_in in saved} & {model.name for model in models}:
         raise JobRefused(f"a model and the saved outputs are both called {clash.pop()!r}; rename the model")
     if options.saved_role == "baseline" and not saved:
         raise JobRefused("--saved-role baseline needs a column of outputs: give --saved")

@@ -86,7 +86,7 @@ def plan_job(job: Job, dataset: DataSet | None = None) -> Plan:
     binding = bind(job, [invoker.request for invoker in invokers], dataset)
     choices.made += binding.choices()
     choices.notes[:0] = binding.notes()
-    choices.doubts += binding.doubts
+    choices.open_questions += binding.open_questions
     for invoker in invokers:
         check_scale_of_inputs(invoker, binding, dataset, choices)
 
@@ -103,7 +103,7 @@ def plan_job(job: Job, dataset: DataSet | None = None) -> Plan:
     meanings = comparing.meanings_of_outputs(setup, parts.predictor)
     evaluation = _evaluation(task, setup, parts, meanings)
     if evaluation.measures.has_labels:
-        choices.doubts += dataset.doubts
+        choices.open_questions += dataset.open_questions
     choices.warnings += dataset.warnings
     keep = [
         *job.keep,
@@ -112,7 +112,9 @@ def plan_job(job: Job, dataset: DataSet | None = None) -> Plan:
         *job.side_columns,
     ]
     stored = [
-        spec for each in setup.participants for spec in (*evaluation.outputs.stored(each).values(), *each.captured)
+        spec
+        for participant in setup.participants
+        for spec in (*evaluation.outputs.stored(participant).values(), *participant.captured)
     ]
     sweep = Sweep(dataset, binding, setup.participants, parts.predictor, evaluation, list(dict.fromkeys(keep)), stored)
     return Plan(job, plugins, sweep, evaluation, meanings, choices)
@@ -142,7 +144,10 @@ def _plan_task(
         return planned(task, reason)
     except JobRefused as refusal:
         is_asked_for = (
-            known or job.label or given_task_keys(job) or any(each.model.spec.decoder for each in participants)
+            known
+            or job.label
+            or given_task_keys(job)
+            or any(participant.model.spec.decoder for participant in participants)
         )
         if is_asked_for or task is RAW:
             raise
@@ -207,7 +212,7 @@ def _task_summary(task: Task, parts: Parts, label: str | None) -> TaskSummary:
 
 def _wanted_outputs(given: Sequence[str], participants: Sequence[Participant]) -> list[str] | None:
     """None for all."""
-    known = list(dict.fromkeys(output.name for each in participants for output in each.outputs.values()))
+    known = list(dict.fromkeys(output.name for participant in participants for output in participant.outputs.values()))
     names = [name for entry in given for name in ([entry] if entry in known else map(str.strip, entry.split(",")))]
     if names == ["all"]:
         return None

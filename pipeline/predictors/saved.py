@@ -85,7 +85,8 @@ def saved_invokers(
 
 def _as_saved(output: Output, dataset: DataSet, column: str) -> Output:
     """Integers for a quantized output are its codes; floats are real values; bytes are the memory of its array."""
-    spec, field = output.spec, dataset.schema.field(column)
+    spec = output.spec
+    field = dataset.schema.field(column)
     dtype = spec.dtype if is_bytes(field.type) and output.is_numeric else element_dtype(field)
     if dtype is None:
         raise JobRefused(f"--saved: column {column!r} holds {field.type}, not numbers")
@@ -107,7 +108,8 @@ def _as_saved(output: Output, dataset: DataSet, column: str) -> Output:
 
 def read_saved(batch: pa.RecordBatch, column: str, spec: TensorSpec) -> Rows:
     rows = arrays_of(batch, column, raw=spec.dtype)
-    faults, shaped = dict[int, str](), []
+    faults = dict[int, str]()
+    shaped = []
     for position, group in enumerate([row[None] for row in rows] if isinstance(rows, list) else [rows]):
         try:
             shaped.append(_in_shape(group, spec))
@@ -123,7 +125,8 @@ def read_saved(batch: pa.RecordBatch, column: str, spec: TensorSpec) -> Rows:
 
 
 def _in_shape(rows: Array, spec: TensorSpec) -> Array:
-    given, signature = rows.shape[1:], spec.shape_signature
+    given = rows.shape[1:]
+    signature = spec.shape_signature
     if -1 not in sample_shape(spec):
         fits = squeezed(given) in (sample_shape(spec), (math.prod(spec.shape),))
         shape = spec.shape

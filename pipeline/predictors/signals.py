@@ -78,8 +78,10 @@ class JoinedAudio(Predictor[list[Array]]):
 
 def _peaks(scores: Array, steps_per_second: float) -> Array:
     """The highest score, then the highest that is not near it, and so on. A detector that is stuck keeps firing."""
-    scores, places = np.nan_to_num(scores, nan=-np.inf), []
-    apart, is_near = max(1, round(steps_per_second * _SECONDS_APART)) if len(scores) else 1, bytearray(len(scores))
+    scores = np.nan_to_num(scores, nan=-np.inf)
+    places = []
+    apart = max(1, round(steps_per_second * _SECONDS_APART)) if len(scores) else 1
+    is_near = bytearray(len(scores))
     for at in np.argsort(-scores.astype(np.float64), kind="stable").tolist():
         if not is_near[at]:
             places.append(at)

@@ -113,7 +113,7 @@ class StepInvoker(Invoker):
     def chunks(self, inputs: Tensors, specs: Sequence[TensorSpec]) -> Iterator[Tensors]:
         """The next steps of every row, so many that those tensors of theirs stay within bounds."""
         sequences = {name: list(inputs[name]) for name in self.stepped}
-        lengths = np.array([list(map(len, own)) for own in sequences.values()])
+        lengths = np.array([list(map(len, input_rows)) for input_rows in sequences.values()])
         # One step for a whole sequence is a setting, such as a speaker's embedding.
         counts = np.where(lengths.min(axis=0), lengths.max(axis=0), 0)
         if (odd := np.flatnonzero(((lengths != counts) & (lengths != 1)).any(axis=0))).size:
@@ -126,32 +126,44 @@ class StepInvoker(Invoker):
         while start < max(counts.max(), 1):
             stop = start + max(1, _CHUNK_BYTES // step_bytes // max(int(np.sum(counts > start)), 1))
             yield firsts | {
-                name: [np.broadcast_to(own, (count, *own.shape[1:]))[start:stop] for own, count in zip(rows, counts)]
+                name: [
+                    np.broadcast_to(sequence, (count, *sequence.shape[1:]))[start:stop]
+                    for sequence, count in zip(rows, counts)
+                ]
                 for name, rows in sequences.items()
             }
-            start, firsts = stop, {}
+            start = stop
+            firsts = {}
 
     def _steps(self, runner: Runner, inputs: Tensors, specs: Sequence[TensorSpec]) -> dict[str, list[Array]]:
         """Those tensors at each step of each row. Raises `RowError`."""
-        rows, names = len(inputs[self.stepped[0]]), [spec.name for spec in specs]
+        rows = len(inputs[self.stepped[0]])
+        names = [spec.name for spec in specs]
         if not self.model.spec.stream:
             return self._through(lambda chunk: _afresh(runner, chunk, specs), inputs, specs)
         if self.model.runtime.streams_many_rows:
             return self._through(partial(runner.streams(rows, self.carry).advance, outputs=names), inputs, specs)
-        found, failures = list[_Steps](), dict[int, str]()
+        found = list[_Steps]()
+        failures = dict[int, str]()
         for row in range(rows):
             advance = partial(runner.streams(1, self.carry).advance, outputs=names)
             try:
-                found.append(self._through(advance, {name: own[row : row + 1] for name, own in inputs.items()}, specs))
+                found.append(
+                    self._through(
+                        advance, {name: input_rows[row : row + 1] for name, input_rows in inputs.items()}, specs
+                    )
+                )
             except RowError as error:
                 failures[row] = error.reasons[0]
         if failures:
             raise RowError(failures)
-        return {name: [own[name][0] for own in found] for name in names}
+        return {name: [row_steps[name][0] for row_steps in found] for name in names}
 
     def _through(self, advance: Callable[[Tensors], _Steps], inputs: Tensors, specs: Sequence[TensorSpec]) -> _Steps:
-        rows, names = len(inputs[self.stepped[0]]), [spec.name for spec in specs]
-        limit, step_bytes = limits_of(self.model.spec).max_tensor_bytes, row_bytes_of(specs)
+        rows = len(inputs[self.stepped[0]])
+        names = [spec.name for spec in specs]
+        limit = limits_of(self.model.spec).max_tensor_bytes
+        step_bytes = row_bytes_of(specs)
         steps = np.max([list(map(len, inputs[name])) for name in self.stepped], axis=0)
         if (large := np.flatnonzero(steps * step_bytes > limit)).size:
             reason = f"its steps' outputs take over {limit:,} bytes; cut it, or raise --max-tensor-bytes"

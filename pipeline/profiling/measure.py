@@ -70,7 +70,8 @@ def _time_wholes(subjects: Sequence[Subject], timings: list[_Timing], stopwatch:
 
 
 def _profile(subject: Subject, timing: _Timing, first: _Timing) -> ModelProfile:
-    module, target = subject.module, subject.target
+    module = subject.module
+    target = subject.target
     departures = find_departures(module, subject.spec.signature, subject.limits)
     is_micro = isinstance(target, TfliteMicro)
     arena = _arena_of(subject) if is_micro and not any(departure.is_refusal for departure in departures) else None
@@ -119,7 +120,8 @@ def _arena_of(subject: Subject) -> Arena | None:
 
 
 def _operator(subject: Subject, cost: OperatorCost, timing: _Timing, arena: Arena | None) -> OperatorProfile:
-    node, target = cost.op.node, subject.target
+    node = cost.op.node
+    target = subject.target
     assert node.graph is not None
     subgraph = subject.module.graphs.index(node.graph)
     index = node.origins[0]

@@ -26,11 +26,11 @@ def time_operators(subject: Subject, stopwatch: Stopwatch, seconds: float) -> di
     for cost in costs:
         if cost.op.node not in times:
             alike.setdefault(_kind_of(cost), []).append(cost)
-    each = seconds / FEWEST_ROWS / (len(alike) + 1)
-    overhead = _time(subject, stopwatch, *_empty_part(subject.module), each) or _NO_TIME
+    seconds_per_part = seconds / FEWEST_ROWS / (len(alike) + 1)
+    overhead = _time(subject, stopwatch, *_empty_part(subject.module), seconds_per_part) or _NO_TIME
     for group in alike.values():
         part = _part_of(subject.module, group[0])
-        if measured := part and _time(subject, stopwatch, *part, each):
+        if measured := part and _time(subject, stopwatch, *part, seconds_per_part):
             net = Measured(*(max(end - overhead.value, 0.0) for end in measured))
             times |= dict.fromkeys((cost.op.node for cost in group), net)
     return times

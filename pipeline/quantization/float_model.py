@@ -52,7 +52,8 @@ def _unpack_weights(graph: Graph) -> int:
     """Makes sparse and float16 constants plain ones, and counts the latter."""
     widened = 0
     for node in graph:
-        stored, result = next(iter(node.inputs), None), next(iter(node.outputs), None)
+        stored = next(iter(node.inputs), None)
+        result = next(iter(node.outputs), None)
         if node.op not in ("DENSIFY", "DEQUANTIZE") or not (stored and result and stored.is_constant):
             continue
         if result not in graph.outputs:
@@ -71,7 +72,8 @@ def _matrices_to_dense_layers(graph: Graph) -> int:
         if matrix.is_constant and matrix.type.dtype is DType.FLOAT32 and len(matrix.type.shape) == 2:
             data = np.asarray(matrix.data)
             weights = Value.constant(matrix.name, data if node.options["adj_y"] else np.ascontiguousarray(data.T))
-            inputs, options = [node.inputs[0], weights, None], {"keep_num_dims": True}
+            inputs = [node.inputs[0], weights, None]
+            options = {"keep_num_dims": True}
             graph.replace_node(node, Node("FULLY_CONNECTED", inputs, node.outputs, options, origins=node.origins))
             count += 1
     return count
@@ -91,7 +93,8 @@ def _whole_pools_to_means(graph: Graph) -> None:
     for node in graph:
         if node.op != "AVERAGE_POOL_2D" or (x := node.inputs[0]) is None or x.type.dtype is not DType.FLOAT32:
             continue
-        options, is_sure = node.options, not any(-1 in value.type.signature[1:] for value in graph.inputs)
+        options = node.options
+        is_sure = not any(-1 in value.type.signature[1:] for value in graph.inputs)
         is_whole = x.type.signature[1:3] == (options["filter_height"], options["filter_width"])
         if is_sure and is_whole and (options["padding"], options["fused_activation_function"]) == ("VALID", "NONE"):
             inputs = [x, Value.constant("axes", [1, 2], DType.INT32)]
@@ -103,7 +106,8 @@ def _gathers_to_lookups(graph: Graph) -> None:
     for node in graph:
         if node.op != "GATHER" or node.options["axis"] or node.options["batch_dims"]:
             continue
-        (table, indices), (result,) = node.inputs, node.outputs
+        table, indices = node.inputs
+        (result,) = node.outputs
         if not (table and indices and table.is_constant and table.type.dtype is DType.FLOAT32):
             continue
         shape = (*indices.type.signature, *table.type.shape[1:])
@@ -128,14 +132,16 @@ def _name_uniquely(graph: Graph, taken: set[str]) -> None:
     taken.update(value.name for value in ends)
     for value in graph.values():
         if value.type.dtype.numpy.kind == "f":
-            value.type, value.recorded_range = replace(value.type, quantization=None), None
+            value.type = replace(value.type, quantization=None)
+            value.recorded_range = None
         if value not in ends and value.producer:
             value.name = unused_name(value.name or value.producer.label.lower(), taken)
 
 
 def unused_name(stem: str, taken: set[str]) -> str:
     """Adds it to `taken`."""
-    name, count = stem, 1
+    name = stem
+    count = 1
     while name in taken:
         name, count = f"{stem}#{count + 1}", count + 1
     taken.add(name)

@@ -47,7 +47,8 @@ class Layers:
     def __init__(self, module: Module) -> None:
         self.weights: dict[Node, Weights] = {}
         self.of: dict[Node, Layer] = {}
-        self._names, self._shared = set[str](), dict[tuple[object, ...], Weights]()
+        self._names = set[str]()
+        self._shared = dict[tuple[object, ...], Weights]()
         for graph in module.graphs:
             nodes = list(graph)
             for node in filter(learned_constants, nodes):
@@ -57,7 +58,8 @@ class Layers:
 
     def _add_weighted(self, node: Node) -> None:
         if takes_channels(node):
-            data, axis = np.ascontiguousarray(learned_constants(node)[0].data), _CHANNEL_AXES[node.op]
+            data = np.ascontiguousarray(learned_constants(node)[0].data)
+            axis = _CHANNEL_AXES[node.op]
             key = data.shape, axis, hashlib.sha256(data.data).digest()
             weights = self.weights[node] = self._shared.setdefault(key, Weights(data, axis))
             weights.readers.append(node)
@@ -113,7 +115,8 @@ def activations_at(node: Node) -> int:
 
 def can_be_balanced(value: Value, layers: Layers) -> bool:
     """Whether its channels can be amplified and turned down again by nothing but its neighbours' weights' scales."""
-    maker, readers = value.producer, [use.node for use in value.uses]
+    maker = value.producer
+    readers = [use.node for use in value.uses]
     if maker is None or maker.graph is None or value in maker.graph.outputs or len(readers) != 1:
         return False
     is_proportional = maker.options.get("fused_activation_function") in ("NONE", "RELU", "RELU6")

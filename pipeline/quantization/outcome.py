@@ -53,7 +53,7 @@ def outcome(
             PrecisionException(op=node.label, name=node.name, precision=precision, reason=reason)
             for node, (precision, reason) in built.exceptions.items()
         ],
-        candidates=[_candidate(each, each is chosen) for each in (search.checked if search else ())],
+        candidates=[_candidate(candidate, candidate is chosen) for candidate in (search.checked if search else ())],
         unmet=list(_unmet(options, after.bytes, chosen)),
     )
 

@@ -23,11 +23,15 @@ class Precision(NamedTuple):
 
 
 _F32 = DType.FLOAT32
-W4A8, W8A8 = Precision("w4a8", DType.INT4, DType.INT8), Precision("w8a8", DType.INT8, DType.INT8)
+W4A8 = Precision("w4a8", DType.INT4, DType.INT8)
+W8A8 = Precision("w8a8", DType.INT8, DType.INT8)
 W8A16 = Precision("w8a16", DType.INT8, DType.INT16)
-W4, W8 = Precision("w4", DType.INT4, _F32), Precision("w8", DType.INT8, _F32)
-FP16, FLOAT = Precision("fp16", DType.FLOAT16, _F32), Precision("float", _F32, _F32)
-_ONE_UINT8, _ONE_INT16 = Precision("w8a8", DType.UINT8, DType.UINT8), Precision("w8a16", DType.INT16, DType.INT16)
+W4 = Precision("w4", DType.INT4, _F32)
+W8 = Precision("w8", DType.INT8, _F32)
+FP16 = Precision("fp16", DType.FLOAT16, _F32)
+FLOAT = Precision("float", _F32, _F32)
+_ONE_UINT8 = Precision("w8a8", DType.UINT8, DType.UINT8)
+_ONE_INT16 = Precision("w8a16", DType.INT16, DType.INT16)
 
 FALLBACKS = {W4A8: W8A8, W4: W8}
 """What to try for a node that has no kernel in a precision. After that it computes in float."""

@@ -41,7 +41,8 @@ class Recipe(Options):
             return cls.model_validate(keys)
         except ValidationError as error:
             fault = error.errors()[0]
-            place, known = ".".join(map(str, fault["loc"])), ", ".join(cls.model_fields)
+            place = ".".join(map(str, fault["loc"]))
+            known = ", ".join(cls.model_fields)
             raise JobRefused(f"the recipe {path} is wrong at {place}: {fault['msg']}; its keys are {known}") from None
         except (OSError, ValueError) as error:
             raise JobRefused(f"cannot read the recipe {path}: {cause_of(error)}") from None
@@ -53,7 +54,8 @@ class Recipe(Options):
 
     def plan(self, layers: Layers, deployment: Deployment) -> Plan:
         """Of the layers that it names. Raises `JobRefused`."""
-        by_name, plan = {layer.name: layer for layer in layers.all}, {}
+        by_name = {layer.name: layer for layer in layers.all}
+        plan = {}
         for name, precision in self.layers.items():
             if name not in by_name:
                 nearest = "".join(f" (the nearest is {x!r})" for x in difflib.get_close_matches(name, by_name, 1, 0))

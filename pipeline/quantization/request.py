@@ -26,11 +26,13 @@ from pipeline.runners.model import Model
 from pipeline.storage.location import is_uri, require_atomic_writes
 from pipeline.storage.store import Store
 
-_LEAST_NARROW_DEPTH, _SPARED_SHARE = 32, 0.1
+_LEAST_NARROW_DEPTH = 32
+_SPARED_SHARE = 0.1
 
 
 def check_request(job: Job, options: QuantizeOptions, has_data: bool) -> None:
-    output, source = Path(options.output), job.models[0].path
+    output = Path(options.output)
+    source = job.models[0].path
     if len(job.models) > 1 or job.saved:
         raise JobRefused("quantize takes one model, and no saved outputs")
     if job.append or job.until_decided:
@@ -67,7 +69,8 @@ def _check_folder(job: Job, options: QuantizeOptions) -> None:
 
 def deployment_of(options: QuantizeOptions, recipe: Recipe, model: Model) -> Deployment:
     """The target is the one that was asked for. Else it is the format's own, unless only LiteRT can run the file."""
-    spec, module = model.spec, model.module()
+    spec = model.spec
+    module = model.module()
     dialect = TFLITE if options.file_name.lower().endswith(TFLITE.suffix) else CIRCLE
     asked = model.runtime.target or spec.target
     deployment = Deployment(dialect, TARGETS[asked or Litert.name], spec.weight_mode, options.integer_io)
@@ -95,7 +98,8 @@ def first_plan(
 ) -> Plan:
     """Of every layer; for `mixed`, of those that the recipe fixes."""
     if options.scheme not in (None, "mixed", *deployment.precisions):
-        target, others = deployment.target, ", ".join(name for name in deployment.precisions if name != FLOAT.name)
+        target = deployment.target
+        others = ", ".join(name for name in deployment.precisions if name != FLOAT.name)
         raise JobRefused(
             f"{target.runtime} has no scheme {options.scheme}; with --target {target.name} choose {others} or mixed"
         )
@@ -108,7 +112,7 @@ def first_plan(
         raise JobRefused(
             f"the recipe lacks the layer {missing[0]!r}; add it, or give a --scheme for those it leaves out"
         )
-    integer = next((each.name for each in plan.values() if each.is_integer), None)
+    integer = next((precision.name for precision in plan.values() if precision.is_integer), None)
     if integer and not has_data:
         raise JobRefused(f"{integer} needs rows to calibrate its activations on; give --data, or choose w8, w4 or fp16")
     if options.integer_io and plan and not integer:
@@ -119,8 +123,9 @@ def first_plan(
 def _throughout(layers: Layers, precision: Precision) -> Plan:
     """But four bits spare the layers with few weights to a channel, where they cost much and save less than the
     channel's scale takes. Those are the first and the depthwise ones, and a small part of all weights."""
-    plan, room = dict.fromkeys(layers.all, precision), _SPARED_SHARE * sum(layer.parameters for layer in layers.all)
-    depths = {layers.of[node]: own.data.size // own.channels for node, own in layers.weights.items()}
+    plan = dict.fromkeys(layers.all, precision)
+    room = _SPARED_SHARE * sum(layer.parameters for layer in layers.all)
+    depths = {layers.of[node]: weights.data.size // weights.channels for node, weights in layers.weights.items()}
     for layer in sorted(depths, key=lambda layer: layer.parameters):
         if depths[layer] < _LEAST_NARROW_DEPTH and (room := room - layer.parameters) >= 0:
             plan[layer] = FALLBACKS.get(precision, precision)

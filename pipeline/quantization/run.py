@@ -22,8 +22,8 @@ from pipeline.profiling.gates import check_costs, gated_costs, profiles_for_gate
 from pipeline.profiling.measure import BRIEF_SECONDS
 from pipeline.profiling.subject import Subject
 from pipeline.quantization.calibration.sweep import GRAM_BYTES, Calibration, Calibrator
+from pipeline.quantization.data_warnings import warnings_on_data
 from pipeline.quantization.delivery import Delivery
-from pipeline.quantization.doubts import doubts_on_data
 from pipeline.quantization.float_model import float_model
 from pipeline.quantization.layers import Layers
 from pipeline.quantization.outcome import exception_warnings, outcome
@@ -89,7 +89,8 @@ class _Quantization:
         return self._unproven(built, None, None, "it was made without data; give --data to measure what it loses")
 
     def with_data(self, stack: ExitStack, on_progress: Callable[[Progress], None]) -> Summary | UnprovenQuantization:
-        options, searches = self._options, self._options.scheme == "mixed"
+        options = self._options
+        searches = self._options.scheme == "mixed"
         suffix = self._deployment.dialect.suffix
         self._save(self._module, float_file := self._folder / f"float{suffix}")
         trials = Trials(self._job, options.output, float_file, self._deployment)
@@ -99,7 +100,8 @@ class _Quantization:
         group = stack.enter_context(self._workers(trials, may_stay=not searches))
         builder = self._builder(self._calibrated(trials, split, group, on_progress))
 
-        plan, searched = self._plan, None
+        plan = self._plan
+        searched = None
         if searches:
             file = self._folder / f"candidate{suffix}"
             search = Search(self._layers, self._ladder, plan, builder, self._save, file, trials, split, group)
@@ -179,13 +181,12 @@ class _Quantization:
     @contextmanager
     def _workers(self, trials: Trials, *, may_stay: bool) -> Iterator[WorkerGroup]:
         """Sized for a comparison on all the rows, and for the sums of calibration."""
-        job, sweep = self._job, trials.rehearsed.sweep
+        job = self._job
+        sweep = trials.rehearsed.sweep
         sweep = replace(sweep, consumer_bytes=2 * min(GRAM_BYTES, 8 * sweep.models[0].file.size))
         may_stay = may_stay and job.may_run_in_process()
-        shards, cluster = (
-            shards_between(shard_bounds(job, sweep)),
-            None if job.workers == 0 else cluster_to_join(job.address),
-        )
+        shards = shards_between(shard_bounds(job, sweep))
+        cluster = None if job.workers == 0 else cluster_to_join(job.address)
         with worker_group(job, trials.rehearsed.plugins, sweep, shards, cluster, may_stay=may_stay) as group:
             yield group
 
@@ -193,14 +194,15 @@ class _Quantization:
         self, trials: Trials, split: Split, group: WorkerGroup, on_progress: Callable[[Progress], None]
     ) -> Calibration:
         precisions = [*self._plan.values(), *(self._ladder if self._options.scheme == "mixed" else ())]
-        needs_ranges = any(each.is_integer for each in precisions)
+        needs_ranges = any(precision.is_integer for precision in precisions)
         plain = trials.float_sweep(split.calibration)
         calibrator = Calibrator(self._module, self._layers, plain, needs_ranges=needs_ranges)
         tally = trials.tally(calibrator.sweep, group, on_progress)
-        statistics, rows = tally.consumed, tally.rows.counts["ok"]
+        statistics = tally.consumed
+        rows = tally.rows.counts["ok"]
         calibration = calibrator.outcome(statistics)
-        for doubt in doubts_on_data(calibrator.entry, statistics, calibration, rows):
-            self._warn(doubt)
+        for warning in warnings_on_data(calibrator.entry, statistics, calibration, rows):
+            self._warn(warning)
         if failed := tally.rows.counts["failed"]:
             self._warn(f"{failed:,} of the calibration rows failed, and were left out")
         return calibration

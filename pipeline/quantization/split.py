@@ -11,7 +11,9 @@ from pipeline.data.dataset import DataSet
 
 CHOICE = "the choice of rows"
 """What each part adds to the identity of the data."""
-_CALIBRATION_ROWS, _SEARCH_ROWS, _SENSITIVITY_ROWS = 500, 1000, 128
+_CALIBRATION_ROWS = 500
+_SEARCH_ROWS = 1000
+_SENSITIVITY_ROWS = 128
 _LEAST_SEARCH_ROWS = 250
 """With fewer of its own, a search uses the calibration rows too."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -30,9 +32,11 @@ class Split:
         """The calibration rows are the same with a search and without, so that a recipe rebuilds its model."""
         rows = dataset.rows
         calibrating = min(calibration_rows or min(_CALIBRATION_ROWS, math.ceil(rows * 3 / 4)), rows)
-        own = min(_SEARCH_ROWS, (rows - calibrating) // 2) if searches else 0
-        order = _spread_out(rows, calibrating + own)
-        searching = order[::-1][: own if own >= _LEAST_SEARCH_ROWS else _SEARCH_ROWS] if searches else order[:0]
+        search_rows = min(_SEARCH_ROWS, (rows - calibrating) // 2) if searches else 0
+        order = _spread_out(rows, calibrating + search_rows)
+        searching = (
+            order[::-1][: search_rows if search_rows >= _LEAST_SEARCH_ROWS else _SEARCH_ROWS] if searches else order[:0]
+        )
         parts = order[:calibrating], searching, searching[:_SENSITIVITY_ROWS]
         calibration, search, sensitivity = (dataset.selection(part, CHOICE) for part in parts)
         return cls(calibration, search, sensitivity, dataset.selection(order, CHOICE, but=True))

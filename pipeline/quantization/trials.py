@@ -39,10 +39,12 @@ class Trials:
             job = job.model_copy(update={"target": None, "models": [job.models[0].without(["target"])]})
         self._require = job.require
         job = job.model_copy(update={"require": [gate for gate in job.require if not cost_named(gate)]})
-        given, self._folder = job.models[0], float_file.parent
+        given = job.models[0]
+        self._folder = float_file.parent
         quantized = {"path": output, "name": None} | ({} if is_hosted else {"target": deployment.target.name})
         pair = job.model_copy(update={"models": [given, given.model_copy(update=quantized)]})
-        self._job, (self._baseline, self._candidate) = job, pair.resolved_models()
+        self._job = job
+        self._baseline, self._candidate = pair.resolved_models()
         self._float = self._candidate.model_copy(update={"path": str(float_file)})
         self.rehearsed = plan_for_folder(
             job.model_copy(update={"models": [self._baseline, self._float], "overwrite": True})
@@ -64,7 +66,8 @@ class Trials:
 
     def tally(self, sweep: Sweep, group: WorkerGroup, on_progress: Callable[[Progress], None]) -> SweepTally[Any]:
         """Raises `JobFailed` for more bad rows than the job puts up with."""
-        shards, ledger = shards_between(shard_bounds(self._job, sweep)), Ledger(sweep.start())
+        shards = shards_between(shard_bounds(self._job, sweep))
+        ledger = Ledger(sweep.start())
         scheduler = group.begin(sweep, shards)
         while not scheduler.finished:
             for shard, tally in scheduler.step():
@@ -133,7 +136,8 @@ def _fed_real_values(rehearsed: Plan) -> dict[str, Any]:
 def _quietly() -> Iterator[None]:
     """The proof says all that a trial would."""
     logger = advice.log
-    was, logger.disabled = logger.disabled, True
+    was = logger.disabled
+    logger.disabled = True
     try:
         yield
     finally:

@@ -27,13 +27,20 @@ def block_section(layers: Sequence[Row]) -> dict[str, Any] | None:
     if not placed:
         return None
     blocks = [
-        {"name": name, "layers": len(own), "worst": _worst(own), "sqnr_db": own[-1]["sqnr_db"]}
-        for name, own in grouped(placed, lambda layer: layer["block"]).items()
+        {
+            "name": name,
+            "layers": len(block_layers),
+            "worst": _worst(block_layers),
+            "sqnr_db": block_layers[-1]["sqnr_db"],
+        }
+        for name, block_layers in grouped(placed, lambda layer: layer["block"]).items()
     ]
     roles: list[Row] = [
-        {"layers": len(own), "worst": worst, "median": statistics.median(map(_quality, own))}
-        for own in grouped([each for each in placed if each["rank"]], lambda each: (each["op"], each["role"])).values()
-        if len({layer["block"] for layer in own}) > 1 and (worst := _worst(own))
+        {"layers": len(alike), "worst": worst, "median": statistics.median(map(_quality, alike))}
+        for alike in grouped(
+            [layer for layer in placed if layer["rank"]], lambda layer: (layer["op"], layer["role"])
+        ).values()
+        if len({layer["block"] for layer in alike}) > 1 and (worst := _worst(alike))
     ]
     return {"blocks": blocks, "roles": sorted(roles, key=lambda role: _quality(role["worst"]))[:_ROLES_LISTED]}
 
@@ -42,10 +49,14 @@ def _placed(layers: Sequence[Row]) -> list[Row]:
     """Those in a block. Of the numbers in a path, the first that counts blocks decides."""
     places = [_places(layer["name"]) for layer in layers]
     sizes = defaultdict[str, Counter[str]](Counter)
-    for place in (place for own in places for place in own):
+    for place in (place for of_role in places for place in of_role):
         sizes[place.stem][place.number] += 1
-    stems = [stem for stem, own in sizes.items() if len(own) > 1 and own.total() >= _LEAST_LAYERS * len(own)]
-    firsts = [next((place for place in own if place.stem in stems), None) for own in places]
+    stems = [
+        stem
+        for stem, stem_sizes in sizes.items()
+        if len(stem_sizes) > 1 and stem_sizes.total() >= _LEAST_LAYERS * len(stem_sizes)
+    ]
+    firsts = [next((place for place in of_role if place.stem in stems), None) for of_role in places]
     titles = _titles({place.stem for place in firsts if place})
     return [
         {**layer, "block": titles[place.stem] + place.number, "role": place.role}

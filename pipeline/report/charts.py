@@ -60,14 +60,15 @@ def histogram_plot(histogram: HistogramSummary) -> dict[str, Any]:
     """Bars on a logarithmic axis that runs over whole decades."""
     if not (bins := histogram.to_json()["bins"]):
         return {**dict(histogram), "bars": []}
-    edges = [(math.log10(each["from"]), math.log10(as_number(each["to"]))) for each in bins]
+    edges = [(math.log10(bucket["from"]), math.log10(as_number(bucket["to"]))) for bucket in bins]
     first, last = math.floor(edges[0][0] + 1e-9), math.ceil(min(edges[-1][1], 309) - 1e-9)
-    across, up = Scale(first, last, []), Scale.around([0, _MOST_TICKS - 1, *(each["rows"] for each in bins)])
+    across = Scale(first, last, [])
+    up = Scale.around([0, _MOST_TICKS - 1, *(bucket["rows"] for bucket in bins)])
     return {
         **dict(histogram),
         "bars": [
-            {**each, "x": across(left), "width": across(right) - across(left), "height": max(up(each["rows"]), 1.5)}
-            for each, (left, right) in zip(bins, edges)
+            {**bucket, "x": across(left), "width": across(right) - across(left), "height": max(up(bucket["rows"]), 1.5)}
+            for bucket, (left, right) in zip(bins, edges)
         ],
         "x_ticks": [(across(at), f"{float(f'1e{at}'):g}") for at in range(first, last + 1, 1 + (last - first) // 8)],
         "y_ticks": [(up(tick), number(round(tick))) for tick in up.ticks],
@@ -77,7 +78,8 @@ def histogram_plot(histogram: HistogramSummary) -> dict[str, Any]:
 def layer_plot(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Signal to noise along the graph. An exact layer stands at the top."""
     values = [layer[key] for layer in layers for key in ("sqnr_db", "own_sqnr_db") if layer[key] is not None]
-    up, width = Scale.around([0.0, *values]), 100 / len(layers)
+    up = Scale.around([0.0, *values])
+    width = 100 / len(layers)
     points = [
         {
             "layer": layer,
@@ -114,9 +116,9 @@ def curve_plots(classes: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     ):
         lines = []
         for model in models:
-            own = [row["curve"] for row in rows if row["model"] == model and index in (None, row["class"])]
+            curves = [row["curve"] for row in rows if row["model"] == model and index in (None, row["class"])]
             lines.append(
-                (model, " ".join(f"{at},{100 - 100 * sum(ys) / len(ys):.1f}" for at, ys in enumerate(zip(*own))))
+                (model, " ".join(f"{at},{100 - 100 * sum(ys) / len(ys):.1f}" for at, ys in enumerate(zip(*curves))))
             )
         ticks = [(at, f"{at}%") for at in (0, 50, 100)]
         plots.append({"class": index, "lines": lines, "x_ticks": ticks, "y_ticks": ticks})

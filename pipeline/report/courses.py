@@ -16,11 +16,11 @@ def course_plot(sketch: Mapping[str, Any], threshold: float | None) -> Plot:
     """A clip's scores over time."""
     length, unit = (sketch["seconds"], " s") if sketch["seconds"] else (sketch["steps"], "")
     marks = [] if threshold is None else [threshold]
-    across, up = (
-        Scale(0, length, Scale.around([0, length]).ticks),
-        Scale.around([0, *marks, *chain(*sketch["courses"])]),
-    )
-    lines = [[((at + 0.5) * length / len(own), value) for at, value in enumerate(own)] for own in sketch["courses"]]
+    across = Scale(0, length, Scale.around([0, length]).ticks)
+    up = Scale.around([0, *marks, *chain(*sketch["courses"])])
+    lines = [
+        [((at + 0.5) * length / len(course), value) for at, value in enumerate(course)] for course in sketch["courses"]
+    ]
     plot = _plot(lines, across, up, lambda tick: f"{tick:g}{unit}", lambda tick: f"{tick:.3g}")
     return plot | {"level": next(map(up, marks), None)}
 
@@ -29,18 +29,16 @@ def growth_plot(steps: Sequence[StepStudy]) -> Plot:
     """Each candidate's signal to noise against the step, on a logarithmic axis. An exact stretch stands at the top."""
     lines = [[(math.log2(span.first_step), span.sqnr_db) for span in study.growth] for study in steps]
     last = max(1, int(max(x for line in lines for x, _ in line)))
-    across, up = (
-        Scale(0, last, range(0, last + 1, 1 + last // 6)),
-        Scale.around([0, *(y for line in lines for _, y in line)]),
-    )
+    across = Scale(0, last, range(0, last + 1, 1 + last // 6))
+    up = Scale.around([0, *(y for line in lines for _, y in line)])
     return _plot(lines, across, up, lambda tick: number(1 << int(tick)), lambda tick: f"{tick:g} dB")
 
 
 def alarm_plot(curve: Sequence[Mapping[str, Any]], models: Sequence[ModelSummary]) -> Plot | None:
     """False rejects against false accepts an hour, on an axis that is logarithmic above one and reaches zero."""
 
-    def place(own: Mapping[str, Any]) -> tuple[float, float]:
-        return math.log10(1 + as_number(own["false_accepts_per_hour"])), 100 * as_number(own["false_rejects"])
+    def place(point: Mapping[str, Any]) -> tuple[float, float]:
+        return math.log10(1 + as_number(point["false_accepts_per_hour"])), 100 * as_number(point["false_rejects"])
 
     lines = [[place(row) for row in curve if row["model"] == model.name] for model in models]
     if not curve or any(math.isnan(x + y) for line in lines for x, y in line):

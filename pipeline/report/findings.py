@@ -97,7 +97,7 @@ def _of_candidate(summary: Summary, candidate: str) -> Finding:
     baseline = comparisons[0].baseline
     words = Wording(summary.definitions)
     # An output that is identical, or nearly, does not speak for the others.
-    leading = min(comparisons, key=lambda each: {"identical": 2, "equivalent": 1}.get(each.verdict, 0))
+    leading = min(comparisons, key=lambda comparison: {"identical": 2, "equivalent": 1}.get(comparison.verdict, 0))
     tone, headline = _VERDICTS[leading.verdict]
     details = _doubts(summary, baseline, candidate)
     judged = comparisons[0] if summary.is_judged(comparisons[0]) else None
@@ -126,7 +126,8 @@ def _of_candidate(summary: Summary, candidate: str) -> Finding:
 
 
 def _against_labels(summary: Summary, comparison: Comparison, metric: Metric, words: Wording) -> Iterator[str]:
-    key, change = metric.key, metric.change
+    key = metric.key
+    change = metric.change
     before, after = (
         summary.model_named(name).metrics.get(key, math.nan) for name in (comparison.baseline, comparison.candidate)
     )

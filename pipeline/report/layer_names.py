@@ -21,7 +21,8 @@ def layer_name(name: str, length: int = 60) -> str:
     """Steps go from the front of its path, and those with a block's number go last."""
     if len(name) <= length:
         return name
-    steps, serial = path_of(name), "".join(_SERIAL.findall(name))
+    steps = path_of(name)
+    serial = "".join(_SERIAL.findall(name))
     for at in sorted(range(len(steps) - 1), key=lambda at: bool(NUMBER.search(steps[at]))):
         if len(_joined(steps) + serial) > length:
             steps[at] = "..."

@@ -19,7 +19,7 @@ def render(summary: Summary, store: Store) -> str:
     for finding in findings(summary):
         blocks += [f"### {_text(finding.headline)}", "\n".join(f"- {_text(detail)}" for detail in finding.details)]
     checks = sorted(summary.requirements, key=lambda check: check.met)
-    blocks.append("\n".join(f"- {_outcome(each)}: {_text(requirement_line(each, summary))}" for each in checks))
+    blocks.append("\n".join(f"- {_outcome(check)}: {_text(requirement_line(check, summary))}" for check in checks))
     figures = (
         tables.ranking(summary) or tables.model_metrics(summary) or tables.predicted_classes(summary, _CLASSES_SHOWN)
     )

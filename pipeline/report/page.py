@@ -87,7 +87,9 @@ def template(name: str) -> jinja2.Template:
 def _interval_plots(summary: Summary, headline: Metric) -> list[dict[str, Any]]:
     change = headline.change.key
     models = [(model.name, model.metrics) for model in summary.models]
-    changes = [(each.candidate, each.metrics) for each in summary.comparisons if change in each.metrics]
+    changes = [
+        (comparison.candidate, comparison.metrics) for comparison in summary.comparisons if change in comparison.metrics
+    ]
     plots = (
         charts.interval_plot(headline.key, models, with_zero=False),
         charts.interval_plot(change, changes, with_zero=True),

@@ -37,11 +37,9 @@ def class_section(classes: Sequence[Row], cells: Sequence[Row], rate: str) -> di
 
     def trouble(index: int) -> tuple[float, ...]:
         ours, theirs = first.get(index, {}), last.get(index, {})
-        before, after, weight = (
-            ours.get(rate) or 0,
-            theirs.get(rate) or 0,
-            ours.get("support", 0) if rate == "recall" else 1,
-        )
+        before = ours.get(rate) or 0
+        after = theirs.get(rate) or 0
+        weight = ours.get("support", 0) if rate == "recall" else 1
         return (after - before) * weight, (after - 1) * weight, -ours.get("support", 0)
 
     return {
@@ -49,7 +47,10 @@ def class_section(classes: Sequence[Row], cells: Sequence[Row], rate: str) -> di
         "rates": rates,
         "listed": indices if len(indices) <= _CLASSES_LISTED else sorted(indices, key=trouble)[:_CLASSES_LISTED],
         "support": {row["class"]: row["support"] for row in classes},
-        "matrices": {model: _matrix(own, indices) for model, own in grouped(cells, lambda row: row["model"]).items()},
+        "matrices": {
+            model: _matrix(model_cells, indices)
+            for model, model_cells in grouped(cells, lambda row: row["model"]).items()
+        },
     }
 
 
@@ -97,7 +98,10 @@ def time_section(timings: Sequence[Row]) -> dict[str, Any]:
         }
     by_worker = grouped(timings, lambda row: row["worker"])
     workers = _totals(timings, lambda row: row["worker"])
-    return {"models": models, "workers": [each | {"rows": _rows_run(by_worker[each["worker"]])} for each in workers]}
+    return {
+        "models": models,
+        "workers": [worker | {"rows": _rows_run(by_worker[worker["worker"]])} for worker in workers],
+    }
 
 
 def _rows_run(timings: Sequence[Row]) -> int:

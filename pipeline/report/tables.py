@@ -112,8 +112,8 @@ def predicted_classes(summary: Summary, most: int) -> Table | None:
         cells = [str(shown.index) if shown.index >= 0 else "-", shortened(class_title(shown.index, shown.name), 40)]
         for predicted in counted.values():
             # Two detectors may number their classes differently.
-            same = (each for each in predicted.classes if (each.name or each.index) == (shown.name or shown.index))
-            count = sum(each.count for each in same) if predicted is not first else shown.count
+            same = (entry for entry in predicted.classes if (entry.name or entry.index) == (shown.name or shown.index))
+            count = sum(comparison.count for comparison in same) if predicted is not first else shown.count
             cells += [f"{count:,}", percent(count / max(predicted.total, 1))]
         rows.append(cells)
     titles = [first.unit] if len(counted) == 1 else [f"{first.unit} of {name}" for name in counted]

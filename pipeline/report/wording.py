@@ -46,7 +46,8 @@ class Wording:
         return self.metrics[key].title
 
     def figure(self, key: str, value: Any, *, with_unit: bool = True) -> str:
-        real, unit = as_number(value), self.metrics[key].unit
+        real = as_number(value)
+        unit = self.metrics[key].unit
         if math.isnan(real):
             return "n/a" if unit in ("rate", "points") else "NaN"
         if unit == "count" and real.is_integer():
@@ -75,14 +76,19 @@ class Wording:
     def shown_keys(self, sets: Sequence[Mapping[str, Any]]) -> list[str]:
         """Those that say something in any of these sets of figures."""
         metrics = [self.metrics[key] for key in dict.fromkeys(key for figures in sets for key in figures)]
-        return [m.key for m in metrics if m.shown and (m.unit != "oddity" or any(own.get(m.key) for own in sets))]
+        return [
+            m.key for m in metrics if m.shown and (m.unit != "oddity" or any(figures.get(m.key) for figures in sets))
+        ]
 
     def distance_keys(self, summary: "Summary") -> list[str]:
         """Of the comparisons' figures, those that say something, and those that a gate names."""
-        sets = [each.metrics for each in summary.comparisons]
-        has_tops = any(each.names_a_class or each.by_token or "kl" in each.metrics for each in summary.comparisons)
+        sets = [comparison.metrics for comparison in summary.comparisons]
+        has_tops = any(
+            comparison.names_a_class or comparison.by_token or "kl" in comparison.metrics
+            for comparison in summary.comparisons
+        )
         telling = [key for key in self.shown_keys(sets) if key != "top1_match" or has_tops]
-        gated = [check.metric for check in summary.requirements if any(check.metric in own for own in sets)]
+        gated = [check.metric for check in summary.requirements if any(check.metric in figures for figures in sets)]
         return list(dict.fromkeys([*telling, *gated]))
 
 

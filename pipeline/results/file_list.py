@@ -43,7 +43,8 @@ class FileList:
 
     def changes_in(self, now: "FileList") -> tuple[list[str], list[str]]:
         """Sentences on the files that went or have another size; and the names of the others that were written."""
-        changes, touched = [], []
+        changes = []
+        touched = []
         for name, stamp in self.stamps.items():
             if (later := now.stamps.get(name)) == stamp:
                 continue

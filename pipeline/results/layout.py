@@ -4,13 +4,21 @@ import re
 
 FORMAT = 3
 """Of the folder as a whole: the plan, the parts' footers and the summary."""
-PLAN, SUMMARY, REPORT = "plan.json", "summary.json", "report.html"
-VERDICT, GROUPS = "summary.md", "groups.parquet"
-TIMINGS, LAYERS, EXAMPLES = "timings.parquet", "layers.parquet", "examples.parquet"
-CLASSES, CONFUSION, CURVE = "classes.parquet", "confusion.parquet", "curve.parquet"
+PLAN = "plan.json"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+VERDICT = "summary.md"
+GROUPS = "groups.parquet"
+TIMINGS = "timings.parquet"
+LAYERS = "layers.parquet"
+EXAMPLES = "examples.parquet"
+CLASSES = "classes.parquet"
+CONFUSION = "confusion.parquet"
+CURVE = "curve.parquet"
 CONCLUSIONS = (REPORT, VERDICT, GROUPS, TIMINGS, LAYERS, CLASSES, CONFUSION, CURVE, EXAMPLES)
 """Those that only a complete job has."""
-STAMPS, STRAYS = "stamps.json", "strays"
+STAMPS = "stamps.json"
+STRAYS = "strays"
 FILES = "files.parquet"
 FOLDERS = ("results", "errors")
 _PART = re.compile(r"(results|errors)/part-([0-9]{6}|[1-9][0-9]{6,})\.parquet")

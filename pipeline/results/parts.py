@@ -79,7 +79,8 @@ class Destination:
 
     def commit(self, output: ShardOutput, *, repeated: bool) -> None:
         """Adds the time that it took, and the stamps of the parts, to the tally."""
-        store, since = Store(self.location), time.perf_counter()
+        store = Store(self.location)
+        since = time.perf_counter()
         store.fence = partial(require_claim, store, self.claim)
         store.fence()
         if self.schema and output.results is not None:
@@ -154,7 +155,8 @@ def delete_shard(store: Store, index: int, stamps: Stamps) -> None:
 
 def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, ShardTally | Damaged | None]]:
     """In order, each with its tally, or its damage, or None if it is unfinished. Brings `stamps` up to date."""
-    indices, known = {folder: stored_indices(store, folder) for folder in FOLDERS}, dict(stamps)
+    indices = {folder: stored_indices(store, folder) for folder in FOLDERS}
+    known = dict(stamps)
     stamps.clear()
     budget = ALWAYS_CHECKED_BYTES
 

@@ -51,7 +51,8 @@ def _parts(value: Value) -> tuple[int, ...]:
     if node and node.op == "TRANSPOSE" and (source := node.inputs[0]) and (permutation := node.inputs[1]):
         if permutation.data is None:
             return ()
-        node, order = source.producer, [axis % len(shape) for axis in permutation.data.tolist()]
+        node = source.producer
+        order = [axis % len(shape) for axis in permutation.data.tolist()]
     if not (node and node.op == "CONCATENATION" and shape and 1 < len(node.inputs) <= _MOST_PARTS):
         return ()
     axis = node.options["axis"] % len(shape)
@@ -72,7 +73,8 @@ def _has_unit_length(value: Value) -> bool:
 
 
 def _is_length_of(length: Value, vector: Value) -> bool:
-    reached, passed = [length], set[str]()
+    reached = [length]
+    passed = set[str]()
     for _ in range(_MOST_STEPS):
         nodes = [value.producer for value in reached if value.producer and value is not vector]
         passed |= {node.op for node in nodes}

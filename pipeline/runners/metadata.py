@@ -48,7 +48,7 @@ class Metadata:
 
     @property
     def sample_rate(self) -> int | None:
-        return next((own.sample_rate for own in self.inputs.values() if own.sample_rate), None)
+        return next((stated.sample_rate for stated in self.inputs.values() if stated.sample_rate), None)
 
 
 def metadata_of(module: Module, signature: str | None) -> Metadata:
@@ -57,10 +57,8 @@ def metadata_of(module: Module, signature: str | None) -> Metadata:
         return Metadata()
     if told := _ultralytics(module.attachments):
         # Its exporters state no normalization, and always expect pixels of 0 to 1.
-        image, names = (
-            replace(NOTHING, content="image", std=(255.0,)),
-            {int(at): str(name) for at, name in told["names"].items()},
-        )
+        image = replace(NOTHING, content="image", std=(255.0,))
+        names = {int(at): str(name) for at, name in told["names"].items()}
         scores = replace(NOTHING, labels=tuple(names[at] for at in sorted(names)))
         try:
             head = _head(told)
@@ -73,7 +71,8 @@ def metadata_of(module: Module, signature: str | None) -> Metadata:
         return Metadata(problem=str(error))
     if stated is None:
         return Metadata()
-    inputs, outputs = dict(zip(entry.input_names, stated.inputs)), dict(zip(entry.output_names, stated.outputs))
+    inputs = dict(zip(entry.input_names, stated.inputs))
+    outputs = dict(zip(entry.output_names, stated.outputs))
     vocabulary = module.attachments[stated.tokenizer.file] if stated.tokenizer else b""
     return Metadata(inputs, outputs, anchors=stated.detector, tokenizer=stated.tokenizer, vocabulary=vocabulary)
 

@@ -56,7 +56,7 @@ def token_inputs(entry: EntryPoint) -> TokenInputs | None:
         "mask": [name for name in alike if not tables[name]],
         "segments": [name for name in alike if 0 < tables[name] <= _MOST_SEGMENTS],
     }
-    found = {role: own[0] for role, own in guesses.items() if len(own) == 1} | names
+    found = {role: candidates[0] for role, candidates in guesses.items() if len(candidates) == 1} | names
     return TokenInputs(found, tables[names["ids"]] or None)
 
 
@@ -69,9 +69,11 @@ def _is_sequence(value: Value) -> bool:
 
 def _table_rows(index: Value) -> int:
     """Of the largest constant that it looks up, after what converters do to an index on the way; else 0."""
-    reached, rows = {index}, 0
+    reached = {index}
+    rows = 0
     for _ in range(_MOST_STEPS):
-        uses, reached = [use for value in reached for use in value.uses], set()
+        uses = [use for value in reached for use in value.uses]
+        reached = set()
         for node, position in uses:
             table_at, index_at = _TABLE_AND_INDEX.get(node.op, (0, None))
             if position == index_at and (table := node.inputs[table_at]) and _is_weights(table):

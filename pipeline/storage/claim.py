@@ -36,7 +36,8 @@ class Claim:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._released, self._lost = threading.Event(), threading.Event()
+        self._released = threading.Event()
+        self._lost = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, name="claim", daemon=True)
         self.name = ""
 

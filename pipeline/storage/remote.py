@@ -42,7 +42,9 @@ class Remote:
     """When this process last found any store away that it had reached before."""
 
     def __init__(self, filesystem: Any, name: str) -> None:
-        self._filesystem, self._name, self.type_name = filesystem, name, filesystem.type_name
+        self._filesystem = filesystem
+        self._name = name
+        self.type_name = filesystem.type_name
         self._has_answered = False
         self._away_since: float | None = None
 
@@ -78,7 +80,8 @@ class Remote:
                 answer = request()
             except OSError as error:
                 if not _IS_AWAY.search(str(error)):
-                    self._has_answered, self._away_since = True, None
+                    self._has_answered = True
+                    self._away_since = None
                     raise
                 self._wait(error, failing_since := min(failing_since, time.monotonic()))
                 fence()
@@ -105,7 +108,10 @@ class _File(io.RawIOBase):
     """Each read names its offset, so that it can be repeated."""
 
     def __init__(self, remote: Remote, file: pa.NativeFile) -> None:
-        self._remote, self._file, self._size, self._at = remote, file, int(file.size()), 0
+        self._remote = remote
+        self._file = file
+        self._size = int(file.size())
+        self._at = 0
 
     def readable(self) -> bool:
         return True

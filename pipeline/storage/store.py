@@ -201,7 +201,8 @@ class Store:
 
     def _rename_into_place(self, name: str, pieces: Iterable[bytes]) -> None:
         # Drafts have a folder of their own, so that no reader of results/ can meet one.
-        path, draft = Path(self._path(name)), Path(self._path(DRAFTS), uuid.uuid4().hex)
+        path = Path(self._path(name))
+        draft = Path(self._path(DRAFTS), uuid.uuid4().hex)
         for folder in (path.parent, draft.parent):
             folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pipeline.data.transforms.vocabularies import SETTINGS_FILES
 from pipeline.errors import JobRefused
 from pipeline.execution.ray_setup import Installer, shipped_packages
-from pipeline.job.fields import Trait
+from pipeline.job.fields import KeyMark
 from pipeline.job.plugins import portable
 from pipeline.job.quantize_options import QUANTIZING, QuantizeOptions
 from pipeline.job.spec import Job
@@ -47,7 +47,7 @@ def pack(
         path = path / "__init__.py" if source.is_package else path.with_suffix(".py")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(source.text)
-    job, quantizing = _with_shipped_files(job.with_texts(Trait.CODE, portable), quantizing, inside, packages)
+    job, quantizing = _with_shipped_files(job.with_texts(KeyMark.CODE, portable), quantizing, inside, packages)
     keys = job.model_dump(mode="json", exclude_unset=True) | {"address": "auto"}
     if quantizing:
         keys[QUANTIZING] = quantizing.model_dump(mode="json", exclude_unset=True)
@@ -68,7 +68,9 @@ def _with_shipped_files(
     ]
     if quantizing and not is_uri(quantizing.output):
         staying.append(quantizing.output)
-    room, uncut_room, shipped = SHIPPED_BYTES, UNCUT_BYTES, dict[str, str]()
+    room = SHIPPED_BYTES
+    uncut_room = UNCUT_BYTES
+    shipped = dict[str, str]()
     tokenizers = {model.tokenizer for model in job.resolved_models()}
 
     def copy(source: str | Path, target: str | Path) -> None:
@@ -101,8 +103,8 @@ def _with_shipped_files(
         return shipped[location]
 
     try:
-        job = job.with_texts(Trait.PATH, ship)
-        quantizing = quantizing and quantizing.with_texts(Trait.PATH, ship)
+        job = job.with_texts(KeyMark.PATH, ship)
+        quantizing = quantizing and quantizing.with_texts(KeyMark.PATH, ship)
     except OSError as error:
         raise JobRefused(f"cannot pack the job's files: {error}") from error
     if staying:

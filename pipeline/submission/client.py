@@ -42,7 +42,8 @@ class Submission(NamedTuple):
 
     @classmethod
     def of(cls, job: JobDetails) -> "Submission":
-        status, code = job.status.value.lower(), job.driver_exit_code
+        status = job.status.value.lower()
+        code = job.driver_exit_code
         exit_status = None if not job.status.is_terminal() else 0 if status == "succeeded" else max(code or 1, 1)
         started = datetime.fromtimestamp(job.start_time // 1000, UTC).isoformat() if job.start_time else None
         error = job.message if status == "failed" and code is None else None
@@ -144,7 +145,8 @@ class JobServer:
                 )
             return f"no TLS connection to {self.address}: {tls.reason or tls}; a dashboard without TLS takes http://"
         if status := re.search(r"status code (\d+)|^([45]\d\d) (?:Client|Server) Error", str(error)):
-            code, last = status[1] or status[2], str(error).strip().splitlines()[-1]
+            code = status[1] or status[2]
+            last = str(error).strip().splitlines()[-1]
             if job and code == "404":
                 return f"the cluster at {self.address} has no job {job}; `circleval list` shows them"
             return f"the cluster at {self.address} turned the request down: {last}{_REMEDIES.get(code, '')}"

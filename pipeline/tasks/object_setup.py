@@ -61,22 +61,23 @@ def plan_objects(setup: TaskSetup, *, poses: bool) -> ObjectPlan:
         raise JobRefused("the first labels have no keypoints; give a data set with them, as person_keypoints.json is")
     decoders = [_decoder(setup, participant, keypoints) for participant in setup.participants]
     names = [
-        without_background(_names(setup, each), decoder.classes) for each, decoder in zip(setup.participants, decoders)
+        without_background(_names(setup, participant), decoder.classes)
+        for participant, decoder in zip(setup.participants, decoders)
     ]
     # A converter often drops the names that the model's twin still has.
     names = [
-        own or next((other for other in names if other and decoder.classes in (None, max(other) + 1)), {})
-        for own, decoder in zip(names, decoders)
+        model_names or next((other for other in names if other and decoder.classes in (None, max(other) + 1)), {})
+        for model_names, decoder in zip(names, decoders)
     ]
     source = "--labels-file" if setup.options.labels_file else "the model's metadata" if names[0] else None
     setup.choices.add(NAMES, f"those of {source}" if source else "the data's, if any", "--labels-file comes first")
     known = _known_categories(setup, names[0]) if setup.label else names[0]
     if poses and decoders[0].classes == 1 and (len(known) > 1 or not known):
-        names = [own or {0: "person"} for own in names]
+        names = [model_names or {0: "person"} for model_names in names]
     models = []
-    for participant, decoder, own in zip(setup.participants, decoders, names):
-        categories = _categories(setup, participant, decoder, own, known)
-        models.append(ModelClasses(decoder, ClassNames(own or categories.class_names(known)), categories))
+    for participant, decoder, model_names in zip(setup.participants, decoders, names):
+        categories = _categories(setup, participant, decoder, model_names, known)
+        models.append(ModelClasses(decoder, ClassNames(model_names or categories.class_names(known)), categories))
     annotations = _annotations(setup, known, keypoints) if setup.label else None
     by_model = {int(models[0].categories.of(np.array([index]))[0]): name for index, name in names[0].items()}
     return ObjectPlan(models, known or by_model, annotations)
@@ -150,12 +151,12 @@ def _known_categories(setup: TaskSetup, names: Mapping[int, str]) -> Mapping[int
     """Categories that the data gives only by name are numbered as the baseline's classes are, and then on."""
     if known := setup.dataset.categories(str(setup.options.label)):
         if not names and not setup.dataset.numbers_its_categories(str(setup.options.label)) and len(known) > 1:
-            setup.choices.doubts.append(
+            setup.choices.open_questions.append(
                 f"the model's classes have no names, and the data's have no order; "
                 f"list {listed(list(known.values()))} in the model's order in a --labels-file"
             )
         return known
-    if not (words := [each for each in _first(setup, "category") if isinstance(each, str)]):
+    if not (words := [category for category in _first(setup, "category") if isinstance(category, str)]):
         return {}
     if not names:
         raise JobRefused("the categories are names, and the model's classes have none; give them by --labels-file")
@@ -185,7 +186,7 @@ def _annotations(setup: TaskSetup, known: Mapping[int, str], keypoints: int | No
             "and otherwise store them in pixels"
         )
     if len(possible) > 1:
-        setup.choices.doubts.append(
+        setup.choices.open_questions.append(
             "the boxes fit their pictures in two ways; give --box-format coco if they are left, top, width and height, "
             "or --box-format voc if they are two corners"
         )

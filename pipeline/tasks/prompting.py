@@ -68,7 +68,8 @@ def _holds_prompts(kind: pa.DataType) -> bool:
 
 
 def _prompt_column(setup: JobSetup) -> str:
-    options, dataset = setup.options, setup.dataset
+    options = setup.options
+    dataset = setup.dataset
     for name in setup.text.text:
         dataset.require(name, "--text")
         if not _holds_prompts((field := dataset.schema.field(name)).type):

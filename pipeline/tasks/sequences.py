@@ -22,7 +22,7 @@ from pipeline.runners.model import Model
 from pipeline.runners.outputs import require_output
 from pipeline.tasks.setup import JobSetup
 
-_WhyPool: TypeAlias = Callable[[Model, dict[str, str]], str | None]
+_ReasonToReduce: TypeAlias = Callable[[Model, dict[str, str]], str | None]
 """From a model and what it carries, to why its steps need pooling."""
 
 
@@ -41,7 +41,7 @@ def likely_invokers(setup: JobSetup) -> list[Invoker]:
     return _invokers(setup, partial(_why_pool, setup))
 
 
-def _invokers(setup: JobSetup, why_pool: _WhyPool) -> list[Invoker]:
+def _invokers(setup: JobSetup, why_pool: _ReasonToReduce) -> list[Invoker]:
     invokers = [_invoker(setup, model, why_pool) for model in setup.models]
     is_stepped = [isinstance(invoker, StepInvoker) for invoker in invokers]
     for model, stepped in zip(setup.models, is_stepped) if setup.dataset.rows > 1 or any(is_stepped) else ():
@@ -53,11 +53,11 @@ def _invokers(setup: JobSetup, why_pool: _WhyPool) -> list[Invoker]:
             if _takes_whole_sequences(holders):
                 setup.choices.notes.append(f"{message}. Here each {unit} starts afresh")
             else:
-                setup.choices.doubts.append(f"{message}. If each {unit} is to start afresh, add --no-stream")
+                setup.choices.open_questions.append(f"{message}. If each {unit} is to start afresh, add --no-stream")
     return invokers
 
 
-def _invoker(setup: JobSetup, model: Model, why_pool: _WhyPool) -> Invoker:
+def _invoker(setup: JobSetup, model: Model, why_pool: _ReasonToReduce) -> Invoker:
     spec = model.spec
     if spec.carry and not spec.stream:
         raise JobRefused(f"--carry passes state from step to step; add --stream for {model.name}")
@@ -93,7 +93,8 @@ def _pooling(setup: JobSetup, model: Model, reason: str | None) -> Pooling | Non
 
 
 def _why_pool(setup: JobSetup, model: Model, carry: dict[str, str]) -> str | None:
-    label, dataset = setup.options.label, setup.dataset
+    label = setup.options.label
+    dataset = setup.dataset
     sizes = [math.prod(spec.shape) for spec in model.output_specs if spec.name not in carry]
     if label and label in dataset.schema.names:
         is_series = holds_audio(dataset, label, is_expected=True) or _is_long_list(dataset, label)

@@ -226,7 +226,8 @@ class TaskSetup:
                 raise JobRefused(f"--label {self.options.label}: {error.reasons[0]}") from None
 
     def describe_labels(self) -> str:
-        spec, values = self.labelled_output.spec, self.sample.values
+        spec = self.labelled_output.spec
+        values = self.sample.values
         labels = "names" if self.sample.is_text else f"{values.dtype} {list(values.shape[1:])}"
         return f"the output {spec.name!r} ({spec.dtype} {list(spec.shape_signature)}) and labels of {labels}"
 

@@ -12,7 +12,7 @@ import pytest
 from interpreter import Interpreter
 from interpreter.backends import native
 from interpreter.backends.native import backend, cache, driver, memory
-from interpreter.backends.native.fusion import Chain
+from interpreter.backends.native.fusion import FusedFormulas
 from interpreter.backends.native.kernels.weights import Weights
 from interpreter.backends.native.strided import Copy
 from interpreter.backends.native.targets import TARGETS
@@ -143,10 +143,10 @@ def routines_of(module, inputs, target):
 
 
 def formulas_of(routine):
-    """The links of an elementwise routine's chain, or of the one in a product's outlet, but for copies."""
+    """The links of an elementwise routine's chain, or of the one in a product's output_stage, but for copies."""
 
     def links(formula):
-        return [*links(formula.first), *links(formula.second)] if isinstance(formula, Chain) else [formula]
+        return [*links(formula.first), *links(formula.second)] if isinstance(formula, FusedFormulas) else [formula]
 
-    formula = getattr(getattr(routine, "outlet", routine), "formula", Copy())
+    formula = getattr(getattr(routine, "output_stage", routine), "formula", Copy())
     return [type(link) for link in links(formula) if link != Copy()]

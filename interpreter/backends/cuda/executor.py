@@ -31,7 +31,8 @@ class _Timeline:
     """A stream with an event between its operations, which times them without anyone waiting."""
 
     def __init__(self, stream: Any, operations: int) -> None:
-        self.stream, self.events = stream, [cupy.cuda.Event() for _ in range(operations + 1)]
+        self.stream = stream
+        self.events = [cupy.cuda.Event() for _ in range(operations + 1)]
 
     def begin(self, after: "_Timeline | None" = None) -> None:
         if after is not None:
@@ -61,7 +62,8 @@ class _Lane:
 
 class Executor:
     def __init__(self, region: Region, nodes: Sequence[Lowered]) -> None:
-        self._region, self._nodes = region, nodes
+        self._region = region
+        self._nodes = nodes
         self._streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
         self._constants = {
             tensor: cupy.asarray(tensor.data[None])
@@ -86,7 +88,8 @@ class Executor:
         live = peak = _LANES * crossing
         for call, dead in zip(region.calls, self._dead):
             live += _row_bytes(call.outputs)
-            peak, live = max(peak, live), live - _row_bytes(dead)
+            peak = max(peak, live)
+            live = live - _row_bytes(dead)
         free = cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
         largest = max(t.size for call in region.calls for t in (*call.inputs, *call.outputs) if not t.is_constant)
         # A quarter leaves room for temporaries, and for other actors on the same card.
@@ -104,11 +107,13 @@ class Executor:
             finally:
                 for stream in self._streams:
                     stream.synchronize()
-            self.chunk_rows, self._lanes = tried // 2, []
+            self.chunk_rows = tried // 2
+            self._lanes = []
             cupy.get_default_memory_pool().free_all_blocks()
 
     def _run(self, inputs: Sequence[Array], count: int) -> tuple[Sequence[Array], Array]:
-        region, chunks = self._region, -(-count // self.chunk_rows)
+        region = self._region
+        chunks = -(-count // self.chunk_rows)
         size = -(-count // chunks)
         if not self._lanes or self._lanes[0].capacity < size:
             self._lanes = [_Lane(region, self._streams, size) for _ in range(_LANES)]
@@ -127,7 +132,8 @@ class Executor:
         return outputs, seconds
 
     def _submit(self, lane: _Lane, inputs: Sequence[Array], seconds: Array) -> None:
-        region, count = self._region, lane.rows.stop - lane.rows.start
+        region = self._region
+        count = lane.rows.stop - lane.rows.start
         with ExitStack() as pins:
             for at, rows in enumerate(inputs):
                 start = perf_counter()

@@ -37,7 +37,8 @@ def generate(templates: Sequence[str], constants: Constants, shape: Shape) -> Ca
         *map(_declaration, constants, constants.values()),
         *((folder / n).read_text() for n in ("common.cuh", *templates)),
     ]
-    kernel, result_type = cupy.RawKernel("\n".join(parts), "run", options=("--std=c++17",)), constants["Out"]
+    kernel = cupy.RawKernel("\n".join(parts), "run", options=("--std=c++17",))
+    result_type = constants["Out"]
     assert isinstance(result_type, DType)
 
     def launch(threads: int, work: int, x: DeviceArray, *tables: DeviceArray) -> DeviceArray:

@@ -20,7 +20,8 @@ class NativeBackend(Claiming[Lowered]):
     slice_bytes = 16 << 20
 
     def __init__(self, target: Target) -> None:
-        self._target, self._arena = target, Arena()
+        self._target = target
+        self._arena = Arena()
         super().__init__()
 
     def _lower(self, call: Call) -> Lowered | None:

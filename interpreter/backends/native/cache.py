@@ -22,7 +22,8 @@ from interpreter.backends.native.digest import DIGEST_BYTES, digest
 from interpreter.backends.native.mapping import mapped
 from interpreter.ir.types import Array
 
-CACHE_VARIABLE, LIMIT_VARIABLE = "CIRCLEVAL_CACHE_DIR", "CIRCLEVAL_CACHE_MB"
+CACHE_VARIABLE = "CIRCLEVAL_CACHE_DIR"
+LIMIT_VARIABLE = "CIRCLEVAL_CACHE_MB"
 _DEFAULT_MEGABYTES = 10_000
 _PATIENCE_SECONDS = 120.0
 """For another process that is making an entry. It may have been stopped."""
@@ -36,7 +37,9 @@ class Cache:
     """An entry is its content and then a digest of its name and content."""
 
     def __init__(self, folder: Path | None, limit: int = _DEFAULT_MEGABYTES * 10**6) -> None:
-        self.folder, self._limit, self._has_grown = folder, limit, False
+        self.folder = folder
+        self._limit = limit
+        self._has_grown = False
         self._in_use = WeakValueDictionary[str, Array]()
 
     def entry(self, key: str, make: Maker) -> Array:
@@ -58,7 +61,8 @@ class Cache:
         """Delete the least recently used entries beyond the limit. Those who have mapped one keep it."""
         if self.folder is None or not self._has_grown:
             return
-        self._has_grown, files = False, []
+        self._has_grown = False
+        files = []
         with contextlib.suppress(OSError), os.scandir(self.folder) as listing:
             for file in listing:
                 with contextlib.suppress(OSError):

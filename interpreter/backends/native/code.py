@@ -119,7 +119,8 @@ class Expr:
 
     def to(self, element: Type, *, unsigned: bool = False) -> "Expr":
         """Convert each lane. A float is truncated towards zero, and must fit the integer that it becomes."""
-        source, result = self.type, element.times(self.lanes)
+        source = self.type
+        result = element.times(self.lanes)
         if source == result:
             return self
         if source.is_float != result.is_float:
@@ -147,7 +148,8 @@ class Expr:
         return self if lanes == self.lanes else self.shuffle(min(lane, self.lanes) for lane in range(lanes))
 
     def splat(self, lanes: int) -> "Expr":
-        first, kind = vector_of([self]), self.type.times(lanes)
+        first = vector_of([self])
+        kind = self.type.times(lanes)
         return self.code.value(kind, f"shufflevector {first}, {first}, <{lanes} x i32> zeroinitializer")
 
     def lane(self, index: int) -> "Expr":
@@ -155,7 +157,8 @@ class Expr:
 
 
 def vector_of(scalars: Sequence[Expr]) -> Expr:
-    code, kind = scalars[0].code, scalars[0].type.times(len(scalars))
+    code = scalars[0].code
+    kind = scalars[0].type.times(len(scalars))
     vector = Expr(code, kind, "poison")
     for lane, scalar in enumerate(scalars):
         vector = code.value(kind, f"insertelement {vector}, {scalar}, i32 {lane}")
@@ -286,7 +289,9 @@ class Code:
         if isinstance(stop, int) and isinstance(start, int) and isinstance(step, int) and stop - start <= step:
             yield from map(self.index, range(start, stop, step))
             return
-        counter, body, end = self.variable(self.index(start)), self._label(), self._label()
+        counter = self.variable(self.index(start))
+        body = self._label()
+        end = self._label()
         entered = "i1 true" if isinstance(stop, int) and isinstance(start, int) else counter.get() < stop
         stop = self.passed(stop) if isinstance(stop, int) else stop
         self.do(f"br {entered}, label %{body}, label %{end}\n{body}:")

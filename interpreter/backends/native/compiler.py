@@ -46,7 +46,8 @@ class Library:
     """
 
     def __init__(self, routines: Sequence[Routine], target: Target, stored: Cache) -> None:
-        distinct, source = list(dict.fromkeys(routines)), cache(partial(source_of, target=target))
+        distinct = list(dict.fromkeys(routines))
+        source = cache(partial(source_of, target=target))
 
         def index() -> Iterator[Array]:
             yield np.frombuffer(json.dumps([source(routine)[:2] for routine in distinct]).encode(), np.uint8)
@@ -57,10 +58,14 @@ class Library:
         listed = stored.entry(entry_name("Index", target, _described(tuple(distinct))), index)
         found = dict(zip(distinct, json.loads(listed.tobytes()), strict=True))
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
-        for code in stored.entries({symbol: partial(compiled, each) for each, (symbol, _) in found.items()}).values():
+        for code in stored.entries(
+            {symbol: partial(compiled, routine) for routine, (symbol, _) in found.items()}
+        ).values():
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.tobytes()))
         self._engine.finalize_object()
-        linked = {each: (self._engine.get_function_address(symbol), sizes) for each, (symbol, sizes) in found.items()}
+        linked = {
+            routine: (self._engine.get_function_address(symbol), sizes) for routine, (symbol, sizes) in found.items()
+        }
         self.linked: list[tuple[int, list[int]]] = [linked[routine] for routine in routines]
         """Each routine's address and sizes."""
 

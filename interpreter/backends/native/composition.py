@@ -31,13 +31,15 @@ class Compositions:
     """Follows the calls of one region in their order."""
 
     def __init__(self, program: Program) -> None:
-        self._program, self._functions = program, dict[Tensor, _Function]()
+        self._program = program
+        self._functions = dict[Tensor, _Function]()
 
     def builds(self, call: Call) -> bool:
         """Append the call as a look-up if that is possible and pays. Results in between are left unread."""
         if (function := self._function_of(call)) is None:
             return False
-        output, follows = call.outputs[0], any(x in self._functions for x in call.inputs)
+        output = call.outputs[0]
+        follows = any(x in self._functions for x in call.inputs)
         self._functions[output] = function
         if not is_byte_coded(output) or not (follows or call.node.op in _SLOW_ARITHMETIC):
             return False

@@ -48,7 +48,7 @@ def _release_all(thing: object) -> None:
     if isinstance(thing, Tensor):
         _release_all((thing.stored, thing.quantization and thing.quantization.stored_scale))
     elif isinstance(thing, Deferred | tuple):
-        for each in thing if isinstance(thing, tuple) else thing.origin:
-            _release_all(each)
+        for member in thing if isinstance(thing, tuple) else thing.origin:
+            _release_all(member)
     elif isinstance(thing, np.ndarray):
         release(thing)

@@ -37,7 +37,8 @@ class Driver(Routine):
     def emit(self, code: Code) -> None:
         counts, turns, cursors, shares, batches = code.arguments(INT64, INT64, INT64, FLOAT64, INT64)
         turn_count, cursor_count, slice_rows, meter_count, batch_words = counts.scalars(INT64, 5)
-        ticks, total = shares.cast(INT64), code.variable(code.index(0))
+        ticks = shares.cast(INT64)
+        total = code.variable(code.index(0))
         for at in code.loop(meter_count):
             (ticks + at).store(code.index(0))
         clock = code.variable(_read_clock(code))
@@ -54,7 +55,8 @@ class Driver(Routine):
                     rows = (left - first).at_most(most)
                     with code.when(rows > 0):
                         code.do(f"call void {routine.name}(ptr {arguments.name}, {rows})")
-                        now, meter = _read_clock(code), ticks + which
+                        now = _read_clock(code)
+                        meter = ticks + which
                         lap = (now - clock.get()).at_least(0)
                         meter.store(meter.load() + lap)
                         total.set(total.get() + lap)
@@ -80,20 +82,26 @@ class Executable:
     """A `RegionKernel` that `TakesTurns`."""
 
     def __init__(self, program: Program, inputs: Sequence[Port], outputs: Sequence[Port], arena: Arena) -> None:
-        steps, ports = program.steps, {port.block: at for at, port in enumerate((*inputs, *outputs))}
+        steps = program.steps
+        ports = {port.block: at for at, port in enumerate((*inputs, *outputs))}
         self._results = [(port.tensor.shape, port.tensor.dtype.numpy) for port in outputs]
         self._library = Library([Driver(), *(step.routine for step in steps)], program.target, cache.current())
         (driver, _), *routines = self._library.linked
-        self._drive, self._arena = _ROUTINE(driver), arena
+        self._drive = _ROUTINE(driver)
+        self._arena = arena
         self._kept: dict[int, Array] = {}
         assert program.alarm.block.data is not None
         self._alarm = program.alarm.block.data
         alarming = [step.meter for step in steps if program.alarm in step.arguments]
         self._fallible_calls = max(alarming, default=0) + 1 - len(inputs)
 
-        slicing, self._batch = Slicing.of(steps, ports), np.zeros(1 + len(ports), np.int64)
-        blocks, table_for = arena.allocate(slicing.lifetimes, slicing.rows_of), functools.cache(lambda x, rows: x(rows))
-        words, turns, cursors = list[int](), list[tuple[int, ...]](), list[tuple[int, ...]]()
+        slicing = Slicing.of(steps, ports)
+        self._batch = np.zeros(1 + len(ports), np.int64)
+        blocks = arena.allocate(slicing.lifetimes, slicing.rows_of)
+        table_for = functools.cache(lambda x, rows: x(rows))
+        words = list[int]()
+        turns = list[tuple[int, ...]]()
+        cursors = list[tuple[int, ...]]()
         for at, first, rows in slicing.turns(len(steps)):
             words += reversed(routines[at][1])
             turns.append((routines[at][0], _WORD * len(words), steps[at].meter, first, rows))
@@ -110,7 +118,8 @@ class Executable:
         counts = np.array([len(turns), len(cursors), slicing.rows, program.meters, len(self._batch)], np.int64)
         lists = np.add(turns, [0, base, 0, 0, 0]), np.add(cursors, [base, 0, 0, 0])
         self._arguments = np.array([*map(self._keep, [counts, *lists, self._shares, self._batch])], np.int64)
-        self._root, self.slice_rows = self._keep(self._arguments), slicing.rows
+        self._root = self._keep(self._arguments)
+        self.slice_rows = slicing.rows
 
     def __call__(self, inputs: Sequence[Array], count: int) -> tuple[Sequence[Array], Array]:
         with self._arena.lock:  # the call releases the GIL, and a second one would write into the first one's memory

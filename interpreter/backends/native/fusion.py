@@ -13,7 +13,7 @@ import numpy as np
 from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.memory import ALIGNMENT, Block, View
 from interpreter.backends.native.narrowing import Narrow
-from interpreter.backends.native.outlet import Outlet
+from interpreter.backends.native.output_stage import OutputStage
 from interpreter.backends.native.program import Launch, Nothing
 from interpreter.backends.native.strided import LONG_LOOP, ClearBorder, Elementwise, Formula
 from interpreter.ir.types import Array
@@ -22,7 +22,7 @@ _MOST_FORMULAS = 8
 
 
 @dataclass(frozen=True)
-class Chain(Formula):
+class FusedFormulas(Formula):
     """Operands: those of `first`, and then the other operands of `second`."""
 
     first: Formula
@@ -39,15 +39,16 @@ class Chain(Formula):
         first, second = self.first.prepare(constants), self.second.prepare(constants + self.second_constants)
 
         def compute(*operands: Expr) -> Expr:
-            own = len(operands) - self.fed.count(False)
-            passed, others = first(*operands[:own]), iter(operands[own:])
+            extra_operands = len(operands) - self.fed.count(False)
+            passed = first(*operands[:extra_operands])
+            others = iter(operands[extra_operands:])
             return second(*(passed if fed else next(others) for fed in self.fed))
 
         return compute
 
 
 def _length(formula: Formula) -> int:
-    return _length(formula.first) + _length(formula.second) if isinstance(formula, Chain) else 1
+    return _length(formula.first) + _length(formula.second) if isinstance(formula, FusedFormulas) else 1
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def _views(step: Launch) -> list[View]:
 
 def without_unread(steps: Sequence[Launch], nodes: range) -> list[Launch]:
     """Empty the elementwise steps of `nodes` whose results no later step looks at."""
-    result, seen = list(steps), set[Block]()
+    result = list(steps)
+    seen = set[Block]()
     for at, step in reversed(list(enumerate(steps))):
         if step.meter in nodes and isinstance(step.routine, Elementwise) and _views(step)[-1].block not in seen:
             result[at] = Launch(Nothing(), (), step.meter)
@@ -97,14 +99,16 @@ def fused(steps: Sequence[Launch], nodes: range) -> list[Launch]:
 
     chained = merged(steps, chain, range(len(steps)))
     # Of two products that meet in a sum, the later one takes it.
-    return merged(chained, _through_outlet, reversed(range(len(steps))))
+    return merged(chained, _through_output_stage, reversed(range(len(steps))))
 
 
 def merged(
     steps: Sequence[Launch], join: Callable[[Launch, Launch], Launch | None], order: Iterable[int]
 ) -> list[Launch]:
     """Offer `join` each step whose result only one later step uses, with that step, whose place both then take."""
-    result, users, clearing = list(steps), defaultdict[Block, set[int]](set), dict[Block, int]()
+    result = list(steps)
+    users = defaultdict[Block, set[int]](set)
+    clearing = dict[Block, int]()
     for at, step in enumerate(steps):
         for view in _views(step):
             if isinstance(step.routine, ClearBorder):
@@ -114,12 +118,14 @@ def merged(
     for at in order:
         if (passed := result[at].result) is None or len(users[passed]) != 2 or min(users[passed]) != at:
             continue
-        later, read = max(users[passed]), {view.block for view in _views(result[at])} - {passed}
+        later = max(users[passed])
+        read = {view.block for view in _views(result[at])} - {passed}
         if any(result[user].result in read for block in read for user in users[block] if at < user <= later):
             continue
         if (both := join(result[at], result[later])) is not None:
             idle = result[later].meter if both.meter == result[at].meter else result[at].meter
-            result[at], result[later] = Launch(Nothing(), (), idle), both
+            result[at] = Launch(Nothing(), (), idle)
+            result[later] = both
             if passed in clearing:
                 result[clearing[passed]] = Launch(Nothing(), (), steps[clearing[passed]].meter)
             for block in read:
@@ -127,7 +133,7 @@ def merged(
     return result
 
 
-def _through_outlet(first: Launch, step: Launch) -> Launch | None:
+def _through_output_stage(first: Launch, step: Launch) -> Launch | None:
     """`step` must read the product's result element for element, with its axes in any order."""
     if first.through is None or (second := _Map.of(step)) is None:
         return None
@@ -150,25 +156,27 @@ def _through_outlet(first: Launch, step: Launch) -> Launch | None:
     fills_vectors = channels % 8 == 0 or channels >= 4 * LONG_LOOP
     if not fills_vectors or result.strides[-1] != 1 or any(view.strides[-1] not in (0, 1) for view in views):
         return None
-    if (taken := first.through(Outlet.of(views, second.routine.formula, fed), views)) is None:
+    if (taken := first.through(OutputStage.of(views, second.routine.formula, fed), views)) is None:
         return None
     return Launch(taken[0], [*taken[1], _views(step)[0], *views], first.meter)
 
 
 def _joined(first: _Map, second: _Map, step: Launch) -> Launch | None:
     """`second` must read the result of `first` element for element, in whatever shape."""
-    shape, block = second.result.shape, first.result.block
+    shape = second.result.shape
+    block = first.result.block
     if np.prod(shape) != np.prod(first.result.shape) or second.result.block is block:
         return None
     passed, *regrouped = (view.regrouped(shape) for view in (first.result, *first.operands))
-    operands, fed = list(filter(None, regrouped)), tuple(view.block is block for view in second.operands)
+    operands = list(filter(None, regrouped))
+    fed = tuple(view.block is block for view in second.operands)
     if passed is None or len(operands) < len(regrouped) or not any(fed):
         return None
     if any(view.block is block and view != passed.broadcast_to(shape) for view in second.operands):
         return None
     views = [*operands, *(view for view in second.operands if view.block is not block), second.result]
     padding = np.zeros(-len(first.constants) % ALIGNMENT, np.uint8)
-    chain = Chain(first.routine.formula, second.routine.formula, fed, len(first.constants) + len(padding))
+    chain = FusedFormulas(first.routine.formula, second.routine.formula, fed, len(first.constants) + len(padding))
     routine = Elementwise.of(chain, [view.layout for view in views])
     longest = max(part.routine.axes[-1].size for part in (first, second))
     if _length(chain) > _MOST_FORMULAS or routine.axes[-1].size < min(longest, LONG_LOOP):

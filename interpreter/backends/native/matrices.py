@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from interpreter.backends.native.code import Code, Expr, Pointer, vector_of
 from interpreter.backends.native.types import INT8
 
-LINES, LINE_BYTES = 16, 64
+LINES = 16
+LINE_BYTES = 64
 _REGISTERS = 8
 _SHAPES = bytes([1]).ljust(16, b"\0") + bytes([LINE_BYTES, 0] * _REGISTERS).ljust(32, b"\0")
 _SHAPES += bytes([LINES] * _REGISTERS).ljust(16, b"\0")

@@ -188,7 +188,9 @@ class View:
     def regrouped(self, shape: Shape) -> "View | None":
         """A view of any strides in another shape, unless that would merge axes across a gap."""
         axes = [(size, stride) for size, stride in zip(self.shape, self.strides) if size > 1]
-        strides, left, step = [], 1, 1
+        strides = []
+        left = 1
+        step = 1
         for wanted in reversed(shape):
             while left % wanted:
                 size, stride = axes.pop()
@@ -196,12 +198,14 @@ class View:
                     return None
                 left, step = left * size, step if left > 1 else stride
             strides.append(step)
-            left, step = left // wanted, step * wanted
+            left = left // wanted
+            step = step * wanted
         return self if shape == self.shape else self.strided(shape, strides[::-1])
 
     def broadcast_to(self, shape: Shape) -> "View":
         missing = len(shape) - len(self.shape)
-        sizes, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
+        sizes = (1,) * missing + self.shape
+        strides = (0,) * missing + self.strides
         assert all(size in (1, wanted) for size, wanted in zip(sizes, shape, strict=True))
         return replace(self, shape=shape, strides=tuple(s * (n > 1) for n, s in zip(sizes, strides)), border=NO_BORDER)
 
@@ -248,7 +252,8 @@ def arrange(lifetimes: Mapping[Block, range], rows: Callable[[Block], int]) -> t
     alive: list[tuple[int, int, int]] = []  # start, end and death, in the order of the addresses
     total = 0
     for block, life in sorted(lifetimes.items(), key=lambda item: item[1].start):
-        size, start = -(-block.bytes_for(rows(block)) // ALIGNMENT) * ALIGNMENT, 0
+        size = -(-block.bytes_for(rows(block)) // ALIGNMENT) * ALIGNMENT
+        start = 0
         alive = [span for span in alive if span[2] > life.start]
         for taken_from, taken_to, _ in alive:
             if start + size <= taken_from:
@@ -263,7 +268,8 @@ class Arena:
     """The memory of all the programs of one backend. They take turns, and none leaves anything in it for later."""
 
     def __init__(self) -> None:
-        self.lock, self._memory = threading.Lock(), np.zeros(0, np.uint8)
+        self.lock = threading.Lock()
+        self._memory = np.zeros(0, np.uint8)
         self._spare: deque[Array] = deque(maxlen=1)
 
     def for_caller(self, shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.memory import NO_BORDER, Block, Border, View, as_held, can_hold, held_offset, held_type
 from interpreter.backends.native.narrowing import Narrow, Widen
-from interpreter.backends.native.outlet import Outlet
+from interpreter.backends.native.output_stage import OutputStage
 from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise, Formula, lengthened
 from interpreter.backends.native.targets import ByteDot, Target
 from interpreter.backends.native.transposing import Transposing
@@ -20,8 +20,8 @@ from interpreter.ops.contract.context import Tensor
 Table: TypeAlias = Callable[[int], Array]
 """Makes constants that depend on the number of rows in a slice. Steps whose tables are equal share them."""
 
-Through: TypeAlias = Callable[[Outlet, Sequence[View]], tuple[Routine, Sequence[View | Table]] | None]
-"""A routine and its own arguments for an outlet and its views, which have one shape. None if it cannot serve those."""
+Through: TypeAlias = Callable[[OutputStage, Sequence[View]], tuple[Routine, Sequence[View | Table]] | None]
+"""A routine and its own arguments for an output stage and its views, which have one shape. None if it cannot serve those."""
 
 _NO_CONSTANTS = np.zeros(1, np.uint8)
 
@@ -33,7 +33,7 @@ class Launch:
     meter: int
     """Which of the region's inputs, calls and outputs its time goes to."""
     through: "Through | None" = None
-    """Set if the routine has an outlet, whose result is then the last argument."""
+    """Set if the routine has an output stage, whose result is then the last argument."""
 
     @property
     def result(self) -> Block | None:
@@ -79,7 +79,8 @@ class Program:
     def image(self, tensor: Tensor, border: Border = NO_BORDER) -> View:
         """An NHWC operand with unbroken lines of pixels and at least this border; copied if it is not so."""
         view = self.view(tensor)
-        (_, _, width, channels), (_, _, pixel, channel) = view.shape, view.strides
+        _, _, width, channels = view.shape
+        _, _, pixel, channel = view.strides
         unbroken = (channels == 1 or channel == 1) and (width == 1 or pixel == channels)
         return view if unbroken and view.border.union(border) == view.border else self._copied(view, border)
 
@@ -89,7 +90,8 @@ class Program:
 
     def in_bytes(self, tensor: Tensor, border: Border = NO_BORDER) -> View:
         """8-bit codes as bytes with at least this border, or dense. Their producer narrows them if it can."""
-        known, zero = self._bytes.get(tensor), self.zero_byte(tensor)
+        known = self._bytes.get(tensor)
+        zero = self.zero_byte(tensor)
         if known is None or known.border.union(border) != known.border:
             source = self.view(tensor)
             known = self.temporary(INT8, tensor.shape, border.union(source.border), zero)
@@ -101,7 +103,8 @@ class Program:
         """For an elementwise step: an operand from its bytes if it has them, so that only those need be stored."""
         if tensor not in self._bytes:
             return self.view(tensor)
-        widen, held = Widen(self.target.byte_dot is ByteDot.UNSIGNED), self.temporary(INT16, tensor.shape)
+        widen = Widen(self.target.byte_dot is ByteDot.UNSIGNED)
+        held = self.temporary(INT16, tensor.shape)
         self.map(widen, [self._bytes[tensor]], held, np.array([self.zero_byte(tensor)], np.int16))
         return held
 
@@ -127,9 +130,9 @@ class Program:
         kept = [View.of_constant(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
         self.steps.append(Launch(routine, kept, self.meters))
 
-    def call_with_outlet(self, through: Through, result: View) -> None:
+    def call_with_output_stage(self, through: Through, result: View) -> None:
         """A routine that can take over the elementwise step that reads its result."""
-        plain = through(Outlet.of([result]), [result])
+        plain = through(OutputStage.of([result]), [result])
         assert plain is not None
         self.steps.append(Launch(plain[0], [*plain[1], View.of_constant(_NO_CONSTANTS), result], self.meters, through))
 

@@ -101,7 +101,9 @@ def resampled(picture: Array, down: Taps, across: Taps, target: Target) -> Array
     """`(height, width, 3)` of uint8, first across and then down. The taps must lie within the picture."""
     (change_width, _), (change_height, _) = _library(target).linked
     old_height, old_width, _ = picture.shape
-    height, width, vectors = len(down.firsts), len(across.firsts), across.by_lane.shape[1]
+    height = len(down.firsts)
+    width = len(across.firsts)
+    vectors = across.by_lane.shape[1]
     lines = np.ascontiguousarray(picture).reshape(old_height, -1)
     narrowed = np.empty(old_height * width * _CHANNELS + _LANES, np.uint8)
     # The last lines come from a padded copy, so that nothing past the caller's array is read.

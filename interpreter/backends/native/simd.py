@@ -33,7 +33,9 @@ def dot_depth(target: Target, element: Type) -> int:
 
 def dot(total: Expr, inputs: Expr, weights: Expr) -> Expr:
     """`total` plus the products of operands that have `dot_depth` neighbouring elements for each of its lanes."""
-    code, target, lanes = total.code, total.code.target, total.lanes
+    code = total.code
+    target = total.code.target
+    lanes = total.lanes
     if total.type.is_float:
         return inputs.intrinsic("fmuladd", weights, total)
     if inputs.type.bits == 8 and target.byte_dot is ByteDot.SIGNED:
@@ -97,7 +99,8 @@ def bundle_order(target: Target, element: Type, lanes: int) -> list[int]:
 
 def lanewise_operands(vectors: Sequence[Expr]) -> list[Expr]:
     """From `dot_depth` vectors with a bundle's channels each, the operands for the bundle's two sums."""
-    first, lanes = vectors[0], vectors[0].lanes // 2
+    first = vectors[0]
+    lanes = vectors[0].lanes // 2
     order = bundle_order(first.code.target, first.type, lanes)
     return [
         first.shuffle((at + which * first.lanes for at in half for which in range(len(vectors))), vectors[-1])
@@ -117,7 +120,8 @@ def saturated_int16(x: Expr) -> Expr:
 
 def narrowed(vectors: Sequence[Expr], *, unsigned: bool = False) -> Expr:
     """A bundle or a single vector of int32, saturated to 16 bits and in channel order."""
-    code, lanes = vectors[0].code, vectors[0].lanes
+    code = vectors[0].code
+    lanes = vectors[0].lanes
     if len(vectors) == 2 and code.target.dot is not Dot.WIDENING:
         return code.call((_PACK_UNSIGNED if unsigned else _PACK_SIGNED)[lanes], INT16.times(2 * lanes), *vectors)
     wide = concatenated(vectors)
@@ -136,7 +140,8 @@ def multiply_high(x: Expr, factors: Pointer) -> Expr:
 
 def multiply_fraction(x: Expr, factor: Expr) -> Expr:
     """int32 times `factor` / 2**31, with halves rounded up. They must not both be the least int32."""
-    lanes, factor = x.lanes, x.like(factor)
+    lanes = x.lanes
+    factor = x.like(factor)
     if x.code.target.dot is Dot.WIDENING or lanes < 2 or lanes % 2:
         return (x.to(INT64) * factor.to(INT64) + (1 << 30) >> 31).to(INT32)
     even = (_even_products(x, factor) + (1 << 30) >> 31).reinterpreted(INT32)
@@ -157,7 +162,8 @@ def multiply_add_down(a: Expr, b: Expr, c: Expr) -> Expr:
 
 def floored(x: Expr) -> Expr:
     """From float32 to an int32 that it must fit."""
-    code, whole = x.code, INT32.times(16)
+    code = x.code
+    whole = INT32.times(16)
     every_lane = code.constant(whole, 0), code.constant(INT16, -1)
     operands = x.resized(16), *every_lane, code.constant(INT32, _DOWNWARDS)
     return code.call("llvm.x86.avx512.mask.cvtps2dq.512", whole, *operands).resized(x.lanes)
@@ -165,7 +171,8 @@ def floored(x: Expr) -> Expr:
 
 def nearest(x: Expr) -> Expr:
     """From float32 to the nearest int32, with halves to even. Below its range it gives the least int32."""
-    code, features = x.code, x.code.target.features
+    code = x.code
+    features = x.code.target.features
     if x.lanes > code.target.lanes:
         return concatenated([nearest(half) for half in halves(x)])
     if x.lanes == 16 and "avx512f" in features:
@@ -205,8 +212,8 @@ def across_each(vectors: Sequence[Expr]) -> Expr:
         vectors = [low + high for low, high in map(halves, vectors)]
     while len(vectors) > 1:
         bit = lanes // len(vectors)
-        own, other = ([(lane ^ flip) + lanes * bool(lane & bit) for lane in range(lanes)] for flip in (0, bit))
-        vectors = [a.shuffle(own, b) + a.shuffle(other, b) for a, b in zip(vectors[::2], vectors[1::2])]
+        same_lanes, other = ([(lane ^ flip) + lanes * bool(lane & bit) for lane in range(lanes)] for flip in (0, bit))
+        vectors = [a.shuffle(same_lanes, b) + a.shuffle(other, b) for a, b in zip(vectors[::2], vectors[1::2])]
     return vectors[0]
 
 
@@ -224,7 +231,8 @@ def look_up_bytes(table: Pointer, indices: Expr) -> Expr:
     x86 shuffles 16 entries at a time, and gives 0 for a negative index. Each half of a register serves half of the
     table: as the indices count down, the differences between its pieces add up to the piece that is wanted.
     """
-    code, lanes = table.code, indices.lanes
+    code = table.code
+    lanes = indices.lanes
     if "avx2" not in code.target.features:
         return table.lookup(indices.to(INT32, unsigned=True))
     if lanes > 16:

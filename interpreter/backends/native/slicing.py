@@ -16,7 +16,8 @@ from interpreter.backends.native.program import Launch
 from interpreter.ir.types import Array
 
 _LEAST_BYTES, _MOST_BYTES = 256 << 10, 8 << 20
-_MOST_ROWS, _MOST_PARTS = 96, 8
+_MOST_ROWS = 96
+_MOST_PARTS = 8
 _ROWS_PER_TILE = 6
 _LEAST_SPARED = 1 / 16
 """Of the reads of weights, for parts to be worth a longer list of turns."""
@@ -34,7 +35,8 @@ class Slicing:
     @classmethod
     def of(cls, steps: Sequence[Launch], ports: Collection[Block]) -> Self:
         """As many rows as stay in the second-level cache. Where the weights do not, more rows share each pass."""
-        lifetimes, weights = _lifetimes(steps, ports), _weight_bytes(steps)
+        lifetimes = _lifetimes(steps, ports)
+        weights = _weight_bytes(steps)
         of_rows = {block: life for block, life in lifetimes.items() if not block.shared}
         budget = min(max(_LEAST_BYTES, weights.sum() // 2), _MOST_BYTES)
         rows = int(min(max(budget // max(arrange(of_rows, lambda _: 1)[1], 1), 1), _MOST_ROWS))
@@ -42,7 +44,8 @@ class Slicing:
         alive = np.ones(len(steps), np.int64)
         for block, life in of_rows.items():
             alive[life.start : life.stop] += block.bytes_for(1)
-        peak_from, weights_from = np.maximum.accumulate(alive[::-1])[::-1], np.cumsum(weights[::-1])[::-1]
+        peak_from = np.maximum.accumulate(alive[::-1])[::-1]
+        weights_from = np.cumsum(weights[::-1])[::-1]
         parts = np.clip(budget // (rows * peak_from), 1, min(_MOST_PARTS, _MOST_ROWS // rows))
         spared = weights_from * (1 - 1 / parts)
         early = int(np.argmax(spared)) if spared.max() > weights.sum() * _LEAST_SPARED else 0

@@ -55,7 +55,8 @@ def merged_axes(layouts: Sequence[Layout]) -> tuple[Axis, ...]:
 
 def lengthened(views: Sequence[View]) -> Sequence[View]:
     """Repeat the constants among views of one shape, if only they keep the innermost loop short."""
-    shape, inner = views[0].shape, merged_axes([view.layout for view in views])[-1].size
+    shape = views[0].shape
+    inner = merged_axes([view.layout for view in views])[-1].size
     if inner >= LONG_LOOP:
         return views
     possible = min(merged_axes([view.layout for view in views if view.block.data is None])[-1].size, _MOST_REPEATED)
@@ -117,7 +118,8 @@ class Elementwise(Routine):
 
     def emit(self, code: Code) -> None:
         constants, *pointers = code.arguments(INT8, *self.elements)
-        compute, (size, strides) = self.formula.prepare(constants), self.axes[-1]
+        compute = self.formula.prepare(constants)
+        size, strides = self.axes[-1]
         vectors = self.formula.vectors if size > 2 * code.target.lanes else 2
         lanes = vectors * code.target.lanes_for(-(-size // vectors))
         for line in walk(code, pointers, [(code.rows, self.row_strides), *self.axes[:-1]]):
@@ -138,8 +140,10 @@ class ClearBorder(Routine):
 
     def emit(self, code: Code) -> None:
         (images,) = code.arguments(self.layout.element)
-        (count, height, width, _), (image, line, pixel, _) = self.layout.shape, self.layout.strides
-        ahead, behind = self.border.top * line + self.border.left * pixel, self.border.bottom * line
+        count, height, width, _ = self.layout.shape
+        image, line, pixel, _ = self.layout.strides
+        ahead = self.border.top * line + self.border.left * pixel
+        behind = self.border.bottom * line
         for (first,) in walk(code, [images], [(code.rows * count, (image,))]):
             self._clear(first + code.size(-ahead), ahead)
             for (gap,) in walk(code, [first + code.size(width * pixel)], [(height - 1, (line,))]):
@@ -147,7 +151,8 @@ class ClearBorder(Routine):
             self._clear(first + code.size((height - 1) * line + width * pixel), self.border.right * pixel + behind)
 
     def _clear(self, start: Pointer, size: int) -> None:
-        code, element = start.code, start.element
+        code = start.code
+        element = start.element
         zero = code.size(self.zero).to(element) if self.zero else code.constant(element, 0)
         for at, count in code.pieces(size, code.target.lanes * 32 // element.bits):
             (start + at).store(zero.splat(count))

@@ -28,16 +28,20 @@ class Transposing(Routine):
         return next((cls(plain, at, side) for at, side in candidates if min(outer[at].size, last.size) >= side), None)
 
     def emit(self, code: Code) -> None:
-        plain, side = self.plain, self.side
+        plain = self.plain
+        side = self.side
         constants, *pointers = code.arguments(INT8, *plain.elements)
-        compute, (*outer, across) = plain.formula.prepare(constants), plain.axes
+        compute = plain.formula.prepare(constants)
+        *outer, across = plain.axes
         down = outer.pop(self.down)
-        step, line_step = code.size(across.strides[0]), code.size(down.strides[1])
+        step = code.size(across.strides[0])
+        line_step = code.size(down.strides[1])
         for source, result in walk(code, pointers, [(code.rows, plain.row_strides), *outer]):
             for y in code.loop(down.size, side):
                 for x in code.loop(across.size, side):
                     top, left = self._inside(y, down), self._inside(x, across)
-                    first, corner = source + top + left * step, result + top * line_step + left
+                    first = source + top + left * step
+                    corner = result + top * line_step + left
                     lines = turned([(first + step * at).load(side) for at in range(side)])
                     for at in range(0, side, 2):
                         pair = compute(concatenated(lines[at : at + 2]))

@@ -160,7 +160,9 @@ def _quantized_as(tensor: Tensor, rows: Rows) -> Rows:
 
 def _completed(entry: Operator, op: Op, inferred: Inferred) -> Inferred:
     """Check a rule's outcome against the file, and append the state that it leaves as it was."""
-    shapes, count, updates = inferred.shapes, len(op.outputs), entry.updates(op.node)
+    shapes = inferred.shapes
+    count = len(op.outputs)
+    updates = entry.updates(op.node)
     require(len(shapes) in (count, count + len(updates)), f"it has {count} results, not {len(shapes)}")
     require(all(dim >= -1 for shape in shapes for dim in shape), "its result would have a negative size")
     require(all(len(shape) <= MAX_RANK for shape in shapes), f"its result would have more than {MAX_RANK} axes")

@@ -70,7 +70,8 @@ class Tensor:
     def part(self, axis: int, span: slice) -> Self:
         """So much of a constant along an axis, as `Quantization.part` allows."""
         assert self.stored is not None
-        data, quantization = part_of(self.stored, axis, span), self.quantization
+        data = part_of(self.stored, axis, span)
+        quantization = self.quantization
         return replace(
             self.specialized(data.shape, data), quantization=quantization and quantization.part(self.rank, axis, span)
         )

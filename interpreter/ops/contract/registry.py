@@ -11,7 +11,12 @@ from interpreter.ops.contract.context import Execute, Op
 
 Configure: TypeAlias = Callable[[Op], Execute]
 
-F32, I8, U8, I16, I32, I64 = DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32, DType.INT64
+F32 = DType.FLOAT32
+I8 = DType.INT8
+U8 = DType.UINT8
+I16 = DType.INT16
+I32 = DType.INT32
+I64 = DType.INT64
 BOOL = DType.BOOL
 QUANTIZED = (I8, U8, I16)
 ANY = tuple(DType)
@@ -129,7 +134,7 @@ def has_trait(node: Node, traits: Trait) -> bool:
 
 
 def operators_with(traits: Trait, *, without: Trait = Trait.NONE) -> tuple[str, ...]:
-    return tuple(each.name for each in registered_operators() if each.traits & traits and not each.traits & without)
+    return tuple(entry.name for entry in registered_operators() if entry.traits & traits and not entry.traits & without)
 
 
 def bias_of(node: Node) -> Value | None:

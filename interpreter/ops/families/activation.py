@@ -78,7 +78,9 @@ def _leaky(x: Array, alpha: Array | np.float32) -> Array:
 
 @operator("LEAKY_RELU", dtypes=(*FLOATS, *QUANTIZED), traits=Trait.UNARY | Trait.RESCALES)
 def leaky_relu(op: Op) -> Execute:
-    x, output, alpha = op.input(0), op.output, np.float32(op.options["alpha"])
+    x = op.input(0)
+    output = op.output
+    alpha = np.float32(op.options["alpha"])
 
     def on_codes(codes: Array) -> Array:
         steps = centered(x, codes)
@@ -101,10 +103,12 @@ class QuantizedPrelu:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        (x, alpha), output = op.inputs, op.output
+        x, alpha = op.inputs
+        output = op.output
         in_float_unless(runs_on_codes(x, output) and holds_codes(alpha))
         in_float_unless(alpha.dtype is x.dtype or (x.dtype, alpha.dtype) == (I16, I8))
-        slopes, above = alpha.quantization, Requantizer.of(op, gain_of(op, x))
+        slopes = alpha.quantization
+        above = Requantizer.of(op, gain_of(op, x))
         assert slopes is not None
         if slopes.per_tensor:
             return cls((x.zero_point, alpha.zero_point), above, Requantizer.of(op, gain_of(op, x, alpha)))
@@ -115,7 +119,8 @@ class QuantizedPrelu:
 
     def __call__(self, x: Array, alpha: Array) -> Array:
         steps = x.astype(np.int32) - self.zero_points[0]
-        positive, scaled = steps >= 0, steps * (alpha.astype(np.int32) - self.zero_points[1])
+        positive = steps >= 0
+        scaled = steps * (alpha.astype(np.int32) - self.zero_points[1])
         return np.where(positive, self.above(steps), self.below(scaled))
 
 
@@ -202,12 +207,15 @@ def _hard_swish(x: Array) -> Array:
 
 def _hard_swish_codes(op: Op) -> Unary:
     """In 16-bit fixed point: x at the output's scale, times a gate that rises from 0 to 1 as x goes from -3 to 3."""
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     fine_scale = x.scale / 128
-    to_output, to_gate = Multiplier.of(fine_scale / output.scale), Multiplier.of(fine_scale / np.float32(3 / 32768))
+    to_output = Multiplier.of(fine_scale / output.scale)
+    to_gate = Multiplier.of(fine_scale / np.float32(3 / 32768))
 
     def on_codes(codes: Array) -> Array:
-        fine, exponent = centered(x, codes) << 7, int(to_gate.exponent)
+        fine = centered(x, codes) << 7
+        exponent = int(to_gate.exponent)
         gate = fixedmath.saturating_left_shift(fine, max(exponent - 1, 0), bits=16)
         gate = fixedmath.multiply(gate, to_gate.short_mantissa, bits=16)
         gate = fixedmath.saturating_left_shift(gate, 1, bits=16) if exponent > 0 else rounding_shift(gate, -exponent)

@@ -51,7 +51,9 @@ class QuantizedSum:
         reals = [float(a.scale) / common, float(b.scale) / common]
         if shifts := _shifts_to_output_scale(op):
             # Doubling first makes the first of the two roundings exact, which leaves a plain rounding shift.
-            left_shift, reals, to_output = 1, [2.0 ** (shift - 1) for shift in shifts], 1.0
+            left_shift = 1
+            reals = [2.0 ** (shift - 1) for shift in shifts]
+            to_output = 1.0
         else:
             squared = op.node.op == "SQUARED_DIFFERENCE"
             usual = 7 if squared else 15 if a.dtype is I16 else 20
@@ -143,7 +145,9 @@ def add(op: Op) -> Execute:
         require_supported(a.is_quantized, "int16 without a scale")
         in_float_unless(op.numerics.left_shift is not None)
     forms = list(map(QuantizedSum.of, sum_forms(op))) if runs_on_codes(a, b, op.output) else []
-    shape, clamp, combine = common_shape(a, b), arithmetic_clamp(op), _SUMS[op.node.op]
+    shape = common_shape(a, b)
+    clamp = arithmetic_clamp(op)
+    combine = _SUMS[op.node.op]
     op.returns(shape)
     if not forms:
         return broadcasting(combine if combine is _squared_difference else lambda x, y: clamp(combine(x, y)), shape)
@@ -177,7 +181,8 @@ def mul(op: Op) -> Execute:
     if a.dtype is I16 and op.output.dtype in (I8, U8):
         return _narrowing_product(op)
     form = QuantizedProduct.of(op) if runs_on_codes(a, b, op.output) else None
-    shape, clamp = common_shape(a, b), arithmetic_clamp(op)
+    shape = common_shape(a, b)
+    clamp = arithmetic_clamp(op)
     plain = op.options["fused_activation_function"] == "NONE"
     require(plain or a.dtype is not DType.COMPLEX64, "complex numbers cannot have an activation")
     op.returns(shape)
@@ -186,10 +191,12 @@ def mul(op: Op) -> Execute:
 
 def _narrowing_product(op: Op) -> Execute:
     """int16 to 8 bits, all in [-1, 1]: the last step of an unrolled LSTM cell."""
-    (a, b), output = op.inputs, op.output
+    a, b = op.inputs
+    output = op.output
     in_float_unless(runs_on_codes(a, b) and runs_on_codes(output))
     in_float_unless([power_of_two(tensor.scale) for tensor in (a, b, output)] == [-15, -15, -7])
-    shape, clamp = common_shape(a, b), Clamp.of(op)
+    shape = common_shape(a, b)
+    clamp = Clamp.of(op)
     op.returns(shape, dtype=output.dtype)
 
     def product(x: Array, y: Array) -> Array:

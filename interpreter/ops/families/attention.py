@@ -25,7 +25,8 @@ def attention(op: Op) -> Execute:
     require_supported(all(tensor.dtype is F32 for tensor in floats), "inputs that are not float32")
     require(position.dtype in (I32, I64) and position.size == 1, "its position must be one integer")
     require(keys.rank == 4 and keys.size > 0 and values.shape == keys.shape, "its caches must be alike, of rank 4")
-    (batch, length, heads, depth), width = keys.shape, math.prod(keys.shape[2:])
+    batch, length, heads, depth = keys.shape
+    width = math.prod(keys.shape[2:])
     require_supported(batch == 1 and x.shape[:-1] == (1, 1), "more than one token at a time")
     require(x.shape[-1] == width, f"an input of {list(x.shape)} does not fit caches of {list(keys.shape)}")
     require(all(matrix.shape == (width, width) for matrix in matrices), f"its weights must be {[width, width]}")
@@ -42,7 +43,9 @@ def attention(op: Op) -> Execute:
         at = position.reshape(-1)
         reject_rows((at < 0) | (at >= reach), lambda row: f"the position {at[row]} is not within 0 to {reach - 1}")
         query, key, value = (project(x, matrix).reshape(-1, heads, depth) for matrix in matrices[:3])
-        query, key = (rotated(each, sin.reshape(-1, 1, depth), cos.reshape(-1, 1, depth)) for each in (query, key))
+        query, key = (
+            rotated(operand, sin.reshape(-1, 1, depth), cos.reshape(-1, 1, depth)) for operand in (query, key)
+        )
         keys, values = _written(keys, key, at), _written(values, value, at)
         unread = (np.arange(reach) >= (at[:, None] + 1 + _PAGE) // _PAGE * _PAGE)[:, None, :, None]
         # [row, head, position, depth]; what is not read may hold anything, even NaN.

@@ -21,7 +21,8 @@ _TARGETS = (*_NATIVE, *_NARROW, DType.BFLOAT16, BOOL)
     traits=Trait.UNARY,
 )
 def cast(op: Op) -> Execute:
-    (x,), target = operands(op, 1), op.output.dtype
+    (x,) = operands(op, 1)
+    target = op.output.dtype
     require_supported(target in _TARGETS, f"a cast to {target}")
     op.returns(x.shape, dtype=target)
 
@@ -49,9 +50,11 @@ def _truncated(x: Array, target: DType) -> Array:
 
 @operator("BITCAST", dtypes=_NATIVE)
 def bitcast(op: Op) -> Execute:
-    (x,), target = operands(op, 1), op.output.dtype
+    (x,) = operands(op, 1)
+    target = op.output.dtype
     require_supported(target in _NATIVE, f"a bitcast to {target}")
-    width, new_width = x.dtype.numpy.itemsize, target.numpy.itemsize
+    width = x.dtype.numpy.itemsize
+    new_width = target.numpy.itemsize
     if new_width > width:
         require(x.shape[-1:] == (new_width // width,), f"its last axis must hold {new_width // width} elements")
     shape = x.shape if new_width == width else x.shape[:-1] if new_width > width else (*x.shape, width // new_width)
@@ -61,7 +64,8 @@ def bitcast(op: Op) -> Execute:
 
 @operator("BUCKETIZE", dtypes=(*FLOATS, I32, I64))
 def bucketize(op: Op) -> Execute:
-    (x,), boundaries = operands(op, 1), np.array(op.options["boundaries"] or (), np.float32)
+    (x,) = operands(op, 1)
+    boundaries = np.array(op.options["boundaries"] or (), np.float32)
     require((boundaries[:-1] <= boundaries[1:]).all(), "its boundaries are not sorted")
     op.returns(x.shape, dtype=I32)
     compared_as = np.float64 if x.dtype is DType.FLOAT64 else np.float32

@@ -31,7 +31,9 @@ class Convolution:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        x, weights, name = op.input(0), op.input(1), op.node.op
+        x = op.input(0)
+        weights = op.input(1)
+        name = op.node.op
         rank = 5 if name == "CONV_3D" else 4
         require(x.rank == rank and weights.rank == rank, f"its input and weights must have rank {rank}")
         channel_axis, depth_axis = {"CONV_2D": (0, 3), "DEPTHWISE_CONV_2D": (3, 0), "CONV_3D": (4, 3)}[name]
@@ -55,9 +57,11 @@ def convolution(op: Op) -> Execute:
     conv = Convolution.of(op)
     op.returns(conv.shape, dtype=conv.linear.result_type, macs=math.prod(conv.shape) * conv.depth)
     if conv.groups > 1 and conv.groups == conv.linear.x.shape[-1] and len(conv.shape) == 4:
-        pack, multiply = _pack_depthwise, _depthwise
+        pack = _pack_depthwise
+        multiply = _depthwise
     else:
-        pack, multiply = _pack_matrices, _by_patches
+        pack = _pack_matrices
+        multiply = _by_patches
     kernel = linear_kernel(
         conv.linear, Contraction(partial(pack, conv), partial(multiply, conv), conv.shape, conv.depth)
     )
@@ -110,7 +114,8 @@ def _pack_depthwise(conv: Convolution, weights: Array) -> Array:
 
 def _depthwise(conv: Convolution, x: Array, weights: Array) -> Array:
     """Each tap meets a whole line of pixels in one loop, which few channels alone would leave too short."""
-    window, (batch, height, width, channels) = conv.window, conv.shape
+    window = conv.window
+    batch, height, width, channels = conv.shape
     if channels > conv.groups:
         x = np.repeat(x, channels // conv.groups, axis=-1)
     lines = window.padded(np.ascontiguousarray(x))

@@ -114,9 +114,13 @@ def _wanted_options(function: Callable[..., Any], op: Op) -> dict[str, Any]:
     inputs = [None] * len(op.operands)
     try:
         taken = signature.bind_partial(*inputs).arguments
-        free = [each for each in signature.parameters.values() if each.name not in taken]
-        named = {each.name for each in free if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)}
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in free)
+        free = [parameter for parameter in signature.parameters.values() if parameter.name not in taken]
+        named = {
+            parameter.name
+            for parameter in free
+            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        }
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in free)
         stored = custom_options(op) if takes_all or named - {_RAW_OPTIONS} else {}
         options = {key: value for key, value in stored.items() if key in named or (takes_all and key not in taken)}
         if _RAW_OPTIONS in named:
@@ -172,7 +176,8 @@ def _run(caller: _Caller, batch: Sequence[Array | None], count: int) -> Sequence
             return caller.on_batch(batch, count)
         except _Raised:
             pass  # each row alone shows whose fault it is
-    results, failures = [], {}
+    results = []
+    failures = {}
     for row in range(count):
         try:
             results.append(caller.on_sample([None if x is None else x[row, ...] for x in batch]))

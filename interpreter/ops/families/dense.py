@@ -74,7 +74,9 @@ def fully_connected(op: Op) -> Execute:
 
 
 def _in_blocks(op: Op) -> Execute:
-    (batch, depth, shape), form, bias = _geometry(op), BlockProduct.of(op), op.optional(2)
+    batch, depth, shape = _geometry(op)
+    form = BlockProduct.of(op)
+    bias = op.optional(2)
     require(bias is None or bias.size == shape[-1], f"its bias does not have {shape[-1]} elements")
     require_supported(op.options["weights_format"] == "DEFAULT", "shuffled weights in blocks")
     op.returns(shape, macs=math.prod(shape) * depth)
@@ -88,7 +90,8 @@ def _in_blocks(op: Op) -> Execute:
 
 
 def _through_curve(op: Op) -> Execute:
-    curve, options = CURVES[op.options["fused_activation_function"]], op.options | {"fused_activation_function": "NONE"}
+    curve = CURVES[op.options["fused_activation_function"]]
+    options = op.options | {"fused_activation_function": "NONE"}
     mode = "dynamic-range" if op.weight_mode == "xnnpack" else op.weight_mode  # XNNPACK has no such activation
     plain = fully_connected(replace(op.seen_as(op.node.op, **options), weight_mode=mode))
     return lambda *arrays: curve(np.asarray(plain(*arrays)))
@@ -96,7 +99,8 @@ def _through_curve(op: Op) -> Execute:
 
 def _without_weights(op: Op) -> Execute:
     """LiteRT gives zeros, whatever the bias and the zero point."""
-    x, (channels, depth) = op.input(0), op.input(1).shape
+    x = op.input(0)
+    channels, depth = op.input(1).shape
     require(x.shape[-1:] == (depth,), f"an input of {list(x.shape)} does not fit weights of {[channels, depth]}")
     shape = (*x.shape[:-1], channels) if op.options["keep_num_dims"] else (math.prod(x.shape[:-1]), channels)
     op.returns(shape)

@@ -49,7 +49,8 @@ class _Settings:
 
     def decode(self, encodings: Array, anchors: Array) -> Array:
         """Corners from (y, x, height, width). The reference works in float64, and rounds centers and halves."""
-        relative, sizes = encodings / self.scales.astype(np.float64), anchors[..., 2:]
+        relative = encodings / self.scales.astype(np.float64)
+        sizes = anchors[..., 2:]
         centers = (relative[..., :2] * sizes + anchors[..., :2]).astype(np.float32)
         halves = (0.5 * np.exp(relative[..., 2:]) * sizes).astype(np.float32)
         return np.concatenate([centers - halves, centers + halves], -1)
@@ -95,7 +96,8 @@ def _check_inputs(encodings: Tensor, scores: Tensor, anchors: Tensor, classes: i
 
 @operator("TFLite_Detection_PostProcess", dtypes=(F32, *QUANTIZED), custom=True, note="unused slots hold zeros")
 def detection_postprocess(op: Op) -> Execute:
-    settings, (encodings, scores, anchors) = _Settings.of(op), op.inputs
+    settings = _Settings.of(op)
+    encodings, scores, anchors = op.inputs
     _check_inputs(encodings, scores, anchors, settings.classes)
     slots = settings.max_detections * settings.classes_per_detection
     op.returns((1, slots, 4), (1, slots), (1, slots), (1,), dtype=F32)
@@ -111,7 +113,8 @@ def detection_postprocess(op: Op) -> Execute:
         row, detection = np.nonzero(used)
         anchor = picks.boxes[used]
         if settings.regular:
-            classes, places = picks.classes[used][:, None], detection[:, None]
+            classes = picks.classes[used][:, None]
+            places = detection[:, None]
         else:
             listed = min(settings.classes_per_detection, settings.classes)
             classes = _best_classes(scores.real(predictions[row, anchor]), listed)

@@ -32,7 +32,9 @@ def _refusing_zero(divide: Binary, zero: int = 0) -> Binary:
 
 def _quotient_of_codes(op: Op) -> Binary:
     """The dividend, shifted to fill 32 bits, times the divisor's reciprocal, times the ratio of the scales."""
-    (a, b), output, clamp = op.inputs, op.output, Clamp.of(op)
+    a, b = op.inputs
+    output = op.output
+    clamp = Clamp.of(op)
     to_output = Multiplier.of(float(a.scale) / (float(b.scale) * float(output.scale)))
 
     def on_codes(x: Array, y: Array) -> Array:
@@ -54,7 +56,8 @@ def _quotient_of_codes(op: Op) -> Binary:
 def div(op: Op) -> Execute:
     a, b = operands(op, 2)
     quantized = runs_on_codes(a, b, op.output)
-    shape, clamp = common_shape(a, b), arithmetic_clamp(op)
+    shape = common_shape(a, b)
+    clamp = arithmetic_clamp(op)
     op.returns(shape)
     if quantized:
         return broadcasting(_refusing_zero(tabulated_pairs(_quotient_of_codes(op), a.dtype), b.zero_point), shape)

@@ -11,7 +11,8 @@ from interpreter.ops.contract.registry import F32, I32, I64, Trait, operator
 from interpreter.ops.families.reshaping import single_int, sizes_in
 from interpreter.ops.numerics.counter_ciphers import halves, philox, threefry
 
-_U32, _U64 = DType.UINT32, DType.UINT64
+_U32 = DType.UINT32
+_U64 = DType.UINT64
 _THREEFRY = 2
 
 
@@ -46,7 +47,9 @@ def random_floats(op: Op) -> Execute:
 
 @operator("MULTINOMIAL", dtypes=(F32,), traits=Trait.DRAWS)
 def multinomial(op: Op) -> Execute:
-    logits, count, dtype = op.input(0), single_int(op.input(1)), op.output.dtype
+    logits = op.input(0)
+    count = single_int(op.input(1))
+    dtype = op.output.dtype
     require(logits.rank == 2 and logits.shape[1] and count >= 0, "it needs a matrix of logits, and a count")
     require(dtype in (I32, I64), f"its result must be int32 or int64, not {dtype}")
     op.returns(shape := (logits.shape[0], count), dtype=dtype)
@@ -67,7 +70,9 @@ def multinomial(op: Op) -> Execute:
 @operator("STABLEHLO_RNG_BIT_GENERATOR", dtypes=(_U64,))
 def random_bits(op: Op) -> Execute:
     """The state is a key and a counter; the second result has the shape that the file states."""
-    state, algorithm, kind = op.input(0), op.options.get("algorithm", 0), op.declared[-1]
+    state = op.input(0)
+    algorithm = op.options.get("algorithm", 0)
+    kind = op.declared[-1]
     require_supported(algorithm in range(3), f"the algorithm {algorithm}")
     require(state.shape in ([(2,)] if algorithm == _THREEFRY else [(2,), (3,)]), "its state has the wrong size")
     require(kind.dtype in (I32, I64, _U32, _U64), f"its bits cannot be {kind.dtype}")
@@ -76,7 +81,8 @@ def random_bits(op: Op) -> Execute:
     blocks = -(-count // (2 if algorithm == _THREEFRY else 4))
 
     def execute(rows: Array) -> tuple[Array, Array]:
-        key, counter = halves(rows[:, :1]), halves(rows[:, 1:2] + np.arange(blocks, dtype=np.uint64))
+        key = halves(rows[:, :1])
+        counter = halves(rows[:, 1:2] + np.arange(blocks, dtype=np.uint64))
         upper = halves(rows[:, 2:] if state.size == 3 else rows[:, :1])
         words = threefry(key, counter) if algorithm == _THREEFRY else philox(key, (*counter, *upper))
         advanced = rows.copy()

@@ -21,7 +21,8 @@ def fill(op: Op) -> Execute:
 
 @operator("BROADCAST_TO", dtypes=ANY, traits=Trait.MOVES)
 def broadcast_to(op: Op) -> Execute:
-    given, shape = op.input(0).shape, sizes_in(op.input(1))
+    given = op.input(0).shape
+    shape = sizes_in(op.input(1))
     require(broadcast_shape(given, shape) == shape, f"it cannot broadcast {list(given)} to {list(shape)}")
     op.returns(shape)
     return lambda x, _: np.broadcast_to(with_rank(x, len(shape)), (len(x), *shape))
@@ -37,7 +38,8 @@ def broadcast_args(op: Op) -> Execute:
 
 @operator("TILE", dtypes=ANY, traits=Trait.MOVES)
 def tile(op: Op) -> Execute:
-    x, repeats = op.input(0), sizes_in(op.input(1))
+    x = op.input(0)
+    repeats = sizes_in(op.input(1))
     require(len(repeats) == x.rank, f"it has {len(repeats)} multipliers for {x.rank} axes")
     op.returns([dim * count for dim, count in zip(x.shape, repeats)])
     return lambda rows, _: np.tile(rows, (1, *repeats))
@@ -63,7 +65,8 @@ def one_hot(op: Op) -> Execute:
     indices, depth, on, off = op.inputs
     require_indices(indices)
     require(on.size == off.size == 1 and on.dtype is off.dtype, "its on and off values must be scalars of one type")
-    axis, size = normal_axis(op.options["axis"], indices.rank + 1), single_int(depth)
+    axis = normal_axis(op.options["axis"], indices.rank + 1)
+    size = single_int(depth)
     require(size >= 0, f"its depth is {size}")
     shape = (*indices.shape[:axis], size, *indices.shape[axis:])
     op.returns(shape)

@@ -9,7 +9,8 @@ from interpreter.ops.contract.registry import F32, operator
 
 @operator("RFFT2D", dtypes=(F32,))
 def rfft2d(op: Op) -> Execute:
-    x, lengths = op.input(0), op.input(1).ints()
+    x = op.input(0)
+    lengths = op.input(1).ints()
     require(x.rank >= 2, "its input must have rank 2 or more")
     require(len(lengths) == 2 and min(lengths) > 0, f"it needs two positive lengths, not {list(lengths)}")
     height, width = lengths

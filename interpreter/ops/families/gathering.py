@@ -41,8 +41,10 @@ class Gather:
     @classmethod
     def of(cls, op: Op) -> Self:
         """For GATHER."""
-        table, indices = op.input(0).shape, op.input(1).shape
-        axis, given = normal_axis(op.options["axis"], len(table)), op.options["batch_dims"]
+        table = op.input(0).shape
+        indices = op.input(1).shape
+        axis = normal_axis(op.options["axis"], len(table))
+        given = op.options["batch_dims"]
         batch_dims = given + len(indices) if given < 0 else given
         paired = 0 <= batch_dims <= min(axis, len(indices)) and table[:batch_dims] == indices[:batch_dims]
         require(paired, f"batch_dims {given} does not suit {list(table)} and {list(indices)} on axis {axis}")
@@ -54,7 +56,9 @@ class Gather:
 
     def __call__(self, table: Array, indices: Array) -> Array:
         """The indices have been checked. The axes of `table` behind `axis` may be of any size."""
-        axis, count, behind = self.axis, max(len(table), len(indices)), table.shape[self.axis + 2 :]
+        axis = self.axis
+        count = max(len(table), len(indices))
+        behind = table.shape[self.axis + 2 :]
         if not self.batch_dims and len(indices) == 1 and table.flags.c_contiguous:
             return np.asarray(table.take(indices[0], axis + 1))
         if not axis and len(table) == 1 and table.flags.c_contiguous:
@@ -73,7 +77,8 @@ def _decoding(gather: Gather, table: Tensor, dtype: DType) -> Callable[[Array, A
     """Gather codes together with their quantization parameters, so that only what is read is dequantized."""
     quantization = table.quantization
     assert quantization is not None
-    block, behind = quantization.block_size, table.rank - gather.axis - 1
+    block = quantization.block_size
+    behind = table.rank - gather.axis - 1
 
     def read_blocks(parameter: Array, indices: Array, blocks: Shape) -> Array:
         found = parameter[indices // blocks[0] if len(parameter) > 1 else np.zeros_like(indices)]

@@ -34,7 +34,8 @@ class Pieces:
 
 
 def _joined(op: Op) -> tuple[Shape, int, Shape]:
-    first, shapes = op.input(0), [piece.shape for piece in op.inputs]
+    first = op.input(0)
+    shapes = [piece.shape for piece in op.inputs]
     problem = f"it cannot join shapes {', '.join(str(list(shape)) for shape in dict.fromkeys(shapes))}"
     require(all(len(shape) == first.rank for shape in shapes), problem)
     if op.node.op == "PACK" or not first.rank:  # LiteRT concatenates scalars into a vector
@@ -48,7 +49,8 @@ def _joined(op: Op) -> tuple[Shape, int, Shape]:
 
 
 def _divided(op: Op) -> tuple[Shape, int, Shape]:
-    kind, count = op.node.op, len(op.outputs)
+    kind = op.node.op
+    count = len(op.outputs)
     whole = op.input(1 if kind == "SPLIT" else 0).shape
     given_axis = op.options["axis"] if kind == "UNPACK" else single_int(op.input(0 if kind == "SPLIT" else 2))
     axis = normal_axis(given_axis, len(whole))
@@ -90,7 +92,8 @@ def _needs_rescaling(piece: Tensor, whole: Tensor) -> bool:
     traits=Trait.JOINS,
 )
 def join(op: Op) -> Execute:
-    pieces, dtype = Pieces.of(op), op.input(0).dtype
+    pieces = Pieces.of(op)
+    dtype = op.input(0).dtype
     if any(piece.dtype is not op.output.dtype for piece in op.inputs):
         raise NoIntegerKernel
     unlike = [piece.quantization for piece in op.inputs if _needs_rescaling(piece, op.output)]
@@ -111,7 +114,8 @@ def join(op: Op) -> Execute:
 
 def _cut(op: Op, position: int) -> Execute:
     pieces = Pieces.of(op)
-    whole, axis = pieces.whole, pieces.axis
+    whole = pieces.whole
+    axis = pieces.axis
     ahead = (slice(None),) * (axis + 1)
     indices: list[tuple[slice | int, ...]]
     if op.node.op == "UNPACK":

@@ -15,13 +15,17 @@ from interpreter.ops.numerics.elementwise import F16, operands
 
 @operator("AudioSpectrogram", dtypes=(F32,), custom=True)
 def spectrogram(op: Op) -> Execute:
-    (x,), options = operands(op, 1), custom_options(op)
-    size, stride = typed_option(options, "window_size", int), typed_option(options, "stride", int)
+    (x,) = operands(op, 1)
+    options = custom_options(op)
+    size = typed_option(options, "window_size", int)
+    stride = typed_option(options, "stride", int)
     squared = typed_option(options, "magnitude_squared", bool, False)
     require(x.rank == 2 and size >= 2 and stride >= 1, "it needs [samples, channels], a window and a stride")
-    starts, length = np.arange(0, x.shape[0] - size + 1, stride), 1 << (size - 1).bit_length()
+    starts = np.arange(0, x.shape[0] - size + 1, stride)
+    length = 1 << (size - 1).bit_length()
     op.returns((x.shape[1], len(starts), length // 2 + 1))
-    frames, hann = np.add.outer(starts, np.arange(size)), 0.5 - 0.5 * np.cos(2 * math.pi * np.arange(size) / size)
+    frames = np.add.outer(starts, np.arange(size))
+    hann = 0.5 - 0.5 * np.cos(2 * math.pi * np.arange(size) / size)
 
     def execute(rows: Array) -> Array:
         spectrum = np.fft.rfft(rows.swapaxes(1, 2)[..., frames] * hann, length)
@@ -37,13 +41,15 @@ def _mel(hertz: Array) -> Array:
 
 @operator("Mfcc", dtypes=(F32,), custom=True)
 def mfcc(op: Op) -> Execute:
-    (x, rate), options = operands(op, 2), custom_options(op)
+    x, rate = operands(op, 2)
+    options = custom_options(op)
     low, high = (typed_option(options, f"{end}_frequency_limit", int) for end in ("lower", "upper"))
     bands, count = (typed_option(options, f"{name}_count", int) for name in ("filterbank_channel", "dct_coefficient"))
     require(x.rank == 3 and x.shape[2] >= 2, "its input must be a spectrogram")
     require(0 <= low < high and 1 <= count <= bands < 1 << 16, "its frequencies or counts are out of range")
     op.returns((*x.shape[:2], count))
-    step, bins = single_int(rate) / 2 / (x.shape[2] - 1), np.arange(x.shape[2])
+    step = single_int(rate) / 2 / (x.shape[2] - 1)
+    bins = np.arange(x.shape[2])
     require(step > 0 and int(high / step) < len(bins), "its upper frequency is above half the sample rate")
     # Triangles whose corners are evenly spaced in mels.
     corners = np.linspace(_mel(np.array(low)), _mel(np.array(high)), bands + 2)
@@ -60,7 +66,8 @@ def mfcc(op: Op) -> Execute:
 
 @operator("aeq.hadamard_rotation", dtypes=(F32,), custom=True, note="as LiteRT's default kernels; it has no reference")
 def hadamard_rotation(op: Op) -> Execute:
-    (x,), size = operands(op, 1), typed_option(custom_options(op), "hadamard_size", int)
+    (x,) = operands(op, 1)
+    size = typed_option(custom_options(op), "hadamard_size", int)
     fits = size > 0 and size.bit_count() == 1 and x.rank >= 1 and x.shape[-1] % size == 0
     require(fits, f"its size {size} is not a power of two that divides the last axis of {list(x.shape)}")
     op.returns(x.shape)
@@ -77,7 +84,8 @@ def hadamard_rotation(op: Op) -> Execute:
 
 @operator("NumericVerify", dtypes=(*QUANTIZED, F16), custom=True)
 def numeric_verify(op: Op) -> Execute:
-    (x, reference), options = operands(op, 2), custom_options(op)
+    x, reference = operands(op, 2)
+    options = custom_options(op)
     require(reference.dtype is F32 and reference.shape == x.shape, "its second input must be the first in float32")
     steps = typed_option(options, "tolerance", float, 0.0)
     strict = typed_option(options, "log_if_failed", bool, False) and steps >= 0.1

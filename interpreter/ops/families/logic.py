@@ -74,7 +74,8 @@ def select(op: Op) -> Execute:
     # TensorFlow's converter leaves SELECT int16 operands of unlike scales, whose codes LiteRT copies as they are.
     if op.node.op == "SELECT_V2" or len({x.dtype, y.dtype, op.output.dtype}) > 1:
         in_float_unless_alike(x, y, op.output)
-    shape, mask = common_shape(x, y), condition.shape
+    shape = common_shape(x, y)
+    mask = condition.shape
     if condition.size == math.prod(shape) == op.declared[0].size == 1 and -1 not in op.declared[0].signature:
         # The reference keeps the stored rank where there is just one element, and converters rely on it.
         op.returns(stored := op.declared[0].shape)

@@ -27,7 +27,9 @@ class MatrixProduct:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        x, y, adjoints = op.input(0), op.input(1), (op.options["adj_x"], op.options["adj_y"])
+        x = op.input(0)
+        y = op.input(1)
+        adjoints = (op.options["adj_x"], op.options["adj_y"])
         require(min(x.rank, y.rank) >= 2, "its inputs must have rank 2 or more")
         height, depth = x.shape[:-3:-1] if adjoints[0] else x.shape[-2:]
         y_depth, width = y.shape[:-3:-1] if adjoints[1] else y.shape[-2:]
@@ -45,7 +47,8 @@ class MatrixProduct:
 
 @operator("BATCH_MATMUL", dtypes=(F32, I8, I16), traits=Trait.PRODUCT)
 def batch_matmul(op: Op) -> Execute:
-    form, (x, y) = MatrixProduct.of(op), op.inputs
+    form = MatrixProduct.of(op)
+    x, y = op.inputs
     macs = math.prod(form.shape) * form.depth
     if x.dtype is y.dtype is F32:
         op.returns(form.shape, macs=macs)

@@ -43,7 +43,8 @@ def _sum_of_squares(x: Array, dtype: type[np.number]) -> Array:
 
 @operator("L2_NORMALIZATION", dtypes=(F32, I8, U8), traits=Trait.RESCALES, result_range=(-1, 1))
 def l2_normalization(op: Op) -> Execute:
-    (x,), output = operands(op, 1), op.output
+    (x,) = operands(op, 1)
+    output = op.output
     require(x.rank >= 1, "its input is a scalar")
     if quantized := runs_on_codes(x, output):
         in_float_unless(has_parameters(output, 1 / 128, x.dtype.bounds[0] + 128))
@@ -65,7 +66,8 @@ def l2_normalization(op: Op) -> Execute:
 
 @operator("LOCAL_RESPONSE_NORMALIZATION", dtypes=(F32,))
 def local_response_normalization(op: Op) -> Execute:
-    (x,), radius = operands(op, 1), op.options["radius"]
+    (x,) = operands(op, 1)
+    radius = op.options["radius"]
     bias, alpha, beta = (np.float32(op.options[name]) for name in ("bias", "alpha", "beta"))
     _require_floats(op)
     require(x.rank >= 1, "its input is a scalar")
@@ -91,7 +93,8 @@ def instance_norm(op: Op) -> Execute:
     channels, pixel_axes = (x.shape[3], (2, 3)) if x.rank == 4 else (x.shape[1], (3,))
     for parameter in gamma, beta:
         _require_one_per_channel(parameter, channels)
-    clamp, epsilon = Clamp.of(op), op.options["epsilon"]
+    clamp = Clamp.of(op)
+    epsilon = op.options["epsilon"]
     op.returns(x.shape)
     pixels = math.prod(x.shape[axis - 1] for axis in pixel_axes)
 

@@ -76,7 +76,8 @@ def _check_filler(op: Op, filler: Tensor) -> None:
     """A filler is one element in the result's own encoding; any other has to be converted by way of float."""
     require(filler.size == 1, f"{filler.name!r} must hold one value, not {filler.size}")
     if is_bare_code(filler, op.output):
-        (code,), (least, greatest) = filler.ints(), op.output.dtype.bounds
+        (code,) = filler.ints()
+        least, greatest = op.output.dtype.bounds
         require(least <= code <= greatest, f"its filler {code} is no {op.output.dtype}")
         return
     rescaled = filler.is_quantized and op.output.is_quantized and filler.quantization != op.output.quantization
@@ -86,7 +87,8 @@ def _check_filler(op: Op, filler: Tensor) -> None:
 
 @operator("PAD", "PADV2", dtypes=ANY, traits=Trait.MOVES)
 def pad(op: Op) -> Execute:
-    padding, given = Padding.of(op), op.optional(2)
+    padding = Padding.of(op)
+    given = op.optional(2)
     if given is not None:
         _check_filler(op, given)
     zero = zero_of(op.output)
@@ -96,7 +98,9 @@ def pad(op: Op) -> Execute:
 
 @operator("MIRROR_PAD", dtypes=ANY, traits=Trait.MOVES)
 def mirror_pad(op: Op) -> Execute:
-    shape, padding, reflect = op.input(0).shape, Padding.of(op), op.options["mode"] == "REFLECT"
+    shape = op.input(0).shape
+    padding = Padding.of(op)
+    reflect = op.options["mode"] == "REFLECT"
     fits = all(max(a, b) <= max(dim - reflect, 0) for a, b, dim in zip(padding.before, padding.after, shape))
     require(fits, f"its padding is wider than what there is to mirror in {list(shape)}")
     op.returns(padding.around(shape))
@@ -106,7 +110,8 @@ def mirror_pad(op: Op) -> Execute:
 
 @operator("DILATE", dtypes=ANY)
 def dilate(op: Op) -> Execute:
-    x, steps = op.input(0), op.input(1).ints()
+    x = op.input(0)
+    steps = op.input(1).ints()
     require(len(steps) == x.rank and min(steps, default=1) > 0, f"it needs {x.rank} positive dilations: {list(steps)}")
     _check_filler(op, op.input(2))
     shape = [max((dim - 1) * step + 1, 0) for dim, step in zip(x.shape, steps)]

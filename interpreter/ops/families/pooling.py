@@ -26,7 +26,7 @@ def same_codes(x: Tensor, y: Tensor) -> bool:
 
 
 @dataclass(frozen=True)
-class Pool:
+class PoolingLayer:
     """A checked pool, whose integer results are in the input's own codes."""
 
     window: Window
@@ -44,7 +44,8 @@ class Pool:
 
     def counts(self) -> Array:
         """[height, width]: how many cells of each window lie inside the image."""
-        window, spans = self.window, []
+        window = self.window
+        spans = []
         for axis, size in enumerate(window.input):
             starts = np.arange(window.output[axis]) * window.stride[axis] - window.before[axis]
             spans.append(np.minimum(starts + window.kernel[axis], size) - np.maximum(starts, 0))
@@ -52,7 +53,8 @@ class Pool:
 
     def fold(self, combine: np.ufunc, x: Array, dtype: npt.DTypeLike, start: float = 0) -> Array:
         """Combine the cells of each window with `start`, which also pads, in the reference's order."""
-        window, padded = self.window, self.window.padded(x, start)
+        window = self.window
+        padded = self.window.padded(x, start)
         if math.prod(window.kernel) > _FEW_TAPS:
             return np.asarray(
                 combine.reduce(window.patches(np.ascontiguousarray(padded)), (-3, -2), dtype, initial=start)
@@ -73,7 +75,8 @@ def _trimmed(window: Window) -> Window:
 
 @operator("AVERAGE_POOL_2D", dtypes=(F32, *QUANTIZED), traits=Trait.CLAMPS | Trait.PICKS)
 def average_pool(op: Op) -> Execute:
-    pool, dtype = Pool.of(op), op.input(0).dtype
+    pool = PoolingLayer.of(op)
+    dtype = op.input(0).dtype
     op.returns(pool.shape)
     counts = pool.counts()[..., None]
     if dtype is F32:
@@ -91,7 +94,8 @@ def average_pool(op: Op) -> Execute:
 
 @operator("MAX_POOL_2D", dtypes=(F32, *QUANTIZED), traits=Trait.CLAMPS | Trait.PICKS)
 def max_pool(op: Op) -> Execute:
-    pool, dtype = Pool.of(op), op.input(0).dtype
+    pool = PoolingLayer.of(op)
+    dtype = op.input(0).dtype
     op.returns(pool.shape)
     lowest = float(np.finfo(np.float32).min) if dtype is F32 else dtype.bounds[0]
     # The reference starts from the lowest finite number and passes over NaN.
@@ -100,7 +104,7 @@ def max_pool(op: Op) -> Execute:
 
 @operator("L2_POOL_2D", dtypes=(F32,), traits=Trait.CLAMPS_FLOATS)
 def l2_pool(op: Op) -> Execute:
-    pool = Pool.of(op)
+    pool = PoolingLayer.of(op)
     op.returns(pool.shape)
     divisors = pool.counts()[..., None].astype(np.float32)
     return lambda x: pool.clamp(np.sqrt(pool.fold(np.add, np.square(x), np.float32) / divisors))

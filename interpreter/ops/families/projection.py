@@ -16,12 +16,16 @@ def _bytes_of(x: Array, count: int) -> Array:
 
 @operator("LSH_PROJECTION", dtypes=(F32, DType.FLOAT16, I32, I64, *QUANTIZED, BOOL), typed_by=1)
 def lsh_projection(op: Op) -> Execute:
-    seeds, x, weights, kind = op.input(0), op.input(1), op.optional(2), op.options["type"]
+    seeds = op.input(0)
+    x = op.input(1)
+    weights = op.optional(2)
+    kind = op.options["type"]
     require(kind in ("SPARSE", "DENSE"), "it is neither sparse nor dense")
     fits = seeds.dtype is F32 and seeds.rank == 2 and seeds.size and seeds.shape[1] <= 32
     require(fits, "its seeds must be a float32 matrix of 1 to 32 columns")
     require(x.rank >= 1 and x.shape[0] >= 1, "it needs at least one item")
-    items, (functions, width) = x.shape[0], seeds.shape
+    items = x.shape[0]
+    functions, width = seeds.shape
     require(
         weights is None or (weights.dtype is F32 and weights.shape == (items,)), f"it needs {items} float32 weights"
     )

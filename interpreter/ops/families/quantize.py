@@ -29,7 +29,8 @@ def _require_fitting_scales(tensor: Tensor, shape: Shape) -> None:
 
 @operator("QUANTIZE", dtypes=(*FLOATS, *QUANTIZED, I32), traits=Trait.UNARY)
 def quantize(op: Op) -> Execute:
-    (x,), output = operands(op, 1), op.output
+    (x,) = operands(op, 1)
+    output = op.output
     if output.dtype in MICROSCALED:
         return _quantize_microscaled(op)
     _require_fitting_scales(output, x.shape)
@@ -55,8 +56,10 @@ def vector_mask(op: Op) -> Array:
 
 
 def _conversion(op: Op) -> Unary:
-    x, output = op.input(0), op.output
-    source, target = x.quantization, output.quantization
+    x = op.input(0)
+    output = op.output
+    source = x.quantization
+    target = output.quantization
     assert target is not None
     if op.rounding is Rounding.FLOAT32:
         return lambda rows: saturated(output, np.nan_to_num(np.rint(rows * (1 / output.scale)), nan=-output.zero_point))
@@ -81,7 +84,9 @@ def _differ_by_sign_bit(x: Tensor, output: Tensor) -> bool:
 
 
 def _quantize_microscaled(op: Op) -> Execute:
-    x, dtype, stored = op.input(0), op.output.dtype, op.declared[0].quantization
+    x = op.input(0)
+    dtype = op.output.dtype
+    stored = op.declared[0].quantization
     axis = normal_axis(stored.axis if stored else -1, x.rank)
     op.returns(x.shape, dtype=dtype)
     return lambda rows: microscaled(x.real(rows), dtype, axis + 1)
@@ -104,7 +109,8 @@ def dequantize(op: Op) -> Execute:
 
 @operator("FAKE_QUANT", dtypes=(F32,))
 def fake_quant(op: Op) -> Execute:
-    (x,), bits = operands(op, 1), op.options["num_bits"]
+    (x,) = operands(op, 1)
+    bits = op.options["num_bits"]
     low, high = np.float32(op.options["min"]), np.float32(op.options["max"])
     require(low < high, "its min must be below its max")
     require_supported(1 <= bits <= 16, f"{bits} bits")

@@ -40,7 +40,9 @@ class Windows:
 
 @operator("REDUCE_WINDOW", dtypes=(F32, DType.FLOAT64, I32, I64, *QUANTIZED, BOOL))
 def reduce_window(op: Op) -> Execute:
-    x, initial, name = op.input(0), op.input(1), op.options["reduce_function"]
+    x = op.input(0)
+    initial = op.input(1)
+    name = op.options["reduce_function"]
     require_supported(name in _FUNCTIONS, f"the reduction {name}")
     require(initial.size == 1 and initial.dtype is x.dtype, f"its initial value must be one {x.dtype}")
     windows = Windows(x.shape, *(operand.ints() for operand in op.inputs[2:]))

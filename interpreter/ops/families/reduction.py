@@ -71,7 +71,8 @@ class QuantizedTotal:
 
     @classmethod
     def of(cls, op: Op, count: int) -> Self:
-        x, output = op.input(0), op.output
+        x = op.input(0)
+        output = op.output
         if op.rounding is Rounding.TWICE and count:
             zero = x.zero_point * x.scale / output.scale
             multiplier = Multiplier.of(x.scale / (np.float32(count) * output.scale))
@@ -103,8 +104,11 @@ class FloatTotal:
 
     @classmethod
     def of(cls, op: Op, count: int) -> Self:
-        x, output = op.input(0), op.output
-        gain, terms, one = x.scale / output.scale, np.float32(count), np.float32(1)
+        x = op.input(0)
+        output = op.output
+        gain = x.scale / output.scale
+        terms = np.float32(count)
+        one = np.float32(1)
         is_mean = op.node.op == "MEAN"
         if op.rounding is Rounding.FLOAT32:
             factor = gain * (1 / terms) if is_mean else gain
@@ -123,8 +127,10 @@ def total_form(op: Op, count: int) -> QuantizedTotal | FloatTotal:
 
 
 def _on_total_of_codes(op: Op) -> Execute:
-    reduction, dtype = Reduction.of(op), op.output.dtype.numpy
-    form, clamp = total_form(op, reduction.count), Clamp.of(op)
+    reduction = Reduction.of(op)
+    dtype = op.output.dtype.numpy
+    form = total_form(op, reduction.count)
+    clamp = Clamp.of(op)
     op.returns(reduction.shape)
     exact_in_float32 = reduction.count << 8 * dtype.itemsize <= 1 << 24  # which numpy adds fastest
     accumulator = np.float32 if exact_in_float32 else np.float64
@@ -162,7 +168,9 @@ def _accumulator(x: Array) -> np.dtype[Any]:
 
 @operator("REDUCE_PROD", dtypes=(*FLOATS, I32, I64, I8, I16, U8, BOOL))
 def product(op: Op) -> Execute:
-    x, output, reduction = op.input(0), op.output, Reduction.of(op)
+    x = op.input(0)
+    output = op.output
+    reduction = Reduction.of(op)
     quantized = runs_on_codes(x, output)
     in_float_unless(not quantized or (reduction.count and x.dtype is not U8))
     op.returns(reduction.shape)
@@ -185,7 +193,8 @@ def product(op: Op) -> Execute:
 @operator("REDUCE_MAX", "REDUCE_MIN", dtypes=(*_NUMBERS, BOOL), traits=Trait.PICKS)
 @operator("REDUCE_ANY", "REDUCE_ALL", dtypes=(BOOL,))
 def extreme(op: Op) -> Execute:
-    x, reduction = op.input(0), Reduction.of(op)
+    x = op.input(0)
+    reduction = Reduction.of(op)
     in_float_unless_alike(x, op.output)
     op.returns(reduction.shape)
     least, greatest = finite_bounds(x)
@@ -210,7 +219,9 @@ def _one_axis(op: Op) -> int:
 
 @operator("ARG_MAX", "ARG_MIN", dtypes=(*_NUMBERS, BOOL), traits=Trait.PICKS)
 def position_of_extreme(op: Op) -> Execute:
-    x, axis, dtype = op.input(0), _one_axis(op), op.output.dtype
+    x = op.input(0)
+    axis = _one_axis(op)
+    dtype = op.output.dtype
     in_float_unless(x.quantization is None or x.quantization.per_tensor)
     require(dtype in (I32, I64), f"its result must be int32 or int64, not {dtype}")
     require(x.shape[axis], f"axis {axis} is empty")
@@ -221,14 +232,17 @@ def position_of_extreme(op: Op) -> Execute:
 
 @operator("CUMSUM", dtypes=(*FLOATS, I32, I64))
 def cumsum(op: Op) -> Execute:
-    x, axis = op.input(0), _one_axis(op) + 1
+    x = op.input(0)
+    axis = _one_axis(op) + 1
     in_float_unless(not runs_on_codes(x, op.output))
     op.returns(x.shape)
-    step, skipped = -1 if op.options["reverse"] else 1, int(op.options["exclusive"])
+    step = -1 if op.options["reverse"] else 1
+    skipped = int(op.options["exclusive"])
 
     def running_sum(rows: Array, _: Array) -> Array:
         result = np.zeros(rows.shape, rows.dtype)
-        terms, sums = np.moveaxis(rows, axis, 0)[::step], np.moveaxis(result, axis, 0)[::step]
+        terms = np.moveaxis(rows, axis, 0)[::step]
+        sums = np.moveaxis(result, axis, 0)[::step]
         np.cumsum(terms[: len(terms) - skipped], axis=0, dtype=rows.dtype, out=sums[skipped:])
         return result
 

@@ -48,7 +48,8 @@ def _shuffled(x: Array, split: Shape, order: Shape, shape: Shape) -> Array:
 
 @operator("SPACE_TO_DEPTH", "DEPTH_TO_SPACE", dtypes=ANY, traits=Trait.MOVES)
 def between_space_and_depth(op: Op) -> Execute:
-    x, block = op.input(0), op.options["block_size"]
+    x = op.input(0)
+    block = op.options["block_size"]
     require(x.rank == 4 and block > 0, "it needs an input of rank 4 and a positive block size")
     batch, height, width, depth = x.shape
     if op.node.op == "SPACE_TO_DEPTH":
@@ -65,9 +66,11 @@ def between_space_and_depth(op: Op) -> Execute:
 
 def _blocks_and_margins(op: Op) -> tuple[Shape, Padding]:
     """The block's sizes, and the paddings or crops extended to every axis."""
-    rank, block = op.input(0).rank, op.input(1).ints()
+    rank = op.input(0).rank
+    block = op.input(1).ints()
     require(len(block) < rank and min(block, default=1) > 0, f"blocks of {list(block)} do not suit rank {rank}")
-    margins, rest = Padding.given_by(op.input(2), len(block)), (0,) * (rank - len(block) - 1)
+    margins = Padding.given_by(op.input(2), len(block))
+    rest = (0,) * (rank - len(block) - 1)
     return block, Padding((0, *margins.before, *rest), (0, *margins.after, *rest))
 
 
@@ -77,11 +80,13 @@ def _interleaved(a: Shape, b: Shape) -> Shape:
 
 @operator("SPACE_TO_BATCH_ND", dtypes=ANY, traits=Trait.MOVES)
 def space_to_batch(op: Op) -> Execute:
-    (block, padding), zero = _blocks_and_margins(op), zero_of(op.output)
+    block, padding = _blocks_and_margins(op)
+    zero = zero_of(op.output)
     batch, *padded = padding.around(op.input(0).shape)
     count = len(block)
     require(not any(dim % size for dim, size in zip(padded, block)), f"blocks of {list(block)} do not tile {padded}")
-    grid, rest = tuple(dim // size for dim, size in zip(padded, block)), padded[count:]
+    grid = tuple(dim // size for dim, size in zip(padded, block))
+    rest = padded[count:]
     shape = (batch * math.prod(block), *grid, *rest)
     op.returns(shape)
     split = (batch, *_interleaved(grid, block), math.prod(rest))
@@ -92,7 +97,8 @@ def space_to_batch(op: Op) -> Execute:
 @operator("BATCH_TO_SPACE_ND", dtypes=ANY, traits=Trait.MOVES)
 def batch_to_space(op: Op) -> Execute:
     block, crops = _blocks_and_margins(op)
-    count, (stacked, *dims) = len(block), op.input(0).shape
+    count = len(block)
+    stacked, *dims = op.input(0).shape
     batch, spare = divmod(stacked, math.prod(block))
     require(not spare, f"a batch of {stacked} does not make blocks of {list(block)}")
     whole = (batch, *(dim * size for dim, size in zip(dims, block)), *dims[count:])

@@ -29,7 +29,8 @@ def _reshaped(op: Op, shape: Shape) -> Execute:
 
 
 def _requested_shape(op: Op) -> Shape:
-    operand, option = op.optional(1), op.options["new_shape"]
+    operand = op.optional(1)
+    option = op.options["new_shape"]
     if operand is not None and operand.rank == 1 and operand.dtype.is_integer:
         return operand.ints() if operand.size else ()
     if option is None:  # ONE reads the result's stored shape then
@@ -39,7 +40,8 @@ def _requested_shape(op: Op) -> Shape:
 
 @operator("RESHAPE", dtypes=ANY, traits=Trait.MOVES)
 def reshape(op: Op) -> Execute:
-    x, requested = op.input(0), _requested_shape(op)
+    x = op.input(0)
+    requested = _requested_shape(op)
     problem = f"it cannot reshape {list(x.shape)} to {list(requested)}"
     require(min(requested, default=0) >= -1 and requested.count(-1) <= 1, problem)
     # A zero on both sides cancels, which leaves the other dimensions to decide the free one.
@@ -68,7 +70,8 @@ def expand_dims(op: Op) -> Execute:
 
 def permutation(op: Op) -> Shape:
     """For each axis of a TRANSPOSE's result, the input axis that it comes from, counted from 0."""
-    rank, given = op.input(0).rank, op.input(1).ints()
+    rank = op.input(0).rank
+    given = op.input(1).ints()
     order = tuple(normal_axis(axis, rank) for axis in given)
     require(sorted(order) == list(range(rank)), f"{list(given)} is not a permutation of {rank} axes")
     return order
@@ -84,7 +87,8 @@ def transpose(op: Op) -> Execute:
 
 @operator("SHAPE", "RANK", dtypes=ANY, shape_only=True)
 def shape_or_rank(op: Op) -> Execute:
-    x, dtype = op.input(0), op.output.dtype
+    x = op.input(0)
+    dtype = op.output.dtype
     require(dtype in (I32, I64), f"its result must be int32 or int64, not {dtype}")
     answer = np.array([x.shape if op.node.op == "SHAPE" else x.rank], dtype.numpy)
     op.returns(answer.shape[1:], dtype=dtype)

@@ -110,7 +110,8 @@ def resize_nearest_neighbor(op: Op) -> Execute:
 
 @operator("RESIZE_BILINEAR", dtypes=(F32, *QUANTIZED), traits=Trait.PICKS)
 def resize_bilinear(op: Op) -> Execute:
-    resize, dtype = Resize.of(op), op.input(0).dtype
+    resize = Resize.of(op)
+    dtype = op.input(0).dtype
     require(not (resize.align_corners and resize.half_pixel_centers), "it aligns both corners and pixel centres")
     op.returns(resize.shape)
     if dtype in (I8, I16) or resize.is_narrow:
@@ -134,7 +135,8 @@ def resize_bilinear(op: Op) -> Execute:
 def _in_fixed_point(resize: Resize, dtype: DType) -> Execute:
     wide = np.int64 if dtype is I16 else np.int32
     bits = 2 * resize.fraction_bits
-    lines, columns = resize.integer_neighbours(1), resize.integer_neighbours(2)
+    lines = resize.integer_neighbours(1)
+    columns = resize.integer_neighbours(2)
 
     def mixed(x: Array, neighbours: Neighbours, axis: int) -> Array:
         shape = (-1, *[1] * (x.ndim - axis - 1))

@@ -35,7 +35,9 @@ def _accumulated(values: Array, slots: Array, count: int, combine: np.ufunc = np
 
 @operator("SCATTER_ND", dtypes=(*_NUMBERS, I8, U8, I16, BOOL), typed_by=1, traits=Trait.PARTIAL)
 def scatter_nd(op: Op) -> Execute:
-    indices, updates, shape = op.input(0), op.input(1), sizes_in(op.input(2))
+    indices = op.input(0)
+    updates = op.input(1)
+    shape = sizes_in(op.input(2))
     require_indices(indices)
     problem = f"it cannot scatter {list(updates.shape)} by {list(indices.shape)} into {list(shape)}"
     require(indices.rank >= 1 and indices.shape[-1] <= len(shape), problem)
@@ -103,7 +105,9 @@ def _segment_reduction(name: str, dtype: DType) -> tuple[np.ufunc, float]:
     *(f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN")), dtypes=_NUMBERS, traits=Trait.PARTIAL
 )
 def unsorted_segment(op: Op) -> Execute:
-    data, ids, count = op.input(0), op.input(1), single_int(op.input(2))
+    data = op.input(0)
+    ids = op.input(1)
+    count = single_int(op.input(2))
     require_indices(ids)
     require(ids.shape == data.shape[: ids.rank], f"{list(ids.shape)} ids do not suit {list(data.shape)}")
     require(count >= 0, f"it has {count} segments")
@@ -126,10 +130,13 @@ def embedding_lookup_sparse(op: Op) -> Execute:
     fits = ids.rank == 1 and weights.shape == ids.shape and indices.shape == (ids.size, dense_shape.size)
     require(fits and dense_shape.size, "its ids, indices, dense shape and weights do not describe one sparse tensor")
     require(table.rank >= 2 and weights.dtype is F32, "it needs a table of rank 2 or more, and float32 weights")
-    bags, combiner = sizes_in(dense_shape)[:-1], op.options["combiner"]
+    bags = sizes_in(dense_shape)[:-1]
+    combiner = op.options["combiner"]
     shape = (*bags, *table.shape[1:])
     op.returns(shape)
-    gather, count, spread = Gather(table.shape, ids.shape), math.prod(bags), (..., *[None] * (table.rank - 1))
+    gather = Gather(table.shape, ids.shape)
+    count = math.prod(bags)
+    spread = (..., *[None] * (table.rank - 1))
 
     def execute(positions: Array, coordinates: Array, _: Array, factors: Array, entries: Array) -> Array:
         reject_out_of_range(positions, table.shape[0])

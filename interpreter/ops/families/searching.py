@@ -30,7 +30,8 @@ def _rows_of(flat: Array, counts: Array) -> list[Array]:
 
 @operator("TOPK_V2", dtypes=_ORDERED, traits=Trait.PICKS)
 def top_k(op: Op) -> Execute:
-    x, count = op.input(0), max(single_int(op.input(1)), 0)
+    x = op.input(0)
+    count = max(single_int(op.input(1)), 0)
     require(x.rank >= 1 and count <= x.shape[-1], f"it cannot take the top {count} of {list(x.shape)}")
     index_type = op.outputs[-1].dtype
     fits = index_type in (I16, I32, I64) and x.shape[-1] <= index_type.bounds[1]
@@ -46,13 +47,15 @@ def top_k(op: Op) -> Execute:
 
 @operator("UNIQUE", dtypes=_ORDERED)
 def unique(op: Op) -> Execute:
-    x, index_type = op.input(0), op.options["idx_out_type"]
+    x = op.input(0)
+    index_type = op.options["idx_out_type"]
     require(x.rank == 1 and index_type in (I32, I64), "it needs a vector, and gives int32 or int64 indices")
     op.returns([DATA_DEPENDENT], x.shape, dtype=(x.dtype, index_type))
     places = np.arange(x.size)
 
     def execute(rows: Array) -> tuple[list[Array], Array]:
-        row, order = np.arange(len(rows))[:, None], np.argsort(rows, kind="stable")
+        row = np.arange(len(rows))[:, None]
+        order = np.argsort(rows, kind="stable")
         ascending = rows[row, order]
         run_starts = np.zeros(rows.shape, np.intp)
         run_starts[:, 1:] = np.where(ascending[:, 1:] != ascending[:, :-1], places[1:], 0)

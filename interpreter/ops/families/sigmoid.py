@@ -31,7 +31,8 @@ def logistic(x: Array) -> Array:
     return np.divide(1, result, out=result)
 
 
-_TYPES, _NOTE = (*FLOATS, BF16, *QUANTIZED), "int16 in float if the output's scale is not LiteRT's"
+_TYPES = (*FLOATS, BF16, *QUANTIZED)
+_NOTE = "int16 in float if the output's scale is not LiteRT's"
 
 
 @operator("LOGISTIC", dtypes=_TYPES, note=_NOTE, traits=Trait.UNARY | Trait.RESCALES, result_range=(0, 1))
@@ -48,7 +49,8 @@ def sigmoid(op: Op) -> Execute:
 
 
 def _series_codes(op: Op) -> Unary:
-    x, is_tanh = op.input(0), op.node.op == "TANH"
+    x = op.input(0)
+    is_tanh = op.node.op == "TANH"
     function = fixedmath.tanh if is_tanh else fixedmath.logistic
     if x.dtype is I16:  # its codes are Q3, or for TANH twice those
         doubles = int(power_of_two(x.scale) == -11)
@@ -94,9 +96,11 @@ def interpolated_tanh(codes: Array, scale: np.float32) -> Array:
 def _position(codes: Array, scale: np.float32, exact_powers: tuple[int, ...]) -> Array:
     """int16 codes in units of 1 / (3 * 4096), by a multiplier that is cut to 15 bits."""
     power = power_of_two(scale)
-    multiplier, shift = 3 * 4096 * (2.0**power if power is not None and power in exact_powers else float(scale)), 0
+    multiplier = 3 * 4096 * (2.0**power if power is not None and power in exact_powers else float(scale))
+    shift = 0
     while multiplier <= 32767 / 2 and shift <= 30:
-        multiplier, shift = 2 * multiplier, shift + 1
+        multiplier = 2 * multiplier
+        shift = shift + 1
     return np.asarray((codes.astype(np.int64) * int(multiplier) + ((1 << shift) >> 1)) >> shift)
 
 
@@ -112,7 +116,8 @@ def _upper_half(position: Array, fraction_bits: int, beyond: int) -> Array:
 def _knots() -> Array:
     """65536 * logistic(i / 24), each raised by half of what the chord to the next knot sags below the curve."""
     curve = 65536 / (1 + np.exp(-np.arange(513) / 48))
-    at_knots, midway = curve[::2], curve[1::2]
+    at_knots = curve[::2]
+    midway = curve[1::2]
     knots = np.rint(at_knots[:-1] + (midway - (at_knots[:-1] + at_knots[1:]) / 2) / 2).astype(np.int64)
     knots[-1] = 0xFFFF
     return np.asarray(knots)

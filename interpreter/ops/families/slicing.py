@@ -51,7 +51,8 @@ class _MovableBox:
         return _plain_box(op) if op.node.op == "SLICE" else _strided_box(op)
 
     def sticks_out(self, starts: Array) -> Array:
-        size, within = np.array(self.size, np.int64), np.array(self.within, np.int64)
+        size = np.array(self.size, np.int64)
+        within = np.array(self.within, np.int64)
         lasts = starts + (size - 1) * np.array(self.step, np.int64)
         outside = (np.minimum(starts, lasts) < 0) | (np.maximum(starts, lasts) >= within)
         return np.where(size > 0, outside, (starts < 0) | (starts > within))
@@ -81,7 +82,8 @@ class _Axis(NamedTuple):
 
 
 def _strided_box(op: Op) -> _MovableBox:
-    within, strides = op.input(0).shape, op.input(3).ints()
+    within = op.input(0).shape
+    strides = op.input(3).ints()
     ellipsis, new = (
         [entry for entry in range(len(strides)) if op.options[mask] >> entry & 1]
         for mask in ("ellipsis_mask", "new_axis_mask")
@@ -112,7 +114,8 @@ def _strided_box(op: Op) -> _MovableBox:
                 found[:, at] = dim - 1
         return found
 
-    step, size = tuple(axis.step for axis in axes), tuple(axis.size for axis in axes)
+    step = tuple(axis.step for axis in axes)
+    size = tuple(axis.size for axis in axes)
     return _MovableBox(within, step, size, tuple(shape), starts)
 
 

@@ -22,7 +22,8 @@ from interpreter.ops.numerics.elementwise import (
 from interpreter.ops.numerics.fixedpoint import Multiplier, rounding_shift
 from interpreter.ops.numerics.tables import Interpolation, Unary, c_math, look_up
 
-_EXPONENT_INTEGER_BITS, SUM_INTEGER_BITS = 5, 12
+_EXPONENT_INTEGER_BITS = 5
+SUM_INTEGER_BITS = 12
 
 
 def _beta(op: Op) -> float:
@@ -60,7 +61,8 @@ class Exponentials:
     def of(cls, op: Op) -> Self:
         fraction_bits = 31 - _EXPONENT_INTEGER_BITS
         real = _beta(op) * float(op.input(0).scale) * 2**fraction_bits
-        multiplier, distances = Multiplier.of(min(real, 2**30 - 1)), np.arange(256)
+        multiplier = Multiplier.of(min(real, 2**30 - 1))
+        distances = np.arange(256)
         in_range = distances <= (2**_EXPONENT_INTEGER_BITS - 1 << fraction_bits) >> max(int(multiplier.exponent), 0)
         exponents = multiplier.round_twice(-distances * in_range)
         values = fixedmath.exp_of_negative(exponents, _EXPONENT_INTEGER_BITS) * in_range
@@ -71,7 +73,8 @@ class Exponentials:
 
 
 def _softmax_8_bit(op: Op) -> Unary:
-    exponentials, output = Exponentials.of(op), op.output
+    exponentials = Exponentials.of(op)
+    output = op.output
     bits = 8 * output.dtype.numpy.itemsize
 
     def on_codes(codes: Array) -> Array:
@@ -100,7 +103,8 @@ def _sums_in_turn(x: Array) -> Array:
 
 
 def _softmax_in_floats(op: Op) -> Unary:
-    table, output = float_exponentials(op), op.output
+    table = float_exponentials(op)
+    output = op.output
 
     def on_codes(codes: Array) -> Array:
         values = look_up(table, _below_peak(codes))
@@ -166,7 +170,9 @@ def _less_peak(x: Array) -> Array:
     result_range=(0, 1),
 )
 def softmax(op: Op) -> Execute:
-    x, output, beta = _vectors(op), op.output, _beta(op)
+    x = _vectors(op)
+    output = op.output
+    beta = _beta(op)
     if holds_codes(x) or holds_codes(output):
         in_float_unless(runs_on_codes(x) and x.size and beta > 0 and output.dtype in (x.dtype, I16))
         least, greatest = (0, 32767) if x.dtype is I16 else output.dtype.bounds
@@ -193,7 +199,8 @@ def softmax(op: Op) -> Execute:
 
 
 def _log_softmax_8_bit(op: Op) -> Unary:
-    exponentials, output = Exponentials.of(op), op.output
+    exponentials = Exponentials.of(op)
+    output = op.output
 
     def on_codes(codes: Array) -> Array:
         distances = _below_peak(codes)
@@ -207,7 +214,9 @@ def _log_softmax_8_bit(op: Op) -> Unary:
 
 
 def _log_softmax_in_floats(op: Op) -> Unary:
-    table, x, output = float_exponentials(op), op.input(0), op.output
+    table = float_exponentials(op)
+    x = op.input(0)
+    output = op.output
 
     def on_codes(codes: Array) -> Array:
         logs = c_math("log")(_sums_in_turn(look_up(table, _below_peak(codes))))
@@ -225,7 +234,8 @@ def _log_softmax_in_floats(op: Op) -> Unary:
     result_range=(-16, 0),
 )
 def log_softmax(op: Op) -> Execute:
-    x, output = _vectors(op), op.output
+    x = _vectors(op)
+    output = op.output
     if runs_on_codes(x, output):
         in_float_unless(x.size and has_parameters(output, 1 / 16, x.dtype.bounds[1]))
         op.returns(x.shape)

@@ -60,7 +60,8 @@ class _Spread:
         require(fits, f"its padding does not suit {list(shape)}")
         sizes = [max((size - 1) * step + 1, 0) + a + b for size, a, b, step in zip(shape, low, high, steps)]
         self.shape = tuple(max(size, 0) for size in sizes)
-        self._source, self._target = [slice(None)], [slice(None)]
+        self._source = [slice(None)]
+        self._target = [slice(None)]
         for size, start, step, room in zip(shape, low, steps, self.shape):
             first = max(-(start // step), 0)
             count = max(min(size, -((start - room) // step)) - first, 0)
@@ -86,10 +87,12 @@ def pad(op: Op) -> Execute:
 
 @operator("STABLEHLO_REDUCE_WINDOW", dtypes=(*_NUMBERS, BOOL))
 def reduce_window(op: Op) -> Execute:
-    (x, initial), combine = operands(op, 2), _body_function(op)
+    x, initial = operands(op, 2)
+    combine = _body_function(op)
     require(initial.size == 1 and initial.dtype is x.dtype, f"its initial value must be one {x.dtype}")
     require(combine, "its body is empty")
-    ones, padding = (1,) * x.rank, _sizes(op, "padding", (0, 0) * x.rank)
+    ones = (1,) * x.rank
+    padding = _sizes(op, "padding", (0, 0) * x.rank)
     spread = _Spread(x.shape, padding[::2], padding[1::2], _sizes(op, "base_dilations", ones))
     geometry = (_sizes(op, name, ones) for name in ("window_dimensions", "window_strides", "window_dilations"))
     windows = Windows(spread.shape, *geometry)
@@ -101,7 +104,9 @@ class _Addresses:
     """For each element of a gather's result or a scatter's updates: where in the operand it lies, axis by axis."""
 
     def __init__(self, op: Op, window_axes: Shape, dropped: Shape, indexed: Shape) -> None:
-        table, indices, self._vector_axis = op.input(0), op.input(1), op.options.get("index_vector_dim", 0)
+        table = op.input(0)
+        indices = op.input(1)
+        self._vector_axis = op.options.get("index_vector_dim", 0)
         require(indices.dtype in (I32, I64) and 0 <= self._vector_axis <= indices.rank, "its indices are malformed")
         batch = list(indices.shape) + [1] * (self._vector_axis == indices.rank)
         self._given = tuple(batch)
@@ -110,10 +115,14 @@ class _Addresses:
         rank = len(batch) + len(window_axes)
         distinct = len(set(window_axes) & set(range(rank))) == len(window_axes) == len(self.kept)
         require(distinct and set(indexed) <= set(range(table.rank)), "its dimension numbers do not fit together")
-        self._batch, self._window_axes, self._indexed, self._rank = batch, window_axes, indexed, table.rank
+        self._batch = batch
+        self._window_axes = window_axes
+        self._indexed = indexed
+        self._rank = table.rank
 
     def shape(self, window: list[int]) -> Shape:
-        batch, sizes = iter(self._batch), dict(zip(self._window_axes, window))
+        batch = iter(self._batch)
+        sizes = dict(zip(self._window_axes, window))
         return tuple(sizes[axis] if axis in sizes else next(batch) for axis in range(len(self._batch) + len(window)))
 
     def __call__(self, indices: Array, shape: Shape, last_starts: Shape | None = None) -> list[Array]:
@@ -134,7 +143,9 @@ def _row_numbers(count: int, shape: Shape) -> Array:
 
 @operator("STABLEHLO_GATHER", dtypes=(*_NUMBERS, BOOL), note="a slice that sticks out is moved inside")
 def gather(op: Op) -> Execute:
-    (table, _), sizes, dropped = operands(op, 2), _sizes(op, "slice_sizes"), _sizes(op, "collapsed_slice_dims")
+    table, _ = operands(op, 2)
+    sizes = _sizes(op, "slice_sizes")
+    dropped = _sizes(op, "collapsed_slice_dims")
     addresses = _Addresses(op, _sizes(op, "offset_dims"), dropped, _sizes(op, "start_index_map"))
     last_starts = tuple(dim - max(size, 1) for dim, size in zip(table.shape, sizes))
     require(len(sizes) == table.rank and min((*last_starts, *sizes), default=0) >= 0, "its slices do not fit")
@@ -144,8 +155,11 @@ def gather(op: Op) -> Execute:
 
 @operator("STABLEHLO_SCATTER", dtypes=(*_NUMBERS, BOOL), note="an update that lies outside is passed over")
 def scatter(op: Op) -> Execute:
-    (table, _, updates), combine, window_axes = operands(op, 3), _body_function(op), _sizes(op, "update_window_dims")
-    dropped, indexed = _sizes(op, "inserted_window_dims"), _sizes(op, "scatter_dims_to_operand_dims")
+    table, _, updates = operands(op, 3)
+    combine = _body_function(op)
+    window_axes = _sizes(op, "update_window_dims")
+    dropped = _sizes(op, "inserted_window_dims")
+    indexed = _sizes(op, "scatter_dims_to_operand_dims")
     addresses = _Addresses(op, window_axes, dropped, indexed)
     fits = updates.dtype is table.dtype and addresses.shape([updates.shape[at] for at in window_axes]) == updates.shape
     require(fits, f"updates of {list(updates.shape)} do not fit its indices")
@@ -153,7 +167,8 @@ def scatter(op: Op) -> Execute:
 
     def execute(*arrays: Array) -> Array:
         rows, indices, new = same_rows(*arrays)
-        places, result = addresses(indices, updates.shape), rows.copy()
+        places = addresses(indices, updates.shape)
+        result = rows.copy()
         inside = math.prod(((at >= 0) & (at < size) for at, size in zip(places, table.shape)), start=np.ones(new.shape))
         where = tuple(place[inside > 0] for place in (_row_numbers(len(rows), updates.shape), *places))
         if combine is None:

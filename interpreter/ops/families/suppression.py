@@ -57,7 +57,10 @@ class Picks:
 def _planes(boxes: Array) -> Array:
     """From [..., 4] with any two opposite corners to [5, ...]: top, left, bottom, right and area."""
     y1, x1, y2, x2 = np.moveaxis(boxes, -1, 0)
-    top, left, bottom, right = np.minimum(y1, y2), np.minimum(x1, x2), np.maximum(y1, y2), np.maximum(x1, x2)
+    top = np.minimum(y1, y2)
+    left = np.minimum(x1, x2)
+    bottom = np.maximum(y1, y2)
+    right = np.maximum(x1, x2)
     return np.stack([top, left, bottom, right, (bottom - top) * (right - left)])
 
 
@@ -78,8 +81,10 @@ def pick_greedily(boxes: Array, scores: Array, limit: int, rescore: Rescore, per
     # Most boxes are no candidates from the start, so the others are moved to the front and the rest cut off.
     wanted = (scores > STRUCK).any(axis=1)
     kept = np.argsort(~wanted, kind="stable")[:, : wanted.sum(axis=1).max()]
-    planes, scores = _planes(boxes[row[:, None], kept]), np.take_along_axis(scores, kept[:, None], 2)
-    best, taken = scores.max(axis=2, initial=STRUCK), np.zeros(scores.shape[:2], np.intp)
+    planes = _planes(boxes[row[:, None], kept])
+    scores = np.take_along_axis(scores, kept[:, None], 2)
+    best = scores.max(axis=2, initial=STRUCK)
+    taken = np.zeros(scores.shape[:2], np.intp)
     for step in range(limit):
         kind = best.argmax(axis=1)
         top = best[row, kind]
@@ -102,7 +107,8 @@ def _pick_by_heap(
 ) -> list[Ranked]:
     """One row's picks, by their negated scores, with a queue whose history decides ties as it does in LiteRT."""
     candidates = np.flatnonzero(scores > floor)
-    planes, struck = _planes(boxes[candidates]), np.zeros(len(candidates), bool)
+    planes = _planes(boxes[candidates])
+    struck = np.zeros(len(candidates), bool)
     queue: list[Ranked] = []
     for index, score in enumerate(scores[candidates].tolist()):
         heapq.heappush(queue, Ranked.of(-score, index))
@@ -129,7 +135,8 @@ def _pick_by_heap(
 
 @operator("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", dtypes=(F32,), traits=Trait.PARTIAL)
 def non_max_suppression(op: Op) -> Execute:
-    soft, settings = op.node.op.endswith("V5"), op.inputs[3:]
+    soft = op.node.op.endswith("V5")
+    settings = op.inputs[3:]
     fits = op.input(1).rank == 1 and op.input(0).shape == (op.input(1).size, 4) and op.input(1).dtype is F32
     require(fits, "it needs boxes of shape [count, 4], and a float32 score for each")
     fits = len(settings) == 2 + soft and all(x.size == 1 and x.dtype is F32 for x in settings)

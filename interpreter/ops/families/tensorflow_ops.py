@@ -8,7 +8,7 @@ from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Execute, NoIntegerKernel, Op, require, require_supported
 from interpreter.ops.contract.custom_options import custom_options, typed_option
 from interpreter.ops.contract.registry import ANY, F32, I32, I64, QUANTIZED, find_operator, operator
-from interpreter.ops.families.pooling import Pool
+from interpreter.ops.families.pooling import PoolingLayer
 
 
 def _run_as(op: Op, builtin: str, **options: Any) -> Execute:
@@ -55,13 +55,15 @@ def max_pool_with_argmax(op: Op) -> Execute:
     options = custom_options(op)
     sizes = [*_spatial_sizes(options, "ksize"), *_spatial_sizes(options, "strides")]
     geometry = dict(zip(("filter_height", "filter_width", "stride_h", "stride_w"), sizes))
-    padding, index_type = typed_option(options, "padding", str), op.outputs[-1].dtype
+    padding = typed_option(options, "padding", str)
+    index_type = op.outputs[-1].dtype
     require(padding in ("SAME", "VALID"), f"its padding is {padding!r}")
     require(index_type in (I32, I64), f"its indices must be int32 or int64, not {index_type}")
     across_batch = typed_option(options, "include_batch_in_index", bool, False)
-    pool = Pool.of(op.seen_as("MAX_POOL_2D", padding=padding, **geometry))
+    pool = PoolingLayer.of(op.seen_as("MAX_POOL_2D", padding=padding, **geometry))
     op.returns(pool.shape, pool.shape, dtype=(F32, index_type))
-    window, shape = pool.window, op.input(0).shape[0 if across_batch else 1 :]
+    window = pool.window
+    shape = op.input(0).shape[0 if across_batch else 1 :]
     places = window.padded(np.arange(np.prod(shape), dtype=index_type.numpy).reshape(shape), -1)
 
     def execute(x: Array) -> tuple[Array, Array]:

@@ -27,7 +27,9 @@ class TransposedConvolution:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        weights, x, rank = op.input(1), op.input(2), 4 if op.node.op == "TRANSPOSE_CONV" else 5
+        weights = op.input(1)
+        x = op.input(2)
+        rank = 4 if op.node.op == "TRANSPOSE_CONV" else 5
         require(x.rank == rank and weights.rank == rank, f"its input and weights must have rank {rank}")
         require(weights.shape[-1] == x.shape[-1], f"weights {list(weights.shape)} do not fit {x.shape[-1]} channels")
         linear = Linear.of(op, x, weights, op.optional(3), channel_axis=0 if rank == 4 else 3)
@@ -64,7 +66,9 @@ def _pack(conv: TransposedConvolution, weights: Array) -> Array:
 
 
 def _scatter(conv: TransposedConvolution, x: Array, matrices: Array) -> Array:
-    window, batch, channels = conv.window, conv.shape[0], conv.shape[-1]
+    window = conv.window
+    batch = conv.shape[0]
+    channels = conv.shape[-1]
     products = matrix_product(x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1]), matrices)
     products = products.reshape(len(products), batch, *window.output, math.prod(window.kernel), channels)
     sums = np.zeros((len(products), batch, *window.padded_size, channels), products.dtype)

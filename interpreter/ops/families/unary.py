@@ -93,12 +93,14 @@ _register("LOGICAL_NOT", (BOOL,), np.logical_not)
 
 def _sqrt_codes(op: Op) -> Unary:
     """The reference truncates here, where every other operator rounds."""
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     return lambda codes: saturated(output, np.trunc(np.sqrt(np.maximum(x.real(codes), 0)) / output.scale))
 
 
 def _rsqrt_codes(op: Op) -> Unary:
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     greatest = output.dtype.bounds[1]
     if x.dtype is I16 and op.rounding is not Rounding.SERIES:
         return sampled(op, lambda real: np.where(real > 0, 1 / np.sqrt(real), greatest * output.scale))

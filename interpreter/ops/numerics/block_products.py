@@ -40,7 +40,9 @@ class BlockProduct:
     @classmethod
     def of(cls, op: Op) -> Self:
         """Part of a shape rule."""
-        x, bias, dynamic = op.input(0), op.optional(2), op.weight_mode != "weight-only"
+        x = op.input(0)
+        bias = op.optional(2)
+        dynamic = op.weight_mode != "weight-only"
         Clamp.of(op)
         if op.options.get("quant_spec"):
             center, reach = _checked_spec(op)
@@ -52,7 +54,8 @@ class BlockProduct:
         whole_bias = bias is None or (bias.is_quantized and bias.dtype in (I32, I64))
         if not (x.dtype is op.output.dtype is I8 and x.is_quantized and op.output.is_quantized and whole_bias):
             raise NoIntegerKernel
-        zero_point, _ = x.zero_point, op.output.scale
+        zero_point = x.zero_point
+        _ = op.output.scale
         return cls(op, 0, lambda rows: _widened(rows) - zero_point)
 
     def weights(self, rows: Array) -> Array:
@@ -60,7 +63,8 @@ class BlockProduct:
 
     def finish(self, sums: Array, bias: Array | None) -> Array:
         """`sums` are [rows, vectors, channels] if there is a bias."""
-        x, output = self.op.input(0), self.op.output
+        x = self.op.input(0)
+        output = self.op.output
         addend = 0 if bias is None else _real(self.op.input(2), bias).reshape(len(bias), 1, -1)
         if x.dtype is not I8:
             return Clamp.of(self.op)((sums + addend).astype(np.float32)).astype(x.dtype.numpy, copy=False)
@@ -94,8 +98,11 @@ def _in_four_bits(rows: Array, reach: np.float32) -> Array:
 
 def _checked_spec(op: Op) -> tuple[float, np.float32]:
     """The weights' centre, and how many steps a block's peak may take."""
-    spec, x, weights = flex_map(op.options["quant_spec"], "its quant_spec"), op.input(0), op.input(1)
-    name, quantization = typed_option(spec, "spec", str), weights.quantization
+    spec = flex_map(op.options["quant_spec"], "its quant_spec")
+    x = op.input(0)
+    weights = op.input(1)
+    name = typed_option(spec, "spec", str)
+    quantization = weights.quantization
     require_supported(name in _WEIGHT_CENTERS, f"the quant_spec {name!r}")
     for key in spec.keys() - {"spec", "act_dilation"}:
         raise UnsupportedError(f"the quant_spec's entry {key!r}")

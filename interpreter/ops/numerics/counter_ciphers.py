@@ -9,11 +9,15 @@ from interpreter.ir.types import Array
 
 def philox(key: Sequence[Array], counter: Sequence[Array]) -> Array:
     """Philox-4x32-10. The four words lie along a new last axis."""
-    (first, second), (a, b, c, d) = key, counter
+    first, second = key
+    a, b, c, d = counter
     for _ in range(10):
         a_low, a_high = halves(a.astype(np.uint64) * 0xD2511F53)
         c_low, c_high = halves(c.astype(np.uint64) * 0xCD9E8D57)
-        a, b, c, d = c_high ^ b ^ first, c_low, a_high ^ d ^ second, a_low
+        a = c_high ^ b ^ first
+        b = c_low
+        c = a_high ^ d ^ second
+        d = a_low
         first, second = first + 0x9E3779B9, second + 0xBB67AE85
     return np.stack(np.broadcast_arrays(a, b, c, d), axis=-1)
 

@@ -65,7 +65,8 @@ def _as_xnnpack(x: Array, low: Array, high: Array) -> tuple[Array, Array]:
     inverse[inverse == np.inf] = 1
     below, above = low * inverse, high * inverse
     nearer_end = np.where((below - 128) + (above + 127) > 0, -128 - below, 127 - above)
-    zero_points, codes = np.rint(np.clip(nearer_end, -128, 127)), np.rint(x * inverse)
+    zero_points = np.rint(np.clip(nearer_end, -128, 127))
+    codes = np.rint(x * inverse)
     return np.clip(codes, -128 - zero_points, 127 - zero_points, out=codes), 1 / inverse
 
 

@@ -13,7 +13,9 @@ from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import F32, I16, I32, I64, QUANTIZED
 from interpreter.ops.numerics.epilogue import Clamp
 
-F16, F64, BF16 = DType.FLOAT16, DType.FLOAT64, DType.BFLOAT16
+F16 = DType.FLOAT16
+F64 = DType.FLOAT64
+BF16 = DType.BFLOAT16
 FLOATS = (F32, F16, F64)
 
 
@@ -101,7 +103,8 @@ def narrowly_scaled(steps: Array, gain: float | np.float32) -> Array:
 
 def arithmetic_clamp(op: Op) -> Clamp:
     """The fused activation of ADD, SUB, MUL and DIV, which also turns an infinity into the greatest finite float."""
-    clamp, dtype = Clamp.of(op), op.output.dtype
+    clamp = Clamp.of(op)
+    dtype = op.output.dtype
     if dtype not in FLOATS:
         return clamp
     greatest = float(np.finfo(dtype.numpy).max)

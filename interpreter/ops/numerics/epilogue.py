@@ -89,7 +89,8 @@ class Requantizer:
         reals = np.asarray(real, np.float64)
         halves_up = np.array(False)
         if rounding is Rounding.TWICE_UP:
-            rounding, halves_up = Rounding.TWICE, np.arange(reals.size) < op.numerics.in_vectors(reals.size)
+            rounding = Rounding.TWICE
+            halves_up = np.arange(reals.size) < op.numerics.in_vectors(reals.size)
         return cls(rounding, reals, op.output.zero_point, Clamp.of(op), op.output.dtype, halves_up)
 
     @cached_property

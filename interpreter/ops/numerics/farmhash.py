@@ -4,7 +4,9 @@ import numpy as np
 
 from interpreter.ir.types import Array
 
-_K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+_K0 = 0xC3A5C85C97CB3127
+_K1 = 0xB492B66FBE98F273
+_K2 = 0x9AE16A3B2F90404F
 _SEED = 81
 
 
@@ -17,13 +19,15 @@ def fingerprint64(keys: Array) -> Array:
     if length < 8:
         return _folded(length + (_word(keys, 0, 4) << 3), _word(keys, -4, 4), factor)
     if length <= 16:
-        head, tail = _word(keys, 0) + _K2, _word(keys, -8)
+        head = _word(keys, 0) + _K2
+        tail = _word(keys, -8)
         return _folded(_rotated(tail, 37) * factor + head, (_rotated(head, 25) + tail) * factor, factor)
     head = _word(keys, 0) * (_K1 if length <= 32 else _K2)
     partial, digest = _of_four(head, _word(keys, 8), _word(keys, -8) * factor, _word(keys, -16) * _K2, _K2, factor)
     if length <= 32:
         return digest
-    third, fourth = (partial + _word(keys, -32)) * factor, (digest + _word(keys, -24)) * factor
+    third = (partial + _word(keys, -32)) * factor
+    fourth = (digest + _word(keys, -24)) * factor
     return _of_four(_word(keys, 16) * factor, _word(keys, 24), third, fourth, head, factor)[1]
 
 
@@ -59,13 +63,19 @@ def _absorbed(words: list[Array], a: Array, b: Array) -> tuple[Array, Array]:
 
 def _of_blocks(keys: Array) -> Array:
     """Blocks of 64 bytes, of which the last ends with the key, overlaps the one before and is mixed in harder."""
-    length, zero = keys.shape[-1], np.zeros(keys.shape[:-1], np.uint64)
+    length = keys.shape[-1]
+    zero = np.zeros(keys.shape[:-1], np.uint64)
     x, y = (zero + _SEED) * _K2 + _word(keys, 0), (zero + _SEED) * _K1 + 113
-    z, v, w = _mixed(y * _K2 + 113) * _K2, (zero, zero), (zero, zero)
-    factor, weight = zero + _K1, 1
+    z = _mixed(y * _K2 + 113) * _K2
+    v = (zero, zero)
+    w = (zero, zero)
+    factor = zero + _K1
+    weight = 1
     for start in (*range(0, length - 64, 64), -64):
         if start < 0:
-            factor, weight, carried = factor + ((z & 0xFF) << 1), 9, w[0] + (length - 1) % 64
+            factor = factor + ((z & 0xFF) << 1)
+            weight = 9
+            carried = w[0] + (length - 1) % 64
             v = (v[0] + carried, v[1])
             w = (carried + v[0], w[1])
         words = [_word(keys, start + offset) for offset in range(0, 64, 8)]
@@ -74,5 +84,6 @@ def _of_blocks(keys: Array) -> Array:
             _rotated(y + v[1] + words[6], 42) * factor + v[0] * weight + words[5],
             (_rotated(x + y + v[0] + words[1], 37) * factor) ^ (w[1] * weight),
         )
-        v, w = _absorbed(words[:4], v[1] * factor, z + w[0]), _absorbed(words[4:], x + w[1], y + words[2])
+        v = _absorbed(words[:4], v[1] * factor, z + w[0])
+        w = _absorbed(words[4:], x + w[1], y + words[2])
     return _folded(_folded(v[0], w[0], factor) + _mixed(y) * _K0 + z, _folded(v[1], w[1], factor) + x, factor)

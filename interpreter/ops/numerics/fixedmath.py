@@ -83,15 +83,18 @@ def inverse_sqrt(x: Array) -> Multiplier:
 def log(x: Array, integer_bits: int, result_integer_bits: int) -> Array:
     """ln(x) for x >= 1: x is split into 2**power * r with r near 2**-0.25, whose log is a rational function."""
     work_bits = result_integer_bits + 1
-    root_half, root4 = _constant(math.sqrt(0.5)), 2**0.25
+    root_half = _constant(math.sqrt(0.5))
+    root4 = 2**0.25
 
     # Of two splits half a power apart, the one with the smaller r is the one that did not overflow.
-    room, other_room = 31 - bit_length(x), 31 - bit_length(multiply(x, root_half))
+    room = 31 - bit_length(x)
+    other_room = 31 - bit_length(multiply(x, root_half))
     r = np.minimum(saturating_left_shift(multiply(x << room, root_half), 1), saturating_left_shift(x, other_room))
     quarters = np.maximum(4 * (integer_bits - room) - 3, 4 * (integer_bits - other_room) - 1)
 
     center = _constant(1 / root4)
-    mean, q = rounding_shift(r + center, 1), 2 * (r - center)
+    mean = rounding_shift(r + center, 1)
+    q = 2 * (r - center)
     square = multiply(q, q)
     numerator = multiply(q, r) + multiply(multiply(q, square), _constant(11 / 240 * root4))
     factor = _constant(2 / root4 - root4) + q + multiply(square, _constant(root4 / 20))
@@ -122,7 +125,9 @@ def _exp_near_zero(a: Array, bits: int) -> Array:
 def _two_over_one_plus(a: Array, bits: int) -> Array:
     """Q2 2 / (1 + a) for Q0 a in [0, 1], by Newton's division. No step can overflow, so none saturates."""
     half_sum = (a + _greatest(bits) + 1) >> 1
-    one, half, shift = 1 << (bits - 3), 1 << (bits - 2), bits - 1
+    one = 1 << (bits - 3)
+    half = 1 << (bits - 2)
+    shift = bits - 1
     x = _constant(48 / 17, 2, bits) + ((half_sum * _constant(-32 / 17, 2, bits) + half) >> shift)
     for _ in range(3):
         error = one - ((half_sum * x + half) >> shift)

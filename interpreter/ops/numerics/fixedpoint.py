@@ -41,7 +41,8 @@ class Multiplier:
         fraction, exponent = np.frexp(reals)
         mantissa = round_half_away(fraction * 2.0**31).astype(np.int64)
         carried = mantissa == 1 << 31
-        mantissa, exponent = mantissa >> carried, exponent.astype(np.int64) + carried
+        mantissa = mantissa >> carried
+        exponent = exponent.astype(np.int64) + carried
         return cls(np.where(exponent < -31, 0, mantissa), np.where(exponent < -31, 0, exponent), halves_up)
 
     @property

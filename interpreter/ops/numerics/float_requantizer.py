@@ -34,24 +34,30 @@ class FloatRequantizer:
     def of(cls, requantizer: Requantizer, bias: Array, bounds: Array, shape: Shape) -> Self:
         """`bounds` limits each channel's sums ahead of its `bias`; `shape` is one row's, with the channels last."""
         requantizer = requantizer.per_channel(len(bias))
-        multiplier, clamp = requantizer.multiplier, requantizer.clamp
-        exponent, largest = multiplier.exponent, np.abs(bias.astype(np.float64)) + bounds
+        multiplier = requantizer.multiplier
+        clamp = requantizer.clamp
+        exponent = multiplier.exponent
+        largest = np.abs(bias.astype(np.float64)) + bounds
         if requantizer.rounding is Rounding.TWICE:
-            mantissa, unit = multiplier.mantissa, 2.0 ** (exponent - 31)
+            mantissa = multiplier.mantissa
+            unit = 2.0 ** (exponent - 31)
             nudge = np.where(exponent < 0, 2.0 ** (exponent - 1), 0)
             wraps = largest * 2.0 ** np.maximum(exponent, 0) >= 2**31
         else:
-            mantissa, unit = multiplier.short_mantissa, 2.0 ** (exponent - 15)
+            mantissa = multiplier.short_mantissa
+            unit = 2.0 ** (exponent - 15)
             nudge = np.zeros(len(bias))
             wraps = (largest >= 2**47) | (largest * mantissa * unit >= 2**31) | (exponent >= 15)
-        factor, zero = mantissa * unit, requantizer.zero_point - clamp.low
+        factor = mantissa * unit
+        zero = requantizer.zero_point - clamp.low
         exact = (np.abs(bias * factor) + np.abs(factor) + clamp.high - clamp.low + abs(zero) + 2) < unit * 2**53
 
         # Training leaves dead channels with a minute scale and a huge bias: past the proof, but of one value.
         least, greatest = (requantizer(bias + sign * bounds) for sign in (-1, 1))
         fixed = least == greatest
         addend = np.where(fixed, least.astype(np.float64) - clamp.low, bias * factor + (zero + 0.5 + nudge))
-        factor, nudge = np.where(fixed, 0, factor), np.where(fixed, 0, nudge)
+        factor = np.where(fixed, 0, factor)
+        nudge = np.where(fixed, 0, nudge)
 
         drops = 2 * nudge * multiplier.rounds_away
         drop = along_channels(drops, shape) if zero > 0 and drops.any() else None
@@ -61,7 +67,8 @@ class FloatRequantizer:
 
     def __call__(self, sums: Array) -> Array:
         """`sums` are whole numbers in a float type."""
-        clamp, dtype = self.requantizer.clamp, self.requantizer.dtype.numpy
+        clamp = self.requantizer.clamp
+        dtype = self.requantizer.dtype.numpy
         scaled = sums.astype(np.float64)
         scaled *= self.factor
         scaled += self.addend

@@ -18,8 +18,11 @@ class RealTransform:
     """For a length that is a power of two, from 4. Spectra have real and imaginary parts by turns."""
 
     def __init__(self, length: int, dtype: np.dtype[Any]) -> None:
-        self._length, self._dtype, self._wide = length, dtype, np.dtype(f"i{2 * dtype.itemsize}")
-        self._bits, self._points = 8 * dtype.itemsize - 1, length // 2
+        self._length = length
+        self._dtype = dtype
+        self._wide = np.dtype(f"i{2 * dtype.itemsize}")
+        self._bits = 8 * dtype.itemsize - 1
+        self._points = length // 2
         fours, twos = divmod(self._points.bit_length() - 1, 2)
         self._radices = [4] * fours + [2] * twos
         self._order = np.arange(self._points).reshape(self._radices[::-1]).T.ravel()
@@ -37,7 +40,8 @@ class RealTransform:
 
     def _in_blocks(self, values: Array, size: int, *, inverse: bool) -> Array:
         result = np.empty((*values.shape[:-1], self._length + 2 * (not inverse)), self._dtype)
-        results, block = result.reshape(-1, result.shape[-1]), max(_BLOCK_VALUES // size, 1)
+        results = result.reshape(-1, result.shape[-1])
+        block = max(_BLOCK_VALUES // size, 1)
         lines = values.reshape(len(results), values.shape[-1])
         for start in range(0, len(lines), block):
             part = lines[start : start + block]
@@ -50,7 +54,8 @@ class RealTransform:
 
     def _complex(self, x: Array, sign: int) -> Array:
         """Decimation in time. Sums are made in the narrow type, and wrap as the reference's do."""
-        x, size = x[:, self._order], 1
+        x = x[:, self._order]
+        size = 1
         for radix in reversed(self._radices):
             x = self._divided(x, radix).reshape(2, -1, radix, size, x.shape[-1])
             steps = np.arange(size) * (self._points // (size * radix))
@@ -59,17 +64,23 @@ class RealTransform:
             )
             if more:
                 (c, d) = more
-                even, odd, across, turned = a + c, b + d, a - c, (b - d)[::-1]
+                even = a + c
+                odd = b + d
+                across = a - c
+                turned = (b - d)[::-1]
                 turned[(1 + sign) // 2] *= -1  # times -i, or i
                 parts = [even + odd, across + turned, even - odd, across - turned]
             else:
                 parts = [a + b, a - b]
-            x, size = np.stack(parts, axis=2), size * radix
+            x = np.stack(parts, axis=2)
+            size = size * radix
         return x.reshape(2, self._points, -1)
 
     def _split(self, x: Array) -> Array:
         """From the transform of the even and odd samples as complex numbers, to that of the real ones."""
-        (even, odd), (real, imaginary), half = self._mirrored(x, 1), self._divided(x[:, 0], 2), self._points // 2
+        even, odd = self._mirrored(x, 1)
+        real, imaginary = self._divided(x[:, 0], 2)
+        half = self._points // 2
         result = np.zeros((2, self._points + 1, x.shape[-1]), self._dtype)
         result[0, 0], result[0, -1] = real + imaginary, real - imaginary
         # C makes these sums in an int, and halves them before it narrows them.
@@ -80,7 +91,8 @@ class RealTransform:
 
     def _joined(self, spectrum: Array) -> Array:
         """The reverse of `_split`."""
-        result, half = np.empty((2, self._points, spectrum.shape[-1]), self._dtype), self._points // 2
+        result = np.empty((2, self._points, spectrum.shape[-1]), self._dtype)
+        half = self._points // 2
         first, last = spectrum[0, 0], spectrum[0, -1]
         result[:, 0] = self._divided(np.stack([first + last, first - last]), 2)
         even, odd = self._mirrored(spectrum[:, :-1], -1)

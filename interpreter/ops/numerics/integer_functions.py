@@ -4,7 +4,8 @@ import numpy as np
 
 from interpreter.ir.types import Array
 
-_FRACTION_BITS, _SEGMENT_BITS = 16, 9
+_FRACTION_BITS = 16
+_SEGMENT_BITS = 9
 _ONE = 1 << _FRACTION_BITS
 _STARTS = np.arange(0, _ONE + 1, 1 << _SEGMENT_BITS)
 _BULGES = np.rint(np.log2(1 + _STARTS / _ONE) * _ONE - _STARTS).astype(np.int64)

@@ -116,7 +116,8 @@ class Linear:
         return Requantizer.of(self.op, product / float(self.op.output.scale), self._rounding())
 
     def dynamic_range(self) -> DynamicRange:
-        name, image = self.op.node.op, tuple(range(1 - self.x.rank, 0))
+        name = self.op.node.op
+        image = tuple(range(1 - self.x.rank, 0))
         if xnnpack.is_delegated(self.op):
             by_vector = name in _MATRIX_OPERATORS or xnnpack.is_pointwise(self.op)
             return DynamicRange(Quantizer.XNNPACK, (-1,) if by_vector else image, Restoring.FUSED)
@@ -139,7 +140,8 @@ class Linear:
     def _rounding(self) -> Rounding:
         if self.op.rounding is not Rounding.REFERENCE:
             return self.op.rounding
-        name, options = self.op.node.op, self.op.options
+        name = self.op.node.op
+        options = self.op.options
         if name == "FULLY_CONNECTED":
             if self.weights.dtype is I16:
                 return Rounding.SHORT

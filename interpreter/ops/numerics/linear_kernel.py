@@ -41,7 +41,8 @@ def linear_kernel(linear: Linear, contraction: Contraction) -> LinearKernel:
 def code_range(tensor: Tensor) -> tuple[int, int]:
     """The least and greatest of `code - zero_point`."""
     assert tensor.quantization is not None
-    (least, greatest), zero_points = tensor.dtype.bounds, tensor.quantization.zero_point
+    least, greatest = tensor.dtype.bounds
+    zero_points = tensor.quantization.zero_point
     return least - int(zero_points.max()), greatest - int(zero_points.min())
 
 
@@ -58,7 +59,8 @@ def _bias_rows(rows: Array, shape: Shape) -> Array:
 
 
 def _float_epilogue(linear: Linear, shape: Shape) -> Callable[[Array, Array | None], Array]:
-    clamp, bias = Clamp.of(linear.op), linear.bias
+    clamp = Clamp.of(linear.op)
+    bias = linear.bias
     if bias is None:
         return lambda sums, _: clamp(sums)
     if not bias.is_constant:
@@ -113,7 +115,8 @@ def _float32_epilogue(
 
 def _integer(linear: Linear, contraction: Contraction) -> LinearKernel:
     packed, bounds = _exact_weights(linear, contraction, *code_range(linear.x))
-    finish, zero_point = _integer_epilogue(linear, contraction.shape, bounds), linear.x.zero_point
+    finish = _integer_epilogue(linear, contraction.shape, bounds)
+    zero_point = linear.x.zero_point
 
     def execute(x: Array, weights: Array, bias: Array | None) -> Array:
         weights = packed(weights)
@@ -142,7 +145,8 @@ def _dynamic_range(linear: Linear, contraction: Contraction) -> LinearKernel:
     finish = _float_epilogue(linear, contraction.shape)
 
     def execute(x: Array, weights: Array, bias: Array | None) -> Array:
-        vectors, weights = QuantizedVectors.of(x, form.quantizer, form.axes), packed(weights)
+        vectors = QuantizedVectors.of(x, form.quantizer, form.axes)
+        weights = packed(weights)
         sums = contraction.multiply(vectors.codes.astype(weights.dtype, copy=False), weights)
         sums = sums.astype(np.float32, copy=False)
         if form.restoring is Restoring.IN_TURN:

@@ -39,7 +39,9 @@ def microscaled(x: Array, dtype: DType, axis: int) -> Array:
     exponent = shared.take(np.arange(length) // _BLOCK, axis=axis)
     elements = np.ldexp(x, -exponent)
     if dtype is DType.MXFP4:
-        step, limit = np.exp2(np.maximum(np.frexp(elements)[1] - 2, -1), dtype=np.float32), 6.0
+        step = np.exp2(np.maximum(np.frexp(elements)[1] - 2, -1), dtype=np.float32)
+        limit = 6.0
     else:
-        step, limit = np.float32(1 / 64), 127 / 64
+        step = np.float32(1 / 64)
+        limit = 127 / 64
     return np.asarray(np.ldexp(np.clip(round_half_away(elements / step) * step, -limit, limit), exponent))

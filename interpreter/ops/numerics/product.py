@@ -12,9 +12,12 @@ _FLOAT32_WHOLE = 1 << 24
 
 def sum_bounds(weights: Array, low: int, high: int) -> Array:
     """For `weights` of [..., depth] and integers in `low..high`: a size that no partial sum passes, in any order."""
-    total, size = weights.sum(axis=-1, dtype=np.int64), np.abs(weights, dtype=np.int32).sum(axis=-1, dtype=np.int64)
-    plus, minus = (size + total) // 2, (size - total) // 2
-    up, down = max(high, 0), max(-low, 0)
+    total = weights.sum(axis=-1, dtype=np.int64)
+    size = np.abs(weights, dtype=np.int32).sum(axis=-1, dtype=np.int64)
+    plus = (size + total) // 2
+    minus = (size - total) // 2
+    up = max(high, 0)
+    down = max(-low, 0)
     return np.asarray(np.maximum(plus * up + minus * down, plus * down + minus * up))
 
 

@@ -45,7 +45,8 @@ def look_up(table: Array, indices: Array) -> Array:
 
 def tabulated(function: Unary, dtype: DType) -> Unary:
     """`function` of 8- or 16-bit codes, computed once for each."""
-    table, unsigned = function(all_codes(dtype)), np.dtype(f"u{dtype.numpy.itemsize}")
+    table = function(all_codes(dtype))
+    unsigned = np.dtype(f"u{dtype.numpy.itemsize}")
     return lambda codes: look_up(table, codes.view(unsigned))
 
 
@@ -106,7 +107,8 @@ class Interpolation:
 
 def sampled(op: Op, function: Unary) -> Unary:
     """A float32 function on a node's codes: 8-bit ones are each computed, and 16-bit ones interpolated."""
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     if x.dtype is I16:
         return Interpolation.of(function, x.scale, x.zero_point, output.scale)
 

@@ -72,7 +72,8 @@ class Window:
     def patches(self, padded: Array) -> Array:
         """A view of [..., *output, *kernel, channels]: what the window covers at every output position."""
         count = len(self.input)
-        leading, spatial = padded.strides[: -count - 1], padded.strides[-count - 1 : -1]
+        leading = padded.strides[: -count - 1]
+        spatial = padded.strides[-count - 1 : -1]
         steps = [step * factor for factors in (self.stride, self.dilation) for step, factor in zip(spatial, factors)]
         shape = (*padded.shape[: -count - 1], *self.output, *self.kernel, padded.shape[-1])
         return as_strided(padded, shape, (*leading, *steps, padded.strides[-1]), writeable=False)

@@ -28,7 +28,8 @@ def rounds_for_blocks(op: Op) -> bool:
 
 def is_delegated(op: Op) -> bool:
     """Whether XNNPACK takes a product, and quantizes its activations."""
-    name, weights = op.node.op, op.input(1)
+    name = op.node.op
+    weights = op.input(1)
     bias = op.optional(3 if name == "TRANSPOSE_CONV" else 2)
     if not _is_plain(op) or (scales := weights.quantization) is None or (bias and not bias.is_constant):
         return False
@@ -66,7 +67,9 @@ def in_bfloat16(scales: Array) -> Array:
 
 
 def _is_plain(op: Op) -> bool:
-    x, weights, stored = op.optional(2 if op.node.op == "TRANSPOSE_CONV" else 0), op.optional(1), op.node.inputs[1:2]
+    x = op.optional(2 if op.node.op == "TRANSPOSE_CONV" else 0)
+    weights = op.optional(1)
+    stored = op.node.inputs[1:2]
     if op.weight_mode != "xnnpack" or x is None or x.dtype is not F32 or weights is None or not weights.is_constant:
         return False
     in_order = op.options.get("weights_format", "DEFAULT") == "DEFAULT" and not any(w and w.sparsity for w in stored)

@@ -60,11 +60,9 @@ def decode(content: bytes, rate: int, max_bytes: int) -> Array:
             from_extra("soxr", "audio").ResampleStream(file.samplerate, rate, 1) if file.samplerate != rate else None
         )
         # A stream's header may not know its length, and a tiny rate would make each block huge.
-        signal, step, is_last = (
-            bytearray(),
-            max(1, _BLOCK_FRAMES * min(file.samplerate, rate) // rate // file.channels),
-            False,
-        )
+        signal = bytearray()
+        step = max(1, _BLOCK_FRAMES * min(file.samplerate, rate) // rate // file.channels)
+        is_last = False
         while not is_last:
             block = file.read(step, "float32", always_2d=True).mean(axis=1)
             if not np.isfinite(block).all():

@@ -20,12 +20,14 @@ _SAMPLES_IN_A_PIXEL = 8
 
 def runs(items: Iterable[T], weight: Callable[[T], int], limit: int | None = None) -> Iterator[list[T]]:
     """Consecutive items. A run ends with the one that brings it to `limit`, by default `READ_BYTES`."""
-    run, total = list[T](), 0
+    run = list[T]()
+    total = 0
     for item in items:
         run.append(item)
         if (total := total + weight(item)) >= (limit or READ_BYTES):
             yield run
-            run, total = [], 0
+            run = []
+            total = 0
     if run:
         yield run
 
@@ -45,22 +47,33 @@ def halved(batch: pa.RecordBatch, limit: int | None = None) -> Iterator[pa.Recor
 
 def resized(batches: Iterable[pa.RecordBatch], rows: int, fed_bytes: int = 0) -> Iterator[pa.RecordBatch]:
     """Of that many rows, unless they take more than both `READ_BYTES` and the `fed_bytes` that they turn into."""
-    held, count, size, limit = list[pa.RecordBatch](), 0, 0, max(READ_BYTES, fed_bytes)
+    held = list[pa.RecordBatch]()
+    count = 0
+    size = 0
+    limit = max(READ_BYTES, fed_bytes)
     for batch in batches:
         # One short piece would otherwise put all that follow out of step, and joining them copies them.
         if held and count + batch.num_rows > rows <= 2 * batch.num_rows and batch.nbytes > _COSTLY_COPY_BYTES:
             yield joined(held)
-            held, count, size = [], 0, 0
+            held = []
+            count = 0
+            size = 0
         while batch.num_rows:
             piece = next(halved(batch.slice(0, rows - count), limit))
             if held and size + piece.nbytes > limit:
                 yield joined(held)
-                held, count, size = [], 0, 0
+                held = []
+                count = 0
+                size = 0
             held.append(piece)
-            batch, count, size = batch.slice(piece.num_rows), count + piece.num_rows, size + piece.nbytes
+            batch = batch.slice(piece.num_rows)
+            count = count + piece.num_rows
+            size = size + piece.nbytes
             if count == rows or 2 * size > limit:
                 yield joined(held)
-                held, count, size = [], 0, 0
+                held = []
+                count = 0
+                size = 0
     if held:
         yield joined(held)
 
@@ -68,7 +81,8 @@ def resized(batches: Iterable[pa.RecordBatch], rows: int, fed_bytes: int = 0) ->
 def by_pixels(batch: pa.RecordBatch, columns: Sequence[str], limit: int) -> Iterator[pa.RecordBatch]:
     """Slices whose images and sounds in those columns have about `limit` pixels at most, as their headers tell."""
     encoded = [encoded_cells(batch[name]) for name in columns if holds_encoded(batch.schema.field(name).type)]
-    counts, start = [sum(map(_decoded_size, filter(None, cells))) for cells in zip(*encoded)], 0
+    counts = [sum(map(_decoded_size, filter(None, cells))) for cells in zip(*encoded)]
+    start = 0
     del encoded
     for length in map(len, runs(counts, int, limit)) if counts else [batch.num_rows]:
         yield batch.slice(start, length)

@@ -22,12 +22,14 @@ class Block(NamedTuple):
 
 def gathered(samples: Iterable[tuple[int, Array]]) -> Iterator[Block]:
     """Single rows as blocks. Only a few megabytes are held, so that large images can be shrunk as they come."""
-    groups, size = dict[object, list[tuple[int, Array]]](), 0
+    groups = dict[object, list[tuple[int, Array]]]()
+    size = 0
     for row, sample in samples:
         groups.setdefault((sample.shape, sample.dtype), []).append((row, sample))
         if (size := size + sample.nbytes) > _GATHERED_BYTES:
             yield from map(_stacked, groups.values())
-            groups, size = {}, 0
+            groups = {}
+            size = 0
     yield from map(_stacked, groups.values())
 
 

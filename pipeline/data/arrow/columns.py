@@ -24,7 +24,8 @@ def arrays_of(batch: pa.RecordBatch, name: str, raw: np.dtype[Any] | None = None
     Raises:
         RowError: For nulls, uneven nesting and damaged images.
     """
-    faults, kind = Faults(), batch.schema.field(name).type
+    faults = Faults()
+    kind = batch.schema.field(name).type
     if raw is not None and is_bytes(kind):
         blocks = list(gathered(raw_samples(batch, name, raw, faults)))
     elif holds_encoded(kind):
@@ -101,10 +102,13 @@ def image_blocks(
 
 def tensor_blocks(batch: pa.RecordBatch, name: str, faults: Faults) -> Iterator[Block]:
     """The sound rows of a column of scalars, lists or tensors. Text comes as `str` objects."""
-    field, column = batch.schema.field(name), batch[name]
-    shape, order = json.loads((field.metadata or {}).get(SHAPE, "null")), None
+    field = batch.schema.field(name)
+    column = batch[name]
+    shape = json.loads((field.metadata or {}).get(SHAPE, "null"))
+    order = None
     if isinstance(field.type, pa.FixedShapeTensorType):
-        shape, order = field.type.shape, field.type.permutation
+        shape = field.type.shape
+        order = field.type.permutation
     if isinstance(field.type, pa.BaseExtensionType):
         column = column.storage
     if is_struct_of(column.type, "data", "shape"):
@@ -138,8 +142,11 @@ def _self_shaped(column: pa.Array, name: str, faults: Faults) -> Iterator[tuple[
 
 def _nested_blocks(column: pa.Array, name: str, faults: Faults) -> Iterator[Block]:
     """Peels one level of lists at a time for all rows, keeping count of the items that belong to each row."""
-    rows, items, sizes = np.arange(len(column)), column, list[Array]()
-    counts, is_sound = np.ones(len(column), np.int64), np.ones(len(column), bool)
+    rows = np.arange(len(column))
+    items = column
+    sizes = list[Array]()
+    counts = np.ones(len(column), np.int64)
+    is_sound = np.ones(len(column), bool)
 
     def turn_down(is_bad_item: Array, reason: str) -> None:
         for row in np.unique(np.searchsorted(np.cumsum(counts), np.flatnonzero(is_bad_item), side="right")).tolist():
@@ -155,7 +162,8 @@ def _nested_blocks(column: pa.Array, name: str, faults: Faults) -> Iterator[Bloc
             sizes.append(np.full(len(column), items.type.list_size))
             counts = counts * items.type.list_size
         else:
-            lengths, ends = pc.list_value_length(items).fill_null(0).to_numpy(), np.cumsum(counts)
+            lengths = pc.list_value_length(items).fill_null(0).to_numpy()
+            ends = np.cumsum(counts)
             sizes.append(np.where(counts > 0, np.append(lengths, 0)[ends - counts], 0))
             turn_down(lengths != np.repeat(sizes[-1], counts), "has lists of different lengths side by side")
             counts = np.diff(np.append(0, np.cumsum(lengths))[ends], prepend=0)
@@ -163,7 +171,8 @@ def _nested_blocks(column: pa.Array, name: str, faults: Faults) -> Iterator[Bloc
 
     if not is_sound.any():
         return
-    values, shapes = _as_numpy(items), np.array(sizes, np.int64).reshape(len(sizes), len(column)).T
+    values = _as_numpy(items)
+    shapes = np.array(sizes, np.int64).reshape(len(sizes), len(column)).T
     if is_sound.all() and (shapes == shapes[0]).all():
         yield Block(rows, values.reshape(len(rows), *shapes[0]))
     elif not sizes:

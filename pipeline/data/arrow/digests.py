@@ -50,7 +50,8 @@ def _digests(array: pa.Array) -> Array:
 
 def _of_lists(array: pa.Array) -> Array:
     """Numbers are hashed where they lie, in one piece for each row."""
-    ends, values = np.arange(len(array) + 1), array
+    ends = np.arange(len(array) + 1)
+    values = array
     while is_list(values.type) and not pa.types.is_map(values.type) and not values.null_count:
         if pa.types.is_fixed_size_list(values.type):
             ends = ends * values.type.list_size

@@ -109,7 +109,8 @@ def thumbnail(content: bytes, side: int, exif: bool = True) -> tuple[bytes, tupl
         pixels = decode(content, MAX_PIXELS, exif=exif)
     except ValueError:
         return None
-    image, encoded = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]), io.BytesIO()
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3])
+    encoded = io.BytesIO()
     image.thumbnail((side, side))
     image.save(encoded, "PNG" if side <= _PIXELS_SHOWN_EXACTLY else "JPEG")
     return encoded.getvalue(), (pixels.shape[0], pixels.shape[1])
@@ -122,7 +123,8 @@ def _opened(content: bytes) -> Iterator[Any]:
     # Pillow's own limit is a global, which would overrule the job's.
     with _PIXEL_LIMIT_LOCK, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # on flaws in EXIF blocks
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = None
         try:
             with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
                 yield image
@@ -169,10 +171,8 @@ def _both_bytes(image: Any, content: bytes, exif: bool, channels: str, order: st
     """Pillow keeps only the high byte of 16-bit colours. Told the other byte order, it keeps the low one."""
     from PIL import Image
 
-    high, is_big = (
-        np.asarray(_upright(image, exif), np.uint16),
-        order == "B" or (order == "N" and sys.byteorder == "big"),
-    )
+    high = np.asarray(_upright(image, exif), np.uint16)
+    is_big = order == "B" or (order == "N" and sys.byteorder == "big")
     mode = "RGBA" if channels == "LA" else f"{channels};16{'L' if is_big else 'B'}"
     again: Any = Image.open(io.BytesIO(content), formats=_FORMATS)
     again.tile = [t._replace(args=(mode, *t.args[1:]) if isinstance(t.args, tuple) else mode) for t in again.tile]

@@ -79,10 +79,12 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 
 def _shape_note(field: pa.Field) -> dict[bytes, str] | None:
     if isinstance(field.type, pa.ExtensionType):
-        name, details = field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
+        name = field.type.extension_name.encode()
+        details = field.type.__arrow_ext_serialize__()
     else:
         metadata = field.metadata or {}
-        name, details = metadata.get(b"ARROW:extension:name"), metadata.get(b"ARROW:extension:metadata", b"")
+        name = metadata.get(b"ARROW:extension:name")
+        details = metadata.get(b"ARROW:extension:metadata", b"")
     if "variable_shape_tensor" in (told := f"{field.type} {name!r} {details!r}") and "permutation" in told:
         raise ValueError(f"its column {field.name!r} has permuted tensors of variable shape; store them in order")
     if name not in _RAY_TENSORS:
@@ -161,7 +163,8 @@ def joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 def describe(field: pa.Field) -> str:
     """A column's type in short, such as `float32[28,?]`."""
-    kind, sizes = field.type, []
+    kind = field.type
+    sizes = []
     if isinstance(kind, pa.FixedShapeTensorType):
         kind, sizes = kind.value_type, kind.shape
     while is_list(kind):

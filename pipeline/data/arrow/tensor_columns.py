@@ -26,7 +26,8 @@ def tensor_column(spec: TensorSpec, rows: Array | Sequence[Array]) -> pa.Array:
     has_batch = signature[:1] == (1,) or (spec.shape[:1] == (1,) and not spec.ragged)
     signature = (1, *signature[1:]) if has_batch else signature
     if isinstance(rows, np.ndarray):
-        values, shapes = rows.reshape(-1), [rows.shape[1:]] * len(rows)
+        values = rows.reshape(-1)
+        shapes = [rows.shape[1:]] * len(rows)
     else:
         values = np.concatenate([row.reshape(-1) for row in rows]) if rows else np.empty(0, spec.dtype)
         shapes = [row.shape for row in rows]

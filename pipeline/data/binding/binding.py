@@ -14,10 +14,10 @@ from pipeline.blame import BlamedRows
 from pipeline.choices import Choice
 from pipeline.data.arrow.blocks import Block, Faults, merged
 from pipeline.data.binding.codes import with_codings
-from pipeline.data.binding.doubts import MOSTLY, clipping_warning, doubts_on
 from pipeline.data.binding.feed import BUILT_IN_STEPS, Feed, Made
 from pipeline.data.binding.matching import match_inputs
 from pipeline.data.binding.model_inputs import ModelInputs
+from pipeline.data.binding.open_questions import MOSTLY, clipping_warning, questions_on
 from pipeline.data.binding.readers import Audio, Images, Reader
 from pipeline.data.binding.stated import with_stated_normalization
 from pipeline.data.binding.tokens import Tokens, vocabulary_mismatch
@@ -58,7 +58,7 @@ class Binding:
 
     feeds: dict[str, list[Feed]]
     """By the models' names, in their order."""
-    doubts: Sequence[str]
+    open_questions: Sequence[str]
     """Why the job is to be refused."""
     mismatches: Mapping[str, str]
     """By a model's name, how its tokenizer does not fit it."""
@@ -84,7 +84,7 @@ class Binding:
     @property
     def unshrunk_columns(self) -> list[str]:
         """Those of audio, and of images that reach a model in a size of their own."""
-        feeds = (feed for own in self.feeds.values() for feed in own if isinstance(feed.reader, Images))
+        feeds = (feed for model_feeds in self.feeds.values() for feed in model_feeds if isinstance(feed.reader, Images))
         sounds = [reader.columns[0] for reader in self._readers if isinstance(reader, Audio)]
         return sounds + [feed.reader.columns[0] for feed in feeds if feed.form.size is None]
 
@@ -94,7 +94,9 @@ class Binding:
 
     def inputs(self, batch: pa.RecordBatch) -> Bound:
         """Raises `RowError` with all bad rows."""
-        faults, counts, seconds = Faults(), clipping_tally(), np.full(batch.num_rows, np.nan)
+        faults = Faults()
+        counts = clipping_tally()
+        seconds = np.full(batch.num_rows, np.nan)
         sizes = {id(feed): np.zeros((batch.num_rows, 2), int) for feed in self._picture_feeds.values()}
         if FAULTS in batch.schema.names and batch[FAULTS].null_count < batch.num_rows:
             faults = {row: reason for row, reason in enumerate(batch[FAULTS].to_pylist()) if reason}
@@ -140,8 +142,8 @@ class Binding:
         """`spec`, marked as ragged if its free leading dimension is not just a batch of one."""
         feeds = self.feeds[model]
         signatures = [feed.form.signature for feed in feeds]
-        has_batch = any(own[:1] != feed.spec.shape_signature[:1] for own, feed in zip(signatures, feeds))
-        varies = any(-1 in (own[:1] if has_batch else own) for own in signatures)
+        has_batch = any(signature[:1] != feed.spec.shape_signature[:1] for signature, feed in zip(signatures, feeds))
+        varies = any(-1 in (signature[:1] if has_batch else signature) for signature in signatures)
         return replace(spec, ragged=True) if varies and spec.shape_signature[:1] == (-1,) else spec
 
     def describe(self, model: str, tally: Clipping) -> list[InputSummary]:
@@ -217,11 +219,20 @@ def bind(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> B
     trials = Trials(job, models, dataset)
     feeds = with_stated_normalization(job, models, match_inputs(job, models, dataset, trials))
     feeds = with_codings(job, models, feeds)
-    doubts = [
-        doubt for model, own in zip(models, feeds) for feed in own for doubt in doubts_on(model.name, feed, trials)
+    open_questions = [
+        doubt
+        for model, model_feeds in zip(models, feeds)
+        for feed in model_feeds
+        for question in questions_on(model.name, feed, trials)
     ]
-    mismatches = {model.name: how for model, own in zip(models, feeds) if (how := vocabulary_mismatch(model, own))}
-    return Binding({model.name: own for model, own in zip(models, feeds)}, list(dict.fromkeys(doubts)), mismatches)
+    mismatches = {
+        model.name: how for model, model_feeds in zip(models, feeds) if (how := vocabulary_mismatch(model, model_feeds))
+    }
+    return Binding(
+        {model.name: model_feeds for model, model_feeds in zip(models, feeds)},
+        list(dict.fromkeys(open_questions)),
+        mismatches,
+    )
 
 
 def _blocks(

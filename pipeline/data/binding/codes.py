@@ -17,15 +17,15 @@ def with_codings(job: DataOptions, models: Sequence[ModelInputs], feeds: Sequenc
         names = ", ".join(model.name for model in models)
         raise JobRefused(f"--codes-of names {job.codes_of!r}, but the models are {names}")
     claims = dict[object, list[Coding]]()
-    for model, own in zip(models, feeds):
-        for feed in own:
+    for model, model_feeds in zip(models, feeds):
+        for feed in model_feeds:
             if _claims(job, model, feed):
                 claims.setdefault(feed.reader.origin, []).append(Coding(model.name, feed.spec))
     if job.codes_of and not claims:
         raise JobRefused(f"--codes-of names {job.codes_of}, which has no quantized input that a column feeds directly")
     return [
-        [replace(feed, coding=_coding(job, model, feed, claims.get(feed.reader.origin, []))) for feed in own]
-        for model, own in zip(models, feeds)
+        [replace(feed, coding=_coding(job, model, feed, claims.get(feed.reader.origin, []))) for feed in model_feeds]
+        for model, model_feeds in zip(models, feeds)
     ]
 
 
@@ -40,7 +40,8 @@ def _claims(job: DataOptions, model: ModelInputs, feed: Feed) -> bool:
 
 
 def _coding(job: DataOptions, model: ModelInputs, feed: Feed, claims: Sequence[Coding]) -> Coding | None:
-    options, spec = feed.options, feed.spec
+    options = feed.options
+    spec = feed.spec
     if not claims or options.preprocess or options.input_values == "real":
         return None
     if spec.quantization is None and spec.dtype.kind != "f":

@@ -15,11 +15,11 @@ def keeps_depth(job: DataOptions, models: Sequence[ModelInputs], model: ModelInp
     if job.deep_pixels is not None or model.spec.preprocess:
         return job.deep_pixels is not False
     pictures = [
-        (other, [each for each in other.inputs if len(each.shape) > 2] or other.inputs)
+        (other, [other_input for other_input in other.inputs if len(other_input.shape) > 2] or other.inputs)
         for other in models
         if other is not model and not other.spec.preprocess
     ]
-    return not any(all(_takes_bytes(owner, each) for each in specs) for owner, specs in [(model, [spec]), *pictures])
+    return not any(all(_takes_bytes(owner, port) for port in specs) for owner, specs in [(model, [spec]), *pictures])
 
 
 def _takes_bytes(model: ModelInputs, spec: TensorSpec) -> bool:

@@ -80,8 +80,8 @@ class Feed:
     def convert(self, block: Block, faults: Faults, made: Made | None = None) -> Iterator[tuple[Block, int]]:
         """The rows that the input can take, in its shape and type, each time with the number of clipped values."""
         if name := self.options.preprocess:
-            for own in gathered(self._made_by(name, block, faults, {} if made is None else made)):
-                yield from self._attempt(own, faults, f"what {name} makes of {self.reader}")
+            for made_block in gathered(self._made_by(name, block, faults, {} if made is None else made)):
+                yield from self._attempt(made_block, faults, f"what {name} makes of {self.reader}")
         else:
             yield from self._attempt(block, faults, str(self.reader))
 
@@ -89,7 +89,8 @@ class Feed:
         """Rows as the reader or the user's function gives them. Raises `Misfit`, or `RowError` for some rows."""
         if not self.options.preprocess:
             return self.chain(_as_pcm(values, self.spec) if isinstance(self.reader, Audio) else values)
-        meaning, values = self.options.input_values, Reshape(self.form)(values)
+        meaning = self.options.input_values
+        values = Reshape(self.form)(values)
         return encoded(values, self.spec, meaning == "codes" or (meaning == "auto" and values.dtype == self.spec.dtype))
 
     def counts(self, block: Block, part: Block) -> dict[str, int]:

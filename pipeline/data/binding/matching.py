@@ -72,7 +72,10 @@ class _Matching:
     """The feeds of one model, as far as they are known."""
 
     def __init__(self, job: DataOptions, model: ModelInputs, dataset: DataSet, trials: Trials) -> None:
-        self.job, self.model, self.dataset, self.trials = job, model, dataset, trials
+        self.job = job
+        self.model = model
+        self.dataset = dataset
+        self.trials = trials
         self.feeds = dict[str, Feed]()
         self.chosen = set[str]()
 
@@ -109,7 +112,7 @@ class _Matching:
                 continue
             is_its_own = feed.spec.name in other.chosen and not chosen_only
             # A model may have a mapping of its own just because its inputs' names are swapped.
-            if is_its_own and [Form.of(each) for each in self.model.inputs].count(Form.of(spec)) > 1:
+            if is_its_own and [Form.of(port) for port in self.model.inputs].count(Form.of(spec)) > 1:
                 continue
             outcome = self.trials.attempt_like(self.model, spec, feed.reader)
             # The job's choice holds for all models. Any other need not suit this one.
@@ -146,7 +149,7 @@ class _Matching:
         while self._open:
             choices = {spec.name: self._best(outcomes[spec.name]) for spec in self._open}
             sole = [feeds[0] for feeds in choices.values() if len(feeds) == 1]
-            shared = [outcome.feed for own in outcomes.values() for outcome in own if outcome.serves_all]
+            shared = [outcome.feed for tried in outcomes.values() for outcome in tried if outcome.serves_all]
             settled = [
                 feed
                 for feed in sole
@@ -158,7 +161,8 @@ class _Matching:
             self.feeds |= {feed.spec.name: replace(feed, reason="no other column fits it") for feed in settled}
 
     def _columns_called(self, given: str) -> Columns:
-        names, columns = self.dataset.schema.names, list[str]()
+        names = self.dataset.schema.names
+        columns = list[str]()
         for pattern in [given] if given in names else map(str.strip, given.split(",")):
             found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
             if not found:
@@ -203,9 +207,11 @@ class _Matching:
             )
             # Each of those columns would pass for a signal of its own.
             stepped = tuple(name for name in names if not _TIMES.fullmatch(name))
-            candidates = [own for own in candidates if not is_feature_in_steps(self.dataset.schema.field(own[0]))] + (
-                [stepped] if stepped else []
-            )
+            candidates = [
+                candidate
+                for candidate in candidates
+                if not is_feature_in_steps(self.dataset.schema.field(candidate[0]))
+            ] + ([stepped] if stepped else [])
         return [self.trials.attempt(self.model, spec, columns) for columns in candidates]
 
     def _best(self, outcomes: Sequence[Outcome]) -> list[Feed]:
@@ -233,7 +239,9 @@ class _Matching:
         reasons = [outcome.reason for outcome in outcomes if outcome.was_tried and outcome.reason]
         if self.model.tokens and spec.dtype.kind == "i" and any(map(is_text, self.dataset.schema.types)):
             remedy += ", or give --tokenizer for text"
-        alike = [own.name for own in self.model.outputs if (own.shape, own.dtype) == (spec.shape, spec.dtype)]
+        alike = [
+            output.name for output in self.model.outputs if (output.shape, output.dtype) == (spec.shape, spec.dtype)
+        ]
         if alike and len(self.model.inputs) > 1:
             remedy += (
                 f", or if it is state, --stream --carry {alike[0] if len(alike) == 1 else 'OUTPUT'}={plain_name(spec)}"
@@ -259,7 +267,7 @@ def _counterpart(spec: TensorSpec, model: ModelInputs, other: ModelInputs) -> Te
     """By name; else by position, if the shapes agree and no two are alike."""
     if named := [candidate for candidate in other.inputs if plain_name(candidate) == plain_name(spec)]:
         return named[0]
-    ours, theirs = ([Form.of(each) for each in inputs] for inputs in (model.inputs, other.inputs))
+    ours, theirs = ([Form.of(port) for port in inputs] for inputs in (model.inputs, other.inputs))
     position = model.inputs.index(spec)
     is_clear = len(ours) == len(theirs) == 1 or (ours == theirs and ours.count(ours[position]) == 1)
     return other.inputs[position] if is_clear else None

@@ -53,17 +53,18 @@ class Features(Reader):
     kind = "features"
 
     def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
-        values, own = np.empty((batch.num_rows, len(self.columns)), self.dtype), Faults()
+        values = np.empty((batch.num_rows, len(self.columns)), self.dtype)
+        new_faults = Faults()
         for index, name in enumerate(self.columns):
             column = batch[name]
             if pa.types.is_primitive(column.type) and not column.null_count:
                 values[:, index] = column.to_numpy(zero_copy_only=False)
                 continue
-            for block in tensor_blocks(batch, name, own):
+            for block in tensor_blocks(batch, name, new_faults):
                 values[block.rows, index] = block.values
-        faults.update(own | faults)
-        if (rows := np.delete(np.arange(batch.num_rows), list(own))).size:
-            yield Block(rows, values[rows] if own else values)
+        faults.update(new_faults | faults)
+        if (rows := np.delete(np.arange(batch.num_rows), list(new_faults))).size:
+            yield Block(rows, values[rows] if new_faults else values)
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,9 @@ class FeatureSteps(Reader):
     def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
         columns = [
             {
-                row: own
+                row: row_values
                 for block in tensor_blocks(batch, name, faults)
-                for row, own in zip(block.rows.tolist(), block.values)
+                for row, row_values in zip(block.rows.tolist(), block.values)
             }
             for name in self.columns
         ]
@@ -155,7 +156,8 @@ class RawBytes(Reader):
         return gathered(raw_samples(batch, self.columns[0], self.dtype, faults))
 
     def _parts(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[tuple[int, Array]]:
-        total, start = sum(self.part_bytes), sum(self.part_bytes[: self.part])
+        total = sum(self.part_bytes)
+        start = sum(self.part_bytes[: self.part])
         for row, content in present_cells(batch, self.columns[0], faults):
             if len(content) != total:
                 faults.setdefault(row, f"{self} has {len(content):,} bytes, but the inputs take {total:,} together")

@@ -17,18 +17,20 @@ def with_stated_normalization(
     """A model that states none gets that of another which reads the same pixels, as converters often drop metadata."""
     stated = [
         (model.name, feed, found)
-        for model, own in zip(models, feeds)
-        for feed in own
+        for model, model_feeds in zip(models, feeds)
+        for feed in model_feeds
         if (found := model.metadata.inputs.get(feed.spec.name))
         and found.content == "image"
         and (found.mean or found.std)
     ]
 
     def normalized(model: ModelInputs, feed: Feed) -> Feed:
-        offers = [each for each in stated if each[1] is feed] or [
-            each
-            for each in stated
-            if each[1].reader.origin == feed.reader.origin and not _takes_pixels(each[1]) and _is_open(each[1])
+        offers = [statement for statement in stated if statement[1] is feed] or [
+            statement
+            for statement in stated
+            if statement[1].reader.origin == feed.reader.origin
+            and not _takes_pixels(statement[1])
+            and _is_open(statement[1])
         ]
         if not (offers and model.spec.metadata and _is_open(feed)) or _takes_pixels(feed) or job.codes_of:
             return feed
@@ -38,12 +40,13 @@ def with_stated_normalization(
         options = feed.options.model_copy(update={"mean": list(found.mean), "std": list(found.std)})
         return replace(feed, options=options, normalized_as=name)
 
-    return [[normalized(model, feed) for feed in own] for model, own in zip(models, feeds)]
+    return [[normalized(model, feed) for feed in model_feeds] for model, model_feeds in zip(models, feeds)]
 
 
 def _is_open(feed: Feed) -> bool:
     """Whether it reads pixels, and the job says nothing of what becomes of them. Floats may be normalized already."""
-    options, holds_pixels = feed.options, isinstance(feed.reader, Images | Tensors) and feed.reader.dtype == np.uint8
+    options = feed.options
+    holds_pixels = isinstance(feed.reader, Images | Tensors) and feed.reader.dtype == np.uint8
     return holds_pixels and not (options.normalizes or options.preprocess or options.input_values != "auto")
 
 

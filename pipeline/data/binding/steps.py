@@ -39,7 +39,8 @@ class StepFeed(Feed):
         return replace(self._of_step, form=Form(self._window[1:]))
 
     def convert(self, block: Block, faults: Faults, made: Made | None = None) -> Iterator[tuple[Block, int]]:
-        name, subject = self.options.preprocess, str(self.reader)
+        name = self.options.preprocess
+        subject = str(self.reader)
         if name:
             subject = f"what {name} makes of {subject}"
         for row, sequence in (
@@ -58,7 +59,8 @@ class StepFeed(Feed):
                 yield Block(np.array([row]), held), clipped
 
     def _steps(self, sequence: Array) -> tuple[Array, int]:
-        window, size = self._window, self.form.size
+        window = self._window
+        size = self.form.size
         if sequence.ndim and not len(sequence):
             return np.empty((0, *self.spec.shape), self.spec.dtype), 0
         sequence = np.atleast_1d(sequence)
@@ -83,20 +85,24 @@ class StepFeed(Feed):
 
     def _windows(self, frames: Array) -> tuple[Array, int]:
         """Samples are followed by silence to fill the last window. Nothing can stand in for other frames."""
-        length, hop = self._window[0], self.hop or self._window[0]
+        length = self._window[0]
+        hop = self.hop or self._window[0]
         if frames.ndim == 1:
             count = min(1 + max(0, math.ceil((len(frames) - length) / hop)), math.ceil(len(frames) / hop))
             needed = (count - 1) * hop + length
         else:
-            count, needed = max(0, 1 + (len(frames) - length) // hop), max(len(frames), length)
+            count = max(0, 1 + (len(frames) - length) // hop)
+            needed = max(len(frames), length)
         codes, clipped = self._converted(self._of_frame, frames[:needed], needed)
         windows = np.moveaxis(sliding_window_view(codes, length, axis=0)[::hop][:count], -1, 1)
         return windows.reshape(count, *self.form.fitted(self._window)), clipped
 
     def _converted(self, feed: Feed, items: Array, length: int | None = None) -> tuple[Array, int]:
         """A piece at a time, since the arithmetic takes several times a piece's memory. Zeros fill the `length`."""
-        length, step = length or len(items), max(1, _VALUES_AT_ONCE // max(math.prod(items.shape[1:]), 1))
-        codes, clipped = np.empty((length, *feed.form.fitted(items.shape[1:])), self.spec.dtype), 0
+        length = length or len(items)
+        step = max(1, _VALUES_AT_ONCE // max(math.prod(items.shape[1:]), 1))
+        codes = np.empty((length, *feed.form.fitted(items.shape[1:])), self.spec.dtype)
+        clipped = 0
         for start in range(0, length, step):
             piece = items[start : start + step]
             if missing := min(step, length - start) - len(piece):

@@ -40,7 +40,8 @@ class Tokens(Reader):
     kind = "text"
 
     def blocks(self, batch: pa.RecordBatch, faults: Faults) -> Iterator[Block]:
-        rows, encoded = [], np.empty(batch.num_rows, object)
+        rows = []
+        encoded = np.empty(batch.num_rows, object)
         for row, texts in enumerate(zip(*(batch[name].to_pylist() for name in self.columns))):
             if None in texts:
                 faults.setdefault(row, f"column {self.columns[texts.index(None)]!r} is null")
@@ -61,8 +62,8 @@ class TokenFeed(Feed):
     role: Role
 
     def convert(self, block: Block, faults: Faults, made: object = None) -> Iterator[tuple[Block, int]]:
-        for own in gathered(zip(block.rows.tolist(), map(self._values, block.values))):
-            yield own, 0
+        for token_block in gathered(zip(block.rows.tolist(), map(self._values, block.values))):
+            yield token_block, 0
 
     def _values(self, encoded: Encoded) -> Array:
         return token_values(encoded, self.role, self.spec, self.reader.tokenizer)
@@ -126,7 +127,7 @@ def token_feeds(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSe
         is_text_meant = job.text or (_text_columns(job, dataset) and not _may_have_ids(model, dataset))
         return stated_tokenizer(owner.metadata, owner.name) if is_text_meant else None
 
-    return [_feeds(job, model, dataset, own) if (own := tokenizer_of(model)) else {} for model in models]
+    return [_feeds(job, model, dataset, tokenizer) if (tokenizer := tokenizer_of(model)) else {} for model in models]
 
 
 def vocabulary_mismatch(model: ModelInputs, feeds: Sequence[Feed]) -> str | None:

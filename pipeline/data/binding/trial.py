@@ -44,7 +44,9 @@ class Outcome:
 
 class Trials:
     def __init__(self, job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> None:
-        self._job, self._models, self._dataset = job, models, dataset
+        self._job = job
+        self._models = models
+        self._dataset = dataset
         self.is_depth_given = job.deep_pixels is not None
         self._heads = dict[tuple[str, ...], pa.RecordBatch]()
 
@@ -110,7 +112,8 @@ class Trials:
                 yield Features(tuple(columns), np.result_type(*{element_dtype(field) for field in fields}))
             return
         takes_anything = spec.dtype.hasobject or model.spec.preprocess
-        field, loaded = fields[0], (self._dataset.loaded(columns[0]),)
+        field = fields[0]
+        loaded = (self._dataset.loaded(columns[0]),)
         if (dtype := element_dtype(field)) is not None:
             yield Tensors(loaded, dtype)
         elif (
@@ -143,7 +146,8 @@ class Trials:
         return list(dict.fromkeys(map(_raw_dtype, alike))) or [_raw_dtype(spec)]
 
     def _try(self, model: ModelInputs, spec: TensorSpec, reader: Reader) -> Outcome:
-        form, head = self._form(spec, reader), self.head(reader.columns)
+        form = self._form(spec, reader)
+        head = self.head(reader.columns)
         options = _options_for(model, form, reader)
         coding = Coding(model.name, spec) if options.input_values == "codes" and spec.quantization else None
         roles = {name: role for role, name in model.tokens.names.items()} if model.tokens else {}
@@ -164,7 +168,8 @@ class Trials:
 
     def _remark(self, feed: Feed) -> str:
         """What to add to the reason why a feed does not fit."""
-        reader, size = feed.reader, feed.form.size
+        reader = feed.reader
+        size = feed.form.size
         if isinstance(reader, Blobs) and holds_audio(self._dataset, reader.names[0]):
             return "; the function got the file's bytes, and with --sample-rate it gets the samples"
         if isinstance(reader, Tensors) and not isinstance(feed, StepFeed) and self._has_steps(feed):
@@ -203,7 +208,8 @@ def is_feature_in_steps(field: pa.Field) -> bool:
 
 def holds_audio(dataset: DataSet, column: str, *, is_expected: bool = False) -> bool:
     """By its first files' content, or else by their names, since those may all be damaged."""
-    kind, loaded = dataset.schema.field(column).type, dataset.loaded(column)
+    kind = dataset.schema.field(column).type
+    loaded = dataset.loaded(column)
     if not (holds_encoded(kind) or is_text(kind)) or (is_text(kind) and dataset.names_its_files):
         return False
     cells = dataset.head([loaded])[loaded]

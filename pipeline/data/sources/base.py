@@ -45,7 +45,7 @@ class Source(ABC):
     is_annotated = False
     """Whether its `label` is objects or masks."""
     warnings: Sequence[str] = ()
-    doubts: Sequence[str] = ()
+    open_questions: Sequence[str] = ()
     """Why metrics on these rows would probably be wrong, each with its remedy."""
     stages: Sequence[int] = ()
     """If the rows are drawn at random: the places up to which they are a fair sample of all."""
@@ -183,8 +183,8 @@ def open_by_suffix(request: Request) -> Source:
     ]
     if len(claims) > 1:
         beside_pictures = {claim.name for claim, _ in claims if not claim.outranks} == {"images"}
-        first = [each for each in claims if each[0].outranks and beside_pictures and each[0].outranks(request)]
-        claims = first or [each for each in claims if not each[0].outranks]
+        first = [claim for claim in claims if claim[0].outranks and beside_pictures and claim[0].outranks(request)]
+        claims = first or [claim for claim in claims if not claim[0].outranks]
     if len(claims) > 1:
         found = " and ".join(f"{len(files):,} of {claim.name} ({files.name(0)})" for claim, files in claims)
         raise JobRefused(
@@ -194,7 +194,7 @@ def open_by_suffix(request: Request) -> Source:
         [(claim, files)] = claims
         source = claim.open(replace(request, files=files))
         source.format = claim.name
-        source.doubts = [] if request.files.is_glob else list(doubts_on_splits(files))
+        source.open_questions = [] if request.files.is_glob else list(questions_on_splits(files))
         source.warnings = [
             *source.warnings,
             *([] if wanted or (claim.outranks and source.is_annotated) else _on_strays(request.files, files, claim)),
@@ -222,7 +222,7 @@ def _on_strays(files: Files, claimed: Files, claim: Format) -> Iterator[str]:
         )
 
 
-def doubts_on_splits(files: Files) -> Iterator[str]:
+def questions_on_splits(files: Files) -> Iterator[str]:
     """Where a whole download is read, so that training rows flatter the metrics."""
     training, held_out = (
         files.where(pc.match_substring_regex(files.names, rf"(^|[/=])({words})[-_./]", ignore_case=True))

@@ -27,7 +27,8 @@ def class_labels(files: Files, required: bool) -> tuple[pa.Field, pa.Array] | No
                 "clear which are the classes; point --data at the folder that holds the class folders"
             )
         return None
-    names, parent = [path[level] if path else None for path in paths], "/".join(nested[0][:level])
+    names = [path[level] if path else None for path in paths]
+    parent = "/".join(nested[0][:level])
     # An empty class folder still takes its place in the order.
     siblings = (name for above, name in map(posixpath.split, files.subfolders.to_pylist()) if above == parent)
     classes = sorted({*filter(None, names), *siblings})

@@ -19,9 +19,15 @@ class Clips(Source):
     """Each column becomes a list of its frames' values, except those `of_clip`, which have the first frame's."""
 
     def __init__(self, frames: Source, column: str, of_clip: Collection[str], label: str | None) -> None:
-        self._frames, self._label, self._starts = frames, label, _starts(frames, column)
-        self.rows, self.folder, self.row_ids = len(self._starts) - 1, frames.folder, [column]
-        self.warnings, self.format, self._single = frames.warnings, frames.format, {column, label, FAULTS, *of_clip}
+        self._frames = frames
+        self._label = label
+        self._starts = _starts(frames, column)
+        self.rows = len(self._starts) - 1
+        self.folder = frames.folder
+        self.row_ids = [column]
+        self.warnings = frames.warnings
+        self.format = frames.format
+        self._single = {column, label, FAULTS, *of_clip}
         self.is_in_memory = frames.is_in_memory
         fields = [field for field in frames.schema if field.name != FAULTS]
         self.schema = pa.schema(
@@ -45,22 +51,24 @@ class Clips(Source):
 
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         wanted = [name for name in columns if name in self._frames.schema.names]
-        batches, held, count = (
-            self._frames.read(int(self._starts[start]), int(self._starts[stop]), wanted, _FRAMES_AT_ONCE),
-            [],
-            0,
-        )
+        batches = self._frames.read(int(self._starts[start]), int(self._starts[stop]), wanted, _FRAMES_AT_ONCE)
+        held = []
+        count = 0
         for batch in batches:
             held.append(batch)
             count += batch.num_rows
             end = int(self._starts.searchsorted(self._starts[start] + count, "right")) - 1
             if end > start:
-                offsets, frames = self._starts[start : end + 1] - self._starts[start], joined(held)
+                offsets = self._starts[start : end + 1] - self._starts[start]
+                frames = joined(held)
                 yield self._as_clips(frames.slice(0, offsets[-1]), offsets, columns)
-                held, count, start = [frames.slice(offsets[-1])], count - offsets[-1], end
+                held = [frames.slice(offsets[-1])]
+                count = count - offsets[-1]
+                start = end
 
     def _as_clips(self, frames: pa.RecordBatch, offsets: np.ndarray, columns: Sequence[str]) -> pa.RecordBatch:
-        clips, faults = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)).tolist(), dict[int, str]()
+        clips = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)).tolist()
+        faults = dict[int, str]()
         if self._label in columns:
             labels = frames[self._label]
             for frame in () if pa.types.is_nested(labels.type) else _changes(labels):
@@ -88,7 +96,9 @@ def _starts(frames: Source, column: str) -> np.ndarray:
     """The first frame of each clip, and then the number of frames."""
     if column not in frames.schema.names or pa.types.is_nested(frames.schema.field(column).type):
         raise JobRefused(f"--clip-id: the data has no column {column!r} of single numbers or names")
-    starts, ids, row = [], [], 0
+    starts = []
+    ids = []
+    row = 0
     try:
         for batch in frames.read(0, frames.rows, [column], _FRAMES_AT_ONCE):
             firsts = np.append(0, _changes(batch[column]))

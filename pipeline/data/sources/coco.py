@@ -50,7 +50,7 @@ def open_coco(request: Request) -> ListedPictures:
     if "annotations" in stored:
         known = known.append_column(objects_field("coco", names), labels)
     source = ListedPictures(request, folder, known, ["path", "image_id"])
-    if unused := len(annotations) - sum(len(own["bbox"]) for own in objects):
+    if unused := len(annotations) - sum(len(picture_objects["bbox"]) for picture_objects in objects):
         source.warnings = [
             f"{unused:,} of the {len(annotations):,} annotations in {name} are left out, since it does not list their "
             "image or their category"
@@ -60,14 +60,14 @@ def open_coco(request: Request) -> ListedPictures:
 
 def _categories(categories: list[dict[str, Any]], annotations: list[dict[str, Any]]) -> dict[int, str]:
     """Without the empty one that Roboflow puts above the others, often under the name of one of them."""
-    above = {each.get("supercategory") for each in categories}
-    used = {int(each["category_id"]) for each in annotations}
-    if len({int(each["id"]) for each in categories}) < len(categories):
+    above = {category.get("supercategory") for category in categories}
+    used = {int(annotation["category_id"]) for annotation in annotations}
+    if len({int(category["id"]) for category in categories}) < len(categories):
         raise ValueError("two of its categories have the same id")
     return {
-        int(each["id"]): str(each.get("name", ""))
-        for each in categories
-        if int(each["id"]) in used or each.get("supercategory") != "none" or each.get("name") not in above
+        int(category["id"]): str(category.get("name", ""))
+        for category in categories
+        if int(category["id"]) in used or category.get("supercategory") != "none" or category.get("name") not in above
     }
 
 
@@ -86,7 +86,8 @@ def _box(stored: object) -> list[float]:
 def _objects(
     images: list[dict[str, Any]], annotations: list[dict[str, Any]], names: dict[int, str]
 ) -> list[dict[str, Any]]:
-    by_image, ids = defaultdict(list), {image["id"] for image in images}
+    by_image = defaultdict(list)
+    ids = {image["id"] for image in images}
     if len(ids) < len(images):
         raise ValueError("two of its images have the same id")
     for annotation in annotations:
@@ -96,14 +97,19 @@ def _objects(
     rows = []
     for image in images:
         # pycocotools, too, passes over the categories that a file does not list.
-        own = [each for each in by_image[image["id"]] if not names or int(each["category_id"]) in names]
+        picture_objects = [
+            annotation for annotation in by_image[image["id"]] if not names or int(annotation["category_id"]) in names
+        ]
         rows.append(
             {
-                "bbox": [_box(each["bbox"]) for each in own],
-                "category": [int(each["category_id"]) for each in own],
-                "area": [None if each.get("area") is None else float(each["area"]) for each in own],
-                "iscrowd": [bool(int(each.get("iscrowd") or 0)) for each in own],
-                "keypoints": [each.get("keypoints") for each in own],
+                "bbox": [_box(annotation["bbox"]) for annotation in picture_objects],
+                "category": [int(annotation["category_id"]) for annotation in picture_objects],
+                "area": [
+                    None if annotation.get("area") is None else float(annotation["area"])
+                    for annotation in picture_objects
+                ],
+                "iscrowd": [bool(int(annotation.get("iscrowd") or 0)) for annotation in picture_objects],
+                "keypoints": [annotation.get("keypoints") for annotation in picture_objects],
                 "picture_size": [int(image["height"]), int(image["width"])]
                 if image.get("height") and image.get("width")
                 else None,

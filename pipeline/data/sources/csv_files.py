@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from interpreter.ir.types import Array
 from pipeline.data.sources.base import FAULTS, Request, source_format
-from pipeline.data.sources.csv_layout import Layout, Record, find_layout, merges_rows, records
+from pipeline.data.sources.csv_layout import CsvRow, Layout, find_layout, merges_rows, records
 from pipeline.data.sources.csv_numbers import Census, as_floats, as_integers, as_truths, is_number
 from pipeline.data.sources.lines import Lines
 from pipeline.data.sources.table_files import Contents, TableFiles
@@ -52,7 +52,8 @@ class CsvFiles(TableFiles):
         keeps_spaces = request.may_take_text and not is_spaced
         if not (width := len(layout.names)):
             return Contents(pa.schema([]), [])
-        census, numbers = Census(width), list[list[int]]()
+        census = Census(width)
+        numbers = list[list[int]]()
         with self._lines(name, 0, 1) as lines:
             list(islice(lines, layout.first_line - 1))
             rows = records(lines, layout.delimiter, layout.first_line, keeps_spaces=keeps_spaces)
@@ -104,22 +105,24 @@ def _block_rows(width: int) -> int:
     return min(_BLOCK_CELLS // width + 1, _BLOCK_ROWS)
 
 
-def _misalignment(record: Record, width: int) -> str | None:
+def _misalignment(record: CsvRow, width: int) -> str | None:
     """With a cell too many or too few, any of the others may be in the wrong column."""
     is_aligned = len(record.cells) <= width <= record.fields
     return None if is_aligned else f"it has {len(record.cells)} cells, but there are {width} columns"
 
 
-def _cells(block: Sequence[Record], width: int) -> pa.Array:
+def _cells(block: Sequence[CsvRow], width: int) -> pa.Array:
     """Row after row. A misaligned row counts as empty."""
     rows = ([] if _misalignment(record, width) else record.cells for record in block)
     cells = list(chain.from_iterable(row + [""] * (width - len(row)) for row in rows))
     return pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
 
 
-def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.RecordBatch:
-    names, count = index.layout.names, len(block)
-    cells, columns = _cells(block, len(names)), dict[str, pa.Array]()
+def _typed(block: Sequence[CsvRow], index: _Index, wanted: set[str]) -> pa.RecordBatch:
+    names = index.layout.names
+    count = len(block)
+    cells = _cells(block, len(names))
+    columns = dict[str, pa.Array]()
     faults = [_misalignment(record, len(names)) for record in block]
     if block[-1].line == index.lines[-1] and _TOTALS.fullmatch(word := block[-1].cells[0].strip()):
         faults[-1] = f"it starts with {word!r}, so it looks like a spreadsheet's totals and not like a sample"
@@ -130,7 +133,8 @@ def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.Recor
         # All columns of a type are converted at once, since there may be thousands.
         places = [at for at, name in enumerate(names) if name in wanted and index.types[at] == kind]
         texts = cells.take((np.array(places, np.int64)[:, None] + np.arange(count) * len(names)).reshape(-1))
-        values, is_filled = _converted(texts, kind, index.decimal), pc.not_equal(texts, "")
+        values = _converted(texts, kind, index.decimal)
+        is_filled = pc.not_equal(texts, "")
         for bad in np.flatnonzero(pc.and_(is_filled, values.is_null())).tolist():
             reason = f"column {names[places[bad // count]]!r} has {texts[bad].as_py()[:40]!r}, which is no number"
             faults[bad % count] = faults[bad % count] or reason
@@ -140,7 +144,7 @@ def _typed(block: Sequence[Record], index: _Index, wanted: set[str]) -> pa.Recor
     return pa.record_batch(columns | {FAULTS: pa.array(faults, pa.string())})
 
 
-def _is_further_header(record: Record, index: _Index) -> bool:
+def _is_further_header(record: CsvRow, index: _Index) -> bool:
     """Units or types below the names, or the names again where two files were joined."""
     names = index.layout.names
     if record.cells[0].strip() == names[0] and len(names) > 1:

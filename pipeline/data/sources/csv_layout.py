@@ -15,7 +15,7 @@ _LONGEST_CELL = 64 << 20
 """A cell may hold a book."""
 
 
-class Record(NamedTuple):
+class CsvRow(NamedTuple):
     line: int
     """The first of its lines, from 1."""
     cells: list[str]
@@ -35,23 +35,24 @@ class Layout:
 
 def records(
     lines: Iterable[str], delimiter: str, first_line: int = 1, strict: bool = True, keeps_spaces: bool = False
-) -> Iterator[Record]:
+) -> Iterator[CsvRow]:
     """Blank ones are left out. Raises ValueError."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=not keeps_spaces, strict=strict), first_line
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=not keeps_spaces, strict=strict)
+    line = first_line
     try:
         for cells in reader:
             fields = len(cells)
             while cells and not cells[-1].strip():
                 cells.pop()
             if cells:
-                yield Record(line, cells, fields, first_line + reader.line_num - 1)
+                yield CsvRow(line, cells, fields, first_line + reader.line_num - 1)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise ValueError(f"line {line}: {error}; look for a stray quote") from None
 
 
-def merges_rows(record: Record, delimiter: str, width: int) -> bool:
+def merges_rows(record: CsvRow, delimiter: str, width: int) -> bool:
     """Whether its lines are rows of that width themselves, which two stray quotes have made one."""
     if record.last_line == record.line:
         return False
@@ -64,12 +65,14 @@ def merges_rows(record: Record, delimiter: str, width: int) -> bool:
     whole = Counter(kinds(cells) for cells in lines if len(cells) in (width, max(width, record.fields)))
     usual, count = whole.most_common(1)[0] if whole else ((), 0)
     # Prose with a comma in each line lacks the numbers that stand beside it.
-    if record.fields >= width and any(beside and not own for own, beside in zip(usual, kinds(record.cells))):
+    if record.fields >= width and any(
+        beside and not usual_kind for usual_kind, beside in zip(usual, kinds(record.cells))
+    ):
         return False
     return 4 * count >= 3 * len(lines) and (count > 1 if any(usual) else count > 3 and width > 1)
 
 
-def _unmerged(lines: Sequence[str], delimiter: str, start: int) -> list[Record]:
+def _unmerged(lines: Sequence[str], delimiter: str, start: int) -> list[CsvRow]:
     """The records from line `start` on, as they were meant if a stray quote has merged some."""
     meant = list(lines[start - 1 :])
     width = next((line.count(delimiter) + 1 for line in meant if delimiter in line), 1)
@@ -88,7 +91,8 @@ def find_layout(lines: Sequence[str], has_header: bool | None, named: Collection
     if not table:
         return Layout(delimiter, [], start)
     table = [record._replace(cells=list(map(str.strip, record.cells))) for record in table]
-    width, words = _usual_width(table), {name for name in named if name and not _is_value(name)}
+    width = _usual_width(table)
+    words = {name for name in named if name and not _is_value(name)}
     top = _top(table, width, words)
     if has_header is not False:
         table[top] = table[top]._replace(cells=_spelt_as(words, table[top].cells))
@@ -110,7 +114,7 @@ def _spelt_as(words: set[str], cells: list[str]) -> list[str]:
     return [cell if cell in words else spellings.get(cell.casefold(), cell) for cell in cells]
 
 
-def _top(table: Sequence[Record], width: int, words: set[str]) -> int:
+def _top(table: Sequence[CsvRow], width: int, words: set[str]) -> int:
     """Where the header or the first whole row is. What is narrower above it is a title."""
     wide = [index for index, record in enumerate(table) if len(record.cells) >= width]
     # So are words above further words, if those name the job's columns, or fit the rows better.
@@ -121,14 +125,15 @@ def _top(table: Sequence[Record], width: int, words: set[str]) -> int:
     return next(chain(naming, fitting, wide))
 
 
-def _usual_width(table: Sequence[Record]) -> int:
+def _usual_width(table: Sequence[CsvRow]) -> int:
     """Of the lower half of the records, since titles are at the top; the greatest of those that are most common."""
     widths = [len(record.cells) for record in table]
-    lower, whole = Counter(widths[len(widths) // 2 :]), Counter(widths)
+    lower = Counter(widths[len(widths) // 2 :])
+    whole = Counter(widths)
     return max(lower, key=lambda width: (lower[width], whole[width], width))
 
 
-def _regularity(table: Sequence[Record]) -> float:
+def _regularity(table: Sequence[CsvRow]) -> float:
     width = _usual_width(table) if table else 1
     return sum(len(record.cells) == width for record in table) / len(table) if width > 1 else 0
 
@@ -137,7 +142,7 @@ def _is_value(cell: str) -> bool:
     return is_number(cell) or is_image_name(cell)
 
 
-def _is_header(first: Record, below: Sequence[Record]) -> bool:
+def _is_header(first: CsvRow, below: Sequence[CsvRow]) -> bool:
     values = [cell for cell in first.cells if _is_value(cell)]
     if not values:
         return True

@@ -66,8 +66,10 @@ class Census:
     def add(self, cells: pa.Array, lines: list[int]) -> None:
         """`cells` are those of whole rows, one row after another."""
         encoded = cells.dictionary_encode()
-        texts, indices = encoded.dictionary, encoded.indices.to_numpy().reshape(len(lines), -1)
-        point, comma = matches(texts, NUMBER["point"]), matches(texts, NUMBER["comma"])
+        texts = encoded.dictionary
+        indices = encoded.indices.to_numpy().reshape(len(lines), -1)
+        point = matches(texts, NUMBER["point"])
+        comma = matches(texts, NUMBER["comma"])
         kinds = {
             "filled": matches(texts, "."),
             "integer": matches(texts, INTEGER),

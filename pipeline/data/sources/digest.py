@@ -16,7 +16,8 @@ class RowDigest:
     """Each column's values, lengths and nulls are streams of their own, so a cut between rows moves no byte."""
 
     def __init__(self) -> None:
-        self._sums, self._counts = Counter[str](), Counter[str]()
+        self._sums = Counter[str]()
+        self._counts = Counter[str]()
 
     def add(self, batch: pa.RecordBatch) -> None:
         for name, column in zip(batch.schema.names, batch.columns):
@@ -24,7 +25,8 @@ class RowDigest:
                 self._add(name, column)
 
     def _add(self, name: str, array: pa.Array) -> None:
-        kind, first = array.type, self._counts[name]
+        kind = array.type
+        first = self._counts[name]
         self._counts[name] += len(array)
         if array.null_count:
             self._take(f"{name} nulls", np.flatnonzero(array.is_null()) + first)

@@ -115,7 +115,8 @@ class Folder:
 
     def stamps(self, names: Sequence[str], *, by_listing: bool) -> list[str | None]:
         """Each starts with the file's size. `by_listing`, a store's listings stand in for a request to each object."""
-        filesystem, paths = self._filesystem, list(map(self.path_of, names))
+        filesystem = self._filesystem
+        paths = list(map(self.path_of, names))
 
         def stamp(path: str) -> str | None:
             try:
@@ -141,7 +142,8 @@ class Folder:
         share = HASHED_BYTES if sum(sizes) <= HASHED_BYTES else HASHED_BYTES // len(picked)
 
         def sample(index: int) -> str:
-            size, digest = sizes[index], hashlib.sha256(str(sizes[index]).encode())
+            size = sizes[index]
+            digest = hashlib.sha256(str(sizes[index]).encode())
             length = size if size <= share else min(share // 2, _HASHED_PIECE_BYTES)
             try:
                 with self.open(picked[index]) as file:
@@ -231,7 +233,8 @@ def folder_at(location: str) -> Folder:
 
 def files_in(folder: Folder) -> list[str]:
     """The visible ones below it, in order; none if there is no such folder."""
-    filesystem, prefix = filesystem_of(folder.location)[0], len(folder.path_of(""))
+    filesystem = filesystem_of(folder.location)[0]
+    prefix = len(folder.path_of(""))
     if filesystem.get_file_info(folder.root).type != pyarrow.fs.FileType.Directory:
         return []
     names = (info.path[prefix:] for info in _children(filesystem, folder.root, recursive=True) if info.is_file)
@@ -240,7 +243,8 @@ def files_in(folder: Folder) -> list[str]:
 
 def find_files(location: str, output: str) -> Files:
     """The file at `location`, or the visible files below that folder or glob that no job wrote."""
-    shown, output = without_secrets(location), _real(without_options(output).rstrip("/"))
+    shown = without_secrets(location)
+    output = _real(without_options(output).rstrip("/"))
     try:
         filesystem, path = filesystem_of(location)
         path = path.rstrip("/") or path
@@ -309,9 +313,11 @@ def _without_outputs(folder: Folder, found: dict[str, Any], output: str) -> dict
     files = [name for name, info in found.items() if info.is_file]
     folders = {name.rpartition("/")[0] for name in files} | (found.keys() - files)
     folders |= {str(above) for name in folders for above in PurePosixPath(name).parents}
-    own = {name for name in folders - {"", "."} if _real(folder.path_of(name)) == output}
-    suspects = {home for name in files if name.endswith((".parquet", ".json")) and (home := _home_of(name))} - own
-    homes = tuple(f"{home}/" for home in own | {home for home in suspects if _is_output(folder, home)})
+    output_folders = {name for name in folders - {"", "."} if _real(folder.path_of(name)) == output}
+    suspects = {
+        home for name in files if name.endswith((".parquet", ".json")) and (home := _home_of(name))
+    } - output_folders
+    homes = tuple(f"{home}/" for home in output_folders | {home for home in suspects if _is_output(folder, home)})
     kept = {name: info for name, info in found.items() if not f"{name}/".startswith(homes)}
     kinds = {posixpath.splitext(name)[1] for name, info in kept.items() if info.is_file} if homes else set()
     for home in homes:
@@ -321,14 +327,14 @@ def _without_outputs(folder: Folder, found: dict[str, Any], output: str) -> dict
         data = [
             name for name in others if not _NOTES.search(name) or posixpath.splitext(name)[1] in kinds & {"", ".xml"}
         ]
-        if data and home[:-1] in own:
+        if data and home[:-1] in output_folders:
             raise JobRefused(
                 f"--out lies within the data, and holds {folder.path_of(home + data[0])}, which may be some of it; "
                 "choose an --out of its own, or move that file"
             )
         kept |= {home + name: found[home + name] for name in (others if data else ())}
     # A glob that matches nothing but earlier results asks for them.
-    if not own and not any(info.is_file for info in kept.values()) and len(files) == len(found):
+    if not output_folders and not any(info.is_file for info in kept.values()) and len(files) == len(found):
         return found
     return kept
 

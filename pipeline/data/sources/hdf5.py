@@ -40,7 +40,8 @@ class Hdf5Files(TableFiles):
                 return Contents(pa.schema([]), [])
             if "0" not in samples or str(rows - 1) not in samples or str(rows) in samples:
                 raise ValueError(f"its {rows:,} samples are not numbered from value/0 without gaps")
-            is_raw, first = "rawData" in samples.attrs, samples["0"]
+            is_raw = "rawData" in samples.attrs
+            first = samples["0"]
             dtypes = {str(index): None if is_raw else first[str(index)].dtype for index in range(len(first))}
         schema = _schema(dtypes)
         return Contents(schema, [min(_BLOCK_ROWS, rows - start) for start in range(0, rows, _BLOCK_ROWS)], dtypes)

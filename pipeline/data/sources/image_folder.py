@@ -54,9 +54,9 @@ def by_stem(names: Sequence[str], others: Sequence[str]) -> list[str | None]:
         stem = posixpath.splitext(other)[0]
         stems[stem].add(other)
         stems["/" + posixpath.basename(stem)].add(other)
-    own = (posixpath.splitext(name)[0] for name in names)
-    found = (stems.get(stem) or stems.get("/" + posixpath.basename(stem), set()) for stem in own)
-    return [next(iter(each)) if len(each) == 1 else None for each in found]
+    picture_stems = (posixpath.splitext(name)[0] for name in names)
+    found = (stems.get(stem) or stems.get("/" + posixpath.basename(stem), set()) for stem in picture_stems)
+    return [next(iter(match)) if len(match) == 1 else None for match in found]
 
 
 def _masks(location: str, pictures: Sequence[str]) -> FileColumn:

@@ -30,7 +30,8 @@ class IpcFiles(TableFiles):
             return Contents(schema, rows if isinstance(reader, pa.RecordBatchFileReader) else [sum(rows)], schema.names)
 
     def scan(self, name: str, notes: Any, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        wanted, touched = set(columns), 0
+        wanted = set(columns)
+        touched = 0
         fields = [index for index, column in enumerate(notes) if column in wanted]
         # Arrow copies the fields that it is asked to pick, even from a mapped file.
         picks = self._met_compression or not self.folder.is_local

@@ -27,7 +27,8 @@ class Lines:
         if not offset and file.read_at(len(codecs.BOM_UTF8), 0) == codecs.BOM_UTF8:
             offset = len(codecs.BOM_UTF8)
         file.seek(offset)
-        self._text, self.position = io.TextIOWrapper(file, "utf-8", newline=""), (offset, number)
+        self._text = io.TextIOWrapper(file, "utf-8", newline="")
+        self.position = (offset, number)
         self._remedy = remedy
 
     def __iter__(self) -> Iterator[str]:
@@ -69,12 +70,13 @@ class LineFiles(TableFiles):
                 raise ValueError(f"lines {numbers[0]:,} to {numbers[-1]:,}: {error}") from None
 
     def survey(self, name: str, request: Request) -> Contents:
-        schema, numbers = pa.schema([]), []
+        schema = pa.schema([])
+        numbers = []
         with self.folder.open(name) as file:
             starts = [(lines := Lines(file, 0, 1)).position]
-            for own, table in self._blocks(lines):
+            for block_lines, table in self._blocks(lines):
                 starts.append(lines.position)
-                numbers.append(np.array(own, np.uint32))
+                numbers.append(np.array(block_lines, np.uint32))
                 schema = unified(schema, plain_schema(table.schema))
         return Contents(schema, list(map(len, numbers)), _Index(starts, np.fromiter(chain(*numbers), np.uint32)))
 

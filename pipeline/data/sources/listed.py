@@ -28,10 +28,11 @@ class ListedFiles(SampleFiles):
     def __init__(
         self, request: Request, samples: list[str], paths: dict[str, Sequence[str]], base: tuple[Folder, str]
     ) -> None:
-        self.is_positional, (folder, self._witness) = len(paths) > 1, base
+        self.is_positional = len(paths) > 1
+        folder, self._witness = base
         self._paths = {column: pa.array(names, pa.large_string()) for column, names in paths.items()}
         known = pa.record_batch({"path": pa.array(samples, pa.large_string())})
-        super().__init__(request.files, folder, [raw_column(*each) for each in self._paths.items()], known)
+        super().__init__(request.files, folder, [raw_column(*entry) for entry in self._paths.items()], known)
 
     def identity(self) -> dict[str, str]:
         listed = {f"the files of {column}": self.folder.digest(names) for column, names in self._paths.items()}
@@ -58,13 +59,17 @@ def open_list(request: Request) -> SampleFiles:
     name, text = request.files.name(0), request.files.text(0)
     if not (lines := {number: line.strip() for number, line in enumerate(text.splitlines(), 1) if line.strip()}):
         raise JobRefused(f"the data set is empty: {name} lists no files")
-    samples, inputs = list(lines.values()), len(request.inputs)
+    samples = list(lines.values())
+    inputs = len(request.inputs)
     paths: dict[str, Sequence[str]] = {"input": [portable(line.strip('"')) for line in samples]}
     if inputs > 1 and len(samples[0].split()) == inputs:
         for number, line in lines.items():
             if len(line.split()) != inputs:
                 raise JobRefused(f"{name}, line {number}: {inputs} paths are needed, one for each input")
-        paths = {str(index): own for index, own in enumerate(zip(*(portable(line).split() for line in samples)))}
+        paths = {
+            str(index): part_paths
+            for index, part_paths in enumerate(zip(*(portable(line).split() for line in samples)))
+        }
     # The files settle whether `2 cats.jpg` is a name, or a label and a name.
     first = next(iter(paths.values()))
     if base := _base_of(first, request, all_lines=len(paths) == 1):
@@ -97,12 +102,15 @@ def _listed_clips(request: Request, folder: Folder, paths: Sequence[str]) -> Lis
 
 def _base_of(paths: Sequence[str], request: Request, all_lines: bool = False) -> tuple[Folder, str] | None:
     """The folder that the paths start from, and one that was found there; with `all_lines`, most must be."""
-    files, home = request.files, request.files.folder
+    files = request.files
+    home = request.files.folder
     bases = [home]
     if home.is_local and not os.path.samefile(home.root, os.getcwd()):
         bases.append(replace(home, root=os.getcwd()))  # as in ONE
     below = [replace(home, root=home.path_of(place)) for place in (posixpath.splitext(files.name(0))[0], "images")]
-    for choices in [[folder_at(request.job.images)]] if request.job.images else [bases, *([each] for each in below)]:
+    for choices in (
+        [[folder_at(request.job.images)]] if request.job.images else [bases, *([folder_name] for folder_name in below)]
+    ):
         for path in paths[:_TRIED]:
             found = [base for base in choices if base.size_of(path) is not None]
             if len(found) > 1 and not os.path.samefile(*(base.path_of(path) for base in found)):
@@ -111,6 +119,6 @@ def _base_of(paths: Sequence[str], request: Request, all_lines: bool = False) ->
                     "list absolute paths, or run from the list's folder"
                 )
             if found:
-                there = (found[0].size_of(each) is not None for each in paths[:_TRIED])
+                there = (found[0].size_of(path) is not None for path in paths[:_TRIED])
                 return (found[0], path) if not all_lines or 2 * sum(there) > len(paths[:_TRIED]) else None
     return None

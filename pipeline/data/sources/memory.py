@@ -26,7 +26,8 @@ class MemorySource(Source):
     is_in_memory = True
 
     def __init__(self, given: InMemory) -> None:
-        self.folder, self._bookmark = Folder(os.getcwd(), os.getcwd()), Bookmark()
+        self.folder = Folder(os.getcwd(), os.getcwd())
+        self._bookmark = Bookmark()
         try:
             if (table := as_table(given.value)) is not None:
                 given.value = table
@@ -39,7 +40,8 @@ class MemorySource(Source):
         self.row_ids = [PATH] * (self.schema.names == [PATH])
 
     def identity(self) -> dict[str, str]:
-        data, digest = self._given.value, hashlib.sha256()
+        data = self._given.value
+        digest = hashlib.sha256()
         if not isinstance(data, pa.Table):  # a Dataset can only be read from its start
             if hasattr(data, "files"):
                 digest.update(repr([info.size for info in data.filesystem.get_file_info(data.files)]).encode())
@@ -60,7 +62,8 @@ class MemorySource(Source):
         return f"{self._given}, row {row}"
 
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        data, schema = self._given.value, pa.schema(map(self.schema.field, columns))
+        data = self._given.value
+        schema = pa.schema(map(self.schema.field, columns))
 
         def scan() -> Iterator[pa.RecordBatch]:
             # Without threads, a scan that is left unfinished reads all the rest before it closes.

@@ -31,9 +31,11 @@ def with_images(batch: pa.RecordBatch, columns: Sequence[str], folder: Folder) -
     named = dict[str, Iterator[tuple[bytes | None, str | None]]]()
     for name in (name for name in dict.fromkeys(columns) if name.endswith(LOADED)):
         if is_text((column := batch[stored_name(name)]).type):
-            contents, paths = pa.nulls(len(column)), column
+            contents = pa.nulls(len(column))
+            paths = column
         else:
-            contents, paths = pc.struct_field(column, "bytes"), pc.struct_field(column, "path")
+            contents = pc.struct_field(column, "bytes")
+            paths = pc.struct_field(column, "path")
         if contents.null_count:
             named[name] = _filled(contents.to_pylist(), paths.to_pylist(), folder)
         else:
@@ -42,7 +44,8 @@ def with_images(batch: pa.RecordBatch, columns: Sequence[str], folder: Folder) -
     if not named:
         yield batch
     for run in runs(zip(*named.values()), lambda row: sum(len(content or b"") for content, _ in row)):
-        piece, batch = batch.slice(0, len(run)), batch.slice(len(run))
+        piece = batch.slice(0, len(run))
+        batch = batch.slice(len(run))
         for name, cells in zip(named, zip(*run)):
             piece = piece.append_column(name, pa.array(cells, IMAGE_CELL))
         yield piece

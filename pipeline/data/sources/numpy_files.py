@@ -55,8 +55,10 @@ class Header:
         return np.empty((0, *self.shape[1:]), self.dtype)
 
     def read_rows(self, file: IO[bytes], start: int, stop: int) -> Array:
-        sample, width = self.shape[1:], self.dtype.itemsize
-        count, elements = stop - start, math.prod(sample)
+        sample = self.shape[1:]
+        width = self.dtype.itemsize
+        count = stop - start
+        elements = math.prod(sample)
 
         def run(first: int, length: int) -> bytes:
             file.seek(self.offset + first * width)
@@ -82,7 +84,8 @@ class NumpyFiles(TableFiles):
         for header in headers.values():
             check_sample_size(header.shape[1:], header.dtype.itemsize, request.max_sample_bytes)
         schema = pa.schema({column: fixed_column(header.empty()).type for column, header in headers.items()})
-        rows, first = next(iter(headers.values())).shape[0], next(iter(headers.values()))
+        rows = next(iter(headers.values())).shape[0]
+        first = next(iter(headers.values()))
         if name.lower().endswith(".npz"):
             return Contents(schema, [rows], (headers, rows))  # a compressed member can only be read from its start
         step = _slab_rows([first])

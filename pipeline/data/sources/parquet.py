@@ -64,7 +64,8 @@ def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
 
 
 def _chunks_of(group: pq.RowGroupMetaData, columns: Sequence[str]) -> list[pq.ColumnChunkMetaData]:
-    wanted, chunks = set(columns), map(group.column, range(group.num_columns))
+    wanted = set(columns)
+    chunks = map(group.column, range(group.num_columns))
     return [chunk for chunk in chunks if wanted & {chunk.path_in_schema, chunk.path_in_schema.partition(".")[0]}]
 
 

@@ -44,18 +44,22 @@ def labelled_pictures(name: str, lines: Mapping[int, str]) -> tuple[list[str], p
 
 def _column(name: str, labels: Mapping[int, str]) -> pa.Array:
     parts = {number: re.split(r"[\s,;]+", label) for number, label in labels.items()}
-    words = [number for number, own in parts.items() if not all(map(is_number, own))]
+    words = [number for number, fields in parts.items() if not all(map(is_number, fields))]
     if 2 * len(words) >= len(labels) and words:
         return pa.array([portable(label) if is_image_name(label) else label for label in labels.values()], pa.string())
     wholes = [_WHOLE.fullmatch(label) for label in labels.values()]
     if all(wholes):
         return pa.array([int(match[1]) for match in wholes if match], pa.int64())
     width = len(next(iter(parts.values())))
-    for number, own in parts.items():
+    for number, fields in parts.items():
         # `1,5` may be one number or two.
-        if len(own) != width or "," in labels[number] or not all(re.fullmatch(r"-?[0-9]*\.?[0-9]+", x) for x in own):
+        if (
+            len(fields) != width
+            or "," in labels[number]
+            or not all(re.fullmatch(r"-?[0-9]*\.?[0-9]+", x) for x in fields)
+        ):
             raise JobRefused(
                 f"{name}, line {number}: the label {labels[number][:40]!r} is not plain numbers, as many as on the "
                 "other lines; correct it, or if the file is a table add --data-format csv"
             )
-    return pa.array([float(own[0]) if width == 1 else list(map(float, own)) for own in parts.values()])
+    return pa.array([float(fields[0]) if width == 1 else list(map(float, fields)) for fields in parts.values()])

@@ -21,7 +21,8 @@ class _ByLine(LineFiles):
 
 class _ByParagraph(_ByLine):
     def texts(self, lines: Lines) -> Iterator[tuple[int, str]]:
-        first, held = 0, list[str]()
+        first = 0
+        held = list[str]()
         for line in lines:
             if line.strip():
                 first = first if held else lines.position[1] - 1

@@ -31,7 +31,8 @@ class FileColumn:
         return contents_of(self.folder or folder, self.names[start:stop].to_pylist(), self.absent)
 
     def column(self, start: int, contents: Sequence[Content], faults: list[str | None]) -> pa.Array:
-        names, cells = self.names.slice(start, len(contents)).to_pylist(), list[Any]()
+        names = self.names.slice(start, len(contents)).to_pylist()
+        cells = list[Any]()
         for index, (name, content) in enumerate(zip(names, contents)):
             try:
                 if isinstance(content, str):
@@ -57,7 +58,11 @@ class SampleFiles(Source):
 
     def __init__(self, files: Files, folder: Folder, loaded: Sequence[FileColumn], known: pa.RecordBatch) -> None:
         """`files` identify the data set. `known` has the columns that need no reading; its `path` names each row."""
-        self.files, self.folder, self.loaded, self.known, self.rows = files, folder, loaded, known, known.num_rows
+        self.files = files
+        self.folder = folder
+        self.loaded = loaded
+        self.known = known
+        self.rows = known.num_rows
         fields = [*(column.field for column in loaded), *(field for field in known.schema if field.name != FAULTS)]
         self.schema = pa.schema([*fields, pa.field(FAULTS, pa.string())])
 
@@ -65,8 +70,8 @@ class SampleFiles(Source):
         return self.files.identity()
 
     def named_files(self) -> list[tuple[Folder, pa.Array]]:
-        loaded = [(each.folder or self.folder, each.names) for each in self.loaded]
-        return loaded + [own for own in [(self.files.folder, self.files.names)] if own not in loaded]
+        loaded = [(column.folder or self.folder, column.names) for column in self.loaded]
+        return loaded + [entry for entry in [(self.files.folder, self.files.names)] if entry not in loaded]
 
     def is_reachable(self) -> bool:
         return self.files.are_reachable()
@@ -76,14 +81,21 @@ class SampleFiles(Source):
 
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(map(self.schema.field, columns))
-        wanted = [each for each in self.loaded if each.field.name in columns]
+        wanted = [column for column in self.loaded if column.field.name in columns]
         while start < stop:
             end = min(start + batch_rows, stop)
-            rows = zip(*(each.contents(self.folder, start, end) for each in wanted)) if wanted else [()] * (end - start)
+            rows = (
+                zip(*(column.contents(self.folder, start, end) for column in wanted))
+                if wanted
+                else [()] * (end - start)
+            )
             for run in runs(rows, lambda contents: sum(map(len, contents))):
                 arrays = {name: self.known[name].slice(start, len(run)) for name in self.known.schema.names}
                 faults: list[str | None] = arrays[FAULTS].to_pylist() if FAULTS in arrays else [None] * len(run)
-                arrays |= {each.field.name: each.column(start, own, faults) for each, own in zip(wanted, zip(*run))}
+                arrays |= {
+                    column.field.name: column.column(start, contents, faults)
+                    for column, contents in zip(wanted, zip(*run))
+                }
                 start += len(run)
                 run.clear()  # the arrays are copies
                 yield pa.record_batch(arrays | {FAULTS: faults}, schema)

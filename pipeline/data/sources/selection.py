@@ -24,7 +24,9 @@ class Selection(Source):
         """The rows are sorted, or with `stages`, sorted within each stretch of the list that ends at one of those."""
         for key in ("schema", "folder", "is_positional", "names_its_files", "row_ids", "is_in_memory", "is_annotated"):
             setattr(self, key, getattr(whole, key))
-        self.warnings, self.doubts, self.format = whole.warnings, whole.doubts, whole.format
+        self.warnings = whole.warnings
+        self.open_questions = whole.open_questions
+        self.format = whole.format
         self.stages = stages
         self._whole = whole
         self._name = name

@@ -48,11 +48,15 @@ class TableFiles(Source):
         """From `block` to the end of the file, about `rows` at a time, with those of `columns` that it has."""
 
     def __init__(self, request: Request) -> None:
-        files, self.folder, self._bookmark = request.files, request.files.folder, Bookmark()
+        files = request.files
+        self.folder = request.files.folder
+        self._bookmark = Bookmark()
         if not files.is_single:
             files = files.where(pc.invert(pc.match_substring_regex(files.names, MARKERS)))
         files = files.where(files.sizes > 0)
-        names, blocks, self.notes = files.names.to_pylist(), [], []
+        names = files.names.to_pylist()
+        blocks = []
+        self.notes = []
         self.schema = previous = pa.schema([])
         for name, contents in zip(names, self.folder.map(partial(self._surveyed, request=request), names)):
             blocks.append(contents.blocks)
@@ -106,8 +110,10 @@ class TableFiles(Source):
     def read(self, start: int, stop: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(map(self.schema.field, columns))
         while start < stop:
-            index, block = _containing(self._file_starts, start), _containing(self._block_starts, start)
-            name, end = self.files.name(index), min(stop, int(self._file_starts[index + 1]))
+            index = _containing(self._file_starts, start)
+            block = _containing(self._block_starts, start)
+            name = self.files.name(index)
+            end = min(stop, int(self._file_starts[index + 1]))
             scan = partial(
                 self.scan, name, self.notes[index], block - int(self._first_blocks[index]), columns, batch_rows
             )

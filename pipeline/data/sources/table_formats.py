@@ -21,7 +21,8 @@ _TABLES = {
 
 def refuse_table_formats(files: Files) -> None:
     """Looks at every folder above every file, so it does not matter how the job names them."""
-    folder, filesystem = files.folder, filesystem_of(files.folder.location)[0]
+    folder = files.folder
+    filesystem = filesystem_of(files.folder.location)[0]
     paths = list(map(folder.path_of, files.names.to_pylist()))
     above = dict[str, str]()
     for path in [*paths, *(map(os.path.realpath, paths) if folder.is_local else ())]:

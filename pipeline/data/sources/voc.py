@@ -24,7 +24,8 @@ def _outranks_pictures(request: Request) -> bool:
 
 @source_format("voc", suffixes=("xml",), outranks=_outranks_pictures)
 def open_voc(request: Request) -> ListedPictures:
-    files, parsed = request.files, []
+    files = request.files
+    parsed = []
     names = files.names.to_pylist()
     for name, content in zip(names, files.folder.read_each(names)):
         try:
@@ -32,8 +33,17 @@ def open_voc(request: Request) -> ListedPictures:
         except (ElementTree.ParseError, ValueError, LookupError, OverflowError) as error:
             raise JobRefused(f"cannot read {name} as Pascal VOC's annotation: {error}") from None
     folder, paths, others = _pictures(request, names, [file for file, _ in parsed])
-    ids = {name: at for at, name in enumerate(sorted({name for _, own in parsed for name in own["category"]}))}
-    labels = pa.array([own | {"category": [ids[name] for name in own["category"]]} for _, own in parsed], OBJECTS)
+    ids = {
+        name: at
+        for at, name in enumerate(sorted({name for _, parsed_objects in parsed for name in parsed_objects["category"]}))
+    }
+    labels = pa.array(
+        [
+            parsed_objects | {"category": [ids[name] for name in parsed_objects["category"]]}
+            for _, parsed_objects in parsed
+        ],
+        OBJECTS,
+    )
     known = pa.record_batch({"path": pa.array(paths, pa.large_string())})
     known = known.append_column(objects_field("voc", dict(enumerate(ids)), numbered=False), labels)
     source = ListedPictures(request, folder, known, ["path"])
@@ -57,16 +67,14 @@ def _parsed(content: bytes | str) -> tuple[str, dict[str, Any]]:
             raise ValueError(f"an object has no <{path}>")
         return found
 
-    objects, size = (
-        root.findall("object"),
-        [int(float((root.findtext(f"size/{side}") or "").strip() or 0)) for side in ("height", "width")],
-    )
+    objects = root.findall("object")
+    size = [int(float((root.findtext(f"size/{side}") or "").strip() or 0)) for side in ("height", "width")]
     return posixpath.basename((root.findtext("filename") or "").strip().replace("\\", "/")), {
         "bbox": [
-            [float(text(each, f"bndbox/{edge}")) for edge in ("xmin", "ymin", "xmax", "ymax")] for each in objects
+            [float(text(item, f"bndbox/{edge}")) for edge in ("xmin", "ymin", "xmax", "ymax")] for item in objects
         ],
-        "category": [text(each, "name") for each in objects],
-        "difficult": [(each.findtext("difficult") or "").strip().lower() in ("1", "true") for each in objects],
+        "category": [text(item, "name") for item in objects],
+        "difficult": [(item.findtext("difficult") or "").strip().lower() in ("1", "true") for item in objects],
         "picture_size": size if 0 < min(size) <= max(size) < 1 << 31 else None,
     }
 
@@ -86,7 +94,7 @@ def _pictures(request: Request, annotations: list[str], stated: list[str]) -> tu
         pictures = pictures.filter(pc.invert(pc.match_substring(pictures, "Segmentation"))).to_pylist()
         found = by_stem(annotations, pictures)
         free = sorted(set(pictures).difference(found))
-        found = [own or named for own, named in zip(found, by_stem(stated, free))]
+        found = [picture or named for picture, named in zip(found, by_stem(stated, free))]
         if any(found):
             # A missing picture is a bad row, which names the file that it lacks.
             paths = [path or posixpath.splitext(xml)[0] + ".(one image)" for path, xml in zip(found, annotations)]

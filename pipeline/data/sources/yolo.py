@@ -24,7 +24,8 @@ _TRIED = 256
 
 @source_format("yolo", suffixes=("yaml", "yml"), in_folders=False)
 def open_yolo(request: Request) -> ListedPictures:
-    name, home = request.files.name(0), request.files.folder
+    name = request.files.name(0)
+    home = request.files.folder
     stored = read_data_file(request.files)
     names, points = names_in(stored, name)
     with _refusing(name):
@@ -34,16 +35,21 @@ def open_yolo(request: Request) -> ListedPictures:
         )
         if not split:
             raise ValueError("it names no `val` or `test` pictures; add `val:`, or give their folder by --images")
-        root, entries = str(stored.get("path") or "."), [split] if isinstance(split, str) else list(map(str, split))
+        root = str(stored.get("path") or ".")
+        entries = [split] if isinstance(split, str) else list(map(str, split))
         if not "".join([root, *entries]).isprintable():
             raise ValueError("a backslash in double quotes has garbled a path; use / or single quotes")
     if request.job.images:
-        home, root, entries = folder_at(request.job.images), ".", ["."]
+        home = folder_at(request.job.images)
+        root = "."
+        entries = ["."]
     found = [path for entry in entries for path in _pictures(home, portable(root), portable(entry))]
     folder = Folder(home.location, posixpath.dirname(posixpath.commonprefix(found)))
     paths = pa.array([posixpath.relpath(path, folder.root) for path in found], pa.large_string())
     labels = pa.array(map(label_file, found), pa.large_string())
-    if not any(folder.size_of(each) is not None for each in labels.take(spread(len(labels), _TRIED)).to_pylist()):
+    if not any(
+        folder.size_of(label_file) is not None for label_file in labels.take(spread(len(labels), _TRIED)).to_pylist()
+    ):
         raise JobRefused(f"{name}: the pictures have no labels; those of the first would be in {labels[0]}")
     return ListedPictures(
         request, folder, pa.record_batch({"path": paths}), ["path"], label_column(labels, names, points)
@@ -73,7 +79,7 @@ def names_in(stored: dict[str, Any], name: str) -> tuple[dict[int, str], tuple[i
     with _refusing(name):
         if isinstance(given := stored.get("names") or [""] * min(int(stored.get("nc") or 0), 1 << 16), str):
             raise ValueError("its `names` are no list; write them as [cat, dog]")
-        names = {int(at): str(each) for at, each in (given.items() if isinstance(given, dict) else enumerate(given))}
+        names = {int(at): str(name) for at, name in (given.items() if isinstance(given, dict) else enumerate(given))}
         points, values = map(int, stored.get("kpt_shape") or (0, 3))
         if points < 0 or values not in (2, 3):
             raise ValueError("its `kpt_shape` is not a number of points, and 2 or 3")
@@ -87,7 +93,7 @@ def label_column(files: pa.Array, names: dict[int, str], points: tuple[int, int]
 def _pictures(home: Folder, root: str, entry: str) -> list[str]:
     """The file often comes from another machine, or from an exporter that counts from a folder below it."""
     roots = root, ".", posixpath.join("..", posixpath.basename(root.rstrip("/"))), posixpath.basename(root.rstrip("/"))
-    places = [posixpath.join(base, own) for own in (entry, entry.removeprefix("../")) for base in roots]
+    places = [posixpath.join(base, spelling) for spelling in (entry, entry.removeprefix("../")) for base in roots]
     for place in (posixpath.normpath(home.path_of(place)) for place in places):
         if place.endswith(".txt") and home.size_of(place) is not None:
             found = _listed(Files.single(home, place))
@@ -102,7 +108,8 @@ def _pictures(home: Folder, root: str, entry: str) -> list[str]:
 
 def _listed(listing: Files) -> list[str]:
     """Darknet and CVAT start each path with `data/`, their name for the list's own folder."""
-    lines, folder = [portable(line.strip()) for line in listing.text(0).splitlines() if line.strip()], listing.folder
+    lines = [portable(line.strip()) for line in listing.text(0).splitlines() if line.strip()]
+    folder = listing.folder
     if lines and folder.size_of(lines[0]) is None and folder.size_of(lines[0].removeprefix("data/")) is not None:
         lines = [line.removeprefix("data/") for line in lines]
     return [posixpath.normpath(folder.path_of(line)) for line in lines]
@@ -131,7 +138,9 @@ class _Labels:
         return objects
 
     def _object(self, numbers: list[float]) -> tuple[list[float], int, list[float] | None]:
-        kind, box, rest = numbers[0], numbers[1:5], numbers[5:]
+        kind = numbers[0]
+        box = numbers[1:5]
+        rest = numbers[5:]
         if not kind.is_integer() or not 0 <= kind < 1 << 31 or (self.classes and kind not in self.classes):
             raise ValueError(f"the class {kind:g} is not among those that the data file names")
         if len(box) < 4 or (len(rest) != self.points * self.values if self.points else len(rest) % 2):
@@ -145,5 +154,5 @@ class _Labels:
         return (
             box,
             int(kind),
-            [x for own in points for x in (own if self.values == 3 else [*own, float(min(own) > 0)])] or None,
+            [x for point in points for x in (point if self.values == 3 else [*point, float(min(point) > 0)])] or None,
         )

@@ -42,7 +42,9 @@ class ByteTable:
         """The entries for bytes whose channels are last, and how many were clipped."""
         if self.entries.nbytes == 256:
             return self._translated(values)
-        flat, step, clipped = values.reshape(-1).view(np.uint8), len(self.offsets), 0
+        flat = values.reshape(-1).view(np.uint8)
+        step = len(self.offsets)
+        clipped = 0
         results = np.empty(flat.size, self.entries.dtype)
         for start in range(0, flat.size, step):
             indices = flat[start : start + step] + self.offsets[: flat.size - start]

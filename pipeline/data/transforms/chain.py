@@ -33,7 +33,8 @@ class Chain:
     @classmethod
     def of(cls, options: InputOptions, spec: TensorSpec, form: Form, codes_of: TensorSpec | None, images: bool) -> Self:
         """For a column of `images` or of tensors, which holds real values or the codes of some input."""
-        picture, lengths = form.picture(None if images else options.layout), {len(options.mean), len(options.std)}
+        picture = form.picture(None if images else options.layout)
+        lengths = {len(options.mean), len(options.std)}
         is_whole = codes_of is not None or (spec.dtype.kind != "f" and not spec.quantization and not options.normalizes)
         resizing = str(options.resize), picture, options.resize_method, is_whole
         steps: list[tuple[object, Transform]] = [
@@ -49,7 +50,7 @@ class Chain:
             moves.insert(0, ChannelsLast(picture, options.layout))
         reshape = Reshape(form, bool(moves and picture and picture.channels_first))
         passes_codes = codes_of is not None and same_codes(codes_of, spec) and not options.normalizes
-        by_axis = any(each and each.quantization and not each.quantization.per_tensor for each in (spec, codes_of))
+        by_axis = any(port and port.quantization and not port.quantization.per_tensor for port in (spec, codes_of))
         arithmetic: list[Transform] = []
         if codes_of and codes_of.quantization and not passes_codes:
             arithmetic += (
@@ -63,7 +64,8 @@ class Chain:
 
     def __call__(self, values: Array) -> tuple[Array, int]:
         """Rows in the input's shape and type, and how many values were clipped."""
-        values, channels = _through(self.moves, values), self.table_channels
+        values = _through(self.moves, values)
+        channels = self.table_channels
         if channels and values.dtype in (np.uint8, np.int8) and channels in (1, *values.shape[1:][-1:]):
             if values.dtype not in self._tables:
                 meaning = partial(_through, self.arithmetic)

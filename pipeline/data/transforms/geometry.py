@@ -69,8 +69,11 @@ class Letterbox(Resize):
     value: float
 
     def __call__(self, values: Array) -> Array:
-        (height, width), inner = self._frame(*values.shape[1:3]), self._wanted(*values.shape[1:3])
-        images, top, left = super().__call__(values), (height - inner[0]) // 2, (width - inner[1]) // 2
+        height, width = self._frame(*values.shape[1:3])
+        inner = self._wanted(*values.shape[1:3])
+        images = super().__call__(values)
+        top = (height - inner[0]) // 2
+        left = (width - inner[1]) // 2
         if images.dtype.kind != "f" and np.array(self.value).astype(images.dtype) != self.value:
             raise Misfit(f"holds {images.dtype}, which cannot be padded with --letterbox {self.value:g}")
         framed = np.full((len(images), height, width, images.shape[3]), self.value, images.dtype)
@@ -78,7 +81,8 @@ class Letterbox(Resize):
         return framed
 
     def place(self, before: Placement) -> Placement:
-        (height, width), inner = self._frame(before.height, before.width), super().place(before)
+        height, width = self._frame(before.height, before.width)
+        inner = super().place(before)
         return inner.framed(height, width, (height - inner.height) // 2, (width - inner.width) // 2)
 
     def _frame(self, height: int, width: int) -> tuple[int, int]:

@@ -33,7 +33,8 @@ def resized(images: Array, height: int, width: int, method: str, *, whole: bool 
 
 def bilinear(images: Array, down: Array, across: Array) -> Array:
     """The values at those places, in float32 and without smoothing. Beyond an edge lies the edge's value."""
-    (above, below, y), (left, right, x) = _neighbours(down, images.shape[1]), _neighbours(across, images.shape[2])
+    above, below, y = _neighbours(down, images.shape[1])
+    left, right, x = _neighbours(across, images.shape[2])
     lines = []
     for rows in (images[:, above], images[:, below]):
         first = rows[:, :, left].astype(np.float32)

@@ -66,7 +66,8 @@ class ChannelsLast(Transform):
     layout: str | None
 
     def __call__(self, values: Array) -> Array:
-        picture, sample = self.picture, values.shape[1:]
+        picture = self.picture
+        sample = values.shape[1:]
         is_first = self.layout == "chw" if self.layout else bool(picture and picture.channels_first)
         if len(sample) == 1 and picture is not None:
             sizes = (picture.height, picture.width)

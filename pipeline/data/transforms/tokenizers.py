@@ -195,11 +195,15 @@ class SentencePiece(Tokenizer):
     @cached_property
     def _marks(self) -> tuple[list[int], list[int]]:
         """What goes before the first text, and after each."""
-        own = self._processor
-        first, separator = own.piece_to_id(["[CLS]", "[SEP]"])
-        if own.unk_id() not in (first, separator):
+        processor = self._processor
+        first, separator = processor.piece_to_id(["[CLS]", "[SEP]"])
+        if processor.unk_id() not in (first, separator):
             return [first], [separator]
-        return ([own.bos_id()], []) if own.bos_id() >= 0 else ([], [own.eos_id()] * (own.eos_id() >= 0))
+        return (
+            ([processor.bos_id()], [])
+            if processor.bos_id() >= 0
+            else ([], [processor.eos_id()] * (processor.eos_id() >= 0))
+        )
 
     @property
     def size(self) -> int:
@@ -210,7 +214,8 @@ class SentencePiece(Tokenizer):
         return max(int(self._processor.pad_id()), 0)
 
     def encode(self, texts: Sequence[str], limit: int | None = None) -> Encoded:
-        (opening, closing), parts = self._marks, [self._processor.encode(text) for text in texts]
+        opening, closing = self._marks
+        parts = [self._processor.encode(text) for text in texts]
         cut = 0 if limit is None else max(0, len(opening) + sum(len(part) + len(closing) for part in parts) - limit)
         for _ in range(min(cut, sum(map(len, parts)))):
             max(reversed(parts), key=len).pop()

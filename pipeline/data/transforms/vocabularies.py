@@ -64,7 +64,8 @@ def settings_beside(location: str | None, name: str) -> dict[str, Any]:
 
 def stated_tokenizer(metadata: Metadata, model: str) -> Tokenizer:
     """A bundle's, or one in TFLite's metadata, which is read as its task library does. Raises `JobRefused`."""
-    stated, content = metadata.tokenizer, metadata.vocabulary
+    stated = metadata.tokenizer
+    content = metadata.vocabulary
     assert stated is not None
     if metadata.chat and metadata.chat.maps_bytes:
         raise JobRefused(f"the tokenizer in {model} was converted for MediaPipe; give its original as --tokenizer")
@@ -136,7 +137,8 @@ def _of_file(name: str, content: bytes, beside: Callable[[str], bytes | None], o
         return JsonTokenizer(decoded(content, name).encode(), origin)
     if not name.lower().endswith(".txt"):
         return SentencePiece(content, origin)
-    lines, settings = _lines(content, name), json.loads(beside(_SETTINGS) or "{}")
+    lines = _lines(content, name)
+    settings = json.loads(beside(_SETTINGS) or "{}")
     is_cased = any(word.isascii() and word.istitle() and word not in _BERT_MARKS and word.isalpha() for word in lines)
     return _word_pieces(lines, origin, settings.get("do_lower_case", not is_cased), settings.get("strip_accents"))
 
@@ -147,7 +149,8 @@ def _lines(content: bytes, name: str) -> list[str]:
 
 
 def _word_pieces(lines: list[str], origin: str, lowercase: bool, strip_accents: bool | None) -> Tokenizer:
-    ids, hf = {word: at for at, word in enumerate(lines)}, library("tokenizers")
+    ids = {word: at for at, word in enumerate(lines)}
+    hf = library("tokenizers")
     if missing := [mark for mark in ("[UNK]", "[CLS]", "[SEP]") if mark not in ids]:
         raise ValueError(f"it is read as BERT's vocabulary, a token on each line, and lacks {missing[0]}")
     made = hf.Tokenizer(hf.models.WordPiece(ids, unk_token="[UNK]"))

@@ -72,7 +72,7 @@ class GenerationInvoker(PromptInvoker):
                 self._answer_in_place(InPlaceDecoder(self.language, call.runners), answers, at_once)
             else:
                 answer = self._answer_with_caches if self.language.scoring.size == 1 else self._answer_afresh
-                by_length = sorted(answers, key=lambda each: -len(each.prompt))
+                by_length = sorted(answers, key=lambda answer: -len(answer.prompt))
                 for start in range(0, len(answers), at_once):
                     answer(call.runners, by_length[start : start + at_once])
         if failed := [answer.row for answer in answers if answer.has_nan]:

@@ -25,7 +25,8 @@ def worst_passages(values: Array, count: int) -> list[Passage]:
     """Those with the largest sums, none overlapping another. A shorter document counts as padded with zeros."""
     size = min(_TOKENS, len(values))
     sums = np.append(0, _finite(values).cumsum(dtype=np.float64))
-    totals, found = sums[size:] - sums[:-size], list[Passage]()
+    totals = sums[size:] - sums[:-size]
+    found = list[Passage]()
     while len(found) < count and (best := totals[at := int(totals.argmax())]) >= 0:
         found.append(Passage(at, at + size, float(best) / _TOKENS))
         totals[max(0, at - size + 1) : at + size] = -1

@@ -18,7 +18,8 @@ _PROBED = 8
 
 def reduced(logits: Sequence[Array], targets: Array) -> Array:
     """`(models, tokens)` of `TOKEN`, from each model's `(tokens, vocabulary)` in float32."""
-    tokens, rows = np.zeros((len(logits), len(targets)), TOKEN), np.arange(len(targets))
+    tokens = np.zeros((len(logits), len(targets)), TOKEN)
+    rows = np.arange(len(targets))
     for at, values in enumerate(logits):
         tokens["top"][at] = top = values.argmax(axis=1)
         shifted = values - values[rows, top, None]
@@ -26,7 +27,10 @@ def reduced(logits: Sequence[Array], targets: Array) -> Array:
         log_total = np.log(total := weights.sum(axis=1), dtype=np.float64)
         tokens["loss"][at] = log_total - shifted[rows, targets]
         if at == 0:
-            first, first_weights, first_total, first_log_total = shifted, weights, total, log_total
+            first = shifted
+            first_weights = weights
+            first_total = total
+            first_log_total = log_total
             continue
         gaps = np.subtract(first, shifted, out=shifted)
         if np.isnan(weighted := np.vecdot(first_weights, gaps)).any():  # a token that both rule out adds nothing

@@ -30,8 +30,8 @@ class Window(NamedTuple):
     repeats_start: bool = False
 
     def tokens(self, document: Array) -> Array:
-        own = document[self.start : self.stop]
-        return np.append(document[:1], own[1:]) if self.repeats_start else own
+        ids = document[self.start : self.stop]
+        return np.append(document[:1], ids[1:]) if self.repeats_start else ids
 
     @property
     def size(self) -> int:
@@ -44,7 +44,8 @@ def windows_of(row: int, tokens: int, length: int, stride: int, repeats_start: b
     while done < tokens - 1:
         stop = min(start + length, tokens - 1)
         yield Window(row, start, stop, done - start, repeats_start)
-        start, done = start + stride, stop
+        start = start + stride
+        done = stop
 
 
 def padded_size(size: int, length: int) -> int:
@@ -61,14 +62,18 @@ def logits_of(
     if model.in_place:
         yield from _logits_in_place(model, runners, windows, ids)
         return
-    place, known, caches = 0, windows[0].known, Tensors()
+    place = 0
+    known = windows[0].known
+    caches = Tensors()
     while place < windows[0].size:
         going = [window for window in windows if window.size > place]
-        entry, runner = model.scoring, runners[0]
+        entry = model.scoring
+        runner = runners[0]
         # What a call writes beyond the context is masked until it is written again, unless the state is recurrent.
         reach = known if model.has_recurrent_state else model.length or 0
         if model.prefill and place + 1 < known and place + (model.prefill.size or 0) <= reach:
-            entry, runner = model.prefill, runners[1]
+            entry = model.prefill
+            runner = runners[1]
         size = entry.size or padded_size(windows[0].size, length)
         # The last call of a cache that is no multiple of the entry's size takes some tokens again.
         first = min(place, (model.length or size) - size)

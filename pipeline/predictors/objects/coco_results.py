@@ -45,17 +45,19 @@ def _shape_of(found: pa.StructArray) -> tuple[str, pa.Array]:
     # With a box beside its points, pycocotools would take a pose's area from the box.
     if found.type.get_field_index("keypoints") >= 0:
         points = found.field("keypoints")
-        key, numbers = "keypoints", list_column(3 * np.asarray(points.value_lengths()), points.flatten().flatten())
+        key = "keypoints"
+        numbers = list_column(3 * np.asarray(points.value_lengths()), points.flatten().flatten())
     else:
         boxes = corner_and_size(np.asarray(found.field("box").flatten()).reshape(-1, 4))
-        key, numbers = "bbox", list_column([4] * len(found), pa.array(boxes.ravel()))
+        key = "bbox"
+        numbers = list_column([4] * len(found), pa.array(boxes.ravel()))
     return key, pc.binary_join(numbers.cast(pa.list_(pa.string())), ",")
 
 
 def _image_ids(part: Columns) -> list[object]:
     """The data's own; else the file's stem, as a number if it is one; else the row."""
     if _IMAGE_ID in part:
-        return [each if isinstance(each, int) else str(each) for each in part[_IMAGE_ID].to_pylist()]
+        return [image_id if isinstance(image_id, int) else str(image_id) for image_id in part[_IMAGE_ID].to_pylist()]
     if _PATH in part:
         stems = (PurePosixPath(str(path)).stem for path in part[_PATH].to_pylist())
         return [int(stem) if stem.isdecimal() else stem for stem in stems]

@@ -18,7 +18,8 @@ _POINTS = 17
 class MoveNet(Decoder):
     """One pose as y, x and confidence for each point; or several, each followed by its box and its score."""
 
-    name, classes = "movenet", 1
+    name = "movenet"
+    classes = 1
 
     def __init__(self, model: Detector) -> None:
         (self._key, output), *others = model.outputs.items()
@@ -46,16 +47,19 @@ class Function(Decoder):
     name = "function"
 
     def __init__(self, model: Detector, reference: str = "") -> None:
-        self._reference, self._names = reference, {key: output.spec.name for key, output in model.outputs.items()}
+        self._reference = reference
+        self._names = {key: output.spec.name for key, output in model.outputs.items()}
         find_function(reference)
 
     def __call__(self, outputs: Mapping[str, Array], height: int, width: int) -> Found:
-        own = {
+        outputs_by_name = {
             name: (outputs[key][0] if outputs[key].shape[:1] == (1,) else outputs[key]).copy()
             for key, name in self._names.items()
         }
         try:
-            given = find_function(self._reference)(own if len(own) > 1 else next(iter(own.values())))
+            given = find_function(self._reference)(
+                outputs_by_name if len(outputs_by_name) > 1 else next(iter(outputs_by_name.values()))
+            )
             parts = dict(given if isinstance(given, Mapping) else zip(("boxes", "scores", "classes"), given))
             scores = np.asarray(parts["scores"], np.float64).reshape(-1)
             if "keypoints" in parts:
@@ -90,12 +94,12 @@ def decoder_for(model: Detector, wanted: str | None) -> Decoder:
     if name == Yolo8.name and model.metadata.head and model.metadata.head.is_rt_detr:
         name = RtDetr.name  # both come from Ultralytics' exporter, and the file knows which it is
     if name not in DECODERS:
-        doubt = (
+        problem = (
             f"there is no decoder {name!r}"
             if name
             else f"cannot tell how to decode the outputs of {model.name} ({shapes})"
         )
-        raise JobRefused(f"{doubt}; give --decoder {', '.join(DECODERS)}, or MODULE:FUNCTION")
+        raise JobRefused(f"{problem}; give --decoder {', '.join(DECODERS)}, or MODULE:FUNCTION")
     try:
         return DECODERS[name](model)
     except ValueError as error:

@@ -21,14 +21,18 @@ _USUAL_BOXES = BoxLayout((1, 0, 3, 2), "boundaries", "ratio")
 
 
 class Ssd(Decoder):
-    name, is_ranked = "ssd", True
+    name = "ssd"
+    is_ranked = True
 
     def __init__(self, model: Detector) -> None:
-        self._keys, self._by_order = _stated_roles(model.outputs), False
+        self._keys = _stated_roles(model.outputs)
+        self._by_order = False
         if not self._keys:
-            self._keys, self._by_order = _roles_by_order(model.outputs), True
+            self._keys = _roles_by_order(model.outputs)
+            self._by_order = True
         boxes, scores = (model.outputs[self._keys[role]] for role in ("boxes", "scores"))
-        self._layout, self._calibration = boxes.metadata.box or _USUAL_BOXES, scores.metadata.calibration
+        self._layout = boxes.metadata.box or _USUAL_BOXES
+        self._calibration = scores.metadata.calibration
         self._min_score = model.min_score if model.min_score is not None else -np.inf
         self.classes = boxes.choices
 

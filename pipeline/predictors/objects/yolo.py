@@ -58,7 +58,8 @@ class Yolo8(Decoder):
         table = layout.table(outputs[layout.key])
         if layout.is_listed:
             chosen = np.flatnonzero(table[:, BOX_FIELDS] > self._min_score)
-            scores, classes = table[chosen, BOX_FIELDS], np.rint(table[chosen, BOX_FIELDS + 1])
+            scores = table[chosen, BOX_FIELDS]
+            classes = np.rint(table[chosen, BOX_FIELDS + 1])
         else:
             chosen, classes, scores = self._candidates(table)
         stored = table[chosen, :BOX_FIELDS].astype(np.float64)
@@ -68,7 +69,8 @@ class Yolo8(Decoder):
         found = Found(boxes, scores, classes.astype(np.int64))
         if not self.is_ranked:
             kept = unsuppressed(found.boxes, found.classes, self._iou, _MOST_KEPT)
-            found, chosen = found.take(kept), chosen[kept]
+            found = found.take(kept)
+            chosen = chosen[kept]
         return found._replace(points=self._points(table[chosen], height, width)) if layout.point_fields else found
 
     def _candidates(self, table: Array) -> tuple[Array, Array, Array]:

@@ -68,8 +68,10 @@ class Gram(Accumulator):
     """
 
     def __init__(self, width: int) -> None:
-        self._width, self._held = width, list[Array]()
-        self.count, self._sums = 0, list[Array]()
+        self._width = width
+        self._held = list[Array]()
+        self.count = 0
+        self._sums = list[Array]()
 
     def add(self, columns: Columns) -> None:
         # Adding a few vectors would cost as much memory traffic as adding many.
@@ -79,7 +81,8 @@ class Gram(Accumulator):
 
     def _settle(self) -> None:
         if self._held:
-            vectors, self._held = np.concatenate(self._held, axis=1, dtype=np.float64), []
+            vectors = np.concatenate(self._held, axis=1, dtype=np.float64)
+            self._held = []
             spans = np.array_split(vectors, math.ceil(vectors.shape[2] / self._width), axis=2)
             with np.errstate(all="ignore"):
                 self.merge((vectors.shape[1], [vectors.sum(axis=1), *(span.swapaxes(1, 2) @ span for span in spans)]))
@@ -92,7 +95,7 @@ class Gram(Accumulator):
         count, sums = stored
         self.count += count
         if not self._sums:
-            self._sums = [np.array(each) for each in sums]
+            self._sums = [np.array(gram) for gram in sums]
             return
         for total, more in zip(self._sums, sums):
             total += more
@@ -100,7 +103,7 @@ class Gram(Accumulator):
     @property
     def is_usable(self) -> bool:
         count, sums = self.stored()
-        return bool(count) and all(np.isfinite(each).all() for each in sums)
+        return bool(count) and all(np.isfinite(gram).all() for gram in sums)
 
     @property
     def mean(self) -> Array:
@@ -112,7 +115,7 @@ class Gram(Accumulator):
         count, (_, *products) = self.stored()
         means = np.array_split(self.mean, len(products), axis=1)
         share = centred * (1 - 1e-6)  # of a constant input, the whole would leave only rounding errors
-        return [own / count - share * mean[:, :, None] * mean[:, None, :] for own, mean in zip(products, means)]
+        return [product / count - share * mean[:, :, None] * mean[:, None, :] for product, mean in zip(products, means)]
 
 
 class Distinct(Accumulator):

@@ -12,7 +12,7 @@ from interpreter import KernelTiming, RowError, TensorSpec
 from interpreter.ir.types import Array
 from interpreter.trace.rows import compact
 from pipeline.execution.sweep import Consumer
-from pipeline.metrics.accumulators import Columns, Keyed, Record
+from pipeline.metrics.accumulators import AccumulatorGroup, Columns, Keyed
 from pipeline.predictors.language.documents import WindowInvoker
 from pipeline.predictors.predictor import Batch, ModelOutputs, Participant, Predicted, Predictor
 from pipeline.quantization.calibration.accumulators import Distinct, Gram, Peaks, Spread
@@ -21,19 +21,23 @@ from pipeline.results.columns import ResultColumns
 from pipeline.runners.runner import Runner, Streams
 from pipeline.tensors import Tensors
 
-INPUT, RESULT = "input ", "result "
+INPUT = "input "
+RESULT = "result "
 _VALUES = 1 << 19
 """Of one tensor, over all rows."""
-_VECTORS_PER_INPUT, _LEAST_VECTORS = 32, 1 << 14
+_VECTORS_PER_INPUT = 32
+_LEAST_VECTORS = 1 << 14
 
 Seen: TypeAlias = list[tuple[str, str, Columns]]
 """Each entry is a part of `Statistics`, a tensor's name, and what that accumulator is to take."""
 
 
-class Statistics(Record):
+class Statistics(AccumulatorGroup):
     def __init__(self, gram_width: int) -> None:
-        self.spreads, self.inputs = Keyed(lambda _: Spread()), Keyed(lambda _: Distinct())
-        self.grams, self.peaks = Keyed(lambda _: Gram(gram_width)), Keyed(lambda _: Peaks())
+        self.spreads = Keyed(lambda _: Spread())
+        self.inputs = Keyed(lambda _: Distinct())
+        self.grams = Keyed(lambda _: Gram(gram_width))
+        self.peaks = Keyed(lambda _: Peaks())
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,11 @@ class Observer(Consumer[Statistics]):
     def see(self, inputs: Tensors, results: Tensors) -> Iterator[tuple[str, str, Columns]]:
         """Raises `RowError`."""
         digests = {name: [_digest(row) for row in rows] for name, rows in inputs.items()}
-        yield from (("inputs", name, {"digests": own}) for name, own in digests.items())
+        yield from (("inputs", name, {"digests": digest}) for name, digest in digests.items())
         seeds = np.sum(list(digests.values()), axis=0)
-        arrays = {side + name: own[name] for side, own in ((INPUT, inputs), (RESULT, results)) for name in own}
+        arrays = {
+            side + name: tensors[name] for side, tensors in ((INPUT, inputs), (RESULT, results)) for name in tensors
+        }
         for name in self.tensors:
             for at, rows in _blocks(arrays[name]):
                 sample = sampled_values(rows, math.ceil(_VALUES / self.rows), seeds[at])
@@ -155,8 +161,8 @@ def _require_numbers(inputs: Tensors) -> None:
     """Minus infinity is what an attention mask holds."""
     faults = {
         row: f"the input {name!r} gets values that are not finite"
-        for name, own in inputs.items()
-        for row, values in enumerate(own)
+        for name, input_rows in inputs.items()
+        for row, values in enumerate(input_rows)
         if values.dtype.kind == "f" and not values.max(initial=0) < math.inf
     }
     if faults:

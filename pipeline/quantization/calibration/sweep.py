@@ -67,7 +67,8 @@ class Calibrator:
         def by_value(parts: Mapping[str, A]) -> dict[Value, A]:
             return {value: parts[key] for value, key in self._keys.items() if key in parts}
 
-        spreads, grams = by_value(statistics.spreads.parts), by_value(statistics.grams.parts)
+        spreads = by_value(statistics.spreads.parts)
+        grams = by_value(statistics.grams.parts)
         for node in filter(pads_for_maximum, self.entry.graph):
             if (x := node.inputs[0]) and x in spreads:
                 spreads[node.outputs[0]] = spreads[x]
@@ -78,6 +79,8 @@ class Calibrator:
 def _gram_width(layers: list[Patches]) -> int:
     """The widest spans in which all the layers' matrices fit the budget."""
     fitting = (
-        width for width in _GRAM_WIDTHS if sum(8 * own.size * min(own.size, width) for own in layers) <= GRAM_BYTES
+        width
+        for width in _GRAM_WIDTHS
+        if sum(8 * layer.size * min(layer.size, width) for layer in layers) <= GRAM_BYTES
     )
     return next(fitting, _GRAM_WIDTHS[-1])

@@ -112,7 +112,7 @@ class Builder:
             tried = [W8] if has_trait(node, Trait.LOOKS_UP) and is_pure(node) and learned_constants(node) else []
         if wanted.is_integer and has_trait(node, Trait.LOOKS_UP) and learned_constants(node):
             tried = tried[-1:]  # the table's codes are the result's, and no activation has four bits
-        return next((each for each in tried if (node, each) not in self._refused), None)
+        return next((attempt for attempt in tried if (node, attempt) not in self._refused), None)
 
     def _idle(self, precisions: Mapping[Node, Precision]) -> set[Node]:
         """Nodes that only move values from one float node to another, and would round them for nothing."""
@@ -138,7 +138,9 @@ class Builder:
     def _rewritten(
         self, precisions: Mapping[Node, Precision], wanted: Mapping[Node, Precision]
     ) -> tuple[Module, dict[Node, Node]]:
-        source, deployment, origins = self._module, self._deployment, dict[Node, Node]()
+        source = self._module
+        deployment = self._deployment
+        origins = dict[Node, Node]()
         graphs = {graph: Graph(graph.name, origin=graph.origin) for graph in source.graphs}
         of_ends = next((precision for precision in wanted.values() if precision.is_integer), W8A8)
         for graph in source.graphs:
@@ -152,7 +154,7 @@ class Builder:
         module = replace(
             source,
             graphs=list(graphs.values()),
-            signatures=[replace(each, graph=graphs[each.graph]) for each in source.signatures],
+            signatures=[replace(signature, graph=graphs[signature.graph]) for signature in source.signatures],
             weight_mode=deployment.chosen_weight_mode or deployment.dialect.weight_mode,
             is_weight_mode_chosen=deployment.chosen_weight_mode is not None,
             target=deployment.target.name,

@@ -14,7 +14,8 @@ from pipeline.quantization.precisions import Deployment
 from pipeline.quantization.weights.matrices import as_matrices
 from pipeline.quantization.weights.rounding import Rounded, corrects_bias, rounded
 
-_BLOCK, _LEAST_BLOCK_CHANNELS = 32, 4
+_BLOCK = 32
+_LEAST_BLOCK_CHANNELS = 4
 _BIAS_CODES = {DType.INT32: 2.0**30, DType.INT64: 2.0**40}
 """These leave room for the sum of products."""
 _LEAST_MULTIPLIER = 2.0**-31
@@ -75,12 +76,16 @@ class Constants:
     ) -> tuple[Rounded, Value | None]:
         """The weights and the bias of a layer from `x` to `result`, whose channels are amplified by the `gains`."""
         assert x.type.quantization and result.type.quantization
-        x_scale, exact = float(x.type.quantization.scale), self.layers.weights[node]
-        x_gains, result_gains = (np.repeat(own, exact.channels // len(own)) if len(own) > 1 else own for own in gains)
+        x_scale = float(x.type.quantization.scale)
+        exact = self.layers.weights[node]
+        x_gains, result_gains = (
+            np.repeat(gain, exact.channels // len(gain)) if len(gain) > 1 else gain for gain in gains
+        )
         weights = self.weights(node, dtype)
         assert weights.quantization
         scale, zero_point = weights.quantization.scale, weights.quantization.zero_point
-        bias, bias_type = self.bias(node, weights), DType.INT64 if x.type.dtype is DType.INT16 else DType.INT32
+        bias = self.bias(node, weights)
+        bias_type = DType.INT64 if x.type.dtype is DType.INT16 else DType.INT32
         least = _LEAST_MULTIPLIER * float(result.type.quantization.scale) / result_gains
         if bias is not None:
             least = np.maximum(least, np.abs(bias.ravel()) / _BIAS_CODES[bias_type])

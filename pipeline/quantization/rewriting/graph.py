@@ -38,8 +38,12 @@ class GraphRewriter:
         stored: Mapping[Node, Precision],
         constants: Constants,
     ) -> None:
-        self._source, self._target, self._graphs = source, graphs[source], graphs
-        self._precisions, self._stored, self._constants = precisions, stored, constants
+        self._source = source
+        self._target = graphs[source]
+        self._graphs = graphs
+        self._precisions = precisions
+        self._stored = stored
+        self._constants = constants
         self._spreads = constants.calibration.spreads
         self._forms: dict[Value, list[Value]] = {}
         """What stands for each of the source's values: first as it is made, then as it was converted."""
@@ -55,7 +59,9 @@ class GraphRewriter:
         Outputs among the `wide` tensors get 16 bits in its place.
         """
         for value in self._source.inputs:
-            dtype = next((own for node, _ in value.uses if (own := self._activations(node)).is_integer), io_type)
+            dtype = next(
+                (activations for node, _ in value.uses if (activations := self._activations(node)).is_integer), io_type
+            )
             is_coded = io_type and self._has_range(value)
             self._forms[value] = [self._coded(value, dtype) if is_coded and dtype else clone_value(value)]
         self._target.inputs = [self._forms[value][0] for value in self._source.inputs]
@@ -84,7 +90,8 @@ class GraphRewriter:
         joins: dict[Value, Value] = {}
         for node in reversed(list(self._source)):
             if self._activations(node).is_integer and has_trait(node, KEEPS_SCALE) and is_real(node.outputs[0]):
-                result, operands = node.outputs[0], real_operands(node)
+                result = node.outputs[0]
+                operands = real_operands(node)
                 moves_on = result in joins and len(node.outputs) == 1 and has_trait(node, Trait.MOVES)
                 for value in operands if len(operands) > 1 or moves_on else ():
                     if value.use_count == 1 and value not in self._source.outputs:
@@ -107,7 +114,8 @@ class GraphRewriter:
 
     def _as(self, value: Value, dtype: DType, scales: Quantization | None = None) -> Value:
         """The float `value` in that type, and in those `scales` if it must."""
-        made, forms = self._made(value), self._forms[value]
+        made = self._made(value)
+        forms = self._forms[value]
         for form in forms:
             if form.type.dtype is dtype and (scales is None or form.type.quantization == scales):
                 return form
@@ -126,7 +134,8 @@ class GraphRewriter:
         self._target.insert(node).version = least_version(node)
 
     def _add(self, node: Node) -> None:
-        precision, options = self._precisions.get(node), dict(node.options)
+        precision = self._precisions.get(node)
+        options = dict(node.options)
         if precision is None:
             inputs, outputs = self._in_float(node)
         elif takes_channels(node) and not (precision.is_integer and has_trait(node, Trait.LOOKS_UP)):
@@ -151,7 +160,8 @@ class GraphRewriter:
         return self._graphs[option] if isinstance(option, Graph) else option
 
     def _in_float(self, node: Node) -> tuple[list[Value | None], list[Value]]:
-        precision, entry = self._stored[node], find_operator(node)
+        precision = self._stored[node]
+        entry = find_operator(node)
         reads_shape = entry and entry.shape_only and not is_real(node.outputs[0])
         narrowed = learned_constants(node)
         if precision is FP16 and is_pure(node) and not takes_channels(node):
@@ -192,10 +202,12 @@ class GraphRewriter:
             inputs[node.inputs.index(bias)] = Value.constant(bias.name, corrected)
 
     def _weighted(self, node: Node, precision: Precision) -> tuple[list[Value | None], list[Value]]:
-        inputs, at = [value and self._made(value) for value in node.inputs], activations_at(node)
+        inputs = [value and self._made(value) for value in node.inputs]
+        at = activations_at(node)
         real = node.inputs[at]
         assert real
-        x, result = self._as(real, precision.activations), self._coded(node.outputs[0], precision.activations)
+        x = self._as(real, precision.activations)
+        result = self._coded(node.outputs[0], precision.activations)
         gains = self._gains(real, x), self._gains(node.outputs[0], result)
         if (gains[1] != 1).any():
             result.name += AMPLIFIED
@@ -207,7 +219,9 @@ class GraphRewriter:
 
     def _gains(self, value: Value, coded: Value) -> Array:
         """Weak channels of an 8-bit tensor are amplified, so that they use as many of its codes as the strong ones."""
-        peaks, dtype, scales = self._constants.calibration.peaks.get(value), coded.type.dtype, coded.type.quantization
+        peaks = self._constants.calibration.peaks.get(value)
+        dtype = coded.type.dtype
+        scales = coded.type.quantization
         if not (peaks and scales and value.producer) or dtype is DType.INT16:
             return np.ones(1)
         are_alike = self._activations(value.producer) is self._activations(value.uses[0].node)
@@ -222,16 +236,18 @@ class GraphRewriter:
         return first.quantization if agree else self._range(node.outputs[0], dtype)
 
     def _on_codes(self, node: Node, dtype: DType) -> tuple[list[Value | None], list[Value]]:
-        operands, shared, own = real_operands(node), None, None
+        operands = real_operands(node)
+        shared = None
+        result_codes = None
         if has_trait(node, KEEPS_SCALE):
-            own = shared = self._shared_scales(node, operands, dtype)
+            result_codes = shared = self._shared_scales(node, operands, dtype)
         elif bounds := result_range(node):
-            own = ranges.fixed(*bounds, dtype)
+            result_codes = ranges.fixed(*bounds, dtype)
         inputs = [
             value and (self._as(value, dtype, shared) if is_real(value) else self._made(value)) for value in node.inputs
         ]
         return inputs, [
-            self._coded(value, dtype, own) if is_real(value) else clone_value(value) for value in node.outputs
+            self._coded(value, dtype, result_codes) if is_real(value) else clone_value(value) for value in node.outputs
         ]
 
 

@@ -14,7 +14,8 @@ _HEADROOM = 1.5
 _MOST_GAIN = 4
 """A channel that calibration found nearly silent may only have been waiting for its feature."""
 _LEAST_SPAN = 1e-6
-_MASK_LEAST, _MASK_GAP = 1000, 64
+_MASK_LEAST = 1000
+_MASK_GAP = 64
 
 
 def covering(low: float, high: float, dtype: DType, *, symmetric: bool = False) -> Quantization:

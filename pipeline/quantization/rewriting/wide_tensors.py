@@ -92,7 +92,8 @@ def _keeps_parts(node: Node, result: Value) -> bool:
 
 
 def _has_long_tail(value: Value, calibration: Calibration, dtype: DType) -> bool:
-    spread, maker = calibration.spreads.get(value), value.producer
+    spread = calibration.spreads.get(value)
+    maker = value.producer
     if not (spread and maker and maker.graph and has_trait(maker, Trait.PRODUCT)):
         return False
     values, counts = spread.histogram()

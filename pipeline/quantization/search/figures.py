@@ -33,10 +33,10 @@ def meets_with_room(summary: Summary, factor: float) -> bool:
     """Whether the requirements would still hold with `factor` times the error, or a standard error more of a loss."""
     metrics = glossary(summary.definitions)
     worsened = [
-        each.model_copy(
-            update={"metrics": {key: _worsened(metrics[key], each.metrics, factor) for key in each.metrics}}
+        comparison.model_copy(
+            update={"metrics": {key: _worsened(metrics[key], comparison.metrics, factor) for key in comparison.metrics}}
         )
-        for each in summary.comparisons
+        for comparison in summary.comparisons
     ]
     # A requirement may name a figure that the summary leaves out as meaningless.
     shown = {key for comparison in summary.comparisons for key in comparison.metrics}

@@ -42,7 +42,10 @@ def estimated_bytes(layer: Layer, layers: Layers, precision: Precision) -> float
 
 def steps_up(choices: Mapping[Layer, Sequence[Choice]]) -> list[Step]:
     """From each layer's first choice on."""
-    return sorted((step for layer, own in choices.items() for step in _hull(layer, own)), key=lambda step: -step.gain)
+    return sorted(
+        (step for layer, layer_choices in choices.items() for step in _hull(layer, layer_choices)),
+        key=lambda step: -step.gain,
+    )
 
 
 def _hull(layer: Layer, choices: Sequence[Choice]) -> Iterator[Step]:
@@ -51,6 +54,7 @@ def _hull(layer: Layer, choices: Sequence[Choice]) -> Iterator[Step]:
     most = float("inf")
     while rest := [choice for choice in rest if choice.noise < now.noise]:
         gains = [(now.noise - choice.noise) / max(choice.bytes - now.bytes, 1) for choice in rest]
-        best, most = rest[gains.index(max(gains))], min(most, max(gains))
+        best = rest[gains.index(max(gains))]
+        most = min(most, max(gains))
         yield Step(layer, best, best.bytes - now.bytes, most)
         now = best

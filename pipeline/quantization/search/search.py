@@ -19,7 +19,8 @@ from pipeline.quantization.split import Split
 from pipeline.quantization.trials import Trials
 from pipeline.results.summary import Summary
 
-_MODELS_AT_ONCE, _BYTES_AT_ONCE = 16, 1 << 30
+_MODELS_AT_ONCE = 16
+_BYTES_AT_ONCE = 1 << 30
 _FILLINGS = 12
 _CONVERSIONS_SAVED = 500
 """The bytes by which a step may be cheaper than its estimate."""
@@ -78,7 +79,7 @@ class Search:
 
     @property
     def checked(self) -> list[Candidate]:
-        return sorted(self._checked.values(), key=lambda each: each.bytes)
+        return sorted(self._checked.values(), key=lambda candidate: candidate.bytes)
 
     def best(self, max_bytes: int | None) -> Candidate:
         """The smallest that meets the requirements; without any, or if none does, the most faithful that fits."""
@@ -93,21 +94,29 @@ class Search:
         if self.require:
             bisect.bisect_left(range(count + 1), True, key=lambda at: self._check(self._at(at)).has_room)
         # The path takes the layers' noises to add up, and a model in one precision needs no conversions.
-        smallest = min((each.bytes - 1 for each in self.checked if each.has_room), default=max_bytes or math.inf)
-        for plan in [own for own in map(self._uniform, self._rungs) if self._size(own) <= smallest][-1:]:
+        smallest = min(
+            (candidate.bytes - 1 for candidate in self.checked if candidate.has_room), default=max_bytes or math.inf
+        )
+        for plan in [
+            uniform_plan for uniform_plan in map(self._uniform, self._rungs) if self._size(uniform_plan) <= smallest
+        ][-1:]:
             self._check(plan)
-        if max_bytes and not any(each.has_room for each in self._fitting(max_bytes)):
+        if max_bytes and not any(candidate.has_room for candidate in self._fitting(max_bytes)):
             self._check(self._filled(count, max_bytes))
         fitting = self._fitting(max_bytes)
-        closest = min([each for each in fitting if each.meets] or fitting, key=lambda each: each.noise)
-        return next((each for each in fitting if each.has_room), closest)
+        closest = min(
+            [candidate for candidate in fitting if candidate.meets] or fitting, key=lambda candidate: candidate.noise
+        )
+        return next((candidate for candidate in fitting if candidate.has_room), closest)
 
     def _fitting(self, max_bytes: int | None) -> list[Candidate]:
-        return [each for each in self.checked if each.bytes <= (max_bytes or math.inf)]
+        return [candidate for candidate in self.checked if candidate.bytes <= (max_bytes or math.inf)]
 
     def _filled(self, count: int, max_bytes: int) -> Plan:
         """The path so far, and those of its later steps that still fit."""
-        taken, blocked, tries = self._steps[:count], set[Layer](), 0
+        taken = self._steps[:count]
+        blocked = set[Layer]()
+        tries = 0
         for step in self._steps[count:]:
             is_near = self._size(self._after(taken)) + step.added_bytes <= max_bytes + _CONVERSIONS_SAVED
             is_tried = is_near and step.layer not in blocked and (tries := tries + 1) <= _FILLINGS
@@ -147,7 +156,7 @@ class Search:
             summary = self.trials.compare([self._written(plan)], self.split.search, self.group, gated=True)
             # A model at the very bound on these rows would miss it on the proof's every other time.
             rows = self.split.search.rows, self.split.proof.rows or self.split.search.rows
-            factor = 1 + _NOISE_SPREAD * math.sqrt(sum(1 / each for each in rows))
+            factor = 1 + _NOISE_SPREAD * math.sqrt(sum(1 / entry for entry in rows))
             meets = summary.meets_requirements
             has_room = bool(self.require) and meets and meets_with_room(summary, factor)
             noise = noise_of(summary, summary.models[1].name)

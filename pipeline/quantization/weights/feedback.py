@@ -25,7 +25,8 @@ class Span:
     @classmethod
     def of(cls, moments: Array, damping: float) -> Self:
         strength = np.einsum("gii->gi", moments)
-        order, group = np.argsort(-strength.astype(np.float32), kind="stable"), np.arange(len(moments))[:, None, None]
+        order = np.argsort(-strength.astype(np.float32), kind="stable")
+        group = np.arange(len(moments))[:, None, None]
         ordered = moments[group, order[:, :, None], order[:, None, :]]
         ordered /= np.maximum(strength.mean(axis=1), 1e-30)[:, None, None]
         np.einsum("gii->gi", ordered)[...] += damping
@@ -37,7 +38,8 @@ class Span:
 
 def round_span(matrices: Array, grid: Grid, span: Span, start: int, sweeps: int, steps: Array) -> Array:
     """Fills in the `steps` of the span that begins at column `start`, and returns each line's squared error."""
-    at, group = span.columns + start, np.arange(len(matrices))[:, None]
+    at = span.columns + start
+    group = np.arange(len(matrices))[:, None]
     # From here on a column is a contiguous line: [groups, width, channels].
     weights = matrices[group, :, at]
     scales = grid.scale[group, :, at // (matrices.shape[2] // grid.scale.shape[2])]

@@ -21,7 +21,8 @@ _FACTORS = {DType.INT4: (0.55, 1.15), DType.INT8: (0.97, 1.1)}
 _PLAIN_FACTORS, _BLOCK_FACTORS = (1.0, 0.92, 0.84, 0.76, 0.68, 0.6), (1.0, 0.95, 0.9, 0.84)
 """For 4 bits, where there is no data or no time to try each with feedback."""
 _TRIED_WEIGHTS = {DType.INT4: 1 << 19, DType.INT8: 1 << 16}
-_LEAST_TRIES, _MOST_TRIES = 4, 96
+_LEAST_TRIES = 4
+_MOST_TRIES = 96
 _DAMPING = 0.01
 _SWEEPS = 2
 _WEIGHTS_AT_ONCE, _CACHED_WEIGHTS = 1 << 22, 1 << 16
@@ -53,7 +54,7 @@ def rounded(weights: Weights, dtype: DType, block: int, has_one_scale: bool, gra
     parts = [
         _rounded(matrices[:, at : at + lines], dtype, block, spans, ends) for at in range(0, matrices.shape[1], lines)
     ]
-    codes, scale, zero_point = (np.concatenate(each, axis=1) for each in zip(*parts))
+    codes, scale, zero_point = (np.concatenate(pieces, axis=1) for pieces in zip(*parts))
     if block:
         return Rounded(as_stored(weights, codes), Quantization(scale.reshape(weights.channels, -1), 0, 0, block))
     kept = slice(1 if has_one_scale else None)
@@ -63,16 +64,18 @@ def rounded(weights: Weights, dtype: DType, block: int, has_one_scale: bool, gra
 def _spans(weights: Weights, grams: Mapping[Node, Gram]) -> list[Span]:
     """Of all the layers that read the weights, together."""
     known = [(grams[node], corrects_bias(node)) for node in weights.readers if node in grams]
-    each = [gram.moments(centred=centred) for gram, centred in known]
-    alike = [own for own in each if [x.shape for x in own] == [x.shape for x in each[0]]]
-    depth, count = weights.data.size // weights.channels, sum(gram.count for gram, _ in known)
+    all_moments = [gram.moments(centred=centred) for gram, centred in known]
+    alike = [moments for moments in all_moments if [x.shape for x in moments] == [x.shape for x in all_moments[0]]]
+    depth = weights.data.size // weights.channels
+    count = sum(gram.count for gram, _ in known)
     # Few vectors say little of how inputs go together, and the rounding must not lean on that.
-    return [Span.of(np.sum(own, axis=0), _DAMPING + 0.1 * min(depth / count, 10)) for own in zip(*alike)]
+    return [Span.of(np.sum(pieces, axis=0), _DAMPING + 0.1 * min(depth / count, 10)) for pieces in zip(*alike)]
 
 
 def _starts(spans: list[Span], depth: int) -> list[tuple[Span, int]]:
     """Spans repeat for each tap of a transposed convolution."""
-    placed, start = [], 0
+    placed = []
+    start = 0
     for span in cycle(spans):
         if start >= depth:
             break
@@ -86,7 +89,8 @@ def _rounded(
 ) -> tuple[Array, Array, Array]:
     """Codes, scales and zero points."""
     groups, channels, depth = matrices.shape
-    grid, placed = Grid.covering(matrices, dtype, block, ends), _starts(spans, depth)
+    grid = Grid.covering(matrices, dtype, block, ends)
+    placed = _starts(spans, depth)
     tries = min(_TRIED_WEIGHTS.get(dtype, 0) // matrices.size, _MOST_TRIES) if spans and not (block or any(ends)) else 0
     if tries >= _LEAST_TRIES:
         factors = np.append(1, np.geomspace(*_FACTORS[dtype], tries + 1)[1:-1]).astype(np.float32)
@@ -103,5 +107,6 @@ def _rounded(
     if matrices.shape[1] > channels:
         best = np.sum(errors, axis=0).reshape(groups, -1, channels).argmin(axis=1) * channels + np.arange(channels)
         at = np.arange(groups)[:, None], best
-        steps, grid = steps[at], replace(grid, scale=grid.scale[at], zero_point=grid.zero_point[at])
+        steps = steps[at]
+        grid = replace(grid, scale=grid.scale[at], zero_point=grid.zero_point[at])
     return (steps + grid.zero_point).astype(dtype.numpy), grid.scale, grid.zero_point

@@ -120,7 +120,11 @@ def _parameters(function: Function) -> list[str]:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # a built-in function need not have a signature
         return []
-    return [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    return [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    ]
 
 
 def _parameter_for(name: str, role: Role | None, parameters: Sequence[str]) -> str | None:

@@ -29,7 +29,8 @@ def file_for(runtime: str, file: ModelFile, spec: ModelSpec, module: Module, gra
         rewritten = replace(module, graphs=reachable_graphs([graph]), signatures=[], metadata={})
         suffix = CIRCLE.suffix
     if runtime != "onert" and suffix != TFLITE.suffix:
-        rewritten, suffix = rewritten or module, TFLITE.suffix
+        rewritten = rewritten or module
+        suffix = TFLITE.suffix
     if not rewritten and isinstance(source, str) and _is_bare(Path(source), content):
         return Path(source).open("rb"), suffix
     with tempfile.TemporaryDirectory() as folder:

@@ -157,7 +157,8 @@ class Onert:
     """Through the native session, since the wheel's `infer` fails on integer inputs."""
 
     def __init__(self, path: str, suffix: str) -> None:
-        self._path, self._suffix = path, suffix
+        self._path = path
+        self._suffix = suffix
         self._unprepared = self._load()
 
     def _load(self) -> Any:
@@ -170,7 +171,8 @@ class Onert:
     def fit(self, shapes: Shapes) -> None:
         from onert.native.libnnfw_api_pybind import prepare_config
 
-        self._session, self._unprepared = self._unprepared or self._load(), None
+        self._session = self._unprepared or self._load()
+        self._unprepared = None
         for index, shape in enumerate(shapes):
             info = self._session.input_tensorinfo(index)
             if tuple(info.dims[: info.rank]) != shape:
@@ -255,7 +257,8 @@ class Host:
 
     def run(self, rows: Sequence[Row], keeps_state: bool) -> tuple[dict[int, Row | str], float] | str:
         """By position, each row's outputs; and the seconds that they took. A later step of a stream `keeps_state`."""
-        outcomes, self._seconds = dict[int, Row | str](), 0.0
+        outcomes = dict[int, Row | str]()
+        self._seconds = 0.0
         with _on_one_core() if self._runtime == "onert" else nullcontext():
             for at in sorted(range(len(rows)), key=lambda at: _shapes_of(rows[at])):
                 outcomes[at] = outcome = self._outcome(rows[at], keeps_state)
@@ -278,7 +281,8 @@ class Host:
             outputs = self._session.fetch()
             self._seconds += time.perf_counter() - since
         except Exception as error:
-            self._session, reason = None, _reason(error)
+            self._session = None
+            reason = _reason(error)
             # What earlier rows left may be to blame.
             return reason if is_fresh or keeps_state else self._outcome(row, keeps_state)
         return outputs
@@ -291,7 +295,8 @@ def _shapes_of(row: Row) -> Shapes:
 @contextmanager
 def _on_one_core() -> Iterator[None]:
     """onert's float convolutions start a thread for each core of the machine, and no setting stops that."""
-    allowed, current = os.sched_getaffinity(0), ctypes.CDLL(None).sched_getcpu()
+    allowed = os.sched_getaffinity(0)
+    current = ctypes.CDLL(None).sched_getcpu()
     for thread in os.listdir("/proc/self/task"):
         os.sched_setaffinity(int(thread), {current})
     try:

@@ -67,7 +67,8 @@ class ClassScorer(Scorer[Classified, Array]):
         return labels
 
     def _indices(self, given: Array) -> Array:
-        width, count = given.shape[1], self.classes.count
+        width = given.shape[1]
+        count = self.classes.count
         if width == 1:
             return self.classes.of_numbers(given[:, 0])
         if count is None or width + self.classes.offset == count:
@@ -158,7 +159,8 @@ def _recognize(setup: TaskSetup) -> str | None:
         return reasons[0] if len(reasons) == 1 and is_alone else None
     if why_labels_name_groups(setup):
         return None
-    sample, output = setup.sample, setup.labelled_output
+    sample = setup.sample
+    output = setup.labelled_output
     if sample.is_text:
         return "the labels are names"
     if sample.shape:

@@ -74,10 +74,11 @@ def si_sdr(signal: Array, clean: Array) -> float:
     """Of Le Roux and others, 2019, with both means removed, over the samples that both have. Raises ValueError."""
     if 2 * (length := min(len(signal), len(clean))) < len(clean):
         raise ValueError(f"the model gave {len(signal):,} samples, and the clean audio has {len(clean):,}")
-    means, sums = [own[:length].mean(dtype=np.float64) for own in (signal, clean)], np.zeros((2, 2))
+    means = [samples[:length].mean(dtype=np.float64) for samples in (signal, clean)]
+    sums = np.zeros((2, 2))
     for start in range(0, length, _SAMPLES_AT_ONCE):
         both = np.stack(
-            [own[:length][start : start + _SAMPLES_AT_ONCE] - mean for own, mean in zip((signal, clean), means)]
+            [samples[:length][start : start + _SAMPLES_AT_ONCE] - mean for samples, mean in zip((signal, clean), means)]
         )
         sums += both @ both.T
     if not sums[1, 1] > 0:
@@ -90,7 +91,7 @@ def si_sdr(signal: Array, clean: Array) -> float:
 def _lag(signal: Array, clean: Array) -> int:
     """At which the two are most alike."""
     size = 2 * _SAMPLES_FOR_THE_LAG
-    ours, theirs = (np.fft.rfft(own[:_SAMPLES_FOR_THE_LAG], size) for own in (signal, clean))
+    ours, theirs = (np.fft.rfft(samples[:_SAMPLES_FOR_THE_LAG], size) for samples in (signal, clean))
     return (int(np.abs(np.fft.irfft(ours * theirs.conj())).argmax()) + size // 2) % size - size // 2
 
 

@@ -92,7 +92,7 @@ class PictureScorer(Scorer[list[Picture], list[Array]]):
         """The last is the PSNR that a picture of the label's mean colour would have."""
         given = (picture.values if self.float_range else picture.pixels).astype(np.float64)
         if label.shape[:2] != given.shape[:2]:
-            sizes = ("x".join(map(str, each.shape[:2])) for each in (label, given))
+            sizes = ("x".join(map(str, picture.shape[:2])) for picture in (label, given))
             raise ValueError("the label is {} and the output {}; store labels at the output's size".format(*sizes))
         if not self.float_range and not 0 <= label.min() <= label.max() <= _WHITE:
             raise ValueError(f"the label has values beyond 0 to {_WHITE}; store it with 8 bits, or as floats")
@@ -181,21 +181,32 @@ def _picture_output(setup: TaskSetup, participant: Participant, first: Output) -
     feed = setup.picture_feed(participant)
     codes = feed.coding and feed.coding.spec.quantization
     if output.is_discrete:
-        factor, offset, reason = [1.0], [0.0], "the output is of whole numbers"
+        factor = [1.0]
+        offset = [0.0]
+        reason = "the output is of whole numbers"
     elif output.last_op == "LOGISTIC":
-        factor, offset, reason = [255.0], [0.0], "the output is a sigmoid's"
+        factor = [255.0]
+        offset = [0.0]
+        reason = "the output is a sigmoid's"
     elif output.last_op == "TANH":
-        factor, offset, reason = [127.5], [127.5], "the output is a tanh's"
+        factor = [127.5]
+        offset = [127.5]
+        reason = "the output is a tanh's"
     elif feed.options.normalizes:
-        factor, offset, reason = feed.options.std or [1.0], feed.options.mean or [0.0], "it undoes --mean and --std"
+        factor = feed.options.std or [1.0]
+        offset = feed.options.mean or [0.0]
+        reason = "it undoes --mean and --std"
     elif feed.coding and codes and codes.per_tensor:
         lowest = np.iinfo(feed.coding.spec.dtype).min
-        factor, offset = [1 / codes.scale.item()], [codes.zero_point.item() - lowest]
+        factor = [1 / codes.scale.item()]
+        offset = [codes.zero_point.item() - lowest]
         reason = "pixels are the codes of the input"
     elif feed.options.preprocess or feed.reader.kind != "images":
         factor, offset, reason = _scale_of_inputs(setup, participant)
     else:
-        factor, offset, reason = [1.0], [0.0], "the input takes pixels as they are"
+        factor = [1.0]
+        offset = [0.0]
+        reason = "the input takes pixels as they are"
     formula = f"the output times {', '.join(f'{x:g}' for x in factor)} plus {', '.join(f'{x:g}' for x in offset)}"
     setup.choices.add(f"pixels of {participant.name}", formula, reason)
     return PictureOutput(key, factor, offset, is_bgr=feed.options.channel_order == "bgr")
@@ -219,7 +230,9 @@ def _plan(setup: TaskSetup) -> Parts:
     output = setup.choose_output("is the picture", _is_picture)
     if not _is_picture(output):
         raise JobRefused(f"the output {output.name!r} has the shape {list(output.spec.shape)}, which is no picture's")
-    predictor = Pictures(output.name, [_picture_output(setup, each, output) for each in setup.participants])
+    predictor = Pictures(
+        output.name, [_picture_output(setup, participant, output) for participant in setup.participants]
+    )
     if not setup.label:
         return Parts(predictor, PictureScorer("", None))
     if len(setup.sample.shape) < 2:

@@ -159,7 +159,8 @@ def _recognize_early(setup: JobSetup) -> str | None:
 
 
 def _invokers(setup: JobSetup) -> list[WindowInvoker]:
-    options, models = setup.options, setup.models
+    options = setup.options
+    models = setup.models
     for key in [
         *options.given(("saved", "capture", "raw", "pair_output")),
         *(key for key in ("stream", "hop", "reduce") if getattr(models[0].spec, key)),
@@ -212,7 +213,8 @@ def _needs_start_token(model: Model) -> bool:
 
 def _mask_name(language: LanguageModel, dataset: DataSet) -> str | None:
     """Where the data has ids and their attention mask."""
-    spec, sequences = language.scoring.model.spec, language.scoring.sequences
+    spec = language.scoring.model.spec
+    sequences = language.scoring.sequences
     masks = [name for name in (*spec.input, *dataset.schema.names) if role_called(name) == "mask"]
     if not masks or spec.tokenizer or spec.preprocess:
         return None
@@ -220,7 +222,9 @@ def _mask_name(language: LanguageModel, dataset: DataSet) -> str | None:
 
 
 def _plan(setup: TaskSetup) -> Parts:
-    invokers = [each.invoker for each in setup.participants if isinstance(each.invoker, WindowInvoker)]
+    invokers = [
+        participant.invoker for participant in setup.participants if isinstance(participant.invoker, WindowInvoker)
+    ]
     if setup.options.label:
         setup.choices.notes.append("a language model is scored on its own next tokens; --label is only for a --metric")
     reader = next(iter(setup.binding.tokenized.values()), None)

@@ -60,10 +60,8 @@ class ClassSetScorer(Scorer[Classified, Array]):
                     f"the label is not a 0 or a 1 for each of the {self.count:,} classes, as the first are"
                 )
             return np.array(label, bool)
-        given, marks = (
-            self._split(label) if isinstance(label, str) else np.ravel(label).tolist(),
-            np.zeros(self.count, bool),
-        )
+        given = self._split(label) if isinstance(label, str) else np.ravel(label).tolist()
+        marks = np.zeros(self.count, bool)
         try:
             if given and isinstance(given[0], str):
                 marks[self.classes.of_names(pa.array(given))] = True
@@ -77,7 +75,8 @@ class ClassSetScorer(Scorer[Classified, Array]):
 
     def _split(self, text: str) -> Sequence[str]:
         """Some classes have a comma in their name, so the longest run of parts that is a name wins."""
-        names, knows = [], self.classes.names.knows
+        names = []
+        knows = self.classes.names.knows
         for group in re.split("[;|]" if re.search(r"[^\d\s,;|\[\]]", text) else r"[;|,\s]", text.strip("[]")):
             parts = [] if not group.strip() else group.split(",")
             while parts:

@@ -11,7 +11,7 @@ from interpreter import RowError
 from interpreter.ir.types import Array, Shape
 from pipeline.data.arrow.columns import arrays_of
 from pipeline.errors import JobRefused
-from pipeline.metrics.accumulators import Columns, Histogram, Moments, Record, Sum
+from pipeline.metrics.accumulators import AccumulatorGroup, Columns, Histogram, Moments, Sum
 from pipeline.metrics.intervals import FEWEST_ROWS, ratio
 from pipeline.metrics.metric import Figures, Metric
 from pipeline.metrics.totals import MetricSet, Totals
@@ -76,8 +76,8 @@ class AmountTotals(Totals):
     def __init__(self, targets: int) -> None:
         self.errors = Moments("abs_error")
         self.histogram = Histogram("abs_error")
-        self.targets = Record(
-            **{str(at): Record(**{name: Sum(f"{name} {at}") for name in _SUMS}) for at in range(targets)}
+        self.targets = AccumulatorGroup(
+            **{str(at): AccumulatorGroup(**{name: Sum(f"{name} {at}") for name in _SUMS}) for at in range(targets)}
         )
 
     def _spreads(self) -> list[tuple[float, float]]:
@@ -110,7 +110,8 @@ def _misfit(label: Shape, output: Shape) -> str:
 def _recognize(setup: TaskSetup) -> str | None:
     if not setup.label:
         return None
-    sample, output = setup.sample, setup.labelled_output
+    sample = setup.sample
+    output = setup.labelled_output
     # A pose is no list of amounts: its points count by the person's size, and not at all where unlabelled.
     if output.shape[-2:] in _POSES or output.shape == (6, 56):
         return None

@@ -156,7 +156,8 @@ class MaskTotals(Totals):
 def _recognize(setup: TaskSetup) -> str | None:
     if not setup.label:
         return _why_masks(setup)
-    sample, output = setup.sample, setup.labelled_output
+    sample = setup.sample
+    output = setup.labelled_output
     if not (sample.shape and output.shape and sample.is_whole) or setup.has_photographs_for_labels:
         return None
     if not shapes_fit(sample.shape, output.shape):
@@ -171,7 +172,7 @@ def _recognize(setup: TaskSetup) -> str | None:
 def _why_masks(setup: TaskSetup) -> str | None:
     """Each model must give one map and nothing else, and one of them must be known to give classes."""
     outputs = [list(participant.outputs.values()) for participant in setup.participants]
-    if setup.has_steps or not all(len(own) == 1 and is_map(own[0]) for own in outputs):
+    if setup.has_steps or not all(len(model_outputs) == 1 and is_map(model_outputs[0]) for model_outputs in outputs):
         return None
     for (output,) in outputs:
         if output.is_decision or (output.last_op == "SOFTMAX" and len(output.shape) == 3):

@@ -119,7 +119,7 @@ class WordInvoker(Invoker):
         return by_row(lambda cell: list(map(str, _items(cell, "a word"))), records[self.column].to_pylist())
 
     def invoke(self, call: Call) -> Invoked:
-        windows = [each for row, words in enumerate(self.words(call.records)) for each in self._windows(row, words)]
+        windows = [window for row, words in enumerate(self.words(call.records)) for window in self._windows(row, words)]
         found = [[np.empty((0, self.scores.spec.shape[-1]), np.float32)] for _ in range(call.records.num_rows)]
         for at in range(0, len(windows), _WINDOWS_AT_ONCE):
             some = windows[at : at + _WINDOWS_AT_ONCE]
@@ -143,12 +143,14 @@ class WordInvoker(Invoker):
 
     def _windows(self, row: int, words: Sequence[str]) -> Iterator[_Window]:
         before, after = self.tokenizer.marks
-        ids, starts = list(before), list[int]()
+        ids = list(before)
+        starts = list[int]()
         for word in words:
             tokens = self._tokens_of(word)[: self.limit - len(before) - len(after)]
             if len(ids) + len(tokens) + len(after) > self.limit:
                 yield _Window(row, ids + after, starts)
-                ids, starts = list(before), []
+                ids = list(before)
+                starts = []
             starts.append(len(ids))
             ids += tokens
         if starts:
@@ -342,7 +344,9 @@ def _invoker(model: Model, column: str, output_name: str | None) -> WordInvoker:
 
 def _plan(setup: TaskSetup) -> Parts:
     options = setup.options
-    invoker = next(each.invoker for each in setup.participants if isinstance(each.invoker, WordInvoker))
+    invoker = next(
+        participant.invoker for participant in setup.participants if isinstance(participant.invoker, WordInvoker)
+    )
     output = setup.choose_output("has the tags")
     setup.require_of_all(output)
     count = output.shape[-1]

@@ -129,7 +129,9 @@ def _plan(setup: TaskSetup) -> Parts:
     _edits([], [])  # refuses the job if the extra is missing
     if setup.label:
         setup.try_labels(lambda labels: by_row(_text_of, labels[0].to_pylist()))
-    invokers = [each.invoker for each in setup.participants if isinstance(each.invoker, SpeechInvoker)]
+    invokers = [
+        participant.invoker for participant in setup.participants if isinstance(participant.invoker, SpeechInvoker)
+    ]
     normalizes = setup.options.normalize_text
     return Parts(
         Transcripts(TOKEN_IDS, invokers),

@@ -49,10 +49,10 @@ def test_wider_integers_are_real_but_suspected(model):
     path, wide = model(x=HALVES), table(CODES, np.int64)
     fed = feed(path, wide)
     assert first_rows(fed) == [[-30, 10, 30, 110]]
-    assert "looks like int8 codes" in fed.binding.doubts[0]
+    assert "looks like int8 codes" in fed.binding.open_questions[0]
     fed = feed(path, wide, input_values="codes")
     assert first_rows(fed) == [CODES.tolist()]
-    assert not fed.binding.doubts
+    assert not fed.binding.open_questions
 
 
 def test_bytes_are_never_wrapped_into_int8(model):
@@ -115,8 +115,8 @@ def test_pixels_are_a_uint8_models_codes_and_a_normalized_model_takes_them_as_th
 
 def test_values_that_quantizing_flattens_refuse_the_job(model):
     takes_pixels, pixels = model(x=tensor((1, 64), "int8", scale=1.0, zero_point=-128)), np.arange(64.0) * 4
-    [refusal] = feed(takes_pixels, table(pixels), std=255).binding.doubts
+    [refusal] = feed(takes_pixels, table(pixels), std=255).binding.open_questions
     assert "span at most 3 codes of the input 'x' of m0, which covers 0 to 255" in refusal
-    assert not feed(takes_pixels, table(pixels), std=255, input_values="real").binding.doubts
-    assert not feed(takes_pixels, table(pixels)).binding.doubts
-    assert not feed(takes_pixels, table(pixels > 9, float)).binding.doubts
+    assert not feed(takes_pixels, table(pixels), std=255, input_values="real").binding.open_questions
+    assert not feed(takes_pixels, table(pixels)).binding.open_questions
+    assert not feed(takes_pixels, table(pixels > 9, float)).binding.open_questions

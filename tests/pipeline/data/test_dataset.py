@@ -350,6 +350,6 @@ def test_of_arrays_that_differ_in_length_those_beside_the_input_are_read(model, 
 
 def test_training_rows_beside_test_rows_refuse_a_job_with_labels(tmp_path):
     write(tmp_path, {f"data/{split}-00000-of-00001.parquet": {"n": [1]} for split in ("train", "test")})
-    [refusal] = opened(tmp_path).doubts
+    [refusal] = opened(tmp_path).open_questions
     assert refusal.startswith("the data has both data/train-00000-of-00001.parquet and data/test-00000")
-    assert not opened(tmp_path / "data/test-*").doubts
+    assert not opened(tmp_path / "data/test-*").open_questions

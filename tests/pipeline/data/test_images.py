@@ -53,15 +53,15 @@ def test_what_is_made_for_bytes_gets_the_high_byte_and_is_refused_if_that_is_bla
     real, codes, data = model(x=tensor((1, 2, 2))), model(x=tensor((1, 2, 2), "uint8")), table(FILES["png"])
     for fed, expected in ((feed([real, codes], data), 15), (feed(real, data, std=255), np.float32(15 / 255))):
         assert {inputs["x"][0].max() for inputs in fed.models} == {expected}
-        assert "whose highest 8 are nearly black" in fed.binding.doubts[0]
+        assert "whose highest 8 are nearly black" in fed.binding.open_questions[0]
     fed = feed(real, data, deep_pixels=False)
-    assert (fed.x.max(), fed.binding.doubts) == (15, [])
+    assert (fed.x.max(), fed.binding.open_questions) == (15, [])
     assert feed(real, data, std=64, deep_pixels=True).x.max() == 4095 / 64
 
 
 def test_mixed_depths_refuse_the_job(model):
     fed = feed(model(x=tensor((1, 2, 2))), table(FILES["png"], encode(np.ones((2, 2), np.uint8))))
-    assert "images of 8 bits and of more" in fed.binding.doubts[0]
+    assert "images of 8 bits and of more" in fed.binding.open_questions[0]
 
 
 def exif(orientation):

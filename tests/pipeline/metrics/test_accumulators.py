@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.metrics.accumulators import (
+    AccumulatorGroup,
     Count,
     Counts,
     Extreme,
     Histogram,
     Keyed,
     Moments,
-    Record,
     Sum,
     TopRows,
     columns_at,
@@ -45,7 +45,7 @@ KINDS = {
     "largest": (lambda: Extreme("x", largest=True), lambda it: it.value),
     "smallest": (lambda: Extreme("x", largest=False), lambda it: it.value),
     "worst": (Worst, Worst.rows),
-    "record": (lambda: Record(a=Count("odd"), b=Sum("x")), lambda it: (it.a.value, it.b.over(1))),
+    "record": (lambda: AccumulatorGroup(a=Count("odd"), b=Sum("x")), lambda it: (it.a.value, it.b.over(1))),
 }
 VALUES = st.one_of(st.floats(-1e100, 1e100), st.sampled_from([0.0, 1.0, math.inf, math.nan]))
 ROWS = st.lists(st.tuples(VALUES, st.integers(0, 3), st.integers(0, 3)), min_size=1, max_size=60)

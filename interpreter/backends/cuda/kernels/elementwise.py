@@ -35,7 +35,8 @@ _QUANTIZE, _QUANTIZE_TO_EVEN = (
 def by_table(op: Op) -> Lowered | None:
     if (table := code_table(op)) is None:
         return None
-    on_device, rank = cupy.asarray(table.ravel()), op.output.rank
+    on_device = cupy.asarray(table.ravel())
+    rank = op.output.rank
     if table.ndim == 1:
         return Lowered(lambda x: _LOOK_UP(x, on_device))
     return Lowered(lambda a, b: _LOOK_UP_PAIR(with_rank(a, rank), with_rank(b, rank), on_device))

@@ -45,7 +45,9 @@ def batch_matmul(op: Op) -> Lowered | None:
 
 
 def _product(linear: Linear, window: Window, groups: int, shape: Shape) -> Lowered | None:
-    x, output, channels = linear.x, linear.op.output, linear.channels
+    x = linear.x
+    output = linear.op.output
+    channels = linear.channels
     integer = linear.arithmetic is Arithmetic.INTEGER and x.dtype in (I8, U8)
     if x.is_constant or not (integer or (linear.arithmetic is Arithmetic.FLOAT and output.dtype is F32)):
         return None
@@ -63,7 +65,8 @@ def _product(linear: Linear, window: Window, groups: int, shape: Shape) -> Lower
         width = channels // groups
         tile = next((size for size in (16, 8, 4) if width % size == 0), 16 if width > 24 else 4)
         words = _in_words(weights - records[:, 1:2]) if integer else weights
-        packed, records = _in_tiles(words, groups, tile).T, _in_tiles(records, groups, tile)
+        packed = _in_tiles(words, groups, tile).T
+        records = _in_tiles(records, groups, tile)
     sizes = {"IN_C": in_channels, "OUT_C": channels, "GROUPS": groups}
     sizes |= {"PIXELS": _PIXELS, "TILE": tile, "WHOLE_TILES": len(records) == channels}
     clamp = clamp_constants(Clamp.of(linear.op), output.dtype)
@@ -73,7 +76,8 @@ def _product(linear: Linear, window: Window, groups: int, shape: Shape) -> Lower
         shape,
     )
     tables = [cupy.asarray(np.ascontiguousarray(table)) for table in (packed, records)]
-    pixels, tiles = math.prod(shape) // channels, len(records) // tile
+    pixels = math.prod(shape) // channels
+    tiles = len(records) // tile
 
     def kernel(rows: DeviceArray, *_: DeviceArray) -> DeviceArray:
         return launch(math.ceil(len(rows) * pixels / _PIXELS) * tiles, len(rows) * pixels, rows, *tables)
@@ -92,7 +96,9 @@ def _float_channels(linear: Linear) -> tuple[Array, Constants]:
 
 def _integer_channels(linear: Linear, weights: Array, depthwise: bool) -> tuple[Array, Constants] | None:
     """The same for integers; None unless the weights have 8 bits and every sum provably has 32."""
-    x, bias, requantizer = linear.x, linear.integer_bias(), linear.requantizer().per_channel(linear.channels)
+    x = linear.x
+    bias = linear.integer_bias()
+    requantizer = linear.requantizer().per_channel(linear.channels)
     least, greatest = x.dtype.bounds
     bound = np.abs(bias) + 255 * np.abs(weights).sum(axis=1, dtype=np.int64)
     narrow = np.ptp(weights, axis=1).max() <= 255 and np.abs(weights).max() < 1 << 15

@@ -11,7 +11,7 @@ from interpreter.ops.contract.binding import infer
 from interpreter.ops.contract.context import Op
 from interpreter.ops.contract.numerics import Rounding
 from interpreter.ops.contract.registry import F32, I8, QUANTIZED, U8
-from interpreter.ops.families.pooling import Pool
+from interpreter.ops.families.pooling import PoolingLayer
 from interpreter.ops.families.reduction import FloatTotal, Reduction, total_form
 from interpreter.ops.families.softmax import SUM_INTEGER_BITS, Exponentials, float_exponentials
 from interpreter.ops.numerics.elementwise import runs_on_codes
@@ -32,7 +32,8 @@ def _thread_each(op: Op, templates: list[str], constants: Constants, per_row: in
 
 @lowering("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def pooling(op: Op) -> Lowered | None:
-    pool, dtype = Pool.of(op), op.input(0).dtype
+    pool = PoolingLayer.of(op)
+    dtype = op.input(0).dtype
     if math.prod(pool.window.kernel) > _MAX_TERMS:
         return None
     lowest = float(np.finfo(np.float32).min) if dtype is F32 else dtype.bounds[0]
@@ -43,8 +44,10 @@ def pooling(op: Op) -> Lowered | None:
 
 @lowering("MEAN", "SUM")
 def total(op: Op) -> Lowered | None:
-    x, reduction = op.input(0), Reduction.of(op)
-    axes, count = reduction.axes, reduction.count
+    x = op.input(0)
+    reduction = Reduction.of(op)
+    axes = reduction.axes
+    count = reduction.count
     if not axes or axes[-1] - axes[0] >= len(axes) or infer(op).simulated:
         return None
     constants: dict[str, int | float] = {"COUNT": count, "INNER": math.prod(x.shape[axes[-1] + 1 :])}
@@ -53,7 +56,8 @@ def total(op: Op) -> Lowered | None:
         fits = count * (abs(x.zero_point) + _MAX_TERMS) < 1 << 31 if x.is_quantized else False
         if not (fits and x.dtype in QUANTIZED and runs_on_codes(x, op.output)):
             return None
-        form, clamp = total_form(op, count), Clamp.of(op)
+        form = total_form(op, count)
+        clamp = Clamp.of(op)
         constants |= {"DIVISOR": int(form.divisor), "AFTER": form.after, "LOW": clamp.low, "HIGH": clamp.high}
         if isinstance(form, FloatTotal):
             constants |= {"ROUNDS_IN_FLOAT32": True, "HALVES_TO_EVEN": form.halves_to_even}
@@ -66,7 +70,8 @@ def total(op: Op) -> Lowered | None:
 
 @lowering("SOFTMAX")
 def softmax(op: Op) -> Lowered | None:
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     if x.dtype is output.dtype is F32:
         beta = op.options["beta"]
 

@@ -30,7 +30,8 @@ def on_floats(op: Op) -> Lowered | None:
 
 
 def _after_trial(op: Op, *, computes: bool) -> Lowered | None:
-    execute, rng = configure(op), np.random.default_rng(0)
+    execute = configure(op)
+    rng = np.random.default_rng(0)
     operands = [None if tensor is None else _sample(tensor, rng) for tensor in op.operands]
     try:
         with np.errstate(all="ignore"):

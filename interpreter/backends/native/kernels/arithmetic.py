@@ -173,7 +173,8 @@ def extremum(op: Op) -> Lowered | None:
 
 @lowering("SELECT", "SELECT_V2")
 def select(op: Op) -> Lowered | None:
-    (condition, x, y), rank = op.inputs, op.output.rank
+    condition, x, y = op.inputs
+    rank = op.output.rank
     if not held_alike(x, y, op.output) or max(condition.rank, x.rank, y.rank) > rank:
         return None
 

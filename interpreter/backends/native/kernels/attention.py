@@ -26,15 +26,24 @@ class Attention(Routine):
     mix: MatMul | None
 
     def emit(self, code: Code) -> None:
-        scores, softmax, mix, element = self.scores, self.softmax, self.mix, self.softmax.peak.total
-        (queries, keys, constants, packed), outlet = scores.own_arguments(code), scores.outlet.open(code)
-        (*others, room), table = outlet.pointers, code.arguments(softmax.exponential, softmax.exponential)
-        pointers, layouts = [queries, keys, *others], scores.layouts[:-1]
+        scores = self.scores
+        softmax = self.softmax
+        mix = self.mix
+        element = self.softmax.peak.total
+        queries, keys, constants, packed = scores.declare_extra_arguments(code)
+        output_stage = scores.output_stage.open(code)
+        *others, room = output_stage.pointers
+        table = code.arguments(softmax.exponential, softmax.exponential)
+        pointers = [queries, keys, *others]
+        layouts = scores.layouts[:-1]
         if mix is None:
-            pointers, layouts = [*pointers, *code.arguments(element)], scores.layouts
+            pointers = [*pointers, *code.arguments(element)]
+            layouts = scores.layouts
         else:
-            (shares, values, mix_constants, mix_packed), result = mix.own_arguments(code), mix.outlet.open(code)
-            pointers, layouts = [*pointers, values, *result.pointers], (*layouts, *mix.layouts[1:])
+            shares, values, mix_constants, mix_packed = mix.declare_extra_arguments(code)
+            result = mix.output_stage.open(code)
+            pointers = [*pointers, values, *result.pointers]
+            layouts = (*layouts, *mix.layouts[1:])
         for matrices in each_matrix(code, pointers, layouts):
             scores.pack(matrices[1], packed)
             if mix:
@@ -42,7 +51,7 @@ class Attention(Routine):
             for start, count in scores.chunks(code):
                 left, _, *lines = (x + start * code.size(layout.strides[-2]) for x, layout in zip(matrices, layouts))
                 with simd.flushing_subnormals(code, scores.epilogue.element):
-                    scores.multiply(left, packed, constants, outlet.at([*lines[: len(others)], room]), count)
+                    scores.multiply(left, packed, constants, output_stage.at([*lines[: len(others)], room]), count)
                 for line in code.loop(count):
                     at = line * code.size(softmax.size)
                     softmax.of_vector(room + at, (shares if mix else lines[-1]) + at, *table)
@@ -57,7 +66,9 @@ def with_attention(steps: Sequence[Launch]) -> list[Launch]:
 
 
 def _normalized(first: Launch, second: Launch) -> Launch | None:
-    product, softmax, scores = first.routine, second.routine, first.arguments[-1]
+    product = first.routine
+    softmax = second.routine
+    scores = first.arguments[-1]
     if not (isinstance(product, MatMul) and isinstance(softmax, Softmax) and isinstance(scores, View)):
         return None
     source, result, *table = second.arguments
@@ -71,7 +82,9 @@ def _normalized(first: Launch, second: Launch) -> Launch | None:
 
 
 def _mixed(first: Launch, second: Launch) -> Launch | None:
-    attention, mix, shares = first.routine, second.routine, first.arguments[-1]
+    attention = first.routine
+    mix = second.routine
+    shares = first.arguments[-1]
     if not (isinstance(attention, Attention) and isinstance(mix, MatMul) and isinstance(shares, View)):
         return None
     left, *rest = second.arguments

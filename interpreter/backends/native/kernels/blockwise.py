@@ -30,7 +30,9 @@ _RUN, _MOST_UNROLLED = 16, 64
 class ScaledSums(WholeSums):
     """Floats in the lanes of integer sums. There are no fields."""
 
-    total, result, words = FLOAT32, FLOAT32, 0
+    total = FLOAT32
+    result = FLOAT32
+    words = 0
 
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         return super().finish([total.reinterpreted(INT32) for total in sums], fields).reinterpreted(FLOAT32)
@@ -46,7 +48,8 @@ class BlockExpansion(Expansion):
     def expand(self, stored: Pointer, panel: Pointer, width: int) -> None:
         super().expand(stored, panel, width)
         narrow = (stored.cast(self.element) + self.stored_lines * width).cast(INT16)
-        wide, channels = (panel + self.expanded_lines * width).cast(INT32), width // self.dot_depth
+        wide = (panel + self.expanded_lines * width).cast(INT32)
+        channels = width // self.dot_depth
         for at in stored.code.loop(self.scale_lines * channels, channels):
             (wide + at).store((narrow + at).load(channels).to(INT32, unsigned=True) << 16)
 
@@ -59,9 +62,14 @@ class BlockwiseProduct(Product):
     def channel_bytes(self) -> int:
         return super().channel_bytes + self.expansion.scale_lines * INT16.bytes
 
-    def begin_chunk(self, own: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr) -> Sums:
-        code, tiling, blocks = count.code, self.tiling, self.expansion.scale_lines
-        size, lanes = tiling.run // blocks, tiling.lanes
+    def begin_chunk(
+        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
+    ) -> Sums:
+        code = count.code
+        tiling = self.tiling
+        blocks = self.expansion.scale_lines
+        size = tiling.run // blocks
+        lanes = tiling.lanes
         part = replace(tiling, run=_RUN if size <= _MOST_UNROLLED else size)
 
         def sums(
@@ -87,7 +95,9 @@ class BlockwiseProduct(Product):
 
 def multiply_in_blocks(program: Program, coded: Coded, x: View, result: View) -> None:
     """`x` is [vector, input] and `result` is [vector, channel]."""
-    target, (channels, depth), blocks = program.target, coded.codes.shape, coded.scales.shape[1]
+    target = program.target
+    channels, depth = coded.codes.shape
+    blocks = coded.scales.shape[1]
     plain = Tiling.of(target, x.element, channels, depth)
     # Each sum takes two registers, and the operands take the last quarter.
     tiling = replace(plain, vectors=min(plain.vectors, 2), pixels=target.registers * 3 // 16)
@@ -115,7 +125,8 @@ def _packed(target: Target, tiling: Tiling, expansion: BlockExpansion, coded: Co
 
     def make() -> Iterator[Array]:
         for span in coded.codes.slabs(width):
-            codes, scales = coded.codes.read(span), in_bfloat16(coded.scales.read(span)).view(np.uint32) >> 16
+            codes = coded.codes.read(span)
+            scales = in_bfloat16(coded.scales.read(span)).view(np.uint32) >> 16
             for at in range(0, len(codes), width):
                 panel = replace(tiling, channels=len(codes[at : at + width]))
                 steps = panel.pack(target, codes[at : at + width]).reshape(expansion.steps, -1)

@@ -33,7 +33,8 @@ class Quantize(Formula):
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         scale, low, high, if_undefined, zero = constants.scalars(FLOAT32, 5)
-        held_zero, reciprocal = zero.to(INT32), scale.like(1) / scale
+        held_zero = zero.to(INT32)
+        reciprocal = scale.like(1) / scale
 
         def compute(x: Expr) -> Expr:
             steps = x * reciprocal if self.by_reciprocal else x / scale
@@ -69,7 +70,8 @@ class Cast(Formula):
                 return x.equals(0).to(INT8, unsigned=True) ^ 1
             if not x.type.is_float or element.is_float:
                 return x.to(element, unsigned=self.source is DType.UINT8)
-            whole, (low, high) = max(element, INT32, key=lambda kind: kind.bits).times(x.lanes), self.target.bounds
+            whole = max(element, INT32, key=lambda kind: kind.bits).times(x.lanes)
+            low, high = self.target.bounds
             truncated = x.code.call(f"llvm.fptosi.sat.{whole.suffix}.{x.type.suffix}", whole, x)
             return truncated.at_least(low).at_most(high).to(element)
 
@@ -87,7 +89,8 @@ def _held_zero(tensor: Tensor) -> int:
 
 @lowering("QUANTIZE")
 def quantize(op: Op) -> Lowered | None:
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     if held_type(output) != INT16 or not (are_floats(x) or (op.depends_on_position and can_hold(x))):
         return None
 
@@ -119,14 +122,17 @@ def dequantize(op: Op) -> Lowered | None:
 
 @lowering("CAST")
 def cast(op: Op) -> Lowered | None:
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     if x.is_constant:
         return None
 
     def build(program: Program) -> None:
-        source, formula = program.view(x), Cast(x.dtype, output.dtype)
+        source = program.view(x)
+        formula = Cast(x.dtype, output.dtype)
         if is_byte_coded(x):
-            held, source = source, program.temporary(INT8, x.shape)
+            held = source
+            source = program.temporary(INT8, x.shape)
             program.map(Narrow(), [held], source, np.array([x.zero_point], np.int16))
         if not is_byte_coded(output):
             program.map(formula, [source], program.result(output))

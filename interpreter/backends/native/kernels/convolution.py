@@ -28,7 +28,8 @@ _MOST_GROWTH = 64
 @lowering("CONV_2D", "DEPTHWISE_CONV_2D")
 def convolution(op: Op) -> Lowered | None:
     conv = Convolution.of(op)
-    window, border = conv.window, Border(*conv.window.before, *conv.window.after)
+    window = conv.window
+    border = Border(*conv.window.before, *conv.window.after)
 
     def contract(program: Program, filters: Filters, x: View, result: View) -> None:
         padded = x.with_border(border)
@@ -55,8 +56,10 @@ def convolution(op: Op) -> Lowered | None:
 
 @lowering("CONV_3D")
 def convolution_of_volumes(op: Op) -> Lowered | None:
-    conv, x = Convolution.of(op), op.input(0)
-    window, padding = conv.window, Padding((0, *conv.window.before, 0), (0, *conv.window.after, 0))
+    conv = Convolution.of(op)
+    x = op.input(0)
+    window = conv.window
+    padding = Padding((0, *conv.window.before, 0), (0, *conv.window.after, 0))
     shape = tuple(map(sum, zip(x.shape, padding.before, padding.after)))
     if math.prod(shape) > _MOST_GROWTH * x.size or (filters := Filters.of(conv.linear)) is None:
         return None

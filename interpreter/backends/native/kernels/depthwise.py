@@ -14,7 +14,7 @@ from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, lane_channels, packed_fields
 from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
 from interpreter.backends.native.memory import Layout, View
-from interpreter.backends.native.outlet import Outlet, Place
+from interpreter.backends.native.output_stage import OutputStage, Place
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.types import INT32
@@ -47,7 +47,7 @@ def one_channel_each(program: Program, x: View, filters: int) -> View:
 
 @dataclass(frozen=True)
 class Depthwise(SumOfProducts):
-    """Arguments: the patches, the weights, the fields, and those of an outlet that has only its result.
+    """Arguments: the patches, the weights, the fields, and those of an output stage that has only its result.
 
     A tile is a bundle of channels of a few neighbouring pixels, which share their loads. The last tile of a line
     overlaps the one before it.
@@ -55,24 +55,28 @@ class Depthwise(SumOfProducts):
 
     patches: Layout
     result: Layout
-    outlet: Outlet
+    output_stage: OutputStage
     lanes: int
     pixels: int
 
     def emit_loops(self, code: Code) -> None:
-        patches, result, element = self.patches, self.result, self.patches.element
-        (first, weights, constants), outlet = code.arguments(element, element, INT32), self.outlet.open(code)
-        images = first, *outlet.pointers
+        patches = self.patches
+        result = self.result
+        element = self.patches.element
+        first, weights, constants = code.arguments(element, element, INT32)
+        output_stage = self.output_stage.open(code)
+        images = first, *output_stage.pointers
         *lines, width, channels = result.shape
         axes = list(map(Axis, lines, zip(patches.strides, result.strides)))
         depth = simd.dot_depth(code.target, element)
         groups = tap_groups(patches.shape[3:5], depth)
         for source, destination in walk(code, images, [(code.rows, (patches.row_stride, result.row_stride)), *axes]):
             for channel, count in code.pieces(channels, 2 * self.lanes):
-                factors, fields = weights + channel * (len(groups) * depth), constants + channel * self.epilogue.words
+                factors = weights + channel * (len(groups) * depth)
+                fields = constants + channel * self.epilogue.words
                 for start in code.loop(width, self.pixels):
                     x = start.at_most(code.size(width - self.pixels)) if width % self.pixels else start
-                    place = outlet.at([destination + channel + x * result.strides[2]])
+                    place = output_stage.at([destination + channel + x * result.strides[2]])
                     self._tile(groups, source + channel + x * patches.strides[2], place, factors, fields, count)
 
     def _tile(
@@ -85,7 +89,8 @@ class Depthwise(SumOfProducts):
         count: int,
     ) -> None:
         _, _, pixel, down, across, _ = self.patches.strides
-        width, fields = self.lanes * len(groups[0]), self.epilogue.fields(constants, self.lanes, 2)
+        width = self.lanes * len(groups[0])
+        fields = self.epilogue.fields(constants, self.lanes, 2)
 
         line = source.code.size(down)
         lines = [source + line * i for i in range(self.patches.shape[3])]
@@ -126,13 +131,17 @@ def tap_groups(kernel: Sequence[int], depth: int) -> list[list[Tap]]:
 
 
 def convolve(program: Program, filters: Filters, patches: View, result: View) -> None:
-    target, element = program.target, patches.element
-    filters, fold = rounded_in_floats(target, filters), _fold(patches, 2 * target.lanes)
-    filters, patches = filters.picked(np.arange(fold * result.shape[3]) % result.shape[3]), _folded(patches, fold)
+    target = program.target
+    element = patches.element
+    filters = rounded_in_floats(target, filters)
+    fold = _fold(patches, 2 * target.lanes)
+    filters = filters.picked(np.arange(fold * result.shape[3]) % result.shape[3])
+    patches = _folded(patches, fold)
     _, _, width, *kernel, channels = patches.shape
     lanes = target.lanes_for(-(-channels // 2))
     order = lane_channels(target, element, lanes, 2 * -(-channels // (2 * lanes)))
-    unused, columns = filters.gained().reshape(channels, *kernel).copy(), []
+    unused = filters.gained().reshape(channels, *kernel).copy()
+    columns = []
     groups = tap_groups(kernel, simd.dot_depth(target, element))
     for i, j in itertools.chain(*groups):
         columns.append(in_lanes(unused[:, i, j], order))
@@ -142,18 +151,21 @@ def convolve(program: Program, filters: Filters, patches: View, result: View) ->
     pixels = min(range(1, most + 1), key=lambda count: -(-width // count) * (count + 0.5))
     constants = [View.of_constant(weights), View.of_constant(packed_fields(filters.fields, order, lanes))]
 
-    def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View]] | None:
+    def through(output_stage: OutputStage, views: Sequence[View]) -> tuple[Routine, Sequence[View]] | None:
         if len(views) > 1 or (fold > 1 and views[0].strides[2] != result.shape[3]):
             return None
-        routine = Depthwise(filters.epilogue, patches.layout, _folded(views[0], fold).layout, outlet, lanes, pixels)
+        routine = Depthwise(
+            filters.epilogue, patches.layout, _folded(views[0], fold).layout, output_stage, lanes, pixels
+        )
         return routine, [patches, *constants]
 
-    program.call_with_outlet(through, result)
+    program.call_with_output_stage(through, result)
 
 
 def _fold(patches: View, bundle: int) -> int:
     """Where channels do not fill whole bundles and the stride is 1, so many pixels pass for one."""
-    width, channels = patches.shape[2], patches.shape[-1]
+    width = patches.shape[2]
+    channels = patches.shape[-1]
     folds = [fold for fold in range(1, bundle + 1) if width % fold == 0] if patches.strides[2] == channels else [1]
     return min(folds, key=lambda fold: -(-fold * channels // bundle) * (width // fold))
 

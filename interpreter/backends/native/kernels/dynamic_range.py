@@ -47,7 +47,7 @@ class Ranges(Routine):
                 low, high = (vector_of(side) for side in zip(*ends)) if is_grouped else ends[0]
                 scale, *others = _PARAMETERS_OF[self.quantizer](low, high)
                 found = [scale + high * 0, *others]
-                in_order = [each.lane(at) for at in range(group) for each in found] if is_grouped else found
+                in_order = [entry.lane(at) for at in range(group) for entry in found] if is_grouped else found
                 (parameters + first * _PARAMETERS).store(vector_of(in_order))
 
     def _ends(self, x: Pointer) -> tuple[Expr, Expr]:
@@ -65,7 +65,8 @@ class Ranges(Routine):
 
 
 def _symmetric(low: Expr, high: Expr) -> list[Expr]:
-    reach, top = high.at_least(-low), low.like(127)
+    reach = high.at_least(-low)
+    top = low.like(127)
     reach = reach.equals(0).select(top, reach)
     return [reach / top, top / reach, -top, top]
 
@@ -82,7 +83,8 @@ def _asymmetric(low: Expr, high: Expr) -> list[Expr]:
 def _as_xnnpack(low: Expr, high: Expr) -> list[Expr]:
     inverse = low.like(255) / (high - low)
     # Without a range all codes are 0. The scale of 0 then hides what rounding leaves of a float sum of their bytes.
-    scale, inverse = low.like(1) / inverse, inverse.equals(math.inf).select(low.like(1), inverse)
+    scale = low.like(1) / inverse
+    inverse = inverse.equals(math.inf).select(low.like(1), inverse)
     below, above = low * inverse, high * inverse
     nearer_end = ((below - 128) + (above + 127) > 0).select(-below - 128, -above + 127)
     zero_point = _even_within(nearer_end, low.like(-128), low.like(127)).to(FLOAT32)
@@ -168,9 +170,11 @@ class Scaling:
             codes = View.allocate(INT8 if in_bytes else INT16, x.shape, border)
             # The border is quantized too, since a byte's zero differs between images. Every range includes 0.
             source, destination = (view if border == NO_BORDER else view.with_border(border) for view in (x, codes))
-            dense, vectors = program.compact(source), math.prod(x.shape[: -len(self.form.axes)])
+            dense = program.compact(source)
+            vectors = math.prod(x.shape[: -len(self.form.axes)])
             ranges = program.temporary(FLOAT32, (vectors, _PARAMETERS))
-            quantizer, size = self.form.quantizer, math.prod(source.shape) // vectors
+            quantizer = self.form.quantizer
+            size = math.prod(source.shape) // vectors
             program.call(Ranges(quantizer, vectors, size, dense.block.row_stride), dense, ranges)
             formula = ByteCodes(quantizer) if in_bytes else Codes(quantizer)
             program.map(formula, [dense, *self._parameters(ranges, x)[1:]], destination)
@@ -185,6 +189,8 @@ class Scaling:
         program.map(Restore(self.form.restoring, self.clamp), operands, result)
 
     def _parameters(self, ranges: View, like: View) -> list[View]:
-        vectors, rest = like.shape[: -len(self.form.axes)], len(self.form.axes)
-        shape, strides = (*vectors, *[1] * rest), (*dense_strides((*vectors, _PARAMETERS))[:-1], *[0] * rest)
+        vectors = like.shape[: -len(self.form.axes)]
+        rest = len(self.form.axes)
+        shape = (*vectors, *[1] * rest)
+        strides = (*dense_strides((*vectors, _PARAMETERS))[:-1], *[0] * rest)
         return [ranges.strided(shape, strides, at) for at in range(_PARAMETERS)]

@@ -37,7 +37,8 @@ class Embed(Routine):
 
     def emit(self, code: Code) -> None:
         *operands, table, alarm = code.arguments(self.index, self.element, self.element, INT32)
-        lanes, faulty = code.target.lanes * 64 // self.element.bits, code.variable(alarm.load())
+        lanes = code.target.lanes * 64 // self.element.bits
+        faulty = code.variable(alarm.load())
         axes = (code.rows, (self.row_stride, self.indices * self.length)), (self.indices, (1, self.length))
         for source, result in walk(code, operands, axes):
             wanted = source.load().to(code.rows.type)
@@ -66,7 +67,8 @@ class Decode(Formula):
 
 def _embed(program: Program, indices: Tensor, table: Array, result: View | None = None) -> View:
     """`table` is a matrix, and `result` is dense."""
-    source, (entries, length) = program.dense(indices), table.shape
+    source = program.dense(indices)
+    entries, length = table.shape
     result = result or program.temporary(Type.of(table.dtype), (indices.size, length))
     routine = Embed(source.element, result.element, indices.size, source.block.row_stride, entries, length)
     program.call(routine, source, result, View.over(table), program.alarm)
@@ -107,7 +109,8 @@ def of_codes(op: Op) -> Lowered | None:
     codes = table.stored.codes if isinstance(table.stored, Dequantized) else table
     if (quantization := codes.quantization) is None or codes.dtype.numpy.itemsize > 1 or codes.size < LEAST_DEFERRED:
         return None
-    block, length = quantization.block_size, codes.size // codes.shape[0]
+    block = quantization.block_size
+    length = codes.size // codes.shape[0]
     mislabelled = codes.dtype is DType.UINT8 and op.node.op != "GATHER" and not quantization.zero_point.any()
     if (
         mislabelled
@@ -115,7 +118,9 @@ def of_codes(op: Op) -> Lowered | None:
         or not (block or quantization.per_tensor or quantization.axis == 0)
     ):
         return None
-    signed, (low, high), lying = codes.dtype.numpy.kind == "i", codes.dtype.bounds, _lying(codes)
+    signed = codes.dtype.numpy.kind == "i"
+    low, high = codes.dtype.bounds
+    lying = _lying(codes)
     halves = 2 if lying is None and high - low < 16 and length % (2 * (block or 1)) == 0 else 1
     block = block or length // halves
 
@@ -130,15 +135,18 @@ def of_codes(op: Op) -> Lowered | None:
         return np.broadcast_to(lines, (entries.shape[0], length // block, 2))
 
     def build(program: Program) -> None:
-        count, blocks = indices.size, length // block // halves
+        count = indices.size
+        blocks = length // block // halves
         found = _embed(program, indices, _kept(codes, halves, np.dtype(np.uint8), packed) if lying is None else lying)
         pairs = _embed(program, indices, _kept(codes, ("scales", block), np.dtype(np.float32), parameters))
         result = program.result(op.output, dense=True).reshaped((count, halves, blocks, block))
         for half in range(halves):
-            own = pairs.reshaped((count, halves, blocks, 2)).sliced(1, half, half + 1)
+            of_half = pairs.reshaped((count, halves, blocks, 2)).sliced(1, half, half + 1)
             fields = found.reshaped((count, 1, blocks, block))
             formula = Decode(4 * half, 8 // halves, signed)
-            program.map(formula, [fields, own.sliced(3, 0, 1), own.sliced(3, 1, 2)], result.sliced(1, half, half + 1))
+            program.map(
+                formula, [fields, of_half.sliced(3, 0, 1), of_half.sliced(3, 1, 2)], result.sliced(1, half, half + 1)
+            )
 
     return Lowered(build)
 
@@ -147,7 +155,8 @@ def of_codes(op: Op) -> Lowered | None:
 def of_results(op: Op) -> Lowered | None:
     if (operands := _operands(op)) is None:
         return None
-    (table, indices), output = operands, op.output
+    table, indices = operands
+    output = op.output
 
     def results(entries: Tensor) -> Array:
         """From the numpy kernel, which knows how a quantized table is decoded."""

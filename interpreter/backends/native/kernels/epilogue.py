@@ -15,7 +15,7 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine, concatenated
-from interpreter.backends.native.outlet import Piece, Place, finished
+from interpreter.backends.native.output_stage import Piece, Place, finished
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32, Type
 from interpreter.ir.types import Array
 from interpreter.ops.contract.numerics import Rounding
@@ -65,7 +65,8 @@ class Epilogue(ABC):
         count: int,
     ) -> None:
         """Finish `count` channels of some pixels, whose sums are whole bundles and then at most one single vector."""
-        lanes, bundles = fields[0].lanes, range(0, len(fields), 2)
+        lanes = fields[0].lanes
+        bundles = range(0, len(fields), 2)
         # No store comes between the pixels, so they share the loads of the fields, and no load waits on a store.
         pieces = []
         singles = self._singles([sums[-1] for sums in pixels], fields[-1])
@@ -112,7 +113,10 @@ class FloatEpilogue(Epilogue):
     """Fields: the bias."""
 
     clamp: Clamp
-    element, total, result, words = FLOAT32, FLOAT32, FLOAT32, 1
+    element = FLOAT32
+    total = FLOAT32
+    result = FLOAT32
+    words = 1
 
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         return concatenated([clamped(total, self.clamp) for total in sums])
@@ -122,7 +126,10 @@ class FloatEpilogue(Epilogue):
 class WholeSums(Epilogue):
     """Leaves the scaling to a later step. Fields: the bias."""
 
-    element, total, result, words = INT16, INT32, INT32, 1
+    element = INT16
+    total = INT32
+    result = INT32
+    words = 1
 
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         return simd.in_channel_order(*sums) if len(sums) == 2 else sums[0]
@@ -134,7 +141,9 @@ class IntegerEpilogue(Epilogue):
 
     rectified: bool
     """The least result is 0, so it does not matter how negative sums are rounded."""
-    element, total, result = INT16, INT32, INT16
+    element = INT16
+    total = INT32
+    result = INT16
 
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         return self.clamped(simd.narrowed(list(map(self.rescale, sums, fields)), unsigned=self.rectified), fields[0])
@@ -157,10 +166,12 @@ class HighProduct(IntegerEpilogue):
     Fields: the mantissa, the whole shift, and what is added above zero and below it.
     """
 
-    words, gain = 7, 4
+    words = 7
+    gain = 4
 
     def rescale(self, total: Expr, fields: Fields) -> Expr:
-        high, nudge = simd.multiply_high(total, fields.at(3)), fields.load(5)
+        high = simd.multiply_high(total, fields.at(3))
+        nudge = fields.load(5)
         return (high + (nudge if self.rectified else (high < 0).select(fields.load(6), nudge))) >> fields.load(4)
 
 
@@ -171,7 +182,8 @@ class RoundOnce(IntegerEpilogue):
     Fields: the mantissa, the shift of the product's upper half, and half of 2**shift.
     """
 
-    words, gain = 6, HighProduct.gain
+    words = 6
+    gain = HighProduct.gain
 
     def rescale(self, total: Expr, fields: Fields) -> Expr:
         return (simd.multiply_high(total, fields.at(3)) + fields.load(5)) >> fields.load(4)
@@ -282,7 +294,8 @@ def _single_product(requantizer: Requantizer, bias: Array, totals: Array) -> End
 
 
 def _high_product(requantizer: Requantizer, bias: Array, totals: Array) -> Ending | None:
-    mantissa, exponent = requantizer.multiplier.mantissa, requantizer.multiplier.exponent
+    mantissa = requantizer.multiplier.mantissa
+    exponent = requantizer.multiplier.exponent
     reach = np.abs(totals).max(axis=0)
     # Pruned channels have a huge bias and a tiny multiplier. Their one result needs no arithmetic.
     ends = requantizer(totals).astype(np.int64) - requantizer.zero_point
@@ -303,7 +316,8 @@ def _round_once(requantizer: Requantizer, bias: Array, totals: Array) -> Ending 
     if np.abs(totals).max() >= INT32_LIMIT // RoundOnce.gain or not 2.0**-22 <= reals[0] <= reals[-1] < 1:
         return None
     # A mantissa that is a little too small steps late, and one too large early. One of the two nearly always fits.
-    shift, mantissa = 1 - exponent.astype(np.int64), np.ldexp(fraction, 31).astype(np.int64) + 1
+    shift = 1 - exponent.astype(np.int64)
+    mantissa = np.ldexp(fraction, 31).astype(np.int64) + 1
     distinct = replace(requantizer, real=reals)
     misfits = np.flatnonzero(~_steps_alike(distinct, mantissa, shift + 30))
     mantissa[misfits] -= 1
@@ -322,7 +336,8 @@ def _steps_alike(requantizer: Requantizer, mantissa: Array, bits: Array) -> Arra
 
 
 def _double_product(requantizer: Requantizer, bias: Array, span: Array) -> Ending | None:
-    real, halves_up = requantizer.real, requantizer.rounding is Rounding.SHORT
+    real = requantizer.real
+    halves_up = requantizer.rounding is Rounding.SHORT
     if halves_up:  # 37 bits times 15 are exact in float64
         real = np.ldexp(requantizer.multiplier.short_mantissa.astype(float), requantizer.multiplier.exponent - 15)
     reach = np.abs(span + bias).max(axis=0)
@@ -337,5 +352,5 @@ def _double_product(requantizer: Requantizer, bias: Array, span: Array) -> Endin
 def _ending(kind: Callable[[bool], Epilogue], requantizer: Requantizer, start: Array, *fields: Array) -> Ending:
     low, high = (int(bound) - requantizer.zero_point for bound in astuple(requantizer.clamp))
     bounds = [np.array([bound, bound], np.int16).view(np.int32) for bound in (low, high)]
-    each = [np.broadcast_to(field, start.shape) for field in (start, *bounds, *fields)]
-    return Ending(kind(low == 0 <= high), [x if x.dtype == np.float64 else x.astype(np.int32) for x in each])
+    broadcast = [np.broadcast_to(field, start.shape) for field in (start, *bounds, *fields)]
+    return Ending(kind(low == 0 <= high), [x if x.dtype == np.float64 else x.astype(np.int32) for x in broadcast])

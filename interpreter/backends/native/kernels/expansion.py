@@ -39,7 +39,8 @@ class Expansion:
                 yield np.array([-low.min() - 1, high.max(), (high - low).max()], np.int64)
 
         below, above, spread = codes.kept(("ranges", blocks), make).view(np.int64).reshape(-1, 3).max(0).tolist()
-        bits, steps = 4 if spread < 16 else 8, tiling.depth // tiling.dot_depth // blocks
+        bits = 4 if spread < 16 else 8
+        steps = tiling.depth // tiling.dot_depth // blocks
         if spread >= 256 or bits >= tiling.element.bits or (blocks > 1 and steps % (tiling.element.bits // bits)):
             return None
         return cls(tiling.element, bits, blocks, steps, max(below, above) >= 1 << bits - 1, scales)
@@ -63,7 +64,8 @@ class Expansion:
 
     def narrowed(self, codes: Array, factors: Array) -> Array:
         """From a panel's codes as [step, element] and its factors as [block, element]."""
-        whole, half = Type(self.element.bits).numpy, 1 << self.bits - 1
+        whole = Type(self.element.bits).numpy
+        half = 1 << self.bits - 1
         blocks = codes.reshape(self.blocks, self.steps, -1).astype(whole)
         addends = blocks.min(1, keepdims=True, initial=0) + whole.type(half) if self.adds else np.zeros(1, whole)
         fields = np.pad(blocks - addends, [(0, 0), (0, -self.steps % self.fields), (0, 0)]) & 2 * half - 1
@@ -75,11 +77,14 @@ class Expansion:
 
     def expand(self, stored: Pointer, panel: Pointer, width: int) -> None:
         """`width` is the elements in a line."""
-        code, bits, heads = stored.code, self.element.bits, self.adds + self.scales
+        code = stored.code
+        bits = self.element.bits
+        heads = self.adds + self.scales
         whole = stored.cast(Type(bits))
         for block in code.loop(self.blocks):
             first = whole + block * ((heads + self.lines) * width)
-            addend, factor = first.load(width), (first + self.adds * width).cast(self.element).load(width)
+            addend = first.load(width)
+            factor = (first + self.adds * width).cast(self.element).load(width)
             for line in code.loop(self.lines):
                 packed = (first + (line + heads) * width).load(width)
                 expanded = panel + (block * self.lines + line) * (self.fields * width)

@@ -37,7 +37,8 @@ class FewChannels(SumOfProducts):
     @classmethod
     def of(cls, target: Target, filters: Filters, run: int, taps: Sequence[Axis], row_pixels: int) -> Self | None:
         """None unless it is faster than a tile whose vectors go across the channels."""
-        channels, runs = filters.weights.channels, math.prod(axis.size for axis in taps)
+        channels = filters.weights.channels
+        runs = math.prod(axis.size for axis in taps)
         steps = -(-run // simd.dot_depth(target, filters.epilogue.element))
         cost = channels * (runs * -(-steps // target.lanes) + _COST_OF_ADDING_UP)
         if channels > FEW_CHANNELS or cost >= runs * steps:
@@ -56,7 +57,9 @@ class FewChannels(SumOfProducts):
         return View.of_constant(np.moveaxis(vectors, 0, 2)), View.of_constant(fields)
 
     def emit_loops(self, code: Code) -> None:
-        epilogue, element, channels = self.epilogue, self.epilogue.element, self.channels
+        epilogue = self.epilogue
+        element = self.epilogue.element
+        channels = self.channels
         table, x, y, weights, constants = code.arguments(INT64, element, epilogue.result, element, INT32)
         fields = epilogue.fields(constants, self.sums, 1)
         for first in code.loop(code.rows * code.passed(self.row_pixels), self.pixels):
@@ -67,7 +70,9 @@ class FewChannels(SumOfProducts):
                 (y + (entry + 1).load()).store(results.shuffle(range(pixel * channels, (pixel + 1) * channels)))
 
     def _accumulate(self, sources: Sequence[Pointer], weights: Pointer) -> list[Expr]:
-        code, width, channels = weights.code, self._width(weights.code.target), self.channels
+        code = weights.code
+        width = self._width(weights.code.target)
+        channels = self.channels
         sums = [code.variable(code.constant(self.epilogue.total.times(code.target.lanes), 0)) for _ in range(self.sums)]
         used = code.variable(code.index(0))
         for pixels in walk(code, sources, [(size, strides * len(sources)) for size, strides in self.taps]):

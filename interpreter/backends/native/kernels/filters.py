@@ -68,7 +68,8 @@ class Filters:
             return cls(weights, WholeSums(), [np.zeros(linear.channels, np.int32)]) if fits else None
         if not (is_centered(linear.x) and is_centered(linear.op.output)):
             return None
-        span, may_gain = weights.sum_span(*code_range(linear.x)), largest * HighProduct.gain <= INT16_MAX
+        span = weights.sum_span(*code_range(linear.x))
+        may_gain = largest * HighProduct.gain <= INT16_MAX
         ending = integer_ending(linear.requantizer(), linear.integer_bias(), span, may_gain=may_gain)
         return None if ending is None else cls(weights, *ending)
 
@@ -99,14 +100,17 @@ class Filters:
 
     def on_bytes(self) -> Self:
         """Less the `byte_offset`, and with the start for sums of bytes, which lack the epilogue's gain."""
-        (start, *fields), offset = self.fields, self.byte_offset
+        start, *fields = self.fields
+        offset = self.byte_offset
         start = (start // self.epilogue.gain - self.zero * self.weights.sums).astype(np.int32)
         weights = self.weights.changed(offset, self.weights.shape[1:], lambda slab: slab - offset)
         return replace(self, weights=weights if offset else self.weights, fields=[start, *fields])
 
 
 def _weights(linear: Linear, decode: Callable[[Linear], Array]) -> Weights:
-    tensor, axis, op = linear.weights, linear.channel_axis, linear.op
+    tensor = linear.weights
+    axis = linear.channel_axis
+    op = linear.op
     shape = (linear.channels, *tensor.shape[:axis], *tensor.shape[axis + 1 :])
     blocks_across = tensor.quantization and tensor.quantization.block_size and axis == tensor.rank - 1
 
@@ -129,7 +133,8 @@ def coded_weights(linear: Linear) -> Coded | None:
     """None unless each channel's scales go with equal blocks of its weights."""
     if isinstance(linear.weights.stored, Dequantized):
         linear = replace(linear, weights=linear.weights.stored.codes)
-    tensor, axis = linear.weights, linear.channel_axis
+    tensor = linear.weights
+    axis = linear.channel_axis
     if (quantization := tensor.quantization) is None or quantization.offset is not None:
         return None
     if tensor.dtype.numpy.itemsize > 1 or linear.op.options.get("weights_format", "DEFAULT") != "DEFAULT":
@@ -142,10 +147,8 @@ def coded_weights(linear: Linear) -> Coded | None:
         return None
     if not quantization.block_size:
         return Coded(_weights(linear, _centered), Weights.of(linear.weight_scales()[:, None]))
-    grid, blocks = (
-        np.moveaxis(quantization.stored_scale, axis, 0),
-        tensor.size // linear.channels // quantization.block_size,
-    )
+    grid = np.moveaxis(quantization.stored_scale, axis, 0)
+    blocks = tensor.size // linear.channels // quantization.block_size
     scales = Weights(
         (linear.channels, blocks), lambda span: grid[span].reshape(-1, blocks).astype(np.float32), (tensor, axis)
     )
@@ -164,7 +167,8 @@ def is_centered(tensor: Tensor) -> bool:
 
 def lane_channels(target: Target, element: Type, lanes: int, vectors: int) -> Array:
     """The channel in each lane of so many vectors: whole bundles, and then perhaps a single vector."""
-    channels, bundled = np.arange(vectors * lanes), vectors // 2 * 2 * lanes
+    channels = np.arange(vectors * lanes)
+    bundled = vectors // 2 * 2 * lanes
     channels[:bundled] = channels[:bundled].reshape(-1, 2 * lanes)[:, simd.bundle_order(target, element, lanes)].ravel()
     return channels
 

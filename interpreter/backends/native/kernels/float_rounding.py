@@ -33,7 +33,8 @@ class SplitProduct(IntegerEpilogue):
     words = 7
 
     def rescale(self, total: Expr, fields: Fields) -> Expr:
-        x, nudge = total.to(FLOAT32), fields.load(5)
+        x = total.to(FLOAT32)
+        nudge = fields.load(5)
         nudge = nudge ^ total & fields.load(6) if self.away_from_zero else nudge
         small = simd.multiply_add_down(x, fields.load(4, FLOAT32), nudge.reinterpreted(FLOAT32))
         return simd.floored(simd.multiply_add_down(x, fields.load(3, FLOAT32), small))

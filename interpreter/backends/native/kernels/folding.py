@@ -52,7 +52,8 @@ class LineTotal:
     """A total over vectors, whose lanes are combined at the end."""
 
     def __init__(self, code: Code, folding: Folding, lanes: int) -> None:
-        self._folding, self._start = folding, code.constant(folding.total.times(lanes), folding.start)
+        self._folding = folding
+        self._start = code.constant(folding.total.times(lanes), folding.start)
         self._total = code.variable(self._start)
 
     def add(self, terms: Expr, count: int) -> None:
@@ -81,7 +82,8 @@ class Fold(Routine):
     folded: tuple[Axis, ...]
 
     def emit(self, code: Code) -> None:
-        pointers, rows = code.arguments(self.element, self.folding.total), (code.rows, self.row_strides)
+        pointers = code.arguments(self.element, self.folding.total)
+        rows = (code.rows, self.row_strides)
         if self.folded[-1].strides == (1,) and self.folded[-1].size >= _SHORTEST_LINE:
             for source, destination in walk(code, pointers, [rows, *self.kept]):
                 destination.store(self._along_lines(source))
@@ -97,7 +99,8 @@ class Fold(Routine):
                 scatter(destination + at * result_stride, result_stride, total.get(), count)
 
     def _along_lines(self, source: Pointer) -> Expr:
-        code, size = source.code, self.folded[-1].size
+        code = source.code
+        size = self.folded[-1].size
         lanes = line_lanes(code.target, size // 2, 4)
         total = LineTotal(code, self.folding, lanes)
         for (line,) in walk(code, [source], self.folded[:-1]):
@@ -106,7 +109,8 @@ class Fold(Routine):
         return total.result()
 
     def _terms(self, source: Pointer) -> Iterator[tuple[Pointer, Expr]]:
-        code, (size, (stride,)) = source.code, self.folded[-1]
+        code = source.code
+        size, (stride,) = self.folded[-1]
         if math.prod(axis.size for axis in self.folded) <= _UNROLLED_TERMS:
             for place in itertools.product(*(range(axis.size) for axis in self.folded)):
                 yield source + sum(at * axis.strides[0] for at, axis in zip(place, self.folded)), code.index(place[-1])
@@ -120,7 +124,8 @@ def fold(program: Program, folding: Folding, x: View, totals: View) -> None:
     """`x` has the axes of `totals`, and then those to be folded."""
     rank = len(totals.shape)
     assert x.shape[:rank] == totals.shape and totals.element == folding.total
-    kept, folded = x.strided(x.shape[:rank], x.strides[:rank]), x.strided(x.shape[rank:], x.strides[rank:])
+    kept = x.strided(x.shape[:rank], x.strides[:rank])
+    folded = x.strided(x.shape[rank:], x.strides[rank:])
     axes = merged_axes([kept.layout, totals.layout]), merged_axes([folded.layout])
     program.call(Fold(folding, x.element, (x.block.row_stride, totals.block.row_stride), *axes), x, totals)
 

@@ -11,7 +11,8 @@ from interpreter.ops.numerics.tables import all_codes
 
 @lowering("CONCATENATION", "PACK")
 def join(op: Op) -> Lowered | None:
-    pieces, output = Pieces.of(op), op.output
+    pieces = Pieces.of(op)
+    output = op.output
     placed = [(piece, span) for piece, span in zip(op.inputs, pieces.spans) if piece.size]
     if op.options.get("fused_activation_function", "NONE") != "NONE" or not all(can_hold(x) for x, _ in placed):
         return None
@@ -19,7 +20,8 @@ def join(op: Op) -> Lowered | None:
     def build(program: Program) -> None:
         whole = program.result(output)
         for piece, span in placed:
-            place, table = whole.sliced(pieces.axis, *span).regrouped(piece.shape), rescaling_table(piece, output)
+            place = whole.sliced(pieces.axis, *span).regrouped(piece.shape)
+            table = rescaling_table(piece, output)
             assert place is not None, "at most an axis of size 1 has gone"
             if table is None and held_alike(piece, output):
                 program.copy(program.view(piece), place)

@@ -25,7 +25,9 @@ def on_images(
     linear: Linear, border: Border, contract: Contract, wants_bytes: Callable[[Target, Filters], bool]
 ) -> Lowered | None:
     """`contract` gets NHWC activations that have `border`, and 8-bit ones as bytes if it wants them so."""
-    x, (_, height, width, _), output = linear.x, linear.x.shape, linear.op.output
+    x = linear.x
+    _, height, width, _ = linear.x.shape
+    output = linear.op.output
     dwarfed = border.top + border.bottom > 3 * height + 64 or border.left + border.right > 3 * width + 64
     if dwarfed or (filters := Filters.of(linear)) is None:
         return None
@@ -76,7 +78,8 @@ def in_blocks(linear: Linear, shape: Shape) -> Lowered | None:
     scaling = Scaling.of(linear)
 
     def build(program: Program) -> None:
-        in_bytes, x = program.target.byte_dot is not None, program.dense(linear.x).reshaped(shape)
+        in_bytes = program.target.byte_dot is not None
+        x = program.dense(linear.x).reshaped(shape)
         result = program.result(linear.op.output, dense=True).reshaped((shape[0], linear.channels))
         codes, ranges = scaling.quantize(program, x, in_bytes=in_bytes)
         multiply_in_blocks(program, coded, codes, sums := program.temporary(FLOAT32, result.shape))

@@ -168,13 +168,15 @@ def _integer_cell(lstm: Lstm) -> Cell | None:
     state: Formula
     if lstm.op.rounding is Rounding.TWICE:
         form = ComposedLstm(lstm)
-        gates, tables = IntegerGates(1 << 15), form.tables
+        gates = IntegerGates(1 << 15)
+        tables = form.tables
         state = ComposedState(_parts(form.to_kept), _parts(form.to_added), form.cell_clip)
     elif len(lstm.op.node.intermediates) == IntegerLstm.INTERMEDIATES:
         form = IntegerLstm(lstm)
         if form.exponent < -15:
             return None
-        gates, tables = IntegerGates(1 << 16), _tables(form.exponent)
+        gates = IntegerGates(1 << 16)
+        tables = _tables(form.exponent)
         state = IntegerState(form.exponent, form.cell_clip)
     else:
         return None
@@ -202,12 +204,15 @@ def sequence_lstm(op: Op) -> Lowered | None:
 
 
 def _unroll(program: Program, lstm: Lstm, cell: Cell) -> None:
-    op, timeline, cells = lstm.op, lstm.timeline, lstm.cells
+    op = lstm.op
+    timeline = lstm.timeline
+    cells = lstm.cells
 
     def by_time(view: View) -> View:
         return view if timeline.time_major else view.transposed(1, 0, 2)
 
-    x, outputs = by_time(program.dense(op.input(0))), by_time(program.result(op.output, dense=True))
+    x = by_time(program.dense(op.input(0)))
+    outputs = by_time(program.result(op.output, dense=True))
     drives = program.temporary(x.element, (timeline.steps, timeline.batch, 4 * cells))
     multiply_vectors(program, cell.input, x, drives)
     shape = (1, timeline.batch, cells)
@@ -216,7 +221,9 @@ def _unroll(program: Program, lstm: Lstm, cell: Cell) -> None:
     sums = program.temporary(cell.recurrent.epilogue.result, (1, timeline.batch, 4 * cells))
     gates = program.temporary(x.element, sums.shape)
     *early_gates, output_gate = (gates.sliced(2, at * cells, (at + 1) * cells) for at in range(4))
-    per_gate, constants, repeat = list(map(View.of_constant, cell.per_gate)), View.of_constant(cell.constants), None
+    per_gate = list(map(View.of_constant, cell.per_gate))
+    constants = View.of_constant(cell.constants)
+    repeat = None
     multiply_vectors(program, cell.recurrent, first_output, sums)
     for time in range(timeline.steps):
         if time == 1:

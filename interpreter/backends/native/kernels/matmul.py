@@ -20,7 +20,7 @@ from interpreter.backends.native.kernels.linear import on_vectors
 from interpreter.backends.native.kernels.tile import Tiling
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Layout, View, can_hold, is_byte_coded
-from interpreter.backends.native.outlet import Outlet, Place
+from interpreter.backends.native.output_stage import OutputStage, Place
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, Formula, gather, walk
 from interpreter.backends.native.transposing import turned
@@ -39,12 +39,12 @@ _MANY_LINES = 32
 
 @dataclass(frozen=True)
 class MatMul(SumOfProducts):
-    """Arguments: the left matrices, the right ones, the fields, room to pack one of the right, and the outlet's."""
+    """Arguments: the left matrices, the right ones, the fields, room to pack one of the right, and the output stage's."""
 
     tiling: Tiling
-    outlet: Outlet
+    output_stage: OutputStage
     layouts: tuple[Layout, ...]
-    """Of the two operands and of the outlet's views."""
+    """Of the two operands and of the output stage's views."""
 
     @property
     def chunk(self) -> int:
@@ -52,14 +52,15 @@ class MatMul(SumOfProducts):
         return _TILES_IN_A_CHUNK * self.tiling.pixels
 
     def emit_loops(self, code: Code) -> None:
-        (a, b, constants, packed), outlet = self.own_arguments(code), self.outlet.open(code)
-        for left, right, *results in each_matrix(code, [a, b, *outlet.pointers], self.layouts):
+        a, b, constants, packed = self.declare_extra_arguments(code)
+        output_stage = self.output_stage.open(code)
+        for left, right, *results in each_matrix(code, [a, b, *output_stage.pointers], self.layouts):
             self.pack(right, packed)
             for start, count in self.chunks(code):
-                corner = outlet.at(results).moved(start * line for line in self.lines(code)[2:])
+                corner = output_stage.at(results).moved(start * line for line in self.lines(code)[2:])
                 self.multiply(left + start * self.lines(code)[0], packed, constants, corner, count)
 
-    def own_arguments(self, code: Code) -> list[Pointer]:
+    def declare_extra_arguments(self, code: Code) -> list[Pointer]:
         return code.arguments(self.tiling.element, self.tiling.element, INT32, self.tiling.element)
 
     def lines(self, code: Code) -> list[Expr]:
@@ -72,19 +73,24 @@ class MatMul(SumOfProducts):
             yield start, (height - start).at_most(self.chunk)
 
     def multiply(self, left: Pointer, packed: Pointer, constants: Pointer, corner: Place, height: Expr) -> None:
-        code, tiling, epilogue = left.code, self.tiling, self.epilogue
+        code = left.code
+        tiling = self.tiling
+        epilogue = self.epilogue
         for channel, count, vectors, panel in self._panels(packed):
             fields = epilogue.fields(constants, tiling.lanes, vectors)
             for first in code.loop(height, tiling.pixels):
                 # The last tile is filled up with the last line.
                 lines = [(first + line).at_most(height - 1) for line in range(tiling.pixels)]
-                (down, _, *others), starts = self.lines(code), list(map(epilogue.start, fields))
+                down, _, *others = self.lines(code)
+                starts = list(map(epilogue.start, fields))
                 sums = tiling.accumulate([starts] * len(lines), [left + line * down for line in lines], panel)
                 places = ((corner + channel).moved(line * stride for stride in others) for line in lines)
                 epilogue.store(sums, fields, places, count)
 
     def pack(self, right: Pointer, packed: Pointer) -> None:
-        code, tiling, (down, across) = right.code, self.tiling, self.layouts[1].strides[-2:]
+        code = right.code
+        tiling = self.tiling
+        down, across = self.layouts[1].strides[-2:]
         squares = down == 1 and tiling.run % tiling.dot_depth == 0 and tiling.run >= tiling.lanes * tiling.dot_depth
         for channel, count, vectors, panel in self._panels(packed):
             source = right + channel * code.size(across)
@@ -92,14 +98,18 @@ class MatMul(SumOfProducts):
 
     def _panels(self, packed: Pointer) -> Iterator[tuple[Expr, int, int, Pointer]]:
         """As `Tiling.panels`, with the place of each. All channels have the same fields, so the last may overlap."""
-        code, tiling = packed.code, self.tiling
+        code = packed.code
+        tiling = self.tiling
         for channel, count, again in code.overlapping(tiling.channels, tiling.vectors * tiling.lanes, tiling.lanes):
             panel = packed + (channel if again is None else channel + again) * code.size(tiling.depth)
             yield channel, count, -(-count // tiling.lanes), panel
 
     def _pack_lines(self, source: Pointer, panel: Pointer, count: int, vectors: int) -> None:
-        code, tiling, (down, across) = source.code, self.tiling, self.layouts[1].strides[-2:]
-        width, order = vectors * tiling.lanes, tiling.lane_channels(code.target, vectors).tolist()
+        code = source.code
+        tiling = self.tiling
+        down, across = self.layouts[1].strides[-2:]
+        width = vectors * tiling.lanes
+        order = tiling.lane_channels(code.target, vectors).tolist()
         for at, present in code.pieces(tiling.run, tiling.dot_depth):
             lines = (source + (at + line) * code.size(down) for line in range(present))
             first, *second = (gather(line, across, width, count) for line in lines)
@@ -108,11 +118,16 @@ class MatMul(SumOfProducts):
 
     def _pack_columns(self, source: Pointer, panel: Pointer, count: int, vectors: int) -> None:
         """Where each channel's weights are neighbours, squares of them are turned in registers."""
-        code, tiling, lanes, element = source.code, self.tiling, self.tiling.lanes, self.tiling.element
-        word, side = Type(element.bits * tiling.dot_depth), lanes * tiling.dot_depth
+        code = source.code
+        tiling = self.tiling
+        lanes = self.tiling.lanes
+        element = self.tiling.element
+        word = Type(element.bits * tiling.dot_depth)
+        side = lanes * tiling.dot_depth
         order = tiling.lane_channels(code.target, vectors).clip(max=count - 1).reshape(vectors, lanes).tolist()
         for start in code.loop(tiling.run, side):
-            at, across = start.at_most(code.size(tiling.run - side)), code.size(self.layouts[1].strides[-1])
+            at = start.at_most(code.size(tiling.run - side))
+            across = code.size(self.layouts[1].strides[-1])
             for vector, channels in enumerate(order):
                 columns = [(source + at + across * channel).cast(word).load(lanes) for channel in channels]
                 for step, words in enumerate(turned(columns)):
@@ -132,7 +147,10 @@ def each_matrix(code: Code, pointers: Sequence[Pointer], layouts: Sequence[Layou
 class WideSums(Epilogue):
     """Of products of int16, which float64 holds exactly and 32 bits do not. Fields: the start."""
 
-    element, total, result, words = FLOAT64, FLOAT64, FLOAT64, 2
+    element = FLOAT64
+    total = FLOAT64
+    result = FLOAT64
+    words = 2
 
     def finish(self, sums: Sequence[Expr], fields: Sequence[Fields]) -> Expr:
         return concatenated(sums)
@@ -159,7 +177,9 @@ class RoundShort(Formula):
 
 
 def _multiply(program: Program, ending: Ending, a: View, b: View, result: View) -> None:
-    target, (*batch, height, width), depth = program.target, result.shape, a.shape[-1]
+    target = program.target
+    *batch, height, width = result.shape
+    depth = a.shape[-1]
     a = a if a.strides[-1] == 1 else program.compact(a)
     operands = [x.broadcast_to((*batch, *x.shape[-2:])) for x in (a, b)]
     tiling = Tiling.of(target, a.element, width, depth, pixels=height * (height < _MANY_LINES))
@@ -167,15 +187,16 @@ def _multiply(program: Program, ending: Ending, a: View, b: View, result: View) 
     fields = View.of_constant(packed_fields(ending.fields, tiling.lane_channels(target), tiling.lanes))
     packed = View.scratch(a.element, tiling.depth * tiling.padded_channels)
 
-    def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View]]:
+    def through(output_stage: OutputStage, views: Sequence[View]) -> tuple[Routine, Sequence[View]]:
         layouts = tuple(view.layout for view in (*operands, *views))
-        return MatMul(ending.epilogue, tiling, outlet, layouts), [*operands, fields, packed]
+        return MatMul(ending.epilogue, tiling, output_stage, layouts), [*operands, fields, packed]
 
-    program.call_with_outlet(through, result)
+    program.call_with_output_stage(through, result)
 
 
 def _ending(op: Op, form: MatrixProduct) -> Ending | None:
-    tensors, channels = (*op.inputs, op.output), form.shape[-1]
+    tensors = (*op.inputs, op.output)
+    channels = form.shape[-1]
     if all(tensor.dtype is DType.FLOAT32 for tensor in tensors):
         return Ending(FloatEpilogue(Clamp.of(op)), [np.zeros(channels, np.float32)])
     if not all(can_hold(tensor) and is_byte_coded(tensor) for tensor in tensors):
@@ -192,7 +213,8 @@ def _oriented(form: MatrixProduct, position: int, view: View) -> View:
 
 @lowering("BATCH_MATMUL")
 def by_one_constant(op: Op) -> Lowered | None:
-    form, right = MatrixProduct.of(op), op.input(1)
+    form = MatrixProduct.of(op)
+    right = op.input(1)
     if op.output.dtype is DType.INT32 or not right.is_constant or math.prod(right.shape[:-2]) > 1:
         return None
     return on_vectors(form.linear(op), (op.input(0).size // form.depth, form.depth), lambda x: _oriented(form, 0, x))
@@ -213,11 +235,13 @@ def of_floats_or_bytes(op: Op) -> Lowered | None:
 
 @lowering("BATCH_MATMUL")
 def of_words(op: Op) -> Lowered | None:
-    form, tensors = MatrixProduct.of(op), (*op.inputs, op.output)
+    form = MatrixProduct.of(op)
+    tensors = (*op.inputs, op.output)
     if op.output.dtype is not DType.INT16 or not all(can_hold(x) and is_centered(x) for x in tensors):
         return None
     requantizer = form.linear(op).requantizer()
-    mantissa, shift = requantizer.multiplier.short_mantissa.flat[0], 15 - requantizer.multiplier.exponent.flat[0]
+    mantissa = requantizer.multiplier.short_mantissa.flat[0]
+    shift = 15 - requantizer.multiplier.exponent.flat[0]
     if requantizer.rounding is not Rounding.SHORT or not 0 < shift < 64 or form.depth >= 1 << 17:
         return None
 
@@ -225,7 +249,8 @@ def of_words(op: Op) -> Lowered | None:
         a, b = (program.temporary(FLOAT64, x.shape) for x in op.inputs)
         for x, wide in zip(op.inputs, (a, b)):
             program.map(ToFloat64(), [program.view(x)], wide)
-        ending, sums = Ending(WideSums(), [np.zeros(form.shape[-1])]), program.temporary(FLOAT64, form.shape)
+        ending = Ending(WideSums(), [np.zeros(form.shape[-1])])
+        sums = program.temporary(FLOAT64, form.shape)
         _multiply(program, ending, _oriented(form, 0, a), _oriented(form, 1, b), sums)
         constants = np.array([mantissa, shift, requantizer.clamp.low, requantizer.clamp.high], np.int64)
         program.map(RoundShort(), [sums], program.result(op.output), constants)

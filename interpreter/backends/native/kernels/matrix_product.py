@@ -28,7 +28,8 @@ from interpreter.ir.types import Array
 
 _SIDE = 2
 """Two by two registers of sums and their four operands are all that there are, and need one load for each product."""
-_BLOCK, _TILE = _SIDE * LINES, 8
+_BLOCK = _SIDE * LINES
+_TILE = 8
 _PANEL = _SIDE * LINE_BYTES // INT32.bytes
 _SHORTEST_RUN, _FEWEST_WEIGHTS = 16, 4096
 """Under these, copying the inputs and moving the sums would take as long as multiplying in vectors."""
@@ -88,16 +89,21 @@ class MatrixProduct(Product):
 
     tiling: MatrixTiling
 
-    def own_arguments(self, code: Code) -> list[Pointer]:
+    def declare_extra_arguments(self, code: Code) -> list[Pointer]:
         return code.arguments(INT8, INT32)
 
     def emit_loops(self, code: Code) -> None:
         with matrices.configured(code.rows * code.passed(self.pixels) > _TILE):
             super().emit_loops(code)
 
-    def begin_chunk(self, own: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr) -> Sums:
-        (lines, room), code, tiling = own, count.code, self.tiling
-        line, steps = code.size(tiling.line), code.size(tiling.depth // LINE_BYTES)
+    def begin_chunk(
+        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
+    ) -> Sums:
+        lines, room = extra_arguments
+        code = count.code
+        tiling = self.tiling
+        line = code.size(tiling.line)
+        steps = code.size(tiling.depth // LINE_BYTES)
         with code.when(count > _TILE):
             for first in code.loop(count, _TILE):
                 pixels = list(map(code.index, range(_TILE)))
@@ -109,7 +115,8 @@ class MatrixProduct(Product):
         def sums(
             first: Expr, sources: Sequence[Pointer], fields: Sequence[Fields], panel: Pointer, ahead: Prefetcher | None
         ) -> list[list[Expr]]:
-            block, within = _Block(panel, len(fields), line, ahead), first & _BLOCK - 1
+            block = _Block(panel, len(fields), line, ahead)
+            within = first & _BLOCK - 1
             places = [
                 [sums_at(first) + (y * _PANEL + x * tiling.lanes) for x in range(len(fields))] for y in range(_TILE)
             ]
@@ -129,13 +136,14 @@ class MatrixProduct(Product):
                 with code.when(within.equals(_BLOCK - _TILE)):
                     block.store(sums_at(following))
             starts = list(map(self.epilogue.start, fields))
-            return [[start + place.load(tiling.lanes) for start, place in zip(starts, own)] for own in places]
+            return [[start + place.load(tiling.lanes) for start, place in zip(starts, of_pixel)] for of_pixel in places]
 
         return sums
 
     def _copy(self, sources: Sequence[Pointer], lines: Sequence[Pointer]) -> None:
         """Each run is read up to a whole word, as a tile of vectors reads it."""
-        tiling, code = self.tiling, lines[0].code
+        tiling = self.tiling
+        code = lines[0].code
         run = -(-tiling.run // tiling.dot_depth) * tiling.dot_depth
         in_line = dense_strides((*(axis.size for axis in tiling.taps), run))
         axes = [(size, strides * _TILE + (step,) * _TILE) for (size, strides), step in zip(tiling.taps, in_line)]
@@ -154,7 +162,10 @@ class _Block:
     """The registers that hold a block's sums for a panel of so many vectors."""
 
     def __init__(self, panel: Pointer, vectors: int, line: Expr, ahead: Prefetcher | None) -> None:
-        self._panel, self._vectors, self._line, self._ahead = panel, vectors, line, ahead
+        self._panel = panel
+        self._vectors = vectors
+        self._line = line
+        self._ahead = ahead
         self._sums = {(y, x): Matrix(panel.code, y * _SIDE + x) for y in range(_SIDE) for x in range(vectors)}
 
     def clear(self) -> None:
@@ -166,10 +177,12 @@ class _Block:
 
         Each operand is loaded just ahead of its first product, since a load waits for the register's earlier ones.
         """
-        code, width = lines.code, self._vectors * LINE_BYTES
+        code = lines.code
+        width = self._vectors * LINE_BYTES
         for step in code.loop(stop, 1, start):
             for (y, x), total in self._sums.items():
-                inputs, weights = Matrix(code, _SIDE**2 + y), Matrix(code, _SIDE**2 + _SIDE + x)
+                inputs = Matrix(code, _SIDE**2 + y)
+                weights = Matrix(code, _SIDE**2 + _SIDE + x)
                 if x == 0:
                     inputs.load(lines + self._line * (y * LINES) + step * LINE_BYTES, self._line, streamed=True)
                 if y == 0:

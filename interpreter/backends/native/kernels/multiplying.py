@@ -21,7 +21,7 @@ from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.product import Fetch, Product
 from interpreter.backends.native.kernels.tile import Tiling
 from interpreter.backends.native.memory import Layout, View
-from interpreter.backends.native.outlet import Outlet
+from interpreter.backends.native.output_stage import OutputStage
 from interpreter.backends.native.program import Program, Table
 from interpreter.backends.native.strided import Axis, merged_axes
 from interpreter.backends.native.targets import Target
@@ -40,7 +40,8 @@ _CHUNK_BYTES = 448 << 10
 _DEEPEST = 1152
 """A longer float sum is cut into parts, or its panel would leave no room in that cache."""
 _MOST_PARTS = 16
-_MIN_TILES, _MAX_CHUNK = 8, 256
+_MIN_TILES = 8
+_MAX_CHUNK = 256
 _LEAST_NARROW = 1 << 17
 """Fewer weights stay in the cache even if they are wide, as a quarter as many floats do."""
 
@@ -71,7 +72,8 @@ def one_group(view: View) -> View:
 def _cuts(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int]]:
     """Where the parts of a sum start and end: along the first input axis that is longer than 1, and in all inputs."""
     groups, *inputs = shape
-    depth, size = math.prod(inputs), next((size for size in inputs if size > 1), 1)
+    depth = math.prod(inputs)
+    size = next((size for size in inputs if size > 1), 1)
     if not filters.epilogue.element.is_float or groups > 1 or filters.weights.size < _LEAST_NARROW:
         return []
     block = depth // filters.coded.scales.shape[1] if filters.coded else depth
@@ -82,34 +84,40 @@ def _cuts(filters: Filters, shape: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def _in_parts(program: Program, filters: Filters, patches: View, result: View, cuts: list[tuple[int, int]]) -> Repeat:
-    epilogue, coded, depth, parts = filters.epilogue, filters.coded, cuts[-1][1], []
+    epilogue = filters.epilogue
+    coded = filters.coded
+    depth = cuts[-1][1]
+    parts = []
     assert isinstance(epilogue, FloatEpilogue)
     axis = next(axis for axis in range(len(result.shape) - 1, len(patches.shape)) if patches.shape[axis] > 1)
     for (first, start), (last, stop) in itertools.pairwise(cuts):
         blocks = coded.scales.shape[1] if coded else 1
-        own = coded and Coded(
+        part_codes = coded and Coded(
             coded.codes.columns(start, stop), coded.scales.columns(start * blocks // depth, -(-stop * blocks // depth))
         )
         bias = np.zeros_like(filters.fields[0]) if start else filters.fields[0]
-        part = Filters(filters.weights.columns(start, stop), FloatEpilogue(UNBOUNDED), [bias], own)
+        part = Filters(filters.weights.columns(start, stop), FloatEpilogue(UNBOUNDED), [bias], part_codes)
         sums = View.allocate(FLOAT32, result.shape)
         parts.append((_whole(program, part, patches.sliced(axis, first, last), sums), first, last))
 
     def append(patches: View, result: View) -> None:
         sums = [program.temporary(FLOAT32, result.shape) for _ in parts]
-        for (product, *span), each in zip(parts, sums):
-            product(patches.sliced(axis, *span), each)
+        for (product, *span), part_sums in zip(parts, sums):
+            product(patches.sliced(axis, *span), part_sums)
         program.map(Function("ADD_N", epilogue.clamp), sums, result)
 
     return append
 
 
 def _whole(program: Program, filters: Filters, patches: View, result: View) -> Repeat:
-    target, rank = program.target, len(result.shape) - 2
-    (groups, channels), pixels = result.shape[rank:], math.prod(result.shape[:rank])
+    target = program.target
+    rank = len(result.shape) - 2
+    groups, channels = result.shape[rank:]
+    pixels = math.prod(result.shape[:rank])
     *taps, run = merged_axes([Layout(patches.element, patches.shape[rank + 1 :], patches.strides[rank + 1 :], 0)])
     if run.strides != (1,):
-        taps, run = [*taps, run], Axis(1, (1,))
+        taps = [*taps, run]
+        run = Axis(1, (1,))
     if groups == 1 and patches.element != INT8 and (few := FewChannels.of(target, filters, run.size, taps, pixels)):
         constants = few.pack(target, filters)
         table = PixelTable((patches.layout, result.layout), (1,) * rank, few.pixels)
@@ -120,22 +128,36 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
     balanced = paired_tiling and paired.balanced(filters)
     tiling = (balanced and paired_tiling) or Tiling.of(target, patches.element, channels, run.size, taps, pixels)
     kind: type[Product]
-    (chunk, fetches), kind, own = _blocking(tiling, filters, groups, pixels), Product, list[View]()
+    chunk, fetches = _blocking(tiling, filters, groups, pixels)
+    kind = Product
+    extra_arguments = list[View]()
     if balanced:
-        kind, (filters, scales) = paired.PairedProduct, balanced
-        own = [View.over(scales), View.scratch(FLOAT32, chunk * paired.line_size(tiling))]
+        kind = paired.PairedProduct
+        filters, scales = balanced
+        extra_arguments = [View.over(scales), View.scratch(FLOAT32, chunk * paired.line_size(tiling))]
     elif patches.element == INT8:
         if in_matrices := MatrixTiling.if_suited(target, channels, run.size, taps):
-            kind, tiling, chunk, own = MatrixProduct, in_matrices, in_matrices.chunk, in_matrices.rooms()
+            kind = MatrixProduct
+            tiling = in_matrices
+            chunk = in_matrices.chunk
+            extra_arguments = in_matrices.rooms()
         if taken_off := filters.byte_offset:
-            kind, lacks = OffsetMatrixProduct if in_matrices else offset.OffsetProduct, chunk + offset.MOST_PIXELS
-            own = [View.of_constant(np.array([taken_off], np.int32)), View.scratch(INT32, lacks), *own]
+            kind = OffsetMatrixProduct if in_matrices else offset.OffsetProduct
+            lacks = chunk + offset.MOST_PIXELS
+            extra_arguments = [
+                View.of_constant(np.array([taken_off], np.int32)),
+                View.scratch(INT32, lacks),
+                *extra_arguments,
+            ]
         filters = filters.on_bytes()
     expansion = _expansion(tiling, filters)
-    weights, fields = _packed_weights(target, tiling, filters, expansion), _packed_fields(target, tiling, filters)
+    weights = _packed_weights(target, tiling, filters, expansion)
+    fields = _packed_fields(target, tiling, filters)
     line = tiling.vectors * tiling.lanes * tiling.dot_depth
     room = View.scratch(tiling.element, expansion.expanded_lines * line if expansion else 1)
-    return appending(program, kind, filters.epilogue, tiling, expansion, chunk, fetches, [weights, fields, room, *own])
+    return appending(
+        program, kind, filters.epilogue, tiling, expansion, chunk, fetches, [weights, fields, room, *extra_arguments]
+    )
 
 
 def appending(
@@ -148,19 +170,21 @@ def appending(
     fetches: Fetch,
     constants: Sequence[View],
 ) -> Repeat:
-    """`constants` are the routine's arguments between its input and the outlet's."""
+    """`constants` are the routine's arguments between its input and the output stage's."""
 
     def append(patches: View, result: View) -> None:
-        rank, groups, pixels = len(result.shape) - 2, result.shape[-2], math.prod(result.shape[:-2])
+        rank = len(result.shape) - 2
+        groups = result.shape[-2]
+        pixels = math.prod(result.shape[:-2])
 
-        def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
+        def through(output_stage: OutputStage, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
             table, columns = PixelTable.of(patches, views, (1,) * rank, chunk + 2 * tiling.pixels)
             group_axis = Axis(groups, tuple(view.strides[rank] * (groups > 1) for view in (patches, *views)))
-            routine = kind(epilogue, tiling, expansion, outlet, columns, group_axis, pixels, chunk, fetches)
+            routine = kind(epilogue, tiling, expansion, output_stage, columns, group_axis, pixels, chunk, fetches)
             last = View.scratch(INT64, tiling.pixels * routine.entry_size)
             return routine, [table, last, patches, *constants]
 
-        program.call_with_outlet(through, result)
+        program.call_with_output_stage(through, result)
 
     return append
 
@@ -198,7 +222,9 @@ def _gain(tiling: Tiling, filters: Filters) -> int:
 
 def _packed_weights(target: Target, tiling: Tiling, filters: Filters, expansion: Expansion | None) -> View:
     """[group, panel, ...]"""
-    coded, gain, width = filters.coded if expansion else None, _gain(tiling, filters), tiling.vectors * tiling.lanes
+    coded = filters.coded if expansion else None
+    gain = _gain(tiling, filters)
+    width = tiling.vectors * tiling.lanes
     weights = coded.codes if coded else filters.weights
 
     def make() -> Iterator[Array]:
@@ -222,6 +248,7 @@ def _packed_weights(target: Target, tiling: Tiling, filters: Filters, expansion:
 
 
 def _packed_fields(target: Target, tiling: Tiling, filters: Filters) -> View:
-    order, spans = tiling.lane_channels(target), range(0, filters.weights.channels, tiling.channels)
+    order = tiling.lane_channels(target)
+    spans = range(0, filters.weights.channels, tiling.channels)
     groups = ([field[at : at + tiling.channels] for field in filters.fields] for at in spans)
     return View.of_constant(np.concatenate([packed_fields(group, order, tiling.lanes) for group in groups]))

@@ -74,7 +74,8 @@ def rms_norm(op: Op) -> Lowered | None:
     x, gamma = op.inputs
 
     def build(program: Program) -> None:
-        source, gain = program.view(x), program.dense(gamma).reshaped((gamma.size,))
+        source = program.view(x)
+        gain = program.dense(gamma).reshaped((gamma.size,))
         inverse = _inverse_root(program, source, (x.rank - 1,), x.shape[-1], op.options["epsilon"])
         program.map(Scaled(Clamp.of(op)), [source, inverse, gain], program.result(op.output))
 
@@ -99,13 +100,13 @@ def instance_norm(op: Op) -> Lowered | None:
     pixels = int(np.prod([x.shape[axis] for axis in axes]))
 
     def build(program: Program) -> None:
-        sums, deviations = (
-            totals_over(program, Sum(FLOAT64), program.view(x), axes),
-            program.temporary(FLOAT32, x.shape),
-        )
+        sums = totals_over(program, Sum(FLOAT64), program.view(x), axes)
+        deviations = program.temporary(FLOAT32, x.shape)
         program.map(Deviation(), [program.view(x), sums], deviations, np.array([1 / pixels]))
         inverse = _inverse_root(program, deviations, axes, pixels, op.options["epsilon"])
-        per_channel = (program.dense(each).reshaped((each.size, *behind_channels)) for each in parameters)
+        per_channel = (
+            program.dense(parameter).reshaped((parameter.size, *behind_channels)) for parameter in parameters
+        )
         program.map(Scaled(Clamp.of(op)), [deviations, inverse, *per_channel], program.result(op.output))
 
     return Lowered(build) if are_floats(*op.inputs) else None
@@ -133,8 +134,11 @@ class Response(Formula):
 
 @lowering("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(op: Op) -> Lowered | None:
-    x, (bias, alpha, beta) = op.input(0), (op.options[name] for name in ("bias", "alpha", "beta"))
-    (*pixels, size), last, radius = x.shape, x.rank - 1, min(op.options["radius"], x.shape[-1] - 1)
+    x = op.input(0)
+    bias, alpha, beta = (op.options[name] for name in ("bias", "alpha", "beta"))
+    *pixels, size = x.shape
+    last = x.rank - 1
+    radius = min(op.options["radius"], x.shape[-1] - 1)
     if not are_floats(x) or radius > _MOST_NEIGHBOURS or not (bias > 0 and alpha >= 0 and beta > 0):
         return None
 
@@ -144,7 +148,8 @@ def local_response_normalization(op: Op) -> Lowered | None:
         for start in (0, radius + size) if radius else ():
             program.copy(scalar(0), squares.sliced(last, start, start + radius))
         program.map(Function("SQUARE"), [program.view(x)], windows[radius])
-        formula, constants = Response(beta if beta in (0.5, 0.75) else None), np.array([bias, alpha, beta], np.float32)
+        formula = Response(beta if beta in (0.5, 0.75) else None)
+        constants = np.array([bias, alpha, beta], np.float32)
         program.map(formula, [program.view(x), *windows], program.result(op.output), constants)
 
     return Lowered(build)

@@ -25,13 +25,18 @@ class OffsetProduct(Product):
     Those of the product whose sums it completes follow.
     """
 
-    def own_arguments(self, code: Code) -> list[Pointer]:
-        return [*code.arguments(INT32, INT32), *super().own_arguments(code)]
+    def declare_extra_arguments(self, code: Code) -> list[Pointer]:
+        return [*code.arguments(INT32, INT32), *super().declare_extra_arguments(code)]
 
-    def begin_chunk(self, own: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr) -> Sums:
-        (offset, lacks, *others), code, tiling = own, count.code, self.tiling
+    def begin_chunk(
+        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
+    ) -> Sums:
+        offset, lacks, *others = extra_arguments
+        code = count.code
+        tiling = self.tiling
         lanes = code.target.lanes_for(-(-tiling.run // 4))
-        zero, side = code.constant(INT32.times(lanes), 0), min(lanes, MOST_PIXELS)
+        zero = code.constant(INT32.times(lanes), 0)
+        side = min(lanes, MOST_PIXELS)
         for first in code.loop(count, tiling.pixels):
             totals = [code.variable(zero) for _ in range(tiling.pixels)]
             sources = [source(first, code.index(pixel)) for pixel in range(tiling.pixels)]

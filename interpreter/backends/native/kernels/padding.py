@@ -23,7 +23,9 @@ def surround(program: Program, x: View, padding: Padding, filler: Array, result:
 
 @lowering("PAD", "PADV2")
 def pad(op: Op) -> Lowered | None:
-    x, output, padding = op.input(0), op.output, Padding.of(op)
+    x = op.input(0)
+    output = op.output
+    padding = Padding.of(op)
     if not held_alike(x, output):
         return None
     filler = as_held(output, constant_filler(op))

@@ -30,8 +30,10 @@ from interpreter.ir.types import Array
 _SIGNS = (1, 0, 0, -1, 0, 0)
 """With which the product of an input and the next one enters a sum. The pattern ends with its last whole round."""
 _ROUND = len(_SIGNS)
-_VECTORS, _PIXELS = 2, 8
-_LEAST_DEPTH, _LEAST_CHANNELS = 96, 64
+_VECTORS = 2
+_PIXELS = 8
+_LEAST_DEPTH = 96
+_LEAST_CHANNELS = 64
 _EXPONENT, _ONE = 0xFF << 23, 127 << 23
 
 
@@ -49,11 +51,15 @@ class PairedProduct(Product):
     A line is the scaled inputs, and at its end the pixel's scale and what its pairs add.
     """
 
-    def own_arguments(self, code: Code) -> list[Pointer]:
+    def declare_extra_arguments(self, code: Code) -> list[Pointer]:
         return code.arguments(FLOAT32, FLOAT32)
 
-    def begin_chunk(self, own: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr) -> Sums:
-        (scales, lines), code, size = own, count.code, line_size(self.tiling)
+    def begin_chunk(
+        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
+    ) -> Sums:
+        scales, lines = extra_arguments
+        code = count.code
+        size = line_size(self.tiling)
         pixels = range(self.tiling.pixels)
         for first in code.loop(count, len(pixels)):  # in passes, so that a pixel need not wait for its own sums
             for pixel in code.loop(len(pixels)):
@@ -66,21 +72,25 @@ class PairedProduct(Product):
         ) -> list[list[Expr]]:
             tile = lines + first * size
             paired = [(tile + ((pixel + 1) * size - 1)).load() for pixel in pixels]
-            starts = [[each.load(1, FLOAT32) - x for each in fields] for x in paired]
+            starts = [[pixel_fields.load(1, FLOAT32) - x for pixel_fields in fields] for x in paired]
             totals = self._accumulate(starts, tile, panel, ahead)
-            constants = [(each.load(2, FLOAT32), self.epilogue.start(each)) for each in fields]
+            constants = [(pixel_fields.load(2, FLOAT32), self.epilogue.start(pixel_fields)) for pixel_fields in fields]
             backs = ((tile + ((pixel + 1) * size - 2)).load() for pixel in pixels)
             return [
-                [(total * back).intrinsic("fmuladd", *both) for total, both in zip(own, constants)]
-                for own, back in zip(totals, backs)
+                [(total * back).intrinsic("fmuladd", *both) for total, both in zip(pixel_totals, constants)]
+                for pixel_totals, back in zip(totals, backs)
             ]
 
         return sums
 
     def _gather(self, source: Pointer, scales: Pointer, line: Pointer) -> None:
-        code, tiling, lanes = line.code, self.tiling, 2 * self.tiling.lanes
+        code = line.code
+        tiling = self.tiling
+        lanes = 2 * self.tiling.lanes
         zeros = code.constant(FLOAT32.times(lanes), 0)
-        squares, peak, done = code.variable(zeros), code.variable(zeros), code.variable(code.index(0))
+        squares = code.variable(zeros)
+        peak = code.variable(zeros)
+        done = code.variable(code.index(0))
         for (run,) in walk(code, [source], tiling.taps):
             for at, count in code.pieces(tiling.run, lanes):
                 x = (run + at).load(lanes, count) * (scales + done.get() + at).load(lanes, count)
@@ -89,14 +99,18 @@ class PairedProduct(Product):
                 peak.set(peak.get().at_least(x.intrinsic("fabs")))
             done.set(done.get() + tiling.run)
         # The peak stands in where the squares overflow or vanish.
-        greatest, length = simd.across(peak.get(), Expr.at_least), simd.across(squares.get(), Expr.__add__)
+        greatest = simd.across(peak.get(), Expr.at_least)
+        length = simd.across(squares.get(), Expr.__add__)
         length = length.intrinsic("sqrt").at_most(greatest * math.sqrt(tiling.depth)).at_least(greatest)
         power = (length.reinterpreted(INT32) & _EXPONENT).at_most(2 * _ONE - (1 << 23))
         (line + (line_size(tiling) - 2)).store(power.reinterpreted(FLOAT32))
 
     def _normalize(self, line: Pointer) -> None:
-        code, depth, lanes = line.code, self.tiling.depth, self.tiling.lanes
-        end, step = line + (line_size(self.tiling) - 2), math.lcm(_ROUND, lanes)
+        code = line.code
+        depth = self.tiling.depth
+        lanes = self.tiling.lanes
+        end = line + (line_size(self.tiling) - 2)
+        step = math.lcm(_ROUND, lanes)
         inverse = (code.constant(INT32, 2 * _ONE) - end.cast(INT32).load()).reinterpreted(FLOAT32)
         totals = [code.variable(code.constant(FLOAT32.times(lanes), 0)) for _ in range(step // lanes)]
         for start, count in code.pieces(depth, step):  # a step is whole rounds
@@ -106,15 +120,19 @@ class PairedProduct(Product):
                 (line + start + at * lanes).store(x)
                 signs = [_SIGNS[place % _ROUND] * (place < within) for place in range(at * lanes, (at + 1) * lanes)]
                 signed = x * vector_of([code.constant(FLOAT32, sign) for sign in signs])
-                total, following = totals[at], x.shuffle(range(1, lanes + 1), xs[(at + 1) % len(xs)])
+                total = totals[at]
+                following = x.shuffle(range(1, lanes + 1), xs[(at + 1) % len(xs)])
                 total.set(signed.intrinsic("fmuladd", following, total.get()))
-        (end + 1).store(simd.across(sum((each.get() for each in totals[1:]), totals[0].get()), Expr.__add__))
+        (end + 1).store(simd.across(sum((total.get() for total in totals[1:]), totals[0].get()), Expr.__add__))
 
     def _accumulate(
         self, starts: Sequence[Sequence[Expr]], tile: Pointer, panel: Pointer, ahead: Prefetcher | None
     ) -> list[list[Expr]]:
-        code, lanes, size, vectors = tile.code, self.tiling.lanes, line_size(self.tiling), len(starts[0])
-        sums = [[code.variable(start) for start in own] for own in starts]
+        code = tile.code
+        lanes = self.tiling.lanes
+        size = line_size(self.tiling)
+        vectors = len(starts[0])
+        sums = [[code.variable(start) for start in pixel_start] for pixel_start in starts]
 
         def steps(x: Pointer, weights: Pointer, at: int, sign: int) -> None:
             """One input alone, or with a sign that one and the next."""
@@ -130,7 +148,8 @@ class PairedProduct(Product):
                     total.set(simd.accumulated(total.get(), a, b))
 
         for start, count in code.pieces(self.tiling.depth, _ROUND):
-            x, weights = tile + start, panel + start * (vectors * lanes)
+            x = tile + start
+            weights = panel + start * (vectors * lanes)
             if ahead and count == _ROUND:
                 ahead.fetch(_ROUND)
             for at in range(count):
@@ -146,7 +165,8 @@ def line_size(tiling: Tiling) -> int:
 
 def paired_tiling(target: Target, filters: Filters, run: int, taps: Sequence[Axis]) -> Tiling | None:
     """None unless pairs gain more than the scaling costs."""
-    channels, depth = filters.weights.channels, filters.weights.size // filters.weights.channels
+    channels = filters.weights.channels
+    depth = filters.weights.size // filters.weights.channels
     if not (target.spare_adders and filters.epilogue.element.is_float and run >= target.lanes):
         return None
     if depth < _LEAST_DEPTH or channels < _LEAST_CHANNELS:
@@ -156,21 +176,26 @@ def paired_tiling(target: Target, filters: Filters, run: int, taps: Sequence[Axi
 
 def balanced(filters: Filters) -> tuple[Filters, Array] | None:
     """The filters for a `PairedProduct`, and its inputs' scales. None if the weights are too large to scale."""
-    weights, coded, epilogue = filters.weights, filters.coded, filters.epilogue
+    weights = filters.weights
+    coded = filters.coded
+    epilogue = filters.epilogue
     assert isinstance(epilogue, FloatEpilogue)
     depth = weights.size // weights.channels
     block = depth // coded.scales.shape[1] if coded else 1
     found = weights.kept(("balance", block), lambda: _balance(weights, block)).view(np.float32)
     if not np.isfinite(found).all():
         return None
-    inputs, (paired, channels) = found[:depth], found[depth:].reshape(-1, 2).T
+    inputs = found[:depth]
+    paired, channels = found[depth:].reshape(-1, 2).T
 
-    def scaled(each: Weights, step: int) -> Weights:
+    def scaled(unscaled: Weights, step: int) -> Weights:
         def read(span: slice) -> Array:
-            slab = each.read(span).reshape(span.stop - span.start, -1)
+            slab = unscaled.read(span).reshape(span.stop - span.start, -1)
             return np.asarray(slab * _inverse(channels[span, None]) * _inverse(inputs[::step]))
 
-        return Weights((each.channels, each.size // each.channels), read, (weights.origin, "balanced", block, step))
+        return Weights(
+            (unscaled.channels, unscaled.size // unscaled.channels), read, (weights.origin, "balanced", block, step)
+        )
 
     return replace(
         filters,

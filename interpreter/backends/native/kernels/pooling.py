@@ -17,7 +17,7 @@ from interpreter.backends.native.strided import Formula
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT16, INT32, INT64
 from interpreter.ops.contract.context import Op
 from interpreter.ops.families.padding import Padding
-from interpreter.ops.families.pooling import Pool
+from interpreter.ops.families.pooling import PoolingLayer
 from interpreter.ops.numerics.epilogue import Clamp
 
 
@@ -60,7 +60,7 @@ def _is_poolable(op: Op) -> bool:
     return held_alike(op.input(0), op.output) and held_type(op.output) in (FLOAT32, INT16)
 
 
-def _cells(padded: View, pool: Pool) -> View:
+def _cells(padded: View, pool: PoolingLayer) -> View:
     """[image, y, x, channel, window's y, window's x]"""
     return patches_of(padded, pool.window).transposed(0, 1, 2, 5, 3, 4)
 
@@ -69,8 +69,10 @@ def _cells(padded: View, pool: Pool) -> View:
 def average_pool(op: Op) -> Lowered | None:
     if not _is_poolable(op):
         return None
-    x, pool = op.input(0), Pool.of(op)
-    border, counts = Border(*pool.window.before, *pool.window.after), pool.counts()[..., None]
+    x = op.input(0)
+    pool = PoolingLayer.of(op)
+    border = Border(*pool.window.before, *pool.window.after)
+    counts = pool.counts()[..., None]
     counts = counts[:1, :1] if (counts == counts[0, 0]).all() else counts
 
     def build(program: Program) -> None:
@@ -91,7 +93,9 @@ def average_pool(op: Op) -> Lowered | None:
 def max_pool(op: Op) -> Lowered | None:
     if not _is_poolable(op):
         return None
-    x, pool, element = op.input(0), Pool.of(op), held_type(op.output)
+    x = op.input(0)
+    pool = PoolingLayer.of(op)
+    element = held_type(op.output)
     padding = Padding((0, *pool.window.before, 0), (0, *pool.window.after, 0))
     bounds = (np.array([pool.clamp.low, pool.clamp.high]) - held_offset(x)).astype(element.numpy)
     lowest = np.finfo(np.float32).min if element.is_float else np.int16(np.iinfo(np.int16).min)
@@ -100,7 +104,8 @@ def max_pool(op: Op) -> Lowered | None:
     def build(program: Program) -> None:
         padded = program.image(x)
         if any(padding.before + padding.after):
-            images, padded = padded, program.temporary(element, padding.around(x.shape))
+            images = padded
+            padded = program.temporary(element, padding.around(x.shape))
             surround(program, images, padding, np.array(lowest), padded)
         if pool.clamp == Clamp.of(op, "NONE"):
             fold(program, greatest, _cells(padded, pool), program.result(op.output))

@@ -13,7 +13,7 @@ from interpreter.backends.native.code import Code, Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import Fields, SumOfProducts
 from interpreter.backends.native.kernels.expansion import Expansion
 from interpreter.backends.native.kernels.tile import Prefetcher, Tiling
-from interpreter.backends.native.outlet import Outlet, Place
+from interpreter.backends.native.output_stage import OutputStage, Place
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.types import INT8, INT32, INT64
 
@@ -31,24 +31,24 @@ class Fetch(Flag):
     INPUTS = auto()
     """Those of the next chunk."""
     RESULTS = auto()
-    """And the outlet's other operands."""
+    """And the output stage's other operands."""
 
 
 @dataclass(frozen=True)
 class Product(SumOfProducts):
     """Arguments: the pixel table, room for one tile's entries, the input, the weights, the fields, and room for an
-    expanded panel; then a subclass's own, and the outlet's.
+    expanded panel; then a subclass's own, and the output stage's.
 
     The table goes on for a chunk and two tiles past a slice's last pixel, since the tiles look ahead in it.
     """
 
     tiling: Tiling
     expansion: Expansion | None
-    outlet: Outlet
+    output_stage: OutputStage
     columns: tuple[int, ...]
-    """Of the pixel table, for each of the outlet's views. 0 where all pixels have the same."""
+    """Of the pixel table, for each of the output stage's views. 0 where all pixels have the same."""
     groups: Axis
-    """With its strides in the input and in the outlet's views."""
+    """With its strides in the input and in the output stage's views."""
     pixels: int
     """In a row."""
     chunk: int
@@ -63,10 +63,12 @@ class Product(SumOfProducts):
             self.expansion.stored_lines * tiling.dot_depth if self.expansion else tiling.depth
         ) * tiling.element.bytes
 
-    def own_arguments(self, code: Code) -> list[Pointer]:
+    def declare_extra_arguments(self, code: Code) -> list[Pointer]:
         return []
 
-    def begin_chunk(self, own: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr) -> Sums:
+    def begin_chunk(
+        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
+    ) -> Sums:
         """The chunk is `count` pixels in whole tiles. `source` gives the inputs of a tile's pixel."""
 
         def sums(
@@ -78,13 +80,18 @@ class Product(SumOfProducts):
         return sums
 
     def emit_loops(self, code: Code) -> None:
-        tiling, tile, size = self.tiling, self.tiling.pixels, self.entry_size
+        tiling = self.tiling
+        tile = self.tiling.pixels
+        size = self.entry_size
         table, last, *operands, room = code.arguments(INT64, INT64, tiling.element, INT8, INT32, tiling.element)
-        own, outlet = self.own_arguments(code), self.outlet.open(code)
+        extra_arguments = self.declare_extra_arguments(code)
+        output_stage = self.output_stage.open(code)
         of_input, *others = self.groups.strides
-        strides = of_input, *(tiling.padded_channels * each for each in (self.channel_bytes, self.epilogue.words))
-        total, most = code.rows * code.passed(self.pixels), code.size(self.chunk)
-        whole, chunks = (total - 1) / tile * tile, (total + most - 1) / most
+        strides = of_input, *(tiling.padded_channels * amount for amount in (self.channel_bytes, self.epilogue.words))
+        total = code.rows * code.passed(self.pixels)
+        most = code.size(self.chunk)
+        whole = (total - 1) / tile * tile
+        chunks = (total + most - 1) / most
         for pixel in code.loop(tile):
             (last + pixel * size).store((table + (whole + pixel).at_most(total - 1) * size).load(size))
 
@@ -94,8 +101,8 @@ class Product(SumOfProducts):
         chunk = ((total - 1) / tiling.block + chunks) / chunks * tiling.block  # all alike, so none is a mere remnant
         for start in code.loop(total, chunk):
             span = start, (start + chunk).at_most(whole + tile)
-            for group in walk(code, [*operands, *outlet.pointers], [(self.groups.size, (*strides, *others))]):
-                self._emit_chunk(table, entries, span, [*group[:3], room, *own], outlet.at(group[3:]))
+            for group in walk(code, [*operands, *output_stage.pointers], [(self.groups.size, (*strides, *others))]):
+                self._emit_chunk(table, entries, span, [*group[:3], room, *extra_arguments], output_stage.at(group[3:]))
 
     def _emit_chunk(
         self,
@@ -103,10 +110,14 @@ class Product(SumOfProducts):
         entries_of: Callable[[Expr], Pointer],
         span: tuple[Expr, Expr],
         operands: Sequence[Pointer],
-        outlet: Place,
+        output_stage: Place,
     ) -> None:
-        (x, weights, constants, room, *own), (start, stop) = operands, span
-        code, tiling, epilogue, size = x.code, self.tiling, self.epilogue, self.entry_size
+        x, weights, constants, room, *extra_arguments = operands
+        start, stop = span
+        code = x.code
+        tiling = self.tiling
+        epilogue = self.epilogue
+        size = self.entry_size
 
         def tile_from(first: Pointer) -> list[Pointer]:
             return [first + pixel * size for pixel in range(tiling.pixels)]
@@ -117,12 +128,15 @@ class Product(SumOfProducts):
         def source(first: Expr, pixel: Expr) -> Pointer:
             return x + (entries_of(start + first) + pixel * size).load()
 
-        sums_of, tiles = self.begin_chunk(own, source, stop - start), (stop - start) / tiling.pixels
+        sums_of = self.begin_chunk(extra_arguments, source, stop - start)
+        tiles = (stop - start) / tiling.pixels
         for channel, channels, vectors in tiling.panels(code):
             fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
-            stored, length = weights + channel * self.channel_bytes, vectors * tiling.lanes * self.channel_bytes
+            stored = weights + channel * self.channel_bytes
+            length = vectors * tiling.lanes * self.channel_bytes
             ahead = Prefetcher(stored + length, length, tiles, tiling) if Fetch.WEIGHTS in self.fetches else None
-            panel, corner = room if self.expansion else stored.cast(tiling.element), outlet + channel
+            panel = room if self.expansion else stored.cast(tiling.element)
+            corner = output_stage + channel
             if self.expansion:
                 self.expansion.expand(stored, panel, vectors * tiling.lanes * tiling.dot_depth)
             for first in code.loop(stop, tiling.pixels, start):
@@ -139,7 +153,8 @@ class Product(SumOfProducts):
 
     def _prefetch_inputs(self, x: Pointer, entries: Sequence[Pointer], channel: Expr) -> None:
         """A panel's share of each pixel's last run. The pixels ahead of it have read the others."""
-        tiling, width = self.tiling, self.tiling.vectors * self.tiling.lanes
+        tiling = self.tiling
+        width = self.tiling.vectors * self.tiling.lanes
         share = -(-tiling.run // -(-tiling.channels // width))
         last = x + x.code.size(sum((axis.size - 1) * axis.strides[0] for axis in tiling.taps)) + channel / width * share
         for entry, at in itertools.product(entries, range(0, share, _CACHE_LINE // tiling.element.bytes)):

@@ -55,7 +55,8 @@ def _sources(op: Op) -> Array:
 @lowering("GATHER", "GATHER_ND", "TILE", "MIRROR_PAD", "REVERSE_V2", "RESIZE_NEAREST_NEIGHBOR")
 @lowering("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
 def rearrange(op: Op) -> Lowered | None:
-    (x, *others), output = op.inputs, op.output
+    x, *others = op.inputs
+    output = op.output
     fixed = all(operand.is_constant for operand in others)
     if not fixed or not held_alike(x, output) or max(x.size, output.size) > _MOST_NUMBERED:
         return None
@@ -68,7 +69,8 @@ def rearrange(op: Op) -> Lowered | None:
         return None
     continued = np.where(padding[:-1], padding[1:], np.diff(sources) == 1)
     length = int(np.gcd.reduce(np.flatnonzero(~continued) + 1, initial=output.size))
-    starts, has_zeros = sources[::length].copy(), bool(padding.any())
+    starts = sources[::length].copy()
+    has_zeros = bool(padding.any())
 
     def build(program: Program) -> None:
         source = program.dense(x)

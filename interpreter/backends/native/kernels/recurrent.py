@@ -24,7 +24,8 @@ def float_filters(weights: Array, bias: Array | None = None, clamp: Clamp | None
 def integer_filters(product: IntegerProduct, x: Tensor, *, saturating: bool) -> Filters | None:
     """Filters that give the product of `x` saturated to int16, or else its whole sums ahead of the multiplier."""
     weights = Weights.of(product.weights.astype(np.int32))
-    bias, span = product.offset.ravel() + x.zero_point * weights.sums, weights.sum_span(*code_range(x))
+    bias = product.offset.ravel() + x.zero_point * weights.sums
+    span = weights.sum_span(*code_range(x))
     if max(map(abs, weights.bounds)) > _MAX_WEIGHT or np.abs(span + bias).max() >= INT32_LIMIT:
         return None
     if not saturating:

@@ -127,20 +127,24 @@ def total_of_numbers(op: Op) -> Lowered | None:
 
 @lowering("SUM", "MEAN")
 def total_of_codes(op: Op) -> Lowered | None:
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     if not are_centered(x, output):
         return None
     reduction = Reduction.of(op)
     if reduction.count * max(map(abs, (*x.dtype.bounds, *code_range(x)))) >= INT32_LIMIT:
         return None
-    form, zeros = total_form(op, reduction.count), reduction.count * x.zero_point
+    form = total_form(op, reduction.count)
+    zeros = reduction.count * x.zero_point
     formula: Formula
     if isinstance(form, FloatTotal):
         numbers = np.array([form.divisor, form.factor, form.addend, *_ends(op, form.after)], np.float32)
-        formula, constants = FloatEnd(form.halves_to_even), np.append(np.int32(zeros), numbers.view(np.int32))
+        formula = FloatEnd(form.halves_to_even)
+        constants = np.append(np.int32(zeros), numbers.view(np.int32))
     else:
         parts = *multiplier_parts(form.multiplier), form.divisor, form.divisor_nudge, *_ends(op, form.after)
-        formula, constants = FixedPointEnd(form.divisor > 1), np.array([zeros - form.before, *parts], np.int32)
+        formula = FixedPointEnd(form.divisor > 1)
+        constants = np.array([zeros - form.before, *parts], np.int32)
 
     def build(program: Program) -> None:
         program.map(formula, [_totals(program, op, Sum(INT32), reduction.axes)], program.result(output), constants)
@@ -150,7 +154,9 @@ def total_of_codes(op: Op) -> Lowered | None:
 
 @lowering("REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL")
 def extreme(op: Op) -> Lowered | None:
-    x, element, axes = op.input(0), held_type(op.output), Reduction.of(op).axes
+    x = op.input(0)
+    element = held_type(op.output)
+    axes = Reduction.of(op).axes
     if not held_alike(x, op.output) or (x.dtype is DType.UINT8 and not x.is_quantized):
         return None
     least, greatest = (bound - held_offset(x) for bound in finite_bounds(x))
@@ -163,7 +169,8 @@ def extreme(op: Op) -> Lowered | None:
 
 @lowering("ARG_MAX", "ARG_MIN")
 def position_of_extreme(op: Op) -> Lowered | None:
-    x, axis = op.input(0), normal_axis(op.input(1).ints()[0], op.input(0).rank)
+    x = op.input(0)
+    axis = normal_axis(op.input(1).ints()[0], op.input(0).rank)
     if held_type(x) not in (FLOAT32, INT16, INT32):
         return None
     total = INT32 if held_type(x) == INT16 and x.shape[axis] <= 1 << 16 else INT64

@@ -63,7 +63,8 @@ class Prelu(Formula):
     """Constants: the rescaling above zero, and then that below."""
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
-        above, below = Rescale().prepare(constants), Product().prepare(constants.cast(INT32) + _WORDS)
+        above = Rescale().prepare(constants)
+        below = Product().prepare(constants.cast(INT32) + _WORDS)
         return lambda x, alpha: (x >= 0).select(above(x.to(INT32)), below(x, alpha))
 
 
@@ -81,12 +82,15 @@ def product_of_codes(op: Op) -> Lowered | None:
     if op.node.op == "PRELU":
         prelu = QuantizedPrelu.of(op)
         sides = [rescaling(side.multiplier, side.clamp, op.output) for side in (prelu.above, prelu.below)]
-        formula, constants = Prelu(), np.concatenate(sides)
+        formula = Prelu()
+        constants = np.concatenate(sides)
     elif (requantizer := QuantizedProduct.of(op).requantizer).rounding is Rounding.FLOAT32:
         bounds = np.subtract(astuple(requantizer.clamp), held_offset(op.output))
-        formula, constants = FloatProduct(), np.append(requantizer.real, bounds).astype(np.float32)
+        formula = FloatProduct()
+        constants = np.append(requantizer.real, bounds).astype(np.float32)
     else:
-        formula, constants = Product(), rescaling(requantizer.multiplier, requantizer.clamp, op.output)
+        formula = Product()
+        constants = rescaling(requantizer.multiplier, requantizer.clamp, op.output)
 
     def build(program: Program) -> None:
         program.map(formula, list(map(program.view, op.inputs)), program.result(op.output), constants)

@@ -39,16 +39,20 @@ class Bilinear(Routine):
         return 2 if self.total.is_float else 1
 
     def emit(self, code: Code) -> None:
-        source, result, (images, height, width, channels) = self.source, self.result, self.result.shape
+        source = self.source
+        result = self.result
+        images, height, width, channels = self.result.shape
         *operands, positions, weights, lines = code.arguments(*[source.element] * 2, INT32, self.total, self.total)
-        offset, lanes = (positions + 2 * (height + width)).load().to(self.total), line_lanes(code.target, channels, 1)
+        offset = (positions + 2 * (height + width)).load().to(self.total)
+        lanes = line_lanes(code.target, channels, 1)
         parts = [lines + part * source.shape[2] * channels for part in range(self.parts)]
 
         def neighbours(at: Expr) -> list[tuple[Expr, Expr]]:
             return [((positions + at * 2 + end).load().to(INT64), (weights + at * 2 + end).load()) for end in (0, 1)]
 
-        rows, each = (source.row_stride, result.row_stride), (source.strides[0], result.strides[0])
-        for image, resized in walk(code, operands, [(code.rows, rows), (images, each)]):
+        rows = (source.row_stride, result.row_stride)
+        image_strides = (source.strides[0], result.strides[0])
+        for image, resized in walk(code, operands, [(code.rows, rows), (images, image_strides)]):
             for y in code.loop(height):
                 self._weigh([(image + at * source.strides[1], weight) for at, weight in neighbours(y)], offset, parts)
                 for x in code.loop(width):
@@ -84,7 +88,9 @@ def _tables(sides: list[Neighbours], offset: int, total: Type) -> tuple[Array, A
 
 @lowering("RESIZE_BILINEAR")
 def resize_bilinear(op: Op) -> Lowered | None:
-    x, output, resize = op.input(0), op.output, Resize.of(op)
+    x = op.input(0)
+    output = op.output
+    resize = Resize.of(op)
     if not held_alike(x, output) or held_type(x) not in (FLOAT32, INT16):
         return None
     total = INT32 if resize.is_narrow else _TOTALS[x.dtype]

@@ -16,7 +16,7 @@ class Rotate(Formula):
     upper_half: bool
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
-        return lambda other, own, sin, cos: own * cos + (other if self.upper_half else -other) * sin
+        return lambda other, value, sin, cos: value * cos + (other if self.upper_half else -other) * sin
 
 
 @lowering("ROPE")

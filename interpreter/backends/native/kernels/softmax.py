@@ -54,7 +54,8 @@ class Softmax(Routine):
             self.of_vector(source, destination, constants, kept)
 
     def _side_by_side(self, code: Code, operands: list[Pointer], constants: Pointer) -> None:
-        size, lanes = self.size, code.target.lanes
+        size = self.size
+        lanes = code.target.lanes
         for row in walk(code, operands, [(code.rows, (self.row_stride, self.vectors * size))]):
             for first in code.loop(self.vectors, lanes):  # the last ones overlap those before them
                 source, destination = (
@@ -64,15 +65,19 @@ class Softmax(Routine):
                 peak = reduce(self.peak.combine, xs, xs[0].like(self.peak.start))
                 values, terms = zip(*(self.exponentials(x, peak, lanes, constants) for x in xs))
                 share = self.normalizer(reduce(operator.add, terms), constants)
-                for at, each in enumerate(values):
-                    scatter(destination + at, size, share(each), lanes)
+                for at, vector in enumerate(values):
+                    scatter(destination + at, size, share(vector), lanes)
 
     def of_vector(self, source: Pointer, destination: Pointer, constants: Pointer, kept: Pointer) -> None:
-        code, size, lanes = source.code, self.size, line_lanes(source.code.target, self.size)
-        greatest, unit = LineTotal(code, self.peak, lanes), min(lanes, code.target.lanes)
+        code = source.code
+        size = self.size
+        lanes = line_lanes(source.code.target, self.size)
+        greatest = LineTotal(code, self.peak, lanes)
+        unit = min(lanes, code.target.lanes)
         for at, count, _ in code.overlapping(size, lanes, unit):
             greatest.add((source + at).load(lanes, count), count)
-        peak, total = greatest.result(), LineTotal(code, Sum(self.total), lanes)
+        peak = greatest.result()
+        total = LineTotal(code, Sum(self.total), lanes)
         in_turn = code.variable(code.constant(self.total, 0))
         for at, count, again in code.overlapping(size, lanes, unit):
             values, terms = self.exponentials((source + at).load(lanes, count), peak, count, constants)
@@ -100,7 +105,9 @@ class Softmax(Routine):
 class FloatSoftmax(Softmax):
     """Constants: beta."""
 
-    peak, exponential, total = Greatest(FLOAT32, -math.inf), FLOAT32, FLOAT32
+    peak = Greatest(FLOAT32, -math.inf)
+    exponential = FLOAT32
+    total = FLOAT32
     longest_side_by_side = 10
 
     def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
@@ -135,9 +142,11 @@ class ByteSoftmax(Softmax):
         return values, (values >> SUM_INTEGER_BITS - 1) + 1 >> 1
 
     def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]:
-        width, length = total.type.bits, _bit_length(total)
+        width = total.type.bits
+        length = _bit_length(total)
         fraction = (total << total.like(width) - length >> width - 32).to(INT32) & (1 << 31) - 1
-        inverse, least = _one_over_one_plus(fraction), (constants + 256).load()
+        inverse = _one_over_one_plus(fraction)
+        least = (constants + 256).load()
         shift = (length.to(INT32) + (SUM_INTEGER_BITS - 2 - self.result_bits)).at_most(31)
 
         def share(values: Expr) -> Expr:
@@ -152,7 +161,8 @@ class ByteSoftmaxInFloats(Softmax):
     """Constants: `float_exponentials`, the result's scale, what is added to round, and a share of 0 as it is held."""
 
     result_bits: int
-    exponential, total = FLOAT32, FLOAT32
+    exponential = FLOAT32
+    total = FLOAT32
     sums_in_turn = True
     longest_side_by_side = 24
 
@@ -162,7 +172,8 @@ class ByteSoftmaxInFloats(Softmax):
 
     def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]:
         scale, half, least = (constants + 256).scalars(FLOAT32, 3)
-        inverse, held_least = total.like(1) / (total * scale), least.to(INT32)
+        inverse = total.like(1) / (total * scale)
+        held_least = least.to(INT32)
         greatest = (1 << self.result_bits) - 1
         return lambda values: ((values * inverse + half).to(INT32).at_most(greatest) + held_least).to(INT16)
 
@@ -196,7 +207,9 @@ def _bit_length(x: Expr) -> Expr:
 
 def _one_over_one_plus(a: Expr) -> Expr:
     """Q0 1 / (1 + a) by Newton's division, rounded as in `fixedmath.reciprocal`."""
-    multiply, half_sum, one = simd.multiply_fraction, (a >> 1) + (1 << 30), 1 << 29
+    multiply = simd.multiply_fraction
+    half_sum = (a >> 1) + (1 << 30)
+    one = 1 << 29
     x = multiply(half_sum, a.like(round(-32 / 17 * one))) + round(48 / 17 * one)
     for _ in range(3):
         x = x + (multiply(x, x.like(one) - multiply(half_sum, x)) << 2)
@@ -207,7 +220,8 @@ def _on_vectors(op: Op, kind: Callable[..., Softmax], constants: Callable[[], Ar
     x = op.input(0)
 
     def build(program: Program) -> None:
-        source, size = program.dense(x), x.shape[-1]
+        source = program.dense(x)
+        size = x.shape[-1]
         routine = kind(x.size // size, size, source.block.row_stride, *details)
         kept = View.scratch(routine.exponential, size + line_lanes(program.target, size))
         program.call(routine, source, program.result(op.output, dense=True), constants(), kept)
@@ -222,7 +236,8 @@ def _word_tables(op: Op) -> Array:
 
 @lowering("SOFTMAX")
 def softmax(op: Op) -> Lowered | None:
-    x, output = op.input(0), op.output
+    x = op.input(0)
+    output = op.output
     if not op.options["beta"] > 0:
         return None
     if x.dtype is DType.FLOAT32:

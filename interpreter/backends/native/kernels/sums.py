@@ -50,7 +50,8 @@ class StepByStep(Formula):
 
 def _stages(op: Op, form: QuantizedSum) -> Array:
     requantizer = form.requantizer
-    zero_points, multipliers = (*form.zero_points, requantizer.zero_point), (*form.multipliers, requantizer.multiplier)
+    zero_points = (*form.zero_points, requantizer.zero_point)
+    multipliers = (*form.multipliers, requantizer.multiplier)
     stages = [
         [zero_point - held_offset(tensor), *map(int, multiplier_parts(multiplier))]
         for tensor, zero_point, multiplier in zip((*op.inputs, op.output), zero_points, multipliers)
@@ -67,7 +68,8 @@ class Plane(Formula):
     """
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
-        factors, depth = constants.cast(INT16), simd.dot_depth(constants.code.target, INT16)
+        factors = constants.cast(INT16)
+        depth = simd.dot_depth(constants.code.target, INT16)
         low, high = (factors + 4).load(), (factors + 5).load()
         offset, shift = ((constants.cast(INT32) + at).load() for at in (3, 4))
 
@@ -92,7 +94,8 @@ class Plane(Formula):
 def _fitted_plane(op: Op, form: QuantizedSum, sign: int) -> Array | None:
     """The constants of a `Plane` that gives the reference's result for every pair of 8-bit codes, if there is one."""
     least, greatest = op.input(0).dtype.bounds
-    codes, requantizer = np.arange(least, greatest + 1), form.requantizer
+    codes = np.arange(least, greatest + 1)
+    requantizer = form.requantizer
     slopes = np.array([1, sign]) * [float(x.scale) for x in op.inputs] / float(op.output.scale)
     shift = min(28 - int(np.frexp(np.abs(slopes).max())[1]), 30)
     if shift < _LOW_BITS:
@@ -101,7 +104,8 @@ def _fitted_plane(op: Op, form: QuantizedSum, sign: int) -> Array | None:
     wanted = requantizer(np.add.outer(form.rescaled(0, codes), sign * form.rescaled(1, codes))).astype(np.int64)
     plane = np.add.outer(*((codes - zero) * factor for zero, factor in zip(form.zero_points, factors)))
     # Each result that is not clamped from below asks for an offset of at least this, and likewise from above.
-    needed, clamp = ((wanted - requantizer.zero_point) << shift) - plane, requantizer.clamp
+    needed = ((wanted - requantizer.zero_point) << shift) - plane
+    clamp = requantizer.clamp
     offset = needed.max(where=wanted > clamp.low, initial=0)
     if offset >= needed.min(where=wanted < clamp.high, initial=0) + (1 << shift):
         return None
@@ -129,7 +133,8 @@ def quantized_sum(op: Op) -> Lowered | None:
     subtract = op.node.op == "SUB"
 
     def build(program: Program) -> None:
-        operands, result = list(map(program.reread, op.inputs)), program.result(op.output)
+        operands = list(map(program.reread, op.inputs))
+        result = program.result(op.output)
         if isinstance(form, NarrowSum):
             program.map(Plane(), operands, result, _narrow_plane(form))
         elif is_byte_coded(op.output) and (plane := _fitted_plane(op, form, -1 if subtract else 1)) is not None:

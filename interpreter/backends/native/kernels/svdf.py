@@ -18,7 +18,8 @@ from interpreter.ops.numerics.epilogue import Clamp
 
 def _filters(op: Op) -> tuple[Filters, Filters] | None:
     """Over the features, and over time."""
-    units, bias = op.output.shape[1], op.optional(BIAS)
+    units = op.output.shape[1]
+    bias = op.optional(BIAS)
     over_time = op.input(TIME_WEIGHTS).constant().reshape(units, -1)
     biases = np.zeros(units, np.float32) if bias is None else bias.constant()
     if op.output.is_quantized:
@@ -36,7 +37,8 @@ def _filters(op: Op) -> tuple[Filters, Filters] | None:
 def svdf(op: Op) -> Lowered | None:
     if not (can_hold(op.input(0)) and can_hold(op.input(STATE))) or (both := _filters(op)) is None:
         return None
-    (batch, units), (filters, size) = op.output.shape, op.input(TIME_WEIGHTS).shape
+    batch, units = op.output.shape
+    filters, size = op.input(TIME_WEIGHTS).shape
 
     def build(program: Program) -> None:
         old = program.dense(op.input(STATE)).reshaped((batch, filters, size))

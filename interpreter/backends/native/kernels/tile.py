@@ -78,7 +78,8 @@ class Tiling:
         """From [channel, ..., input] to [panel, ..., step, lane, product]."""
         grouped = in_dot_groups(weights.astype(self.element.numpy).reshape(self.channels, -1, self.run), self.dot_depth)
         words = np.ascontiguousarray(grouped).reshape(self.channels, -1).view(f"V{self.dot_depth * self.element.bytes}")
-        order, width = self.lane_channels(target), self.vectors * self.lanes
+        order = self.lane_channels(target)
+        width = self.vectors * self.lanes
         panels = [in_lanes(words, order[at : at + width]).T.ravel() for at in range(0, len(order), width)]
         return np.concatenate(panels).view(self.element.numpy)
 
@@ -98,9 +99,12 @@ class Tiling:
 
         A run is read up to a multiple of `dot_depth`, and the inputs past its end meet weights of 0.
         """
-        code, width, vectors = weights.code, self.lanes * self.dot_depth, len(starts[0])
-        sums = [list(map(code.variable, own)) for own in starts]
-        steps, step_size = -(-self.run // self.dot_depth), vectors * width
+        code = weights.code
+        width = self.lanes * self.dot_depth
+        vectors = len(starts[0])
+        sums = [list(map(code.variable, start)) for start in starts]
+        steps = -(-self.run // self.dot_depth)
+        step_size = vectors * width
         unrolled = max(
             count for count in range(1, self.most_unrolled + 1) if steps % count == 0 and count * vectors <= 10
         )
@@ -124,8 +128,10 @@ class Prefetcher:
     """Brings `size` bytes into the cache at an even pace while some tiles pass, since a burst would stall them."""
 
     def __init__(self, start: Pointer, size: int, tiles: Expr, tiling: Tiling) -> None:
-        code, steps = start.code, tiling.depth // tiling.dot_depth
-        self._start, self._done = start.cast(INT8), code.variable(code.index(0))
+        code = start.code
+        steps = tiling.depth // tiling.dot_depth
+        self._start = start.cast(INT8)
+        self._done = code.variable(code.index(0))
         self._most = tiling.vectors * tiling.lanes * 4 * tiling.pixels // tiling.block // _PREFETCHED_SHARE
         self._pace = (code.size(-(-size // steps)) / tiles + 1).at_most(self._most)
         """Bytes for each step of a tile."""

@@ -40,7 +40,8 @@ class Top(Routine):
 
     def emit(self, code: Code) -> None:
         *operands, keys = code.arguments(self.element, INT32, INT64)
-        lanes, winners = code.target.lanes, keys + code.size(self.blocks * _BLOCK)
+        lanes = code.target.lanes
+        winners = keys + code.size(self.blocks * _BLOCK)
         taken = code.constant(INT64.times(lanes), _TAKEN)
         axes = (code.rows, (self.row_stride, self.vectors * self.count)), (self.vectors, (self.size, self.count))
         for source, positions in walk(code, operands, axes):
@@ -73,7 +74,8 @@ class Pick(Routine):
     top: Top
 
     def emit(self, code: Code) -> None:
-        top, picks = self.top, self.top.vectors * self.top.count
+        top = self.top
+        picks = self.top.vectors * self.top.count
         axes = (code.rows, (top.row_stride, picks, picks)), (top.vectors, (top.size, top.count, top.count))
         for source, positions, values in walk(code, code.arguments(top.element, INT32, top.element), axes):
             for pick in code.loop(top.count):
@@ -82,12 +84,14 @@ class Pick(Routine):
 
 @lowering("TOPK_V2")
 def top_k(op: Op) -> Lowered | None:
-    x, (values, indices) = op.input(0), op.outputs
+    x = op.input(0)
+    values, indices = op.outputs
     if not held_alike(x, values) or held_type(x) not in (FLOAT32, INT16, INT32):
         return None
 
     def build(program: Program) -> None:
-        source, positions = program.dense(x), program.temporary(INT32, indices.shape)
+        source = program.dense(x)
+        positions = program.temporary(INT32, indices.shape)
         top = Top(source.element, x.size // x.shape[-1], x.shape[-1], indices.shape[-1], source.block.row_stride)
         program.call(top, source, positions, View.scratch(INT64, top.room))
         program.call(Pick(top), source, positions, program.result(values, dense=True))

@@ -31,7 +31,9 @@ class Phase(NamedTuple):
 
 
 def _phases(window: Window, axis: int) -> list[Phase]:
-    size, stride, phases = window.input[axis], window.stride[axis], []
+    size = window.input[axis]
+    stride = window.stride[axis]
+    phases = []
     for first in range(min(stride, size)):
         last_input, first_tap = divmod(first + window.before[axis], stride)
         taps = list(range(first_tap, window.kernel[axis], stride))[::-1]
@@ -55,7 +57,8 @@ def transposed_convolution(op: Op) -> Lowered | None:
     (top, bottom), (left, right) = map(_overhang, phases, window.output)
 
     def contract(program: Program, filters: Filters, x: View, result: View) -> None:
-        (images, _, _, depth), (image, line, pixel, _) = x.shape, x.strides
+        images, _, _, depth = x.shape
+        image, line, pixel, _ = x.strides
         steps = (result.strides[0], result.strides[1] * window.stride[0], result.strides[2] * window.stride[1], 0, 1)
         for down, across in itertools.product(*phases):
             pixels = images, down.size, across.size, 1

@@ -55,5 +55,6 @@ def take_box(op: Op) -> Lowered | None:
 
 @lowering("SPLIT", "SPLIT_V", "UNPACK")
 def split(op: Op) -> Lowered | None:
-    pieces, whole = Pieces.of(op), op.input(1 if op.node.op == "SPLIT" else 0)
+    pieces = Pieces.of(op)
+    whole = op.input(1 if op.node.op == "SPLIT" else 0)
     return _viewing(op, whole, lambda x: [x.sliced(pieces.axis, *span) for span in pieces.spans])

@@ -78,7 +78,8 @@ class Weights:
         def make() -> Iterator[Array]:
             for span in self.slabs():
                 slab = self.read(span).reshape(span.stop - span.start, -1)
-                total, positive = slab.sum(1, np.float64), np.maximum(slab, 0).sum(1, np.float64)
+                total = slab.sum(1, np.float64)
+                positive = np.maximum(slab, 0).sum(1, np.float64)
                 yield np.stack([slab.min(1), slab.max(1), positive, total - positive], 1, dtype=np.float64)
 
         return Summary(*self.kept("summary", make).view(np.float64).reshape(-1, 4).T)
@@ -94,7 +95,8 @@ class Weights:
 
     def sum_span(self, low: int, high: int) -> Array:
         """The least and the greatest sum of each channel, for integers in `low..high`."""
-        positive, negative = self.summary.positive.astype(np.int64), self.summary.negative.astype(np.int64)
+        positive = self.summary.positive.astype(np.int64)
+        negative = self.summary.negative.astype(np.int64)
         return np.stack([positive * low + negative * high, positive * high + negative * low])
 
     @cached_property

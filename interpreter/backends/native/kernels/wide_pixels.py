@@ -23,7 +23,9 @@ def widened(
     target: Target, conv: Convolution, filters: Filters, patches: View, result: View
 ) -> tuple[Filters, View, View]:
     """`patches` is [image, y, x, window's y, window's x, channel]. All stay as they are unless that is slower."""
-    (*lines, width, height, span, depth), channels, stride = patches.shape, result.shape[3], conv.window.stride[1]
+    *lines, width, height, span, depth = patches.shape
+    channels = result.shape[3]
+    stride = conv.window.stride[1]
     if (
         patches.element.is_float
         or conv.groups > 1
@@ -38,7 +40,8 @@ def widened(
 
     if (pixels := min((count for count in (1, 2, 3, 4) if width % count == 0), key=cost)) == 1:
         return filters, patches, result
-    spare, weights = (pixels - 1) * stride, filters.weights.values().reshape(channels, height, span, depth)
+    spare = (pixels - 1) * stride
+    weights = filters.weights.values().reshape(channels, height, span, depth)
     shifted = [np.pad(weights, [(0, 0), (0, 0), (at, spare - at), (0, 0)]) for at in range(0, spare + 1, stride)]
     image, line, pixel, *window = patches.strides
     return (

@@ -13,7 +13,7 @@ from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.tile import Prefetcher, Tiling
 from interpreter.backends.native.kernels.winograd_schemes import Scheme
 from interpreter.backends.native.memory import View
-from interpreter.backends.native.outlet import Outlet, Place
+from interpreter.backends.native.output_stage import OutputStage, Place
 from interpreter.backends.native.program import Program, Table
 from interpreter.backends.native.types import INT32, INT64
 from interpreter.ir.types import Array, Shape
@@ -30,14 +30,14 @@ def _both_ways(transform: Callable[[Sequence[Expr]], list[Expr]], square: Sequen
 
 @dataclass(frozen=True)
 class Winograd(SumOfProducts):
-    """Arguments: the table of blocks, the input, the weights, the fields, two scratch buffers, and the outlet's."""
+    """Arguments: the table of blocks, the input, the weights, the fields, two scratch buffers, and the output stage's."""
 
     scheme: Scheme
     tiling: Tiling
     input_line: int
-    outlet: Outlet
+    output_stage: OutputStage
     columns: Shape
-    """Of the table, for each of the outlet's views. 0 where all blocks have the same."""
+    """Of the table, for each of the output stage's views. 0 where all blocks have the same."""
     lines: Shape
     """The strides of those views from line to line..."""
     pixels: Shape
@@ -49,13 +49,18 @@ class Winograd(SumOfProducts):
     prefetch: bool
 
     def emit_loops(self, code: Code) -> None:
-        tiling, epilogue, element = self.tiling, self.epilogue, self.tiling.element
+        tiling = self.tiling
+        epilogue = self.epilogue
+        element = self.tiling.element
         table, x, weights, constants, points, products = code.arguments(
             INT64, element, element, INT32, element, epilogue.total
         )
-        outlet, total, entry_size = self.outlet.open(code), code.rows * code.passed(self.blocks), 1 + max(self.columns)
+        output_stage = self.output_stage.open(code)
+        total = code.rows * code.passed(self.blocks)
+        entry_size = 1 + max(self.columns)
         for first in code.loop(total, self.chunk):
-            entries, count = table + first * entry_size, (total - first).at_most(self.chunk)
+            entries = table + first * entry_size
+            count = (total - first).at_most(self.chunk)
             for block in code.loop(count):
                 self._spread_block(x + (entries + block * entry_size).load(), points + block * tiling.depth)
             for channel, channels, vectors in tiling.panels(code):
@@ -63,15 +68,18 @@ class Winograd(SumOfProducts):
                 fields = epilogue.fields(constants + channel * epilogue.words, tiling.lanes, vectors)
                 for block in code.loop(count):
                     entry = entries + block * entry_size
-                    result = (outlet + channel).moved(
+                    result = (output_stage + channel).moved(
                         (entry + column).load() if column else 0 for column in self.columns
                     )
-                    own = products + block * (self.points * vectors * tiling.lanes)
-                    self._collect_block(own, fields, result, channels)
+                    block_products = products + block * (self.points * vectors * tiling.lanes)
+                    self._collect_block(block_products, fields, result, channels)
 
     def _spread_block(self, source: Pointer, points: Pointer) -> None:
-        code, depth, side = source.code, self.tiling.run, range(self.scheme.inputs)
-        lanes, line = code.target.lanes * 32 // source.element.bits, code.size(self.input_line)
+        code = source.code
+        depth = self.tiling.run
+        side = range(self.scheme.inputs)
+        lanes = code.target.lanes * 32 // source.element.bits
+        line = code.size(self.input_line)
         for channel, count in code.pieces(depth, lanes):
             lines = [source + channel + line * i for i in side]
             square = [[(start + j * depth).load(lanes, count) for j in side] for start in lines]
@@ -88,9 +96,12 @@ class Winograd(SumOfProducts):
         return self.chunk * self.tiling.depth + 64 // self.tiling.element.bytes
 
     def _multiply(self, points: Pointer, weights: Pointer, products: Pointer, count: Expr, vectors: int) -> None:
-        code, tiling, width = points.code, self.tiling, vectors * self.tiling.lanes
+        code = points.code
+        tiling = self.tiling
+        width = vectors * self.tiling.lanes
         zeros = [code.constant(products.element.times(tiling.lanes), 0)] * vectors
-        size, tiles = width * tiling.depth, (count + tiling.pixels - 1) / tiling.pixels
+        size = width * tiling.depth
+        tiles = (count + tiling.pixels - 1) / tiling.pixels
         for point in code.loop(self.points):
             panel = weights + point * size
             ahead = Prefetcher(panel + size, size * tiling.element.bytes, tiles, tiling) if self.prefetch else None
@@ -103,11 +114,11 @@ class Winograd(SumOfProducts):
                     (outputs + (block * self.points * width + vector * tiling.lanes)).store(sums[block][vector])
 
     def _collect_block(self, products: Pointer, fields: list[Fields], result: Place, channels: int) -> None:
-        scheme, lanes, width = self.scheme, self.tiling.lanes, len(fields) * self.tiling.lanes
-        side, start_factor = (
-            range(scheme.inputs),
-            1 if products.element.is_float else scheme.factor // HighProduct.gain,
-        )
+        scheme = self.scheme
+        lanes = self.tiling.lanes
+        width = len(fields) * self.tiling.lanes
+        side = range(scheme.inputs)
+        start_factor = 1 if products.element.is_float else scheme.factor // HighProduct.gain
 
         def collect(vector: int) -> list[Expr]:
             first = products + vector * lanes
@@ -127,12 +138,15 @@ class Winograd(SumOfProducts):
 
 def convolve(program: Program, scheme: Scheme, filters: Filters, padded: View, result: View) -> None:
     filters = rounded_in_floats(program.target, filters, HighProduct.gain)
-    target, epilogue, (images, height, width, channels) = program.target, filters.epilogue, result.shape
+    target = program.target
+    epilogue = filters.epilogue
+    images, height, width, channels = result.shape
     assert padded.shape == (images, height + 2, width + 2, filters.weights.shape[3])
     assert min(height, width) >= scheme.outputs
     blocks = images * -(-height // scheme.outputs) * -(-width // scheme.outputs)
     tiling = Tiling.of(target, padded.element, channels, padded.shape[3], pixels=blocks)
-    spread, factor = scheme.spread_weights(filters.weights), scheme.factor if padded.element.is_float else 1
+    spread = scheme.spread_weights(filters.weights)
+    factor = scheme.factor if padded.element.is_float else 1
 
     def make() -> Iterator[Array]:
         for span in spread.slabs(tiling.vectors * tiling.lanes):
@@ -140,20 +154,18 @@ def convolve(program: Program, scheme: Scheme, filters: Filters, padded: View, r
 
     weights = View.over(spread.kept((replace(tiling, pixels=0), target.dot), make))
     fields = View.of_constant(packed_fields(filters.fields, tiling.lane_channels(target), tiling.lanes))
-    streamed, tile_bytes = (
-        weights.shape[0] > _CACHED_WEIGHT_BYTES,
-        tiling.pixels * spread.size // channels * padded.element.bytes,
-    )
+    streamed = weights.shape[0] > _CACHED_WEIGHT_BYTES
+    tile_bytes = tiling.pixels * spread.size // channels * padded.element.bytes
     chunk = tiling.pixels * (min(max(_POINT_BYTES // tile_bytes, 4), 8) if streamed else 1)
 
-    def through(outlet: Outlet, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
+    def through(output_stage: OutputStage, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
         table, columns = PixelTable.of(padded, views, (1, scheme.outputs, scheme.outputs))
         lines, pixels = (tuple(view.strides[axis] for view in views) for axis in (1, 2))
         routine = Winograd(
-            epilogue, scheme, tiling, padded.strides[1], outlet, columns, lines, pixels, blocks, chunk, streamed
+            epilogue, scheme, tiling, padded.strides[1], output_stage, columns, lines, pixels, blocks, chunk, streamed
         )
         points = View.scratch(padded.element, routine.points * routine.point_stride)
         products = View.scratch(epilogue.total, chunk * routine.points * tiling.vectors * tiling.lanes)
         return routine, [table, padded, weights, fields, points, products]
 
-    program.call_with_outlet(through, result)
+    program.call_with_output_stage(through, result)

@@ -46,7 +46,8 @@ class Scheme(ABC):
     def spread_weights(self, weights: Weights) -> Weights:
         """From [channel, 3, 3, input] to [channel, point, input], with the points listed column by column."""
         shares = np.array(self.weights, np.float64)
-        both, shape = np.kron(shares, shares), (self.inputs**2, weights.shape[3])
+        both = np.kron(shares, shares)
+        shape = (self.inputs**2, weights.shape[3])
         return weights.changed(self, shape, lambda slab: both @ slab.swapaxes(1, 2).reshape(len(slab), 9, -1))
 
     @abstractmethod
@@ -65,7 +66,8 @@ class Scheme(ABC):
 class Twos(Scheme):
     """F(2, 3): 16 products for 2x2 results, in place of 36."""
 
-    outputs, factor = 2, 4
+    outputs = 2
+    factor = 4
     weights = (2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)
 
     def spread(self, d: Sequence[Expr]) -> list[Expr]:
@@ -83,16 +85,23 @@ class Fours(Scheme):
     64 takes six bits of the sums.
     """
 
-    outputs, factor = 4, 576
+    outputs = 4
+    factor = 576
     weights = (6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)
     SUM_LIMIT: ClassVar[int] = 1 << 25
 
     def spread(self, d: Sequence[Expr]) -> list[Expr]:
-        a, b, c, e = d[4] - d[2] * 4, d[3] - d[1] * 4, d[4] - d[2], (d[3] - d[1]) * 2
+        a = d[4] - d[2] * 4
+        b = d[3] - d[1] * 4
+        c = d[4] - d[2]
+        e = (d[3] - d[1]) * 2
         return [(d[0] - d[2]) * 4 + c, a + b, a - b, c + e, c - e, d[5] - d[3] - e * 2]
 
     def collect(self, m: Sequence[Expr]) -> list[Expr]:
-        a, b, c, e = m[1] + m[2], m[1] - m[2], m[3] + m[4], (m[3] - m[4]) * 2
+        a = m[1] + m[2]
+        b = m[1] - m[2]
+        c = m[3] + m[4]
+        e = (m[3] - m[4]) * 2
         return [m[0] + a + c, b + e, a + c * 4, b + (e + m[5]) * 4]
 
     def with_gain(self, total: Expr) -> Expr:
@@ -100,7 +109,8 @@ class Fours(Scheme):
 
 
 def best_scheme(conv: Convolution, filters: Filters) -> Scheme | None:
-    window, weights = conv.window, filters.weights
+    window = conv.window
+    weights = filters.weights
     if (window.kernel, window.stride, window.dilation, conv.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return None
     if min(window.output) < 4 or weights.shape[3] < _MIN_DEPTH or weights.size > _MAX_WEIGHTS:

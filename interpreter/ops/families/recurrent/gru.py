@@ -24,10 +24,12 @@ class GruCell:
         return self._inputs(inputs)
 
     def step(self, drive: Array, state: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
-        previous, recurrent = state[0], self._recurrent(state)
+        previous = state[0]
+        recurrent = self._recurrent(state)
         units = len(previous)
         gates = logistic(drive[: 2 * units] + recurrent[: 2 * units])
-        update, reset = gates[:units], gates[units:]
+        update = gates[:units]
+        reset = gates[units:]
         candidate = self._activation(drive[2 * units :] + reset * recurrent[2 * units :])
         hidden = candidate + update * (previous - candidate)
         return hidden, [hidden]
@@ -43,7 +45,9 @@ def _timeline(op: Op, units: int) -> Timeline:
 
 @operator("GRU", dtypes=(F32,), note="Circle only", traits=Trait.WEIGHS)
 def gru(op: Op) -> Execute:
-    weights, recurrent, biases = op.input(_WEIGHTS), op.input(_RECURRENT), map(op.optional, (_BIAS, _RECURRENT_BIAS))
+    weights = op.input(_WEIGHTS)
+    recurrent = op.input(_RECURRENT)
+    biases = map(op.optional, (_BIAS, _RECURRENT_BIAS))
     _, units = matrix_shape(recurrent)
     timeline = _timeline(op, units)
     check_shape(weights, 3 * units, timeline.depth(op.input(0)))

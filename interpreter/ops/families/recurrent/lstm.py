@@ -20,7 +20,8 @@ _STATE = (_ONE_WAY.state, _ONE_WAY.state + 1)
 
 
 def _cell_type(lstm: Lstm) -> type[RealLstm | IntegerLstm | NarrowLstm | ComposedLstm]:
-    op, at = lstm.op, lstm.at
+    op = lstm.op
+    at = lstm.at
     if op.input(0).dtype is F32:
         check_real(op, [*at.inputs, at.state, at.state + 1], [*lstm.matrices, *lstm.gains, *lstm.biases])
         return RealLstm
@@ -36,7 +37,8 @@ def _cell_type(lstm: Lstm) -> type[RealLstm | IntegerLstm | NarrowLstm | Compose
 
 def _layer(op: Op, timeline: Timeline, at: Positions = _ONE_WAY) -> Layer:
     lstm = Lstm.of(op, timeline, at)
-    state, macs = {at.state: lstm.width, at.state + 1: lstm.cells}, sum(matrix.size for matrix in lstm.matrices)
+    state = {at.state: lstm.width, at.state + 1: lstm.cells}
+    macs = sum(matrix.size for matrix in lstm.matrices)
     return Layer(at.inputs, state, lstm.width, macs, partial(_cell_type(lstm), lstm))
 
 

@@ -50,7 +50,9 @@ def _real_step(op: Op) -> _Step:
 
 
 def _integer_step(op: Op) -> _Step:
-    bias, sigmoid, tanh = op.input(_BIAS), logistic16(), tanh16()
+    bias = op.input(_BIAS)
+    sigmoid = logistic16()
+    tanh = tanh16()
     gates = IntegerProduct.of([op.input(_WEIGHTS)], _ZERO, integer_column(bias), bias.scale / GATE_SCALE)
 
     def step(joined: Array, cell: Array) -> tuple[Array, Array, Array]:
@@ -67,7 +69,8 @@ def _integer_step(op: Op) -> _Step:
 def basic_lstm(op: Op) -> Execute:
     require(len(op.operands) == 5 and len(op.outputs) == 4, "its basic kernel takes 5 inputs and gives 4 results")
     x, previous, weights, bias, cell = op.inputs
-    batch, (_, cells) = Timeline.single_step(x).batch, matrix_shape(previous)
+    batch = Timeline.single_step(x).batch
+    _, cells = matrix_shape(previous)
     depth = x.shape[1] + cells
     check_shape(previous, batch, cells)
     check_shape(weights, 4 * cells, depth)

@@ -21,7 +21,8 @@ from interpreter.ops.numerics.fixedpoint import Multiplier, power_of_two
 @cache
 def activation_tables(cell_exponent: int) -> Array:
     """At `EVERY_INT16`: a gate's logistic function, a gate's tanh, and the tanh of the cell state."""
-    gate, cell = np.float32(GATE_SCALE), np.float32(2.0**cell_exponent)
+    gate = np.float32(GATE_SCALE)
+    cell = np.float32(2.0**cell_exponent)
     tanhs = [interpolated_tanh(EVERY_INT16, scale) for scale in (gate, cell)]
     return np.stack([interpolated_logistic(EVERY_INT16, gate), *tanhs])
 
@@ -39,8 +40,11 @@ class ComposedLstm:
             raise NoIntegerKernel
 
     def __init__(self, lstm: Lstm) -> None:
-        (x,), state, cell_scale = lstm.inputs, lstm.output_state, float(lstm.cell_state.scale)
-        weights, recurrent = [gate.weights[0] for gate in lstm.gates], [gate.recurrent for gate in lstm.gates]
+        (x,) = lstm.inputs
+        state = lstm.output_state
+        cell_scale = float(lstm.cell_state.scale)
+        weights = [gate.weights[0] for gate in lstm.gates]
+        recurrent = [gate.recurrent for gate in lstm.gates]
         bias = integer_column(*lstm.early_biases)
         self.input = _into_gates(x, weights, bias)
         self.recurrent = _into_gates(state, recurrent, 0)
@@ -57,7 +61,9 @@ class ComposedLstm:
     def step(self, drive: Array, state: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
         previous, cell = state
         sums = saturate(drive + saturate(self.recurrent(previous), 16), 16).reshape(4, *cell.shape)
-        admit, forget, candidate, output = (self._activated(table, own) for table, own in zip((0, 0, 1, 0), sums))
+        admit, forget, candidate, output = (
+            self._activated(table, gate_sums) for table, gate_sums in zip((0, 0, 1, 0), sums)
+        )
         kept = saturate(self.to_kept.round_twice(forget * cell), 16)
         added = saturate(self.to_added.round_twice(admit * candidate), 16)
         cell = clip(saturate(kept + added, 16), self.cell_clip)

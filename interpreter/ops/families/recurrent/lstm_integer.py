@@ -21,7 +21,7 @@ from interpreter.ops.families.recurrent.integer import (
     saturate,
     tanh16,
 )
-from interpreter.ops.families.recurrent.lstm_operands import CELL, Gate, Lstm, clip
+from interpreter.ops.families.recurrent.lstm_operands import CELL, Lstm, LstmGate, clip
 from interpreter.ops.families.recurrent.real import row_scales
 from interpreter.ops.numerics.fixedmath import inverse_sqrt
 from interpreter.ops.numerics.fixedpoint import Multiplier, power_of_two, rounding_shift
@@ -60,7 +60,8 @@ class _Norm:
     """Layer normalization, with 10 fraction bits for the mean and the normalized values."""
 
     def __init__(self, weights: Tensor, bias: Tensor) -> None:
-        self._weights, self._bias = integer_column(weights), integer_column(bias)
+        self._weights = integer_column(weights)
+        self._bias = integer_column(bias)
         self._to_gate = Multiplier.of(float(weights.scale) / GATE_SCALE)
         self._least_variance = max(1, int(10000 * weights.scale))
 
@@ -93,12 +94,13 @@ class _Peephole:
 
     def __call__(self, cell: Array) -> Array:
         products = cell.reshape(len(cell), -1, self._together) * self._weights
-        up, away = round_twice_up(self._to_gate, products), self._to_gate.round_twice(products)
+        up = round_twice_up(self._to_gate, products)
+        away = self._to_gate.round_twice(products)
         return np.where(self._in_vectors, up, away).reshape(cell.shape)
 
 
-class _Gate:
-    def __init__(self, lstm: Lstm, gate: Gate, cell_exponent: int) -> None:
+class _LstmGate:
+    def __init__(self, lstm: Lstm, gate: LstmGate, cell_exponent: int) -> None:
         self.scale = intermediate(lstm, gate.index).scale if gate.norm else np.float32(GATE_SCALE)
         self._peephole = None
         if gate.peephole:
@@ -124,9 +126,12 @@ class IntegerLstm:
             raise NoIntegerKernel
 
     def __init__(self, lstm: Lstm) -> None:
-        op, (x,), state, hidden = lstm.op, lstm.inputs, lstm.output_state, intermediate(lstm, _HIDDEN)
+        op = lstm.op
+        (x,) = lstm.inputs
+        state = lstm.output_state
+        hidden = intermediate(lstm, _HIDDEN)
         self.exponent = power_of_two(lstm.cell_state.scale) or 0
-        self._gates = [_Gate(lstm, gate, self.exponent) for gate in lstm.gates]
+        self._gates = [_LstmGate(lstm, gate, self.exponent) for gate in lstm.gates]
         gate_scales = np.repeat([gate.scale for gate in self._gates], lstm.cells)[:, None]
 
         def into_gates(source: Tensor, matrices: list[Tensor], bias: Array | int) -> IntegerProduct:
@@ -136,7 +141,9 @@ class IntegerLstm:
         self.input = into_gates(x, [gate.weights[0] for gate in lstm.gates], integer_column(*lstm.early_biases))
         self.recurrent = into_gates(state, [gate.recurrent for gate in lstm.gates], 0)
         self.to_hidden = Multiplier.of(np.float32(2.0**-30 / float(hidden.scale)))
-        self.hidden_zero, self._output_zero, self._projection = hidden.zero_point, state.zero_point, None
+        self.hidden_zero = hidden.zero_point
+        self._output_zero = state.zero_point
+        self._projection = None
         if lstm.projection:
             self.hidden_zero = -hidden.zero_point  # ahead of a projection, the reference reads it with this sign
             real = row_scales([lstm.projection]) * hidden.scale / state.scale
@@ -152,7 +159,7 @@ class IntegerLstm:
         previous, cell = state
         drive += self.recurrent(previous)
         sums = drive.reshape(len(self._gates), *cell.shape)
-        *admit, forget, candidate = (gate(own, cell) for gate, own in zip(self._gates[:-1], sums))
+        *admit, forget, candidate = (gate(gate_sums, cell) for gate, gate_sums in zip(self._gates[:-1], sums))
         cell = clip(next_cell(cell, forget, admit[0] if admit else None, candidate, self.exponent), self.cell_clip)
         # The reference has no tanh for a cell range under 1. It goes on with what its buffer held: the input gate.
         squashed = tanh16(15 + self.exponent)(cell) if self.exponent >= -15 else admit[0]

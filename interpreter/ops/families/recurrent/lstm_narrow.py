@@ -19,7 +19,7 @@ from interpreter.ops.families.recurrent.integer import (
     saturating_table,
 )
 from interpreter.ops.families.recurrent.lstm_integer import check_integer_types, code_limit, intermediate, next_cell
-from interpreter.ops.families.recurrent.lstm_operands import CELL, FORGET, OUTPUT, Gate, Lstm, clip
+from interpreter.ops.families.recurrent.lstm_operands import CELL, FORGET, OUTPUT, Lstm, LstmGate, clip
 from interpreter.ops.families.recurrent.real import row_scales
 from interpreter.ops.numerics.fixedpoint import Multiplier, rounding_shift
 from interpreter.ops.numerics.tables import c_math
@@ -44,27 +44,30 @@ class _Term:
     def __init__(self, source: Tensor, weights: Tensor, narrow: Tensor, gate: Tensor) -> None:
         real = row_scales([weights]) * source.scale / narrow.scale
         self._product = IntegerProduct.of([weights], source.zero_point, 0, real)
-        self._zero, self._to_gate = narrow.zero_point, Multiplier.of(narrow.scale / gate.scale)
+        self._zero = narrow.zero_point
+        self._to_gate = Multiplier.of(narrow.scale / gate.scale)
 
     def __call__(self, columns: Array) -> Array:
         return self._to_gate.round_twice(saturate(self._product(columns) + self._zero, 8) - self._zero)
 
 
-class _Gate:
-    def __init__(self, lstm: Lstm, gate: Gate) -> None:
+class _LstmGate:
+    def __init__(self, lstm: Lstm, gate: LstmGate) -> None:
         assert gate.norm is not None
         total, of_input, of_state = (intermediate(lstm, 3 * gate.index + part) for part in range(3))
         self.input = _Term(lstm.inputs[0], gate.weights[0], of_input, total)
         # The reference misreads the multiplier of the output gate's second term, which then always comes to zero.
         self._recurrent = None if gate.index == OUTPUT else _Term(lstm.output_state, gate.recurrent, of_state, total)
-        self._weights, self._scale = gate.norm.constant().astype(np.float32)[:, None], gate.norm.scale
+        self._weights = gate.norm.constant().astype(np.float32)[:, None]
+        self._scale = gate.norm.scale
         self._bias = gate.bias.constant().astype(np.float32)[:, None] * (self._scale / 1024)
         self._activation = _tanh(GATE_SCALE) if gate.index == CELL else _logistic()
 
     def __call__(self, drive: Array, previous: Array) -> Array:
         x = saturate(drive + self._recurrent(previous) if self._recurrent else drive, 16).astype(np.float32)
         # cumsum adds in the reference's order, which sum need not.
-        mean, mean_square = x.cumsum(axis=0)[-1] / len(x), (x * x).cumsum(axis=0)[-1] / len(x)
+        mean = x.cumsum(axis=0)[-1] / len(x)
+        mean_square = (x * x).cumsum(axis=0)[-1] / len(x)
         variance = mean_square - mean * mean
         normal = (x - mean) * (1 / np.sqrt(np.where(variance == 0, 1e-8, variance)))
         codes = round_half_away((normal * self._weights * self._scale + self._bias) / GATE_SCALE)
@@ -82,9 +85,12 @@ class NarrowLstm:
 
     def __init__(self, lstm: Lstm) -> None:
         assert lstm.projection is not None
-        op, state = lstm.op, lstm.output_state
-        self._gates, self._output_zero = [_Gate(lstm, gate) for gate in lstm.gates], state.zero_point
-        real, bias = row_scales([lstm.projection]) * 2.0**-15 / state.scale, integer_column(lstm.projection_bias)
+        op = lstm.op
+        state = lstm.output_state
+        self._gates = [_LstmGate(lstm, gate) for gate in lstm.gates]
+        self._output_zero = state.zero_point
+        real = row_scales([lstm.projection]) * 2.0**-15 / state.scale
+        bias = integer_column(lstm.projection_bias)
         self._projection = IntegerProduct.of([lstm.projection], 0, bias, real, reach=1 << 15)
         self._cell_clip = code_limit(op.options["cell_clip"], lstm.cell_state) if op.options["cell_clip"] < 1 else 0
         self._projection_clip = code_limit(op.options["proj_clip"], op.output)
@@ -94,7 +100,7 @@ class NarrowLstm:
 
     def step(self, drive: Array, state: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
         previous, cell = state
-        forget, candidate, emit = (gate(own, previous) for gate, own in zip(self._gates, drive))
+        forget, candidate, emit = (gate(gate_drive, previous) for gate, gate_drive in zip(self._gates, drive))
         cell = clip(next_cell(cell, forget, None, candidate, _CELL_EXPONENT), self._cell_clip)
         hidden = rounding_shift(emit * _tanh(2.0**_CELL_EXPONENT)(cell), 15)
         projected = self._projection.multiplier.round_short(self._projection.sums(hidden))

@@ -12,7 +12,9 @@ from interpreter.ops.families.recurrent.sequence import Timeline, check_shape, m
 INPUT, FORGET, CELL, OUTPUT = range(4)
 """The gates, in the order of their operands and intermediates."""
 
-_RECURRENT, _BIASES, _PROJECTION = 4, 11, 15
+_RECURRENT = 4
+_BIASES = 11
+_PROJECTION = 15
 _PEEPHOLES = {INPUT: 8, FORGET: 9, OUTPUT: 10}
 
 
@@ -29,7 +31,7 @@ class Positions:
 
 
 @dataclass(frozen=True)
-class Gate:
+class LstmGate:
     index: int
     weights: tuple[Tensor, ...]
     """A matrix for each of the layer's inputs."""
@@ -56,7 +58,7 @@ class Lstm:
     op: Op
     at: Positions
     timeline: Timeline
-    gates: tuple[Gate, ...]
+    gates: tuple[LstmGate, ...]
     """Without the input gate if that is coupled to the forget gate."""
     projection: Tensor | None
     projection_bias: Tensor | None
@@ -67,8 +69,9 @@ class Lstm:
     def of(cls, op: Op, timeline: Timeline, at: Positions) -> Self:
         coupled = op.optional(at.weights + INPUT) is None
         require(coupled == (op.optional(at.weights + _RECURRENT) is None), "its input gate has half of its weights")
-        gates = tuple(Gate.of(op, at, index) for index in range(FORGET if coupled else INPUT, OUTPUT + 1))
-        projection, bias = op.optional(at.weights + _PROJECTION), op.optional(at.weights + _PROJECTION + 1)
+        gates = tuple(LstmGate.of(op, at, index) for index in range(FORGET if coupled else INPUT, OUTPUT + 1))
+        projection = op.optional(at.weights + _PROJECTION)
+        bias = op.optional(at.weights + _PROJECTION + 1)
         cells, _ = matrix_shape(gates[-1].weights[0])
         width = matrix_shape(projection)[0] if projection else cells
         lstm = cls(op, at, timeline, gates, projection, bias, cells, width)
@@ -76,7 +79,9 @@ class Lstm:
         return lstm
 
     def _check(self) -> None:
-        cells, width, options = self.cells, self.width, self.op.options
+        cells = self.cells
+        width = self.width
+        options = self.op.options
         for gate in self.gates:
             for x, weights in zip(self.inputs, gate.weights, strict=True):
                 check_shape(weights, cells, self.timeline.depth(x))

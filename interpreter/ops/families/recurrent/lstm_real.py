@@ -6,15 +6,15 @@ import numpy as np
 
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Op
-from interpreter.ops.families.recurrent.lstm_operands import CELL, Gate, Lstm, clip
+from interpreter.ops.families.recurrent.lstm_operands import CELL, Lstm, LstmGate, clip
 from interpreter.ops.families.recurrent.real import Affine, activation, product, real_column
 from interpreter.ops.families.sigmoid import logistic
 
 _VARIANCE_FLOOR = 1e-8
 
 
-class _Gate:
-    def __init__(self, op: Op, gate: Gate) -> None:
+class _LstmGate:
+    def __init__(self, op: Op, gate: LstmGate) -> None:
         self._peephole, self._norm, self._bias = (real_column(op, v) for v in (gate.peephole, gate.norm, gate.bias))
         self._activation = activation(op) if gate.index == CELL else logistic
 
@@ -31,14 +31,17 @@ class _Gate:
 
 class RealLstm:
     def __init__(self, lstm: Lstm) -> None:
-        op, gates = lstm.op, lstm.gates
+        op = lstm.op
+        gates = lstm.gates
         for_each_input = zip(*(gate.weights for gate in gates))
         self._inputs = Affine([product(op, *stack) for stack in for_each_input], real_column(op, *lstm.early_biases))
         self._recurrent = product(op, *(gate.recurrent for gate in gates))
-        self._gates, self._coupled = [_Gate(op, gate) for gate in gates], lstm.coupled
+        self._gates = [_LstmGate(op, gate) for gate in gates]
+        self._coupled = lstm.coupled
         self._projection = lstm.projection and Affine.of(op, [lstm.projection], lstm.projection_bias)
         self._activation = activation(op)
-        self._cell_clip, self._projection_clip = op.options["cell_clip"], op.options["proj_clip"]
+        self._cell_clip = op.options["cell_clip"]
+        self._projection_clip = op.options["proj_clip"]
 
     def drive(self, inputs: Sequence[Array]) -> Array:
         return self._inputs(inputs)
@@ -47,7 +50,7 @@ class RealLstm:
         previous, cell = state
         drive += self._recurrent(previous)
         sums = drive.reshape(len(self._gates), *cell.shape)
-        *admit, forget, candidate = (gate(own, cell) for gate, own in zip(self._gates[:-1], sums))
+        *admit, forget, candidate = (gate(gate_sums, cell) for gate, gate_sums in zip(self._gates[:-1], sums))
         candidate *= 1 - forget if self._coupled else admit[0]
         cell = clip(np.add(forget * cell, candidate, out=candidate), self._cell_clip)
         hidden = self._activation(cell.copy())

@@ -77,7 +77,8 @@ def _is_dynamic(op: Op, weights: Tensor) -> bool:
 
 def _dynamic_product(matrices: Sequence[Tensor], asymmetric: bool) -> Transform:
     codes = np.concatenate([signed_codes(w, w.constant()) for w in matrices])
-    weights, scales = codes.astype(exact_type(codes, CODE_REACH)), row_scales(matrices)
+    weights = codes.astype(exact_type(codes, CODE_REACH))
+    scales = row_scales(matrices)
 
     def multiply(x: Array) -> Array:
         vectors = QuantizedVectors.of(x, Quantizer.of_reference(asymmetric), axis=-2)

@@ -19,7 +19,8 @@ from interpreter.ops.families.recurrent.sequence import (
 
 class RnnCell:
     def __init__(self, op: Op, weights: Sequence[Tensor], recurrent: Tensor, bias: Tensor) -> None:
-        self._inputs, self._recurrent = Affine.of(op, weights, bias), product(op, recurrent)
+        self._inputs = Affine.of(op, weights, bias)
+        self._recurrent = product(op, recurrent)
         self._activation = activation(op)
 
     def drive(self, inputs: Sequence[Array]) -> Array:
@@ -36,7 +37,8 @@ def _layer(
 ) -> Layer:
     """The layer whose weights, recurrent weights, bias and state start at position `first`."""
     main, recurrent, bias, state = map(op.input, range(first, first + 4))
-    weights, (units, _) = [main, auxiliary] if auxiliary else [main], matrix_shape(main)
+    weights = [main, auxiliary] if auxiliary else [main]
+    units, _ = matrix_shape(main)
     for position, matrix in zip(inputs, weights, strict=True):
         check_shape(matrix, units, timeline.depth(op.input(position)))
     check_shape(recurrent, units, units)

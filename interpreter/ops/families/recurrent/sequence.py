@@ -91,19 +91,22 @@ def matrix_shape(weights: Tensor) -> Shape:
 
 def unroll(op: Op, timeline: Timeline, layer: Layer, backwards: bool = False) -> Callable[..., tuple[Array, ...]]:
     """Pack a layer. The function takes all the node's operands, and gives every step's output, then the state."""
-    cell, dtype = layer.cell(), op.input(0).dtype.numpy
+    cell = layer.cell()
+    dtype = op.input(0).dtype.numpy
     order = slice(None, None, -1 if backwards else 1)
 
     def run(*operands: Array) -> tuple[Array, ...]:
         given = same_rows(*(operands[position] for position in (*layer.inputs, *layer.state)))
-        count, first_state = len(given[0]), given[len(layer.inputs) :]
+        count = len(given[0])
+        first_state = given[len(layer.inputs) :]
         sequences = count * timeline.batch
         inputs = [timeline.to_columns(rows)[order] for rows in given[: len(layer.inputs)]]
         state: Sequence[Array] = [
             rows.reshape(sequences, width).T.copy() for rows, width in zip(first_state, layer.state.values())
         ]
         outputs = np.empty((timeline.steps, layer.width, sequences), dtype)
-        in_order, block = outputs[order], max(1, _BLOCK_ELEMENTS // max(1, layer.width * sequences))
+        in_order = outputs[order]
+        block = max(1, _BLOCK_ELEMENTS // max(1, layer.width * sequences))
         for start in range(0, timeline.steps, block):
             for time, drive in enumerate(cell.drive([x[start : start + block] for x in inputs]), start):
                 in_order[time], state = cell.step(drive, state)
@@ -126,10 +129,12 @@ def both_ways(op: Op, timeline: Timeline, forward: Layer, backward: Layer) -> Ex
     require(len(op.outputs) == len(widths), f"it has {len(op.outputs)} results, but merge_outputs is {merge}")
     macs = timeline.steps * timeline.batch * (forward.macs + backward.macs)
     op.returns(*((*timeline.leading, width) for width in widths), macs=macs)
-    run_forward, run_backward = unroll(op, timeline, forward), unroll(op, timeline, backward, backwards=True)
+    run_forward = unroll(op, timeline, forward)
+    run_backward = unroll(op, timeline, backward, backwards=True)
 
     def run(*operands: Array) -> tuple[Array, ...]:
-        (ahead, *state_ahead), (back, *state_back) = run_forward(*operands), run_backward(*operands)
+        ahead, *state_ahead = run_forward(*operands)
+        back, *state_back = run_backward(*operands)
         outputs = [np.concatenate(same_rows(ahead, back), axis=-1)] if merge else [ahead, back]
         return *outputs, *state_ahead, *state_back
 

@@ -41,7 +41,8 @@ class RealSvdf:
     def __init__(self, op: Op, units: int) -> None:
         self.features = product(op, op.input(FEATURE_WEIGHTS))
         self._time_weights = real_values(op, op.input(TIME_WEIGHTS)).reshape(units, 1, -1)
-        self._bias, self._activation = real_column(op, op.optional(BIAS)), activation(op)
+        self._bias = real_column(op, op.optional(BIAS))
+        self._activation = activation(op)
 
     def drive(self, inputs: Sequence[Array]) -> Array:
         return self.features(inputs[0])
@@ -61,7 +62,8 @@ class IntegerSvdf:
         to_state = np.multiply(x.scale, row_scales([features]), dtype=width) / width(state.scale)
         self.features = IntegerProduct.of([features], x.zero_point, 0, to_state)
         self._time_weights = time.constant().astype(np.float64).reshape(units, 1, -1)
-        self._bias, self._zero_point = integer_column(op.optional(BIAS)), op.output.zero_point
+        self._bias = integer_column(op.optional(BIAS))
+        self._zero_point = op.output.zero_point
         self.to_output = Multiplier.of(width(state.scale) * width(time.scale) / width(op.output.scale))
 
     def drive(self, inputs: Sequence[Array]) -> Array:
@@ -76,7 +78,9 @@ class IntegerSvdf:
 @operator("SVDF", dtypes=(F32, I8), updates=(STATE,), traits=Trait.WEIGHS)
 def svdf(op: Op) -> Execute:
     x, features, time, state = map(op.input, (0, FEATURE_WEIGHTS, TIME_WEIGHTS, STATE))
-    timeline, bias, rank = Timeline.single_step(x), op.optional(BIAS), op.options["rank"]
+    timeline = Timeline.single_step(x)
+    bias = op.optional(BIAS)
+    rank = op.options["rank"]
     filters, _ = matrix_shape(time)
     require(rank > 0 and filters % rank == 0, f"its {filters} filters do not make units of rank {rank}")
     units = filters // rank

@@ -18,7 +18,8 @@ def _appended(old: Array, new: Array) -> Array:
 
 @operator("SignalDelay", dtypes=(I16,), custom=True, own_state=True)
 def delay(op: Op) -> Execute:
-    (x,), length = typed(op, I16), number(op, "delay_length")
+    (x,) = typed(op, I16)
+    length = number(op, "delay_length")
     require(x.rank, "its input has no axis")
     op.returns(x.shape, held := (*x.shape[:-1], length), dtype=(I16, DType.RESOURCE))
     remembered = or_zeros(held, I16)
@@ -28,17 +29,22 @@ def delay(op: Op) -> Execute:
 @operator("SignalFramer", dtypes=(I16,), custom=True, own_state=True, note=_UNTIL_VALID)
 def framer(op: Op) -> Execute:
     """Each line of the state has the samples that are held, and then how many hops have come, up to what fills it."""
-    (x,), hop, prefilled = typed(op, I16), number(op, "frame_step", 1), number(op, "prefill")
+    (x,) = typed(op, I16)
+    hop = number(op, "frame_step", 1)
+    prefilled = number(op, "prefill")
     size = number(op, "frame_size", hop)
     require(x.size and x.rank and x.shape[-1] % hop == 0, f"its input must hold whole hops of {hop}")
-    waits, frames = 0 if prefilled else (size - 1) // hop, x.shape[-1] // hop
+    waits = 0 if prefilled else (size - 1) // hop
+    frames = x.shape[-1] // hop
     held = (*x.shape[:-1], (size - hop if prefilled else waits * hop) + 1)
     op.returns((*x.shape[:-1], frames, size), (), held, dtype=(I16, BOOL, DType.RESOURCE))
     remembered = or_zeros(held, I32)
 
     def execute(rows: Array, state: Array) -> tuple[Array, Array, Array]:
-        samples, hops = _appended(remembered(state)[..., :-1], rows), remembered(state)[..., -1:]
-        windows, valid = sliding_window_view(samples, size, axis=-1)[..., ::hop, :], hops + np.arange(frames) >= waits
+        samples = _appended(remembered(state)[..., :-1], rows)
+        hops = remembered(state)[..., -1:]
+        windows = sliding_window_view(samples, size, axis=-1)[..., ::hop, :]
+        valid = hops + np.arange(frames) >= waits
         kept = _appended(samples[..., x.shape[-1] :], np.minimum(hops + frames, waits))
         return (windows * valid[..., None]).astype(np.int16), valid.reshape(len(valid), -1)[:, 0], kept
 
@@ -48,7 +54,8 @@ def framer(op: Op) -> Execute:
 @operator("SignalStacker", dtypes=(I16,), custom=True, own_state=True, note=_UNTIL_VALID)
 def stacker(op: Op) -> Execute:
     """The state has the latest frames, and then how many more are due before the next stack: 0 only at the start."""
-    (x,), (left, right) = vectors(op, I16), (number(op, f"stacker_{side}_context") for side in ("left", "right"))
+    (x,) = vectors(op, I16)
+    left, right = (number(op, f"stacker_{side}_context") for side in ("left", "right"))
     require(x.size == number(op, "num_channels"), f"its input has {x.size} channels, and its options another number")
     frames = left + right + 1
     hop = number(op, "stacker_step", 1, frames)
@@ -56,7 +63,8 @@ def stacker(op: Op) -> Execute:
     remembered = or_zeros(held, I32)
 
     def execute(rows: Array, state: Array) -> tuple[Array, Array, Array]:
-        older, due = remembered(state)[:, x.size : -1], remembered(state)[:, -1:]
+        older = remembered(state)[:, x.size : -1]
+        due = remembered(state)[:, -1:]
         stack = np.where(due == 0, np.tile(rows, frames), _appended(older, rows))  # the first frame is its own past
         due = np.where(due == 0, right, due - 1)
         valid = due == 0

@@ -12,16 +12,19 @@ from interpreter.ops.contract.registry import I16, I32, operator
 from interpreter.ops.families.signal.operands import number, or_zeros, typed, vectors
 from interpreter.ops.numerics.integer_functions import bit_length, rounded_root, scaled_logarithm
 
-_U32, _U64 = DType.UINT32, DType.UINT64
+_U32 = DType.UINT32
+_U64 = DType.UINT64
 _GAIN_ENTRIES = 125
 """Three for 0, 1 and 2, then a parabola in every four for each bit length up to 32."""
-_RATIO_BITS, _GAIN_RESULT_BITS = 12, 6
+_RATIO_BITS = 12
+_GAIN_RESULT_BITS = 6
 
 
 @operator("SignalFilterBank", dtypes=(_U32,), custom=True)
 def filter_bank(op: Op) -> Execute:
     """Each band of bins is weighted into its own channel, and by a second table into the next."""
-    (x, rising, falling, *layout), channels = vectors(op, _U32, *[I16] * 5), number(op, "num_channels", 1)
+    x, rising, falling, *layout = vectors(op, _U32, *[I16] * 5)
+    channels = number(op, "num_channels", 1)
     require(all(table.size > channels for table in layout), f"it needs starts and widths for {channels + 1} bands")
     op.returns([channels], dtype=_U64)
     bins, entries, widths = (table.constant()[: channels + 1].astype(np.intp) for table in layout)
@@ -35,9 +38,9 @@ def filter_bank(op: Op) -> Execute:
         np.cumsum(energies * weights[:, entries].astype(np.uint64), axis=1, out=totals[:, 1:])
         return np.diff(totals[:, bounds])
 
-    def execute(rows: Array, own: Array, onward: Array, *_: Array) -> Array:
+    def execute(rows: Array, to_channel: Array, onward: Array, *_: Array) -> Array:
         energies = rows[:, bins].astype(np.uint64)
-        return np.asarray(band_sums(energies, own)[:, 1:] + band_sums(energies, onward)[:, :-1])
+        return np.asarray(band_sums(energies, to_channel)[:, 1:] + band_sums(energies, onward)[:, :-1])
 
     return execute
 
@@ -57,9 +60,11 @@ def square_root(op: Op) -> Execute:
 
 @operator("SignalFilterBankSpectralSubtraction", dtypes=(_U32,), custom=True, own_state=True, note="Keeps its estimate")
 def spectral_subtraction(op: Op) -> Execute:
-    (x,), clamps = vectors(op, _U32), number(op, "clamping")
+    (x,) = vectors(op, _U32)
+    clamps = number(op, "clamping")
     require(x.size == number(op, "num_channels"), f"its input has {x.size} channels, and its options another number")
-    fine_bits, bits = number(op, "smoothing_bits", 0, 31), number(op, "spectral_subtraction_bits", 0, 63)
+    fine_bits = number(op, "smoothing_bits", 0, 31)
+    bits = number(op, "spectral_subtraction_bits", 0, 63)
     least = np.uint64(number(op, "min_signal_remaining"))
     pairs = [[number(op, name), number(op, f"alternate_{name}")] for name in ("smoothing", "one_minus_smoothing")]
     op.returns(x.shape, x.shape, x.shape, dtype=(_U32, _U32, DType.RESOURCE))
@@ -78,7 +83,8 @@ def spectral_subtraction(op: Op) -> Execute:
 
 @operator("SignalPCAN", dtypes=(_U32,), custom=True)
 def gain_control(op: Op) -> Execute:
-    (x, noise, table), shift = vectors(op, _U32, _U32, I16), number(op, "snr_shift", 0, 63)
+    x, noise, table = vectors(op, _U32, _U32, I16)
+    shift = number(op, "snr_shift", 0, 63)
     require(noise.size == x.size, f"it has {noise.size} estimates of noise for {x.size} channels")
     require(table.size >= _GAIN_ENTRIES, f"its table of gains has {table.size} entries, not {_GAIN_ENTRIES}")
     op.returns(x.shape)
@@ -104,6 +110,8 @@ def _gains(noise: Array, tables: Array) -> Array:
 
 @operator("SignalFilterBankLog", dtypes=(_U32,), custom=True)
 def logarithm(op: Op) -> Execute:
-    (x,), scale, bits = vectors(op, _U32), number(op, "output_scale"), number(op, "input_correction_bits", 0, 31)
+    (x,) = vectors(op, _U32)
+    scale = number(op, "output_scale")
+    bits = number(op, "input_correction_bits", 0, 31)
     op.returns(x.shape, dtype=I16)
     return lambda rows: np.minimum(scaled_logarithm(np.maximum(rows << bits, 1), scale), I16.bounds[1]).astype(np.int16)

@@ -14,7 +14,8 @@ _LONGEST_FFT = 1 << 20
 
 @operator("SignalWindow", dtypes=(I16,), custom=True)
 def window(op: Op) -> Execute:
-    (x, weights), shift = typed(op, I16, I16), number(op, "shift", 0, 31)
+    x, weights = typed(op, I16, I16)
+    shift = number(op, "shift", 0, 31)
     require(weights.rank == 1 and weights.size and x.size % weights.size == 0, "its input must hold whole windows")
     op.returns(x.shape)
 
@@ -45,7 +46,8 @@ def auto_scale(op: Op) -> Execute:
 
 
 def _transformed(op: Op) -> tuple[Tensor, int]:
-    (x,), length = typed(op, op.input(0).dtype), number(op, "fft_length", 4, _LONGEST_FFT)
+    (x,) = typed(op, op.input(0).dtype)
+    length = number(op, "fft_length", 4, _LONGEST_FFT)
     require(x.rank and length % 2 == 0, "it needs an axis to transform, and an even fft_length")
     require_supported(x.dtype is F32 or length.bit_count() == 1, "integers with an fft_length that is no power of two")
     return x, length

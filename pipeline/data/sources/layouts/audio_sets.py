@@ -17,7 +17,9 @@ def speech_commands(export: Export) -> Listing | None:
 @layout("LibriSpeech", "any")
 def librispeech(export: Export) -> Listing | None:
     """Each chapter has a file with a line for each clip: SPEAKER-CHAPTER-NUMBER, and what is said."""
-    paths, texts, speakers = [], [], []
+    paths = []
+    texts = []
+    speakers = []
     for name in export.side_files(r"[^/]*\.trans\.txt"):
         lines = [line.strip().partition(" ") for line in export.text(name).splitlines() if line.strip()]
         paths += export.find([clip for clip, _, _ in lines], name)

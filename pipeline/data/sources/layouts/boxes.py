@@ -64,7 +64,8 @@ def yolo(export: Export) -> Listing | None:
     """With a `data.yaml`; or else a text file for each picture, beside it or in `labels` for `images`."""
     if data_files := export.side_files(_DATA_FILES):
         return export.listing_of(open_yolo(export.request_for(export.only(data_files))))
-    folder, home = export.folder, export.request.files.folder
+    folder = export.folder
+    home = export.request.files.folder
 
     def file_of(picture: str) -> str:
         if export.request.job.images:

@@ -46,7 +46,8 @@ def open_layout(request: Request) -> ListedSamples | None:
 
 
 def _export_of(request: Request) -> Export | None:
-    folder, names = request.files.folder, request.files.names.to_pylist()
+    folder = request.files.folder
+    names = request.files.names.to_pylist()
     is_media = is_audio_name if request.takes_audio else is_image_name
     if request.job.images:
         folder = folder_at(request.job.images)

@@ -15,7 +15,7 @@ _CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Outlet:
+class OutputStage:
     """Arguments: the formula's constants, its other operands, and the result."""
 
     formula: Formula
@@ -37,14 +37,14 @@ class Outlet:
 
 @dataclass(frozen=True)
 class Place:
-    """One channel of one pixel, in all the views of an outlet. Adding to it steps over channels."""
+    """One channel of one pixel, in all the views of an output stage. Adding to it steps over channels."""
 
-    outlet: Outlet
+    output_stage: OutputStage
     constants: Pointer
     pointers: Sequence[Pointer]
 
     def __add__(self, channels: Expr | int) -> "Place":
-        return self.moved(channels if step else 0 for step in self.outlet.steps)
+        return self.moved(channels if step else 0 for step in self.output_stage.steps)
 
     def at(self, pointers: Sequence[Pointer]) -> "Place":
         return replace(self, pointers=pointers)
@@ -54,7 +54,7 @@ class Place:
 
     def prefetch(self, count: int, which: Iterable[bool]) -> None:
         """Counting back from the last channel: if they straddle cache lines, the panel before had the first line."""
-        for pointer, step, wanted in zip(self.pointers, self.outlet.steps, which):
+        for pointer, step, wanted in zip(self.pointers, self.output_stage.steps, which):
             for at in range(count * step * wanted - 1, -1, -_CACHE_LINE // pointer.element.bytes):
                 (pointer + at).prefetch()
 
@@ -68,24 +68,27 @@ class Piece(NamedTuple):
 
 
 def finished(pieces: Sequence[Piece]) -> Iterator[tuple[Pointer, Expr, int]]:
-    """Where the pieces of one outlet go, and what its formula makes of them.
+    """Where the pieces of one output_stage go, and what its formula makes of them.
 
     It takes several as one vector, as wide as in a loop of its own, so that its operations neither wait nor idle lanes.
     """
-    outlet, constants, code = pieces[0].place.outlet, pieces[0].place.constants, pieces[0].values.code
+    output_stage = pieces[0].place.output_stage
+    constants = pieces[0].place.constants
+    code = pieces[0].values.code
     for width in dict.fromkeys(piece.values.lanes for piece in pieces):
-        alike, lanes = [piece for piece in pieces if piece.values.lanes == width], max(width, _LEAST_LANES)
+        alike = [piece for piece in pieces if piece.values.lanes == width]
+        lanes = max(width, _LEAST_LANES)
         while alike:
-            most = max(outlet.formula.vectors * code.target.lanes // lanes, 1)
+            most = max(output_stage.formula.vectors * code.target.lanes // lanes, 1)
             group = alike[: min(most, 1 << len(alike).bit_length() - 1)]
             operands = zip(*(_operands(piece, lanes) for piece in group))
-            results = outlet.formula.prepare(constants)(*map(concatenated, operands))
+            results = output_stage.formula.prepare(constants)(*map(concatenated, operands))
             for at, (place, _, count) in enumerate(group):
                 yield place.pointers[-1], results.shuffle(range(at * lanes, (at + 1) * lanes)), count
             del alike[: len(group)]
 
 
 def _operands(piece: Piece, lanes: int) -> list[Expr]:
-    outlet = piece.place.outlet
-    others = (gather(x, step, lanes, piece.present) for x, step in zip(piece.place.pointers, outlet.steps))
-    return [piece.values.resized(lanes) if fed else next(others) for fed in outlet.fed]
+    output_stage = piece.place.output_stage
+    others = (gather(x, step, lanes, piece.present) for x, step in zip(piece.place.pointers, output_stage.steps))
+    return [piece.values.resized(lanes) if fed else next(others) for fed in output_stage.fed]

@@ -11,13 +11,19 @@ from pipeline.quantization.calibration.sweep import Calibration
 _FEW_ROWS = 16
 
 
-def doubts_on_data(entry: EntryPoint, statistics: Statistics, calibration: Calibration, rows: int) -> Iterator[str]:
+def warnings_on_data(entry: EntryPoint, statistics: Statistics, calibration: Calibration, rows: int) -> Iterator[str]:
     """Raises `JobRefused` for data from which nothing can be learned."""
     inputs = dict(zip(entry.input_names, entry.graph.inputs))
     if not statistics.inputs.parts:
         raise JobRefused("the calibration data is empty: none of its rows reached the model; check --data")
-    alike = [name for name, own in statistics.inputs.parts.items() if len(own.digests) == 1 and rows > 1]
-    flat = [name for name, value in inputs.items() if (own := calibration.spreads.get(value)) and own.low == own.high]
+    alike = [
+        name for name, input_tally in statistics.inputs.parts.items() if len(input_tally.digests) == 1 and rows > 1
+    ]
+    flat = [
+        name
+        for name, value in inputs.items()
+        if (observed := calibration.spreads.get(value)) and observed.low == observed.high
+    ]
     if {*alike, *flat} >= inputs.keys():
         raise JobRefused(
             f"the calibration data is constant: every row gives the input {' and '.join(map(repr, inputs))} the same "

@@ -18,7 +18,7 @@ _FEW_CODES = 3
 _MANY_VALUES = 16
 
 
-def doubts_on(model: str, feed: Feed, trials: Trials) -> Iterator[str]:
+def questions_on(model: str, feed: Feed, trials: Trials) -> Iterator[str]:
     """As far as the first rows tell. Each refuses the job."""
     if _looks_like_codes(feed, trials):
         yield (
@@ -52,7 +52,8 @@ def _is_dark(reader: Images, trials: Trials) -> bool:
 
 
 def clipping_warning(model: str, feed: Feed, share: float) -> str:
-    spec, options = feed.spec, feed.options
+    spec = feed.spec
+    options = feed.options
     least, most = _real_range(spec)
     if options.preprocess or feed.options.normalizes or feed.coding:
         remedy = "check that the preprocessing is what this model was trained with"
@@ -70,7 +71,8 @@ def clipping_warning(model: str, feed: Feed, share: float) -> str:
 
 def _looks_like_codes(feed: Feed, trials: Trials) -> bool:
     """CSV files and lists from Python widen codes, so that their type no longer tells."""
-    spec, options = feed.spec, feed.options
+    spec = feed.spec
+    options = feed.options
     is_open = options.input_values == "auto" and not (feed.coding or options.preprocess or feed.options.normalizes)
     if not is_open or spec.quantization is None or feed.reader.dtype.kind != "i":
         return False
@@ -88,7 +90,8 @@ def _is_flattened(feed: Feed, trials: Trials) -> bool:
         return False
     if feed.options.input_values != "auto":
         return False
-    head, is_varied = trials.head(feed.reader.columns), False
+    head = trials.head(feed.reader.columns)
+    is_varied = False
     for row in range(head.num_rows):  # one at a time, since the first is nearly always enough
         for block in feed.reader.blocks(head.slice(row, 1), {}):
             for part, clipped in feed.convert(block, {}):
