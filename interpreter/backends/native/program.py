@@ -21,7 +21,7 @@ Table: TypeAlias = Callable[[int], Array]
 """Makes constants that depend on the number of rows in a slice. Steps whose tables are equal share them."""
 
 Through: TypeAlias = Callable[[OutputStage, Sequence[View]], tuple[Routine, Sequence[View | Table]] | None]
-"""A routine and its own arguments for an output stage and its views, which have one shape. None if it cannot serve those."""
+"""Given an output stage and its views, which have one shape, returns a routine and its arguments, or None."""
 
 _NO_CONSTANTS = np.zeros(1, np.uint8)
 

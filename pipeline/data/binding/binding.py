@@ -220,7 +220,7 @@ def bind(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> B
     feeds = with_stated_normalization(job, models, match_inputs(job, models, dataset, trials))
     feeds = with_codings(job, models, feeds)
     open_questions = [
-        doubt
+        question
         for model, model_feeds in zip(models, feeds)
         for feed in model_feeds
         for question in questions_on(model.name, feed, trials)

@@ -39,7 +39,7 @@ _MANY_LINES = 32
 
 @dataclass(frozen=True)
 class MatMul(SumOfProducts):
-    """Arguments: the left matrices, the right ones, the fields, room to pack one of the right, and the output stage's."""
+    """Arguments: the left matrices, the right ones, the fields, room to pack a right one, then the output stage's."""
 
     tiling: Tiling
     output_stage: OutputStage

@@ -30,7 +30,7 @@ def _both_ways(transform: Callable[[Sequence[Expr]], list[Expr]], square: Sequen
 
 @dataclass(frozen=True)
 class Winograd(SumOfProducts):
-    """Arguments: the table of blocks, the input, the weights, the fields, two scratch buffers, and the output stage's."""
+    """Arguments: the table of blocks, the input, the weights, the fields, two buffers, then the output stage's."""
 
     scheme: Scheme
     tiling: Tiling
