@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("script", ["operator_table.py", "departure_tables.py"])
+@pytest.mark.parametrize("script", ["operator_table.py", "departure_tables.py", "flag_table.py", "metric_table.py"])
 def test_a_generated_page_is_current(script):
     generator = runpy.run_path(str(ROOT / "docs" / script))
     assert generator["PAGE"].read_text() == generator["page"](), f"run `python docs/{script}`"
@@ -21,8 +21,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs" / "index.md").read_text()
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"({page.name})" not in index] == ["index.md"]
 
 
 def test_the_python_page_runs(monkeypatch, tmp_path):
@@ -38,6 +39,6 @@ def test_the_python_page_runs(monkeypatch, tmp_path):
 def test_the_example_of_a_task_is_quoted_from_its_source():
     section = (ROOT / "docs" / "architecture.md").read_text().partition("## Adding a task")[2].partition("\n## ")[0]
     source = (ROOT / "pipeline/tasks/catalog/image.py").read_text()
-    quotes = [part for block in re.findall(r"```python\n(.*?)```", section, re.S) for part in block.split("    ...\n")]
+    quotes = [part for block in re.findall(r"```py\n(.*?)```", section, re.S) for part in block.split("    ...\n")]
     assert len(quotes) == 5
     assert [quote for quote in quotes if " ".join(quote.split()) not in " ".join(source.split())] == []

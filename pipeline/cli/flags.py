@@ -31,7 +31,7 @@ _COMMON = ("data", "out", "label", "keep", "require", "workers", "limit", "overw
 _TEXT = (*TokenizerOptions.model_fields, *TextOptions.model_fields, "stride", "max_new_tokens", "stop", "choices")
 _SEQUENCES = (*SequenceOptions.model_fields, "clip_id", "positive", "step_seconds", "delay", "normalize_text")
 _GROUPS: dict[str, Iterable[str]] = {
-    "Data": [key for key in DataOptions.model_fields if key not in (*_TEXT, *_SEQUENCES)],
+    "Data": [key for key in DataOptions.model_fields if key not in (*_TEXT, *_SEQUENCES, "max_tensor_bytes")],
     "Inputs": InputOptions.model_fields,
     "Text": _TEXT,
     "Audio and streams": _SEQUENCES,

@@ -146,6 +146,8 @@ def optimize(
     with _refusing(None):
         optimized = interpreter.optimize(original, passes, fired=fired)
     target = output.resolve()
+    with _refusing(output):
+        target.parent.mkdir(parents=True, exist_ok=True)
     # What is checked is the very file that then takes the name.
     with _refusing(output), tempfile.TemporaryDirectory(prefix=".circleval-", dir=target.parent) as folder:
         draft = Path(folder, output.name)

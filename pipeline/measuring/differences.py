@@ -39,12 +39,12 @@ METRICS = (
     Metric("top5_match", "overlap of the top five", "rate", shown=False),
     Metric("identical", "identical rows", "rate"),
     Metric("equivalent", "rows equal to rounding", "rate", shown=False),
-    Metric("shape_mismatches", "rows of another shape", "oddity"),
-    Metric("mape_zero_denominators", "zeros left out of MAPE", "oddity", shown=False),
-    Metric("mpeir_zero_ranges", "rows with no range, in MPEIR", "oddity"),
-    Metric("cosine_zero_norms", "rows with a zero vector, in the cosine", "oddity"),
+    Metric("shape_mismatches", "rows of another shape", "anomaly"),
+    Metric("mape_zero_denominators", "zeros left out of MAPE", "anomaly", shown=False),
+    Metric("mpeir_zero_ranges", "rows with no range, in MPEIR", "anomaly"),
+    Metric("cosine_zero_norms", "rows with a zero vector, in the cosine", "anomaly"),
 )
-_ODDITIES = ("mape_zero_denominators", "mpeir_zero_ranges", "cosine_zero_norms")
+_ANOMALIES = ("mape_zero_denominators", "mpeir_zero_ranges", "cosine_zero_norms")
 _COUNTS = (
     "rows",
     "compared",
@@ -55,7 +55,7 @@ _COUNTS = (
     "places",
     "top1_places",
     "top5",
-    *_ODDITIES,
+    *_ANOMALIES,
 )
 _SUMS = ("mae", "mse", "mpeir", "cosine", "mape", "signal", "noise")
 _COLUMNS = ("mae", "mse", "max_abs", "cosine")
@@ -205,7 +205,7 @@ class Difference:
         figures["shape_mismatches"] = rows - compared
         if self.is_numeric:
             means = {key: getattr(tally, key).over(counts["mape_rows"] if key == "mape" else compared) for key in _SUMS}
-            figures |= means | {key: counts[key] for key in _ODDITIES}
+            figures |= means | {key: counts[key] for key in _ANOMALIES}
             figures["max_abs"] = tally.max_abs.value or 0.0 if np.isfinite(means["mae"]) else means["mae"]
             figures["sqnr_db"] = decibels(means["signal"], means["noise"])
             if (worst_part := tally.worst_part()) is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
@@ -70,6 +70,10 @@ class Invoker:
     def entries(self) -> Sequence[Model]:
         """What a worker opens: the model, or several of its signatures."""
         return [self.model]
+
+    def as_exported(self) -> Self:
+        """The same, but running `model` as its file has it, so that its inner tensors can be watched."""
+        return self
 
     @property
     def columns(self) -> Sequence[str]:

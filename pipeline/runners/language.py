@@ -61,6 +61,8 @@ class InPlacePart:
 class InPlaceModel:
     """The `decode` signature with its caches in place. A row is a token."""
 
+    entry: Entry
+    """The signature without its caches, for making a call's inputs."""
     body: Model
     head: Model
     slots: int
@@ -77,7 +79,7 @@ class LanguageModel:
     """The most tokens that it can have in view."""
     has_recurrent_state: bool = False
     in_place: InPlaceModel | None = None
-    """If it is there, it runs instead of `scoring`, which then has no caches."""
+    """If it is there, it runs instead of `scoring`."""
 
     @property
     def models(self) -> list[Model]:
@@ -85,6 +87,10 @@ class LanguageModel:
         if self.in_place:
             return [self.in_place.body, self.in_place.head]
         return [entry.model for entry in (self.scoring, self.prefill) if entry]
+
+    def as_exported(self) -> "LanguageModel":
+        """It runs the scoring signature alone, as the file has it."""
+        return replace(self, prefill=None, in_place=None)
 
     @property
     def cache_bytes(self) -> int:
@@ -159,7 +165,7 @@ def language_model(model: Model, output: str | None, window: int | None, *, sequ
     usable = [entry for entry in fitting if entry.logits and not (is_recurrent and length % (entry.size or 1))]
     for entry in usable:
         if entry.size == 1 and (in_place := _in_place(entry, max(sequences, 1))):
-            return LanguageModel(replace(entry, caches={}), None, length, in_place=in_place)
+            return LanguageModel(entry, None, length, in_place=in_place)
     best = (min if sequences else max)(usable or scoring[:1], key=lambda entry: entry.size or 0)
     filling = [entry for entry in fitting if len(entry.model.inputs) == len(best.model.inputs) and not entry.logits]
     half = min(length, window or length) / 2
@@ -184,7 +190,13 @@ def _in_place(entry: Entry, slots: int) -> InPlaceModel | None:
     if (parts := body.of(model.module())) is None:
         return None
     head = replace(body, part="head")
-    return InPlaceModel(replace(model, rewrite=body), replace(model, rewrite=head), slots, parts.bytes_per_place)
+    return InPlaceModel(
+        replace(entry, caches={}),
+        replace(model, rewrite=body),
+        replace(model, rewrite=head),
+        slots,
+        parts.bytes_per_place,
+    )
 
 
 def _has_recurrent_state(entry: Entry) -> bool:

@@ -25,7 +25,7 @@ import pytest
 
 BOCHS_VARIABLE = "CIRCLEVAL_TEST_BOCHS"
 # Each CPU lacks the instructions of the better targets. Arrow Lake came with Bochs 3.0, and Sapphire Rapids
-# needs the build that docs/native-backend.md describes.
+# needs the build that docs/testing.md describes.
 CPU_MODELS = {
     "avx512-amx": "sapphire_rapids",
     "avx512-vnni": "tigerlake",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
+from typing import Self
 
 import numpy as np
 
@@ -69,6 +70,9 @@ class WindowInvoker(Invoker):
     @property
     def entries(self) -> Sequence[Model]:
         return self.language.models
+
+    def as_exported(self) -> Self:
+        return replace(self, language=self.language.as_exported())
 
     @property
     def working_bytes(self) -> int:

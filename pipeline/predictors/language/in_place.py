@@ -46,7 +46,10 @@ class InPlaceDecoder:
         hidden = []
         for start in range(0, len(tokens), _TOKENS_AT_ONCE):
             some = slice(start, start + _TOKENS_AT_ONCE)
-            inputs = inputs_of(self.model.scoring, tokens[some, None], places[some], 1) | {SLOT: slots[some, None]}
+            assert self.model.in_place
+            inputs = inputs_of(self.model.in_place.entry, tokens[some, None], places[some], 1) | {
+                SLOT: slots[some, None]
+            }
             try:
                 hidden.append(np.asarray(self.runners[0].run(inputs)[HIDDEN])[is_wanted[some]])
             except RowError as error:

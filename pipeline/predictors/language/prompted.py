@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from pipeline.data.binding.model_inputs import ModelInputs
 from pipeline.predictors.invoker import Call, Invoker
@@ -35,6 +36,9 @@ class PromptInvoker(Invoker):
     @property
     def entries(self) -> Sequence[Model]:
         return self.language.models
+
+    def as_exported(self) -> Self:
+        return replace(self, language=self.language.as_exported())
 
     @property
     def settings(self) -> Mapping[str, str]:

@@ -100,7 +100,7 @@ class Observing(Predictor[Seen]):
             # One window of each document, so that no document's length sets the memory.
             inputs = {name: [ids[..., : invoker.window + 1] for ids in rows] for name, rows in inputs.items()}
         tap = _Tap(call.runners[0], self.observer)
-        invoked = invoker.invoke(call._replace(runners=[tap], inputs=inputs))
+        invoked = invoker.invoke(call._replace(runners=[tap, *call.runners[1:]], inputs=inputs))
         return [Predicted(ModelOutputs(participant, batch, invoked), tap.seen, {})]
 
     def decode(self, outputs: ModelOutputs) -> Seen:

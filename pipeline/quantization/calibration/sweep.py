@@ -7,7 +7,6 @@ from interpreter.ir import Graph, Module, Node, Value
 from interpreter.ops.contract.registry import Trait, has_trait
 from pipeline.execution.sweep import Sweep
 from pipeline.metrics.accumulators import A
-from pipeline.predictors.language.documents import WindowInvoker
 from pipeline.quantization.calibration.accumulators import Gram, Peaks, Spread
 from pipeline.quantization.calibration.observer import INPUT, RESULT, Observer, Observing, Statistics
 from pipeline.quantization.calibration.sampling import Patches
@@ -56,9 +55,7 @@ class Calibrator:
             _gram_width(list(patches.values())),
         )
         inner_names = [value.name for value in watched if value.producer and value not in graph.outputs]
-        invoker = participant.invoker
-        if isinstance(invoker, WindowInvoker):  # the one window of each document needs no other signature
-            invoker = replace(invoker, language=replace(invoker.language, prefill=None))
+        invoker = participant.invoker.as_exported()
         watching = replace(participant, invoker=invoker, captured=model.runtime.inner_tensors(model, inner_names))
         predictor = Observing(plain.predictor.output, observer)
         self.sweep = replace(plain, participants=[watching], predictor=predictor, consumer=observer, keep=(), stored=())

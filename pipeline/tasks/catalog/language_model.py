@@ -37,7 +37,7 @@ _KL_BINS_PER_DECADE = 256
 _TOKENS_FOR_A_SANITY_CHECK = 50
 _ECHOED_SHARE = 0.9
 _METRICS = (
-    Metric("perplexity", "perplexity", better="lower", interval="pool", headline=True),
+    Metric("perplexity", "perplexity", better="lower", interval="pooled", headline=True),
     Metric("token_accuracy", "next token right", "rate"),
     Metric("tokens", "tokens predicted", "count"),
     Metric("kl", "KL divergence", better="lower", relative=True),
@@ -173,7 +173,7 @@ def _invokers(setup: JobSetup) -> list[WindowInvoker]:
             raise JobRefused(f"{models[0].name} and {model.name} have vocabularies of {sizes}; run each by itself")
         if language.length and (model.spec.max_tokens or 0) > language.length:
             raise JobRefused(f"--max-tokens is {model.spec.max_tokens:,}, but {model.name} takes {language.length:,}")
-        if options.layers and (language.scoring.caches or language.in_place):
+        if options.layers and language.scoring.caches:
             raise JobRefused(f"--layers cannot follow {model.name} through its cache; export it without one")
     window = min(model.spec.max_tokens or language.length or FREE_LENGTH for model, language in zip(models, languages))
     if (stride := options.stride or max(window // 2, 1)) > window:

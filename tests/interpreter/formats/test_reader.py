@@ -51,7 +51,12 @@ def test_the_option_defaults_are_the_schemas():
 
 
 @pytest.mark.parametrize(
-    "op", [op for op, names in DEFAULT_OPTIONS.items() if op != "CUSTOM" and "subgraph" not in str(names)]
+    "op",
+    [
+        op
+        for op, names in DEFAULT_OPTIONS.items()
+        if op in OPERATOR_CODES and op != "CUSTOM" and "subgraph" not in str(names)
+    ],
 )
 def test_an_absent_table_equals_one_of_defaults(op):
     """Flatbuffers stores no field that has its default, so ours are right if they make the table come out empty."""

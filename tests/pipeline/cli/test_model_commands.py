@@ -126,7 +126,7 @@ def test_a_plugin_in_the_current_folder_is_imported(circleval, tmp_path):
     [
         ("inspect absent.circle", "absent.circle: No such file"),
         ("optimize in.circle -o out.onnx", "must end in .circle or .tflite"),
-        ("optimize in.circle -o absent/out.circle", "absent/out.circle: No such file"),
+        ("optimize in.circle -o in.circle/out.circle", "in.circle/out.circle: File exists"),
         ("optimize in.circle -o out.circle --passes fold", "the nearest is 'fold_shapes'"),
     ],
 )

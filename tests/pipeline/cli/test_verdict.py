@@ -28,7 +28,7 @@ def test_the_example_jobs_run_and_the_verdict_comes_first(jobs):
     assert result.exit_code == 0
     assert result.stdout.startswith("digits_int8 shows no significant loss against digits_f32\n")
     assert "Met: top1_drop<=0.01" in result.stdout
-    assert "5 layers paired" in result.stdout
+    assert "The layer with the most error of its own is operator 1" in result.stdout
     assert f"Report: {jobs.parent / 'out/digits_compare/report.html'}" in result.stdout
 
 

@@ -93,6 +93,14 @@ def test_a_language_model_calibrates_through_its_cache(tmp_path):
     assert 0 < summary["comparisons"][0]["metrics"]["kl"] < 1e-3
 
 
+def test_a_language_model_calibrates_on_prompts_and_what_it_generates(tmp_path):
+    tiny, rng = TinyModel(), np.random.default_rng(0)
+    data = pa.table({"input_ids": [tiny.document(length, rng) for length in (3, 1, 5, 6) * 4]})
+    job = {"model": tiny.cached(), "data": data, "max_new_tokens": 4, "workers": 0, "backend": "numpy"}
+    summary = pipeline.quantize(job | {"output": tmp_path / "tiny.tflite", "scheme": "w8"})
+    assert summary["comparisons"][0]["metrics"]["token_agreement"] > 0.5
+
+
 def test_a_stream_calibrates_on_the_state_that_builds_up(tmp_path):
     b = Builder()
     total = b.op("ADD", b.input((1, 2), name="x"), b.input((1, 2), name="state"), out=b.tensor((1, 2), name="y"))

@@ -78,7 +78,7 @@ def test_install_brings_the_extras_that_a_job_may_need(example, monkeypatch, key
         monkeypatch.setattr(requirements, "PACKAGES", [example.folder / "pipeline"])
         monkeypatch.setattr(importlib.metadata, "requires", lambda _: project["dependencies"] + lines)
     added = set(requirements.requirements(as_job(example.keys(**keys)))) - set(project["dependencies"])
-    small = {"h5py", "sentencepiece", "tokenizers", "soundfile", "soxr"}
+    small = {"h5py", "rapidfuzz", "sentencepiece", "tokenizers", "soundfile", "soxr"}
     assert {Requirement(line).name for line in added} == small | large
     assert "extra" not in "".join(added)
 

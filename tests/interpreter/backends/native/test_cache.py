@@ -11,6 +11,7 @@ import pytest
 from interpreter import Interpreter
 from interpreter.backends.native import cache, compiler
 from interpreter.backends.native.cache import CACHE_VARIABLE, LIMIT_VARIABLE, Cache
+from interpreter.backends.native.choosing import host_target
 from interpreter.backends.native.driver import Driver
 from interpreter.backends.native.kernels.tile import Tiling
 from interpreter.backends.native.targets import TARGETS
@@ -26,6 +27,7 @@ DAMAGES = {
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    host_target()  # the first call checks the target, and that must not fill this folder
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path))
     return tmp_path / "native"
 

@@ -51,7 +51,7 @@ def test_matrices_multiply_unsigned_by_signed_bytes():
     memory = np.zeros(68, np.uint8)
     memory[0], memory[16:22:2], memory[48:51], memory[64] = 1, 4, 1, 255  # three registers of one word
     call(SQUARE, memory)
-    assert memory[64:].view(np.int32).item() == 255 * -1, "this Bochs lacks the fix in docs/native-backend.md"
+    assert memory[64:].view(np.int32).item() == 255 * -1, "this Bochs lacks the fix in docs/testing.md"
 
 
 @with_matrices
