@@ -55,6 +55,8 @@ def upgrade(job):
 @pytest.mark.parametrize("state", ["finished", "interrupted"])
 @pytest.mark.parametrize(("release", "job"), JOBS)
 def test_a_folder_resumes_to_what_the_release_measured(stage, release, job, state):
+    if job == "text":
+        pytest.importorskip("tokenizers", "1", reason="its tokenizer file is in the format of tokenizers 1")
     out = stage(release, f"{job}-{state}")
     finished = HERE / release / "folders" / f"{job}-finished"
     stored = pq.read_table(out / "results")
@@ -156,6 +158,7 @@ def test_a_recipe_gives_the_model_that_it_gave(stage):
     now = pipeline.quantize(keys | {"recipe": HERE / SECOND / "recipe.toml", "output": "again.tflite", "out": "o"})
     precisions = [[layer["precision"] for layer in each["layers"]] for each in (then, now["quantization"])]
     assert precisions[0] == precisions[1]
+    pytest.importorskip("flatbuffers", "26", reason="earlier versions lay a file out in other sizes than the release's")
     assert now["quantization"]["bytes"] == then["bytes"]
 
 
