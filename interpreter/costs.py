@@ -21,12 +21,12 @@ _NARROW_BITS = {DType.INT4: 4, DType.UINT4: 4, DType.INT2: 2}
 @dataclass
 class OperatorCost:
     op: Op
-    """With the operands' shapes for one row."""
+    """The operator, with its operands' shapes for one row."""
     result_shapes: list[Shape]
     macs: int
     why_slow: str | None
     live_bytes: int = 0
-    """Of its subgraph's tensors that are needed while it runs. Weights are not among them."""
+    """The bytes of its subgraph's tensors that are needed while it runs. Weights are not among them."""
 
     @property
     def weights(self) -> list[Value]:
@@ -36,7 +36,7 @@ class OperatorCost:
 
 
 def operator_costs(module: Module, signature: str | None, limits: Limits) -> list[OperatorCost]:
-    """Of the entry point's operators in order, and then of those in the subgraphs that it calls."""
+    """The costs of the entry point's operators in order, and then of those in the subgraphs that it calls."""
     target = target_of(module)
     costs = []
     for op in traced_ops(module, module.entry_point(signature).graph, limits):

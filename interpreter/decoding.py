@@ -28,11 +28,11 @@ HIDDEN = "hidden"
 
 class InPlace(NamedTuple):
     body: Module
-    """From the signature's inputs, with `SLOT` instead of the caches, to `HIDDEN`."""
+    """Computes `HIDDEN` from the signature's inputs, with `SLOT` instead of the caches."""
     head: Module
-    """From `HIDDEN` to the logits. It is apart, since most tokens of a prompt need no logits."""
+    """Computes the logits from `HIDDEN`. It is separate, since most tokens of a prompt need no logits."""
     bytes_per_place: int
-    """Of all caches of one slot."""
+    """The bytes that one token takes in all caches of one slot."""
 
 
 class _Unsuitable(Exception):

@@ -51,5 +51,8 @@ class RowError(ModelError):
 
 
 def shortened(name: str, length: int = 60) -> str:
-    """For a message. Converters join the names of all that they fuse, into hundreds of characters."""
+    """Shortens a tensor's name for a message.
+
+    Converters join the names of all that they fuse, into hundreds of characters.
+    """
     return name if len(name) <= length else f"{name[: length * 2 // 3]}...{name[-(length // 3 - 3) :]}"

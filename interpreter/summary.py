@@ -32,7 +32,7 @@ class EntrySummary:
     subgraph: int
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType]
-    """With the shapes that the operators give, or else as the file states them."""
+    """The outputs, with the shapes that the operators give, or else as the file states them."""
     macs: int
     """Multiply-adds for one row with `input_shapes`; the bodies of IF and WHILE count once each."""
     macs_complete: bool

@@ -19,7 +19,10 @@ class BlamedRows(RowError):
 
 @contextmanager
 def blaming(candidate: str | None) -> Iterator[None]:
-    """For work on one model that the baseline has already been through. None stands for the baseline itself."""
+    """Marks the rows that fail inside it as the candidate's fault, since the baseline has already run them.
+
+    None stands for the baseline itself.
+    """
     try:
         yield
     except RowError as error:

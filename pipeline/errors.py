@@ -11,7 +11,7 @@ _NAMES_SHOWN = 12
 
 
 def printable(text: str) -> str:
-    """On one line, and without what would steer a terminal or what XML cannot hold."""
+    """The text on one line, without characters that would steer a terminal or that XML cannot hold."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 

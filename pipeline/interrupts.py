@@ -69,7 +69,7 @@ def stopping_on_signals() -> Iterator[None]:
 
 
 def reclaim_signals() -> None:
-    """For after a library has installed handlers of its own."""
+    """Installs our signal handlers again, after a library has installed its own."""
     if _state.active:
         for number in _SIGNALS:
             signal.signal(number, _on_signal)

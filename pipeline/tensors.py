@@ -18,7 +18,7 @@ T = TypeVar("T")
 Rows: TypeAlias = Array | list[Array]
 """A tensor for each row of a batch; a list where their shapes may differ."""
 Tensors: TypeAlias = dict[str, Rows]
-"""By name. It is what `Interpreter.run` takes and gives."""
+"""Tensors by name, as `Interpreter.run` takes and gives them."""
 
 
 def real_values(spec: TensorSpec, rows: Rows) -> Rows:
@@ -30,7 +30,7 @@ def squeezed(shape: Shape) -> Shape:
 
 
 def sample_shape(spec: TensorSpec) -> Shape:
-    """Without axes of size 1, and without a free batch axis; -1 for any other free size."""
+    """The shape without axes of size 1 and without a free batch axis. Any other free size is -1."""
     has_batch = spec.shape[:1] == (1,) and not spec.ragged
     return squeezed(spec.shape_signature[has_batch:])
 
@@ -95,6 +95,9 @@ def within_rounding(expected: Array, found: Array, peaks: Array | None = None) -
 
 
 def row_cosines(aa: Array, bb: Array, ab: Array) -> tuple[Array, Array]:
-    """From dot products; and which rows had a zero vector. Two of those count as 1, and one as 0."""
+    """Returns the cosines from the dot products, and which rows had a zero vector.
+
+    Two zero vectors count as 1, and one as 0.
+    """
     has_zero = (aa == 0) | (bb == 0)
     return np.where(has_zero, aa == bb, np.clip(ab / np.sqrt(aa * bb), -1, 1)), has_zero

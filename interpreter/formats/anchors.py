@@ -17,7 +17,7 @@ class AnchorMetadata:
     values_per_box: int
     """The first four are the offsets of y, x, height and width. Keypoints may follow."""
     divisors: tuple[float, ...]
-    """Of the offsets of x, y, width and height."""
+    """What the offsets of x, y, width and height are divided by."""
     has_log_sizes: bool
     has_logits: bool
 

@@ -55,7 +55,7 @@ class Bundle:
         raise ModelError(f"the bundle {problem}; choose among {', '.join(m.name for m in models)} by --bundle-model")
 
     def tokenizer(self) -> Section | None:
-        """With its content as its own file would have it."""
+        """The tokenizer's section, with the content that a file of that tokenizer would have."""
         found = [section for section in self.sections if section.kind in ("tokenizer.json", "sentencepiece")]
         section = next(
             (candidate for candidate in found if _plain(candidate.name) == _LANGUAGE_MODEL), next(iter(found), None)

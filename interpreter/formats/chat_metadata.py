@@ -14,7 +14,7 @@ class ChatMetadata:
     start_token: Token | None = None
     stop_tokens: tuple[Token, ...] = ()
     template: str = ""
-    """In Jinja, as Hugging Face's tokenizers have it."""
+    """The chat template in Jinja, as Hugging Face's tokenizers have it."""
     affixes: tuple[tuple[str, str, str], ...] = ()
     """An older form of template: each role, with the text before its message and the text after it."""
     maps_bytes: bool = False
@@ -53,7 +53,7 @@ class _Message:
         return _Message(b"".join(self._bytes(number)))
 
     def numbers(self, number: int) -> list[int]:
-        """Each may stand alone, or several may be packed, seven bits to a byte."""
+        """The integers of a repeated field. Each may stand alone, or several may be packed, seven bits to a byte."""
         found = [data for field, data in self._fields if field == number and isinstance(data, int)]
         value = shift = 0
         for byte in b"".join(self._bytes(number)):

@@ -66,7 +66,7 @@ class ModelMetadata:
     name: str
     description: str
     inputs: tuple[TensorMetadata, ...]
-    """In the order of subgraph 0's inputs, or empty."""
+    """One for each input of subgraph 0, in their order; or empty."""
     outputs: tuple[TensorMetadata, ...]
     tokenizer: TokenizerMetadata | None = None
     detector: anchors.AnchorMetadata | None = None

@@ -21,7 +21,10 @@ class Signature:
     inputs: dict[str, int]
     outputs: dict[str, int]
     stale: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By "inputs" or "outputs" and name: a tensor's name that a quantizer left behind when it moved the graph's end."""
+    """Names that a quantizer left behind when it moved an end of the graph.
+
+    The key is "inputs" or "outputs", and the port's name.
+    """
 
 
 @dataclass(frozen=True)

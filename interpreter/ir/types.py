@@ -129,7 +129,7 @@ class Quantization:
 
     @classmethod
     def microscaled(cls, axis: int) -> Self:
-        """For the MX types, which find their scales at run time, in blocks along `axis`."""
+        """The quantization of the MX types, which find their scales at run time, in blocks along `axis`."""
         quantization = cls(1)
         quantization.axis = axis
         return quantization

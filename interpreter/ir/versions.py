@@ -53,7 +53,7 @@ _BY_WEIGHTS = {
     ("FULLY_CONNECTED", _I8, _I4): (10, 10),
     ("FULLY_CONNECTED", _I16, _I4): (13, 13),
 }
-"""By the types of the activations and the weights: for one scale, and for more."""
+"""An operator's version by the types of its activations and weights: first for one scale, then for several."""
 _TYPED_BY = dict.fromkeys(("EMBEDDING_LOOKUP", "SELECT", "SPLIT", "TRANSPOSE_CONV"), 1)
 _ABOVE_RANK_4 = {"PAD": 4, "PADV2": 4, "SLICE": 5, "TRANSPOSE": 4}
 

@@ -15,7 +15,7 @@ from interpreter.passes.rule import rule
 
 class _Layout(NamedTuple):
     channel_axis: int
-    """Of the weights, which are input 1."""
+    """The channel axis of the weights, which are input 1."""
     bias: int | None
     """Its position among the inputs."""
 

@@ -83,7 +83,7 @@ def _beginning(value: Value) -> Hashable:
 
 
 def _are_equal(a: Value, b: Value) -> bool:
-    """Of one beginning. Tied weights lie in one place in their file, and are not read."""
+    """Compares two constants that begin alike. Tied weights lie in one place in their file, and are not read."""
     assert a.stored is not None and b.stored is not None
     if a.type.size < LEAST_DEFERRED:
         return True
@@ -115,7 +115,7 @@ def _repeated(values: Iterable[Value], key: Callable[[Value], Hashable]) -> list
 
 @graph_rule(exact=True)
 def share_subexpressions(graph: Graph, edit: Rewriter) -> int:
-    """Of two nodes with the same operator, inputs and options, the first serves both."""
+    """Where two nodes have the same operator, inputs and options, lets the first serve both."""
     earlier: dict[Hashable, Node] = {}
     count = 0
     for node in graph:

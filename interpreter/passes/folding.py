@@ -13,7 +13,7 @@ from interpreter.passes.rule import rule
 from interpreter.trace.folding import folded
 
 MAX_GROWTH_BYTES = 1 << 16
-"""By how much one rewrite may grow the model. It keeps float16 and quantized weights as small as they came."""
+"""How much one rewrite may grow the model. It keeps float16 and quantized weights as small as they came."""
 
 _NO_CONSTANTS = (DType.MXFP4, DType.MXINT8, DType.VARIANT)
 

@@ -20,7 +20,7 @@ def optional(node: Node, position: int) -> Value | None:
 
 
 def unmarked_state(node: Node) -> dict[int, Value]:
-    """By position, the inputs that the node updates though they are computed or constant."""
+    """The inputs that the node updates although they are computed or constant, by position."""
     entry = find_operator(node)
     updated = {position: optional(node, position) for position in (entry.updates(node) if entry else ())}
     return {

@@ -33,7 +33,7 @@ class NodeRule(Rule):
 
 @dataclass(frozen=True)
 class GraphRule(Rule):
-    """For what must see a graph's nodes in order. It returns how many rewrites it made."""
+    """A rule that must see a graph's nodes in order. It returns how many rewrites it made."""
 
     apply: Callable[[Graph, Rewriter], int]
 
@@ -47,5 +47,5 @@ def graph_rule(*, exact: bool) -> Callable[[Callable[[Graph, Rewriter], int]], G
 
 
 def rules_in(*families: ModuleType) -> list[Rule]:
-    """In the order of their definition, which is the order in which they are tried."""
+    """The rules in the order of their definition, which is the order in which they are tried."""
     return [item for family in families for item in vars(family).values() if isinstance(item, Rule)]

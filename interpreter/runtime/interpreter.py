@@ -41,7 +41,7 @@ from interpreter.trace.tracer import Tracer
 _KEPT_PLANS, _KEPT_NATIVE_PLANS = 32, 128
 """The native backend's plans share their weights and their memory, and take longer to make."""
 _Traced: TypeAlias = tuple[Trace, list[Tensor]]
-"""With the state that is to follow its results."""
+"""A trace, with the state tensors that are to follow its results."""
 
 
 class Interpreter:

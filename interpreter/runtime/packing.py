@@ -17,12 +17,12 @@ class Packing:
     """
 
     lengths: Array
-    """Of each row. The rest is of each batch."""
+    """The number of steps in each row. The other fields have an entry for each batch."""
     firsts: Array
     steps: Array
     counts: Array
     offsets: Array
-    """In a packed array."""
+    """Where each batch begins in a packed array."""
 
     @classmethod
     def of(cls, lengths: Array, block: int) -> Self:

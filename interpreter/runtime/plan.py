@@ -32,7 +32,7 @@ class Plan:
     outputs: Sequence[Tensor]
     constants: dict[Tensor | None, Rows | None]
     steps: Sequence[tuple[Step, Sequence[Tensor]]]
-    """Each with the tensors that nothing needs after it."""
+    """Each step, with the tensors that nothing needs after it."""
     slice_rows: int | None
     """How many rows to take through all the steps at a time. None if the one step is a backend's, which slices."""
 
@@ -46,7 +46,7 @@ class Plan:
         return present([live[tensor] for tensor in self.outputs])
 
     def run_in_slices(self, inputs: Sequence[Rows], count: int, stopwatch: Stopwatch) -> list[Rows]:
-        """As an entry point: each result has all `count` rows, in memory of its own."""
+        """Runs the plan as an entry point: each result has all `count` rows, in its own memory."""
         if self.slice_rows is None:
             return self.run(inputs, count, stopwatch)
         slices = -(-count // self.slice_rows)

@@ -19,9 +19,10 @@ from interpreter.trace.calls import PERMUTE, Call, Trace
 
 _NUMPY_SLICE_BYTES = 4 << 20
 _MOST_SLICE_BYTES, _TEMPORARIES = 16 << 20, 4
-"""Of any backend; and how many times its operands and results a kernel may take while it works."""
+"""The most bytes in a slice, on any backend; and how many times its operands and results a kernel may take while it
+works."""
 _USES_OF_A_WEIGHT = 4
-"""With fewer in a row, reading the weights takes far longer than multiplying."""
+"""If a row uses each weight fewer times than this, reading the weights takes far longer than multiplying."""
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ def checked_inputs(specs: Sequence[TensorSpec], given: Mapping[str, npt.ArrayLik
 def checked_sequences(
     specs: Sequence[TensorSpec], given: Mapping[str, Any], count: int
 ) -> tuple[list[list[Array]], Array]:
-    """For each input, the steps of each of `count` rows, in the model's shapes; and how many steps each row has."""
+    """Returns each input's steps for each of `count` rows, in the model's shapes; and how many steps each row has."""
     _check_names(specs, given)
     inputs = []
     for spec in specs:

@@ -29,7 +29,7 @@ class Recurrence:
         return Packing.of(lengths, (self._region and self._region.turn_rows) or self.plan.slice_rows or len(lengths))
 
     def run(self, fed: Sequence[Rows], state: Sequence[Rows], packing: Packing, stopwatch: Stopwatch) -> list[Rows]:
-        """From packed inputs and each row's state, to packed results and each row's last state."""
+        """Takes packed inputs and each row's state. Returns packed results and each row's last state."""
         if region := self._region:
             return self._in_region(region, fed, state, packing, stopwatch)
         results, ended = list[list[Rows]](), list[list[Rows]]()

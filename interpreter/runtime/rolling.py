@@ -18,7 +18,10 @@ from interpreter.runtime.timing import Stopwatch
 from interpreter.trace.rows import joined, take
 
 _ROUND_BYTES, _LEAST_STEP_BYTES = 16 << 20, 256
-"""Of what the stages hand one another at a time. Each step also has its entries in the lists of batches."""
+"""Limits on the bytes that the stages hand one another at a time.
+
+Each step also has its entries in the lists of batches.
+"""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Roll:
     """Where the state begins among a plan's results."""
     stopwatch: Stopwatch
     failures: dict[int, str] = field(default_factory=dict)
-    """By place."""
+    """The reason for each failure, by place."""
     _done: list[tuple[Array, list[Rows]]] = field(default_factory=list)
 
     def apart(self, plan: Plan) -> None:

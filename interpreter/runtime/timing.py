@@ -10,7 +10,7 @@ from interpreter.ir.types import Array
 from interpreter.trace.calls import Call
 
 _MOST_METERS = 64
-"""Each input shape's plan has its own, which must not pile up."""
+"""The most meters that are kept. The plan for each input shape has one, and they must not pile up."""
 
 
 class Site(NamedTuple):

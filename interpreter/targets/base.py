@@ -70,7 +70,7 @@ class Target(ABC):
         """Why the runtime refuses the node, as a noun: what it has no kernel for."""
 
     def numerics(self, op: Op) -> Numerics:
-        """For a node with quantized operands or results."""
+        """How this runtime rounds a node with quantized operands or results."""
         return Numerics()
 
     def why_slow(self, op: Op) -> str | None:
@@ -86,7 +86,10 @@ class Target(ABC):
         return False
 
     def oldest_release(self, module: Module) -> str | None:
-        """Of the runtime that loads the model and computes it rightly. None if its releases are not known."""
+        """The oldest release of the runtime that loads the model and computes it rightly.
+
+        None if its releases are not known.
+        """
         return None
 
     def minds_storage(self, node: Node, position: int) -> bool:
@@ -126,7 +129,8 @@ def is_stored(op: Op, position: int) -> bool:
 
 
 def computed_operand(op: Op, positions: Mapping[str, Sequence[int]]) -> str | None:
-    """For a runtime that wants the operands at those positions of each operator in the file."""
+    """Objects to an operand that is computed, for a runtime that wants the operands at those positions stored in the
+    file."""
     is_computed = any(op.optional(at) and not is_stored(op, at) for at in positions.get(op.node.op, ()))
     return f"{op.node.op} with sizes or axes that are computed" if is_computed else None
 

@@ -19,14 +19,18 @@ from interpreter.targets.litert_releases import oldest_release
 from interpreter.targets.xnnpack import XNNPACK_ROUNDINGS, computes_codes, why_slower_than_float, xnnpack_lacks
 
 _MOST_GAIN = 256
-"""From a product's sum to its result. XNNPACK accepts such a node, and then fails to prepare it."""
+"""The largest gain from a product's sum to its result.
+
+XNNPACK accepts a node beyond it, and then fails to prepare it.
+"""
 _XNNPACK_ON_FLOAT16 = {
     **dict.fromkeys(("ABS", "CEIL", "DEPTH_TO_SPACE", "DIV", "ELU", "EXP", "HARD_SWISH", "LEAKY_RELU", "LOG"), ()),
     **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1", "RSQRT", "SQRT", "SQUARE", "SQUARED_DIFFERENCE", "SUB"), ()),
     **dict.fromkeys(("MEAN", "PRELU", "REDUCE_MAX", "REDUCE_MIN", "SUM"), (1,)),
     "SPLIT": (0,),
 }
-"""Of the operators that the reference lacks on float16, with the operands that must be stored."""
+"""The operators that XNNPACK has on float16 and the reference kernels lack, each with the operands that must be
+stored."""
 _REDUCTIONS = ("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "SUM")
 _WITH_STORED_PARAMETERS = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "MEAN", "SUM", "RESIZE_BILINEAR"),

@@ -42,7 +42,7 @@ _NEW_IN = {
     (2, 23): """ADD:6 BROADCAST_TO:4 CAST:9 CONCATENATION:6 COS:2 DEQUANTIZE:9 FILL:5 GATHER:8 GATHER_ND:6 GELU:3 MUL:8
         PACK:5 PAD:6 PADV2:6 REVERSE_V2:4 SIN:2 SLICE:8 SOFTMAX:4 SPLIT:5 SPLIT_V:3 TRANSPOSE:9 UNPACK:6""",
 }
-"""By release of TensorFlow, the operators' versions that it brought."""
+"""The operator versions that each release of TensorFlow brought."""
 _DENSE_BY_CHANNEL = (2, 13)
 """No operator version tells of a dense layer's scale for each channel. This is the oldest release that was tried."""
 

@@ -21,7 +21,7 @@ from interpreter.ops.contract.custom_options import flex_map
 
 _ALIGNMENT = 16
 _POINTER_BYTES = 8
-"""As in the wheel. Only ADD_N's scratch memory depends on it."""
+"""The size of a pointer in the Python wheel. Only ADD_N's scratch memory depends on it."""
 _NEVER = -1
 _UNPLANNED = -1
 _OFFLINE_PLAN = "OfflineMemoryAllocation"
@@ -30,7 +30,7 @@ _OFFLINE_PLAN = "OfflineMemoryAllocation"
 class Arena(NamedTuple):
     head_bytes: int
     live_bytes: dict[tuple[int, int], int]
-    """By the indices of a subgraph and of an operator, the memory in use while that runs."""
+    """The memory in use while an operator runs, by the indices of its subgraph and of the operator."""
 
 
 @dataclass
@@ -145,7 +145,7 @@ def _place(buffers: list[_Buffer]) -> int:
 
 
 def _scratch_sizes(node: Node) -> Iterator[int]:
-    """In the order in which the portable kernel asks for them."""
+    """The sizes of the scratch buffers, in the order in which the portable kernel asks for them."""
     name = node.label
     operands = [value.type if value else TensorType(DType.INT8, ()) for value in node.inputs]
     if name == "ADD_N":

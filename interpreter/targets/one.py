@@ -59,7 +59,7 @@ ONERT_KERNELS = KernelTable(
         ANY_TYPE: "RANK",
     }
 )
-"""Of the operators for which it has a type that luci-interpreter lacks."""
+"""onert's kernels, for the operators in which it has a type that luci-interpreter lacks."""
 _ONERT_STORED_OPERANDS = {
     **dict.fromkeys(("SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_PROD"), (1,)),
     **dict.fromkeys(("PADV2", "RESIZE_BILINEAR", "TRANSPOSE"), (1,)),

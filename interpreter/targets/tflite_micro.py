@@ -61,7 +61,7 @@ _CMSIS_NN_KERNELS = KernelTable(
         "int8": "MAXIMUM MINIMUM PAD PADV2 SVDF TRANSPOSE TRANSPOSE_CONV",
     }
 )
-"""Those that a build for a Cortex-M processor replaces."""
+"""The kernels that a build for a Cortex-M processor replaces."""
 _STORED_OPERANDS = {
     **dict.fromkeys(("BROADCAST_TO", "EXPAND_DIMS", "PAD", "PADV2", "REVERSE_V2", "TRANSPOSE"), (1,)),
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), (1,)),
@@ -81,7 +81,7 @@ _LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
 """The operands of its peepholes, projection and norms."""
 _RESULTS = {"ARG_MAX": (I32,), "ARG_MIN": (I32,), "CAST": (F32, I8, I16, I32, DType.UINT32, DType.BOOL)}
 _CONVERSIONS = {F32: (I8, I16), I8: (I8, U8, I16, I32), U8: (I8,), I16: (I8, I16, I32), I32: (I8, I16)}
-"""Of QUANTIZE."""
+"""The types to which QUANTIZE can convert each type."""
 _ODD_RESOLVER_NAMES = {
     "BATCH_MATMUL": "BatchMatMul",
     "CUMSUM": "CumSum",

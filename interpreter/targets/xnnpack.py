@@ -28,7 +28,7 @@ XNNPACK_ROUNDINGS = {
     **dict.fromkeys(("ADD", "SUB", "LEAKY_RELU", "QUANTIZE", "RESIZE_BILINEAR"), Rounding.NARROW),
     "MAX_POOL_2D": Rounding.REFERENCE,
 }
-"""Of the operators that it takes on 8-bit codes, those that compute anything."""
+"""How XNNPACK rounds the operators that it takes on 8-bit codes. Those that only move data are not listed."""
 _KERNELS = KernelTable(
     {
         "float32 float16": """

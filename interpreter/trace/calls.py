@@ -56,12 +56,12 @@ class Trace:
     inputs: list[Tensor]
     outputs: list[Tensor] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
-    """Without the nodes whose results are known already: those became constant tensors."""
+    """The calls. Nodes whose results are already known are not among them: those became constant tensors."""
     tensors: dict[Value, Tensor] = field(default_factory=dict)
     problems: list[ModelError] = field(default_factory=list)
     """Why no row can get through. A fault in a branch is not among them, since rows may never go there."""
     cells: Cells = field(default_factory=dict)
-    """As an entry point leaves them."""
+    """The state cells, as the entry point leaves them."""
     accesses: Accesses = field(default_factory=Accesses)
 
     def all_calls(self) -> list[Call]:

@@ -58,7 +58,7 @@ class Accesses:
 
     @contextmanager
     def perhaps(self) -> Iterator[None]:
-        """For a branch or a loop's body, which may not run."""
+        """Wraps the tracing of a branch or a loop's body, which may not run."""
         before = set(self._surely_written)
         try:
             yield
@@ -67,7 +67,10 @@ class Accesses:
 
     @contextmanager
     def once(self) -> Iterator[None]:
-        """For CALL_ONCE. Ahead of every other access, it only sets the values that the cells start with."""
+        """Wraps the tracing of CALL_ONCE.
+
+        Before every other access, it only sets the values that the cells start with.
+        """
         self._starts_late |= bool(self.inherited or self._written)
         before = set(self.inherited), set(self._written), set(self._surely_written)
         try:

@@ -69,7 +69,10 @@ def _named(nodes: list[Node]) -> str:
 
 
 def traced_ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
-    """With traced shapes; where only the data tells, with made-up or stated ones."""
+    """Yields the graph's operators with their traced shapes.
+
+    Where only the data tells a shape, it is made up or as stated.
+    """
     target = target_of(module)
     tracer = shape_tracer(module, graph, limits)
     trace = workable_trace(tracer, graph)

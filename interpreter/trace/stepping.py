@@ -22,7 +22,7 @@ class StepTrace:
     trace: Trace
     """Its inputs are those that are fed, then the state. The first step's state is only the carried inputs."""
     state: list[Tensor]
-    """For the next step."""
+    """The state for the next step."""
 
 
 def drawing_node(graph: Graph) -> Node | None:

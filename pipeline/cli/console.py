@@ -13,7 +13,7 @@ from pipeline.storage.strict_json import dumps
 
 _WIDTH = 100
 _UNFOLDED_WIDTH = 10_000
-"""In a log, a folded cell would start a line."""
+"""The width of output that is no terminal. It is so large that no cell is folded onto a second line of a log."""
 Verbose = Annotated[bool, typer.Option("--verbose", help="Print the tables of all metrics, slices and layers too.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for programs.")]
 

@@ -12,7 +12,7 @@ from interpreter.ir import Module
 
 ROWS = 4
 FLOAT_TOLERANCE = 1e-4
-"""Of an output's largest magnitude."""
+"""The difference that is allowed, as a share of an output's largest magnitude."""
 
 _FREE_SIZES = (2, None, 64, 224)
 """None is the stored size."""

@@ -33,7 +33,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def announce_stop(stop: Interrupted) -> None:
-    """For a process that ends without unwinding."""
+    """Tells the user that the job was stopped, in a process that ends without unwinding its stack."""
     if sys.stderr.isatty():
         print("\x1b[?25h", file=sys.stderr, flush=True)  # the progress bar hides the cursor
     if not _has_said_why.is_set():

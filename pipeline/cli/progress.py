@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 PROGRESS_PREFIX = "progress: "
 STATE_PREFIX = "circleval-state: "
-"""Of the lines in which a submitted job tells `status` how it stands."""
+"""Begins the log lines in which a submitted job reports its state to `status`."""
 _SECONDS_BETWEEN_LINES = (2.0, 30.0)
 
 

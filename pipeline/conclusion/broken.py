@@ -13,7 +13,7 @@ _CLOSE_DECIBELS = 10
 _LOST_DECIBELS = 3
 """Zeros in place of a tensor have 0 dB."""
 _LEAST_LIKENESS = 0.5
-"""As a cosine, a correlation, or a share of rows with the same class."""
+"""The least likeness to the baseline: a cosine, a correlation, or a share of rows with the same class."""
 
 
 def mark_broken_models(summary: Summary, measures: Measures, tally: Tally) -> None:
@@ -57,7 +57,7 @@ def _faults_of_candidate(summary: Summary, model: ModelSummary, measures: Measur
 
 
 def _is_nothing(agreement: Metric, value: float | None) -> bool:
-    """For a share that is right, 0. For a share of errors, 1 or more."""
+    """Whether the value means no agreement at all: a share of 0 that is right, or a share of 1 or more errors."""
     return value is not None and (value == 0 if agreement.better == "higher" else value >= 1)
 
 

@@ -68,7 +68,7 @@ class Evidence:
     """The one that was followed along the steps of sequences."""
     among_workers: Mapper = map
     costs: Mapping[str, Figures] = field(default_factory=dict)
-    """By model, those that a gate names."""
+    """The costs that a gate names, by model."""
     significance: float = SIGNIFICANCE
     """The rate at which an interval may miss. It is lower for rows that were looked at several times."""
 
@@ -136,7 +136,7 @@ def _read_back(evidence: Evidence, rows: int) -> tuple[dict[Slice, AllStatistics
 
 
 def undecided_gates(evidence: Evidence, rows: int, require: Sequence[str]) -> list[str]:
-    """Those whose interval, on so many rows, does not lie on one side of their bound. Also those that have none."""
+    """The gates whose interval, on so many rows, does not lie on one side of their bound, or that have no interval."""
     statistics, dependence = _read_back(evidence, rows)
     estimates = estimate(evidence.measures, evidence.tally, statistics.get(None), dependence[None])
     judged = judge_all_rows(estimates, evidence.tally, evidence.costs, evidence.significance)
@@ -167,7 +167,7 @@ def definitions_of(measures: Measures) -> list[Metric]:
 def judge_all_rows(
     estimates: Estimates, tally: Tally, costs: Mapping[str, Figures], significance: float = SIGNIFICANCE
 ) -> Judged:
-    """With the counts of values that are not finite, and the costs."""
+    """Judges the whole data set, and adds the costs and the counts of values that are not finite."""
     judged = judge(estimates, significance)
     for name, figures in judged.models.items():
         add_figures(figures, costs.get(name, {}))

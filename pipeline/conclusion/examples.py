@@ -46,7 +46,7 @@ class Detail(NamedTuple):
 
 
 RowDetails: TypeAlias = Callable[[Sequence[int], int], Mapping[int, Detail]]
-"""From rows, and the side of their thumbnails, to each row's details."""
+"""Takes row numbers and the side of a thumbnail, and returns each row's details."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def _lies_on_picture(sketch: Sketch) -> bool:
 
 
 def _galleries(measures: Measures, tally: Tally, followed_output: str | None) -> Iterator[_Gallery]:
-    """Each candidate's rows against the baseline. Where there are none, the first model's own."""
+    """A gallery for each candidate against the baseline. Without candidates, one for the first model alone."""
     baseline, *candidates = measures.models
     output = measures.task.output if measures.task else ""
     if measures.compares_predictions:

@@ -33,7 +33,7 @@ class Judged:
 
 @dataclass(frozen=True)
 class Estimates:
-    """Each model's, by the metric's key. They can be judged at any level of confidence."""
+    """Every model's estimates, by the metric's key. They can be judged at any level of confidence."""
 
     measures: Measures
     tally: SliceTally
@@ -51,7 +51,10 @@ def estimate(
     *,
     draw: bool = True,
 ) -> Estimates:
-    """Without `draw` there is no bootstrap. Without `statistics`, the metrics that need them are NaN."""
+    """Estimates every metric.
+
+    Without `draw` there is no bootstrap, and without `statistics` the metrics that need them are NaN.
+    """
     dependence = dependence or Dependence()
     if statistics:
         statistics.draws.rows_per_unit = dependence.worst_effect(tally.rows.value)
@@ -157,7 +160,7 @@ def _relative_figures(
 
 
 def _verdict(changes: Mapping[Metric, Change]) -> Verdict:
-    """By the headline. Without an interval, nothing can be said but that the outputs differ."""
+    """The verdict that the headline's change gives. Without an interval, it can only say that the outputs differ."""
     if any(metric.guards and change.significant_sign > 0 for metric, change in changes.items()):
         return "worse"
     if (headline := headline_of(changes)) is None or not changes[headline].has_interval:

@@ -23,10 +23,10 @@ SLICES_WITH_A_BOOTSTRAP = 100
 _STRETCHES_IN_A_SHARE = 4
 """A worker with a share of the classes reads all the rows, so shares are fewer than stretches would be."""
 _MOST_STRETCHES = 16
-"""Each gives the driver as many sums to add up as the whole does."""
+"""The most pieces that the rows are cut into. Each piece gives the driver as many sums to add as all rows would."""
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
-"""As `map`. A job's shares the work among its workers."""
+"""A function like `map`. The one that a job passes shares the work among its workers."""
 
 
 class StoredScores(ABC):
@@ -44,7 +44,7 @@ class StoredScores(ABC):
 
 @dataclass(frozen=True)
 class FolderScores(StoredScores):
-    """Those of one job."""
+    """The scores that one job has stored."""
 
     store: Store
     keep: Sequence[str]
@@ -74,7 +74,7 @@ class FolderScores(StoredScores):
 
 @dataclass
 class AllStatistics:
-    """Each model's, on the same rows."""
+    """The statistics of every model, on the same rows."""
 
     kind: type[SetStatistics]
     draws: Draws
@@ -106,7 +106,7 @@ def unit_columns(unit: str | None) -> list[str]:
 
 
 def units_of(chunk: Mapping[str, Columns], unit: str | None) -> Array:
-    """For each row, a number that it shares with the rows that it depends on. A row without a unit stands alone."""
+    """A number for each row, which it shares with the rows that it depends on. A row without a unit stands alone."""
     columns = next(iter(chunk.values()))
     if unit:
         values = columns[KEPT + unit]
@@ -115,7 +115,7 @@ def units_of(chunk: Mapping[str, Columns], unit: str | None) -> Array:
 
 
 def slices_in(chunk: Mapping[str, Columns], group_by: Sequence[str]) -> Iterator[tuple[Slice, Array]]:
-    """With the positions of each one's rows. All rows come first."""
+    """Yields each slice with the positions of its rows. The slice of all rows comes first."""
     columns = next(iter(chunk.values()))
     yield None, np.arange(len(columns["row"]))
     for column in group_by:

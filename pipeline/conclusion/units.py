@@ -15,7 +15,10 @@ from pipeline.results.columns import KEPT
 
 
 def read_dependence(measures: Measures, stored: StoredScores) -> Mapping[Slice, Dependence]:
-    """For all rows and for each slice. Most data has no repeated unit, and then only the units are read."""
+    """Measures how far rows depend on one another, over all rows and in each slice.
+
+    Most data has no repeated unit, and then only the units are read.
+    """
     found: defaultdict[Slice, Dependence] = defaultdict(Dependence)
     metrics = (*measures.task_metrics.metrics, *measures.user_metrics.metrics)
     if not any(metric.interval for metric in metrics) or not (repeated := _repeated_units(measures, stored)).size:

@@ -13,7 +13,7 @@ _LEAST_EQUIVALENT_DECIBELS = 80
 
 
 def settle_verdicts(summary: Summary, *, as_one: bool) -> None:
-    """With `as_one`, the verdict under the task's output speaks for all of a model's outputs."""
+    """Sets the final verdicts. With `as_one`, the verdict for the task's output speaks for all of a model's outputs."""
     for comparison in summary.comparisons:
         is_judged = summary.is_judged(comparison)
         is_significant = comparison.verdict in ("worse", "better")
@@ -38,7 +38,7 @@ def _differs_by_rounding(comparison: Comparison) -> bool:
 
 
 def name_lost_classes(summary: Summary, classes: pa.Table) -> None:
-    """Those whose rate fell most. Where the headline is a mean over rows, those that lost the most rows."""
+    """Lists the classes whose rate fell most. If the headline is a mean over rows, those that lost the most rows."""
     if not summary.task or not summary.task.class_rates:
         return
     rate = summary.task.class_rates[0]

@@ -32,7 +32,7 @@ _HEAD_BYTES = 32 << 20
 _HEAD_PIXELS = 32 << 20
 _SHOWN_COLUMNS = 12
 _USUAL_PLACES = (".", "images", "audio", "clips", "../images", "../audio")
-"""For the files that a table names, seen from its folder."""
+"""Where to look for the files that a table names, relative to the table's folder."""
 
 
 class DataSet:
@@ -88,7 +88,10 @@ class DataSet:
         return some
 
     def numbers(self, places: Array) -> Array:
-        """Of the rows at those places. Drawn rows keep the numbers that they have among all."""
+        """The row numbers at those places.
+
+        Rows that were drawn keep the numbers that they have in the whole data set.
+        """
         return self._source.numbers(places)
 
     def place_of_row(self, row: int) -> int:
@@ -144,7 +147,7 @@ class DataSet:
         return hashlib.sha256(self._salt + "".join(stamps).encode()).hexdigest()
 
     def file_stamps(self) -> dict[str, str | None]:
-        """Of all `named_files`, in the order of their rows, by their names as seen from the data's folder."""
+        """The stamps of all `named_files` in the order of their rows, by their names relative to the data's folder."""
         assert self._home
         stamps: dict[str, str | None] = {}
         for folder, names in self.named_files():
@@ -155,7 +158,7 @@ class DataSet:
         return stamps
 
     def digest_of(self, names: Sequence[str]) -> str:
-        """Of those of the `file_stamps` that lie in the data's folder."""
+        """A digest of those `file_stamps` whose files lie in the data's folder."""
         assert self._home
         return self._home.digest(pa.array([name for name in names if not name.startswith("../")], pa.string()))
 

@@ -35,7 +35,7 @@ class Form:
         return cls((1, *signature[1:]) if is_batch else signature)
 
     def unbatched(self, spec: TensorSpec) -> Self:
-        """With the leading dimension left to the data, if the model leaves it free."""
+        """The input's form, with its leading dimension left to the data if the model leaves it free."""
         return replace(self, signature=(*spec.shape_signature[:1], *self.signature[1:]))
 
     @property

@@ -28,7 +28,7 @@ _PICTURE = "image"
 _DETECTIONS = "detections"
 _OF_A_DETECTION = ("box", "score", "class", "name")
 _READING_KEYS = {"data", "data_format", "images", "clip_id", "text", "text_rows", "csv_header", "csv_decimal"}
-"""With `per_detection`, those that decide which rows a data set has."""
+"""The keys that, with `per_detection`, decide which rows a data set has."""
 _ROWS_AT_ONCE = 4096
 _CROPS_AT_ONCE = 8
 """A box may be as large as its picture."""

@@ -55,7 +55,7 @@ def open_dataset(job: DataOptions, models: Sequence[Model], out: str, earlier: F
 def _open_source(
     job: DataOptions, models: Sequence[Model], out: str, earlier: pa.Array
 ) -> tuple[Source, Folder | None]:
-    """With the folder in which it may gain files."""
+    """Returns the source, and the folder in which it may gain files."""
     finished = None if isinstance(job.data, InMemory) or job.data_format else FinishedJob.at(job.data, out)
     if finished:
 

@@ -33,7 +33,7 @@ def announce(notes: Iterable[str], warnings: Iterable[str]) -> None:
 
 
 def warnings_of(plan: Plan, total: SweepTally[Any]) -> list[str]:
-    """On the models and the data, as far as the rows in `total` tell."""
+    """The warnings about the models and the data that the rows in `total` call for."""
     sweep = plan.sweep
     found = []
     for model in sweep.models:

@@ -44,13 +44,13 @@ from pipeline.tasks.user_metrics import USER_COLUMN
 _SAME_KEYS = ("normalize_text", "label", "ignore_label", "mask_resolution", "box_format", "top_k", "positive")
 _ENCODED = ("images", "audio", "text")
 _SAME_SETTINGS = {"max_tokens": "window", "stride": "stride"}
-"""By the key that sets each."""
+"""The settings in which both runs must agree, by the job key that sets each."""
 
 
 def diff(
     folders: Sequence[str], out: str, require: Sequence[str], group_by: Sequence[str] = (), unit: str | None = None
 ) -> Summary:
-    """Without `group_by` or `unit`, it has those that either run had. Raises `JobRefused`."""
+    """Compares two finished runs. `group_by` and `unit` default to those that either run had. Raises `JobRefused`."""
     since = time.monotonic()
     runs = _named_apart([FinishedRun.open(folder) for folder in folders], folders)
     _require_alike(*runs)
@@ -242,7 +242,7 @@ def _shared_metrics(runs: Sequence[FinishedRun], recipe: Task | None) -> tuple[M
 
 
 def _output_pairs(a: FinishedRun, b: FinishedRun) -> list[tuple[OutputSummary, OutputSummary]]:
-    """Of the stored outputs: by name, and else where only one on each side has that shape."""
+    """Pairs the stored outputs by name, or else where only one on each side has that shape."""
     ours, theirs = ([output for output in run.model.outputs if output.column in run.schema.names] for run in (a, b))
     alike = [(x, y) for x in ours for y in theirs if _stored_shape(a, x) == _stored_shape(b, y)]
     named = [(x, y) for x, y in alike if x.name == y.name]
@@ -278,7 +278,10 @@ def _difference(candidate: str, runs: Sequence[FinishedRun], ours: OutputSummary
 
 
 def _details(runs: Sequence[FinishedRun], rows: Sequence[int], side: int) -> dict[int, Detail]:
-    """From the data, if it is still where it was on a disk. Otherwise as far as the runs' own reports have them."""
+    """The rows' details, from the data if it is still at its place on a disk.
+
+    Otherwise those that the runs' reports have.
+    """
     first = runs[0]
     keys = {key: value for key, value in first.summary.job.items() if key in DataOptions.model_fields}
     with suppress(JobError, OSError, ValueError):

@@ -50,7 +50,7 @@ def shard_tallies(store: Store, summary: Summary) -> Iterator[ShardTally]:
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """Of one model."""
+    """The output folder of a finished job with one model."""
 
     store: Store
     summary: Summary
@@ -77,7 +77,7 @@ class FinishedRun:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        """Of its results."""
+        """The schema of its results."""
         return results_schema(self.store) or pa.schema([])
 
     def names_of(self, columns: Sequence[str]) -> dict[str, str]:

@@ -30,13 +30,13 @@ _AFRESH = "Use --overwrite to start afresh, or another --out"
 class Growth:
     plan: Plan
     files: FileList | None
-    """As they are now. None for data that cannot grow: one file, or a table from Python."""
+    """The data's files as they are now. None for data that cannot grow: one file, or a table from Python."""
     fingerprint: Fingerprint
     """The one that the folder's plan must have."""
     earlier: FileList | None = None
-    """As the folder has them, if the data has grown since, or had before."""
+    """The files that the output folder lists, if the data has grown now or in an earlier run."""
     touched: tuple[str, ...] = ()
-    """Those of the `earlier` files that were written since, or only touched or copied."""
+    """The `earlier` files that have since been written, or only touched or copied."""
 
     @classmethod
     def of(cls, store: Store, plan: Plan) -> Self:
@@ -78,7 +78,7 @@ class Growth:
         return self.earlier is not None and not self.touched
 
     def extended(self, shard_plan: ShardPlan) -> ShardPlan:
-        """With shards for the new rows after those that it has."""
+        """The plan with further shards at its end, for the new rows."""
         sweep = self.plan.sweep
         rows = shard_plan.bounds[-1]
         if not (self.files and self.earlier) or sweep.dataset.rows == rows:

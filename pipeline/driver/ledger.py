@@ -24,7 +24,7 @@ class FigureSoFar(NamedTuple):
 
 
 def figures_so_far(measures: Measures, tally: Tally) -> list[FigureSoFar]:
-    """Those with an interval: of each model, and of each candidate against the baseline."""
+    """The figures that have an interval: each model's, and each candidate's against the baseline."""
     judged = judge(estimate(measures, tally))
     words = Wording(definitions_of(measures))
     found = []

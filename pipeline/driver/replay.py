@@ -41,7 +41,10 @@ class PairedScores(StoredScores):
     def with_outputs(
         self, columns: Sequence[str], outputs: Sequence[Mapping[str, str]]
     ) -> Iterator[dict[str, Columns]]:
-        """For each run, `outputs` has the stored names of further columns, by the keys that they are to have."""
+        """Reads further columns too.
+
+        For each run, `outputs` has their stored names, by the keys that they are to get.
+        """
         names = [run.names_of(["row", *columns]) | dict(more) for run, more in zip(self.runs, outputs)]
         for batches in _aligned(*(run.batches(list(run_names.values())) for run, run_names in zip(self.runs, names))):
             sides = [{key: batch[name] for key, name in run_names.items()} for batch, run_names in zip(batches, names)]

@@ -24,7 +24,7 @@ from pipeline.results.strays import set_strays_aside
 from pipeline.storage.store import Store
 
 _MIXED = "changed during a run"
-"""In place of the data's stamp."""
+"""Stored in place of the data's stamp if the data changed while a job ran."""
 _LEAST_PAUSE_SECONDS = 5.0
 _PAUSE_PER_LOOK = 100
 

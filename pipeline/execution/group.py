@@ -27,7 +27,7 @@ class WorkerGroup:
         self._policy = Policy(options.retries, options.shard_timeout, options.start_timeout)
 
     def begin(self, sweep: Sweep, shards: Iterable[Shard]) -> Scheduler:
-        """For a caller that follows the sweep step by step."""
+        """Starts a sweep, and returns its scheduler to a caller that follows it step by step."""
         self._pool.begin(sweep)
         return Scheduler(self._pool, shards, self._policy)
 

@@ -91,7 +91,7 @@ class Pool(Protocol):
         """What has happened, as soon as anything has."""
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
-        """In order, once the sweep has ended. It blocks too."""
+        """Runs `function` on the workers once the sweep has ended, and yields the results in order. It blocks too."""
 
     def why_pending(self) -> str:
         """Why workers that were asked for do not start."""

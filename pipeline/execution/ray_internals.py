@@ -36,7 +36,10 @@ def keep_local(stack: ExitStack, folder: str) -> dict[str, Any]:
 
 
 def _require_token(stack: ExitStack) -> None:
-    """Without one, every user of this machine could run code in our Ray. Older releases do not ask for one."""
+    """Makes Ray ask for a token, which older releases do not.
+
+    Without one, every user of this machine could run code in it.
+    """
     read_environment = _find("ray._raylet:Config", "initialize")[1]
     stack.callback(read_environment, "")
     stack.enter_context(environment(RAY_AUTH_MODE=os.environ.get("RAY_AUTH_MODE", "token")))

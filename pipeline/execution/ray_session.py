@@ -30,7 +30,7 @@ _OBJECT_STORE_BYTES = 512 << 20
 
 @contextmanager
 def ray_session(address: str | None, cores: int, model_bytes: int) -> Iterator[None]:
-    """Without an address, starts a Ray with that many cores. Stops only what it started."""
+    """Connects to Ray. Without an address, it starts one with that many cores. It stops only what it started."""
     if ray.is_initialized():
         yield
         return

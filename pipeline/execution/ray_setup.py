@@ -21,7 +21,7 @@ CONNECT_SECONDS = 20.0
 PACKAGES = tuple(Path(__file__).absolute().parents[2] / name for name in ("interpreter", "pipeline"))
 _INSTALLER_LINES = 4
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-"""In which the job server tells a driver its runtime environment."""
+"""The environment variable in which the job server tells a driver its runtime environment."""
 TOKEN_REMEDY = (
     "set RAY_AUTH_MODE=token and put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token, "
     "or set RAY_AUTH_MODE=disabled for a cluster that has none"

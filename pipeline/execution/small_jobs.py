@@ -16,7 +16,10 @@ _TRIAL_SECONDS = 0.05
 
 
 def is_small(worker: Worker, sweep: Sweep, rows: int) -> bool:
-    """By timing ever more of the first rows, whose results are dropped. What it compiles, actors find in the cache."""
+    """Whether the job is so short that Ray would not pay.
+
+    It times ever more of the first rows, and drops their results. Actors later find what it compiles in the cache.
+    """
     if rows * sum(model.file.size for model in sweep.models) > _HOPELESS_WEIGHT_BYTES:
         return False
     if any(invoker.has_long_rows for invoker in sweep.invokers):

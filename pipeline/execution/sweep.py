@@ -25,7 +25,7 @@ class Consumer(ABC, Generic[A]):
 
     @property
     def columns(self) -> Sequence[str]:
-        """Those of the data that it reads."""
+        """The columns of the data that it reads."""
         return ()
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Sweep:
 
     @property
     def invokers(self) -> list[Invoker]:
-        """Those that run a model."""
+        """The invokers that run a model."""
         return [participant.invoker for participant in self.participants if participant.invoker.entries]
 
     @property
@@ -79,7 +79,7 @@ class Sweep:
 
     @property
     def other_columns(self) -> list[str]:
-        """Those of the data that are read although they feed no model."""
+        """The columns of the data that are read although they feed no model."""
         saved = (column for participant in self.participants for column in participant.invoker.columns)
         return [*saved, *self.consumer.columns]
 

@@ -36,7 +36,10 @@ from pipeline.runners.model_file import ModelFile
 from pipeline.runners.runner import Runner
 
 _BATCH_PIXELS = 4 << 20
-"""Of the masks and images that are held in their own size, each pixel as several wide numbers."""
+"""The most pixels in a batch, of masks and images that keep their own size.
+
+Each pixel is held as several wide numbers.
+"""
 
 
 class Worker:

@@ -40,7 +40,7 @@ class ColumnOptions(Options):
 
     @property
     def side_columns(self) -> list[str]:
-        """Those that go into the results as they are."""
+        """The columns that go into the results as they are."""
         return [*self.keep, *self.group_by, *filter(None, [self.unit])]
 
     def saved_columns(self, columns: Collection[str]) -> list[tuple[str, str]]:

@@ -52,7 +52,7 @@ class Options(BaseModel):
         return self.model_copy(update={key: self.located(key, getattr(self, key), folder) for key in keys})
 
     def given(self, keys: Iterable[str]) -> dict[str, Any]:
-        """Those that are not at their default."""
+        """Those of the keys that are not at their default, with their values."""
         return {key: value for key in keys if (value := getattr(self, key)) != type(self).model_fields[key].default}
 
     def with_texts(self, mark: KeyMark, change: Callable[[str], str]) -> Self:

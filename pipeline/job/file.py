@@ -21,7 +21,7 @@ from pipeline.job.spec import Job
 from pipeline.storage.location import absolute
 
 VERSION = 1
-"""Of the job file's format. A file that states none is version 1."""
+"""The version of the job file's format. A file that states none is version 1."""
 PROFILE_KEYS = ("target", "require", "out", "signature", "plugin")
 
 

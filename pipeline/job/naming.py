@@ -23,7 +23,7 @@ def model_names(models: Sequence[ModelSpec]) -> list[str]:
 
 
 def what_differs(paths: Sequence[str]) -> list[str]:
-    """Of each, the folders and the name between those that all start and end with."""
+    """For each path, what is left after removing the start and the end that all paths share."""
     parts = [list(PurePosixPath(without_options(path)).parts) for path in paths]
     for end in (-1, 0):
         while all(parts) and len({path_parts[end] for path_parts in parts}) == 1 and parts:

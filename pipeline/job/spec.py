@@ -55,7 +55,7 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
         return super().with_texts(mark, change).model_copy(update={"models": models})
 
     def anchored(self, folder: Path) -> Self:
-        """With absolute paths, for a job that was written in `folder`."""
+        """The job with absolute paths, given that it was written in `folder`."""
         models = [model.named(folder).with_located_paths(folder) for model in self.models]
         job = self.with_located_paths(folder).model_copy(update={"models": models})
         job._folder = self._folder or folder

@@ -13,7 +13,10 @@ from pipeline.errors import JobRefused
 from pipeline.metrics.object_matching import Objects
 
 _BODY_SHARE = 0.53
-"""Of its box. Poses are scored by the area of the body, and Ultralytics takes this where the labels have none."""
+"""The share of its box that a body covers.
+
+Poses are scored by the body's area, and Ultralytics assumes this where the labels have none.
+"""
 _NAMES = {
     "bbox": ("bbox", "bboxes", "box", "boxes"),
     "category": CATEGORY_FIELDS,
@@ -40,7 +43,7 @@ class Annotations:
     fields: Mapping[str, str]
     box_format: str
     ids: Mapping[str, int]
-    """For categories that are given by their names."""
+    """The id of each category that the labels give by name."""
     keypoints: int | None
 
     def parts(self, cell: Any) -> dict[str, Any]:
@@ -52,7 +55,7 @@ class Annotations:
         return {part: cell[name] or [] for part, name in self.fields.items()}
 
     def objects(self, cell: Any, height: int, width: int) -> Objects:
-        """In the picture's pixels. Raises ValueError."""
+        """Reads a row's labelled objects, in the picture's pixels. Raises ValueError."""
         parts = self.parts(cell)
         if (size := parts.get("size")) and tuple(size) != (height, width):
             is_turned = tuple(size) == (width, height)
@@ -120,7 +123,7 @@ class Annotations:
         ]
 
     def possible_formats(self, cells: Sequence[Any], sizes: Sequence[tuple[int, int]]) -> list[str]:
-        """Those in which all these boxes lie within their pictures."""
+        """The box formats in which all these boxes lie within their pictures."""
         shares = [
             np.divide(box, (width, height, width, height))
             for cell, (height, width) in zip(cells, sizes)

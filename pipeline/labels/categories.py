@@ -18,7 +18,7 @@ _COCO_IDS = 90
 @dataclass(frozen=True)
 class Categories:
     table: Mapping[int, int] | None
-    """By class. Without it, a category is the class less the `offset`."""
+    """The category of each class. Without it, a category is the class minus the `offset`."""
     offset: int
     how: str
 
@@ -28,7 +28,7 @@ class Categories:
         return np.array([self.table.get(index, NO_CATEGORY) for index in classes.tolist()], np.int64)
 
     def class_names(self, category_names: Mapping[int, str]) -> dict[int, str]:
-        """For a model that has no names of its own."""
+        """The classes' names from those of the categories, for a model that has no names itself."""
         if self.table is None:
             return {at + self.offset: name for at, name in category_names.items() if at + self.offset >= 0}
         return {index: category_names[category] for index, category in self.table.items()}

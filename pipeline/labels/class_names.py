@@ -88,7 +88,7 @@ class Naming:
 def name_classes(
     job: EvaluationOptions, dataset: DataSet, classes: int | None, stated: Sequence[str], choices: Choices
 ) -> Naming:
-    """From the labels file, else as the model's metadata has `stated` them, else from the data."""
+    """Names the classes from the labels file, else as the model's metadata has `stated` them, else from the data."""
     folders = dataset.classes(job.label) if job.label else None
     numbered = dataset.categories(job.label) if job.label else _unused_names(dataset, classes)
     is_offset_open = "label_offset" not in job.model_fields_set

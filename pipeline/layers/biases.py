@@ -15,7 +15,10 @@ _TOLERANCE = 0.02
 
 
 def stale_biases(graph: Graph) -> list[tuple[Node, Value, float]]:
-    """Each such layer, its bias, and how many times too small the kernel takes that to be."""
+    """Finds the layers whose bias has a stale scale.
+
+    Each comes with its bias, and how many times too small the kernel takes that to be.
+    """
     found = []
     for node in graph:
         operands = [value for value in node.inputs[:3] if value and value.type.is_quantized]

@@ -9,7 +9,7 @@ from pipeline.runners.graphs import is_conversion
 _FOLDABLE = frozenset(
     {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "TANH", "ADD", "SUB", "MUL", "DIV", "MINIMUM", "MAXIMUM"}
 )
-"""With constants for their other operands, converters merge these into the operator before them."""
+"""Converters merge these operators into the one before them, if their other operands are constants."""
 
 
 class Flow:

@@ -117,7 +117,7 @@ class _Matcher:
         return twins[int(np.argmax(likeness)) if max(likeness) > _ALIKE_WEIGHTS else 0] if twins else None
 
     def _match_chains(self, ours: list[Value], theirs: list[Value]) -> None:
-        """From their ends, which agree whatever was fused, back to where they part."""
+        """Pairs two chains of nodes backwards until they part. Their ends agree, whatever was fused."""
         for a, b in zip(reversed(ours), reversed(theirs)):
             self._add(a, b, "structure")
             if _op(a) != _op(b):
@@ -139,7 +139,7 @@ class _Matcher:
 
 
 def _with_equal(key: Callable[[Value], Hashable], a: Iterable[Value], b: Iterable[Value]) -> list[tuple[Value, Value]]:
-    """Those with a key that exactly one on each side has."""
+    """Pairs the values that have a key which exactly one value on each side has."""
 
     def unique(values: list[Value]) -> dict[Hashable, Value]:
         holders = Counter(map(key, values))

@@ -19,10 +19,10 @@ from pipeline.runners.model import Model
 from pipeline.tensors import Rows, Tensors, alike, row_bytes_of
 
 _STAGE_BYTES = 16 << 20
-"""Of one row's tensors."""
+"""The most bytes of one row's tensors in a stage."""
 _SLICE_BYTES = 32 << 20
 _WORKING_COPIES = 4
-"""Of the largest tensor."""
+"""How many copies of the largest tensor exist at once."""
 
 
 class _Stage(NamedTuple):

@@ -24,7 +24,7 @@ class Study:
     outputs: Sequence[tuple[int, int]]
     """The positions of the outputs that are compared."""
     invokers: Sequence[StepInvoker] = ()
-    """Of the two, where rows are sequences."""
+    """The two models' invokers, if rows are sequences."""
 
     def pairing(self, baseline: Module, candidate: Module) -> tuple[list[Pair], list[Value], list[Value]]:
         """The same in every process, so that a tally can name a pair by its place."""

@@ -12,7 +12,7 @@ _BLOCK_VALUES = 1 << 15
 
 
 class Sums(NamedTuple):
-    """For each row, of squares and products."""
+    """Sums of squares and of products, for each row."""
 
     expected: Array
     found: Array

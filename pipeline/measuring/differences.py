@@ -62,7 +62,10 @@ _COLUMNS = ("mae", "mse", "max_abs", "cosine")
 _PREDICTIONS = ("baseline_prediction", "prediction")
 _TOP = 5
 _MOST_ROUNDING_NOISE = 1e-8
-"""As a share of a row's power: 80 dB. Float32 leaves 100 dB and more, and float16 weights about 60."""
+"""The most noise that counts as rounding, as a share of a row's power: 80 dB.
+
+Float32 leaves 100 dB and more, and float16 weights about 60.
+"""
 
 
 class DifferenceTally(AccumulatorGroup):
@@ -83,7 +86,10 @@ class DifferenceTally(AccumulatorGroup):
             accumulator.add(_by_part(columns) if name == "parts" else columns)
 
     def worst_part(self) -> float | None:
-        """In decibels. A part that is all zeros in the baseline has no signal to lose."""
+        """The lowest signal to noise among the parts, in decibels.
+
+        A part that is all zeros in the baseline has no signal to lose.
+        """
         sums = [(vars(part)["signal"].over(1), vars(part)["noise"].over(1)) for part in self.parts.parts.values()]
         return min((decibels(signal, noise) for signal, noise in sums if signal > 0), default=None)
 
@@ -108,7 +114,7 @@ class Difference:
     """Whether both models give floats. Only then can rounding alone make them differ."""
     has_top5: bool
     parts: tuple[int, ...] = ()
-    """As `Output.parts`."""
+    """The same as `Output.parts`."""
 
     def means_something(self, key: str) -> bool:
         if key in ("top1_match", "top5_match"):

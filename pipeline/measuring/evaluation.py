@@ -33,7 +33,7 @@ class _Scored:
     truth: Any
     truth_columns: Columns
     scores: Sequence[Scores]
-    """Each participant's."""
+    """The scores of each participant."""
 
     @classmethod
     def of(cls, scorer: Scorer[Any, Any], batch: Batch, predictions: Sequence[Predicted[Any]]) -> "_Scored":

@@ -15,7 +15,7 @@ _PERIOD = 4099
 
 
 def projections(baseline: Array, candidate: Array) -> dict[str, Array]:
-    """Each row as one number: the sum of its values under fixed random weights."""
+    """Reduces each row to one number: the sum of its values under fixed random weights."""
     size = baseline.shape[1]
     a, b = (np.vecdot(rows, _weights(size)) for rows in (baseline, candidate))
     return dict(zip(KEYS, (a, b, a * b)))

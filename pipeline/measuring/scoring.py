@@ -46,7 +46,7 @@ def wrong_rows(scores: Scores) -> Array:
 
 
 def _losses(metric: Metric, baseline: Array | pa.Array, candidate: Array | pa.Array) -> Array:
-    """In the rows where neither is null."""
+    """The candidate's loss in each row where neither score is null."""
     sides = pa.array(baseline), pa.array(candidate)
     before, after = (np.asarray(side, np.float64) for side in sides)
     is_null = np.asarray(sides[0].is_null()) | np.asarray(sides[1].is_null())

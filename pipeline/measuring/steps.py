@@ -60,7 +60,10 @@ class StepFollower:
         scores: Sequence[Scores] | None,
         tally: Keyed[StepTally],
     ) -> None:
-        """Of each candidate, or of the baseline if it is alone. `scores` rank the clips, if the task has any."""
+        """Records the steps of each candidate, or of the baseline if it is alone.
+
+        `scores` rank the clips, if the task has any.
+        """
         steps = {index: predictions[index].outputs.invoked.steps[spec.name] for index, spec in self.specs.items()}
         for index in [index for index in steps if index] or [0]:
             spans = [self._spans(index, *pair) for pair in zip(steps[0], steps[index])] if index else []
@@ -81,7 +84,10 @@ class StepFollower:
         )
 
     def _spans(self, index: int, baseline: Array, candidate: Array) -> Array:
-        """For each span of one clip its signal, its noise and its steps. Steps that are not alike have none."""
+        """The signal, the noise and the number of steps in each span of one clip.
+
+        Steps that are not alike have none.
+        """
         count = len(baseline) * (len(baseline) == len(candidate) and baseline.size == candidate.size > 0)
         sums = np.zeros((3, count.bit_length()))
         step = max(1, _VALUES_AT_ONCE * count // max(baseline.size, 1))
@@ -95,7 +101,7 @@ class StepFollower:
     def _draw(
         self, steps: Mapping[int, Sequence[Array]], focus: Array | None, seconds: Array, row: int
     ) -> list[Sketch]:
-        """Each model's course in a few points, each the highest of its steps."""
+        """Each model's score over time, thinned to a few points. A point is the highest of its steps."""
         highest = [self._highest(index, clips[row]) for index, clips in steps.items()]
         if not all(points.size for points in highest):
             return []

@@ -30,7 +30,7 @@ class Accumulator(ABC):
 
     @abstractmethod
     def stored(self) -> Any:
-        """As JSON, which is part of the output folder's format."""
+        """The state as JSON, which is part of the output folder's format."""
 
     @abstractmethod
     def merge(self, stored: Any) -> None:
@@ -82,7 +82,10 @@ class Counts(Accumulator):
 
 
 class Sum(Counts):
-    """Without rounding: whole multiples of powers of two. NaN and the infinities are counted under their names."""
+    """A sum without rounding, kept as whole multiples of powers of two.
+
+    NaN and the infinities are counted separately.
+    """
 
     def __init__(self, column: str, power: int = 1) -> None:
         super().__init__()
@@ -311,7 +314,7 @@ def group_texts(column: pa.Array) -> pa.Array:
 
 
 def groups_in(texts: pa.Array) -> Iterable[tuple[str, Array]]:
-    """Each text, and where it is."""
+    """Yields each distinct text with its positions."""
     encoded = texts.dictionary_encode()
     order = np.argsort(indices := np.asarray(encoded.indices), kind="stable")
     return zip(encoded.dictionary.to_pylist(), np.split(order, np.bincount(indices).cumsum()[:-1]))

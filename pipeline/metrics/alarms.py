@@ -34,7 +34,10 @@ class AlarmRate(Estimate):
         return low, high
 
     def loss_interval(self, baseline: Estimate, metric: Metric, alpha: float) -> Interval:
-        """Of the alarms that only one model raises, each model would have half if they were equally good."""
+        """The interval of the rise.
+
+        If the models were equally good, each would have half of the alarms that only one raises.
+        """
         assert isinstance(baseline, AlarmRate)
         if not (hours := self.seconds.sum() / _HOUR):
             return NO_INTERVAL
@@ -80,7 +83,7 @@ class AlarmStatistics(SetStatistics):
         }
 
     def curve(self) -> pa.Table:
-        """At thresholds just where a positive clip is lost or an alarm ends, as far as there is room for them."""
+        """The error rates at the thresholds where a positive clip is lost or an alarm ends, up to a limited number."""
         positives, peaks = (np.sort(np.concatenate(parts)) for parts in (self._positives, self._peaks))
         levels = [np.unique(parts[np.isfinite(parts)]) for parts in (positives, peaks)]
         thresholds = np.unique(np.concatenate([_thinned(levels[0]), _thinned(levels[1][::-1])]))

@@ -16,7 +16,7 @@ from pipeline.metrics.whole_set import SetStatistics, Spill
 
 _VALUES_AT_ONCE = 32 << 20
 _LEVELS = 64
-"""In a draw, a class's scores are put in so many bins, which moves its figures by far less than they vary."""
+"""The number of bins for a class's scores in a bootstrap draw. Binning moves its figures far less than they vary."""
 _MEANS = {"mean_ap": "ap", "macro_f1": "f1", "roc_auc": "roc_auc"}
 _CLASS_SCHEMA = pa.schema(
     {"class": pa.int64(), "name": pa.string()}
@@ -110,7 +110,7 @@ class ClassSetStatistics(SetStatistics):
             return dict(zip(_MEANS, np.where(known, figures, 0).sum(axis=0) / known.sum(axis=0)))
 
     def _by_draw(self, weights: Array) -> dict[int, list[Array]]:
-        """For each class, its figures in the order of `_MEANS`."""
+        """Each class's figures for every draw, in the order of `_MEANS`."""
         used, blocks = np.unique(np.concatenate(self._blocks), return_inverse=True)
         weights = np.ascontiguousarray(weights[:, used], np.float32)
         found = {}

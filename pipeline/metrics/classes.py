@@ -50,7 +50,7 @@ class _BlockCounts:
 
 
 class ClassStatistics(SetStatistics):
-    """Of `label` and `prediction`, or of the counted cells in `confusion`."""
+    """Statistics of the columns `label` and `prediction`, or of the counted cells in `confusion`."""
 
     columns = ("label", "prediction", "confusion", "score")
 

@@ -15,11 +15,11 @@ from pipeline.metrics.intervals import ratio
 NO_CLASS = -1
 """The prediction from scores with a NaN among them. It is never right."""
 MOST_CLASSES = 1 << 31
-"""For a model that gives an index without saying out of how many."""
+"""The assumed number of classes of a model that gives an index without saying out of how many."""
 _SURE = 3.0
 """Standard deviations above shuffled answers."""
 _SOME_GAIN, _LARGE_GAIN = 0.05, 0.5
-"""Of the way from chance to all right: Cohen's kappa."""
+"""Shares of the way from chance to all right, as Cohen's kappa measures it."""
 _TIMES_CHANCE = 1.5
 CELLS = pa.list_(pa.struct(dict.fromkeys(("label", "prediction", "count"), pa.int64())))
 _CLASS_SCHEMA = pa.schema(
@@ -38,7 +38,7 @@ def count_cells(labels: Array, predictions: Array) -> tuple[Array, Array, Array]
 
 
 class Confusion(Counts):
-    """Of the columns `label` and `prediction`, or of lists of counted `confusion`."""
+    """A confusion matrix, from the columns `label` and `prediction`, or from lists of counted cells in `confusion`."""
 
     def add(self, columns: Columns) -> None:
         if "confusion" in columns:
@@ -53,12 +53,12 @@ class Confusion(Counts):
         return dict(sorted(((int(label), int(prediction)), count) for (label, prediction), count in pairs))
 
     def share_right(self, shift: int = 0) -> float:
-        """As if `shift` were added to the labels."""
+        """The share of rows that would be right if `shift` were added to the labels."""
         hits = (count for (label, guess), count in self.cells().items() if label + shift == guess != NO_CLASS)
         return ratio(sum(hits), self.counts.total())
 
     def _per_class(self) -> list[dict[str, Any]]:
-        """For the classes that occur, as a label or as a prediction. A rate over nothing is None."""
+        """The figures of each class that occurs as a label or as a prediction. A rate over no rows is None."""
         cells = self.cells()
         support = Counter[int]()
         predicted = Counter[int]()

@@ -50,7 +50,10 @@ class Dependence:
         return 1 + float(counts @ (counts - 1)) / max(rows, 1)
 
     def effect(self, name: Hashable, moments: Moments) -> float:
-        """Of that series, which has those moments over all rows. For one that was not stored, the worst."""
+        """The design effect of that series, which has those moments over all rows.
+
+        For a series that was not stored, the worst one.
+        """
         rows = moments.rows.value
         worst = self.worst_effect(rows, name)
         if worst == 1 or name not in self._series or not moments.variance > 0 or rows / worst < 2:

@@ -41,7 +41,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Estimate:
-    """By itself it is a value about whose spread nothing is known."""
+    """A measured value. This base class knows nothing about its spread."""
 
     value: float
 
@@ -58,7 +58,7 @@ class Estimate:
 
 
 class Losses(Moments):
-    """By how much each row scores worse than with the baseline, and in how many rows it is worse or better at all."""
+    """How much worse each row scores than with the baseline, and how many rows are worse or better at all."""
 
     def __init__(self) -> None:
         super().__init__("loss")
@@ -71,7 +71,7 @@ class Losses(Moments):
 
 @dataclass(frozen=True)
 class Mean(Estimate):
-    """Of a number for each row, with Student's intervals."""
+    """The mean of a number that each row has, with Student's intervals."""
 
     scores: Moments
     losses: Losses
@@ -87,7 +87,10 @@ class Mean(Estimate):
 
 
 class Rate(Mean):
-    """Of a truth for each row, with Wilson's interval. Its change has Bonett and Price's, and McNemar's test."""
+    """The share of rows for which something is true, with Wilson's interval.
+
+    Its change has Bonett and Price's interval, and McNemar's test.
+    """
 
     def interval(self, metric: Metric, alpha: float) -> Interval:
         hits = round(self.scores.sum.over(1))
@@ -110,12 +113,12 @@ class Rate(Mean):
 
 @dataclass(frozen=True)
 class Resampled(Estimate):
-    """Of a metric of the whole set, with the bootstrap's intervals."""
+    """A metric of the whole data set, with the bootstrap's intervals."""
 
     replicates: Array
     """Its value in each draw. All models get the same draws."""
     rows: float
-    """As many independent ones as the rows are worth."""
+    """The number of independent rows that the rows are worth."""
 
     def interval(self, metric: Metric, alpha: float) -> Interval:
         low, high = self._around(self.value, self.replicates, self.value, alpha)

@@ -11,7 +11,7 @@ from pipeline.metrics.accumulators import Moments
 
 SIGNIFICANCE = 0.05
 FEWEST_ROWS = 5
-"""For an interval that is estimated from the rows' own spread."""
+"""The fewest rows for an interval that is estimated from the rows' own spread."""
 _NEARLY_NORMAL = 500
 _LARGEST_EXPONENT = 709
 
@@ -48,7 +48,10 @@ def wilson_interval(hits: float, count: float, alpha: float = SIGNIFICANCE) -> I
 
 
 def paired_rate_interval(lost: float, gained: float, count: float, alpha: float = SIGNIFICANCE) -> Interval:
-    """For (lost - gained) / count, by Bonett and Price's adjustment, which holds for few or no changed rows too."""
+    """The interval of (lost - gained) / count, with Bonett and Price's adjustment.
+
+    It holds for few or no changed rows too.
+    """
     if not count:
         return NO_INTERVAL
     loss, gain = (lost + 1) / (count + 2), (gained + 1) / (count + 2)
@@ -64,7 +67,7 @@ def mcnemar_p(lost: float, gained: float) -> float:
 
 
 def count_interval(count: float, alpha: float) -> Interval:
-    """For the mean of a Poisson count, by Garwood's exact method."""
+    """The interval of the mean of a Poisson count, by Garwood's exact method."""
     from scipy.special import gammaincinv
 
     low = float(gammaincinv(count, alpha / 2)) if count else 0.0
@@ -72,7 +75,7 @@ def count_interval(count: float, alpha: float) -> Interval:
 
 
 def share_interval(hits: float, count: float, alpha: float) -> Interval:
-    """By Clopper and Pearson's exact method."""
+    """The interval of hits / count, by Clopper and Pearson's exact method."""
     from scipy.special import betaincinv
 
     low = float(betaincinv(hits, count - hits + 1, alpha / 2)) if hits else 0.0

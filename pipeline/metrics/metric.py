@@ -24,9 +24,9 @@ class Metric:
     """Whether a task's verdict goes by it."""
     shown: bool = True
     change_of: str | None = None
-    """For the loss from a baseline to a candidate, the key of what is lost."""
+    """If this is the loss from a baseline to a candidate: the key of the metric that is lost."""
     agrees_in: str | None = None
-    """For a candidate's score with the baseline's predictions as labels, the key of that score."""
+    """If this scores a candidate with the baseline's predictions as labels: the key of that score."""
     guards: bool = False
     """Whether a significant loss in it makes the verdict `worse` too, for a headline that may be unable to fall."""
     relative: bool = False
@@ -60,7 +60,7 @@ class Metric:
 
 
 def glossary(metrics: Iterable[Metric]) -> dict[str, Metric]:
-    """By key, with the changes and the ends of intervals that follow from them."""
+    """The metrics by key, together with the changes and the ends of intervals that follow from them."""
     declared = {metric.key: metric for metric in metrics}
     whole = {metric.change.key: metric.change for metric in declared.values()} | declared
     return {

@@ -15,7 +15,7 @@ from pipeline.metrics.whole_set import BLOCKS, SetStatistics, Spill
 
 NEIGHBOURS = 10
 MOST_QUERIES = 10_000
-"""Of more rows, a seeded sample looks for its neighbours, so that time grows only as the rows do."""
+"""With more rows than this, only a seeded sample looks for its neighbours, so that time grows only as the rows do."""
 _QUERIES_AT_ONCE = 1024
 _ROWS_AT_ONCE = 4096
 
@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 4096
 class _Found(NamedTuple):
     queries: Array
     neighbours: Array
-    """For each, the nearest first; among equals the earlier row."""
+    """Each query's neighbours, nearest first. Among equals, the earlier row comes first."""
 
 
 class NeighbourStatistics(SetStatistics):
@@ -70,7 +70,7 @@ class NeighbourStatistics(SetStatistics):
 
     @cached_property
     def _hits(self) -> tuple[Array, Array, Array]:
-        """Of the queries whose label another row has too: their blocks, their neighbours' hits, and those rows."""
+        """For the queries whose label another row has too: their blocks, which neighbours are hits, and those rows."""
         labels = np.asarray(pa.concat_arrays(self._labels).dictionary_encode().indices)
         queries, neighbours = self._found
         alike = np.bincount(labels)[labels[queries]] - 1

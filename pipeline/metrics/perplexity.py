@@ -96,7 +96,10 @@ class TokenStatistics(SetStatistics):
 
 
 def _mean_loss(losses: Array, counts: Array, alpha: float) -> Interval:
-    """By the jackknife, which holds up where a few long documents have most of the tokens."""
+    """The interval of the mean loss.
+
+    It uses the jackknife, which holds up where a few long documents have most of the tokens.
+    """
     if (units := len(losses)) < FEWEST_ROWS or not np.isfinite(losses).all():
         return NO_INTERVAL
     mean = losses.sum() / counts.sum()

@@ -106,7 +106,7 @@ class PrecisionStatistics(SetStatistics):
 
     @cached_property
     def _categories(self) -> dict[int, _Category]:
-        """Those that have objects. Among equal scores the earlier row comes first, as in pycocotools."""
+        """The categories that have objects. Among equal scores the earlier row comes first, as in pycocotools."""
         if not self._objects:
             return {}
         object_blocks, kinds, counted = map(np.concatenate, zip(*self._objects))

@@ -17,7 +17,7 @@ from pipeline.metrics.metric import Figures
 from pipeline.shuffling import shuffled
 
 BLOCKS = 2048
-"""Of more rows than this, random blocks are drawn, which bounds time and memory."""
+"""With more rows than this, the bootstrap draws random blocks of rows, which bounds its time and memory."""
 _DRAWS = 1000
 _DRAWS_OF_MANY_ROWS = 250
 _HELD_BYTES = 8 << 20
@@ -83,7 +83,7 @@ class SetStatistics(ABC):
 
 
 class RatiosOfSums(SetStatistics):
-    """For metrics that follow from the sums of their `columns` over the rows."""
+    """The base for metrics that follow from the sums of their `columns` over the rows."""
 
     values_per_row = 1
 

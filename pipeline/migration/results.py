@@ -13,7 +13,7 @@ from pipeline.predictors.objects.detections import detections_column
 from pipeline.predictors.objects.found import Found
 
 Classify: TypeAlias = Callable[[str, Array], tuple[Array, ClassNames]]
-"""From a column's name and the data's categories, to that model's own classes and their names."""
+"""Takes a column's name and the data's categories, and returns that model's classes and their names."""
 
 _MATCH_FIELDS = ("category", "score", "rank", "matched", "ignored")
 
@@ -28,7 +28,10 @@ def old_detection_columns(schema: pa.Schema) -> Iterator[str]:
 
 
 def with_current_detections(table: pa.Table, classify: Classify | None = None) -> pa.Table:
-    """Without `classify`, a class is the data's category, and has no name."""
+    """Converts the detections to today's fields.
+
+    Without `classify`, a class is the data's category, and has no name.
+    """
     for name in list(old_detection_columns(table.schema)):
         column = table[name].combine_chunks()
         entries = column.flatten()

@@ -19,7 +19,7 @@ from pipeline.tensors import sample_shape
 
 
 def meanings_of_outputs(setup: TaskSetup, predictor: Predictor[Any]) -> dict[str, OutputMeaning]:
-    """Of those of the baseline's outputs that can be compared."""
+    """What each output of the baseline means, for those that can be compared."""
     meanings = {}
     for key, output in setup.outputs.items():
         is_index = output.is_decision and output.spec.dtype.kind != "b"

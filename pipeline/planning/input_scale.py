@@ -21,7 +21,7 @@ from pipeline.runners.model import limits_of
 
 _ROWS = 4
 _FAR = 15
-"""By how much a first layer's response must exceed its bias and 1, or fall short of both."""
+"""How many times a first layer's response must exceed its bias and 1, or fall short of both, to look wrong."""
 _LARGE_INPUT = 8
 _LEAST_CONVOLUTIONS = 5
 """Training normalizes the layers of a network that deep. Of a smaller one, the weights prove nothing."""

@@ -155,6 +155,6 @@ def _input_for(name: str, dataset: DataSet, column: str, spec: ModelSpec) -> Ten
 
 
 def _picture_size(spec: ModelSpec) -> tuple[int, int]:
-    """As far as `--crop` or `--resize` fix it."""
+    """The picture's height and width, as far as `--crop` or `--resize` fix them."""
     sides = [int(side) for side in (spec.crop or spec.resize or "").split("x") if side.isdecimal()]
     return (sides[0], sides[-1]) if len(sides) == 2 or (sides and spec.crop) else (-1, -1)

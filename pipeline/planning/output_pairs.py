@@ -17,7 +17,7 @@ Outputs = Mapping[str, Output]
 def pair_outputs(
     job: EvaluationOptions, baseline: Outputs, candidates: Mapping[str, Outputs], choices: Choices, *, strict: bool
 ) -> dict[str, dict[str, str]]:
-    """For each candidate, the name of its output for each of the baseline's that it has; `strict`, for all."""
+    """For each candidate, the names of its outputs by those of the baseline's. With `strict` it must have them all."""
     known = {f"{a}={b}" for outputs in candidates.values() for a in baseline for b in outputs}
     for entry in job.pair_output:
         if entry not in known:

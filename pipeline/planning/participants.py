@@ -44,7 +44,7 @@ def _outputs_of(invoker: Invoker, binding: Binding) -> dict[str, Output]:
 
 
 def _captured(wanted: Sequence[str], invoker: Invoker, binding: Binding) -> list[TensorSpec]:
-    """Each tensor comes from those of the models that have it."""
+    """The tensors to capture from one model. A tensor is captured in all the models that have it."""
     if not wanted:
         return []
     outputs = [output.spec for output in invoker.outputs if output.name in wanted]
@@ -55,7 +55,10 @@ def _captured(wanted: Sequence[str], invoker: Invoker, binding: Binding) -> list
 def paired_participants(
     options: EvaluationOptions, participants: Sequence[Participant], choices: Choices, *, keep_all: bool
 ) -> list[Participant]:
-    """With the candidates' outputs under the baseline's names. With `keep_all` they need not pair, and all stay."""
+    """The participants, with the candidates' outputs under the baseline's names.
+
+    With `keep_all`, outputs that do not pair stay too.
+    """
     baseline, *candidates = participants
     named = {candidate.name: candidate.outputs for candidate in candidates}
     pairs = pair_outputs(options, baseline.outputs, named, choices, strict=not keep_all)

@@ -53,10 +53,10 @@ class Plan:
     evaluation: Evaluation
     """The sweep's consumer."""
     meanings: Mapping[str, OutputMeaning]
-    """Of the baseline's outputs."""
+    """What each of the baseline's outputs means."""
     choices: Choices
     costs: Mapping[str, Figures] = field(default_factory=dict)
-    """By model, what its gates name of its size, memory and time on the target."""
+    """Each model's size, memory and time on the target, as far as a gate names them."""
 
 
 def plan_job(job: Job, dataset: DataSet | None = None) -> Plan:

@@ -23,7 +23,10 @@ def task_before_binding(setup: JobSetup) -> tuple[Task, str] | None:
 
 
 def recognized_task(setup: TaskSetup) -> tuple[Task, str]:
-    """With the reason. Without labels it is `raw` if there is a doubt; with labels a doubt refuses the job."""
+    """Returns the task that is meant, and the reason.
+
+    If that is unclear, a job without labels gets `raw`, and one with labels is refused.
+    """
     trial = replace(setup, choices=Choices())
     recognized = []
     refusals = []

@@ -24,7 +24,7 @@ class Classified(NamedTuple):
     scores: Array
     """`(rows, classes)`, or `(rows, 1)` for an output of one value."""
     classes: Array
-    """For one class a row, its number. For sets of classes, a truth for each class."""
+    """Each row's class number. Where a row can have several classes, a boolean for each class."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class OneClass(Predictor[Classified]):
         return self.head.classes == 2 and self.head.kind != "index"
 
     def _positive_score(self, scores: Array) -> Array:
-        """Of two logits only the difference has a meaning."""
+        """The score of class 1. Of two logits, only the difference has a meaning."""
         wide = scores.astype(np.float64)
         return wide[:, -1] if self.gives_probabilities or wide.shape[1] == 1 else wide[:, 1] - wide[:, 0]
 
@@ -125,7 +125,7 @@ def class_columns(stem: str, classes: Array, names: ClassNames | None = None) ->
 
 
 def marked_classes(marks: Array) -> pa.Array:
-    """From a truth for each row and class, to a list of classes for each row."""
+    """Turns a boolean for each row and class into a list of classes for each row."""
     return list_column(np.count_nonzero(marks, axis=1), pa.array(np.nonzero(marks)[1].astype(np.int32)))
 
 

@@ -59,7 +59,7 @@ class Invoker:
 
     @property
     def outputs(self) -> Sequence[Output]:
-        """With the shapes that they have for a whole row."""
+        """The outputs, in the shapes that they have for a whole row."""
         return [replace(output, spec=self.row_spec(output.spec)) for output in self.model.outputs]
 
     def row_spec(self, spec: TensorSpec) -> TensorSpec:

@@ -22,7 +22,7 @@ from pipeline.predictors.heads import Head
 from pipeline.predictors.predictor import ModelOutputs, Participant, Predicted, Predictor
 
 IGNORED = -2
-"""In place of a class, for a pixel that the model did not see, or that the labels leave out."""
+"""Stands in place of a class, for a pixel that the model did not see or that the labels leave out."""
 _SKETCH_SIDE = 160
 _QUICK_COMPRESSION = 1
 
@@ -36,7 +36,7 @@ class MaskOutput:
     classes_first: bool
 
     def scores(self, output: Array) -> Array:
-        """With the classes last."""
+        """The output's scores, with the classes on the last axis."""
         if self.head.kind != "scores":
             return output.squeeze()[..., None]
         return np.moveaxis(output.squeeze(), 0, -1) if self.classes_first else output.squeeze()
@@ -48,7 +48,7 @@ class Mask(NamedTuple):
     head: Head
     scores: Array
     classes: Array
-    """At the output's own size."""
+    """The class of each pixel, at the output's own size."""
     placement: Placement
 
     @property
@@ -78,7 +78,7 @@ class Mask(NamedTuple):
 @dataclass(frozen=True)
 class Masks(Predictor[list[Mask]]):
     outputs: Sequence[MaskOutput]
-    """Each participant's."""
+    """The output of each participant."""
     names: ClassNames
     class_count: int | None
     smooth: bool

@@ -35,7 +35,7 @@ class Participant:
 
     invoker: Invoker
     outputs: Mapping[str, Output]
-    """By the names of the baseline's outputs that they are compared with."""
+    """Its outputs, by the names of the baseline's outputs that they are compared with."""
     index: int
     """Its place among the participants."""
     compared: Sequence[str] = ()
@@ -66,7 +66,7 @@ class Batch:
     binding: Binding
     bound: Bound
     runners: Sequence[Sequence[Runner]]
-    """Each participant's."""
+    """The runners of each participant."""
     clock: Clock
 
     def call_for(self, participant: Participant) -> Call:

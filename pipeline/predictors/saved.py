@@ -26,7 +26,7 @@ class SavedInvoker(Invoker):
     title: str
     saved_outputs: Sequence[Output]
     column_of: Mapping[str, str]
-    """By the name of the output."""
+    """The column of the data that holds each output, by the output's name."""
 
     @property
     def name(self) -> str:

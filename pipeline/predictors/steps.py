@@ -21,7 +21,7 @@ Pooling: TypeAlias = Literal["last", "mean", "max"]
 _Steps: TypeAlias = dict[str, list[Array]]
 
 _CHUNK_BYTES = 32 << 20
-"""Of the inputs and outputs of the steps that go through a model in one call."""
+"""The most bytes of inputs and outputs for the steps that go through a model in one call."""
 _LONG_ROW_BYTES = 1 << 20
 
 
@@ -29,15 +29,15 @@ class KeptState(NamedTuple):
     """The carried tensors that the rest of the job sees."""
 
     inputs: Collection[str]
-    """Those whose first value the data has."""
+    """The carried inputs whose first value is in the data."""
     outputs: Collection[str]
-    """Those that the job stores."""
+    """The carried outputs that the job stores."""
 
 
 @dataclass(frozen=True)
 class StepInvoker(Invoker):
     carry: Mapping[str, str]
-    """By output, the input that gets it at the next step."""
+    """For each carried output, the input that gets it at the next step."""
     pooling: Pooling | None
     kept_state: KeptState
     stored_row_bytes: int
@@ -136,7 +136,7 @@ class StepInvoker(Invoker):
             firsts = {}
 
     def _steps(self, runner: Runner, inputs: Tensors, specs: Sequence[TensorSpec]) -> dict[str, list[Array]]:
-        """Those tensors at each step of each row. Raises `RowError`."""
+        """Returns the tensors of `specs` at each step of each row. Raises `RowError`."""
         rows = len(inputs[self.stepped[0]])
         names = [spec.name for spec in specs]
         if not self.model.spec.stream:
@@ -173,7 +173,7 @@ class StepInvoker(Invoker):
 
 
 def _afresh(runner: Runner, chunk: Tensors, specs: Sequence[TensorSpec]) -> dict[str, list[Array]]:
-    """Each window as a row of its own."""
+    """Runs each window as a separate row, without state."""
     counts = list(map(len, next(iter(chunk.values()))))
     try:
         found = runner.run({name: np.concatenate(rows) for name, rows in chunk.items()})

@@ -51,7 +51,10 @@ def _why_missing(key: str, profiles: Sequence[ModelProfile]) -> str:
 
 
 def check_costs(profiles: Sequence[ModelProfile], require: Sequence[str]) -> list[Check]:
-    """Of several models, a gate without a model's name applies to all but the first, as in a comparison."""
+    """Checks the gates.
+
+    With several models, a gate that names none applies to all but the first, as in a comparison.
+    """
     for requirement in require:
         if not cost_named(requirement):
             keys = ", ".join(metric.key for metric in COSTS)

@@ -13,7 +13,10 @@ from pipeline.runners.model import Model
 
 
 def with_operator_times(timings: pa.Table, models: Sequence[Model]) -> pa.Table:
-    """Each operator gets the share that it has when timed alone. The row `MODEL` keeps what is left."""
+    """Splits another runtime's time among the operators, by the shares that they have when timed alone.
+
+    The row `MODEL` keeps what is left.
+    """
     subjects = [Subject.read(model.spec) for model in models if isinstance(model.runtime, Hosted)]
     if not subjects or not timings.num_rows:
         return timings

@@ -18,7 +18,10 @@ _NO_TIME = Measured(0.0, 0.0, 0.0)
 
 
 def time_operators(subject: Subject, stopwatch: Stopwatch, seconds: float) -> dict[Node, Measured]:
-    """Of the entry point's operators that run alone, within about `seconds`. A loop's time includes its body's."""
+    """Times the entry point's operators that can run alone, within about `seconds`.
+
+    A loop's time includes its body's.
+    """
     costs = [cost for cost in subject.costs if cost.op.node.graph is subject.graph]
     # A node that unpacks weights is timed with their reader, or is done once at loading.
     times = {cost.op.node: _NO_TIME for cost in costs if is_unpacking(cost.op)}

@@ -87,7 +87,7 @@ def is_proof(store: Store) -> bool:
 
 
 def _proved_digest(folder: str) -> str | None:
-    """Of the model that a complete proof in that folder speaks of."""
+    """The digest of the model that the folder's proof is about. None without a complete proof."""
     with suppress(OSError, ValueError, TypeError, LookupError):
         store = Store(folder)
         if is_proof(store) and (summary := store.read_json(SUMMARY))["status"] == "complete":

@@ -68,7 +68,7 @@ class Layers:
         return self._join(node, Layer(unused_name(node.name, self._names), []))
 
     def _add_others(self, nodes: list[Node]) -> None:
-        """Each goes with the last layer that it reads from; else with the first that reads from it."""
+        """Adds each node to the last layer that it reads from, or else to the first layer that reads from it."""
         position = {node: at for at, node in enumerate(nodes)}
         for node in nodes:
             sources = [value.producer for value in node.inputs if value and value.producer in self.of]

@@ -44,7 +44,7 @@ _PRECISIONS = {
 """What a target has kernels for. LiteRT has all of TFLite's."""
 _TFLITE_PRECISIONS = (W4A8, W8A8, W8A16, W4, W8, FP16, FLOAT)
 KEPT_FAST = (W8A8, W4, W8)
-"""In these, a node that would take longer than in float falls back. The others are written as asked."""
+"""In these precisions, a node that would be slower than in float falls back. The others are written as asked."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Deployment:
 
     @property
     def weight_mode(self) -> WeightMode:
-        """As the target reads the file."""
+        """How the target reads the file's integer weights."""
         return self.chosen_weight_mode or self.target.weight_mode(self.dialect.weight_mode)
 
     @property

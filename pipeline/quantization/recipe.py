@@ -53,7 +53,7 @@ class Recipe(Options):
         return job.model_copy(update={"target": job.target or self.target}), options.model_copy(update=unset)
 
     def plan(self, layers: Layers, deployment: Deployment) -> Plan:
-        """Of the layers that it names. Raises `JobRefused`."""
+        """The precisions of the layers that the recipe names. Raises `JobRefused`."""
         by_name = {layer.name: layer for layer in layers.all}
         plan = {}
         for name, precision in self.layers.items():

@@ -96,7 +96,7 @@ def most_bytes(job: Job, options: QuantizeOptions) -> int | None:
 def first_plan(
     options: QuantizeOptions, recipe: Recipe, layers: Layers, deployment: Deployment, has_data: bool
 ) -> Plan:
-    """Of every layer; for `mixed`, of those that the recipe fixes."""
+    """The precision of every layer. For `mixed`, only of the layers that the recipe fixes."""
     if options.scheme not in (None, "mixed", *deployment.precisions):
         target = deployment.target
         others = ", ".join(name for name in deployment.precisions if name != FLOAT.name)

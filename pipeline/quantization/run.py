@@ -40,7 +40,7 @@ from pipeline.runners.model import Model, limits_of
 from pipeline.runners.reading import read_model
 
 TIMING_SECONDS = BRIEF_SECONDS
-"""For each of the two models, unless a gate bounds their time."""
+"""How long each of the two models is timed, unless a gate bounds their time."""
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ class _Quantization:
         return UnprovenQuantization(warnings=self._warnings, quantization=section, requirements=checks)
 
     def _profiles(self) -> list[ModelProfile]:
-        """Of the float model and the result, both on the result's target."""
+        """Profiles the float model and the result, both on the result's target."""
         float_spec = self._model.spec.model_copy(update={"target": self._deployment.target.name})
         pair = [float_spec, float_spec.model_copy(update={"path": self._options.output, "name": None})]
         name = self._job.model_copy(update={"models": pair}).resolved_models()[1].name

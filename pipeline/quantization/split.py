@@ -15,7 +15,7 @@ _CALIBRATION_ROWS = 500
 _SEARCH_ROWS = 1000
 _SENSITIVITY_ROWS = 128
 _LEAST_SEARCH_ROWS = 250
-"""With fewer of its own, a search uses the calibration rows too."""
+"""A search with fewer rows than this uses the calibration rows too."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 

@@ -61,7 +61,7 @@ class Trials:
         return self._job.require
 
     def float_sweep(self, rows: DataSet) -> Sweep:
-        """Of the float file alone."""
+        """A sweep of the float model alone."""
         return self._plan(rows, [self._float], _ONLY_FOR_THE_PROOF | {"require": [], "pair_output": []}).sweep
 
     def tally(self, sweep: Sweep, group: WorkerGroup, on_progress: Callable[[Progress], None]) -> SweepTally[Any]:

@@ -10,7 +10,7 @@ from pipeline.report.layer_names import NUMBER, path_of
 from pipeline.report.sections import Row, grouped
 
 _LEAST_LAYERS = 3
-"""In a block, on average. Keras numbers single layers too."""
+"""The fewest layers that a block has on average. Keras numbers single layers too, and those are not blocks."""
 _ROLES_LISTED = 10
 
 
@@ -46,7 +46,7 @@ def block_section(layers: Sequence[Row]) -> dict[str, Any] | None:
 
 
 def _placed(layers: Sequence[Row]) -> list[Row]:
-    """Those in a block. Of the numbers in a path, the first that counts blocks decides."""
+    """The layers that are in a block. The first number in a layer's path that counts blocks decides which."""
     places = [_places(layer["name"]) for layer in layers]
     sizes = defaultdict[str, Counter[str]](Counter)
     for place in (place for of_role in places for place in of_role):
@@ -71,7 +71,7 @@ def _places(name: str) -> list[_Place]:
 
 
 def _titles(stems: set[str]) -> dict[str, str]:
-    """As many last steps as tell them apart, an encoder's blocks from a decoder's for one."""
+    """A title for each block, from as many last parts of its path as tell it from the others."""
     for steps in range(1, max(stem.count("/") for stem in stems) + 1 if stems else 0):
         titles = {stem: "/".join(stem.split("/")[-steps:]) for stem in stems}
         if all(titles.values()) and len(set(titles.values())) == len(stems):

@@ -24,7 +24,7 @@ from pipeline.results.summary import Check, Comparison, ModelSummary, Summary, V
 Tone = Literal["good", "bad", "warn", "plain"]
 
 _SMALL_LOSS = 0.05
-"""Of the baseline's figure."""
+"""The loss that counts as small, as a share of the baseline's figure."""
 _VERDICTS: dict[Verdict, tuple[Tone, str]] = {
     "worse": ("bad", "{} is significantly worse than {}"),
     "better": ("good", "{} is significantly better than {}"),

@@ -5,14 +5,17 @@ import re
 from interpreter.errors import shortened
 
 NUMBER = re.compile(r"(?<![A-Z0-9])[0-9]+(?![A-Za-z0-9])")
-"""As in `Block_3`, `layer.3` and `layer3`, but not in `GPT2` or `conv2d`."""
+"""Matches the number in `Block_3`, `layer.3` and `layer3`, but not in `GPT2` or `conv2d`."""
 
 _PYTHON_MODULE = re.compile(r"^(?:[a-z_]\w*\.)+(?=[A-Z]\w*$)")
 _SERIAL = re.compile(r";[0-9]+$")
 
 
 def path_of(name: str) -> list[str]:
-    """Of fused operators' paths, the deepest; without the Python modules that its classes come from."""
+    """The parts of a layer's path, without Python's module names.
+
+    If operators were fused, the deepest of their paths.
+    """
     paths = [part.partition(";")[0].split("/") for part in name.split(";;")]
     return [_PYTHON_MODULE.sub("", step) for step in max(paths, key=len)]
 

@@ -117,7 +117,7 @@ def _by_kind(model: ModelProfile) -> list[dict[str, Any]]:
 
 
 def profile_trace(profile: Profile) -> dict[str, Any]:
-    """In Chrome's trace event format. Each model is a process, whose operators stand end to end."""
+    """The profile in Chrome's trace event format. Each model is a process, whose operators stand end to end."""
     events: list[dict[str, Any]] = []
     for process, model in enumerate(profile.models, 1):
         place = {"pid": process, "tid": process}

@@ -17,7 +17,7 @@ _KERNELS_LISTED = 12
 
 
 def rows_of(store: Store, name: str) -> list[Row]:
-    """Of one of the folder's tables; none if the job did not write it."""
+    """The rows of one of the folder's tables. There are none if the job did not write it."""
     return store.read_table(name).to_pylist() if store.exists(name) else []
 
 
@@ -29,7 +29,10 @@ def grouped(rows: Sequence[Row], key: Callable[[Row], Hashable]) -> dict[Any, li
 
 
 def class_section(classes: Sequence[Row], cells: Sequence[Row], rate: str) -> dict[str, Any]:
-    """With many classes: those that the last model gets wrong most, and what it takes them for."""
+    """The section on classes.
+
+    With many classes, it shows those that the last model gets wrong most, and what it takes them for.
+    """
     by_model = grouped(classes, lambda row: row["model"])
     indices = sorted({row["class"] for row in classes})
     rates = {model: {row["class"]: row for row in rows} for model, rows in by_model.items()}
@@ -70,7 +73,7 @@ def _matrix(cells: Sequence[Row], indices: Sequence[int]) -> dict[str, Any]:
 
 
 def galleries(examples: Sequence[Row]) -> dict[tuple[str, str, str], list[Row]]:
-    """By kind, model and output."""
+    """Groups the examples by kind, model and output."""
     rows = [
         {**row, "picture": _data_uri(row["thumbnail"]), "sketches": json.loads(row.get("sketches") or "[]")}
         for row in examples
@@ -105,7 +108,7 @@ def time_section(timings: Sequence[Row]) -> dict[str, Any]:
 
 
 def _rows_run(timings: Sequence[Row]) -> int:
-    """As one model's first operator saw them: those in a loop's body see a row many times."""
+    """The number of rows that one model's first operator saw. Operators in a loop's body see a row many times."""
     operators = grouped(
         timings, lambda row: (row["node"] is None, row["model"], row["subgraph"], row["node"], row["name"])
     )

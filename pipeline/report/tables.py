@@ -30,7 +30,7 @@ def _ranked_by(summary: Summary, words: Wording) -> str | None:
 
 
 def ranking(summary: Summary) -> Table | None:
-    """Of several candidates: best first, with size and speed."""
+    """Ranks the candidates if there are several: best first, with size and speed."""
     words = Wording(summary.definitions)
     if len(summary.models) < 3 or (key := _ranked_by(summary, words)) is None:
         return None
@@ -62,7 +62,7 @@ def ranking(summary: Summary) -> Table | None:
 
 
 def worst_slices(summary: Summary, store: Store) -> Table | None:
-    """Those that lost most against the baseline; in a run, those that score worst."""
+    """The slices that lost most against the baseline. In a run of one model, those that score worst."""
     words = Wording(summary.definitions)
     groups = rows_of(store, GROUPS)
     if not groups or (key := _ranked_by(summary, words)) is None:

@@ -36,7 +36,7 @@ def short_time(seconds: float, digits: int = 3) -> str:
 
 
 class Wording:
-    """By what a summary's `definitions` declare."""
+    """Puts figures into words, by what a summary's `definitions` declare."""
 
     def __init__(self, definitions: Iterable[Metric]) -> None:
         self.metrics = glossary(definitions)
@@ -74,14 +74,14 @@ class Wording:
         )
 
     def shown_keys(self, sets: Sequence[Mapping[str, Any]]) -> list[str]:
-        """Those that say something in any of these sets of figures."""
+        """The keys that are worth showing for any of these sets of figures."""
         metrics = [self.metrics[key] for key in dict.fromkeys(key for figures in sets for key in figures)]
         return [
             m.key for m in metrics if m.shown and (m.unit != "anomaly" or any(figures.get(m.key) for figures in sets))
         ]
 
     def distance_keys(self, summary: "Summary") -> list[str]:
-        """Of the comparisons' figures, those that say something, and those that a gate names."""
+        """The keys of the comparisons' figures that are worth showing, or that a gate names."""
         sets = [comparison.metrics for comparison in summary.comparisons]
         has_tops = any(
             comparison.names_a_class or comparison.by_token or "kl" in comparison.metrics
@@ -97,7 +97,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def class_title(index: int | None, name: str | None, length: int = 24) -> str:
-    """Of a long line of synonyms, as ImageNet's classes have, only the first."""
+    """A class's name for display. Of a long line of synonyms, as ImageNet's classes have, only the first is used."""
     if not name:
         return "NaN" if index is None or index < 0 else str(index)
     return name if len(name) <= length else name.partition(", ")[0]
@@ -108,7 +108,7 @@ def file_size(size: int) -> str:
 
 
 def rate_title(column: str) -> str:
-    """Of a column of `classes.parquet`."""
+    """The heading for a column of `classes.parquet`."""
     return {"iou": "IoU", "ap": "AP", "ap50": "AP at 0.5", "ar100": "average recall"}.get(column, column)
 
 

@@ -59,7 +59,10 @@ class ResultColumns:
                 self._metadata[name] = metadata
 
     def table(self, rows: Array, records: pa.RecordBatch, keep: Sequence[str]) -> pa.Table:
-        """With `row` and the kept columns first. A kept column whose name is taken gets `data_` before it."""
+        """Builds the table, with `row` and the kept columns first.
+
+        A kept column whose name is taken gets `data_` before it.
+        """
         # Some engines, DuckDB among them, ignore the case of names.
         ours = {"row", *map(str.lower, self.arrays)}
         theirs = set(map(str.lower, keep))
@@ -77,7 +80,7 @@ class ResultColumns:
 
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With just the columns of `schema`, so that all parts of a folder can be read as one table."""
+    """The table with just the columns of `schema`, so that all parts of a folder can be read as one table."""
     if table.column_names == schema.names:
         return table
     fields = [table.field(field.name) if field.name in table.column_names else field for field in schema]

@@ -18,7 +18,10 @@ _SCHEMA = pa.schema({"name": pa.large_string(), "stamp": pa.string()})
 @dataclass(frozen=True)
 class FileList:
     stamps: dict[str, str | None]
-    """By each file's name, seen from the data's folder. A stamp starts with the size. None for a missing file."""
+    """Each file's stamp, by its name relative to the data's folder.
+
+    A stamp starts with the size, and is None for a missing file.
+    """
     reading: dict[str, JsonValue]
     """How the rows were read. Further files must not change that."""
 

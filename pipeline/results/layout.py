@@ -3,7 +3,7 @@
 import re
 
 FORMAT = 3
-"""Of the folder as a whole: the plan, the parts' footers and the summary."""
+"""The format's version, for the folder as a whole: the plan, the parts' footers and the summary."""
 PLAN = "plan.json"
 SUMMARY = "summary.json"
 REPORT = "report.html"
@@ -16,7 +16,7 @@ CLASSES = "classes.parquet"
 CONFUSION = "confusion.parquet"
 CURVE = "curve.parquet"
 CONCLUSIONS = (REPORT, VERDICT, GROUPS, TIMINGS, LAYERS, CLASSES, CONFUSION, CURVE, EXAMPLES)
-"""Those that only a complete job has."""
+"""The files that only a complete job has."""
 STAMPS = "stamps.json"
 STRAYS = "strays"
 FILES = "files.parquet"

@@ -25,7 +25,7 @@ from pipeline.storage.location import is_uri
 from pipeline.storage.store import Store
 
 Stamps: TypeAlias = dict[str, str | None]
-"""Those that parts had when they were known to be sound."""
+"""The stamps that parts had when they were last known to be sound."""
 
 ERROR_SCHEMA = pa.schema({"row": pa.int64(), "source": pa.string(), "reason": pa.string()})
 FOOTER_KEY = "circleval"
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 class ShardTally(TypedDict):
-    """As a part's footer has it, in JSON."""
+    """A shard's tally, as the JSON in a part's footer has it."""
 
     rows: dict[str, int]
     """How many are `ok`, and how many `failed`."""
@@ -47,9 +47,9 @@ class ShardTally(TypedDict):
     """These three are stored accumulators."""
     blamed: NotRequired[Mapping[str, int]]
     digest: NotRequired[int]
-    """Of the rows that were read."""
+    """A digest of the rows that were read."""
     stamps: NotRequired[Stamps]
-    """Of the shard's parts. Only the driver gets them."""
+    """The stamps of the shard's parts. Only the driver gets them."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,10 @@ def commit(store: Store, plan_id: str, output: ShardOutput, *, repeated: bool) -
 
 
 def stored_stamps(store: Store, plan_id: str) -> tuple[str | None, Stamps]:
-    """Of the data, and of the parts. Without them all is read, so a missing or damaged file costs only time."""
+    """The stored stamps of the data and of the parts.
+
+    Without them everything is read, so a missing or damaged file costs only time.
+    """
     with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
         if (stored := store.read_json(STAMPS))["plan"] == plan_id:
             return stored["data"], dict(stored["parts"])
@@ -154,7 +157,10 @@ def delete_shard(store: Store, index: int, stamps: Stamps) -> None:
 
 
 def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, ShardTally | Damaged | None]]:
-    """In order, each with its tally, or its damage, or None if it is unfinished. Brings `stamps` up to date."""
+    """Yields each shard in order with its tally, or its damage, or None if it is unfinished.
+
+    Brings `stamps` up to date.
+    """
     indices = {folder: stored_indices(store, folder) for folder in FOLDERS}
     known = dict(stamps)
     stamps.clear()

@@ -119,7 +119,10 @@ def delete_conclusions(store: Store) -> None:
 
 
 def _has_signs_of_a_job(store: Store) -> bool:
-    """For a folder whose plan cannot be read: it may be damaged, or someone else's file of that name."""
+    """Whether a folder whose plan cannot be read looks like ours.
+
+    The plan may be damaged, or someone else's file of that name.
+    """
     for part in (name for folder in FOLDERS for name in store.parts(folder)[:1]):
         with suppress(OSError, ValueError):
             if FOOTER_KEY.encode() in store.read_footer(part):

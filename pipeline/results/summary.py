@@ -49,7 +49,7 @@ class Section(BaseModel):
         return dict(publishable(self.model_dump(by_alias=True)))
 
     def published(self) -> Self:
-        """As it would be read back from the file."""
+        """The same, as it would be read back from the file."""
         return self.model_validate(self.to_json())
 
 
@@ -323,7 +323,7 @@ class Summary(Section):
     task: TaskSummary | None = None
     requirements: list[Check] = []
     doubts: dict[str, str] = {}
-    """By a model's name, why nothing can be concluded from it."""
+    """The reason why nothing can be concluded from a model, by the model's name."""
     definitions: list[Metric] = []
     layers: list[LayerStudy] | None = None
     steps: list[StepStudy] | None = None

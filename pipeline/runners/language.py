@@ -25,7 +25,7 @@ _KEEPING_PLACES = ("RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "CAST", "QU
 @dataclass(frozen=True)
 class Entry:
     model: Model
-    """With this entry's signature, inputs and outputs."""
+    """The model, with this entry's signature, inputs and outputs."""
     sequences: Mapping[Role, TensorSpec]
     attention: TensorSpec | None
     """A mask of which place each token may look at."""
@@ -94,7 +94,7 @@ class LanguageModel:
 
     @property
     def cache_bytes(self) -> int:
-        """Of the caches that one row takes through each call."""
+        """The bytes of the caches that one row takes through each call."""
         return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in self.scoring.caches.values())
 
     @property
@@ -174,7 +174,8 @@ def language_model(model: Model, output: str | None, window: int | None, *, sequ
 
 
 def _with_fitting_cache(entries: Sequence[Entry], window: int | None) -> Entry:
-    """Of signatures with caches of several lengths, one with the shortest that holds the window, or the longest."""
+    """Chooses among signatures with caches of several lengths: the shortest that holds the window, or else the
+    longest."""
     if len({str(_cache_shapes(entry)) for entry in entries}) == 1:
         return entries[0]
     by_length = sorted(entries, key=lambda entry: _cache_length(entry) or 0)

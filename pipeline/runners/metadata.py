@@ -78,7 +78,7 @@ def metadata_of(module: Module, signature: str | None) -> Metadata:
 
 
 def with_bundle(metadata: Metadata, bundle: Bundle | None) -> Metadata:
-    """With the tokenizer and the chat settings that lie beside the model. Raises `ModelError`."""
+    """Adds the tokenizer and the chat settings that lie beside the model in its bundle. Raises `ModelError`."""
     if bundle is None:
         return metadata
     if section := bundle.tokenizer():

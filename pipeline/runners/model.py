@@ -63,7 +63,7 @@ class Model:
 
     @property
     def has_tokenizer(self) -> bool:
-        """From the job, or from its bundle."""
+        """Whether the job or the model's bundle gives it a tokenizer."""
         return bool(self.spec.tokenizer or (self.metadata.chat and self.metadata.tokenizer))
 
     @property
@@ -104,7 +104,7 @@ class Runtime(ABC):
     """The target whose own runtime it is."""
 
     accepted_keys: ClassVar[frozenset[str]] = frozenset()
-    """Those that it accepts of `INTERPRETER_KEYS`, `capture` and `layers`."""
+    """The job keys that it accepts, out of `INTERPRETER_KEYS`, `capture` and `layers`."""
     states_inputs: ClassVar[bool] = True
     """False if it needs `SuggestedInputs`. Its models are then read after the others."""
     streams_many_rows: ClassVar[bool] = False
@@ -127,7 +127,7 @@ class Runtime(ABC):
         raise JobRefused(f"this job needs the graph of {model.name}; give a .tflite or .circle file")
 
     def inner_tensors(self, model: Model, names: Sequence[str]) -> Sequence[TensorSpec]:
-        """Those of the named tensors that it can capture."""
+        """The specs of the named tensors that it can capture."""
         return ()
 
     def check_here(self, model: Model) -> None:

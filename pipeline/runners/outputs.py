@@ -38,7 +38,7 @@ class Output:
 
     @property
     def shape(self) -> Shape:
-        """Of one row, without the axes of size 1."""
+        """The shape of one row, without the axes of size 1."""
         return sample_shape(self.spec)
 
     @property

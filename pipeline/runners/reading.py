@@ -10,7 +10,7 @@ from pipeline.runners.model import RUNTIMES, Model, Runtime, SuggestedInputs
 
 
 def runtime_of(spec: ModelSpec) -> tuple[Runtime, str]:
-    """And why it is that one. Raises `JobRefused`."""
+    """Returns the runtime for that model, and the reason for the choice. Raises `JobRefused`."""
     for runtime in RUNTIMES.values():
         if reason := runtime.claims(spec):
             return runtime, reason

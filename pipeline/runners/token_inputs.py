@@ -32,14 +32,17 @@ def role_called(name: str) -> Role | None:
 
 
 def token_inputs_by_name(inputs: Sequence[TensorSpec]) -> TokenInputs | None:
-    """For a model whose graph we cannot read."""
+    """Finds the token inputs by their names alone, for a model whose graph we cannot read."""
     sequences = [spec.name for spec in inputs if spec.dtype.kind in "biu" and spec.shape[:-1] in ((), (1,))]
     names = {role: name for name in reversed(sequences) if (role := role_called(name))}
     return TokenInputs(names, None) if "ids" in names else None
 
 
 def token_inputs(entry: EntryPoint) -> TokenInputs | None:
-    """By their names; where those say nothing, as `args_0` does, by the tables that they look up."""
+    """Finds the token inputs by their names.
+
+    Where those say nothing, as `args_0` does, by the tables that they look up.
+    """
     values = {name: value for name, value in zip(entry.input_names, entry.graph.inputs) if _is_sequence(value)}
     tables = {name: _table_rows(value) for name, value in values.items()}
     names = dict[Role, str]()
@@ -68,7 +71,8 @@ def _is_sequence(value: Value) -> bool:
 
 
 def _table_rows(index: Value) -> int:
-    """Of the largest constant that it looks up, after what converters do to an index on the way; else 0."""
+    """The rows of the largest constant that the index looks up, through whatever converters put between them; else
+    0."""
     reached = {index}
     rows = 0
     for _ in range(_MOST_STEPS):

@@ -71,7 +71,7 @@ def _end_of_path(location: str) -> int:
 
 
 def with_ending(location: str, ending: str) -> str:
-    """With that added to its last name."""
+    """The location with `ending` added to its last name."""
     end = _end_of_path(location)
     return location[:end] + ending + location[end:]
 

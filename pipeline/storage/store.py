@@ -61,7 +61,7 @@ class Store:
         self.write_pieces(name, [content])
 
     def put(self, name: str, content: bytes) -> None:
-        """For a folder that is not ours, where no drafts may stay behind."""
+        """Writes a file without a draft, for a folder that is not ours, where no drafts may stay behind."""
         if is_uri(self.location):
             self._upload(name, [content])
         else:

@@ -20,7 +20,7 @@ from pipeline.submission.requirements import requirements
 SHIPPED_BYTES = 2 << 30
 """The head keeps what is uploaded in memory while the job runs."""
 UNCUT_BYTES = 32 << 20
-"""Of the files that travel with the job itself. Ray's job server takes uploads up to 100 MiB."""
+"""The most bytes of files that travel with the job itself. Ray's job server takes uploads up to 100 MiB."""
 # The job and its modules lie below the script, and so off the import path on which they could hide ours.
 _JOB = "job/job.json"
 _FILES = "shipped-files"

@@ -24,7 +24,10 @@ def requirements(job: Job) -> list[str]:
 
 
 def _declared() -> dict[str, list[str]]:
-    """By extra, with "" for what is always needed. In a checkout, the installed metadata may be out of date."""
+    """The requirements by extra, with "" for what is always needed.
+
+    In a checkout, the installed metadata may be out of date.
+    """
     file = PACKAGES[0].parent / "pyproject.toml"
     project = tomllib.loads(file.read_text()).get("project", {}) if file.is_file() else {}
     if project.get("name") == "circleval":

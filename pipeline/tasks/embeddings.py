@@ -28,6 +28,7 @@ def why_an_embedding(output: Output, model: Model) -> str | None:
 
 
 def why_labels_name_groups(setup: TaskSetup) -> str | None:
-    """For labels that say which rows belong together, and name no place in the output."""
+    """The reason to think that the labels say which rows belong together, and are not classes of the output; else
+    None."""
     are_groups = not setup.sample.shape and setup.sample.is_whole
     return why_an_embedding(setup.labelled_output, setup.baseline.model) if are_groups else None

@@ -23,16 +23,16 @@ from pipeline.runners.outputs import require_output
 from pipeline.tasks.setup import JobSetup
 
 _ReasonToReduce: TypeAlias = Callable[[Model, dict[str, str]], str | None]
-"""From a model and what it carries, to why its steps need pooling."""
+"""Takes a model and what it carries, and says why its steps need pooling."""
 
 
 def pooling_invokers(setup: JobSetup) -> list[Invoker]:
-    """For a task that needs one answer for each row."""
+    """The invokers for a task that needs one answer for each row."""
     return _invokers(setup, lambda *_: "the task needs one answer for each row")
 
 
 def stepwise_invokers(setup: JobSetup) -> list[Invoker]:
-    """For a task that takes the outputs of all steps."""
+    """The invokers for a task that takes the outputs of all steps."""
     return _invokers(setup, lambda *_: None)
 
 

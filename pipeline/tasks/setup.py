@@ -97,7 +97,7 @@ class TaskSetup:
                 yield {key: real_values(output.spec, tensors[output.name])[0] for key, output in outputs}
 
     def outputs_that(self, suits: Callable[[Output], bool]) -> list[Output]:
-        """Of the baseline's outputs, or of the one that `--label-output` names."""
+        """The baseline's outputs that suit. If `--label-output` names one, only that is considered."""
         if (name := self.options.label_output) is not None:
             return list(filter(suits, [self.outputs[require_output(name, list(self.outputs), "--label-output")]]))
         return list(filter(suits, self.outputs.values()))
@@ -186,7 +186,7 @@ class TaskSetup:
 
     @cached_property
     def sample(self) -> LabelSample:
-        """For labels that are numbers, names or pictures."""
+        """The first labels, if they are numbers, names or pictures."""
         if self.has_audio_for_labels:
             raise JobRefused("the labels are audio; give --task enhancement, with --sample-rate")
         return sample_labels(self.first_labels, self.label)

@@ -75,7 +75,7 @@ class Task:
     invokers: Callable[[JobSetup], Sequence[Invoker]] = pooling_invokers
     """How each model is called. By default a row gives one answer."""
     recognize_early: Callable[[JobSetup], str | None] = lambda _: None
-    """As `recognize`, for a task whose `invokers` ask the data for other inputs than the models' own."""
+    """Like `recognize`, but for a task whose `invokers` ask the data for other inputs than the models' own."""
     compares_predictions: bool = False
     """Whether models are compared by what they predict, so that their outputs need not be alike."""
     keeps: Sequence[str] = ()

@@ -12,7 +12,7 @@ DeviceKernel: TypeAlias = Callable[..., DeviceArray | tuple[DeviceArray, ...]]
 """Like a numpy kernel's `execute`, on CuPy arrays. It queues work on the current stream and does not wait for it."""
 
 MAX_ELEMENTS = 1 << 30
-"""Of one tensor over a chunk of rows, so that generated code can index with 32 bits."""
+"""The most elements of one tensor over a chunk of rows, so that generated code can index with 32 bits."""
 
 
 @dataclass(frozen=True)

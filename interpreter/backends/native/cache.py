@@ -26,7 +26,7 @@ CACHE_VARIABLE = "CIRCLEVAL_CACHE_DIR"
 LIMIT_VARIABLE = "CIRCLEVAL_CACHE_MB"
 _DEFAULT_MEGABYTES = 10_000
 _PATIENCE_SECONDS = 120.0
-"""For another process that is making an entry. It may have been stopped."""
+"""How long to wait for another process that is making an entry. That process may have been stopped."""
 _POLL_SECONDS = 0.005
 
 Maker: TypeAlias = Callable[[], Iterable[Array]]

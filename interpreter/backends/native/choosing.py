@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 class Outcome(NamedTuple):
     fault: str | None
     seconds: float = 0.0
-    """Of a large product of bytes."""
+    """How long a large matrix product of bytes took."""
 
 
 class _NotChecked(Exception):

@@ -166,7 +166,7 @@ def vector_of(scalars: Sequence[Expr]) -> Expr:
 
 
 def concatenated(vectors: Sequence[Expr]) -> Expr:
-    """Of one, two, four... vectors of one type."""
+    """Joins vectors of one type. Their number must be a power of two."""
     if len(vectors) == 1:
         return vectors[0]
     low, high = concatenated(vectors[: len(vectors) // 2]), concatenated(vectors[len(vectors) // 2 :])
@@ -199,7 +199,7 @@ class Pointer:
         return self.code.value(kind, f"load {kind}, ptr {self.name}, align 1").resized(lanes)
 
     def store(self, value: Expr, count: int | None = None) -> None:
-        """With `count` only the first so many lanes are written."""
+        """Stores the value. With `count`, only the first so many lanes are written."""
         assert value.type.times(0) == self.element, f"{value.type} stored through a pointer to {self.element}"
         self.code.do(f"store {value if count is None else value.resized(count)}, ptr {self.name}, align 1")
 

@@ -15,7 +15,7 @@ _KNOWN: dict[int, str] = {}
 
 
 def identity(thing: object) -> str:
-    """Of a constant, an array, or a tuple of those and of plain values. It follows from the content alone."""
+    """A name that follows from the content alone, for a constant, an array, or a tuple of those and of plain values."""
     if isinstance(thing, Tensor):
         return identity((thing.dtype, thing.quantization, thing.stored))
     if isinstance(thing, Deferred):

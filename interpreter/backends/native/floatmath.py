@@ -35,7 +35,7 @@ def exp_of_negative(x: Expr) -> Expr:
 
 
 def expm1(x: Expr) -> Expr:
-    """For x up to 80."""
+    """exp(x) - 1, for x up to 80."""
     power, rest = _reduced(x.at_least(-20))
     scale = _two_to(power)
     return rest.intrinsic("fmuladd", scale, scale - 1)
@@ -77,7 +77,7 @@ def tanh(x: Expr) -> Expr:
 
 
 def sine(x: Expr, quarters: int = 0) -> Expr:
-    """Of x plus so many quarter turns. The whole turns are taken off exactly, however large x is."""
+    """The sine of x plus so many quarter turns. The whole turns are taken off exactly, however large x is."""
     wide = x.to(FLOAT64)
     turns = _less_nearest(reduce(Expr.__add__, (_less_nearest(wide * part) for part in _INVERSE_TURN)) + quarters / 4)
     mirrored = wide.like(0.5).intrinsic("copysign", turns) - turns

@@ -217,7 +217,7 @@ class View:
         return self.strided(shape, self.strides, start * self.strides[axis])
 
     def values(self) -> Array:
-        """Of a constant."""
+        """The values, if it is a constant."""
         assert self.block.data is not None
         offsets = self.layout.offsets(list(map(np.arange, self.shape)), 1)
         return np.asarray(self.block.data[self.offset + offsets]).reshape(self.shape)

@@ -23,7 +23,7 @@ class OutputStage:
     """Which of the formula's operands are the product."""
     elements: tuple[Type, ...]
     steps: tuple[int, ...]
-    """From one channel to the next in each of the other operands and in the result: 0 or 1."""
+    """The distance from one channel to the next, in each of the other operands and in the result: 0 or 1."""
 
     @classmethod
     def of(cls, views: Sequence[View], formula: Formula | None = None, fed: tuple[bool, ...] = (True,)) -> Self:

@@ -100,7 +100,10 @@ class Program:
         return known
 
     def reread(self, tensor: Tensor) -> View:
-        """For an elementwise step: an operand from its bytes if it has them, so that only those need be stored."""
+        """The view for an elementwise step.
+
+        It reads an operand from its bytes if it has them, so that only those need be stored.
+        """
         if tensor not in self._bytes:
             return self.view(tensor)
         widen = Widen(self.target.byte_dot is ByteDot.UNSIGNED)

@@ -98,7 +98,7 @@ def bundle_order(target: Target, element: Type, lanes: int) -> list[int]:
 
 
 def lanewise_operands(vectors: Sequence[Expr]) -> list[Expr]:
-    """From `dot_depth` vectors with a bundle's channels each, the operands for the bundle's two sums."""
+    """Makes the operands for a bundle's two sums, from `dot_depth` vectors that each have the bundle's channels."""
     first = vectors[0]
     lanes = vectors[0].lanes // 2
     order = bundle_order(first.code.target, first.type, lanes)
@@ -161,7 +161,7 @@ def multiply_add_down(a: Expr, b: Expr, c: Expr) -> Expr:
 
 
 def floored(x: Expr) -> Expr:
-    """From float32 to an int32 that it must fit."""
+    """Rounds a float32 down to an int32, which it must fit."""
     code = x.code
     whole = INT32.times(16)
     every_lane = code.constant(whole, 0), code.constant(INT16, -1)
@@ -170,7 +170,7 @@ def floored(x: Expr) -> Expr:
 
 
 def nearest(x: Expr) -> Expr:
-    """From float32 to the nearest int32, with halves to even. Below its range it gives the least int32."""
+    """Rounds a float32 to the nearest int32, with halves to even. Below its range it gives the least int32."""
     code = x.code
     features = x.code.target.features
     if x.lanes > code.target.lanes:

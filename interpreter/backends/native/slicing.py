@@ -20,7 +20,7 @@ _MOST_ROWS = 96
 _MOST_PARTS = 8
 _ROWS_PER_TILE = 6
 _LEAST_SPARED = 1 / 16
-"""Of the reads of weights, for parts to be worth a longer list of turns."""
+"""The share of the reads of weights that parts must spare, to be worth a longer list of turns."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,14 @@ class Slicing:
     parts: int
     part_rows: int
     lifetimes: Mapping[Block, range]
-    """Of all but the ports and the constants."""
+    """The steps during which each block is alive, for all but the ports and the constants."""
 
     @classmethod
     def of(cls, steps: Sequence[Launch], ports: Collection[Block]) -> Self:
-        """As many rows as stay in the second-level cache. Where the weights do not, more rows share each pass."""
+        """Takes as many rows as stay in the second-level cache.
+
+        Where the weights do not stay there, more rows share each pass.
+        """
         lifetimes = _lifetimes(steps, ports)
         weights = _weight_bytes(steps)
         of_rows = {block: life for block, life in lifetimes.items() if not block.shared}
@@ -58,7 +61,7 @@ class Slicing:
         return self.parts * self.part_rows
 
     def rows_of(self, block: Block) -> int:
-        """Those that it must have room for."""
+        """The number of rows that the block must have room for."""
         life = self.lifetimes.get(block)
         return self.part_rows if life is not None and life.stop <= self.early else self.rows
 
@@ -79,7 +82,7 @@ def _lifetimes(steps: Sequence[Launch], ports: Collection[Block]) -> dict[Block,
 
 
 def _weight_bytes(steps: Sequence[Launch]) -> Array:
-    """Of the constants that each step is the last to read."""
+    """For each step, the bytes of the constants that it is the last to read."""
     readers = {x.block: at for at, step in enumerate(steps) for x in step.arguments if isinstance(x, View)}
     sizes = np.zeros(len(steps), np.int64)
     for block, at in readers.items():

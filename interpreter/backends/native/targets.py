@@ -97,7 +97,7 @@ def is_supported_host() -> bool:
 
 
 def usable_targets() -> Iterator[Target]:
-    """Those that this CPU runs, best first. Lazily, since one of them asks the kernel for a permission."""
+    """Yields the targets that this CPU runs, best first. It is lazy, since one of them asks Linux for a permission."""
     return (target for target in TARGETS.values() if target.runs_here)
 
 

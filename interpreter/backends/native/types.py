@@ -26,7 +26,7 @@ class Type:
 
     @property
     def bytes(self) -> int:
-        """Of one lane."""
+        """The size of one lane."""
         return self.bits // 8
 
     @property

@@ -32,7 +32,7 @@ Execute: TypeAlias = Callable[..., Rows | tuple[Rows, ...]]
 """Returns a tuple if, and only if, there is not exactly one result."""
 
 DATA_DEPENDENT = -1
-"""In a result's shape: a dimension that only the data decides. That result is a list of rows."""
+"""Marks a dimension of a result's shape that only the data decides. That result is a list of rows."""
 
 
 class NeedsValue(Exception):

@@ -6,7 +6,10 @@ from interpreter.ops.contract.context import Op
 from interpreter.ops.contract.registry import Trait, has_trait
 
 WRAPPING_GAIN = 2.0**30
-"""From here on, a multiplier's shift leaves its range. Dead layers get there, by a result's scale of almost zero."""
+"""From this gain on, a multiplier's shift leaves its range.
+
+Dead layers get there, since their result's scale is almost zero.
+"""
 
 
 def gain(op: Op) -> float:

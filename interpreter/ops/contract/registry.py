@@ -159,6 +159,6 @@ def _is_written_in_place(value: Value) -> bool:
 
 
 def registered_operators() -> list[Operator]:
-    """Those that a file can hold."""
+    """The registered operators that a model file can hold."""
     stored = (entry for entry in _OPERATORS.values() if not entry.traits & Trait.KEEPS_ROWS)
     return sorted(stored, key=lambda entry: (entry.custom, entry.name))

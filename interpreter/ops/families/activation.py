@@ -70,7 +70,7 @@ def _below_zero(x: Array) -> Array:
 
 
 def _leaky(x: Array, alpha: Array | np.float32) -> Array:
-    """Without a mask, which numpy is slow at."""
+    """Leaky ReLU without a mask, which numpy is slow at."""
     result: Array = _below_zero(x) * alpha
     result += _above_zero(x)
     return result
@@ -206,7 +206,8 @@ def _hard_swish(x: Array) -> Array:
 
 
 def _hard_swish_codes(op: Op) -> Unary:
-    """In 16-bit fixed point: x at the output's scale, times a gate that rises from 0 to 1 as x goes from -3 to 3."""
+    """Hard swish in 16-bit fixed point: x at the output's scale, times a gate that rises from 0 to 1 as x goes from
+    -3 to 3."""
     x = op.input(0)
     output = op.output
     fine_scale = x.scale / 128

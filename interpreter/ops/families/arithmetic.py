@@ -72,7 +72,10 @@ class QuantizedSum:
 
 
 def _shifts_to_output_scale(op: Op) -> list[int] | None:
-    """For int16 scales that are powers of two, with one operand at the output's scale and the other no coarser."""
+    """The operands' shifts, for int16 scales that are powers of two.
+
+    One operand must be at the output's scale, and the other no coarser.
+    """
     if op.output.dtype is not I16 or not op.options.get("pot_scale_int16") or op.numerics.left_shift is not None:
         return None
     a, b, output = (power_of_two(tensor.scale) for tensor in (*scaled_pair(op), op.output))

@@ -17,7 +17,7 @@ BLOCK = 16
 
 @dataclass(frozen=True, eq=False)
 class TokenCache:
-    """For each of several sequences (slots) and each head, a vector at each place."""
+    """Holds a vector at each place, for each of several sequences (slots) and each head."""
 
     slots: int
     heads: int
@@ -28,7 +28,7 @@ class TokenCache:
 
     @property
     def bytes_per_place(self) -> int:
-        """Of one slot."""
+        """The bytes that one token takes in one slot."""
         return 4 * self.heads * self.depth
 
     @cached_property

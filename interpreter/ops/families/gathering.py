@@ -40,7 +40,7 @@ class Gather:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        """For GATHER."""
+        """Reads it from a GATHER."""
         table = op.input(0).shape
         indices = op.input(1).shape
         axis = normal_axis(op.options["axis"], len(table))

@@ -23,7 +23,7 @@ def _is_filled(table: Tensor) -> bool:
 
 
 def _entries(table: Tensor) -> dict[Any, Any]:
-    """Of equal keys the first counts."""
+    """The table as a dictionary. If keys are equal, the first counts."""
     return dict(table.constant()[::-1].tolist())
 
 

@@ -24,7 +24,7 @@ class Pieces:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        """For CONCATENATION, PACK, SPLIT, SPLIT_V and UNPACK."""
+        """Reads it from a CONCATENATION, PACK, SPLIT, SPLIT_V or UNPACK."""
         return cls(*(_joined(op) if op.node.op in ("CONCATENATION", "PACK") else _divided(op)))
 
     @property

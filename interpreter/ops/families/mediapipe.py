@@ -26,7 +26,7 @@ def _options(op: Op, *names: str) -> dict[str, Any]:
 
 
 def _transposed_options(op: Op) -> tuple[dict[str, Any], Shape]:
-    """Of a Convolution2DTransposeBias: the options and the result's shape of the TRANSPOSE_CONV that it is."""
+    """The options and the result's shape of the TRANSPOSE_CONV that equals this Convolution2DTransposeBias."""
     x, weights, _ = operands(op, 3)
     options = _options(op, "stride_w", "stride_h")
     require(x.rank == weights.rank == 4, "its input and weights must have rank 4")

@@ -144,6 +144,6 @@ def rope(op: Op) -> Execute:
 
 
 def rotated(x: Array, sines: Array, cosines: Array) -> Array:
-    """As GPT-NeoX does it: each element turns with the one that lies half the last axis away."""
+    """Rotates as GPT-NeoX does: each element turns with the one that lies half the last axis away."""
     half = x.shape[-1] // 2
     return np.asarray(x * cosines + np.concatenate([-x[..., half:], x[..., :half]], axis=-1) * sines)

@@ -20,7 +20,7 @@ class Padding:
 
     @classmethod
     def of(cls, op: Op) -> Self:
-        """For PAD, PADV2 and MIRROR_PAD."""
+        """Reads it from a PAD, PADV2 or MIRROR_PAD."""
         return cls.given_by(op.input(1), op.input(0).rank)
 
     @classmethod

@@ -66,7 +66,7 @@ class PoolingLayer:
 
 
 def _trimmed(window: Window) -> Window:
-    """Without the taps that never meet the image, so that a huge window needs no huge padding."""
+    """The window without the taps that never meet the image, so that a huge window needs no huge padding."""
     travel = [max(count - 1, 0) * stride for count, stride in zip(window.output, window.stride)]
     before, after = tuple(map(min, window.before, travel)), tuple(map(min, window.after, travel))
     cut = np.add(window.before, window.after) - np.add(before, after)

@@ -45,7 +45,8 @@ def quantize(op: Op) -> Execute:
 
 
 def vector_and_scalar_forms(op: Op) -> tuple[Op, Op]:
-    """Of a node that `depends_on_position`: as it treats its first elements, and as it treats the last few."""
+    """Two forms of a node that `depends_on_position`: how it treats its first elements, and how it treats the last
+    few."""
     return replace(op, numerics=replace(op.numerics, lanes=1)), replace(op, numerics=Numerics())
 
 

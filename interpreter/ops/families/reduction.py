@@ -52,7 +52,7 @@ class Reduction:
         return np.asarray(folded).reshape(len(rows), *self.shape)
 
     def sum(self, rows: Array, dtype: npt.DTypeLike) -> Array:
-        """By `einsum`, which has far less overhead than `reduce` where the innermost axis is short."""
+        """Sums with `einsum`, which has far less overhead than `reduce` where the innermost axis is short."""
         kept = [axis for axis in range(rows.ndim) if axis - 1 not in self.axes]
         sums = np.einsum(np.ascontiguousarray(rows, dtype), range(rows.ndim), kept)
         return np.asarray(sums).reshape(len(rows), *self.shape)

@@ -52,7 +52,7 @@ class Resize:
 
     @property
     def fraction_bits(self) -> int:
-        """Of the weights with which integers are interpolated."""
+        """The fraction bits of the weights with which integers are interpolated."""
         return 11 if self.is_narrow else 10
 
     def nearest(self, axis: int) -> Array:
@@ -61,14 +61,14 @@ class Resize:
         return np.minimum(chosen.astype(np.intp), self.input[axis] - 1)
 
     def neighbours(self, axis: int) -> Neighbours:
-        """With float32 weights."""
+        """The neighbours along the axis, with float32 weights."""
         positions = self._positions(axis) - np.float32(0.5 * self.half_pixel_centers)
         lower, upper = self._inside(axis, np.floor(positions)), self._inside(axis, np.ceil(positions))
         weight = positions - lower.astype(np.float32)
         return Neighbours(lower, upper, 1 - weight, weight)
 
     def integer_neighbours(self, axis: int) -> Neighbours:
-        """With weights that add up to 2**fraction_bits."""
+        """The neighbours along the axis, with integer weights that add up to 2**fraction_bits."""
         source, target = self._spans(axis)
         one = 1 << self.fraction_bits
         if self.is_narrow:

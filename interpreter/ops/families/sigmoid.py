@@ -81,7 +81,7 @@ def _tanh_codes(op: Op) -> Unary:
 
 
 def interpolated_logistic(codes: Array, scale: np.float32) -> Array:
-    """From int16 codes of that scale to those of the scale 2**-15."""
+    """The logistic function from int16 codes of that scale to codes of the scale 2**-15."""
     position = _position(codes, scale, exact_powers=(-12,))
     upper = _upper_half(position, fraction_bits=9, beyond=0x7FFF << 10)
     return np.asarray((np.where(position >= 0, upper, (1 << 25) - 1 - upper) + (1 << 9)) >> 10).astype(np.int16)

@@ -16,7 +16,7 @@ def skip_gram(op: Op) -> Execute:
     op.returns((DATA_DEPENDENT,))
 
     def grams(words: list[bytes], chosen: list[bytes], at: int) -> Iterator[bytes]:
-        """Those that go on from the word `at`, the longer ones first, as LiteRT orders them."""
+        """Yields the n-grams that continue from the word `at`, the longer ones first, as LiteRT orders them."""
         chosen = [*chosen, words[at]]
         for following in range(at + 1, min(at + skip + 2, len(words))) if len(chosen) < size else ():
             yield from grams(words, chosen, following)

@@ -41,7 +41,7 @@ class _MovableBox:
     size: Shape
     shape: Shape
     starts: Callable[[Array], Array]
-    """From rows of `begin` to rows with the first index along each axis."""
+    """Turns rows of `begin` into rows with the first index along each axis."""
 
     @staticmethod
     def of(op: Op) -> "_MovableBox":

@@ -48,7 +48,7 @@ def _below_peak(codes: Array) -> Array:
 
 @dataclass(frozen=True)
 class Exponentials:
-    """For 8-bit codes: tables by the distance, 0 to 255, of a code from the greatest of its vector."""
+    """Tables for 8-bit codes, indexed by a code's distance, 0 to 255, from the greatest of its vector."""
 
     exponents: Array
     """Q5 -beta * scale * distance; the least int32 where that is out of range."""
@@ -93,12 +93,12 @@ def _softmax_8_bit(op: Op) -> Unary:
 
 
 def float_exponentials(op: Op) -> Array:
-    """For 8-bit codes, exp in float32 by the distance from the greatest code."""
+    """A float32 table of exp for 8-bit codes, indexed by the distance from the greatest code."""
     return c_math("exp")(-op.input(0).scale * np.float32(_beta(op)) * np.arange(256, dtype=np.float32))
 
 
 def _sums_in_turn(x: Array) -> Array:
-    """From the first to the last, since codes depend on a float sum's last bit."""
+    """Adds from the first to the last, since the codes depend on a float sum's last bit."""
     return np.cumsum(x, axis=-1)[..., -1:]
 
 
@@ -119,7 +119,7 @@ class Softmax16:
     """int16: exp over [-10, 0] and 1 / (1 + x) over [0, 1] are interpolated, with Q0 results."""
 
     multiplier: Multiplier
-    """From a difference of codes to steps of 10 / 65535."""
+    """Converts a difference of codes to steps of 10 / 65535."""
     exp: Interpolation
     inverse: Interpolation
 

@@ -55,7 +55,7 @@ class Picks:
 
 
 def _planes(boxes: Array) -> Array:
-    """From [..., 4] with any two opposite corners to [5, ...]: top, left, bottom, right and area."""
+    """Turns [..., 4], with any two opposite corners, into [5, ...]: top, left, bottom, right and area."""
     y1, x1, y2, x2 = np.moveaxis(boxes, -1, 0)
     top = np.minimum(y1, y2)
     left = np.minimum(x1, x2)

@@ -22,7 +22,10 @@ class TransposedConvolution:
 
     linear: Linear
     window: Window
-    """Of the convolution that this one reverses: its `input` is the result's size, and its `output` the input's."""
+    """The window of the convolution that this one reverses.
+
+    Its `input` is the result's size, and its `output` the input's.
+    """
     shape: Shape
 
     @classmethod

@@ -73,7 +73,10 @@ def in_float_unless(condition: object) -> None:
 
 
 def in_float_unless_alike(*tensors: Tensor) -> None:
-    """For operators that pick among their operands' codes, which is sound only if all mean the same by a code."""
+    """Falls back to float unless all operands have one quantization.
+
+    Picking among codes is sound only if a code means the same in all.
+    """
     if meanings := {tensor.quantization for tensor in tensors if tensor.quantization and holds_codes(tensor)}:
         in_float_unless(len({tensor.dtype for tensor in tensors}) == len(meanings) == 1 and meanings.pop().per_tensor)
 

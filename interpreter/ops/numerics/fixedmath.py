@@ -15,7 +15,7 @@ from interpreter.ops.numerics.fixedpoint import Multiplier, rounding_shift
 
 
 def bit_length(x: Array) -> Array:
-    """Of non-negative integers under 2**53."""
+    """The bit length of non-negative integers under 2**53."""
     return np.asarray(np.frexp(x.astype(np.float64))[1], np.int64)
 
 

@@ -15,7 +15,10 @@ _BLOCK_VALUES = 1 << 16
 
 
 class RealTransform:
-    """For a length that is a power of two, from 4. Spectra have real and imaginary parts by turns."""
+    """The Fourier transform of real samples, for a length that is a power of two, from 4.
+
+    Spectra have real and imaginary parts by turns.
+    """
 
     def __init__(self, length: int, dtype: np.dtype[Any]) -> None:
         self._length = length
@@ -77,7 +80,7 @@ class RealTransform:
         return x.reshape(2, self._points, -1)
 
     def _split(self, x: Array) -> Array:
-        """From the transform of the even and odd samples as complex numbers, to that of the real ones."""
+        """Turns the transform of the even and odd samples, taken as complex numbers, into that of the real samples."""
         even, odd = self._mirrored(x, 1)
         real, imaginary = self._divided(x[:, 0], 2)
         half = self._points // 2

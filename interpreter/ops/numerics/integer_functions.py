@@ -14,12 +14,15 @@ _LN_2 = round(np.log(2) * _ONE)
 
 
 def bit_length(x: Array) -> Array:
-    """Of numbers of up to 32 bits that are not negative."""
+    """The bit length of non-negative numbers of up to 32 bits."""
     return np.asarray(np.frexp(x.astype(np.float64))[1])
 
 
 def rounded_root(x: Array) -> Array:
-    """Of uint64, to the nearest, but within 16 bits where `x` has 32, and else within 32."""
+    """The square root of a uint64, rounded to the nearest.
+
+    It stays within 16 bits where `x` has 32, and else within 32.
+    """
     most = np.where(x >> 32, np.uint64(0xFFFFFFFF), np.uint64(0xFFFF))
     root = np.minimum(np.sqrt(x).astype(np.uint64), most)
     root -= root * root > x  # float64 may round a number up to the next square

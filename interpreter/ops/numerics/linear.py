@@ -74,7 +74,7 @@ class Linear:
         return self.op.output.dtype if self.arithmetic is Arithmetic.INTEGER else F32
 
     def real_weights(self, rows: Array | None = None) -> Array:
-        """Of the constant, or of `rows` that are fed at run time."""
+        """The real values of the constant weights, or of `rows` that are fed at run time."""
         return self.weights.real(self._unshuffled(rows))
 
     def real_bias(self) -> Array:

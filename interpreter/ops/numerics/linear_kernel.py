@@ -28,7 +28,7 @@ class Contraction:
     multiply: Callable[[Array, Array], Array]
     """Activations and packed weights to sums, in fresh memory."""
     shape: Shape
-    """Of one row's sums, with the channels last."""
+    """The shape of one row's sums, with the channels last."""
     depth: int
     """The most products in one sum."""
 

@@ -11,7 +11,8 @@ _FLOAT32_WHOLE = 1 << 24
 
 
 def sum_bounds(weights: Array, low: int, high: int) -> Array:
-    """For `weights` of [..., depth] and integers in `low..high`: a size that no partial sum passes, in any order."""
+    """A magnitude that no partial sum passes, in any order, for `weights` of [..., depth] and integers in
+    `low..high`."""
     total = weights.sum(axis=-1, dtype=np.int64)
     size = np.abs(weights, dtype=np.int32).sum(axis=-1, dtype=np.int64)
     plus = (size + total) // 2

@@ -21,7 +21,7 @@ _UNKNOWN_FRAMES = 1 << 62
 _UNKNOWN_BYTES = 0x7FFF0000
 """A program that writes to a pipe cannot know the length, and states about the largest there is."""
 _SHORTER_THAN_STATED = re.compile(r"(?:data|SSND) : (\d+) \(should be (\d+)\)")
-"""In libsndfile's log of the header."""
+"""Matches the line in libsndfile's log which says that a file is shorter than its header states."""
 _SLACK_BYTES = 64
 
 
@@ -35,7 +35,7 @@ def is_audio(content: bytes, *, is_expected: bool = False) -> bool:
 
 
 def sample_count(content: bytes) -> int:
-    """From the header alone; 0 for what is no audio."""
+    """The number of samples, read from the header alone. It is 0 for a file that is not audio."""
     if is_audio(content, is_expected=True):
         with suppress(ValueError), _opened(content) as file:
             return int(file.frames)

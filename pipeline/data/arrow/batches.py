@@ -46,7 +46,10 @@ def halved(batch: pa.RecordBatch, limit: int | None = None) -> Iterator[pa.Recor
 
 
 def resized(batches: Iterable[pa.RecordBatch], rows: int, fed_bytes: int = 0) -> Iterator[pa.RecordBatch]:
-    """Of that many rows, unless they take more than both `READ_BYTES` and the `fed_bytes` that they turn into."""
+    """Regroups the batches to that many rows.
+
+    They get fewer if they would take more than both `READ_BYTES` and the `fed_bytes` that they turn into.
+    """
     held = list[pa.RecordBatch]()
     count = 0
     size = 0
@@ -90,5 +93,8 @@ def by_pixels(batch: pa.RecordBatch, columns: Sequence[str], limit: int) -> Iter
 
 
 def _decoded_size(content: bytes) -> int:
-    """In pixels, each of which is held as several wide numbers where a sample is one float."""
+    """The size of a decoded file, counted in pixels.
+
+    A pixel is held as several wide numbers, and an audio sample as one float.
+    """
     return sample_count(content) // _SAMPLES_IN_A_PIXEL if is_audio(content, is_expected=True) else pixel_count(content)

@@ -10,7 +10,7 @@ CATEGORY_FIELDS = ("category", "category_id", "categories", "label", "labels", "
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """By column. Raises ValueError."""
+    """The class names that the schema's metadata states, by column. Raises ValueError."""
     try:
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
         return {column: names for column, feature in features.items() if (names := _names(feature))}

@@ -13,7 +13,7 @@ from pipeline.shuffling import mixed
 
 
 def row_digests(columns: Iterable[pa.Array], rows: int) -> Array:
-    """As int64, which every reader of Parquet has."""
+    """A hash of each row. It is an int64, since every reader of Parquet has that type."""
     digests = np.zeros(rows, np.uint64)
     for column in columns:
         digests = mixed(digests) + _digests(column)

@@ -58,7 +58,7 @@ def is_deep(content: bytes) -> bool:
 
 
 def pixel_count(content: bytes) -> int:
-    """From the header alone; 0 for what is no image."""
+    """The number of pixels, read from the header alone. It is 0 for a file that is not an image."""
     try:
         if content.startswith(_PNG_START):
             width, height, _ = _PNG_HEADER.unpack_from(content, len(_PNG_START))
@@ -137,7 +137,7 @@ def _opened(content: bytes) -> Iterator[Any]:
 
 
 def _decode_jpeg(content: bytes, height: int, width: int) -> Array:
-    """By the library that Pillow uses too, but straight into an array, which saves a quarter of the time."""
+    """Decodes with the library that Pillow uses too, but straight into an array, which saves a quarter of the time."""
     import simplejpeg
 
     pixels = np.empty((height, width, 3), np.uint8)

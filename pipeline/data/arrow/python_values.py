@@ -71,7 +71,7 @@ def _column(values: Any) -> pa.Array:
 
 
 def _encoded(picture: Any) -> bytes:
-    """As TIFF without compression, which holds all of Pillow's usual modes and takes no time."""
+    """Encodes the picture as TIFF without compression, which holds all of Pillow's usual modes and is fast."""
     sink = io.BytesIO()
     orientation = picture.getexif().get(_ORIENTATION)
     plain = picture.convert("RGBA") if picture.mode == "P" and picture.has_transparency_data else picture

@@ -47,7 +47,10 @@ def is_struct_of(kind: pa.DataType, *names: str) -> bool:
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
-    """Without dictionaries, string views and other libraries' extension types. Raises ValueError."""
+    """The schema with plain types for dictionaries, string views and other libraries' extension types.
+
+    Raises ValueError.
+    """
     if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
         raise ValueError(f"it has several columns named {repeated[0]!r}")
     named = {

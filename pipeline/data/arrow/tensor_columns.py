@@ -86,7 +86,7 @@ def _entries(rows: Sequence[Array]) -> pa.Array:
 
 
 def shaped_type(dtype: np.dtype[Any]) -> pa.DataType:
-    """For tensors that each have a shape of their own."""
+    """The Arrow type of a column in which every tensor has its own shape."""
     elements = pa.array(_storable(np.empty(0, dtype))).type
     return pa.struct({"data": pa.large_list(elements), "shape": pa.list_(pa.int64())})
 
@@ -100,7 +100,10 @@ def shaped_cell(tensor: Array, dtype: np.dtype[Any]) -> tuple[Array, list[int]]:
 
 
 def _storable(values: Array) -> Array:
-    """In native byte order; half floats widened, which few readers take; complex numbers as a last axis of two."""
+    """The values in native byte order.
+
+    Half floats are widened, since few readers take them, and complex numbers get a last axis of two.
+    """
     if values.dtype.kind == "c":
         values = np.stack([values.real, values.imag], axis=-1)
     native = values.dtype.newbyteorder("=")
@@ -115,7 +118,10 @@ def _elements(values: Array) -> pa.Array:
 
 
 def rows_at(batch: pa.RecordBatch, positions: Array | pa.Array) -> pa.RecordBatch:
-    """In place of `take` and `filter`, which in pyarrow 27 read stray memory from a slice of nested fixed lists."""
+    """Selects rows.
+
+    Use it in place of `take` and `filter`, which in pyarrow 27 read stray memory from a slice of nested fixed lists.
+    """
     return pa.concat_batches([batch]).take(positions)
 
 

@@ -44,7 +44,7 @@ def clipping_tally() -> Clipping:
 
 class Bound(NamedTuple):
     inputs: dict[str, Tensors]
-    """By the model's name."""
+    """The input tensors, by the model's name."""
     clipping: Clipping
     picture_sizes: dict[str, Array]
     """By the model's name, the height and width of each row's picture as it is stored."""
@@ -57,7 +57,7 @@ class Binding:
     """Made by the driver, which refuses what is ambiguous, and pickled to the workers."""
 
     feeds: dict[str, list[Feed]]
-    """By the models' names, in their order."""
+    """What feeds each input, by the model's name and in the models' order."""
     open_questions: Sequence[str]
     """Why the job is to be refused."""
     mismatches: Mapping[str, str]
@@ -77,13 +77,13 @@ class Binding:
 
     @property
     def tokenized(self) -> dict[str, Tokens]:
-        """By the name of each model that gets tokens, how they are made."""
+        """How the tokens are made, by the name of each model that gets tokens."""
         readers = ((model, feed.reader) for model, feeds in self.feeds.items() for feed in feeds)
         return {model: reader for model, reader in readers if isinstance(reader, Tokens)}
 
     @property
     def unshrunk_columns(self) -> list[str]:
-        """Those of audio, and of images that reach a model in a size of their own."""
+        """The columns of audio, and those of images that reach a model without being resized."""
         feeds = (feed for model_feeds in self.feeds.values() for feed in model_feeds if isinstance(feed.reader, Images))
         sounds = [reader.columns[0] for reader in self._readers if isinstance(reader, Audio)]
         return sounds + [feed.reader.columns[0] for feed in feeds if feed.form.size is None]

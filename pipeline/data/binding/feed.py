@@ -25,7 +25,7 @@ from pipeline.runners.token_inputs import Role, role_called
 
 BUILT_IN_STEPS = ("layout", "resize", "letterbox", "crop", "channel_order", "mean", "std")
 Made: TypeAlias = dict[tuple[str, int], Mapping[str, Any]]
-"""By function and row, the dictionaries that have served one input and are to serve the others."""
+"""The dictionaries that a user's function has returned, by function and row. One call serves several inputs."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Feed:
         return encoded(values, self.spec, meaning == "codes" or (meaning == "auto" and values.dtype == self.spec.dtype))
 
     def counts(self, block: Block, part: Block) -> dict[str, int]:
-        """Of a `part` that it has converted from the `block`."""
+        """What there is to count in a `part` that it has converted from the `block`."""
         return {"values": part.values.size}
 
     def describe(self, counts: Mapping[str, int]) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class Feed:
             yield Choice(f"normalization of {subject}", value, f"the metadata of {self.normalized_as} states it")
 
     def warnings(self, model: str, counts: Mapping[str, int]) -> list[str]:
-        """On what it has counted."""
+        """The warnings that its counts call for."""
         return []
 
     def _attempt(self, block: Block, faults: Faults, subject: str) -> Iterator[tuple[Block, int]]:
@@ -162,7 +162,10 @@ class Feed:
                 yield row, values
 
     def _entry_in(self, result: Mapping[str, Any]) -> Array:
-        """By the input's name, or by what that name stands for in a text model. A document is without its padding."""
+        """Finds this input's entry by its name, or by what that name stands for in a text model.
+
+        A document comes without its padding.
+        """
         by_role = {role_called(str(key)): key for key in result}
         keys = (self.spec.name, plain_name(self.spec), self.role and by_role.get(self.role))
         if (key := next((key for key in keys if key in result), None)) is None:
@@ -181,7 +184,7 @@ def _as_pcm(signal: Array, spec: TensorSpec) -> Array:
 
 
 def plain_name(spec: TensorSpec) -> str:
-    """Without what the converter adds."""
+    """The input's name without the prefix and suffix that the converter adds."""
     return spec.name.removeprefix("serving_default_").removesuffix(":0")
 
 

@@ -27,7 +27,7 @@ Columns = tuple[str, ...]
 
 
 def match_inputs(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet, trials: Trials) -> list[list[Feed]]:
-    """For each model a feed for each input. Raises `JobRefused`."""
+    """Decides what feeds each input of each model. Raises `JobRefused`."""
     _check_names(models)
     matchings = [_Matching(job, model, dataset, trials) for model in models]
     for matching, tokenized in zip(matchings, token_feeds(job, models, dataset)):
@@ -47,7 +47,7 @@ def match_inputs(job: DataOptions, models: Sequence[ModelInputs], dataset: DataS
 
 
 def input_called(inputs: Sequence[TensorSpec], word: str) -> TensorSpec | None:
-    """By its name, by its name before the converter's additions, or by its position."""
+    """Finds an input by its name, by its name before the converter's additions, or by its position."""
     for names in (
         [spec.name for spec in inputs],
         [plain_name(spec) for spec in inputs],
@@ -90,7 +90,7 @@ class _Matching:
                 self.chosen.add(spec.name)
 
     def take_text(self) -> None:
-        """Without a tokenizer, `--text` is for inputs of strings, or for the user's function."""
+        """Feeds the `--text` columns. Without a tokenizer, they go to inputs of strings, or to the user's function."""
         if not self.job.text or any(isinstance(feed, TokenFeed) for feed in self.feeds.values()):
             return
         takers = [spec for spec in self._open if spec.dtype.hasobject or self.model.spec.preprocess]
@@ -128,7 +128,8 @@ class _Matching:
                 self._take(spec, (name,), "the column has the input's name")
 
     def _is_one_of_its_features(self, column: str, spec: TensorSpec) -> bool:
-        """As `x` is among the columns `x`, `y` and `z`, for an input `x` of three values."""
+        """Whether the column is just one of the input's values, as `x` is among `x`, `y` and `z` for an input `x` of
+        three values."""
         features = self._features()
         return column in features and len(features) == Form.of(spec).size != 1 and not self.model.spec.preprocess
 
@@ -264,7 +265,10 @@ class _Matching:
 
 
 def _counterpart(spec: TensorSpec, model: ModelInputs, other: ModelInputs) -> TensorSpec | None:
-    """By name; else by position, if the shapes agree and no two are alike."""
+    """The other model's input of the same name.
+
+    Failing that, the one at the same position, if the shapes agree and no two are alike.
+    """
     if named := [candidate for candidate in other.inputs if plain_name(candidate) == plain_name(spec)]:
         return named[0]
     ours, theirs = ([Form.of(port) for port in inputs] for inputs in (model.inputs, other.inputs))

@@ -19,7 +19,7 @@ _MANY_VALUES = 16
 
 
 def questions_on(model: str, feed: Feed, trials: Trials) -> Iterator[str]:
-    """As far as the first rows tell. Each refuses the job."""
+    """Yields what the first rows leave ambiguous about this feed. Any such question refuses the job."""
     if _looks_like_codes(feed, trials):
         yield (
             f"{feed.reader} looks like {feed.spec.dtype} codes of {model}, but is stored in a wider type; "

@@ -82,7 +82,10 @@ class Images(Reader):
         return image_blocks(batch, self.columns[0], faults, lambda _, content: self._decode(content))
 
     def resized_blocks(self, batch: pa.RecordBatch, faults: Faults, step: Resize, sizes: Array) -> Iterator[Block]:
-        """With `step` done on each RGB image while it is still in the processor's cache. Their `sizes` are noted."""
+        """Decodes the images, and applies `step` to each while it is still in the processor's cache.
+
+        It notes their `sizes`.
+        """
 
         def decode(row: int, content: bytes) -> Array:
             pixels = self._decode(content)

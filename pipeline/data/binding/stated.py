@@ -51,5 +51,5 @@ def _is_open(feed: Feed) -> bool:
 
 
 def _takes_pixels(feed: Feed) -> bool:
-    """As they are: its quantization, or its first operators, are its normalization."""
+    """Whether the input takes pixels as they are, because its quantization or its first operators normalize them."""
     return bool(feed.spec.dtype == np.uint8 or (feed.spec.dtype.kind != "f" and not feed.spec.quantization))

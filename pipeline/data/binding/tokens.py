@@ -113,7 +113,7 @@ def token_limit(model: ModelSpec, ids: TensorSpec, tokenizer: Tokenizer, texts: 
 
 
 def token_feeds(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSet) -> list[dict[str, Feed]]:
-    """For each model, by input, the feeds of those that a tokenizer serves. Raises `JobRefused`."""
+    """The feeds of the inputs that a tokenizer serves, by input, for each model. Raises `JobRefused`."""
     opened = cache(open_tokenizer)
     # Converters and quantizers often drop the metadata, so a model may take another's.
     stating = [model for model in models if model.metadata.tokenizer]
@@ -131,7 +131,7 @@ def token_feeds(job: DataOptions, models: Sequence[ModelInputs], dataset: DataSe
 
 
 def vocabulary_mismatch(model: ModelInputs, feeds: Sequence[Feed]) -> str | None:
-    """As words that follow the model's name."""
+    """Says how the tokenizer does not fit the model, in words that follow the model's name. None if it fits."""
     rows = model.tokens and model.tokens.vocabulary
     tokenizers = {feed.reader.tokenizer for feed in feeds if isinstance(feed, TokenFeed)}
     return next(filter(None, (tokenizer_mismatch(tokenizer, rows) for tokenizer in tokenizers if rows)), None)

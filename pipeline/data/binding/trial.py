@@ -79,7 +79,7 @@ class Trials:
         return Outcome(None, f"column {field.name!r} is {describe(field)}, which cannot feed it", was_tried=False)
 
     def attempt_like(self, model: ModelInputs, spec: TensorSpec, reader: Reader) -> Outcome:
-        """With what `reader` reads for another model."""
+        """Tries the input with the values that `reader` reads for another model."""
         if isinstance(reader, RawBytes) and reader.part_bytes:
             return self._try(model, spec, reader)
         return self.attempt(model, spec, reader.names)
@@ -207,7 +207,10 @@ def is_feature_in_steps(field: pa.Field) -> bool:
 
 
 def holds_audio(dataset: DataSet, column: str, *, is_expected: bool = False) -> bool:
-    """By its first files' content, or else by their names, since those may all be damaged."""
+    """Whether the column holds audio.
+
+    Its first files' content decides, or else their names, since they may all be damaged.
+    """
     kind = dataset.schema.field(column).type
     loaded = dataset.loaded(column)
     if not (holds_encoded(kind) or is_text(kind)) or (is_text(kind) and dataset.names_its_files):

@@ -57,7 +57,7 @@ class Source(ABC):
         return [0, self.rows]
 
     def numbers(self, places: Array) -> Array:
-        """Of the rows at those places. `read` counts places, which only in a selection differ from the numbers."""
+        """The row numbers at those places. `read` counts places, which differ from the numbers only in a selection."""
         return places
 
     def place_of_row(self, row: int) -> int:
@@ -114,7 +114,7 @@ class Request:
 
 
 def check_sample_size(shape: Sequence[int], item_bytes: int, limit: int) -> None:
-    """For the formats in which a small file can unpack to any size. Raises ValueError."""
+    """Raises ValueError for a sample that is too large. In some formats, a small file can unpack to any size."""
     if (size := math.prod(shape) * item_bytes) > limit:
         raise ValueError(
             f"one sample of the shape {list(shape)} takes {size:,} bytes, over the limit of {limit:,}; "

@@ -59,7 +59,10 @@ def open_coco(request: Request) -> ListedPictures:
 
 
 def _categories(categories: list[dict[str, Any]], annotations: list[dict[str, Any]]) -> dict[int, str]:
-    """Without the empty one that Roboflow puts above the others, often under the name of one of them."""
+    """The categories' names.
+
+    It leaves out the empty category that Roboflow puts first, often under the name of another.
+    """
     above = {category.get("supercategory") for category in categories}
     used = {int(annotation["category_id"]) for annotation in annotations}
     if len({int(category["id"]) for category in categories}) < len(categories):

@@ -30,9 +30,9 @@ class _Index:
     types: list[pa.DataType]
     decimal: str
     starts: list[tuple[int, int]]
-    """For each block, a byte offset and a line number from which its first row is the next."""
+    """For each block, the byte offset and the line number at which to start reading for its first row."""
     lines: Array
-    """For each row."""
+    """The line number of each row."""
     prose: frozenset[str]
     """The columns for a tokenizer, to which spaces matter and an empty cell is an empty text."""
     keeps_spaces: bool
@@ -106,7 +106,7 @@ def _block_rows(width: int) -> int:
 
 
 def _misalignment(record: CsvRow, width: int) -> str | None:
-    """With a cell too many or too few, any of the others may be in the wrong column."""
+    """Says so if the record has a cell too many or too few, since any other cell may then be in the wrong column."""
     is_aligned = len(record.cells) <= width <= record.fields
     return None if is_aligned else f"it has {len(record.cells)} cells, but there are {width} columns"
 

@@ -19,7 +19,7 @@ class CsvRow(NamedTuple):
     line: int
     """The first of its lines, from 1."""
     cells: list[str]
-    """Without empty ones at the end."""
+    """The cells, without empty ones at the end."""
     fields: int
     """How many there were with those."""
     last_line: int
@@ -126,7 +126,10 @@ def _top(table: Sequence[CsvRow], width: int, words: set[str]) -> int:
 
 
 def _usual_width(table: Sequence[CsvRow]) -> int:
-    """Of the lower half of the records, since titles are at the top; the greatest of those that are most common."""
+    """The most common number of cells, and the greatest in a tie.
+
+    Only the lower half of the records counts, since titles are at the top.
+    """
     widths = [len(record.cells) for record in table]
     lower = Counter(widths[len(widths) // 2 :])
     whole = Counter(widths)

@@ -19,7 +19,7 @@ def _number(mark: str, other: str) -> str:
 
 
 NUMBER = {"point": _number(".", ","), "comma": _number(",", ".")}
-"""By the decimal mark."""
+"""The pattern of a number, for each decimal mark."""
 INTEGER = "^-?[0-9]{1,18}$"
 PADDED = "^(0[0-9]+|[0-9]{19,})$"
 """Digits that a number would not give back, as in identifiers."""

@@ -78,7 +78,7 @@ class Folder:
         return self._filesystem.open_input_file(self.path_of(name))
 
     def read_each(self, names: Sequence[str], absent: bytes | None = None) -> list[bytes | str]:
-        """For each file its content, or the reason why there is none."""
+        """Returns each file's content, or the reason why it has none."""
 
         def read(name: str) -> bytes | str:
             try:
@@ -114,7 +114,10 @@ class Folder:
         return hashlib.sha256(repr(stamps).encode()).hexdigest()
 
     def stamps(self, names: Sequence[str], *, by_listing: bool) -> list[str | None]:
-        """Each starts with the file's size. `by_listing`, a store's listings stand in for a request to each object."""
+        """A stamp for each file, which starts with its size.
+
+        With `by_listing`, a store's listings replace a request for each object.
+        """
         filesystem = self._filesystem
         paths = list(map(self.path_of, names))
 
@@ -169,7 +172,7 @@ class Files:
 
     folder: Folder
     names: pa.Array
-    """In order."""
+    """The files' names, in order."""
     sizes: Array
     subfolders: pa.Array
     """Empty ones too. None are listed for a glob."""
@@ -309,7 +312,10 @@ def _real(path: str) -> str:
 
 
 def _without_outputs(folder: Folder, found: dict[str, Any], output: str) -> dict[str, Any]:
-    """Without what jobs wrote, which would pass for more rows. Data that shares a folder with it still counts."""
+    """Leaves out the files that jobs wrote, which would pass for more rows.
+
+    Data that shares a folder with them stays.
+    """
     files = [name for name, info in found.items() if info.is_file]
     folders = {name.rpartition("/")[0] for name in files} | (found.keys() - files)
     folders |= {str(above) for name in folders for above in PurePosixPath(name).parents}

@@ -48,7 +48,8 @@ def open_images(request: Request) -> SampleFiles:
 
 
 def by_stem(names: Sequence[str], others: Sequence[str]) -> list[str | None]:
-    """For each name the other of its stem: in the same subfolder, or else the only one anywhere."""
+    """Pairs each name with the one of `others` that has its stem: in the same subfolder, or else the only one
+    anywhere."""
     stems = defaultdict(set)
     for other in others:
         stem = posixpath.splitext(other)[0]

@@ -43,9 +43,9 @@ class Lines:
 @dataclass(frozen=True)
 class _Index:
     starts: list[tuple[int, int]]
-    """For each block, the position from which its first row is the next."""
+    """For each block, the position at which to start reading for its first row."""
     lines: Array
-    """For each row."""
+    """The line number of each row."""
 
 
 class LineFiles(TableFiles):

@@ -21,7 +21,7 @@ class FileColumn:
     names: pa.Array
     field: pa.Field
     cell: Callable[[bytes, str], Any]
-    """From a file's content and name. Raises ValueError for a bad file."""
+    """Makes a cell from a file's content and name. Raises ValueError for a bad file."""
     folder: Folder | None = None
     """If it is not the source's."""
     absent: bytes | None = None
@@ -49,7 +49,7 @@ def _with_name(content: bytes, name: str) -> tuple[bytes, str]:
 
 
 def media_column(column: str, names: pa.Array, folder: Folder | None = None) -> FileColumn:
-    """Of pictures or audio files, which are decoded later."""
+    """A column of pictures or audio files, which are decoded later."""
     return FileColumn(names, pa.field(column, IMAGE_CELL), _with_name, folder)
 
 

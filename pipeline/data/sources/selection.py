@@ -16,7 +16,10 @@ _READ_ACROSS = 32
 
 
 class Selection(Source):
-    """Those at the places that are `listed`, or all `but` those. `name` stands for the choice in the identity."""
+    """The rows at the places that are `listed`, or all `but` those.
+
+    `name` stands for this choice in the source's identity.
+    """
 
     def __init__(
         self, whole: Source, listed: Array, name: str, *, but: bool = False, stages: Sequence[int] = ()

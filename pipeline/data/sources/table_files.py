@@ -45,7 +45,8 @@ class TableFiles(Source):
 
     @abstractmethod
     def scan(self, name: str, notes: Any, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        """From `block` to the end of the file, about `rows` at a time, with those of `columns` that it has."""
+        """Reads from `block` to the end of the file, about `rows` at a time, with those of `columns` that the file
+        has."""
 
     def __init__(self, request: Request) -> None:
         files = request.files

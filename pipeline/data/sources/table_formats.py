@@ -16,7 +16,7 @@ _TABLES = {
     "metadata": ("an Iceberg", "pyiceberg's table.scan().to_arrow()"),
     ".hoodie": ("a Hudi", "what Hudi's own reader returns"),
 }
-"""By the folder that marks one."""
+"""The table formats, by the name of the folder that marks one."""
 
 
 def refuse_table_formats(files: Files) -> None:

@@ -124,7 +124,7 @@ class _Labels:
     classes: frozenset[int]
     points: int
     values: int
-    """For each point: 2, or 3 with its visibility."""
+    """How many values each point has: 2, or 3 with its visibility."""
 
     def __call__(self, content: bytes, name: str) -> dict[str, Any]:
         objects: dict[str, list[Any]] = {"bbox": [], "category": [], "keypoints": []}

@@ -54,7 +54,7 @@ class ByteTable:
         return results.reshape(values.shape), clipped
 
     def _translated(self, values: Array) -> tuple[Array, int]:
-        """From bytes to bytes by one table, which Python does three times as fast as numpy."""
+        """Maps bytes to bytes through one table, which Python does three times as fast as numpy."""
         content = bytearray(np.ascontiguousarray(values).data)
         results = np.frombuffer(content.translate(self.entries.tobytes()), self.entries.dtype).reshape(values.shape)
         return results, 0 if self.clipped is None else content.translate(self.clipped.tobytes()).count(1)

@@ -32,7 +32,10 @@ class Chain:
 
     @classmethod
     def of(cls, options: InputOptions, spec: TensorSpec, form: Form, codes_of: TensorSpec | None, images: bool) -> Self:
-        """For a column of `images` or of tensors, which holds real values or the codes of some input."""
+        """Builds the chain for a column of `images` or of tensors.
+
+        The column holds real values, or the codes of some input.
+        """
         picture = form.picture(None if images else options.layout)
         lengths = {len(options.mean), len(options.std)}
         is_whole = codes_of is not None or (spec.dtype.kind != "f" and not spec.quantization and not options.normalizes)

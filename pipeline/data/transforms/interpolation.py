@@ -52,7 +52,7 @@ def _neighbours(places: Array, size: int) -> tuple[Array, Array, Array]:
 
 
 def _opencv_bytes(images: Array, height: int, width: int) -> Array:
-    """In its fixed point: weights of 11 bits, and sums that drop 4 bits between the two directions."""
+    """Resizes in OpenCV's fixed point: weights of 11 bits, and sums that drop 4 bits between the two directions."""
     (above, below, y), (left, right, x) = (
         _neighbours(_places(size, count, np.float64), size) for size, count in zip(images.shape[1:], (height, width))
     )

@@ -41,7 +41,7 @@ class Tokenizer(ABC):
 
     @property
     def identity(self) -> str:
-        """As a job's fingerprint has it."""
+        """What stands for this tokenizer in a job's fingerprint."""
         return f"one with the SHA-256 {self.digest[:16]}"
 
     @property
@@ -84,7 +84,7 @@ class Tokenizer(ABC):
         return around[:before], around[before:]
 
     def encode_bare(self, text: str) -> list[int]:
-        """Without those special tokens."""
+        """The text's ids, without special tokens around them."""
         before, after = self.marks
         ids = self.encode([text]).ids
         return ids[len(before) : len(ids) - len(after)]

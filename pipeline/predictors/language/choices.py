@@ -33,7 +33,7 @@ class Question:
     row: int
     prompt: str
     choices: Sequence[str | list[int]]
-    """As the data has them."""
+    """The choices as the data has them."""
     context: Array
     continuations: list[Array]
     """These two are token ids."""
@@ -47,7 +47,7 @@ class Question:
 
     @property
     def best_by_length(self) -> int:
-        """By the likelihood for each character, which does not favour short choices."""
+        """The best choice by likelihood per character, which does not favour short choices."""
         return int((self.likelihoods / np.maximum(list(map(len, self.choices)), 1)).argmax())
 
 
@@ -138,7 +138,7 @@ class ChoiceInvoker(PromptInvoker):
     def _in_windows(
         self, runners: Sequence[Runner], questions: list[Question]
     ) -> Iterator[tuple[Array, list[_Target]]]:
-        """Each choice runs with its context."""
+        """Runs each choice together with its context."""
         pairs = [(question, choice) for question in questions for choice in range(len(question.choices))]
         ids = [np.append(question.context, question.continuations[choice]) for question, choice in pairs]
         windows = [Window(at, 0, len(ids[at]) - 1, len(pair[0].context) - 1) for at, pair in enumerate(pairs)]

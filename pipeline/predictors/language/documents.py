@@ -90,7 +90,7 @@ class WindowInvoker(Invoker):
 
     @property
     def _window_bytes(self) -> tuple[int, int]:
-        """Of the logits of one call, and of the caches."""
+        """The bytes of one call's logits, and the bytes of the caches."""
         scoring = self.language.scoring
         caches = self.language.cache_bytes
         if in_place := self.language.in_place:  # a window keeps its hidden states, which are far smaller than one slot
@@ -141,7 +141,10 @@ class _Scores:
         self._logits = [np.empty((*tokens.shape, width), np.float32) for tokens in self._tokens]
 
     def add(self, codes: Sequence[Array], places: Sequence[tuple[int, int]]) -> None:
-        """Each model's logits for one place of several windows. `places` has each one's row, and its place there."""
+        """Takes each model's logits for one place of several windows.
+
+        `places` has each window's row, and the place in that row.
+        """
         step = max(1, _REDUCED_VALUES // self._invokers[0].vocabulary)
         for start in range(0, len(codes[0]), step):
             chunk = places[start : min(start + step, len(codes[0]))]

@@ -37,7 +37,7 @@ class Answer:
     """The prompt as the data has it."""
     prompt: Array
     ids: list[int] = field(default_factory=list)
-    """Without a stop token."""
+    """The generated tokens, without a stop token."""
     text: str | None = None
     stop_reason: Literal["stop", "length", "context"] | None = None
     has_nan: bool = False

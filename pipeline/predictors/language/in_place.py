@@ -22,7 +22,7 @@ class Stretch(NamedTuple):
     """Consecutive tokens of one sequence. Its slot must hold the places before `start`."""
 
     row: int
-    """Of the batch, for errors."""
+    """Its row in the batch, for error messages."""
     slot: int
     start: int
     tokens: Array

@@ -22,7 +22,7 @@ class Passage(NamedTuple):
 
 
 def worst_passages(values: Array, count: int) -> list[Passage]:
-    """Those with the largest sums, none overlapping another. A shorter document counts as padded with zeros."""
+    """The passages with the largest sums, none overlapping another. A shorter document counts as padded with zeros."""
     size = min(_TOKENS, len(values))
     sums = np.append(0, _finite(values).cumsum(dtype=np.float64))
     totals = sums[size:] - sums[:-size]

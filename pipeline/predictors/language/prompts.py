@@ -57,7 +57,7 @@ class Prompter:
 
     @property
     def settings(self) -> Mapping[str, str]:
-        """As a job's fingerprint has them."""
+        """What stands for this prompter in a job's fingerprint."""
         chat = hashlib.sha256(repr(self.chat).encode()).hexdigest()[:16]
         return {"tokenizer": self.tokenizer.identity if self.tokenizer else "none", "chat settings": chat}
 
@@ -88,7 +88,7 @@ class Prompter:
         return [stop for stop in self.chat.stop_tokens if isinstance(stop, str) and len(self._ids_of_token(stop)) > 1]
 
     def text(self, prompt: str | list[dict[str, str]]) -> str:
-        """As the model gets it. Raises ValueError."""
+        """The prompt's text as the model gets it, in the chat template if one is used. Raises ValueError."""
         if isinstance(prompt, str) and not self.uses_template:
             return prompt
         if not self.chat.has_template:
@@ -107,7 +107,7 @@ class Prompter:
         return self.encode(self.text(prompt))  # type: ignore[arg-type]
 
     def encode(self, text: str) -> Array:
-        """With one start token, if the model wants one or the text has one."""
+        """The text's ids. They begin with one start token if the model wants one or the text has one."""
         if self.tokenizer is None:
             raise ValueError("it is text, and the model has no tokenizer; give --tokenizer")
         start = self.chat.start_token
@@ -161,7 +161,7 @@ class Prompter:
 
 
 def _chat_beside(tokenizer: str | None) -> ChatMetadata:
-    """From the files that Hugging Face saves with a tokenizer."""
+    """Reads the chat settings from the files that Hugging Face saves beside a tokenizer."""
     if not tokenizer:
         return ChatMetadata()
 

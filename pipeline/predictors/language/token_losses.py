@@ -29,7 +29,7 @@ class ScoredDocuments(NamedTuple):
         return np.concatenate([tokens[name] for tokens in self.tokens])
 
     def sums(self, values: Array) -> Array:
-        """From a value for each token to their sum for each document."""
+        """Adds up a value for each token to a sum for each document."""
         rows = np.repeat(np.arange(len(self.tokens)), self.counts)
         return np.bincount(rows, values, len(self.tokens)).astype(np.float64)
 

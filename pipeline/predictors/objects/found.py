@@ -45,7 +45,7 @@ class Detector:
     outputs: Mapping[str, Output]
     input_size: tuple[int, int] | None
     class_count: int | None
-    """As far as names or labels tell."""
+    """The number of classes, if names or labels tell it."""
     metadata: Metadata
     keypoints: int | None
     """How many a pose has, if poses are wanted."""
@@ -81,7 +81,7 @@ class Decoder(ABC):
 
 
 def corner_and_size(corners: Array) -> Array:
-    """From left, top, right and bottom to COCO's left, top, width and height."""
+    """Converts left, top, right and bottom to COCO's left, top, width and height."""
     return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
 
 

@@ -16,7 +16,7 @@ _USUAL_IOU = 0.3
 
 
 class MediaPipe(Decoder):
-    """As MediaPipe's object detector does, it takes each anchor's best class, and suppresses across classes."""
+    """Decodes as MediaPipe's object detector does: it takes each anchor's best class, and suppresses across classes."""
 
     name = "mediapipe"
 
@@ -53,7 +53,7 @@ class MediaPipe(Decoder):
 
 
 def _output_for(model: Detector, role: str, anchors: int, values: int) -> str:
-    """By its size, and where both outputs have that, by its name in the metadata."""
+    """Finds the output by its size. If both outputs have that size, its name in the metadata decides."""
     fitting = [key for key, output in model.outputs.items() if math.prod(output.spec.shape) == anchors * values]
     named = [key for key in fitting if model.outputs[key].metadata.name == role]
     if len(keys := named or fitting) != 1:

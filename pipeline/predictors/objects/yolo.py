@@ -19,7 +19,11 @@ _TASKS = {"detect": "detection", "segment": "detection", "pose": "keypoints"}
 
 
 class Yolo8(Decoder):
-    """For each anchor a centre, a size and each class's score; or a list of corners, each with a score and a class."""
+    """Decodes YOLOv8 and later.
+
+    The output has a centre, a size and each class's score for every anchor; or it lists corners, each with a score and
+    a class.
+    """
 
     name = "yolov8"
     stays_in_picture = True

@@ -10,7 +10,7 @@ from pipeline.predictors.objects.found import Detector
 
 BOX_FIELDS = 4
 LISTED_FIELDS = 6
-"""Of a model that lists its best boxes: the box, the score and the class."""
+"""The values for each box, in a model that lists its best boxes: four corners, the score and the class."""
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
 _PROBED_PICTURES = 8
 _LARGEST_FRACTION = 4
@@ -22,7 +22,7 @@ _USUAL_LIST = 300
 @dataclass(frozen=True)
 class Layout:
     key: str
-    """Of the output: a table with an entry for each anchor, or for each listed box."""
+    """The output's key. That output is a table with an entry for each anchor, or for each listed box."""
     has_fields_first: bool
     is_listed: bool
     first_score: int
@@ -35,7 +35,7 @@ class Layout:
     has_point_fractions: bool = False
 
     def table(self, output: Array) -> Array:
-        """With an entry in each row."""
+        """The output as a table with one entry in each row."""
         table = output.reshape(output.shape[-2:])
         return table.T if self.has_fields_first else table
 

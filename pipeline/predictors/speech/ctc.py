@@ -85,6 +85,6 @@ class CtcInvoker(SpeechInvoker):
 
 
 def _shaped(samples: Array, spec: TensorSpec) -> Array:
-    """As one row."""
+    """The samples in the input's shape, as one row."""
     axis = max(range(len(spec.shape)), key=lambda at: (at > 0 and spec.shape_signature[at] < 0, spec.shape[at]))
     return samples.reshape(1, *(-1 if at == axis else 1 for at in range(len(spec.shape))))

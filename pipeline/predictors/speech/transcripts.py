@@ -62,7 +62,7 @@ class SpeechInvoker(Invoker):
 
 
 def run_rows(runner: Runner, inputs: Sequence[tuple[TensorSpec, Array]], output: TensorSpec) -> Array:
-    """From real values to real values. Raises ValueError."""
+    """Runs the model on real values, and returns real values. Raises ValueError."""
     codes = {
         spec.name: spec.quantize(rows)[0] if spec.quantization else rows.astype(spec.dtype) for spec, rows in inputs
     }

@@ -45,7 +45,7 @@ class Spread(Accumulator):
 
 
 class Peaks(Accumulator):
-    """Each channel's extremes, and 0."""
+    """The lowest and the highest value of each channel, widened to include 0."""
 
     def __init__(self) -> None:
         self.low, self.high = np.zeros(1, np.float32), np.zeros(1, np.float32)

@@ -24,7 +24,7 @@ from pipeline.tensors import Tensors
 INPUT = "input "
 RESULT = "result "
 _VALUES = 1 << 19
-"""Of one tensor, over all rows."""
+"""How many values of one tensor are sampled, over all rows."""
 _VECTORS_PER_INPUT = 32
 _LEAST_VECTORS = 1 << 14
 
@@ -45,9 +45,9 @@ class Observer(Consumer[Statistics]):
     tensors: Sequence[str]
     """The float tensors, each as `INPUT` or `RESULT` and its name."""
     by_channel: frozenset[str]
-    """Those of them whose channels' extremes are wanted."""
+    """The `tensors` for which each channel's extremes are wanted."""
     patches: Mapping[str, Patches]
-    """By their nodes' results."""
+    """How to sample each layer's inputs, by the name of the layer's result."""
     token_input: str | None
     rows: int
     gram_width: int
@@ -138,7 +138,7 @@ class _Tap:
 
 @dataclass
 class _StreamsTap:
-    """Each step counts as a row."""
+    """Shows the observer the calls of a stream. Each step counts as a row."""
 
     tap: _Tap
     streams: Streams
@@ -187,7 +187,7 @@ def _channel_extremes(pictures: Array) -> tuple[Array, Array]:
 
 
 def _filled(ids: Any) -> Array | None:
-    """For each token, whether it comes ahead of the repeats that end its row."""
+    """Whether each token is text, and not part of the repeated padding that ends its row."""
     if isinstance(ids, list) and len(ids) > 1:
         return None
     flat = np.reshape(ids, (len(ids), -1))

@@ -33,7 +33,7 @@ class Built:
     exceptions: dict[Node, tuple[str, str]]
     """The float model's nodes that lack their layer's precision: what they compute in, and why."""
     slow: dict[Node, str]
-    """Those that have it, and take longer on the target than they would in float, and why."""
+    """The quantized nodes that take longer on the target than they would in float, each with the reason."""
 
 
 class Builder:

@@ -52,7 +52,10 @@ class Constants:
         return unpacked or node.op == "EMBEDDING_LOOKUP" or (is_dense_on_one and dtype is not DType.INT16)
 
     def stored_narrowly(self, value: Value, dtype: DType) -> Rounded | None:
-        """For a constant that a DEQUANTIZE widens again. None where that loses its values."""
+        """Stores a constant in a narrow type, for a DEQUANTIZE to widen again.
+
+        None where that would lose its values.
+        """
         data = np.asarray(value.data)
         if dtype is DType.FLOAT16:
             return Rounded(data.astype(np.float16), None) if np.abs(data).max() <= np.finfo(np.float16).max else None

@@ -26,7 +26,7 @@ NO_KERNEL = "there is no kernel for it in this precision"
 
 
 def real_operands(node: Node) -> list[Value]:
-    """Those that have a say in its scales."""
+    """The operands that have a say in the node's scales."""
     operands = node.inputs[:1] if pads_for_maximum(node) else node.inputs
     return [value for value in operands if value and is_real(value)]
 
@@ -72,7 +72,7 @@ def _carriers(graph: Graph) -> set[Value]:
 
 
 class Drawback(NamedTuple):
-    """Of a quantized node on its target."""
+    """What is wrong with a quantized node on its target."""
 
     node: Node
     reason: str

@@ -86,7 +86,10 @@ class GraphRewriter:
         return value in self._spreads and bool(np.isfinite([self._spreads[value].low, self._spreads[value].high]).all())
 
     def _joined_results(self) -> dict[Value, Value]:
-        """For a tensor that only goes into a join, the join's result: made in its scale, it needs no conversion."""
+        """Maps each tensor that only goes into a join to the join's result.
+
+        If it is made in that scale, it needs no conversion.
+        """
         joins: dict[Value, Value] = {}
         for node in reversed(list(self._source)):
             if self._activations(node).is_integer and has_trait(node, KEEPS_SCALE) and is_real(node.outputs[0]):

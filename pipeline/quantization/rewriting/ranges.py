@@ -30,7 +30,8 @@ def covering(low: float, high: float, dtype: DType, *, symmetric: bool = False) 
 
 
 def fixed(low: float, high: float, dtype: DType) -> Quantization:
-    """As TFLite's kernels demand it: a power of two, whose last code lies one step short of the range."""
+    """The quantization that TFLite's kernels demand: a power of two, whose last code lies one step short of the
+    range."""
     least, most = dtype.bounds
     if dtype is DType.INT16:
         return Quantization(max(-low, high) / -least)
@@ -39,7 +40,7 @@ def fixed(low: float, high: float, dtype: DType) -> Quantization:
 
 
 def calibrated(spread: Spread, dtype: DType, *, may_clip: bool) -> Quantization:
-    """With the least squared error, of rounding and clipping together."""
+    """The quantization with the least squared error, of rounding and clipping together."""
     low, high = min(spread.low, 0), max(spread.high, 0)
     if dtype is DType.INT16:
         return covering(low * _HEADROOM, high * _HEADROOM, dtype)
@@ -55,7 +56,7 @@ def calibrated(spread: Spread, dtype: DType, *, may_clip: bool) -> Quantization:
 
 
 def channel_gains(peaks: Peaks, scales: Quantization, dtype: DType) -> Array:
-    """By how much each channel can be amplified within the tensor's range."""
+    """How much each channel can be amplified within the tensor's range."""
     ends = (np.array(dtype.bounds) - scales.zero_point) * float(scales.scale)
     with np.errstate(all="ignore"):
         used = np.fmax(np.nan_to_num(peaks.low / ends[0], posinf=0), np.nan_to_num(peaks.high / ends[1], posinf=0))

@@ -9,7 +9,7 @@ from pipeline.quantization.precisions import Precision
 
 _CONVERSION_BYTES = 200
 _SCALE_BYTES = 12
-"""With its zero point."""
+"""The bytes that one scale and its zero point take in a file."""
 
 
 class Choice(NamedTuple):
@@ -41,7 +41,7 @@ def estimated_bytes(layer: Layer, layers: Layers, precision: Precision) -> float
 
 
 def steps_up(choices: Mapping[Layer, Sequence[Choice]]) -> list[Step]:
-    """From each layer's first choice on."""
+    """The steps to more bits, starting from each layer's first choice."""
     return sorted(
         (step for layer, layer_choices in choices.items() for step in _hull(layer, layer_choices)),
         key=lambda step: -step.gain,

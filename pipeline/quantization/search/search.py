@@ -25,7 +25,7 @@ _FILLINGS = 12
 _CONVERSIONS_SAVED = 500
 """The bytes by which a step may be cheaper than its estimate."""
 _NOISE_SPREAD = 4
-"""Of the noise's relative standard error, times the root of the rows."""
+"""The noise's relative standard error, times the square root of the number of rows."""
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Candidate:
     has_room: bool
     """Whether there are requirements, and it is likely to meet them on other rows too."""
     summary: Summary
-    """Of its comparison on the search's rows."""
+    """The summary of its comparison on the search's rows."""
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Search:
     builder: Builder
     save: Callable[[Module, Path], None]
     file: Path
-    """For candidates, and named as theirs must be."""
+    """The file to which each candidate is written. It has the name that a candidate must have."""
     trials: Trials
     split: Split
     group: WorkerGroup
@@ -66,7 +66,7 @@ class Search:
         self._lay_path(self._slow_layers())
 
     def _slow_layers(self) -> set[Layer]:
-        """Those that the lowest rung makes slower on the target than float would."""
+        """The layers that the lowest precision makes slower on the target than float would."""
         built = self.builder.build(dict.fromkeys(self.layers.all, self.ladder[0]))
         return set() if self.ladder[0] in KEPT_FAST else {self.layers.of[node] for node in built.slow}
 
@@ -166,7 +166,7 @@ class Search:
         return self._checked[key]
 
     def _noises(self, cases: Sequence[Plan]) -> Iterator[float]:
-        """At the outputs, with the layers of each case quantized and all others in float."""
+        """The noise at the outputs for each case, with that case's layers quantized and all others in float."""
         files: list[Path] = []
         for at, case in enumerate(cases):
             files.append(self.file.with_stem(f"trial{len(files)}"))

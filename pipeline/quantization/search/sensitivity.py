@@ -12,10 +12,13 @@ from pipeline.quantization.rewriting.constants import Constants
 from pipeline.quantization.search.path import Choice, estimated_bytes
 
 _MOST_GROUPS = 24
-"""Each takes a run of the whole model for each rung, so their number must not grow with the model."""
+"""The most groups of layers.
+
+Each takes a run of the whole model for each precision, so their number must not grow with the model.
+"""
 _MEASURED_RUNGS = 2
 _FINER = 256
-"""By how much four more bits cut the noise."""
+"""The factor by which four more bits cut the noise."""
 _TINY = 1e-30
 
 

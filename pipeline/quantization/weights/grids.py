@@ -16,7 +16,10 @@ _HALF_RANGE = 2.0**-17, 2.0**15
 
 @dataclass(frozen=True)
 class Grid:
-    """For matrices of `[groups, channels, depth]`. Its arrays are `[groups, channels, blocks]`."""
+    """The values that weights can be rounded to, for matrices of `[groups, channels, depth]`.
+
+    Its arrays are `[groups, channels, blocks]`.
+    """
 
     scale: Array
     zero_point: Array
@@ -45,11 +48,11 @@ class Grid:
 
     @property
     def bounds(self) -> tuple[Array, Array]:
-        """Of steps from zero."""
+        """The lowest and the highest number of steps from zero."""
         return self.least - self.zero_point, self.most - self.zero_point
 
     def nearest(self, matrices: Array) -> Array:
-        """In steps from zero."""
+        """The nearest value for each weight, in steps from zero."""
         steps = (matrices.reshape(*self.scale.shape, -1) / self.scale[..., None]).reshape(matrices.shape)
         low, high = (self.least, self.most) if self.least else self.bounds
         return np.asarray(np.rint(steps, out=steps).clip(low, high, out=steps))
@@ -58,7 +61,7 @@ class Grid:
         return np.asarray(steps.reshape(*self.scale.shape, -1) * self.scale[..., None]).reshape(steps.shape)
 
     def best_shrunk(self, matrices: Array, factors: tuple[float, ...], importance: Array) -> Self:
-        """Each block with the factor that leaves the least squared error. `importance` is `[groups, depth]`."""
+        """Shrinks each block by the factor that leaves the least squared error. `importance` is `[groups, depth]`."""
         weighting = importance.astype(np.float32).reshape(len(importance), self.scale.shape[2], -1)
         errors = []
         for grid in map(self.shrunk, factors):

@@ -7,7 +7,7 @@ from pipeline.quantization.layers import Weights
 
 
 def as_matrices(weights: Weights, groups: int, data: Array | None = None) -> Array:
-    """Of its own data, or of `data` in that shape."""
+    """Arranges the weights' own data as matrices, or `data` if that is given in the weights' shape."""
     by_channel = np.moveaxis(weights.data if data is None else data, weights.axis, 0)
     return by_channel.reshape(groups, weights.channels // groups, -1)
 

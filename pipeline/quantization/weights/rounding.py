@@ -19,7 +19,7 @@ from pipeline.quantization.weights.matrices import as_matrices, as_stored
 _FACTORS = {DType.INT4: (0.55, 1.15), DType.INT8: (0.97, 1.1)}
 """Between which a grid is tried, relative to the finest that clips nothing. A short line may happen to suit one."""
 _PLAIN_FACTORS, _BLOCK_FACTORS = (1.0, 0.92, 0.84, 0.76, 0.68, 0.6), (1.0, 0.95, 0.9, 0.84)
-"""For 4 bits, where there is no data or no time to try each with feedback."""
+"""The factors to try for 4 bits, where there is no data, or no time to try each with error feedback."""
 _TRIED_WEIGHTS = {DType.INT4: 1 << 19, DType.INT8: 1 << 16}
 _LEAST_TRIES = 4
 _MOST_TRIES = 96
@@ -44,7 +44,10 @@ def corrects_bias(node: Node) -> bool:
 
 
 def rounded(weights: Weights, dtype: DType, block: int, has_one_scale: bool, grams: Mapping[Node, Gram]) -> Rounded:
-    """With one scale, with one for each `block` of a channel's weights, or else with one for each channel."""
+    """Rounds the weights.
+
+    They get one scale, or one for each `block` of a channel's weights, or else one for each channel.
+    """
     if dtype is DType.FLOAT16:
         return Rounded(weights.data.astype(np.float16), None)
     spans = _spans(weights, grams) if dtype.numpy.itemsize == 1 else []
@@ -62,7 +65,7 @@ def rounded(weights: Weights, dtype: DType, block: int, has_one_scale: bool, gra
 
 
 def _spans(weights: Weights, grams: Mapping[Node, Gram]) -> list[Span]:
-    """Of all the layers that read the weights, together."""
+    """The input statistics of all the layers that read the weights, together."""
     known = [(grams[node], corrects_bias(node)) for node in weights.readers if node in grams]
     all_moments = [gram.moments(centred=centred) for gram, centred in known]
     alike = [moments for moments in all_moments if [x.shape for x in moments] == [x.shape for x in all_moments[0]]]

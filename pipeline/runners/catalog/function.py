@@ -28,7 +28,7 @@ Layout: TypeAlias = Literal["hwc", "chw"]
 Function: TypeAlias = Callable[..., Any]
 
 _TRIAL_SIZES = (64, 96)
-"""For a free size. Both suit a network that halves its picture five times."""
+"""The picture sizes to try where the size is free. Both suit a network that halves its picture five times."""
 _UNPICKLED = b"cannot be pickled: "
 
 
@@ -80,7 +80,7 @@ class FunctionRunner(RowByRowRunner):
 
 
 class _Caller:
-    """From one row's inputs to its outputs by name, whichever library the function is written in."""
+    """Calls the function on one row's inputs and names its outputs, whichever library the function is written in."""
 
     def __init__(self, function: Function, inputs: Sequence[TensorSpec], tokens: TokenInputs | None) -> None:
         self._function = function
@@ -128,13 +128,16 @@ def _parameters(function: Function) -> list[str]:
 
 
 def _parameter_for(name: str, role: Role | None, parameters: Sequence[str]) -> str | None:
-    """By the input's name, or by what it is to a text model. Converters do not keep the inputs' order."""
+    """Finds the parameter by the input's name, or by its role in a text model.
+
+    Converters do not keep the inputs' order.
+    """
     by_role = (parameter for parameter in parameters if role and role_called(parameter) == role)
     return name if name in parameters else next(by_role, None)
 
 
 def _named_arrays(result: Any) -> dict[str, Array]:
-    """From an array, a tuple of them, or a dictionary. What is no array of numbers, such as a cache, is left out."""
+    """Names the arrays in a result: an array, a tuple or a dictionary. Anything else, such as a cache, is left out."""
     if isinstance(result, Mapping):
         named = {str(name): value for name, value in result.items()}
     elif isinstance(result, tuple | list) and any(hasattr(value, "shape") for value in result):
@@ -188,7 +191,7 @@ def _output_spec(name: str, first: Array, second: Array, has_free_input: bool) -
 
 
 def _layout_of(specs: Sequence[TensorSpec]) -> Layout | None:
-    """Of the first input that is a picture."""
+    """The layout of the first input that is a picture."""
     for signature in (spec.shape_signature for spec in specs if len(spec.shape) == 4):
         return "chw" if signature[3] not in (1, 3) and signature[1] in (1, 3) else "hwc"
     return None

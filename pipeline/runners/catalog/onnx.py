@@ -90,7 +90,10 @@ def _session(file: ModelFile) -> Any:
 
 
 def _with_its_weights(file: ModelFile) -> tuple[ModelFile, Any]:
-    """And its graph. Weights that lie in files beside it are taken in, so that workers and the checksum have them."""
+    """Returns the file and its graph.
+
+    Weights in files beside it are taken in, so that workers and the checksum have them.
+    """
     import onnx
     from google.protobuf.message import DecodeError
 

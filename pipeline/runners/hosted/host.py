@@ -39,7 +39,7 @@ class ModelFacts(NamedTuple):
     entry: Entry | None
     """None for subgraph 0."""
     shapes: Shapes | None
-    """Those of the inputs, if they are fixed."""
+    """The inputs' shapes, if they are fixed."""
     outputs: int
     has_state: bool
     arena_bytes: int
@@ -256,7 +256,10 @@ class Host:
         return None
 
     def run(self, rows: Sequence[Row], keeps_state: bool) -> tuple[dict[int, Row | str], float] | str:
-        """By position, each row's outputs; and the seconds that they took. A later step of a stream `keeps_state`."""
+        """Returns each row's outputs by its position, and the seconds that they took.
+
+        A later step of a stream `keeps_state`.
+        """
         outcomes = dict[int, Row | str]()
         self._seconds = 0.0
         with _on_one_core() if self._runtime == "onert" else nullcontext():

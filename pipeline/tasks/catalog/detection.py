@@ -98,7 +98,7 @@ class ObjectScorer(Scorer[Detected, list[Objects]]):
         return rows
 
     def _f1(self, row: Mapping[str, Array], truth: Objects) -> float:
-        """Of the confident detections, at the least overlap."""
+        """The F1 of one picture's confident detections, at the lowest threshold of overlap."""
         counts = (row["score"] >= self.predictor.confident) & (row["ignored"] & 1 == 0)
         both = np.count_nonzero(counts) + np.count_nonzero(~truth.is_ignored)
         return float(2 * np.count_nonzero(counts & (row["matched"] & 1 == 1)) / both) if both else 1.0

@@ -71,7 +71,10 @@ class AudioTotals(Totals):
 
 
 def si_sdr(signal: Array, clean: Array) -> float:
-    """Of Le Roux and others, 2019, with both means removed, over the samples that both have. Raises ValueError."""
+    """SI-SDR (Le Roux and others, 2019), with both means removed, over the samples that both have.
+
+    Raises ValueError.
+    """
     if 2 * (length := min(len(signal), len(clean))) < len(clean):
         raise ValueError(f"the model gave {len(signal):,} samples, and the clean audio has {len(clean):,}")
     means = [samples[:length].mean(dtype=np.float64) for samples in (signal, clean)]
@@ -89,7 +92,7 @@ def si_sdr(signal: Array, clean: Array) -> float:
 
 
 def _lag(signal: Array, clean: Array) -> int:
-    """At which the two are most alike."""
+    """The delay at which the two signals are most alike."""
     size = 2 * _SAMPLES_FOR_THE_LAG
     ours, theirs = (np.fft.rfft(samples[:_SAMPLES_FOR_THE_LAG], size) for samples in (signal, clean))
     return (int(np.abs(np.fft.irfft(ours * theirs.conj())).argmax()) + size // 2) % size - size // 2

@@ -27,7 +27,7 @@ from pipeline.tensors import by_row
 
 _WHITE = 255
 _MOST_DECIBELS = 100.0
-"""For a picture without any error. Its PSNR is infinite, and so would be the mean."""
+"""The PSNR of a picture without any error. Its true PSNR is infinite, and so would be the mean."""
 _WINDOW = 7
 _SKETCH_SIDE = 256
 
@@ -36,7 +36,7 @@ class Picture(NamedTuple):
     """One row's prediction, as height, width and channels."""
 
     values: Array
-    """As the model gives them."""
+    """The values as the model gives them."""
     pixels: Array
     """Bytes, as a screen would show them."""
 
@@ -61,7 +61,7 @@ class PictureOutput:
 @dataclass(frozen=True)
 class Pictures(Predictor[list[Picture]]):
     outputs: Sequence[PictureOutput]
-    """Each participant's."""
+    """The output of each participant."""
 
     def decode(self, outputs: ModelOutputs) -> list[Picture]:
         output = self.outputs[outputs.participant.index]
@@ -77,7 +77,7 @@ class Pictures(Predictor[list[Picture]]):
 @dataclass(frozen=True)
 class PictureScorer(Scorer[list[Picture], list[Array]]):
     float_range: float | None
-    """For labels of floats, from their darkest to their brightest. None for labels of bytes."""
+    """The range from darkest to brightest, for labels of floats. None for labels of bytes."""
 
     def truth(self, records: pa.RecordBatch, baseline: Predicted[list[Picture]]) -> list[Array]:
         if not self.label:

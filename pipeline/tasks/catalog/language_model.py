@@ -99,7 +99,7 @@ class TokenScorer(Scorer[ScoredDocuments, ScoredDocuments]):
 
 
 def _worst_means(documents: ScoredDocuments, field: str) -> Array:
-    """Of each document's worst passage."""
+    """The mean of the field over each document's worst passage."""
     return np.array([worst_passages(tokens[field], 1)[0].mean if len(tokens) else 0 for tokens in documents.tokens])
 
 

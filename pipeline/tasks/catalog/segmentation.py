@@ -126,7 +126,7 @@ def _as_labels(mask: Mask) -> Array:
 
 
 def _moved(labels: Array, chain: Chain, shape: Shape, at: Placement) -> Array:
-    """As its picture was, and then to the output's size, always to the nearest pixel."""
+    """Moves the mask as its picture was moved, and then to the output's size, always to the nearest pixel."""
     is_padded_or_cut = labels.shape == at.picture and (at.top or at.left)
     if labels.shape != shape or is_padded_or_cut:
         with suppress(Misfit):  # it is then turned down for its shape

@@ -55,7 +55,7 @@ class Entity(NamedTuple):
 
 
 def entities_in(tags: Sequence[str]) -> list[Entity]:
-    """As the CoNLL script reads IO, IOB1, IOB2 and IOBES: a tag that cannot go on with an entity begins one."""
+    """Reads IO, IOB1, IOB2 and IOBES as the CoNLL script does: a tag that cannot continue an entity begins one."""
     entities: list[Entity] = []
     open_name = None
     for at, tag in enumerate(tags):
@@ -221,7 +221,7 @@ class Tags(Predictor[list[Tagged]]):
 @dataclass(frozen=True)
 class EntityScorer(Scorer[list[Tagged], list[list[str]]]):
     tag_of: Mapping[int, str]
-    """For labels that are numbers."""
+    """The tag that each number stands for, if the labels are numbers."""
 
     def truth(self, records: pa.RecordBatch, baseline: Predicted[list[Tagged]]) -> list[list[str]]:
         if not self.label:

@@ -34,14 +34,14 @@ _METRICS = (_WER, _CER, _WER.agreement, Metric("identical", "rows with the basel
 
 
 def normalized(text: str) -> str:
-    """In lower case, with spaces for punctuation. An apostrophe within a word stays."""
+    """The text in lower case, with spaces for punctuation. An apostrophe within a word stays."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
     spaced = "".join(" " if unicodedata.category(char)[0] == "P" and char != "'" else char for char in text)
     return " ".join(filter(None, (word.strip("'") for word in spaced.split())))
 
 
 def _words(text: str) -> list[str]:
-    """As jiwer splits them."""
+    """Splits the text into words as jiwer does."""
     return [word for word in re.sub(r"\s\s+", " ", text).strip().split(" ") if word]
 
 

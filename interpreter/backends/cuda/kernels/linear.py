@@ -136,6 +136,6 @@ def _in_words(weights: Array) -> Array:
 
 
 def _in_tiles(by_channel: Array, groups: int, tile: int) -> Array:
-    """With each group's channels filled up to whole tiles."""
+    """The array with each group's channels padded to whole tiles."""
     grouped = by_channel.reshape(groups, -1, by_channel.shape[1])
     return np.pad(grouped, [(0, 0), (0, -grouped.shape[1] % tile), (0, 0)]).reshape(-1, by_channel.shape[1])

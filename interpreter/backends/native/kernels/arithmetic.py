@@ -33,7 +33,7 @@ def _square(x: Expr) -> Expr:
 
 
 def _gelu(x: Expr) -> Expr:
-    """As the numpy kernel has it."""
+    """GELU by the same formula as the numpy kernel."""
     z = x.intrinsic("fabs").at_most(40)
     t = z.like(1) / z.intrinsic("fmuladd", TAIL_SCALE, 1)
     return x.at_least(0) - floatmath.polynomial(t, TAIL_SERIES) * t * z * floatmath.exp_of_negative(z * z * -0.5)

@@ -21,7 +21,7 @@ from interpreter.ir.types import Array
 from interpreter.ops.numerics.xnnpack import in_bfloat16
 
 _CHUNK_BYTES, _MAX_CHUNK = 512 << 10, 512
-"""Of inputs that stay in the second-level cache, and that share the cost of expanding a panel."""
+"""Limits on a chunk of inputs, which stays in the second-level cache and shares the cost of expanding a panel."""
 _RUN, _MOST_UNROLLED = 16, 64
 """Inputs that a tile takes without a loop, and the longest block that is spelt out as such runs."""
 
@@ -110,7 +110,7 @@ def multiply_in_blocks(program: Program, coded: Coded, x: View, result: View) ->
 
 
 def scaled_sums(coded: Coded) -> Array:
-    """Of each channel's real weights."""
+    """The sum of each channel's real weights."""
 
     def make() -> Iterator[Array]:
         for span in coded.codes.slabs():

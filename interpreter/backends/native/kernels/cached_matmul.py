@@ -37,7 +37,7 @@ class _CachedProduct(Routine):
     queries: int
     """The lines of the left operand for each head."""
     row_strides: tuple[int, ...]
-    """Of the operands and the result."""
+    """The distance from row to row, in each operand and in the result."""
 
     @property
     def block_stride(self) -> int:

@@ -57,7 +57,7 @@ class Dequantize(Formula):
 
 @dataclass(frozen=True)
 class Cast(Formula):
-    """Of the bits as the caller has them. Floats saturate, and integers wrap around."""
+    """Casts the bits as the caller has them. Floats saturate, and integers wrap around."""
 
     source: DType
     target: DType

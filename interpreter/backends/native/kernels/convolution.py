@@ -22,7 +22,7 @@ from interpreter.ops.families.padding import Padding
 from interpreter.ops.numerics.window import Window
 
 _MOST_GROWTH = 64
-"""Of a volume by its padding."""
+"""How many times larger a volume may become by its padding."""
 
 
 @lowering("CONV_2D", "DEPTHWISE_CONV_2D")

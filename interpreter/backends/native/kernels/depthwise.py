@@ -30,7 +30,7 @@ Tap = tuple[int, int]
 
 
 def suits(conv: Convolution) -> bool:
-    """With many filters for each channel, a matrix product does better."""
+    """Whether to use this kernel. With many filters for each channel, a matrix product does better."""
     few_each = conv.groups == conv.linear.x.shape[3] and conv.linear.channels < _MAX_MULTIPLIER * conv.groups
     return few_each and math.prod(conv.window.kernel) <= _MAX_TAPS
 

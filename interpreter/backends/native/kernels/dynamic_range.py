@@ -95,12 +95,12 @@ _PARAMETERS_OF = {Quantizer.SYMMETRIC: _symmetric, Quantizer.ASYMMETRIC: _asymme
 
 
 def _even_within(x: Expr, low: Expr, high: Expr) -> Expr:
-    """As int32, halves to even. NaN gives `low`."""
+    """Rounds to an int32 within the bounds, halves to even. NaN gives `low`."""
     return ((x > low).select(x, low).at_most(high) + _NO_FRACTIONS - _NO_FRACTIONS).to(INT32)
 
 
 def _nearest_within(x: Expr, low: Expr, high: Expr) -> Expr:
-    """As int32, halves away from zero. NaN gives `low`."""
+    """Rounds to an int32 within the bounds, halves away from zero. NaN gives `low`."""
     x = (x > low).select(x, low).at_most(high)
     almost_half = math.nextafter(0.5, 0) if x.type.bits == 64 else 0.5 - 2.0**-25
     return (x + x.like(almost_half).intrinsic("copysign", x)).to(INT32)

@@ -159,7 +159,7 @@ def of_results(op: Op) -> Lowered | None:
     output = op.output
 
     def results(entries: Tensor) -> Array:
-        """From the numpy kernel, which knows how a quantized table is decoded."""
+        """Gets the results from the numpy kernel, which knows how a quantized table is decoded."""
         every_index = np.arange(entries.shape[0], dtype=indices.dtype.numpy)
         given = [entries if x is table else x.specialized(every_index.shape, every_index) for x in op.inputs]
         return as_held(

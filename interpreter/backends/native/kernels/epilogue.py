@@ -42,9 +42,9 @@ class Fields(NamedTuple):
 @dataclass(frozen=True)
 class Epilogue(ABC):
     element: ClassVar[Type]
-    """Of the operands."""
+    """The type of the operands."""
     total: ClassVar[Type]
-    """Of the sums."""
+    """The type of the sums."""
     result: ClassVar[Type]
     words: ClassVar[int]
     """The size of a channel's fields. The first is always what its sum starts from."""

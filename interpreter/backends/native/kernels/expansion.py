@@ -24,7 +24,7 @@ class Expansion:
     bits: int
     blocks: int
     steps: int
-    """Of a tile, in a block."""
+    """How many steps of a tile one block of weights has."""
     adds: bool
     scales: bool
 
@@ -51,7 +51,7 @@ class Expansion:
 
     @property
     def lines(self) -> int:
-        """Of fields, in a block."""
+        """How many lines of fields one block has."""
         return -(-self.steps // self.fields)
 
     @property
@@ -63,7 +63,7 @@ class Expansion:
         return self.blocks * self.lines * self.fields
 
     def narrowed(self, codes: Array, factors: Array) -> Array:
-        """From a panel's codes as [step, element] and its factors as [block, element]."""
+        """Packs a panel, from its codes as [step, element] and its factors as [block, element]."""
         whole = Type(self.element.bits).numpy
         half = 1 << self.bits - 1
         blocks = codes.reshape(self.blocks, self.steps, -1).astype(whole)

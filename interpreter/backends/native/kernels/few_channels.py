@@ -20,7 +20,7 @@ from interpreter.backends.native.targets import Target
 from interpreter.backends.native.types import INT32, INT64
 
 _COST_OF_ADDING_UP = 6
-"""For one sum, in dot products."""
+"""The cost of adding up one sum's lanes, counted in dot products."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class FewChannels(SumOfProducts):
 
     channels: int
     sums: int
-    """In a tile. They end as the lanes of one vector, pixel after pixel."""
+    """The number of sums in a tile. They end as the lanes of one vector, pixel after pixel."""
     run: int
     taps: tuple[Axis, ...]
     row_pixels: int
@@ -47,7 +47,7 @@ class FewChannels(SumOfProducts):
 
     @property
     def pixels(self) -> int:
-        """In a tile."""
+        """The number of pixels in a tile."""
         return self.sums // self.channels
 
     def pack(self, target: Target, filters: Filters) -> tuple[View, View]:

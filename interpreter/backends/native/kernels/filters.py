@@ -33,7 +33,7 @@ FEW_CHANNELS = 4
 """So few would leave most lanes of a tile idle."""
 _SHUFFLED_CHANNELS = 16
 _COST_OF_AN_OFFSET = 12
-"""For a pixel, in dot products."""
+"""The cost of an offset for one pixel, counted in dot products."""
 
 
 class Coded(NamedTuple):
@@ -41,7 +41,7 @@ class Coded(NamedTuple):
 
     codes: Weights
     scales: Weights
-    """Of each channel, for equal blocks of its weights."""
+    """Each channel's scales, one for each of the equal blocks of its weights."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from interpreter.backends.native.types import FLOAT32, INT16, INT32
 
 _REST = 127
 _LONGEST_SHIFT = 15
-"""With it, a sum of 2**23 still gives 256."""
+"""The longest shift with which a sum of 2**23 still gives 256."""
 
 
 @dataclass(frozen=True)

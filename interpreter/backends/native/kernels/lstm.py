@@ -139,12 +139,12 @@ class Cell:
     input: Filters
     recurrent: Filters
     gates: Formula
-    """Of the two products and `per_gate`."""
+    """Computes the gates from the two products and `per_gate`."""
     per_gate: Sequence[Array]
     state: Formula
     output: Formula
     constants: Array
-    """Of `state` and `output`."""
+    """The constants of the formulas `state` and `output`."""
 
 
 def _float_cell(lstm: Lstm) -> Cell | None:

@@ -34,7 +34,8 @@ from interpreter.ops.numerics.linear_kernel import code_range
 
 _TILES_IN_A_CHUNK = 4
 _MANY_LINES = 32
-"""From here on a tile is not fitted to a matrix's size, so that sequences of many lengths share their code."""
+"""From this many lines on, a tile is not fitted to a matrix's size, so that sequences of many lengths share their
+code."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class MatMul(SumOfProducts):
     tiling: Tiling
     output_stage: OutputStage
     layouts: tuple[Layout, ...]
-    """Of the two operands and of the output stage's views."""
+    """The layouts of the two operands and of the output stage's views."""
 
     @property
     def chunk(self) -> int:
@@ -64,7 +65,7 @@ class MatMul(SumOfProducts):
         return code.arguments(self.tiling.element, self.tiling.element, INT32, self.tiling.element)
 
     def lines(self, code: Code) -> list[Expr]:
-        """From one to the next, in each of the layouts."""
+        """The distance from one line to the next, in each of the layouts."""
         return [code.size(layout.strides[-2]) for layout in self.layouts]
 
     def chunks(self, code: Code) -> Iterator[tuple[Expr, Expr]]:
@@ -97,7 +98,10 @@ class MatMul(SumOfProducts):
             (self._pack_columns if squares else self._pack_lines)(source, panel, count, vectors)
 
     def _panels(self, packed: Pointer) -> Iterator[tuple[Expr, int, int, Pointer]]:
-        """As `Tiling.panels`, with the place of each. All channels have the same fields, so the last may overlap."""
+        """Like `Tiling.panels`, with each panel's address too.
+
+        All channels have the same fields, so the last panel may overlap.
+        """
         code = packed.code
         tiling = self.tiling
         for channel, count, again in code.overlapping(tiling.channels, tiling.vectors * tiling.lanes, tiling.lanes):
@@ -145,7 +149,10 @@ def each_matrix(code: Code, pointers: Sequence[Pointer], layouts: Sequence[Layou
 
 @dataclass(frozen=True)
 class WideSums(Epilogue):
-    """Of products of int16, which float64 holds exactly and 32 bits do not. Fields: the start."""
+    """Sums of products of int16, which float64 holds exactly and 32 bits do not.
+
+    Its one field is the starting value.
+    """
 
     element = FLOAT64
     total = FLOAT64

@@ -63,7 +63,10 @@ class MatrixTiling(Tiling):
 
     @property
     def line(self) -> int:
-        """From one pixel's copied inputs to the next. An odd number of cache lines spreads them over all the sets."""
+        """The distance from one pixel's copied inputs to the next.
+
+        An odd number of cache lines spreads them over all the cache's sets.
+        """
         return self.depth | LINE_BYTES
 
     @property
@@ -192,6 +195,6 @@ class _Block:
                 self._ahead.fetch(LINES * _BLOCK // _TILE)
 
     def store(self, room: Pointer) -> None:
-        """As [pixel, channel]."""
+        """Stores the sums as [pixel, channel]."""
         for (y, x), total in self._sums.items():
             total.store(room + (y * LINES * _PANEL + x * _PANEL // _SIDE), room.code.index(_PANEL * INT32.bytes))

@@ -34,9 +34,9 @@ Repeat: TypeAlias = Callable[[View, View], None]
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 256 << 10
 _STREAMED_BYTES = 768 << 10
-"""Of a row's inputs or results, which then come from beyond that cache."""
+"""A row whose inputs or results take more bytes than this comes from beyond that cache."""
 _CHUNK_BYTES = 448 << 10
-"""Of inputs that stay in the second-level cache beside two panels."""
+"""The bytes of inputs that stay in the second-level cache beside two panels."""
 _DEEPEST = 1152
 """A longer float sum is cut into parts, or its panel would leave no room in that cache."""
 _MOST_PARTS = 16

@@ -20,7 +20,7 @@ from interpreter.ops.numerics.epilogue import Clamp
 
 _LEAST_LENGTH = 1e-6
 _MOST_NEIGHBOURS = 16
-"""On either side of a channel. The sum over them is unrolled."""
+"""The most neighbours on either side of a channel, since the sum over them is unrolled."""
 
 
 @dataclass(frozen=True)

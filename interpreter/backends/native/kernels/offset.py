@@ -15,7 +15,7 @@ from interpreter.backends.native.strided import walk
 from interpreter.backends.native.types import INT8, INT32
 
 MOST_PIXELS = 8
-"""In a tile."""
+"""The most pixels in a tile."""
 
 
 @dataclass(frozen=True)

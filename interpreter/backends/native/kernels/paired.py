@@ -28,7 +28,10 @@ from interpreter.backends.native.types import FLOAT32, INT32
 from interpreter.ir.types import Array
 
 _SIGNS = (1, 0, 0, -1, 0, 0)
-"""With which the product of an input and the next one enters a sum. The pattern ends with its last whole round."""
+"""The signs with which the product of an input and the next one enters a sum.
+
+The pattern ends with its last whole round.
+"""
 _ROUND = len(_SIGNS)
 _VECTORS = 2
 _PIXELS = 8

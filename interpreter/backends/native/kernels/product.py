@@ -29,9 +29,9 @@ class Fetch(Flag):
     WEIGHTS = auto()
     """The next panel."""
     INPUTS = auto()
-    """Those of the next chunk."""
+    """The inputs of the next chunk."""
     RESULTS = auto()
-    """And the output stage's other operands."""
+    """The results, and the output stage's other operands."""
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,18 @@ class Product(SumOfProducts):
     expansion: Expansion | None
     output_stage: OutputStage
     columns: tuple[int, ...]
-    """Of the pixel table, for each of the output stage's views. 0 where all pixels have the same."""
+    """The pixel table's column for each of the output stage's views. It is 0 where all pixels have the same."""
     groups: Axis
-    """With its strides in the input and in the output stage's views."""
+    """The axis of the groups, with its strides in the input and in the output stage's views."""
     pixels: int
-    """In a row."""
+    """The number of pixels in a row."""
     chunk: int
     """The most pixels that pass all the panels before the next ones start."""
     fetches: Fetch
 
     @property
     def channel_bytes(self) -> int:
-        """Of the weights as they are stored."""
+        """The bytes of one channel's weights as they are stored."""
         tiling = self.tiling
         return (
             self.expansion.stored_lines * tiling.dot_depth if self.expansion else tiling.depth

@@ -35,7 +35,7 @@ class Softmax(Routine):
     row_stride: int
     peak: ClassVar[Greatest] = Greatest(INT16, -(1 << 15))
     exponential: ClassVar[Type] = INT32
-    """Also the type of the constants."""
+    """The type of the exponentials, and of the constants."""
     total: ClassVar[Type] = INT64
     sums_in_turn: ClassVar[bool] = False
     """Whether the exponentials must be added from the first to the last."""

@@ -71,11 +71,11 @@ class Tiling:
         return -(-self.channels // self.lanes) * self.lanes
 
     def lane_channels(self, target: Target, vectors: int | None = None) -> Array:
-        """Of so many vectors, by default of all."""
+        """The channel of each lane in so many vectors, by default in all."""
         return lane_channels(target, self.element, self.lanes, vectors or self.padded_channels // self.lanes)
 
     def pack(self, target: Target, weights: Array) -> Array:
-        """From [channel, ..., input] to [panel, ..., step, lane, product]."""
+        """Rearranges the weights from [channel, ..., input] to [panel, ..., step, lane, product]."""
         grouped = in_dot_groups(weights.astype(self.element.numpy).reshape(self.channels, -1, self.run), self.dot_depth)
         words = np.ascontiguousarray(grouped).reshape(self.channels, -1).view(f"V{self.dot_depth * self.element.bytes}")
         order = self.lane_channels(target)

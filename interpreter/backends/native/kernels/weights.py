@@ -20,7 +20,7 @@ _SLAB_WEIGHTS = 1 << 17
 
 
 class Summary(NamedTuple):
-    """Of each channel's weights, as float64."""
+    """Statistics of each channel's weights, as float64."""
 
     least: Array
     greatest: Array
@@ -58,7 +58,7 @@ class Weights:
         return Weights((self.channels, *shape), lambda span: change(self.read(span)), (self.origin, how))
 
     def columns(self, start: int, stop: int) -> "Weights":
-        """Of each channel's weights, taken as one vector."""
+        """That range of each channel's weights, taken as one vector."""
         return self.changed((start, stop), (stop - start,), lambda slab: slab.reshape(len(slab), -1)[:, start:stop])
 
     def slabs(self, multiple: int = 16, start: int = 0, stop: int | None = None) -> Iterator[slice]:
@@ -90,7 +90,7 @@ class Weights:
 
     @property
     def sums(self) -> Array:
-        """Of each channel's integers."""
+        """The sum of each channel's integers."""
         return np.asarray(self.summary.positive + self.summary.negative, np.int64)
 
     def sum_span(self, low: int, high: int) -> Array:

@@ -16,7 +16,7 @@ from interpreter.backends.native.targets import Target
 from interpreter.ops.families.convolution import Convolution
 
 _VECTOR_COST, _PIXEL_COST = 5, 2
-"""Of finishing one, in dot products."""
+"""The cost of finishing one vector and one pixel, counted in dot products."""
 
 
 def widened(

@@ -37,13 +37,13 @@ class Winograd(SumOfProducts):
     input_line: int
     output_stage: OutputStage
     columns: Shape
-    """Of the table, for each of the output stage's views. 0 where all blocks have the same."""
+    """The table's column for each of the output stage's views. It is 0 where all blocks have the same."""
     lines: Shape
     """The strides of those views from line to line..."""
     pixels: Shape
     """...and from pixel to pixel."""
     blocks: int
-    """In a row."""
+    """The number of blocks in a row."""
     chunk: int
     """The blocks that are spread at a time."""
     prefetch: bool

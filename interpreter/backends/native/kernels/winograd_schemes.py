@@ -37,14 +37,15 @@ class Scheme(ABC):
     weights: ClassVar[tuple[tuple[int, int, int], ...]]
     """Each point's share of the three weights."""
     factor: ClassVar[int]
-    """By which the results of two dimensions are too large."""
+    """The factor by which the results of a two-dimensional transform are too large."""
 
     @property
     def inputs(self) -> int:
         return self.outputs + 2
 
     def spread_weights(self, weights: Weights) -> Weights:
-        """From [channel, 3, 3, input] to [channel, point, input], with the points listed column by column."""
+        """Transforms the weights from [channel, 3, 3, input] to [channel, point, input], with the points listed
+        column by column."""
         shares = np.array(self.weights, np.float64)
         both = np.kron(shares, shares)
         shape = (self.inputs**2, weights.shape[3])
@@ -142,6 +143,6 @@ def beats_bytes(target: Target, conv: Convolution, filters: Filters) -> bool:
 
 
 def _cost(scheme: Scheme, conv: Convolution) -> int:
-    """In products for each result channel; the transforms cost about as much as a few more input channels."""
+    """The cost in products for each result channel. The transforms cost about as much as a few more input channels."""
     height, width = (-(-size // scheme.outputs) for size in conv.window.output)
     return height * width * scheme.inputs**2 * (conv.linear.x.shape[3] + 4 * scheme.inputs - 8)

@@ -16,7 +16,7 @@ from interpreter.ops.numerics.fixedpoint import Multiplier
 from interpreter.ops.numerics.product import exact_type
 
 GATE_SCALE = 2.0**-12
-"""Of a gate ahead of its activation: 16 bits with 3 integer bits. Afterwards it has none."""
+"""The scale of a gate before its activation: 16 bits with 3 integer bits. Afterwards it has no integer bits."""
 EVERY_INT16 = np.arange(-(1 << 15), 1 << 15)
 
 
@@ -74,7 +74,7 @@ class IntegerProduct:
 
 
 def round_twice_up(multiplier: Multiplier, x: Array) -> Array:
-    """As `Multiplier.round_twice`, but with halves up both times, as LiteRT's vector code rounds."""
+    """Like `Multiplier.round_twice`, but with halves up both times, as LiteRT's vector code rounds."""
     left, right = np.maximum(multiplier.exponent, 0), np.maximum(-multiplier.exponent, 0)
     return np.asarray((fixedmath.multiply(x << left, multiplier.mantissa) + ((1 << right) >> 1)) >> right)
 

@@ -34,7 +34,10 @@ _ZERO = 128
 _CELL_BITS = 4
 
 _Step: TypeAlias = Callable[[Array, Array], tuple[Array, Array, Array]]
-"""From the input joined with the previous output, and the cell state, to the output, cell state and gates' sums."""
+"""Takes the input joined with the previous output, and the cell state.
+
+Returns the output, the cell state and the gates' sums.
+"""
 
 
 def _real_step(op: Op) -> _Step:

@@ -20,7 +20,7 @@ from interpreter.ops.numerics.fixedpoint import Multiplier, power_of_two
 
 @cache
 def activation_tables(cell_exponent: int) -> Array:
-    """At `EVERY_INT16`: a gate's logistic function, a gate's tanh, and the tanh of the cell state."""
+    """Three tables over `EVERY_INT16`: a gate's logistic function, a gate's tanh, and the tanh of the cell state."""
     gate = np.float32(GATE_SCALE)
     cell = np.float32(2.0**cell_exponent)
     tanhs = [interpolated_tanh(EVERY_INT16, scale) for scale in (gate, cell)]

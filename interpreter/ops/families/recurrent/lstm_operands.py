@@ -59,7 +59,7 @@ class Lstm:
     at: Positions
     timeline: Timeline
     gates: tuple[LstmGate, ...]
-    """Without the input gate if that is coupled to the forget gate."""
+    """The gates. The input gate is missing if it is coupled to the forget gate."""
     projection: Tensor | None
     projection_bias: Tensor | None
     cells: int

@@ -72,10 +72,10 @@ class Layer:
     inputs: tuple[int, ...]
     """The positions of the operands that have a value for each step."""
     state: dict[int, int]
-    """For the position of each state operand, its width."""
+    """The width of each state operand, by its position."""
     width: int
     macs: int
-    """For one step of one sequence."""
+    """The multiply-adds for one step of one sequence."""
     cell: Callable[[], Cell]
 
 

@@ -31,7 +31,7 @@ def _remember(memory: Array, features: Array) -> Array:
 
 
 def _weigh(time_weights: Array, memory: Array) -> Array:
-    """For weights of [units, 1, rank * memory size], each unit's sum."""
+    """Each unit's weighted sum, for weights of [units, 1, rank * memory size]."""
     units, _, length = time_weights.shape
     sums: Array = time_weights @ memory.reshape(units, length, memory.shape[1]).astype(time_weights.dtype, copy=False)
     return sums[:, 0]

@@ -61,7 +61,7 @@ def _create_ml_box(annotation: dict[str, Any]) -> Box:
 
 @layout("YOLO", "boxes")
 def yolo(export: Export) -> Listing | None:
-    """With a `data.yaml`; or else a text file for each picture, beside it or in `labels` for `images`."""
+    """Recognizes a `data.yaml`, or else a text file for each picture, beside it or in `labels` next to `images`."""
     if data_files := export.side_files(_DATA_FILES):
         return export.listing_of(open_yolo(export.request_for(export.only(data_files))))
     folder = export.folder

@@ -92,7 +92,7 @@ def _values(task: dict[str, Any]) -> list[dict[str, Any]] | None:
 
 
 def _file_of(data: dict[str, Any]) -> str:
-    """From an upload's path, a local file's `?d=` or a URL."""
+    """The file's name, taken from an upload's path, from a local file's `?d=`, or from a URL."""
     texts = (unquote(text.rpartition("?d=")[2].partition("?")[0]) for text in data.values() if isinstance(text, str))
     if (path := next((text for text in texts if is_image_name(text) or is_audio_name(text)), None)) is None:
         raise ValueError("a task names no picture and no audio file")

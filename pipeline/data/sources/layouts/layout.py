@@ -28,7 +28,7 @@ class Listing:
     known: pa.RecordBatch
     """`path`, from the folder of the media, and the columns that need no further reading."""
     loaded: Sequence[FileColumn] = ()
-    """Those that have a file for each sample."""
+    """The columns that have a file for each sample."""
     masks: Collection[str] = ()
     """The pictures that are labels, and no samples."""
     warnings: Sequence[str] = ()
@@ -67,7 +67,7 @@ class Export:
         return names[0]
 
     def request_for(self, name: str) -> Request:
-        """As if the job had named that side file."""
+        """The request that the job would have made if it had named that side file."""
         home = self.request.files.folder
         return replace(self.request, files=Files.single(home, posixpath.normpath(home.path_of(name))))
 
@@ -96,7 +96,7 @@ class Export:
         return matches[0] if len(matches) == 1 else None
 
     def listing_of(self, source: SampleFiles) -> Listing:
-        """For a side file that has a reader of its own."""
+        """The listing of a side file that has its own reader."""
         paths = (
             posixpath.relpath(source.folder.path_of(path), self.folder.root)
             for path in source.known["path"].to_pylist()
@@ -110,7 +110,7 @@ class Export:
 
     @cached_property
     def _by_last_part(self) -> dict[str, list[str]]:
-        """With its suffix and without."""
+        """The files by the last part of their path, both with its suffix and without."""
         found = defaultdict(list)
         for path in self.media:
             last = posixpath.basename(path)

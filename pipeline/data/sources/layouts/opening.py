@@ -17,7 +17,7 @@ from pipeline.errors import JobRefused
 from pipeline.tensors import sample_shape
 
 _SAME_SHAPE = 0.05
-"""By how much the ratio of a mask's sides may differ from its picture's."""
+"""How far the ratio of a mask's sides may differ from its picture's."""
 
 
 def open_layout(request: Request) -> ListedSamples | None:

@@ -93,7 +93,10 @@ def _column_of_files(export: Export, table: pa.RecordBatch, name: str) -> str | 
 
 
 def _label(export: Export, table: pa.RecordBatch, paths: pa.Array) -> tuple[pa.Field, pa.Array] | None:
-    """For a table without that column. Subfolders with numbers for names are shards, and no classes."""
+    """Makes labels from the subfolders, for a table that has none.
+
+    Subfolders with numbers for names are shards, not classes.
+    """
     for number, name in _CLASS_COLUMNS:
         if {number, name} <= {*table.schema.names} and pa.types.is_integer(table[number].type):
             names = {
