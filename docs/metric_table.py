@@ -9,7 +9,7 @@ from pipeline.metrics.metric import Metric
 from pipeline.tasks.task import TASKS
 
 PAGE = Path(__file__).with_name("metric-keys.md")
-_INTERVALS = {"wilson": "Wilson's", "student": "Student's", "bootstrap": "bootstrap", "pooled": "its own", None: ""}
+_INTERVALS = {"wilson": "Wilson's", "student": "Student's", "bootstrap": "bootstrap", "pool": "its own", None: ""}
 _INTRODUCTION = """# Metrics by task
 
 Generated from the tasks by `python docs/metric_table.py`; a test keeps it current.
@@ -24,7 +24,7 @@ a comparison adds the candidate's loss: `KEY_drop` where higher is better, and `
 def _row(metric: Metric) -> str:
     key = f"**`{metric.key}`**" if metric.headline else f"`{metric.key}`"
     title = metric.title + " (candidates only)" * metric.relative
-    better = "" if metric.unit in ("count", "anomaly") else metric.better
+    better = "" if metric.unit in ("count", "oddity") else metric.better
     return f"| {key} | {title} | {better} | {_INTERVALS[metric.interval]} |"
 
 

@@ -57,7 +57,7 @@ def exit_unless_met(summary: Summary) -> None:
 
 def _show_distances(summary: Summary, words: Wording) -> None:
     shown = [words.metrics[key] for key in words.distance_keys(summary)]
-    if keys := [metric.key for metric in shown if not metric.change_of and metric.unit != "anomaly"]:
+    if keys := [metric.key for metric in shown if not metric.change_of and metric.unit != "oddity"]:
         show()
         rows = [
             [
@@ -69,7 +69,7 @@ def _show_distances(summary: Summary, words: Wording) -> None:
         ]
         show_table(["candidate", "output", *keys], rows)
     for comparison in summary.comparisons:
-        anomalies = [metric.key for metric in shown if metric.unit == "anomaly" and comparison.metrics.get(metric.key)]
+        anomalies = [metric.key for metric in shown if metric.unit == "oddity" and comparison.metrics.get(metric.key)]
         if counts := ", ".join(f"{key} {comparison.metrics[key]:,}" for key in anomalies):
             show(f"{comparison.candidate}, {comparison.output}: {counts}")
 

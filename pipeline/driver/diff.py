@@ -225,7 +225,7 @@ def _shared_metrics(runs: Sequence[FinishedRun], recipe: Task | None) -> tuple[M
     a, b = runs
     declared = {metric.key: metric for metric in recipe.metrics.metrics} if recipe else {}
     recorded = {
-        metric.key: metric for metric in a.summary.definitions if metric.unit != "anomaly" and metric not in COSTS
+        metric.key: metric for metric in a.summary.definitions if metric.unit != "oddity" and metric not in COSTS
     }
     metrics: list[Metric] = [
         replace(declared.get(key, recorded[key]), shown=recorded[key].shown)

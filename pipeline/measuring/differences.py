@@ -39,10 +39,10 @@ METRICS = (
     Metric("top5_match", "overlap of the top five", "rate", shown=False),
     Metric("identical", "identical rows", "rate"),
     Metric("equivalent", "rows equal to rounding", "rate", shown=False),
-    Metric("shape_mismatches", "rows of another shape", "anomaly"),
-    Metric("mape_zero_denominators", "zeros left out of MAPE", "anomaly", shown=False),
-    Metric("mpeir_zero_ranges", "rows with no range, in MPEIR", "anomaly"),
-    Metric("cosine_zero_norms", "rows with a zero vector, in the cosine", "anomaly"),
+    Metric("shape_mismatches", "rows of another shape", "oddity"),
+    Metric("mape_zero_denominators", "zeros left out of MAPE", "oddity", shown=False),
+    Metric("mpeir_zero_ranges", "rows with no range, in MPEIR", "oddity"),
+    Metric("cosine_zero_norms", "rows with a zero vector, in the cosine", "oddity"),
 )
 _ANOMALIES = ("mape_zero_denominators", "mpeir_zero_ranges", "cosine_zero_norms")
 _COUNTS = (

@@ -14,7 +14,7 @@ from pipeline.predictors.predictor import ModelOutputs, Participant
 from pipeline.results.columns import ResultColumns
 from pipeline.tensors import Rows, Tensors, real_values
 
-NOT_FINITE = (Metric("nan_count", "NaN values", "anomaly"), Metric("inf_count", "infinite values", "anomaly"))
+NOT_FINITE = (Metric("nan_count", "NaN values", "oddity"), Metric("inf_count", "infinite values", "oddity"))
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ Figures: TypeAlias = dict[str, float]
 class Metric:
     key: str
     title: str
-    unit: Literal["number", "rate", "points", "percent", "decibels", "cosine", "chance", "count", "anomaly"] = "number"
-    """A rate is a fraction, and points are a difference of two. An anomaly is a count that is shown unless 0."""
+    unit: Literal["number", "rate", "points", "percent", "decibels", "cosine", "chance", "count", "oddity"] = "number"
+    """A rate is a fraction, and points are a difference of two. An oddity counts something unusual, such as NaN values,
+    and is shown only if it is not 0. These words are stored in summaries."""
     better: Literal["higher", "lower"] = "higher"
-    interval: Literal["wilson", "student", "bootstrap", "pooled"] | None = None
+    interval: Literal["wilson", "student", "bootstrap", "pool"] | None = None
     """How its interval is made. The first two need a `column`, of truths and of numbers. The last two are for metrics
-    of the whole set: `pooled` is a formula that pools the rows' counts."""
+    of the whole set: `pool` is a formula that pools the rows' counts."""
     column: str | None = None
     """The score of each row whose mean it is, if it is a mean."""
     headline: bool = False

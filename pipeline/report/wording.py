@@ -77,7 +77,7 @@ class Wording:
         """The keys that are worth showing for any of these sets of figures."""
         metrics = [self.metrics[key] for key in dict.fromkeys(key for figures in sets for key in figures)]
         return [
-            m.key for m in metrics if m.shown and (m.unit != "anomaly" or any(figures.get(m.key) for figures in sets))
+            m.key for m in metrics if m.shown and (m.unit != "oddity" or any(figures.get(m.key) for figures in sets))
         ]
 
     def distance_keys(self, summary: "Summary") -> list[str]:

@@ -31,6 +31,12 @@ def gate(pixels):
                 time.sleep(100 * seconds)
             return pixels
         time.sleep(0.2)
+
+def gate_and_shrink(pixels):
+    from PIL import Image
+    import numpy
+
+    return numpy.asarray(Image.fromarray(gate(pixels)[..., 0]).resize((8, 8)))[..., None]
 """
 
 

@@ -43,9 +43,10 @@ def test_appended_pages_and_then_their_boxes_are_each_run_once_though_nodes_are_
     root, pages = f"s3://{BUCKET}/daily", pq.read_table(ROOT / "jobs/digits/pages.parquet")
     shutil.copy(ROOT / "jobs/digits/pages_int8.circle", lab.head.disk / "home")
     (lab.client.disk / "pages").mkdir()
-    shared = ["--address", HEAD, "--preprocess", "gate:gate", "--shard-rows", 10]
+    shared = ["--address", HEAD, "--shard-rows", 10]
     find = ["pages_int8.circle", "--data", f"{root}/pages", "--decoder", "yolov8", "--min-score", 0.5, "--append"]
-    read = ["digits_int8.circle", "--data", f"{root}/found", "--per-detection", "--resize", "model"]
+    find += ["--preprocess", "gate:gate"]
+    read = ["digits_int8.circle", "--data", f"{root}/found", "--per-detection", "--preprocess", "gate:gate_and_shrink"]
 
     def add_pages(name):
         pq.write_table(pages, lab.client.disk / "pages" / name)

@@ -37,7 +37,7 @@ _KL_BINS_PER_DECADE = 256
 _TOKENS_FOR_A_SANITY_CHECK = 50
 _ECHOED_SHARE = 0.9
 _METRICS = (
-    Metric("perplexity", "perplexity", better="lower", interval="pooled", headline=True),
+    Metric("perplexity", "perplexity", better="lower", interval="pool", headline=True),
     Metric("token_accuracy", "next token right", "rate"),
     Metric("tokens", "tokens predicted", "count"),
     Metric("kl", "KL divergence", better="lower", relative=True),

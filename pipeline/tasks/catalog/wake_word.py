@@ -30,7 +30,7 @@ _NEGATIVE = re.compile(
 )
 _METRICS = (
     Metric("false_rejects", "share of false rejects", "rate", "lower", "wilson", "missed", headline=True),
-    Metric("false_accepts_per_hour", "hourly rate of false accepts", better="lower", interval="pooled", guards=True),
+    Metric("false_accepts_per_hour", "hourly rate of false accepts", better="lower", interval="pool", guards=True),
     Metric("false_accepts", "false accepts", "count"),
     Metric("negative_hours", "hours without the word", "count"),
 )

@@ -173,7 +173,7 @@ def test_intervals_of_alarms_cover_as_they_claim(rate, shape):
         for pool, alarms in zip(pools, (before, rng.binomial(before, 0.8) + rng.poisson(0.7 * rates))):
             columns = {"label": np.zeros(clips, bool), "score": np.zeros(clips), "seconds": np.full(clips, 3600.0)}
             pool.add(columns | {"false_accepts": alarms, "peaks": pa.array([[0.0]] * clips)}, np.arange(clips))
-        metric = Metric("false_accepts_per_hour", "", better="lower", interval="pooled")
+        metric = Metric("false_accepts_per_hour", "", better="lower", interval="pool")
         first, second = (pool.estimates(None)[metric.key] for pool in pools)
         own, rise = first.interval(metric, 0.05), second.change_from(first, metric, 0.05).interval
         covered.append([own[0] <= rate <= own[1], rise[0] <= rate / 2 <= rise[1]])

@@ -257,7 +257,7 @@ def test_intervals_cover_as_they_claim(documents):
         for pool, losses in zip(pools, (before, before + 0.1 + cost + rng.normal(0, 0.3, lengths.sum()))):
             column = pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), losses.astype("f4"))
             pool.add({"token_loss": column}, np.arange(documents))
-        metric = Metric("perplexity", "", better="lower", interval="pooled")
+        metric = Metric("perplexity", "", better="lower", interval="pool")
         first, second = (pool.estimates(None)[metric.key] for pool in pools)
         own, rise = first.interval(metric, 0.05), second.change_from(first, metric, 0.05).interval
         covered.append([own[0] <= np.exp(3) <= own[1], rise[0] <= np.exp(3.1) - np.exp(3) <= rise[1]])
