@@ -81,6 +81,8 @@ bench: $(VENV)/.development
 	$(BIN)/python -m benchmarks.stages $(SHARED) $(if $(YOLO),--yolo $(YOLO))
 	$(if $(BUNDLE),$(BIN)/python -m benchmarks.generation $(BUNDLE))
 	$(BIN)/python -m benchmarks.detection
+	$(BIN)/python -m benchmarks.early_stop $(SHARED)
+	$(BIN)/python -m benchmarks.growth "$$(mktemp -d)"
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(QUANTIZER)
 	$(BIN)/uv pip install --quiet --python $(QUANTIZER) ai-edge-quantizer==0.10.0
 	$(BIN)/python -m benchmarks.quantization $(SHARED) --peer $(QUANTIZER)/bin/python $(if $(IMAGENET),--imagenet $(IMAGENET)) \

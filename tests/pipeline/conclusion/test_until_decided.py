@@ -7,6 +7,7 @@ import pipeline
 from pipeline import JobFailed, JobRefused
 from pipeline.shuffling import drawn_rows, stages_of
 from tests.support.evaluating import echo
+from tests.support.stopping import first_decision
 
 ROWS = 12_000
 MODELS = {name: echo([3]) for name in "ab"}
@@ -70,6 +71,27 @@ def test_the_rows_do_not_depend_on_the_shards_and_it_resumes(bench, monkeypatch)
         assert resumed["execution"]["resumed_rows"] > 0
     tighter = pipeline.run(job | {"overwrite": False, "require": "top1_drop<=0.022"})
     assert tighter["rows"]["ok"] > len(rows) == tighter["execution"]["resumed_rows"]
+
+
+def test_the_simulation_stops_where_a_job_does_and_with_its_interval(bench):
+    data = columns(1, 0.02, 0.005)[0]
+    summary = run(bench, data)
+    is_right = [data[name].argmax(axis=1) == data["y"] for name in "ab"]
+    losses = (is_right[0].astype(int) - is_right[1])[drawn_rows(ROWS, 0, ROWS)]
+    change = summary["comparisons"][0]["metrics"]
+    found = (summary["rows"]["ok"], change["top1_drop_low"], change["top1_drop_high"])
+    assert first_decision(losses, 0.03) == pytest.approx(found)
+
+
+@pytest.mark.parametrize("gained", [0, 0.01, 0.05])
+@pytest.mark.parametrize("drop", [0, 0.005, 0.009, 0.01, 0.011, 0.02])
+def test_the_interval_at_the_stop_covers_the_true_drop_though_it_was_looked_at_many_times(drop, gained):
+    rng = np.random.default_rng(0)
+    losses = np.zeros(20_000, np.int8)
+    losses[: round((drop + gained) * len(losses))] = 1
+    losses[len(losses) - round(gained * len(losses)) :] = -1
+    decisions = [first_decision(rng.permutation(losses), 0.01) for _ in range(400)]
+    assert np.mean([decision.low <= drop <= decision.high for decision in decisions]) >= 0.95
 
 
 def _stop():
