@@ -52,7 +52,7 @@ test-lowest: $(VENV)/.development
 # one of the exporter's dependencies asks for.
 test-beside: $(VENV)/.development
 	$(BIN)/python -m venv --clear $(BESIDE)
-	$(BESIDE)/bin/python -m pip install --quiet torch==2.13.0 litert-torch==0.10.0 transformers pytest hypothesis \
+	$(BESIDE)/bin/python -m pip install --quiet torch==2.13.0 litert-torch==0.10.0 transformers accelerate pytest hypothesis \
 		--editable '.[litert,text,audio]'
 	$(BESIDE)/bin/python -m pip install --quiet --no-warn-conflicts --editable '.[harness]'
 	$(BESIDE)/bin/python -m pytest -q tests/beside/test_beside_the_exporter.py tests/pipeline/data/test_text.py
