@@ -93,11 +93,10 @@ def assert_runtime_agrees(file, target, folder):
     with mock.patch("pipeline.profiling.job_times.BRIEF_SECONDS", 0):
         summary = pipeline.compare(job)
     for comparison in summary["comparisons"]:
-        if target == "tflite-micro" and not rounds_computed_floats(module):
-            assert comparison["verdict"] in ("identical", "equivalent")
-        else:  # onert rounds otherwise than luci-interpreter, whose integers are the target's
-            is_near = comparison["metrics"]["sqnr_db"] > 25 or comparison["metrics"]["max_abs"] <= 1 / 256  # one code
-            assert comparison["verdict"] in ("identical", "equivalent") or is_near
+        if comparison["verdict"] not in ("identical", "equivalent"):
+            # onert rounds otherwise than luci-interpreter, whose integers are the target's
+            assert target != "tflite-micro" or rounds_computed_floats(module)
+            assert comparison["metrics"]["sqnr_db"] > 25 or comparison["metrics"]["max_abs"] <= 1 / 256  # one code
 
 
 def normal(*shape):
