@@ -75,6 +75,10 @@ class GraphRewriter:
                 result = self._as(value, DType.INT16 if value in wide else io_type)
             else:
                 result = self._as(value, _F32)
+                if result is not made and result.use_count and result.producer:
+                    # onert leaves an output unwritten if it comes from a DEQUANTIZE and another node reads it too.
+                    result = Value(unused_name(f"{value.name}/output", self._names), result.type)
+                    self._convert(made, result)
             if result is not made and made not in self._target.inputs and result.name != value.name:
                 made.name, result.name = unused_name(f"{value.name}/{made.type.dtype}", self._names), value.name
             self._target.outputs.append(result)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from interpreter import load
+from interpreter import Interpreter, load
 from interpreter.costs import operator_costs
 from interpreter.ir import DType
 from interpreter.limits import Limits
@@ -105,6 +105,16 @@ def test_the_real_runtime_computes_what_the_proof_computed(target, scheme, tmp_p
     file, summary = quantized(network(), ROWS, tmp_path, scheme, suffix, target=target, calibration_rows=40)
     assert summary["models"][1]["target"] == summary["quantization"]["target"] == target
     assert_runtime_agrees(file, target, tmp_path)
+
+
+def test_onert_writes_an_output_that_a_float_node_reads_too(tmp_path):
+    pytest.importorskip("onert")
+    b = Builder()
+    hidden = b.op("FULLY_CONNECTED", b.input((1, 8)), normal(8, 8), normal(8), out=b.tensor((1, 8), name="hidden"))
+    model = b.finish(hidden, b.op("SQUARE", hidden, out=b.tensor((1, 8), name="squares")))
+    file, _ = quantized(model, [normal(40, 1, 8)], tmp_path, "w8a8", ".circle", target="one")
+    assert [spec.name for spec in Interpreter(file, "numpy").outputs] == ["hidden", "squares"]
+    assert_runtime_agrees(file, "one", tmp_path)
 
 
 def test_weights_that_tflite_micro_unpacks_have_one_scale(tmp_path):
