@@ -42,7 +42,7 @@ def run_job(model: Module, keys: dict[str, Any]) -> tuple[float, float]:
     """Its seconds, and the driver's peak megabytes."""
     with tempfile.NamedTemporaryFile(suffix=".circle") as file:
         save(model, file.name)
-        job = json.dumps({"model": file.name, "outputs": "none"} | keys)
+        job = json.dumps({"model": f"model={file.name}", "outputs": "none"} | keys)
         seconds, peak = json.loads(subprocess.check_output([sys.executable, "-c", _JOB, job]).splitlines()[-1])
     return seconds, peak
 
@@ -93,6 +93,7 @@ def measure_append(folder: str, files: int) -> None:
     print("| Files | New files | Seconds |")
     for day, count in (("tuesday", files), ("monday", files // 100)):
         names = [f"{day}/{number}.png" for number in range(count)]
+        store.write(names[0], picture.getvalue())  # this also makes the folder
         list(store.each(lambda name: store.put(name, picture.getvalue()), names))
         print(f"| {len(store.files(recursive=True)):,} | {count:,} | {run_job(model, keys)[0]:.1f} |", flush=True)
 
