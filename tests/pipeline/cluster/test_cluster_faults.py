@@ -127,7 +127,7 @@ def test_actors_read_the_results_for_the_conclusion_and_the_driver_stands_in_for
 
 def test_a_ray_dataset_is_data_that_bypasses_the_driver_and_a_predictor_maps_its_batches(cluster, example):
     keys = example.keys(workers=1)
-    own = {key: value for key, value in keys.items() if key in ("label", "keep", "backend")}
+    predictor_keys = {key: value for key, value in keys.items() if key in ("label", "keep", "backend", "plugin")}
     script = f"""if True:
         import json, ray, pipeline, pipeline.execution.relay, pyarrow.parquet as pq
         from pipeline.data.sources.ray_blocks import RayBlocks
@@ -142,7 +142,7 @@ def test_a_ray_dataset_is_data_that_bypasses_the_driver_and_a_predictor_maps_its
         mapped = rows.map_batches(
             pipeline.Predictor,
             fn_constructor_args=[{str(example.folder / "net.circle")!r}],
-            fn_constructor_kwargs={own!r} | dict(keep="id"),
+            fn_constructor_kwargs={predictor_keys!r} | dict(keep="id"),
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=1),
         )
