@@ -6,7 +6,8 @@ SHARED ?= ../shared
 QUANTIZER := .tools/ai-edge-quantizer
 HOST_TESTS ?= tests/hosts
 LONG_TESTS := tests/public_models tests/pipeline/tasks/test_public_references.py tests/test_manual.py \
-	$(filter-out %/test_embedded.py,$(wildcard tests/pipeline/cluster/test_*.py))
+	tests/pipeline/cluster tests/pipeline/quantization tests/pipeline/profiling tests/pipeline/test_example_jobs.py \
+	tests/released
 ARM := .tools/arm
 LOWEST := .tools/lowest
 BESIDE := .tools/beside
@@ -23,7 +24,7 @@ demo: $(VENV)/.product
 test: $(VENV)/.development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup $(addprefix --ignore=,$(LONG_TESTS))
 
-# The manual's commands, published models and data, and a cluster of two nodes with an S3 server, on loopback.
+# The slow tests: the manual, published models, stored folders, the quantizer, and Ray with an S3 server on loopback.
 test-long: $(VENV)/.development
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup $(LONG_TESTS)
 
