@@ -69,8 +69,8 @@ def _show_distances(summary: Summary, words: Wording) -> None:
         ]
         show_table(["candidate", "output", *keys], rows)
     for comparison in summary.comparisons:
-        anomalies = [metric.key for metric in shown if metric.unit == "oddity" and comparison.metrics.get(metric.key)]
-        if counts := ", ".join(f"{key} {comparison.metrics[key]:,}" for key in anomalies):
+        oddities = [metric.key for metric in shown if metric.unit == "oddity" and comparison.metrics.get(metric.key)]
+        if counts := ", ".join(f"{key} {comparison.metrics[key]:,}" for key in oddities):
             show(f"{comparison.candidate}, {comparison.output}: {counts}")
 
 

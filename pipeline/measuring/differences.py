@@ -44,7 +44,7 @@ METRICS = (
     Metric("mpeir_zero_ranges", "rows with no range, in MPEIR", "oddity"),
     Metric("cosine_zero_norms", "rows with a zero vector, in the cosine", "oddity"),
 )
-_ANOMALIES = ("mape_zero_denominators", "mpeir_zero_ranges", "cosine_zero_norms")
+_ODDITIES = ("mape_zero_denominators", "mpeir_zero_ranges", "cosine_zero_norms")
 _COUNTS = (
     "rows",
     "compared",
@@ -55,7 +55,7 @@ _COUNTS = (
     "places",
     "top1_places",
     "top5",
-    *_ANOMALIES,
+    *_ODDITIES,
 )
 _SUMS = ("mae", "mse", "mpeir", "cosine", "mape", "signal", "noise")
 _COLUMNS = ("mae", "mse", "max_abs", "cosine")
@@ -211,7 +211,7 @@ class Difference:
         figures["shape_mismatches"] = rows - compared
         if self.is_numeric:
             means = {key: getattr(tally, key).over(counts["mape_rows"] if key == "mape" else compared) for key in _SUMS}
-            figures |= means | {key: counts[key] for key in _ANOMALIES}
+            figures |= means | {key: counts[key] for key in _ODDITIES}
             figures["max_abs"] = tally.max_abs.value or 0.0 if np.isfinite(means["mae"]) else means["mae"]
             figures["sqnr_db"] = decibels(means["signal"], means["noise"])
             if (worst_part := tally.worst_part()) is not None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
-from typing import Self
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array
 from pipeline.blame import blaming
 from pipeline.data.binding.model_inputs import ModelInputs
-from pipeline.predictors.invoker import Call, Invoked, Invoker
+from pipeline.predictors.invoker import Call, Invoked
 from pipeline.predictors.language.inputs import inputs_of
+from pipeline.predictors.language.invoker import LanguageInvoker
 from pipeline.predictors.language.reduction import TOKEN, reduced
 from pipeline.predictors.language.windows import Window, logits_of, padded_size, windows_of
-from pipeline.runners.language import LanguageModel
-from pipeline.runners.model import Model, limits_of
+from pipeline.runners.model import limits_of
 from pipeline.runners.outputs import Output
 from pipeline.runners.token_inputs import Role, TokenInputs
 from pipeline.tensors import Tensors
@@ -33,10 +32,9 @@ _REDUCED_VALUES = 1 << 16
 
 
 @dataclass(frozen=True)
-class WindowInvoker(Invoker):
+class WindowInvoker(LanguageInvoker):
     """A row is a document's ids. Its output is the logits if those are kept, and otherwise each token's loss."""
 
-    language: LanguageModel
     window: int
     stride: int
     repeats_start: bool
@@ -68,20 +66,9 @@ class WindowInvoker(Invoker):
         return [Output(TensorSpec(name, (self.window, width), (-1, width), np.dtype(np.float32), None, ragged=True))]
 
     @property
-    def entries(self) -> Sequence[Model]:
-        return self.language.models
-
-    def as_exported(self) -> Self:
-        return replace(self, language=self.language.as_exported())
-
-    @property
     def working_bytes(self) -> int:
         logits, caches = self._window_bytes
         return self.model.activation_bytes + self.windows_at_once * (logits + 3 * caches)
-
-    @property
-    def has_long_rows(self) -> bool:
-        return True
 
     @property
     def windows_at_once(self) -> int:
@@ -99,9 +86,6 @@ class WindowInvoker(Invoker):
 
     def invoke(self, call: Call) -> Invoked:
         return invoke_side_by_side([self], [call])[0]
-
-    def warm_up(self, call: Call) -> None:
-        """A window takes so long that a cold start does not show in its time."""
 
     def first_windows(self, documents: Sequence[Array]) -> Tensors:
         size = self.language.scoring.size or padded_size(max(1, *map(len, documents)), self.window)

@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 from pipeline.data.binding.model_inputs import ModelInputs
-from pipeline.predictors.invoker import Call, Invoker
+from pipeline.predictors.language.invoker import LanguageInvoker
 from pipeline.predictors.language.prompts import Prompter
-from pipeline.runners.language import LanguageModel
-from pipeline.runners.model import Model
 
 MOST_SEQUENCES = 96
 """So many prompts are answered side by side at most. More would not make the products faster."""
@@ -17,8 +14,7 @@ _COPIES_OF_A_PASSED_CACHE = 3
 
 
 @dataclass(frozen=True)
-class PromptInvoker(Invoker):
-    language: LanguageModel
+class PromptInvoker(LanguageInvoker):
     prompter: Prompter
     column: str
     window: int
@@ -34,23 +30,12 @@ class PromptInvoker(Invoker):
         return [self.column]
 
     @property
-    def entries(self) -> Sequence[Model]:
-        return self.language.models
-
-    def as_exported(self) -> Self:
-        return replace(self, language=self.language.as_exported())
-
-    @property
     def settings(self) -> Mapping[str, str]:
         return self.prompter.settings
 
     @property
     def working_bytes(self) -> int:
         return self.model.activation_bytes + self.sequences_at_once(self.window) * self._bytes_for(self.window)
-
-    @property
-    def has_long_rows(self) -> bool:
-        return True
 
     def sequences_at_once(self, tokens: int) -> int:
         """How many of that length fit the memory."""
@@ -63,6 +48,3 @@ class PromptInvoker(Invoker):
         caches = tokens * language.in_place.bytes_per_place if language.in_place else language.cache_bytes
         logits = 4 * (language.scoring.size or tokens) * language.logits.shape[-1]
         return caches * (1 if language.in_place else _COPIES_OF_A_PASSED_CACHE) + logits
-
-    def warm_up(self, call: Call) -> None:
-        """A row takes so long that a cold start does not show in its time."""
