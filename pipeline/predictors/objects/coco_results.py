@@ -1,4 +1,4 @@
-"""`detections.json`, in COCO's results format. It is put together by Arrow, a part at a time."""
+"""`detections.json`, in COCO's results format. It is put together by Arrow, a few rows at a time."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -17,13 +17,15 @@ from pipeline.results.columns import KEPT
 _IMAGE_ID = KEPT + "image_id"
 _PATH = KEPT + "path"
 COLUMNS = ("detections", _IMAGE_ID, _PATH)
+_ROWS_AT_ONCE = 128
+"""The text of a detection takes over a kilobyte while it is being made, and a row may have hundreds."""
 
 
 def coco_results(parts: Iterable[Columns], categories: Categories) -> Iterator[bytes]:
     """A detection whose class is none of the `categories` is left out."""
     yield b"["
     before = b"\n"
-    for part in parts:
+    for part in _few_rows_at_a_time(parts):
         found = part["detections"].flatten()
         ids = categories.of(np.asarray(found.field("class")))
         if not (has_category := ids > NO_CATEGORY).any():
@@ -38,6 +40,12 @@ def coco_results(parts: Iterable[Columns], categories: Categories) -> Iterator[b
         yield before + ",\n".join(entries.filter(has_category).to_pylist()).encode()
         before = b",\n"
     yield b"\n]\n"
+
+
+def _few_rows_at_a_time(parts: Iterable[Columns]) -> Iterator[Columns]:
+    for part in parts:
+        for start in range(0, len(part["row"]), _ROWS_AT_ONCE):
+            yield {name: column.slice(start, _ROWS_AT_ONCE) for name, column in part.items()}
 
 
 def _shape_of(found: pa.StructArray) -> tuple[str, pa.Array]:

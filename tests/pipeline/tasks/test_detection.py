@@ -48,7 +48,8 @@ def annotations(objects):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_average_precision_is_pycocotools_with_ties_and_crowds(bench, seed):
+def test_average_precision_is_pycocotools_with_ties_and_crowds(bench, seed, monkeypatch):
+    monkeypatch.setattr("pipeline.predictors.objects.coco_results._ROWS_AT_ONCE", 3)
     sizes, objects, boxes, classes, scores = random_case(seed)
     columns = {"image": [blank(*size) for size in sizes], "y": objects}
     keys = {"label": "y", "decoder": "ssd", "box_format": "coco", "shard_rows": 5 + seed}
