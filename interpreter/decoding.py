@@ -2,7 +2,10 @@
 
 As exported, each call takes every cache, writes one token into a copy, and multiplies by all of it. In the rewritten
 graph a row is one token of one sequence, with the `slot` that holds that sequence's cache. Rows run in their order, so
-one call can take the next token of many sequences, or many tokens of one. Each sequence must begin at place 0.
+one call can take the next token of many sequences, or many tokens of one.
+
+A sequence begins at the place `shared`, and reads the places before that from slot 0. So a beginning that all
+sequences have in common, such as a system prompt, is computed and stored once.
 """
 
 import math
@@ -23,12 +26,13 @@ from interpreter.ops.families.cached_matmul import TokenCache
 from interpreter.passes.operators import constant_ints, scalar
 
 SLOT = "slot"
+SHARED = "shared"
 HIDDEN = "hidden"
 
 
 class InPlace(NamedTuple):
     body: Module
-    """Computes `HIDDEN` from the signature's inputs, with `SLOT` instead of the caches."""
+    """Computes `HIDDEN` from the signature's inputs, with `SLOT` and `SHARED` instead of the caches."""
     head: Module
     """Computes the logits from `HIDDEN`. It is separate, since most tokens of a prompt need no logits."""
     bytes_per_place: int
@@ -104,9 +108,10 @@ def _input_of_last_product(graph: Graph, logits: Value) -> Value:
 class _Rewriter:
     def __init__(self, original: Graph, inputs: list[Value], slots: int) -> None:
         self._slot = Value(SLOT, TensorType(DType.INT32, (1,)))
+        self._shared = Value(SHARED, self._slot.type)
         self._slots = slots
         self._places: dict[tuple[Value, int], Value] = {}
-        self.graph = Graph(original.name, [*inputs, self._slot], origin=original.origin)
+        self.graph = Graph(original.name, [*inputs, self._slot, self._shared], origin=original.origin)
         self.caches: list[TokenCache] = []
 
     def copy(self, graph: Graph, values: _Values) -> None:
@@ -188,7 +193,7 @@ class _Rewriter:
             raise _Unsuitable
         sums_places = right.axis == len(heads) + bool(node.options["adj_y"])
         self.caches.append(TokenCache(self._slots, math.prod(heads), right.places, math.prod(shape[-2:]), sums_places))
-        operands = [left, right.update, right.place, self._slot]
+        operands = [left, right.update, right.place, self._slot, self._shared]
         return self._append(node, "CACHED_MATMUL", operands, node.outputs[0].type, cache=self.caches[-1])
 
 

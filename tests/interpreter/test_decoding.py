@@ -113,8 +113,8 @@ def test_sequences_side_by_side_and_one_after_another_in_a_slot(sizes, backend, 
     places = sizes[-1]
     first, second, third = (rng.integers(VOCABULARY, size=size) for size in (places, places, 5))
 
-    def run(tokens, at, slots):
-        given = {"token": tokens, "place": at, "slot": slots}
+    def run(tokens, at, slots, shared=0):
+        given = {"token": tokens, "place": at, "slot": slots, "shared": [shared] * len(tokens)}
         return head.run(body.run({name: np.int32(rows)[:, None] for name, rows in given.items()}))["logits"]
 
     side_by_side = np.stack([run([first[at], second[at]], [at, at], [1, 0]) for at in range(places)], axis=1)
@@ -123,6 +123,11 @@ def test_sequences_side_by_side_and_one_after_another_in_a_slot(sizes, backend, 
         np.testing.assert_allclose(found, list(on_litert(module, tokens)), atol=2e-4)
     # Generated code adds in one order whatever the other rows are, which BLAS does not.
     np.testing.assert_allclose(in_one_call[5:], side_by_side[0], rtol=0, atol=1e-4 if backend == "numpy" else 0)
+    for shared in (3, 16, places - 1):  # slot 0 holds `first`, and slot 1 goes on from its beginning
+        rest = run(second[shared:], range(shared, places), [1] * (places - shared), shared)
+        np.testing.assert_allclose(
+            rest, list(on_litert(module, [*first[:shared], *second[shared:]]))[shared:], atol=2e-4
+        )
     assert {t.backend for t in body.timings() if t.op == "CACHED_MATMUL"} == {
         "numpy" if backend == "numpy" else "native"
     }

@@ -13,7 +13,7 @@ from interpreter.ir.types import Array
 from pipeline.metrics.accumulators import Columns
 from pipeline.metrics.sketch import Sketch
 from pipeline.predictors.invoker import Call, Invoked
-from pipeline.predictors.language.in_place import LOGIT_ROWS, InPlaceDecoder, Stretch
+from pipeline.predictors.language.in_place import LOGIT_ROWS, InPlaceDecoder, Stretch, common_beginning
 from pipeline.predictors.language.prompted import PromptInvoker
 from pipeline.predictors.language.reduction import reduced
 from pipeline.predictors.language.windows import Window, logits_of, padded_size
@@ -116,13 +116,14 @@ class ChoiceInvoker(PromptInvoker):
         return context_ids, [self.prompter.encode(whole)[len(context_ids) :] for whole in wholes]
 
     def _in_place(self, runners: Sequence[Runner], questions: list[Question]) -> Iterator[tuple[Array, list[_Target]]]:
-        """A context runs once. Each of its choices then takes the same places after it."""
+        """A context runs once, from where it differs from the one before. Its choices take the places after it."""
         stretches = []
         targets = []
         predictors = []  # for each target, which of the hidden states predicts it
         wanted = 0
-        for question in questions:
-            stretches.append(Stretch(question.row, 0, 0, question.context, 1))
+        for previous, question in zip([None, *questions], questions):
+            start = common_beginning([previous.context, question.context]) if previous else 0
+            stretches.append(Stretch(question.row, 0, start, question.context[start:], 1))
             of_context = wanted
             wanted += 1
             for choice, ids in enumerate(question.continuations):

@@ -14,7 +14,7 @@ from pipeline.metrics.accumulators import Columns
 from pipeline.metrics.sketch import Sketch
 from pipeline.predictors.heads import OutputMeaning
 from pipeline.predictors.invoker import Call, Invoked
-from pipeline.predictors.language.in_place import InPlaceDecoder, Stretch
+from pipeline.predictors.language.in_place import InPlaceDecoder, Stretch, common_beginning
 from pipeline.predictors.language.inputs import inputs_of
 from pipeline.predictors.language.prompted import PromptInvoker
 from pipeline.predictors.language.windows import Window, logits_of, padded_size
@@ -69,7 +69,7 @@ class GenerationInvoker(PromptInvoker):
         at_once = self.sequences_at_once(max(map(self._most_places, answers)))
         with call.clock("interpret"):
             if self.language.in_place:
-                self._answer_in_place(InPlaceDecoder(self.language, call.runners), answers, at_once)
+                self._answer_in_place(call.runners, answers, at_once)
             else:
                 answer = self._answer_with_caches if self.language.scoring.size == 1 else self._answer_afresh
                 by_length = sorted(answers, key=lambda answer: -len(answer.prompt))
@@ -92,8 +92,9 @@ class GenerationInvoker(PromptInvoker):
         """The last token is not fed."""
         return min(len(answer.prompt) + self.max_new_tokens - 1, self.window)
 
-    def _answer_in_place(self, decoder: InPlaceDecoder, answers: list[Answer], slots: int) -> None:
+    def _answer_in_place(self, runners: Sequence[Runner], answers: list[Answer], slots: int) -> None:
         """A prompt goes in with the same call as the others' next tokens, as soon as a slot is free."""
+        decoder = InPlaceDecoder(self.language, runners, common_beginning([answer.prompt for answer in answers]))
         waiting = deque(answers)
         active: dict[int, Answer] = {}
         while waiting or active:
@@ -104,7 +105,8 @@ class GenerationInvoker(PromptInvoker):
             for slot in range(slots):
                 if slot not in active and waiting:
                     active[slot] = answer = waiting.popleft()
-                    stretches.append(Stretch(answer.row, slot, 0, answer.prompt, 1))
+                    start = 0 if answer is answers[0] else decoder.shared
+                    stretches.append(Stretch(answer.row, slot, start, answer.prompt[start:], 1))
             for stretch, logits in zip(stretches, decoder.codes(decoder.advance(stretches))):
                 self._extend(active[stretch.slot], logits)
             active = {slot: answer for slot, answer in active.items() if not answer.stop_reason}

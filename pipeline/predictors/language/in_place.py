@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from interpreter import RowError
-from interpreter.decoding import HIDDEN, SLOT
+from interpreter.decoding import HIDDEN, SHARED, SLOT
 from interpreter.ir.types import Array
 from pipeline.predictors.language.inputs import inputs_of
 from pipeline.runners.language import LanguageModel
@@ -19,7 +19,7 @@ _TOKENS_AT_ONCE = 384
 
 
 class Stretch(NamedTuple):
-    """Consecutive tokens of one sequence. Its slot must hold the places before `start`."""
+    """Consecutive tokens of one sequence. The places before `start` must be in its slot, or shared."""
 
     row: int
     """Its row in the batch, for error messages."""
@@ -30,10 +30,19 @@ class Stretch(NamedTuple):
     """How many of its last tokens need logits."""
 
 
+def common_beginning(prompts: Sequence[Array]) -> int:
+    """How many first tokens all have in common. A prompt's last token never counts, since its logits are needed."""
+    most = min(map(len, prompts)) - 1
+    is_common = np.all([prompt[:most] == prompts[0][:most] for prompt in prompts], axis=0)
+    return int(np.append(is_common, False).argmin())
+
+
 @dataclass(frozen=True)
 class InPlaceDecoder:
     model: LanguageModel
     runners: Sequence[Runner]
+    shared: int = 0
+    """All sequences read so many first places from slot 0."""
 
     def advance(self, stretches: Sequence[Stretch]) -> Array:
         """Runs them in order, and returns the hidden state of each wanted token. Raises `RowError`."""
@@ -47,9 +56,9 @@ class InPlaceDecoder:
         for start in range(0, len(tokens), _TOKENS_AT_ONCE):
             some = slice(start, start + _TOKENS_AT_ONCE)
             assert self.model.in_place
-            inputs = inputs_of(self.model.in_place.entry, tokens[some, None], places[some], 1) | {
-                SLOT: slots[some, None]
-            }
+            inputs = inputs_of(self.model.in_place.entry, tokens[some, None], places[some], 1)
+            inputs[SLOT] = slots[some, None]
+            inputs[SHARED] = np.full_like(slots[some, None], self.shared)
             try:
                 hidden.append(np.asarray(self.runners[0].run(inputs)[HIDDEN])[is_wanted[some]])
             except RowError as error:

@@ -57,6 +57,14 @@ def test_every_form_of_export_gives_the_greedy_tokens(form, run, bench, monkeypa
     assert ("CACHED_MATMUL" in bench.table("timings.parquet")["op"]) == (form is FORMS["in place"])
 
 
+def test_a_beginning_that_all_prompts_share_is_computed_once(run, bench, monkeypatch):
+    monkeypatch.setattr(prompted, "_CACHE_BYTES", 8000)  # so that later prompts take over the first one's slot
+    prompts = [[7, 8, 9, 7, 5, *prompt[:4]] for prompt in PROMPTS] + [[7, 8, 9, 7, 5]]
+    run({"a": GOOD.cached(mask=True)}, {"input_ids": prompts}, task="generation", max_new_tokens=3, tokenizer=None)
+    assert bench.table()["generated_ids"] == [greedy(GOOD, prompt, 3) for prompt in prompts]
+    assert max(bench.table("timings.parquet")["rows"]) < sum(map(len, prompts))
+
+
 def test_ids_need_no_tokenizer_and_a_text_stops_generation(run, bench):
     run({"a": GOOD.cached()}, {"input_ids": PROMPTS}, task="generation", max_new_tokens=4, tokenizer=None)
     assert bench.table()["generated_ids"] == [greedy(GOOD, prompt, 4) for prompt in PROMPTS]
@@ -218,6 +226,15 @@ def test_a_context_is_computed_once(run, bench):
         t["rows"] for t in pq.read_table(bench.out / "timings.parquet").to_pylist() if t["op"] == "CACHED_MATMUL"
     ]
     assert tokens == sum(map(len, CONTEXTS)) + sum(len(choice) - 1 for row in CHOICES for choice in row)
+
+
+def test_examples_that_precede_every_question_are_computed_once(run, bench):
+    contexts = [[7, 8, 9, 7, *rest] for rest in ([5, 1], [5, 2, 3], [6], [6], [])]
+    run({"a": GOOD.cached()}, {"input_ids": contexts, "choices": [[[1], [2]]] * 5}, choices="choices", tokenizer=None)
+    expected = [pytest.approx(log_softmax(GOOD.logits(context))[1:3], abs=1e-4) for context in contexts]
+    assert bench.table()["log_likelihoods"] == expected
+    timings = bench.table("timings.parquet")
+    assert timings["rows"][timings["op"].index("CACHED_MATMUL")] == 6 + 2 + 1 + 1 + 1
 
 
 def test_choices_and_labels_in_their_usual_forms(run, bench):

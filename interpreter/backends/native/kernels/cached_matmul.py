@@ -24,11 +24,14 @@ class _Head(NamedTuple):
     first_block: Pointer
     result: Pointer
     place: Expr
+    first_shared_block: Pointer
+    """The same head's first block in slot 0."""
+    shared_blocks: Expr
 
 
 @dataclass(frozen=True)
 class _CachedProduct(Routine):
-    """Arguments: the four dense operands, the cache's memory, and the dense result."""
+    """Arguments: the five dense operands, the cache's memory, and the dense result."""
 
     slots: int
     heads: int
@@ -44,29 +47,45 @@ class _CachedProduct(Routine):
         return self.slots * self.heads * BLOCK * self.depth
 
     def each_head(self, code: Code, left_width: int, result_width: int) -> Iterator[_Head]:
-        *operands, memory, results = code.arguments(FLOAT32, FLOAT32, INT32, INT32, FLOAT32, FLOAT32)
+        *operands, memory, results = code.arguments(FLOAT32, FLOAT32, INT32, INT32, INT32, FLOAT32, FLOAT32)
         for row in code.loop(code.rows):
-            left, vectors, place, slot, result = (
+            left, vectors, place, slot, shared_places, result = (
                 pointer + row * stride for pointer, stride in zip((*operands, results), self.row_strides)
             )
             last = place.load().to(INT64).at_least(0).at_most(self.places - 1)
+            shared = shared_places.load().to(INT64).at_least(0).at_most(last)
             first_head = slot.load().to(INT64).at_least(0).at_most(self.slots - 1) * self.heads
-            for head in code.loop(self.heads):
-                yield _Head(
-                    left + head * (self.queries * left_width),
-                    vectors + head * self.depth,
-                    memory + (first_head + head) * (BLOCK * self.depth),
-                    result + head * (self.queries * result_width),
+            for number in code.loop(self.heads):
+                head = _Head(
+                    left + number * (self.queries * left_width),
+                    vectors + number * self.depth,
+                    memory + (first_head + number) * (BLOCK * self.depth),
+                    result + number * (self.queries * result_width),
                     last,
+                    memory + number * (BLOCK * self.depth),
+                    shared / BLOCK,
                 )
+                with code.when(last.equals(shared) & ((shared & BLOCK - 1) > 0)):
+                    self._copy_partly_shared_block(code, head)
+                yield head
+
+    def _copy_partly_shared_block(self, code: Code, head: _Head) -> None:
+        """A sequence that begins within a block goes on in a copy of it."""
+        start = head.shared_blocks * self.block_stride
+        for at in code.loop(BLOCK * self.depth, BLOCK):
+            (head.first_block + start + at).store((head.first_shared_block + start + at).load(BLOCK))
 
     def each_block(self, code: Code, head: _Head) -> Iterator[tuple[Expr, Pointer, Pointer]]:
         """Its first place, its memory, and that of the block that is read next."""
+
+        def block(number: Expr) -> Pointer:
+            first = head.first_block.unless(number < head.shared_blocks, head.first_shared_block)
+            return first + number * self.block_stride
+
         last = head.place / BLOCK
+        of_next_head = block(head.shared_blocks) + BLOCK * self.depth
         for number in code.loop(last + 1):
-            block = head.first_block + number * self.block_stride
-            following = (block + self.block_stride).unless(number.equals(last), head.first_block + BLOCK * self.depth)
-            yield number * BLOCK, block, following
+            yield number * BLOCK, block(number), block(number + 1).unless(number.equals(last), of_next_head)
 
 
 class CachedScores(_CachedProduct):
