@@ -14,7 +14,7 @@ The body of a `code.loop` runs once in Python and is repeated at run time; a pla
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -262,6 +262,10 @@ class Code:
         """The next ones."""
         table = Pointer(self, INT64, "%arguments")
         return [(table + next(self._positions)).follow(element) for element in elements]
+
+    def named_arguments(self, elements: Mapping[str, Type]) -> dict[str, Pointer]:
+        """The next ones, in the order of their names."""
+        return dict(zip(elements, self.arguments(*elements.values())))
 
     def size(self, number: int) -> Expr:
         """A number that is read at run time unless it is small, so that other shapes come to the same machine code."""

@@ -1,6 +1,6 @@
 """Quantized activations times int4 weights in blocks. A block's whole sum, times its scale, joins a float total."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +10,10 @@ from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import Fields, WholeSums
 from interpreter.backends.native.kernels.expansion import Expansion
 from interpreter.backends.native.kernels.filters import Coded
-from interpreter.backends.native.kernels.multiplying import appending, one_group
-from interpreter.backends.native.kernels.product import Fetch, Product, Sums
-from interpreter.backends.native.kernels.tile import Prefetcher, Tiling
+from interpreter.backends.native.kernels.multiplying import one_group
+from interpreter.backends.native.kernels.product import appending
+from interpreter.backends.native.kernels.schedule import Chunk, Fetch, Method, Schedule, Sums, Tile
+from interpreter.backends.native.kernels.tile import Tiling
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.targets import Target
@@ -45,6 +46,12 @@ class BlockExpansion(Expansion):
     scale_lines: int
     dot_depth: int
 
+    def channel_bytes(self, dot_depth: int) -> int:
+        return super().channel_bytes(dot_depth) + self.scale_lines * INT16.bytes
+
+    def expanded_size(self, dot_depth: int) -> int:
+        return super().expanded_size(dot_depth) + self.scale_lines * FLOAT32.bytes // self.element.bytes
+
     def expand(self, stored: Pointer, panel: Pointer, width: int) -> None:
         super().expand(stored, panel, width)
         narrow = (stored.cast(self.element) + self.stored_lines * width).cast(INT16)
@@ -55,26 +62,19 @@ class BlockExpansion(Expansion):
 
 
 @dataclass(frozen=True)
-class BlockwiseProduct(Product):
-    expansion: BlockExpansion
+class Blockwise(Method):
+    blocks: int
 
-    @property
-    def channel_bytes(self) -> int:
-        return super().channel_bytes + self.expansion.scale_lines * INT16.bytes
-
-    def begin_chunk(
-        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
-    ) -> Sums:
-        code = count.code
-        tiling = self.tiling
-        blocks = self.expansion.scale_lines
+    def begin_chunk(self, chunk: Chunk) -> Sums:
+        code = chunk.pixels.code
+        tiling = chunk.schedule.tiling
+        blocks = self.blocks
         size = tiling.run // blocks
         lanes = tiling.lanes
         part = replace(tiling, run=_RUN if size <= _MOST_UNROLLED else size)
 
-        def sums(
-            _: Expr, sources: Sequence[Pointer], fields: Sequence[Fields], panel: Pointer, ahead: Prefetcher | None
-        ) -> list[list[Expr]]:
+        def sums(tile: Tile) -> list[list[Expr]]:
+            _, sources, fields, panel, ahead = tile
             width = len(fields) * lanes
             scales = (panel + tiling.depth * width).cast(FLOAT32)
             totals = [[code.variable(code.constant(FLOAT32.times(lanes), 0)) for _ in fields] for _ in sources]
@@ -103,10 +103,9 @@ def multiply_in_blocks(program: Program, coded: Coded, x: View, result: View) ->
     tiling = replace(plain, vectors=min(plain.vectors, 2), pixels=target.registers * 3 // 16)
     expansion = BlockExpansion(x.element, 4, 1, depth // tiling.dot_depth, False, False, blocks, tiling.dot_depth)
     chunk = max(min(_CHUNK_BYTES // (depth * x.element.bytes), _MAX_CHUNK) // tiling.pixels, 1) * tiling.pixels
-    room = View.scratch(x.element, tiling.vectors * tiling.lanes * (depth + blocks * FLOAT32.bytes // x.element.bytes))
-    constants = _packed(target, tiling, expansion, coded), View.scratch(INT32, 1), room
-    product = BlockwiseProduct, ScaledSums(), tiling, expansion
-    appending(program, *product, chunk, Fetch.WEIGHTS | Fetch.RESULTS, constants)(one_group(x), one_group(result))
+    schedule = Schedule(tiling, Blockwise(blocks), chunk, Fetch.WEIGHTS | Fetch.RESULTS, expansion)
+    constants = {"weights": _packed(target, tiling, expansion, coded), "fields": View.scratch(INT32, 1)}
+    appending(program, ScaledSums(), schedule, constants)(one_group(x), one_group(result))
 
 
 def scaled_sums(coded: Coded) -> Array:

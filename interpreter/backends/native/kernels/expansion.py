@@ -62,6 +62,14 @@ class Expansion:
     def expanded_lines(self) -> int:
         return self.blocks * self.lines * self.fields
 
+    def channel_bytes(self, dot_depth: int) -> int:
+        """The bytes of one channel's weights as they are stored."""
+        return self.stored_lines * dot_depth * self.element.bytes
+
+    def expanded_size(self, dot_depth: int) -> int:
+        """The elements that one channel's weights take once they are expanded."""
+        return self.expanded_lines * dot_depth
+
     def narrowed(self, codes: Array, factors: Array) -> Array:
         """Packs a panel, from its codes as [step, element] and its factors as [block, element]."""
         whole = Type(self.element.bits).numpy

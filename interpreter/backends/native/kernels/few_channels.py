@@ -3,7 +3,6 @@
 Across so few channels most lanes would be idle. Here all of them work, and are added up at the end.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -14,10 +13,11 @@ from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import FEW_CHANNELS, Filters, in_dot_groups, packed_fields
+from interpreter.backends.native.kernels.schedule import Problem
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.types import INT32, INT64
+from interpreter.backends.native.types import INT8, INT32, INT64
 
 _COST_OF_ADDING_UP = 6
 """The cost of adding up one sum's lanes, counted in dot products."""
@@ -35,15 +35,16 @@ class FewChannels(SumOfProducts):
     row_pixels: int
 
     @classmethod
-    def of(cls, target: Target, filters: Filters, run: int, taps: Sequence[Axis], row_pixels: int) -> Self | None:
+    def if_suited(cls, problem: Problem) -> Self | None:
         """None unless it is faster than a tile whose vectors go across the channels."""
-        channels = filters.weights.channels
-        runs = math.prod(axis.size for axis in taps)
-        steps = -(-run // simd.dot_depth(target, filters.epilogue.element))
-        cost = channels * (runs * -(-steps // target.lanes) + _COST_OF_ADDING_UP)
-        if channels > FEW_CHANNELS or cost >= runs * steps:
+        target = problem.target
+        if problem.channels > FEW_CHANNELS or problem.groups > 1 or problem.element == INT8:
             return None
-        return cls(filters.epilogue, channels, min(target.lanes, 8), run, tuple(taps), row_pixels)
+        steps = -(-problem.run // simd.dot_depth(target, problem.element))
+        if problem.channels * (problem.runs * -(-steps // target.lanes) + _COST_OF_ADDING_UP) >= problem.runs * steps:
+            return None
+        sums = min(target.lanes, 8)
+        return cls(problem.filters.epilogue, problem.channels, sums, problem.run, problem.taps, problem.pixels)
 
     @property
     def pixels(self) -> int:

@@ -7,23 +7,20 @@ Sums reach the vectors through memory. Each tile of a block does a share of the 
 finished, so that the matrix unit and the vector units work at once.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Self
 
 from interpreter.backends.native import matrices, simd
-from interpreter.backends.native.code import Code, Expr, Pointer
-from interpreter.backends.native.kernels.epilogue import Fields
+from interpreter.backends.native.code import Expr, Pointer
 from interpreter.backends.native.kernels.filters import in_dot_groups
-from interpreter.backends.native.kernels.offset import OffsetProduct
-from interpreter.backends.native.kernels.product import Product, Sums
+from interpreter.backends.native.kernels.schedule import Choice, Chunk, Method, Problem, Schedule, Sums, Tile
 from interpreter.backends.native.kernels.tile import Prefetcher, Tiling
 from interpreter.backends.native.matrices import LINE_BYTES, LINES, Matrix
 from interpreter.backends.native.memory import View, dense_strides
-from interpreter.backends.native.strided import Axis, walk
+from interpreter.backends.native.strided import walk
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.types import INT8, INT32
+from interpreter.backends.native.types import INT8, INT32, Type
 from interpreter.ir.types import Array
 
 _SIDE = 2
@@ -46,12 +43,6 @@ def suit_matrices(target: Target, channels: int, run: int, runs: int) -> bool:
 
 @dataclass(frozen=True)
 class MatrixTiling(Tiling):
-    @classmethod
-    def if_suited(cls, target: Target, channels: int, run: int, taps: Sequence[Axis]) -> Self | None:
-        if not suit_matrices(target, channels, run, math.prod(axis.size for axis in taps)):
-            return None
-        return cls(INT8, channels, target.lanes, _SIDE, _TILE, simd.dot_depth(target, INT8), run, tuple(taps))
-
     @property
     def depth(self) -> int:
         """Whatever lies past the end of a pixel's inputs meets weights of 0."""
@@ -61,63 +52,68 @@ class MatrixTiling(Tiling):
     def block(self) -> int:
         return _BLOCK
 
-    @property
-    def line(self) -> int:
-        """The distance from one pixel's copied inputs to the next.
-
-        An odd number of cache lines spreads them over all the cache's sets.
-        """
-        return self.depth | LINE_BYTES
-
-    @property
-    def chunk(self) -> int:
-        return min(_CHUNK_BYTES // self.depth // _BLOCK, _MOST_BLOCKS) * _BLOCK
-
     def pack(self, target: Target, weights: Array) -> Array:
         runs = in_dot_groups(weights.reshape(self.channels, -1, self.run), self.dot_depth)
         one_run = replace(self, run=self.depth, taps=())
         return Tiling.pack(one_run, target, in_dot_groups(runs.reshape(self.channels, -1), self.depth))
 
-    def rooms(self) -> list[View]:
-        return [View.scratch(INT8, self.chunk * self.line), View.scratch(INT32, 2 * _BLOCK * _PANEL)]
+
+def if_suited(problem: Problem) -> Choice | None:
+    target = problem.target
+    if problem.element != INT8 or not suit_matrices(target, problem.channels, problem.run, problem.runs):
+        return None
+    depth = simd.dot_depth(target, INT8)
+    tiling = MatrixTiling(INT8, problem.channels, target.lanes, _SIDE, _TILE, depth, problem.run, problem.taps)
+    chunk = min(_CHUNK_BYTES // tiling.depth // _BLOCK, _MOST_BLOCKS) * _BLOCK
+    return Choice(InMatrices(), tiling, problem.filters, chunk=chunk)
+
+
+def _line_size(tiling: Tiling) -> int:
+    """The distance from one pixel's copied inputs to the next.
+
+    An odd number of cache lines spreads them over all the cache's sets.
+    """
+    return tiling.depth | LINE_BYTES
 
 
 @dataclass(frozen=True)
-class MatrixProduct(Product):
-    """Its own arguments are the tiling's `rooms`: for a chunk's lines, and for the sums of two blocks.
+class InMatrices(Method):
+    """A chunk of a single tile is multiplied in vectors.
 
-    A chunk of a single tile is multiplied in vectors. The lines that fill up a chunk's last block may hold anything,
-    since their sums are never read.
+    The lines that fill up a chunk's last block may hold anything, since their sums are never read.
     """
 
-    tiling: MatrixTiling
+    def argument_types(self) -> dict[str, Type]:
+        return {"lines": INT8, "sums_of_two_blocks": INT32}
 
-    def declare_extra_arguments(self, code: Code) -> list[Pointer]:
-        return code.arguments(INT8, INT32)
+    def scratch(self, schedule: Schedule) -> dict[str, View]:
+        return {
+            "lines": View.scratch(INT8, schedule.chunk * _line_size(schedule.tiling)),
+            "sums_of_two_blocks": View.scratch(INT32, 2 * _BLOCK * _PANEL),
+        }
 
-    def emit_loops(self, code: Code) -> None:
-        with matrices.configured(code.rows * code.passed(self.pixels) > _TILE):
-            super().emit_loops(code)
+    def around_all_chunks(self, pixels: Expr) -> AbstractContextManager[None]:
+        return matrices.configured(pixels > _TILE)
 
-    def begin_chunk(
-        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
-    ) -> Sums:
-        lines, room = extra_arguments
+    def begin_chunk(self, chunk: Chunk) -> Sums:
+        lines = chunk.arguments["lines"]
+        room = chunk.arguments["sums_of_two_blocks"]
+        count = chunk.pixels
         code = count.code
-        tiling = self.tiling
-        line = code.size(tiling.line)
+        tiling = chunk.schedule.tiling
+        line = code.size(_line_size(tiling))
         steps = code.size(tiling.depth // LINE_BYTES)
         with code.when(count > _TILE):
             for first in code.loop(count, _TILE):
                 pixels = list(map(code.index, range(_TILE)))
-                self._copy([source(first, at) for at in pixels], [lines + (first + at) * line for at in pixels])
+                sources = [chunk.inputs_of(first, at) for at in pixels]
+                self._copy(tiling, sources, [lines + (first + at) * line for at in pixels])
 
         def sums_at(pixel: Expr) -> Pointer:
             return room + (pixel & 2 * _BLOCK - 1) * _PANEL
 
-        def sums(
-            first: Expr, sources: Sequence[Pointer], fields: Sequence[Fields], panel: Pointer, ahead: Prefetcher | None
-        ) -> list[list[Expr]]:
+        def sums(tile: Tile) -> list[list[Expr]]:
+            first, sources, fields, panel, ahead = tile
             block = _Block(panel, len(fields), line, ahead)
             within = first & _BLOCK - 1
             places = [
@@ -125,8 +121,8 @@ class MatrixProduct(Product):
             ]
             with code.when(count <= _TILE):
                 zeros = [code.constant(INT32.times(tiling.lanes), 0)] * len(fields)
-                for own_places, totals in zip(places, tiling.accumulate([zeros] * _TILE, sources, panel)):
-                    for place, total in zip(own_places, totals):
+                for of_pixel, totals in zip(places, tiling.accumulate([zeros] * _TILE, sources, panel)):
+                    for place, total in zip(of_pixel, totals):
                         place.store(total)
             with code.when((count > _TILE) & first.equals(0)):
                 block.clear()
@@ -138,14 +134,13 @@ class MatrixProduct(Product):
                 block.multiply(lines + following * line, steps * within / _BLOCK, steps * (within + _TILE) / _BLOCK)
                 with code.when(within.equals(_BLOCK - _TILE)):
                     block.store(sums_at(following))
-            starts = list(map(self.epilogue.start, fields))
+            starts = list(map(chunk.epilogue.start, fields))
             return [[start + place.load(tiling.lanes) for start, place in zip(starts, of_pixel)] for of_pixel in places]
 
         return sums
 
-    def _copy(self, sources: Sequence[Pointer], lines: Sequence[Pointer]) -> None:
+    def _copy(self, tiling: Tiling, sources: Sequence[Pointer], lines: Sequence[Pointer]) -> None:
         """Each run is read up to a whole word, as a tile of vectors reads it."""
-        tiling = self.tiling
         code = lines[0].code
         run = -(-tiling.run // tiling.dot_depth) * tiling.dot_depth
         in_line = dense_strides((*(axis.size for axis in tiling.taps), run))
@@ -154,11 +149,6 @@ class MatrixProduct(Product):
             for at, count in code.pieces(run, LINE_BYTES):
                 for source, destination in zip(runs[:_TILE], runs[_TILE:]):
                     (destination + at).store((source + at).load(count))
-
-
-@dataclass(frozen=True)
-class OffsetMatrixProduct(OffsetProduct, MatrixProduct):
-    pass
 
 
 class _Block:

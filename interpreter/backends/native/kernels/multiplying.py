@@ -1,35 +1,29 @@
-"""Which routine multiplies pixels by constant filters, in what blocks, and with the weights packed how."""
+"""Chooses which method multiplies pixels by constant filters, in what blocks, and with the weights packed how."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
-from interpreter.backends.native.code import Routine
-from interpreter.backends.native.kernels import offset, paired
+from interpreter.backends.native.kernels import matrix_product, offset, paired
 from interpreter.backends.native.kernels.arithmetic import UNBOUNDED, Function
-from interpreter.backends.native.kernels.epilogue import Epilogue, FloatEpilogue
+from interpreter.backends.native.kernels.epilogue import FloatEpilogue
 from interpreter.backends.native.kernels.expansion import Expansion
 from interpreter.backends.native.kernels.few_channels import FewChannels
 from interpreter.backends.native.kernels.filters import Coded, Filters, packed_fields
 from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
-from interpreter.backends.native.kernels.matrix_product import MatrixProduct, MatrixTiling, OffsetMatrixProduct
 from interpreter.backends.native.kernels.pixel_table import PixelTable
-from interpreter.backends.native.kernels.product import Fetch, Product
+from interpreter.backends.native.kernels.product import Repeat, appending
+from interpreter.backends.native.kernels.schedule import Choice, Direct, Fetch, Problem, Schedule
 from interpreter.backends.native.kernels.tile import Tiling
 from interpreter.backends.native.memory import Layout, View
-from interpreter.backends.native.output_stage import OutputStage
-from interpreter.backends.native.program import Program, Table
+from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, merged_axes
 from interpreter.backends.native.targets import Target
-from interpreter.backends.native.types import FLOAT32, INT8, INT32, INT64
+from interpreter.backends.native.types import FLOAT32, INT8
 from interpreter.ir.types import Array
-
-Repeat: TypeAlias = Callable[[View, View], None]
-"""Appends the same product for other views of the same layouts, without packing the filters again."""
 
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 256 << 10
@@ -111,82 +105,40 @@ def _in_parts(program: Program, filters: Filters, patches: View, result: View, c
 
 def _whole(program: Program, filters: Filters, patches: View, result: View) -> Repeat:
     target = program.target
-    rank = len(result.shape) - 2
-    groups, channels = result.shape[rank:]
-    pixels = math.prod(result.shape[:rank])
-    *taps, run = merged_axes([Layout(patches.element, patches.shape[rank + 1 :], patches.strides[rank + 1 :], 0)])
+    *pixels, groups, _ = result.shape
+    window = slice(len(pixels) + 1, None)
+    *taps, run = merged_axes([Layout(patches.element, patches.shape[window], patches.strides[window], 0)])
     if run.strides != (1,):
         taps = [*taps, run]
         run = Axis(1, (1,))
-    if groups == 1 and patches.element != INT8 and (few := FewChannels.of(target, filters, run.size, taps, pixels)):
-        constants = few.pack(target, filters)
-        table = PixelTable((patches.layout, result.layout), (1,) * rank, few.pixels)
-        return lambda patches, result: program.call(few, table, patches, result, *constants)
+    problem = Problem(target, filters, patches.element, math.prod(pixels), groups, run.size, tuple(taps))
+    if few := FewChannels.if_suited(problem):
+        packed = few.pack(target, filters)
+        table = PixelTable((patches.layout, result.layout), (1,) * len(pixels), few.pixels)
+        return lambda patches, result: program.call(few, table, patches, result, *packed)
 
-    filters = rounded_in_floats(target, filters)
-    paired_tiling = paired.paired_tiling(target, filters, run.size, taps) if groups == 1 else None
-    balanced = paired_tiling and paired.balanced(filters)
-    tiling = (balanced and paired_tiling) or Tiling.of(target, patches.element, channels, run.size, taps, pixels)
-    kind: type[Product]
-    chunk, fetches = _blocking(tiling, filters, groups, pixels)
-    kind = Product
-    extra_arguments = list[View]()
-    if balanced:
-        kind = paired.PairedProduct
-        filters, scales = balanced
-        extra_arguments = [View.over(scales), View.scratch(FLOAT32, chunk * paired.line_size(tiling))]
-    elif patches.element == INT8:
-        if in_matrices := MatrixTiling.if_suited(target, channels, run.size, taps):
-            kind = MatrixProduct
-            tiling = in_matrices
-            chunk = in_matrices.chunk
-            extra_arguments = in_matrices.rooms()
-        if taken_off := filters.byte_offset:
-            kind = OffsetMatrixProduct if in_matrices else offset.OffsetProduct
-            lacks = chunk + offset.MOST_PIXELS
-            extra_arguments = [
-                View.of_constant(np.array([taken_off], np.int32)),
-                View.scratch(INT32, lacks),
-                *extra_arguments,
-            ]
-        filters = filters.on_bytes()
-    expansion = _expansion(tiling, filters)
-    weights = _packed_weights(target, tiling, filters, expansion)
-    fields = _packed_fields(target, tiling, filters)
-    line = tiling.vectors * tiling.lanes * tiling.dot_depth
-    room = View.scratch(tiling.element, expansion.expanded_lines * line if expansion else 1)
-    return appending(
-        program, kind, filters.epilogue, tiling, expansion, chunk, fetches, [weights, fields, room, *extra_arguments]
-    )
+    problem = replace(problem, filters=rounded_in_floats(target, filters))
+    choice = next(filter(None, (choose(problem) for choose in _METHODS)))
+    if patches.element == INT8:
+        choice = offset.on_bytes(choice)
+    tiling = choice.tiling
+    chunk, fetches = _blocking(tiling, choice.filters, groups, problem.pixels)
+    schedule = Schedule(tiling, choice.method, choice.chunk or chunk, fetches, _expansion(tiling, choice.filters))
+    constants = {
+        "weights": _packed_weights(target, tiling, choice.filters, schedule.expansion),
+        "fields": _packed_fields(target, tiling, choice.filters),
+        **choice.constants,
+    }
+    return appending(program, choice.filters.epilogue, schedule, constants)
 
 
-def appending(
-    program: Program,
-    kind: type[Product],
-    epilogue: Epilogue,
-    tiling: Tiling,
-    expansion: Expansion | None,
-    chunk: int,
-    fetches: Fetch,
-    constants: Sequence[View],
-) -> Repeat:
-    """`constants` are the routine's arguments between its input and the output stage's."""
+def _directly(problem: Problem) -> Choice:
+    tiling = Tiling.of(problem.target, problem.element, problem.channels, problem.run, problem.taps, problem.pixels)
+    return Choice(Direct(), tiling, problem.filters)
 
-    def append(patches: View, result: View) -> None:
-        rank = len(result.shape) - 2
-        groups = result.shape[-2]
-        pixels = math.prod(result.shape[:-2])
 
-        def through(output_stage: OutputStage, views: Sequence[View]) -> tuple[Routine, Sequence[View | Table]]:
-            table, columns = PixelTable.of(patches, views, (1,) * rank, chunk + 2 * tiling.pixels)
-            group_axis = Axis(groups, tuple(view.strides[rank] * (groups > 1) for view in (patches, *views)))
-            routine = kind(epilogue, tiling, expansion, output_stage, columns, group_axis, pixels, chunk, fetches)
-            last = View.scratch(INT64, tiling.pixels * routine.entry_size)
-            return routine, [table, last, patches, *constants]
-
-        program.call_with_output_stage(through, result)
-
-    return append
+_METHODS = (paired.if_suited, matrix_product.if_suited, _directly)
+"""The first that suits a product is taken."""
 
 
 def _blocking(tiling: Tiling, filters: Filters, groups: int, pixels: int) -> tuple[int, Fetch]:

@@ -3,43 +3,68 @@
 The offset times the sum of a pixel's inputs is what all its sums then lack.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Expr, Pointer, vector_of
-from interpreter.backends.native.kernels.epilogue import Fields
-from interpreter.backends.native.kernels.product import Product, Sums
-from interpreter.backends.native.kernels.tile import Prefetcher
+from interpreter.backends.native.code import Expr, vector_of
+from interpreter.backends.native.kernels.schedule import Choice, Chunk, Method, Schedule, Sums, Tile
+from interpreter.backends.native.memory import View
 from interpreter.backends.native.strided import walk
-from interpreter.backends.native.types import INT8, INT32
+from interpreter.backends.native.types import INT8, INT32, Type
 
-MOST_PIXELS = 8
+_MOST_PIXELS = 8
 """The most pixels in a tile."""
 
 
+def on_bytes(choice: Choice) -> Choice:
+    """The same choice for inputs that come as bytes."""
+    offset = choice.filters.byte_offset
+    choice = replace(choice, filters=choice.filters.on_bytes())
+    if not offset:
+        return choice
+    constants = {**choice.constants, "offset": View.of_constant(np.array([offset], np.int32))}
+    return replace(choice, method=WithOffset(choice.method), constants=constants)
+
+
 @dataclass(frozen=True)
-class OffsetProduct(Product):
-    """Its own arguments: the offset, and room for what each pixel of a chunk lacks and for `MOST_PIXELS` more.
+class WithOffset(Method):
+    """Completes the sums of another method."""
 
-    Those of the product whose sums it completes follow.
-    """
+    inner: Method
 
-    def declare_extra_arguments(self, code: Code) -> list[Pointer]:
-        return [*code.arguments(INT32, INT32), *super().declare_extra_arguments(code)]
+    def argument_types(self) -> dict[str, Type]:
+        return {"offset": INT32, "lacks": INT32, **self.inner.argument_types()}
 
-    def begin_chunk(
-        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
-    ) -> Sums:
-        offset, lacks, *others = extra_arguments
-        code = count.code
-        tiling = self.tiling
+    def scratch(self, schedule: Schedule) -> dict[str, View]:
+        return {"lacks": View.scratch(INT32, schedule.chunk + _MOST_PIXELS), **self.inner.scratch(schedule)}
+
+    def around_all_chunks(self, pixels: Expr) -> AbstractContextManager[None]:
+        return self.inner.around_all_chunks(pixels)
+
+    def begin_chunk(self, chunk: Chunk) -> Sums:
+        self._store_what_each_pixel_lacks(chunk)
+        incomplete = self.inner.begin_chunk(chunk)
+
+        def sums(tile: Tile) -> list[list[Expr]]:
+            lacks = chunk.arguments["lacks"] + tile.first
+            return [[total + (lacks + at).load() for total in totals] for at, totals in enumerate(incomplete(tile))]
+
+        return sums
+
+    def _store_what_each_pixel_lacks(self, chunk: Chunk) -> None:
+        code = chunk.pixels.code
+        tiling = chunk.schedule.tiling
+        offset = chunk.arguments["offset"]
+        lacks = chunk.arguments["lacks"]
         lanes = code.target.lanes_for(-(-tiling.run // 4))
         zero = code.constant(INT32.times(lanes), 0)
-        side = min(lanes, MOST_PIXELS)
-        for first in code.loop(count, tiling.pixels):
+        side = min(lanes, _MOST_PIXELS)
+        for first in code.loop(chunk.pixels, tiling.pixels):
             totals = [code.variable(zero) for _ in range(tiling.pixels)]
-            sources = [source(first, code.index(pixel)) for pixel in range(tiling.pixels)]
+            sources = [chunk.inputs_of(first, code.index(pixel)) for pixel in range(tiling.pixels)]
             for runs in walk(code, sources, [(size, strides * len(sources)) for size, strides in tiling.taps]):
                 for at, present in code.pieces(tiling.run, 4 * lanes):
                     ones = vector_of([code.constant(INT8, lane < present) for lane in range(4 * lanes)])
@@ -48,12 +73,3 @@ class OffsetProduct(Product):
             vectors = [*(total.get() for total in totals), *[zero] * side]
             for pixel in range(0, tiling.pixels, side):
                 (lacks + first + pixel).store(simd.across_each(vectors[pixel : pixel + side]) * offset.load())
-        incomplete = super().begin_chunk(others, source, count)
-
-        def sums(
-            first: Expr, sources: Sequence[Pointer], fields: Sequence[Fields], panel: Pointer, ahead: Prefetcher | None
-        ) -> list[list[Expr]]:
-            pixels = incomplete(first, sources, fields, panel, ahead)
-            return [[total + (lacks + first + at).load() for total in totals] for at, totals in enumerate(pixels)]
-
-        return sums

@@ -10,21 +10,21 @@ differences in place of sums, so that x0 x1 does not pile up over inputs that ar
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Expr, Pointer, vector_of
-from interpreter.backends.native.kernels.epilogue import Fields, FloatEpilogue
+from interpreter.backends.native.code import Expr, Pointer, vector_of
+from interpreter.backends.native.kernels.epilogue import FloatEpilogue
 from interpreter.backends.native.kernels.filters import Coded, Filters
-from interpreter.backends.native.kernels.product import Product, Sums
+from interpreter.backends.native.kernels.schedule import Choice, Chunk, Method, Problem, Schedule, Sums, Tile
 from interpreter.backends.native.kernels.tile import Prefetcher, Tiling
 from interpreter.backends.native.kernels.weights import Weights
-from interpreter.backends.native.strided import Axis, walk
-from interpreter.backends.native.targets import Target
-from interpreter.backends.native.types import FLOAT32, INT32
+from interpreter.backends.native.memory import View
+from interpreter.backends.native.strided import walk
+from interpreter.backends.native.types import FLOAT32, INT32, Type
 from interpreter.ir.types import Array
 
 _SIGNS = (1, 0, 0, -1, 0, 0)
@@ -48,48 +48,45 @@ class PairedEpilogue(FloatEpilogue):
 
 
 @dataclass(frozen=True)
-class PairedProduct(Product):
-    """Its own arguments: the inputs' scales, and a line for each pixel of a chunk.
+class Paired(Method):
+    """Each pixel of a chunk gets a line: its scaled inputs, and at the end its scale and what its pairs add."""
 
-    A line is the scaled inputs, and at its end the pixel's scale and what its pairs add.
-    """
+    def argument_types(self) -> dict[str, Type]:
+        return {"input_scales": FLOAT32, "lines": FLOAT32}
 
-    def declare_extra_arguments(self, code: Code) -> list[Pointer]:
-        return code.arguments(FLOAT32, FLOAT32)
+    def scratch(self, schedule: Schedule) -> dict[str, View]:
+        return {"lines": View.scratch(FLOAT32, schedule.chunk * line_size(schedule.tiling))}
 
-    def begin_chunk(
-        self, extra_arguments: Sequence[Pointer], source: Callable[[Expr, Expr], Pointer], count: Expr
-    ) -> Sums:
-        scales, lines = extra_arguments
-        code = count.code
-        size = line_size(self.tiling)
-        pixels = range(self.tiling.pixels)
-        for first in code.loop(count, len(pixels)):  # in passes, so that a pixel need not wait for its own sums
+    def begin_chunk(self, chunk: Chunk) -> Sums:
+        lines = chunk.arguments["lines"]
+        code = lines.code
+        tiling = chunk.schedule.tiling
+        size = line_size(tiling)
+        pixels = range(tiling.pixels)
+        for first in code.loop(chunk.pixels, len(pixels)):  # in passes, so that a pixel need not wait for its own sums
             for pixel in code.loop(len(pixels)):
-                self._gather(source(first, pixel), scales, lines + (first + pixel) * size)
+                line = lines + (first + pixel) * size
+                self._gather(tiling, chunk.inputs_of(first, pixel), chunk.arguments["input_scales"], line)
             for pixel in code.loop(len(pixels)):
-                self._normalize(lines + (first + pixel) * size)
+                self._normalize(tiling, lines + (first + pixel) * size)
 
-        def sums(
-            first: Expr, _: Sequence[Pointer], fields: Sequence[Fields], panel: Pointer, ahead: Prefetcher | None
-        ) -> list[list[Expr]]:
-            tile = lines + first * size
-            paired = [(tile + ((pixel + 1) * size - 1)).load() for pixel in pixels]
-            starts = [[pixel_fields.load(1, FLOAT32) - x for pixel_fields in fields] for x in paired]
-            totals = self._accumulate(starts, tile, panel, ahead)
-            constants = [(pixel_fields.load(2, FLOAT32), self.epilogue.start(pixel_fields)) for pixel_fields in fields]
-            backs = ((tile + ((pixel + 1) * size - 2)).load() for pixel in pixels)
+        def sums(tile: Tile) -> list[list[Expr]]:
+            first_line = lines + tile.first * size
+            paired = [(first_line + ((pixel + 1) * size - 1)).load() for pixel in pixels]
+            starts = [[fields.load(1, FLOAT32) - x for fields in tile.fields] for x in paired]
+            totals = self._accumulate(tiling, starts, first_line, tile.panel, tile.ahead)
+            constants = [(fields.load(2, FLOAT32), chunk.epilogue.start(fields)) for fields in tile.fields]
+            scales = ((first_line + ((pixel + 1) * size - 2)).load() for pixel in pixels)
             return [
-                [(total * back).intrinsic("fmuladd", *both) for total, both in zip(pixel_totals, constants)]
-                for pixel_totals, back in zip(totals, backs)
+                [(total * scale).intrinsic("fmuladd", *both) for total, both in zip(pixel_totals, constants)]
+                for pixel_totals, scale in zip(totals, scales)
             ]
 
         return sums
 
-    def _gather(self, source: Pointer, scales: Pointer, line: Pointer) -> None:
+    def _gather(self, tiling: Tiling, source: Pointer, scales: Pointer, line: Pointer) -> None:
         code = line.code
-        tiling = self.tiling
-        lanes = 2 * self.tiling.lanes
+        lanes = 2 * tiling.lanes
         zeros = code.constant(FLOAT32.times(lanes), 0)
         squares = code.variable(zeros)
         peak = code.variable(zeros)
@@ -108,11 +105,11 @@ class PairedProduct(Product):
         power = (length.reinterpreted(INT32) & _EXPONENT).at_most(2 * _ONE - (1 << 23))
         (line + (line_size(tiling) - 2)).store(power.reinterpreted(FLOAT32))
 
-    def _normalize(self, line: Pointer) -> None:
+    def _normalize(self, tiling: Tiling, line: Pointer) -> None:
         code = line.code
-        depth = self.tiling.depth
-        lanes = self.tiling.lanes
-        end = line + (line_size(self.tiling) - 2)
+        depth = tiling.depth
+        lanes = tiling.lanes
+        end = line + (line_size(tiling) - 2)
         step = math.lcm(_ROUND, lanes)
         inverse = (code.constant(INT32, 2 * _ONE) - end.cast(INT32).load()).reinterpreted(FLOAT32)
         totals = [code.variable(code.constant(FLOAT32.times(lanes), 0)) for _ in range(step // lanes)]
@@ -129,11 +126,11 @@ class PairedProduct(Product):
         (end + 1).store(simd.across(sum((total.get() for total in totals[1:]), totals[0].get()), Expr.__add__))
 
     def _accumulate(
-        self, starts: Sequence[Sequence[Expr]], tile: Pointer, panel: Pointer, ahead: Prefetcher | None
+        self, tiling: Tiling, starts: Sequence[Sequence[Expr]], tile: Pointer, panel: Pointer, ahead: Prefetcher | None
     ) -> list[list[Expr]]:
         code = tile.code
-        lanes = self.tiling.lanes
-        size = line_size(self.tiling)
+        lanes = tiling.lanes
+        size = line_size(tiling)
         vectors = len(starts[0])
         sums = [[code.variable(start) for start in pixel_start] for pixel_start in starts]
 
@@ -150,7 +147,7 @@ class PairedProduct(Product):
                         a, b = xs[0], ws[0]
                     total.set(simd.accumulated(total.get(), a, b))
 
-        for start, count in code.pieces(self.tiling.depth, _ROUND):
+        for start, count in code.pieces(tiling.depth, _ROUND):
             x = tile + start
             weights = panel + start * (vectors * lanes)
             if ahead and count == _ROUND:
@@ -166,19 +163,22 @@ def line_size(tiling: Tiling) -> int:
     return (-(-tiling.depth // 16) + 1 | 1) * 16
 
 
-def paired_tiling(target: Target, filters: Filters, run: int, taps: Sequence[Axis]) -> Tiling | None:
+def if_suited(problem: Problem) -> Choice | None:
     """None unless pairs gain more than the scaling costs."""
-    channels = filters.weights.channels
-    depth = filters.weights.size // filters.weights.channels
-    if not (target.spare_adders and filters.epilogue.element.is_float and run >= target.lanes):
+    target = problem.target
+    if not (target.spare_adders and problem.element.is_float and problem.groups == 1 and problem.run >= target.lanes):
         return None
-    if depth < _LEAST_DEPTH or channels < _LEAST_CHANNELS:
+    if problem.run * problem.runs < _LEAST_DEPTH or problem.channels < _LEAST_CHANNELS:
         return None
-    return Tiling(FLOAT32, channels, target.lanes, _VECTORS, _PIXELS, 1, run, tuple(taps))
+    if (balanced := _balanced(problem.filters)) is None:
+        return None
+    filters, input_scales = balanced
+    tiling = Tiling(FLOAT32, problem.channels, target.lanes, _VECTORS, _PIXELS, 1, problem.run, problem.taps)
+    return Choice(Paired(), tiling, filters, {"input_scales": View.over(input_scales)})
 
 
-def balanced(filters: Filters) -> tuple[Filters, Array] | None:
-    """The filters for a `PairedProduct`, and its inputs' scales. None if the weights are too large to scale."""
+def _balanced(filters: Filters) -> tuple[Filters, Array] | None:
+    """The filters for `Paired`, and the inputs' scales. None if the weights are too large to scale."""
     weights = filters.weights
     coded = filters.coded
     epilogue = filters.epilogue

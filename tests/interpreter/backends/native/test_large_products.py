@@ -8,8 +8,8 @@ from interpreter.backends.native import driver
 from interpreter.backends.native.kernels.arithmetic import Function
 from interpreter.backends.native.kernels.attention import Attention
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
-from interpreter.backends.native.kernels.offset import OffsetProduct
-from interpreter.backends.native.kernels.paired import PairedProduct
+from interpreter.backends.native.kernels.offset import WithOffset
+from interpreter.backends.native.kernels.paired import Paired
 from interpreter.backends.native.kernels.sums import Plane
 from interpreter.backends.native.narrowing import Narrow, Widen
 from interpreter.backends.native.slicing import Slicing
@@ -48,7 +48,7 @@ def test_pairs_on_awkward_shapes(depth, channels):
     module, inputs = layers.finish(
         layers.op("FULLY_CONNECTED", x, (channels, depth), 0), layers.convolution(x, (channels, 2, 1, depth))
     )
-    assert {type(routine) for routine in products(module, inputs, PAIRING)} == {PairedProduct}
+    assert {routine.schedule.method for routine in products(module, inputs, PAIRING)} == {Paired()}
     assert_native_matches_numpy(module, inputs, PAIRING)
 
 
@@ -93,7 +93,7 @@ def test_long_sums_go_in_parts(target):
     module, inputs = layers.finish(
         layers.op("FULLY_CONNECTED", x, (70, 2400), 0), layers.convolution(x, (80, 3, 3, 200))
     )
-    assert max(routine.tiling.depth for routine in products(module, inputs, target)) <= 1200
+    assert max(routine.schedule.tiling.depth for routine in products(module, inputs, target)) <= 1200
     assert_native_matches_numpy(module, inputs, target)
 
 
@@ -115,7 +115,9 @@ def test_narrow_weights_under_floats_stay_narrow(case, target, rng):
     weights = Value.constant("w", rng.integers(low, high + 1, (channels, depth)), dtype, quantization)
     module = b.finish(b.op("FULLY_CONNECTED", b.input((11, depth)), weights, None)).with_weight_mode("weight-only")
     inputs = random_rows(module, 2, rng)
-    assert {(x.expansion.bits, x.expansion.adds) for x in products(module, inputs, target)} == {(bits, shifted)}
+    assert {(x.schedule.expansion.bits, x.schedule.expansion.adds) for x in products(module, inputs, target)} == {
+        (bits, shifted)
+    }
     assert_native_matches_numpy(module, inputs, target)
 
 
@@ -127,7 +129,7 @@ def test_narrow_weights_under_codes_stay_narrow(dtype, reach, target):
     result.producer.inputs[1].data //= 128 // reach
     module, inputs = layers.finish(result)
     (product,) = products(module, inputs, target)
-    assert product.channel_bytes <= (448 if reach == 128 else 224) + 16
+    assert product.schedule.channel_bytes <= (448 if reach == 128 else 224) + 16
     assert_native_matches_numpy(module, inputs, target)
 
 
@@ -139,7 +141,7 @@ def test_weights_with_a_zero_point_are_multiplied_as_bytes(zero_point, target):
     weights = result.producer.inputs[1]
     weights.type = TensorType(DType.UINT8, weights.type.shape, Quantization(2e-5, zero_point))
     module, inputs = layers.finish(result)
-    assert [isinstance(routine, OffsetProduct) for routine in products(module, inputs, target)] == [True]
+    assert [isinstance(routine.schedule.method, WithOffset) for routine in products(module, inputs, target)] == [True]
     assert_native_matches_numpy(module, inputs, target)
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from interpreter import Interpreter
-from interpreter.backends.native.kernels.matrix_product import MatrixProduct, OffsetMatrixProduct
-from interpreter.backends.native.kernels.product import Fetch, Product
+from interpreter.backends.native.kernels.matrix_product import InMatrices
+from interpreter.backends.native.kernels.offset import WithOffset
+from interpreter.backends.native.kernels.product import Product
+from interpreter.backends.native.kernels.schedule import Direct, Fetch
 from interpreter.ir import DType, Quantization, TensorType
 from tests.support.builder import Builder
 from tests.support.native import MATRICES, assert_native_matches_numpy, on_target, routines_of
@@ -15,8 +17,12 @@ from tests.support.oracle import assert_same_outputs, random_rows, run
 from tests.support.random_layers import Layers, seed_of
 
 
-def products(module, inputs):
-    return [routine for routine in routines_of(module, inputs, MATRICES) if isinstance(routine, Product)]
+def schedules(module, inputs):
+    return [routine.schedule for routine in routines_of(module, inputs, MATRICES) if isinstance(routine, Product)]
+
+
+def methods(module, inputs):
+    return [schedule.method for schedule in schedules(module, inputs)]
 
 
 def dense(layers):
@@ -39,7 +45,7 @@ def convolution(layers):
 def test_awkward_shapes(kind, dtype, seed):
     layers = Layers(seed_of(kind.__name__, dtype, seed), dtype)
     module, inputs = layers.finish(kind(layers))
-    assert [isinstance(routine, MatrixProduct) for routine in products(module, inputs)] == [True]
+    assert methods(module, inputs) in ([InMatrices()], [WithOffset(InMatrices())])
     assert_native_matches_numpy(module, inputs, MATRICES)
 
 
@@ -50,7 +56,7 @@ def test_any_number_of_pixels_with_weights_that_have_a_zero_point(rng):
     result.producer.inputs[1].type = TensorType(DType.UINT8, (40, 200), Quantization(2e-4, 120))
     module = layers.b.finish(result)
     inputs = random_rows(module, 96, rng)
-    assert [type(routine) for routine in products(module, inputs)] == [OffsetMatrixProduct]
+    assert methods(module, inputs) == [WithOffset(InMatrices())]
     with on_target(MATRICES):
         interpreter = Interpreter(module, "native")
         for rows in (1, 2, 3, 6, 10, 11, 14, 17, 20, 22, 33, 85, 86, 96):
@@ -63,8 +69,8 @@ def test_weights_of_four_bits_are_expanded_and_fetched_ahead():
     result = layers.op("FULLY_CONNECTED", layers.input(20, 403), (331, 403), 0)
     result.producer.inputs[1].data //= 16
     module, inputs = layers.finish(result)
-    (product,) = products(module, inputs)
-    assert isinstance(product, MatrixProduct) and product.expansion and Fetch.WEIGHTS in product.fetches
+    (schedule,) = schedules(module, inputs)
+    assert schedule.method == InMatrices() and schedule.expansion and Fetch.WEIGHTS in schedule.fetches
     assert_native_matches_numpy(module, inputs, MATRICES)
 
 
@@ -75,22 +81,22 @@ def test_the_greatest_bytes_do_not_saturate(rng):
     module = b.finish(b.op("FULLY_CONNECTED", x, weights, None, out=b.tensor((), "int8", scale=300 * depth)))
     inputs = random_rows(module, 2, rng)
     inputs[0][0] = 127
-    assert [type(routine) for routine in products(module, inputs)] == [MatrixProduct]
+    assert methods(module, inputs) == [InMatrices()]
     assert_native_matches_numpy(module, inputs, MATRICES)
 
 
 @pytest.mark.parametrize(
     ("shape", "dilation", "kind"),
     [
-        ((32, 3, 3, 32), 1, MatrixProduct),  # rather than Winograd's method
-        ((64, 1, 1, 64), 1, MatrixProduct),
-        ((256, 1, 1, 48), 1, Product),
-        ((16, 1, 1, 512), 1, Product),
-        ((32, 1, 1, 64), 1, Product),
-        ((64, 5, 5, 8), 2, Product),
+        ((32, 3, 3, 32), 1, InMatrices()),  # rather than Winograd's method
+        ((64, 1, 1, 64), 1, InMatrices()),
+        ((256, 1, 1, 48), 1, Direct()),
+        ((16, 1, 1, 512), 1, Direct()),
+        ((32, 1, 1, 64), 1, Direct()),
+        ((64, 5, 5, 8), 2, Direct()),
     ],
 )
 def test_short_sums_short_runs_and_few_filters_stay_in_vectors(shape, dilation, kind):
     layers = Layers(0, "int8")
     result = layers.convolution(layers.input(1, 8, 8, shape[3]), shape, dilation=(dilation, dilation))
-    assert [type(routine) for routine in products(*layers.finish(result))] == [kind]
+    assert methods(*layers.finish(result)) == [kind]

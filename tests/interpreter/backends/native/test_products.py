@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from interpreter.backends.native.kernels.few_channels import FewChannels
-from interpreter.backends.native.kernels.product import Fetch, Product
+from interpreter.backends.native.kernels.product import Product
+from interpreter.backends.native.kernels.schedule import Fetch
 from interpreter.backends.native.kernels.winograd_schemes import Fours, Twos
 from tests.support.builder import Builder
 from tests.support.native import RUNNABLE, assert_native_matches_numpy, each_target, routines_of
@@ -100,9 +101,8 @@ def test_winograd_at_the_limits_of_its_integers(size, depth, scheme, rng):
 def test_weights_beyond_the_cache_are_prefetched_and_not_overrun(target):
     layers = Layers(0, "float32")
     module, inputs = layers.finish(layers.op("FULLY_CONNECTED", layers.input(30, 520), (130, 520), 0))
-    assert any(
-        Fetch.WEIGHTS in getattr(routine, "fetches", Fetch.NOTHING) for routine in routines_of(module, inputs, target)
-    )
+    products = (routine for routine in routines_of(module, inputs, target) if isinstance(routine, Product))
+    assert any(Fetch.WEIGHTS in product.schedule.fetches for product in products)
     assert_native_matches_numpy(module, inputs, target)
 
 
@@ -113,7 +113,7 @@ def test_neighbouring_pixels_share_a_vector(dtype, target):
     x = layers.convolution(layers.input(2, 5, 24, 2), (channels, 3, 3, 2), stride=(1, 1 + target.lanes // 16))
     module, inputs = layers.finish(layers.convolution(x, (1, 3, 3, channels), depthwise=True))
     (product,) = (routine for routine in routines_of(module, inputs, target) if isinstance(routine, Product))
-    assert (product.tiling.channels > channels) == (target.lanes > 4)
+    assert (product.schedule.tiling.channels > channels) == (target.lanes > 4)
     assert_native_matches_numpy(module, inputs, target)
 
 
