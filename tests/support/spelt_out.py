@@ -12,6 +12,9 @@ def call(code, function, result, *operands, real=Code.call):
         low, high = (0, (1 << 16) - 1) if "packus" in function else (-(1 << 15), (1 << 15) - 1)
         both = concatenated(operands).at_least(low).at_most(high).to(INT16)
         return both.shuffle(at // 8 * 4 + at % 4 + at // 4 % 2 * both.lanes // 2 for at in range(both.lanes))
+    if "packuswb" in function:
+        both = concatenated(operands).at_least(0).at_most(255).to(INT8)
+        return both.shuffle(at // 16 * 8 + at % 8 + at // 8 % 2 * both.lanes // 2 for at in range(both.lanes))
     if not any(name in function for name in ("vpdpwssd", "vpdpbusd", "sdot")):
         return real(code, function, result, *operands)
     return _dot(*operands, bits=16 if "wssd" in function else 8, unsigned="busd" in function)

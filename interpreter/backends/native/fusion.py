@@ -75,11 +75,12 @@ def _views(step: Launch) -> list[View]:
 
 
 def without_unread(steps: Sequence[Launch], nodes: range) -> list[Launch]:
-    """Empty the elementwise steps of `nodes` whose results no later step looks at."""
+    """Empties the elementwise steps of `nodes`, and the clearing of borders, where no later step reads the result."""
     result = list(steps)
     seen = set[Block]()
     for at, step in reversed(list(enumerate(steps))):
-        if step.meter in nodes and isinstance(step.routine, Elementwise) and _views(step)[-1].block not in seen:
+        only_stores = isinstance(step.routine, Elementwise | ClearBorder)
+        if step.meter in nodes and only_stores and _views(step)[-1].block not in seen:
             result[at] = Launch(Nothing(), (), step.meter)
         seen.update(view.block for view in _views(result[at]))
     return result

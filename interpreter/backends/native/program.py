@@ -1,6 +1,7 @@
 """A region as a list of routine calls on views, which each node's lowering appends to."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -106,10 +107,20 @@ class Program:
         """
         if tensor not in self._bytes:
             return self.view(tensor)
-        widen = Widen(self.target.byte_dot is ByteDot.UNSIGNED)
-        held = self.temporary(INT16, tensor.shape)
-        self.map(widen, [self._bytes[tensor]], held, np.array([self.zero_byte(tensor)], np.int16))
+        self._widen(tensor, held := self.temporary(INT16, tensor.shape))
         return held
+
+    @contextmanager
+    def byte_result(self, tensor: Tensor) -> Iterator[View]:
+        """Memory for a result that its producer writes as bytes. They are widened only if a later step needs that."""
+        border = self._borders.get(tensor, NO_BORDER)
+        self._bytes[tensor] = self.temporary(INT8, tensor.shape, border, self.zero_byte(tensor))
+        yield self._bytes[tensor]
+        self._widen(tensor, self.result(tensor))
+
+    def _widen(self, tensor: Tensor, held: View) -> None:
+        widen = Widen(self.target.byte_dot is ByteDot.UNSIGNED)
+        self.map(widen, [self._bytes[tensor]], held, np.array([self.zero_byte(tensor)], np.int16))
 
     def result(self, tensor: Tensor, *, dense: bool = False) -> View:
         """Memory for a result. Unless it must be `dense`, an NHWC result may have gaps between its lines."""

@@ -22,6 +22,8 @@ _TO_NEAREST = {4: "llvm.x86.sse2.cvtps2dq", 8: "llvm.x86.avx.cvt.ps2dq.256"}
 _MULTIPLY_PAIRS = {4: "llvm.x86.sse2.pmadd.wd", 8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}
 _PACK_SIGNED = {4: "llvm.x86.sse2.packssdw.128", 8: "llvm.x86.avx2.packssdw", 16: "llvm.x86.avx512.packssdw.512"}
 _PACK_UNSIGNED = {4: "llvm.x86.sse41.packusdw", 8: "llvm.x86.avx2.packusdw", 16: "llvm.x86.avx512.packusdw.512"}
+_PICK_WORDS = "llvm.x86.avx512.vpermi2var.hi.512"
+_PACK_BYTES = {8: "llvm.x86.sse2.packuswb.128", 16: "llvm.x86.avx2.packuswb", 32: "llvm.x86.avx512.packuswb.512"}
 
 
 def dot_depth(target: Target, element: Type) -> int:
@@ -106,6 +108,35 @@ def lanewise_operands(vectors: Sequence[Expr]) -> list[Expr]:
         first.shuffle((at + which * first.lanes for at in half for which in range(len(vectors))), vectors[-1])
         for half in (order[:lanes], order[lanes:])
     ]
+
+
+def byte_operands(lines: Sequence[Expr]) -> list[Expr]:
+    """Makes the operands for four vectors of sums, from four vectors of bytes that each have all their channels.
+
+    The sums' channels are in the order of `byte_order`.
+    """
+    pairs = [_interleaved(lines[0], lines[1]), _interleaved(lines[2], lines[3])]
+    words = (_interleaved(a.reinterpreted(INT16), b.reinterpreted(INT16)) for a, b in zip(*pairs))
+    return [operand.reinterpreted(INT8) for halves_of_pair in words for operand in halves_of_pair]
+
+
+def _interleaved(a: Expr, b: Expr) -> list[Expr]:
+    """The lanes of both in turn: those of the lower half of each 128 bits, and those of the upper half."""
+    count = 128 // a.type.bits
+    lower = [start + at for start in range(0, a.lanes, count) for at in range(count // 2)]
+    return [a.shuffle((at + skip + of for at in lower for of in (0, a.lanes)), b) for skip in (0, count // 2)]
+
+
+def byte_order(lanes: int) -> list[int]:
+    """The channel in each lane of the four vectors that `byte_operands` are for."""
+    return sorted(range(4 * lanes), key=lambda channel: channel // 4 % 4)
+
+
+def packed_bytes(low: Expr, high: Expr) -> Expr:
+    """Two `narrowed` bundles in `byte_order` as bytes in channel order. They must fit the target's kind of byte."""
+    if low.code.target.dot is Dot.WIDENING:
+        return concatenated([low, high]).to(INT8)
+    return low.code.call(_PACK_BYTES[low.lanes], INT8.times(2 * low.lanes), low, high)
 
 
 def in_channel_order(low: Expr, high: Expr) -> Expr:
@@ -221,22 +252,43 @@ def byte_table(target: Target, entries: Array) -> Array:
     """256 bytes in the order in which `look_up_bytes` reads them."""
     if "avx2" not in target.features:
         return entries
+    if "avx512bw" in target.features:
+        return entries.reshape(2, 128).T.ravel()
     pieces = entries.reshape(2, 8, 16).swapaxes(0, 1)
     return np.concatenate([pieces[:1], pieces[1:] ^ pieces[:-1]]).ravel()
 
 
 def look_up_bytes(table: Pointer, indices: Expr) -> Expr:
-    """The entries of a `byte_table` at unsigned bytes.
+    """The entries of a `byte_table` at the low bytes of int16, as int16 from 0 to 255."""
+    features = table.code.target.features
+    if "avx512bw" in features:
+        return _look_up_in_words(table.cast(INT16), indices)
+    low_bytes = indices.to(INT8)
+    found = (
+        _look_up_in_pieces(table, low_bytes) if "avx2" in features else table.lookup(low_bytes.to(INT32, unsigned=True))
+    )
+    return found.to(INT16, unsigned=True)
 
-    x86 shuffles 16 entries at a time, and gives 0 for a negative index. Each half of a register serves half of the
+
+def _look_up_in_words(table: Pointer, indices: Expr) -> Expr:
+    """AVX-512 picks from 64 words at a time. Word i of the table has the entries i and i + 128."""
+    if indices.lanes > 32:
+        return concatenated([_look_up_in_words(table, half) for half in halves(indices)])
+    full = indices.resized(32)
+    registers = [(table + 32 * at).load(32) for at in range(4)]
+    low, high = (table.code.call(_PICK_WORDS, full.type, registers[at], full, registers[at + 1]) for at in (0, 2))
+    words = (full & 64).equals(0).select(low, high)
+    return ((full & 128).equals(0).select(words, words >> 8) & 255).resized(indices.lanes)
+
+
+def _look_up_in_pieces(table: Pointer, indices: Expr) -> Expr:
+    """AVX2 shuffles 16 entries at a time, and gives 0 for a negative index. Each half of a register serves half of the
     table: as the indices count down, the differences between its pieces add up to the piece that is wanted.
     """
     code = table.code
     lanes = indices.lanes
-    if "avx2" not in code.target.features:
-        return table.lookup(indices.to(INT32, unsigned=True))
     if lanes > 16:
-        return concatenated([look_up_bytes(table, half) for half in halves(indices)])
+        return concatenated([_look_up_in_pieces(table, half) for half in halves(indices)])
     remaining = concatenated([indices.resized(16), indices.resized(16) ^ -128])
     found = code.constant(INT8.times(32), 0)
     for piece in range(8):

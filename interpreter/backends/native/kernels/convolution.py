@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from interpreter.backends.native.kernels import depthwise, winograd
+from interpreter.backends.native.kernels import byte_depthwise, depthwise, winograd
 from interpreter.backends.native.kernels.filters import Filters
-from interpreter.backends.native.kernels.linear import on_images
+from interpreter.backends.native.kernels.linear import Bytes, on_images
 from interpreter.backends.native.kernels.multiplying import multiply
 from interpreter.backends.native.kernels.padding import surround
 from interpreter.backends.native.kernels.wide_pixels import widened
@@ -33,7 +33,9 @@ def convolution(op: Op) -> Lowered | None:
 
     def contract(program: Program, filters: Filters, x: View, result: View) -> None:
         padded = x.with_border(border)
-        if depthwise.suits(conv):
+        if result.element == INT8:
+            byte_depthwise.convolve(program, filters, patches_of(padded, window), result, program.zero_byte(op.output))
+        elif depthwise.suits(conv):
             padded = depthwise.one_channel_each(program, padded, conv.linear.channels)
             depthwise.convolve(program, filters, patches_of(padded, window), result)
         elif x.element != INT8 and (scheme := best_scheme(conv, filters)):
@@ -43,13 +45,12 @@ def convolution(op: Op) -> Lowered | None:
             patches = _grouped(patches, conv.groups).transposed(0, 1, 2, 5, 3, 4, 6)
             multiply(program, filters, patches, _grouped(result, conv.groups))
 
-    def wants_bytes(target: Target, filters: Filters) -> bool:
-        run = (
-            conv.linear.x.shape[3] // conv.groups * (window.kernel[1] if window.dilation[1] == conv.groups == 1 else 1)
-        )
-        if depthwise.suits(conv) or not filters.suit_bytes(target, run, conv.groups):
-            return False
-        return not beats_bytes(target, conv, filters)
+    def wants_bytes(target: Target, filters: Filters) -> Bytes:
+        if depthwise.suits(conv):
+            return Bytes.INPUTS_AND_RESULTS if byte_depthwise.suits(target, conv, filters) else Bytes.NONE
+        neighbours = window.kernel[1] if window.dilation[1] == conv.groups == 1 else 1
+        suits = filters.suit_bytes(target, conv.linear.x.shape[3] // conv.groups * neighbours, conv.groups)
+        return Bytes.INPUTS if suits and not beats_bytes(target, conv, filters) else Bytes.NONE
 
     return on_images(conv.linear, border, contract, wants_bytes)
 

@@ -136,7 +136,7 @@ def convolve(program: Program, filters: Filters, patches: View, result: View) ->
     filters = rounded_in_floats(target, filters)
     fold = _fold(patches, 2 * target.lanes)
     filters = filters.picked(np.arange(fold * result.shape[3]) % result.shape[3])
-    patches = _folded(patches, fold)
+    patches = folded(patches, fold)
     _, _, width, *kernel, channels = patches.shape
     lanes = target.lanes_for(-(-channels // 2))
     order = lane_channels(target, element, lanes, 2 * -(-channels // (2 * lanes)))
@@ -155,7 +155,7 @@ def convolve(program: Program, filters: Filters, patches: View, result: View) ->
         if len(views) > 1 or (fold > 1 and views[0].strides[2] != result.shape[3]):
             return None
         routine = Depthwise(
-            filters.epilogue, patches.layout, _folded(views[0], fold).layout, output_stage, lanes, pixels
+            filters.epilogue, patches.layout, folded(views[0], fold).layout, output_stage, lanes, pixels
         )
         return routine, [patches, *constants]
 
@@ -166,11 +166,16 @@ def _fold(patches: View, bundle: int) -> int:
     """Where channels do not fill whole bundles and the stride is 1, so many pixels pass for one."""
     width = patches.shape[2]
     channels = patches.shape[-1]
-    folds = [fold for fold in range(1, bundle + 1) if width % fold == 0] if patches.strides[2] == channels else [1]
+    folds = possible_folds(width, bundle) if patches.strides[2] == channels else [1]
     return min(folds, key=lambda fold: -(-fold * channels // bundle) * (width // fold))
 
 
-def _folded(view: View, fold: int) -> View:
+def possible_folds(width: int, most: int) -> list[int]:
+    return [fold for fold in range(1, most + 1) if width % fold == 0]
+
+
+def folded(view: View, fold: int) -> View:
+    """The same images or patches, in which so many neighbouring pixels pass for one."""
     images, height, width, *window, channels = view.shape
     strides = (*view.strides[:2], fold * view.strides[2], *view.strides[3:])
     return view.strided((images, height, width // fold, *window, fold * channels), strides)

@@ -59,7 +59,7 @@ class Ranges(Routine):
             values = (x + at).load(lanes, count)
             low.set(low.get().at_most(values))
             high.set(high.get().at_least(values))
-            flaw.set(flaw.get() + values * 0)
+            flaw.set(values.intrinsic("fmuladd", 0, flaw.get()))
         greatest = flaw.get().equals(0).select(high.get(), high.get().like(math.inf))
         return simd.across(low.get(), Expr.at_most), simd.across(greatest, Expr.at_least)
 

@@ -219,6 +219,8 @@ class SingleProduct(IntegerEpilogue):
     """The product in float32, with halves to even. Fields: the multiplier."""
 
     may_overflow: bool
+    has_short_sums: bool
+    """No sum reaches 2**23, with its bias."""
     fills_a_byte: bool
     """The results are 0 to 255, so that narrowing to bytes can do the clamping."""
     words = 4
@@ -287,9 +289,14 @@ def multiplier_parts(multiplier: Multiplier) -> list[Array]:
 
 
 def _single_product(requantizer: Requantizer, bias: Array, totals: Array) -> Ending:
-    largest = np.minimum(np.abs(totals).max(axis=0), INT32_LIMIT) * requantizer.real
+    reach = np.minimum(np.abs(totals).max(axis=0), INT32_LIMIT)
     bounds = np.subtract(astuple(requantizer.clamp), requantizer.zero_point).tolist()
-    kind = partial(SingleProduct, may_overflow=bool(largest.max() >= 1 << 30), fills_a_byte=bounds == [0, 255])
+    kind = partial(
+        SingleProduct,
+        may_overflow=bool((reach * requantizer.real).max() >= 1 << 30),
+        has_short_sums=bool(reach.max() < 1 << 23),
+        fills_a_byte=bounds == [0, 255],
+    )
     return _ending(kind, requantizer, bias, requantizer.real.astype(np.float32).view(np.int32))
 
 

@@ -32,7 +32,7 @@ INT16_MAX = (1 << 15) - 1
 FEW_CHANNELS = 4
 """So few would leave most lanes of a tile idle."""
 _SHUFFLED_CHANNELS = 16
-_COST_OF_AN_OFFSET = 12
+_COST_OF_AN_OFFSET = 8
 """The cost of an offset for one pixel, counted in dot products."""
 
 
@@ -98,13 +98,16 @@ class Filters:
         least, greatest = self.weights.bounds
         return int(max(greatest - 127, 0) + min(least + 128, 0))
 
-    def on_bytes(self) -> Self:
-        """Less the `byte_offset`, and with the start for sums of bytes, which lack the epilogue's gain."""
+    def fields_for_bytes(self) -> list[Array]:
+        """The fields with the start for sums of bytes, which lack the epilogue's gain."""
         start, *fields = self.fields
+        return [(start // self.epilogue.gain - self.zero * self.weights.sums).astype(np.int32), *fields]
+
+    def on_bytes(self) -> Self:
+        """Less the `byte_offset`, and with the `fields_for_bytes`."""
         offset = self.byte_offset
-        start = (start // self.epilogue.gain - self.zero * self.weights.sums).astype(np.int32)
         weights = self.weights.changed(offset, self.weights.shape[1:], lambda slab: slab - offset)
-        return replace(self, weights=weights if offset else self.weights, fields=[start, *fields])
+        return replace(self, weights=weights if offset else self.weights, fields=self.fields_for_bytes())
 
 
 def _weights(linear: Linear, decode: Callable[[Linear], Array]) -> Weights:

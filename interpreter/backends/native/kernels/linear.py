@@ -1,7 +1,9 @@
 """Lowers a `Linear` in its arithmetic. The operator supplies only how activations and filters are multiplied."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from enum import IntEnum
 from typing import TypeAlias
 
 from interpreter.backends.native.kernels.blockwise import multiply_in_blocks, scaled_sums
@@ -21,10 +23,18 @@ Contract: TypeAlias = Callable[[Program, Filters, View, View], None]
 """Appends the steps from the activations to the result."""
 
 
+class Bytes(IntEnum):
+    """Which 8-bit codes an operator wants as bytes, and not as int16."""
+
+    NONE = 0
+    INPUTS = 1
+    INPUTS_AND_RESULTS = 2
+
+
 def on_images(
-    linear: Linear, border: Border, contract: Contract, wants_bytes: Callable[[Target, Filters], bool]
+    linear: Linear, border: Border, contract: Contract, wants_bytes: Callable[[Target, Filters], Bytes]
 ) -> Lowered | None:
-    """`contract` gets NHWC activations that have `border`, and 8-bit ones as bytes if it wants them so."""
+    """`contract` gets NHWC activations that have `border`."""
     x = linear.x
     _, height, width, _ = linear.x.shape
     output = linear.op.output
@@ -34,16 +44,18 @@ def on_images(
     scaling = Scaling.of(linear) if linear.arithmetic is Arithmetic.DYNAMIC_RANGE else None
 
     def build(program: Program) -> None:
-        in_bytes = bool(scaling or is_byte_coded(x)) and wants_bytes(program.target, filters)
+        wanted = wants_bytes(program.target, filters) if scaling or is_byte_coded(x) else Bytes.NONE
         if scaling:
-            codes, ranges = scaling.quantize(program, program.image(x, border), border, in_bytes=in_bytes)
+            codes, ranges = scaling.quantize(program, program.image(x, border), border, in_bytes=bool(wanted))
             contract(program, filters, codes, sums := program.temporary(INT32, output.shape))
-            scaling.restore(program, sums, ranges, filters.weights.sums if in_bytes else None, program.result(output))
-        elif in_bytes:
-            codes = program.in_bytes(x, border)
-            contract(program, replace(filters, zero=program.zero_byte(x)), codes, program.result(output))
-        else:
+            scaling.restore(program, sums, ranges, filters.weights.sums if wanted else None, program.result(output))
+        elif wanted is Bytes.NONE:
             contract(program, filters, program.image(x, border), program.result(output))
+        else:
+            codes = program.in_bytes(x, border)
+            gives_bytes = wanted is Bytes.INPUTS_AND_RESULTS
+            with program.byte_result(output) if gives_bytes else nullcontext(program.result(output)) as result:
+                contract(program, replace(filters, zero=program.zero_byte(x)), codes, result)
 
     return Lowered(build, {x: border})
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from interpreter.backends.native.kernels import matrix_product, offset, paired
+from interpreter.backends.native.kernels import half_vectors, matrix_product, offset, paired
 from interpreter.backends.native.kernels.arithmetic import UNBOUNDED, Function
 from interpreter.backends.native.kernels.epilogue import FloatEpilogue
 from interpreter.backends.native.kernels.expansion import Expansion
@@ -137,7 +137,7 @@ def _directly(problem: Problem) -> Choice:
     return Choice(Direct(), tiling, problem.filters)
 
 
-_METHODS = (paired.if_suited, matrix_product.if_suited, _directly)
+_METHODS = (paired.if_suited, half_vectors.if_suited, matrix_product.if_suited, _directly)
 """The first that suits a product is taken."""
 
 

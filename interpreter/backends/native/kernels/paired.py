@@ -35,8 +35,8 @@ The pattern ends with its last whole round.
 _ROUND = len(_SIGNS)
 _VECTORS = 2
 _PIXELS = 8
-_LEAST_DEPTH = 96
-_LEAST_CHANNELS = 64
+_LEAST_SIZES = ((96, 64), (48, 192))
+"""The inputs and channels from which pairs gain. Scaling a pixel costs the same however many channels share it."""
 _EXPONENT, _ONE = 0xFF << 23, 127 << 23
 
 
@@ -168,7 +168,9 @@ def if_suited(problem: Problem) -> Choice | None:
     target = problem.target
     if not (target.spare_adders and problem.element.is_float and problem.groups == 1 and problem.run >= target.lanes):
         return None
-    if problem.run * problem.runs < _LEAST_DEPTH or problem.channels < _LEAST_CHANNELS:
+    if not any(
+        problem.run * problem.runs >= depth and problem.channels >= channels for depth, channels in _LEAST_SIZES
+    ):
         return None
     if (balanced := _balanced(problem.filters)) is None:
         return None

@@ -12,7 +12,7 @@ from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import View, as_held, can_hold, held_offset
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Formula
-from interpreter.backends.native.types import INT8, INT16, INT32, Type
+from interpreter.backends.native.types import INT16, INT32, Type
 from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Op, Tensor
 from interpreter.ops.contract.registry import Trait, operators_with
@@ -43,7 +43,7 @@ class ByteLookup(Formula):
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         least = (constants + 256).cast(INT16).load()
-        return lambda x: simd.look_up_bytes(constants, x.to(INT8)).to(INT16, unsigned=True) + least
+        return lambda x: simd.look_up_bytes(constants, x) + least
 
 
 def changes_nothing(table: Array, x: Tensor, output: Tensor) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from interpreter.backends.native.kernels.filters import Filters
-from interpreter.backends.native.kernels.linear import on_images
+from interpreter.backends.native.kernels.linear import Bytes, on_images
 from interpreter.backends.native.kernels.multiplying import multiply
 from interpreter.backends.native.lowering import Lowered, lowering
 from interpreter.backends.native.memory import Border, View
@@ -71,9 +71,10 @@ def transposed_convolution(op: Op) -> Lowered | None:
             taken = _of_taps(filters, down.taps, across.taps)
             multiply(program, taken, patches, result.strided((*pixels, result.shape[3]), steps, first))
 
-    def wants_bytes(target: Target, filters: Filters) -> bool:
+    def wants_bytes(target: Target, filters: Filters) -> Bytes:
         # Those of a dynamic range have a zero for each image, whose share of a sum would differ between the phases.
-        return conv.linear.x.is_quantized and filters.suit_bytes(target, conv.linear.x.shape[3])
+        suits = conv.linear.x.is_quantized and filters.suit_bytes(target, conv.linear.x.shape[3])
+        return Bytes.INPUTS if suits else Bytes.NONE
 
     return on_images(conv.linear, Border(top, left, bottom, right), contract, wants_bytes)
 

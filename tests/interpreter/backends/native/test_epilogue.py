@@ -1,5 +1,7 @@
 """Each way from sums to codes, on the constants that call for it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,9 +11,10 @@ from interpreter.backends.native.kernels.epilogue import (
     HighProduct,
     RoundOnce,
     RoundTwice,
+    SingleProduct,
     integer_ending,
 )
-from interpreter.backends.native.kernels.float_rounding import SplitProduct
+from interpreter.backends.native.kernels.float_rounding import FusedProduct, SplitProduct
 from interpreter.ir import DType
 from interpreter.ops.numerics.epilogue import Clamp, Requantizer, Rounding
 from tests.support.builder import Builder
@@ -80,6 +83,21 @@ def test_rounding_in_floats_steps_at_the_same_sums(name, zero_point, activation,
     rows = np.zeros((3, *x.type.shape), np.int8)
     rows[0, ..., 0], rows[1], rows[2] = np.arange(-4, 4), 127, -128
     assert expected in epilogues_of(module, [rows], RUNNABLE[0])
+    assert_native_matches_numpy(module, [rows], RUNNABLE[0])
+
+
+@pytest.mark.skipif("fma" not in RUNNABLE[0].features, reason="no target here fuses a multiply-add")
+@pytest.mark.parametrize(("reach", "expected"), [(2**23 - 1, FusedProduct), (2**23 + 2**21, SingleProduct)])
+def test_sums_that_spell_their_own_float_round_as_converted_ones_do(reach, expected, rng):
+    """Each channel's sums pass one step. The last two channels have the greatest and the least sum."""
+    b, channels = Builder(), 322
+    scales = np.float32(rng.uniform(1, 1.1, channels) * 200 / 2**23)
+    bias = np.append(np.rint((rng.integers(0, 190, channels - 2) + 0.5) / scales[:-2]), [reach - 128, 128 - reach])
+    x = b.input((256, 1), "int8", scale=1)
+    parameters = b.constant(np.ones((channels, 1)), "int8", scale=scales), b.constant(bias, "int32", scale=scales)
+    module = b.finish(b.op("FULLY_CONNECTED", x, *parameters, out=b.tensor((), "int8", scale=1, zero_point=-128)))
+    rows = np.arange(-128, 128, dtype=np.int8).reshape(1, 256, 1)
+    assert expected in epilogues_of(replace(module, target="litert"), [rows], RUNNABLE[0])
     assert_native_matches_numpy(module, [rows], RUNNABLE[0])
 
 

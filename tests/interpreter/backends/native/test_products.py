@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from interpreter.backends.native.kernels.few_channels import FewChannels
+from interpreter.backends.native.kernels.half_vectors import HalfVectors
 from interpreter.backends.native.kernels.product import Product
 from interpreter.backends.native.kernels.schedule import Fetch
 from interpreter.backends.native.kernels.winograd_schemes import Fours, Twos
@@ -67,6 +68,20 @@ def test_few_filters(dtype, seed, target):
         *convolutions, *(layers.op("FULLY_CONNECTED", x, (n, 7 * x.type.shape[3]), 0) for n in (2, 4))
     )
     assert sum(isinstance(routine, FewChannels) for routine in routines_of(module, inputs, target)) >= 3
+    assert_native_matches_numpy(module, inputs, target)
+
+
+@each_width
+@pytest.mark.parametrize(("vectors", "depth"), [(1, 3), (3, 9), (3, 26)])
+def test_floats_in_half_vectors_keep_an_infinite_neighbour_out(vectors, depth, target):
+    layers = Layers(depth, "float32")
+    shape = (max(vectors * target.lanes // 2 - depth % 2, 5), 3, 3, depth)
+    module, inputs = layers.finish(
+        layers.convolution(layers.input(2, 5, 8, depth), shape, stride=(2, 2), padding="VALID")
+    )
+    inputs[0][:, :, :, -1] = np.inf  # no window reaches this column, which follows the last window in memory
+    (product,) = (routine for routine in routines_of(module, inputs, target) if isinstance(routine, Product))
+    assert (product.schedule.method == HalfVectors()) == (target.lanes > 4 and shape[0] <= vectors * target.lanes // 2)
     assert_native_matches_numpy(module, inputs, target)
 
 
