@@ -86,6 +86,7 @@ TARGETS = {
 }
 
 
+@cache
 def host_architecture() -> str:
     name: str = llvm.get_process_triple().split("-")[0]
     return "aarch64" if name == "arm64" else name

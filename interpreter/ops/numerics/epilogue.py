@@ -26,6 +26,8 @@ _IGNORING_CURVES = {
 }
 """LiteRT runs these as if they had no activation."""
 _LONG_LOOP = 2048
+_NO_FRACTIONS = 1.5 * 2**23
+"""float32 of about this size hold only whole numbers, so adding it rounds halves to even."""
 _ALMOST_HALF = np.nextafter(0.5, 0)
 
 
@@ -117,10 +119,17 @@ class Requantizer:
 
     def of_floats(self, owned: Array) -> Array:
         """`Rounding.FLOAT32` of sums that are float32 already, and may be written to."""
-        owned *= self.real.astype(np.float32)
-        np.rint(owned, out=owned)
-        owned += self.zero_point
-        return self.clamp(owned).astype(self.dtype.numpy)
+        owned *= self._real_in_float32
+        owned.clip(self.clamp.low - self.zero_point, self.clamp.high - self.zero_point, out=owned)
+        # The sum's low bits are then the rounded code. An odd zero point would change the way that halves go.
+        odd = self.zero_point % 2
+        owned += np.float32(_NO_FRACTIONS + self.zero_point - odd)
+        codes = owned.view(np.int32).astype(self.dtype.numpy)
+        return np.add(codes, 1, out=codes) if odd else codes
+
+    @cached_property
+    def _real_in_float32(self) -> Array:
+        return self.real.astype(np.float32)
 
     def _in_float64(self, sums: Array) -> Array:
         low, high = self.clamp.low - self.zero_point, self.clamp.high - self.zero_point

@@ -110,7 +110,7 @@ def _float32_epilogue(
     # Both terms are exact in float32, so their sum rounds as the whole number would.
     addend = along_channels(bias.astype(np.float32), shape)
     spread = replace(requantize, real=along_channels(requantize.real, shape))
-    return lambda sums, _: spread.of_floats(np.add(sums, addend, dtype=np.float32))
+    return lambda sums, _: spread.of_floats(np.add(sums, addend, out=sums))
 
 
 def _integer(linear: Linear, contraction: Contraction) -> LinearKernel:

@@ -8,6 +8,10 @@ import numpy.typing as npt
 from interpreter.ir.types import Array
 
 _FLOAT32_WHOLE = 1 << 24
+_SMALL_PRODUCT = 100**3
+"""OpenBLAS does up to so many multiply-adds without copying the operands first, where it has AVX-512."""
+_SMALL_MATRIX = 10_000
+"""With a larger one, the copies are a small part of the time."""
 
 
 def sum_bounds(weights: Array, low: int, high: int) -> Array:
@@ -33,8 +37,21 @@ def exact_type(weights: Array, reach: int) -> type[np.floating]:
 
 
 def matrix_product(x: Array, matrices: Array) -> Array:
-    """`x @ matrices` for operands of equal rank, as one BLAS call where all of `x` meets the same matrix."""
+    """`x @ matrices` for operands of equal rank, with all of `x` as one matrix where it all meets the same one."""
     if math.prod(matrices.shape[:-2]) != 1:
         return np.asarray(x @ matrices)
     vectors = np.ascontiguousarray(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    return np.reshape(vectors @ matrices.reshape(matrices.shape[-2:]), (*x.shape[:-1], matrices.shape[-1]))
+    matrix = matrices.reshape(matrices.shape[-2:])
+    is_narrow = 0 < matrix.size <= _SMALL_MATRIX and len(vectors) * matrix.size > _SMALL_PRODUCT
+    sums = _in_small_products(vectors, np.ascontiguousarray(matrix)) if is_narrow else vectors @ matrix
+    return np.reshape(sums, (*x.shape[:-1], matrices.shape[-1]))
+
+
+def _in_small_products(vectors: Array, matrix: Array) -> Array:
+    depth, channels = matrix.shape
+    step = _SMALL_PRODUCT // matrix.size
+    whole = len(vectors) - len(vectors) % step
+    sums = np.empty((len(vectors), channels), np.result_type(vectors, matrix))
+    np.matmul(vectors[:whole].reshape(-1, step, depth), matrix, out=sums[:whole].reshape(-1, step, channels))
+    np.matmul(vectors[whole:], matrix, out=sums[whole:])
+    return sums

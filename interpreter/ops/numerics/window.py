@@ -53,7 +53,10 @@ class Window:
         """`x` has its spatial axes just ahead of the channels."""
         if not any(self.before + self.after):
             return x
-        padded = np.full((*x.shape[: -len(self.input) - 1], *self.padded_size, x.shape[-1]), fill, x.dtype)
+        padded = np.empty((*x.shape[: -len(self.input) - 1], *self.padded_size, x.shape[-1]), x.dtype)
+        for later_axes, (before, size) in enumerate(zip(self.before[::-1], self.input[::-1]), 1):
+            for border in (slice(before), slice(before + size, None)):
+                padded[(..., border, *[slice(None)] * later_axes)] = fill
         self.interior(padded)[...] = x
         return padded
 

@@ -43,7 +43,7 @@ class ByteLookup(Formula):
 
     def prepare(self, constants: Pointer) -> Callable[..., Expr]:
         least = (constants + 256).cast(INT16).load()
-        return lambda x: simd.look_up_bytes(constants, x) + least
+        return lambda x: simd.look_up_bytes(constants, x.to(INT16)) + least
 
 
 def changes_nothing(table: Array, x: Tensor, output: Tensor) -> bool:
