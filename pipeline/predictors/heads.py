@@ -62,6 +62,6 @@ def head_of(output: Output, threshold: float | None) -> Head | None:
 
 def top_class(scores: Array) -> Array:
     best = scores.argmax(axis=-1)
-    if scores.dtype.kind == "f" and (missing := np.isnan(scores)).any():
-        return np.where(missing.any(axis=-1), NO_CLASS, best)
+    if scores.dtype.kind == "f":  # `argmax` picks a NaN if there is one
+        return np.where(np.isnan(np.take_along_axis(scores, best[..., None], -1)[..., 0]), NO_CLASS, best)
     return np.asarray(best)

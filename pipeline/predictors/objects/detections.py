@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from pipeline.predictors.objects import coco_results
 from pipeline.predictors.objects.found import Decoder, Found, corner_and_size
 from pipeline.predictors.predictor import ModelOutputs, Participant, Predicted, Predictor, ReadColumns
 from pipeline.results.layout import detections_name
-from pipeline.tensors import by_row
+from pipeline.tensors import Tensors, by_row
 
 CONFIDENT = 0.25
 MOST_DRAWN = 40
@@ -54,11 +55,13 @@ class Detections(Predictor[Detected]):
     def decode(self, outputs: ModelOutputs) -> Detected:
         classes = self.models[outputs.participant.index]
 
+        values = _real_values(outputs, classes.decoder)
+
         def decoded(tensors: Sequence[Array], at: Placement) -> Found:
-            found = classes.decoder(dict(zip(outputs.values, tensors)), at.height, at.width)
+            found = classes.decoder(dict(zip(values, tensors)), at.height, at.width)
             return self._on_picture(found, classes.decoder, at)
 
-        return Detected(by_row(decoded, zip(*outputs.values.values()), outputs.placements), classes)
+        return Detected(by_row(decoded, zip(*values.values()), outputs.placements), classes)
 
     def _on_picture(self, found: Found, decoder: Decoder, at: Placement) -> Found:
         boxes = np.dstack(at.original(found.boxes[:, ::2], found.boxes[:, 1::2])).reshape(-1, 4)
@@ -96,6 +99,16 @@ class Detections(Predictor[Detected]):
     def files(self, participant: Participant, read: ReadColumns) -> dict[str, Iterable[bytes]]:
         categories = self.models[participant.index].categories
         return {detections_name(participant.suffix): coco_results.coco_results(read(coco_results.COLUMNS), categories)}
+
+
+def _real_values(outputs: ModelOutputs, decoder: Decoder) -> Tensors:
+    """Like `outputs.values`. But a lone output of codes is first cut down to the decoder's shortlist."""
+    (key, output), *others = outputs.participant.outputs.items()
+    quantization = output.spec.quantization
+    if others or output.calibration or not (quantization and quantization.per_tensor and quantization.scale > 0):
+        return outputs.values
+    dequantize = partial(quantization.dequantize, rank=0)
+    return {key: [dequantize(decoder.shortlist(codes, dequantize)) for codes in outputs.codes[key]]}
 
 
 def detections_column(rows: Sequence[Found], names: ClassNames) -> pa.Array:

@@ -70,6 +70,13 @@ class Decoder(ABC):
     def __init__(self, model: Detector) -> None:
         """Raises ValueError if the outputs are not this family's."""
 
+    def shortlist(self, codes: Array, dequantize: Callable[[Array], Array]) -> Array:
+        """One row of a quantized output, without entries that cannot pass the threshold. Only the rest is dequantized.
+
+        `dequantize` takes codes of any shape, and keeps their order.
+        """
+        return codes
+
     @classmethod
     def finds(cls, model: Detector) -> str | None:
         """`detection` or `keypoints`, where the model is certainly of this family."""

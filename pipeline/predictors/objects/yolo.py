@@ -1,6 +1,6 @@
 """YOLOv5, YOLOv8 and later, and RT-DETR. Thresholds and suppression are those of their makers' own validation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -56,6 +56,15 @@ class Yolo8(Decoder):
             return "detection" if len(model.outputs) == 1 and min(shapes[0]) > cls._first_score else None
         # With the fields last, it could be a YOLOX, whose boxes are not decoded yet.
         return "detection" if shapes[0][0] - cls._first_score in (model.class_count, _COCO_CLASSES) else None
+
+    def shortlist(self, codes: Array, dequantize: Callable[[Array], Array]) -> Array:
+        if self._layout.is_listed:
+            return codes
+        table = self._layout.table(codes)
+        best = dequantize(table[:, self._first_score : self._first_score + (self.classes or 0)].max(axis=1))
+        objectness = dequantize(table[:, BOX_FIELDS]) if self._first_score > BOX_FIELDS else 1
+        entries = table[(best * objectness > self._min_score) | (objectness < 0)]
+        return entries.T if self._layout.has_fields_first else entries
 
     def __call__(self, outputs: Mapping[str, Array], height: int, width: int) -> Found:
         layout = self._layout

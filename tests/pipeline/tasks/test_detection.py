@@ -169,6 +169,20 @@ def test_a_quantized_yolo_is_recognized_and_decoded(bench):
     np.testing.assert_allclose(boxes, WANTED, atol=1e-3)
 
 
+@pytest.mark.parametrize(("version", "fields_first"), [(5, False), (5, True), (8, True)])
+def test_a_threshold_on_codes_keeps_what_one_on_real_values_does(bench, version, fields_first, rng):
+    steps = rng.integers(0, 128, (3, *yolo_table(version, 1).shape))
+    steps[..., 4:] *= rng.random(steps[..., 4:].shape) < 0.3
+    steps[1, :, 4:] = 0  # nothing passes in this row
+    outputs = {"y": (steps.swapaxes(1, 2) if fields_first else steps) / 128}
+    found = []
+    for module in (replayer(outputs), replayer(outputs, dtype="int8", scale=1 / 128, zero_point=-128)):
+        keys = {"task": "detection", "decoder": f"yolov{version}", "min_score": 0.5, "overwrite": True}
+        pipeline.run(replay(bench, {"a": outputs}, {"image": [blank()] * 3}, {"a": module}, **keys))
+        found.append(bench.table()["detections"])
+    assert found[0] == found[1] and [bool(row) for row in found[0]] == [True, False, True]
+
+
 def test_a_yolo_that_suppresses_by_itself_is_taken_at_its_word(bench):
     table = np.zeros((300, 6))
     table[:3] = np.c_[CORNERS[[0, 1, 0]] / SIDE, [0.9, 0.8, 0.7], [7, 2, 7]]
