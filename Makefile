@@ -74,7 +74,7 @@ docs: $(VENV)/.development
 
 bench: $(VENV)/.development
 	$(BIN)/python -m pip install --quiet --no-deps openvino  # its one other dependency sends telemetry
-	$(BIN)/python -m benchmarks.kernels $(SHARED)/models $(if $(MINILM),--minilm $(MINILM)) $(if $(LARGE),--large $(LARGE))
+	$(BIN)/python -m benchmarks.kernels $(SHARED)/models --seconds 0.5 $(if $(MINILM),--minilm $(MINILM)) $(if $(LARGE),--large $(LARGE))
 	$(if $(LARGE),$(BIN)/python -m benchmarks.memory $(LARGE)/*.tflite)
 	$(BIN)/python -m benchmarks.streams $(SHARED)/models
 	$(BIN)/python -m benchmarks.steady $(SHARED)/models
