@@ -34,7 +34,7 @@ def time_by_operator(interpreter: Interpreter) -> str:
     seconds: Counter[str] = Counter()
     for timing in interpreter.timings():
         seconds[f"{timing.op} ({timing.backend})"] += timing.seconds / timing.rows  # type: ignore[assignment]
-    return ", ".join(f"{op} {1e9 * each:,.0f} ns" for op, each in seconds.most_common())
+    return ", ".join(f"{op} {1e9 * spent:,.0f} ns" for op, spent in seconds.most_common())
 
 
 def pipeline_rate(model: Path, suffix: str, count: int) -> float:

@@ -70,10 +70,10 @@ def main() -> None:
         )
         if not arguments.no_peer:
             truth = [
-                {"image_id": row, "category_id": each["category"], "bbox": each["bbox"], "iscrowd": 0}
-                | {"area": np.prod(np.asarray(each["bbox"])[2:])}
-                for row, own in enumerate(objects)
-                for each in own
+                {"image_id": row, "category_id": entry["category"], "bbox": entry["bbox"], "iscrowd": 0}
+                | {"area": np.prod(np.asarray(entry["bbox"])[2:])}
+                for row, of_row in enumerate(objects)
+                for entry in of_row
             ]
             found = json.loads((folder / "out/detections.json").read_text())
             since = time.perf_counter()

@@ -94,14 +94,14 @@ def measure(path: Path, seconds: float, others: Sequence[str]) -> tuple[dict[str
 
 def ratios(rates: dict[str, float]) -> dict[str, float]:
     """By the heads of the tables' columns."""
-    own = {key: rates[key] / rates["xnnpack"] for key in ("reference", "numpy", "native") if key in rates}
-    own |= {f"over {target}": rates["native"] / rates[target] for target in TARGETS if target in rates}
+    found = {key: rates[key] / rates["xnnpack"] for key in ("reference", "numpy", "native") if key in rates}
+    found |= {f"over {target}": rates["native"] / rates[target] for target in TARGETS if target in rates}
     if "openvino" in rates:
-        own["over OpenVINO"] = rates["native"] / rates["openvino"]
+        found["over OpenVINO"] = rates["native"] / rates["openvino"]
     if "micro" in rates:
-        own["tflite-micro, over its wheel"] = rates["our micro"] / rates["micro"]
-    own["over the faster"] = rates["native"] / max(rates["xnnpack"], rates.get("openvino", 0))
-    return own | ({"share of peak": rates["native"] / rates["peak"]} if "peak" in rates else {})
+        found["tflite-micro, over its wheel"] = rates["our micro"] / rates["micro"]
+    found["over the faster"] = rates["native"] / max(rates["xnnpack"], rates.get("openvino", 0))
+    return found | ({"share of peak": rates["native"] / rates["peak"]} if "peak" in rates else {})
 
 
 def report(paths: list[Path], seconds: float, others: Sequence[str]) -> None:

@@ -25,7 +25,7 @@ def serve(path: Path, backend: str) -> None:
     interpreter = Interpreter(load(path), backend)
     if backend != "numpy":
         rows = {spec.name: np.ones((_ROWS, *spec.shape), spec.dtype) for spec in interpreter.inputs}
-        interpreter.run({name: each[:1] for name, each in rows.items()})
+        interpreter.run({name: values[:1] for name, values in rows.items()})
         start += sum(timing.seconds for timing in interpreter.timings())
     print(time.perf_counter() - start, flush=True)
     if backend != "numpy":

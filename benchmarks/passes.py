@@ -70,7 +70,7 @@ def measure_model(path: Path) -> list[str]:
             spec.name: (rng.random((ROWS, *spec.shape)) * 2).astype(spec.dtype) for spec in interpreters[0].inputs
         }
         seconds = best_seconds([partial(interpreter.run, inputs) for interpreter in interpreters], 15)
-        cells.append(" / ".join(f"{1e6 * each / ROWS:.1f}" for each in seconds))
+        cells.append(" / ".join(f"{1e6 * spent / ROWS:.1f}" for spent in seconds))
     return [*cells, f"{1e3 * best_seconds([partial(optimize, module)], 5)[0]:.1f}"]
 
 
@@ -78,7 +78,7 @@ def measure_chain(nodes: int) -> list[str]:
     module = long_chain(nodes)
     seconds = best_seconds([partial(optimize, module, passes) for passes in PRESETS[1:]], 2)
     after = count_nodes(optimize(module, "all"))
-    return [f"{nodes:,}", f"{after:,}", *(f"{each:.2f}" for each in seconds), f"{1e6 * seconds[1] / nodes:.0f}"]
+    return [f"{nodes:,}", f"{after:,}", *(f"{spent:.2f}" for spent in seconds), f"{1e6 * seconds[1] / nodes:.0f}"]
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

@@ -32,11 +32,11 @@ class Products(Routine):
         inputs = code.variable(memory.load(width))
         weights = (memory + width).load(width)
         for _ in code.loop(code.rows):
-            for each in sums:
+            for total_sum in sums:
                 inputs.set(_opaque(inputs.get()))
-                each.set(_opaque(simd.dot(each.get(), inputs.get(), weights)))
-        for at, each in enumerate(sums):
-            (memory.cast(total) + at * lanes).store(each.get())
+                total_sum.set(_opaque(simd.dot(total_sum.get(), inputs.get(), weights)))
+        for at, total_sum in enumerate(sums):
+            (memory.cast(total) + at * lanes).store(total_sum.get())
 
 
 def _opaque(x: Expr) -> Expr:

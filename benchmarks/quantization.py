@@ -114,7 +114,7 @@ def measure(case: Case, keys: dict[str, Any], peer: str, folder: Path) -> None:
     files = [folder / f"{name}.tflite" for name, spent in seconds.items() if spent]
     job = {"models": [case.model, *files], "out": folder / "out", "overwrite": True, "outputs": "none", "workers": 0}
     summary = pipeline.compare(job | case.other)
-    compared = {each["candidate"]: each["metrics"] for each in summary["comparisons"]}
+    compared = {comparison["candidate"]: comparison["metrics"] for comparison in summary["comparisons"]}
     for model, profile in zip(summary["models"], pipeline.profile([case.model, *files])["models"]):
         figures = model["metrics"] | compared.get(model["name"], {})
         shown = [f"{key} {figures[key]:.4g}" for key in ("top1", "sqnr_db", "perplexity", "kl") if key in figures]

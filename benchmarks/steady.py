@@ -58,7 +58,7 @@ class Job:
 
     @property
     def is_done(self) -> bool:
-        return sum(rows for own in self._commits().values() for _, rows in own) == self._rows
+        return sum(rows for of_worker in self._commits().values() for _, rows in of_worker) == self._rows
 
     def take_turn(self) -> None:
         self._switches.append(time.time())
@@ -71,8 +71,8 @@ class Job:
         """Rows a second of all its actors, each from its first commit in a turn to its last."""
         clock = np.cumsum([0, *np.diff(self._switches) * (np.arange(len(self._switches) - 1) % 2 == 0)])
         total = 0.0
-        for own in self._commits().values():
-            times, rows = zip(*sorted(commit for commit in own if commit[0] > self._switches[0]))
+        for of_worker in self._commits().values():
+            times, rows = zip(*sorted(commit for commit in of_worker if commit[0] > self._switches[0]))
             total += sum(rows[1:]) / np.ptp(np.interp(times, self._switches, clock))
         return total
 

@@ -1,4 +1,4 @@
-"""What each operator of a model costs on its target, as far as the graph tells."""
+"""Works out from the graph what each operator costs on its target: multiply-adds, weights and memory."""
 
 import math
 from contextlib import suppress

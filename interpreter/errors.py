@@ -1,4 +1,4 @@
-"""What can go wrong with a model."""
+"""The exceptions that a faulty or unsupported model raises."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps

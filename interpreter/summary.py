@@ -1,4 +1,4 @@
-"""What there is to know of a model without running it, even of one that cannot run."""
+"""Describes a model without running it. It also works on a model that cannot run."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable

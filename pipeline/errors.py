@@ -1,4 +1,4 @@
-"""How a job can end badly. Each message names the cause and the remedy."""
+"""The exceptions with which a job is refused or fails. Each message names the cause and the remedy."""
 
 import importlib
 import os
@@ -27,11 +27,11 @@ class JobError(Exception):
 
 
 class JobFailed(JobError):
-    """It stopped while running. What was finished is kept."""
+    """The job stopped while it was running. Its finished shards are kept."""
 
 
 class JobRefused(JobError):
-    """It was turned down before any work."""
+    """The job was turned down before any work."""
 
     exit_status = 2
 

@@ -6,7 +6,7 @@ from interpreter.ir.types import Array
 
 _FEISTEL_ROUNDS = 6
 _FIRST_STAGE = 256, 2048
-"""It has a 48th of the rows, within these bounds. Each look at the rows makes all the intervals wider."""
+"""The first stage has 1/48 of the rows, within these bounds. Each further stage makes all the intervals wider."""
 _STAGE_GROWTH = 1.5
 
 
@@ -19,7 +19,7 @@ def mixed(numbers: Array) -> Array:
 
 
 def shuffled(numbers: Array) -> Array:
-    """The same with 24 bits, which a float holds."""
+    """Like `mixed`, but with 24 bits, which a float32 holds exactly."""
     return np.asarray(mixed(numbers) >> np.uint64(40))
 
 

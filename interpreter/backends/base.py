@@ -1,4 +1,4 @@
-"""What the plan asks of a backend. The numpy kernels define the meaning; a backend claims what it is fast at."""
+"""The interface of a backend. The numpy kernels define what operators mean; a backend claims those it is fast at."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Region:
 
 
 class RowsAtFault(Exception):
-    """One of a region's first `calls` has met a row that it cannot take. The numpy kernels then say which, and why."""
+    """One of a region's first `calls` has met a bad row. The numpy kernels then run again, to say which row and why."""
 
     def __init__(self, calls: int) -> None:
         self.calls = calls

@@ -1,4 +1,4 @@
-"""What backends share: a table of ways to run operators, and the claims that follow from it."""
+"""The base class of backends. It looks each node up in a table of the operators that the backend can run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A module to a file that its format's runtimes can load."""
+"""Writes a module as a file that the runtimes of its format can load."""
 
 import os
 import secrets

@@ -1,4 +1,4 @@
-"""The operators that only ONE knows, in TFLite's. Quantized ones have been put between conversions by now."""
+"""Rewrites the operators that only ONE has with TFLite's. Quantized ones have been converted to float by now."""
 
 import itertools
 import math

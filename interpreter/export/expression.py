@@ -1,4 +1,4 @@
-"""Spells one node out as several."""
+"""A small builder for replacing one node with several."""
 
 from typing import Any
 
@@ -31,7 +31,10 @@ class Expression:
         return {ACTIVATION: self._node.options[ACTIVATION]}
 
     def signature(self, value: Value) -> Shape:
-        """What the file states, where the rules cannot tell."""
+        """The value's shape with its free dimensions.
+
+        Where the shape rules cannot tell, it is the one that the file states.
+        """
         signature = self._edit.facts.signature(value)
         return value.type.signature if signature is None else signature
 

@@ -1,4 +1,4 @@
-"""Metadata that counts a file's operators or tensors, and would point at the wrong ones in a new file."""
+"""Renumbers or drops metadata that refers to operators or tensors by index, which a new file would change."""
 
 from interpreter.ir.module import Module
 from interpreter.ir.source_table import SOURCE_TABLE, pack_sources

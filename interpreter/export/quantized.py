@@ -1,4 +1,4 @@
-"""Quantized tensors that LiteRT would refuse, or would read differently than circleval does."""
+"""Rewrites quantized tensors that LiteRT would refuse, or would read differently than circleval does."""
 
 import numpy as np
 

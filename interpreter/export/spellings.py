@@ -1,4 +1,4 @@
-"""Builtin operators that ONE and TICO write in ways that LiteRT's kernels do not take."""
+"""Rewrites builtin operators that ONE and TICO store in forms that LiteRT's kernels do not take."""
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def reduce_bools(node: Node, edit: Rewriter) -> bool:
 
 @rule("PADV2", exact=True)
 def encode_filler(node: Node, edit: Rewriter) -> bool:
-    """It must be typed as the result is."""
+    """Gives the value that is padded with the result's type and scale, as LiteRT requires."""
     filler = optional(node, 2)
     result = node.outputs[0]
     if filler is None or filler.data is None:

@@ -1,4 +1,4 @@
-"""Model files to the IR and back. Flatbuffers stop here."""
+"""Reads model files into the IR, and writes them. No other package knows of flatbuffers."""
 
 from interpreter.formats.loading import bundle_of, flatbuffer_of, load, model_bytes, model_content, model_digest
 

@@ -8,7 +8,10 @@ from interpreter.formats.mapping import Content, as_file
 
 
 def read_attachments(content: Content) -> dict[str, bytes]:
-    """No model needs them to run, so a damaged zip counts as none."""
+    """The files in the zip that follows the flatbuffer.
+
+    No model needs them to run, so a damaged zip counts as empty.
+    """
     try:
         with zipfile.ZipFile(as_file(content)) as archive:
             # They are stored uncompressed, or are a few lines, so together they are never larger than the file.

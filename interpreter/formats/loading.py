@@ -1,4 +1,4 @@
-"""From a path or bytes to a `Module`."""
+"""Loads a `Module` from a path or from bytes."""
 
 import hashlib
 import mmap

@@ -1,4 +1,4 @@
-"""A constant's bytes in a file to and from an array with one number an element."""
+"""Converts a constant between its packed bytes in a file and an array with one number in each element."""
 
 import math
 from collections.abc import Callable

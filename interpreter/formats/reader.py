@@ -1,4 +1,4 @@
-"""The bytes of a `.circle` or `.tflite` file to a `Module`."""
+"""Parses the bytes of a `.circle` or `.tflite` file into a `Module`."""
 
 import struct
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""A flatbuffer's table, read by the numbers of its fields, for what no generated binding covers."""
+"""Reads a flatbuffer's table by the numbers of its fields, where no generated binding covers it."""
 
 import struct
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A `Module` to the bytes of a `.circle` or `.tflite` file."""
+"""Serializes a `Module` to the bytes of a `.circle` or `.tflite` file."""
 
 from typing import Any
 

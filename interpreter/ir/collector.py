@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """It would take a third of the time that a language model needs to start. Works as a decorator too."""
+    """Pauses the cycle collector, which would take a third of a language model's start. Works as a decorator too."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""Large constants that are worked out only when they are read, and only as far as they are."""
+"""Large constants that are computed only when they are read, and then only the part that is read."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What ties nodes together beside their use-def links: the state that they share."""
+"""Finds the state that nodes read and write, which orders them beyond their use-def links."""
 
 from interpreter.ir.graph import Node, Value, reachable_graphs
 from interpreter.ir.types import DType

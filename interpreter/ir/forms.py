@@ -1,4 +1,4 @@
-"""What decides whether a runtime has a kernel for a node, apart from the node's place in the graph."""
+"""A node's form: its operator, types and scales, which decide whether a runtime has a kernel for it."""
 
 from collections.abc import Hashable
 

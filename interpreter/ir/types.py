@@ -149,7 +149,10 @@ class Quantization:
         return self.stored_scale.ndim == 0 and self.block_shape is None
 
     def part(self, rank: int, axis: int, span: slice) -> "Quantization":
-        """That of so much of a tensor along an axis. The span must not cut a block, and there is no `block_shape`."""
+        """The quantization of a slice of the tensor along an axis.
+
+        The span must not cut a block, and there is no `block_shape`.
+        """
         if self.per_tensor or not (self.block_size or axis == self.axis):
             return self
         if self.block_size and axis == rank - 1:

@@ -1,4 +1,4 @@
-"""Checks that a module is well formed. What an operator accepts is its own rule's business."""
+"""Checks that a module is well formed. Each operator's own shape rule checks its operands."""
 
 import numpy as np
 

@@ -46,7 +46,7 @@ def _clamps_alike(host: Node, clamp: Node, fused: str, edit: Rewriter) -> bool:
 
 
 def _as_clamp(node: Node | None, edit: Rewriter) -> tuple[Value, tuple[float, float]] | None:
-    """What a node clamps, and to which bounds."""
+    """The value that a node clamps, and the bounds."""
     if node is None or not is_pure(node) or (rank := edit.facts.rank(node.outputs[0])) is None:
         return None
     if node.op in CLAMPS:

@@ -1,4 +1,4 @@
-"""A scale or a shift for each channel, as batch normalization leaves behind, absorbed by the layer before it."""
+"""Folds a scale or a shift for each channel, as batch normalization leaves behind, into the layer before it."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Removes what nothing needs, and shares what is there twice."""
+"""Removes nodes that nothing needs, and merges duplicates."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable

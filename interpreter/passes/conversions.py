@@ -1,4 +1,4 @@
-"""Casts and quantizations that lose nothing."""
+"""Removes or merges casts and quantizations where that loses nothing."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What exporters spell out around a convolution, taken back into its options."""
+"""Folds the nodes that exporters put around a convolution back into its options."""
 
 import numpy as np
 
@@ -40,7 +40,10 @@ def fuse_integer_dilation(node: Node, edit: Rewriter) -> bool:
 
 @rule("BATCH_TO_SPACE_ND", exact=False)
 def fuse_float_dilation(node: Node, edit: Rewriter) -> bool:
-    """The same in float, where the sums may then be taken in another order."""
+    """Fuses a dilation into a float convolution.
+
+    This is not exact, since the sums may then be taken in another order.
+    """
     return _fuse_dilation(node, edit)
 
 

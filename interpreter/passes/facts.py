@@ -1,4 +1,4 @@
-"""What rules may take for granted about a module. Each analysis runs when first needed, and edits keep it true."""
+"""Analyses that rules can rely on, such as shapes. Each runs when first needed, and edits keep it true."""
 
 import math
 from collections import defaultdict

@@ -34,7 +34,8 @@ def fake_quantized(module: Module) -> Module:
 
 
 def _stays_on_codes(node: Node) -> bool:
-    """It calls a graph, works on the codes as such, keeps quantized state, or has codes of unknown meaning."""
+    """Whether a node cannot be run in float: it calls a graph, works on the codes as such, keeps quantized state, or
+    has codes without a scale."""
     tensors = [*filter(None, node.inputs), *node.outputs]
     bias = bias_of(node)
     return (

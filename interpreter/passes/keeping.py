@@ -1,4 +1,4 @@
-"""Tensors that the user asked for. No rule knows of them, so asking cannot change what the outputs are computed by.
+"""Keeps the tensors that the user asked to capture. No rule knows of them, so capturing changes no output.
 
 Those that the rules have removed are computed again afterwards, on a side branch made of the original nodes.
 """

@@ -1,4 +1,4 @@
-"""GELU and PReLU, as exporters spell them out."""
+"""Recognizes GELU and PReLU where exporters have written them as several nodes."""
 
 import math
 

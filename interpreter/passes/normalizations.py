@@ -1,4 +1,4 @@
-"""Instance and RMS normalization, as exporters spell them out. A later scale or shift is `affine`'s business."""
+"""Recognizes instance and RMS normalization written as several nodes. `affine` folds a later scale or shift."""
 
 import numpy as np
 

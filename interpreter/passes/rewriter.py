@@ -52,7 +52,7 @@ class Rewriter:
         return node if node is not None and node.op in ops and is_pure(node) else None
 
     def sole_producer(self, value: Value | None, *ops: str) -> Node | None:
-        """The same, if only one reader needs `value`."""
+        """The node that produces `value`, if only one reader needs that value."""
         private = value is not None and value.use_count == 1 and value not in self._outputs
         return self.producer(value, *ops) if private else None
 
@@ -142,7 +142,7 @@ class Rewriter:
         _graph_of(node).erase(node)
 
     def supersede(self, nodes: Iterable[Node]) -> None:
-        """These may go once they are unused, since their checks are now made elsewhere."""
+        """Lets these nodes be removed once they are unused, since another node now makes their checks."""
         for node in nodes:
             self._superseded.add(node)
             self._loose.append(node)

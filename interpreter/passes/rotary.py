@@ -1,4 +1,4 @@
-"""Rotary position embedding, as exporters spell it out."""
+"""Recognizes rotary position embedding where exporters have written it as several nodes."""
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def _halved(match: Match, edit: Rewriter) -> Value | None:
 
 
 def _cut(value: Value, edit: Rewriter) -> tuple[Value, Shape] | None:
-    """What `value` is cut from, and where it starts there."""
+    """The value that `value` is sliced from, and the start of the slice."""
     if (node := edit.producer(value, *SLICES, *SPLITS)) is None:
         return None
     if node.op in SLICES:

@@ -1,4 +1,4 @@
-"""Reshapes, slices and splits: those that do nothing go, and those that follow one another become one."""
+"""Removes reshapes, slices and splits that do nothing, and merges those that follow one another."""
 
 import math
 
@@ -89,7 +89,7 @@ def merge_reshapes(node: Node, edit: Rewriter) -> bool:
 
 
 def unit_box(node: Node | None, edit: Rewriter) -> Box | None:
-    """What a slice takes, if it keeps all axes and skips nothing in between."""
+    """The box that a slice takes, if it keeps all axes and has a step of 1."""
     if (op := plain_move(node, edit)) is None:
         return None
     box = Box.of(op)

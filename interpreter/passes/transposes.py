@@ -1,4 +1,4 @@
-"""Transposes that the next node can do without."""
+"""Removes transposes that the next node can absorb."""
 
 from interpreter.ir.graph import Node
 from interpreter.ir.types import Shape

@@ -1,1 +1,1 @@
-"""From a trace to running rows: plan, run, time."""
+"""Plans a trace, runs rows through it, and times the kernels."""

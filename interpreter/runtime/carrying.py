@@ -27,7 +27,7 @@ def carried_positions(
 
 
 def real_zero(spec: TensorSpec) -> Array:
-    """What a carried input starts with, unless it is given."""
+    """The first value of a carried input that the caller does not give: a real zero, in the input's own encoding."""
     if spec.quantization:
         return spec.quantize(np.zeros(spec.shape, np.float32))[0]
     return np.full(spec.shape, b"" if spec.dtype.hasobject else 0, spec.dtype)

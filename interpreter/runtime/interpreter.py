@@ -1,4 +1,4 @@
-"""The public face of the runtime: a model in, batches of rows through it."""
+"""`Interpreter`, the public class that runs batches of rows through a model."""
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -182,7 +182,7 @@ class Interpreter:
         return {x.name: results[x.name] if x.ragged else compact(results[x.name]) for x in stepper.results}
 
     def streams(self, rows: int, carry: Mapping[str, str] | None = None) -> Streams:
-        """So many fresh rows for `stream`'s work, which `advance` takes through their steps a chunk at a time."""
+        """Starts `rows` fresh streams, which `Streams.advance` takes through their steps a chunk at a time."""
         return Streams(self._stepper(carry or {}), rows)
 
     def activation_bytes(self, rows: int = 1, shapes: Sequence[Shape] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The order in which the steps of many rows are run."""
+"""Orders the steps of many sequences, so that the rows which are still running lie together."""
 
 from dataclasses import dataclass
 from typing import Self

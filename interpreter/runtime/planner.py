@@ -1,4 +1,4 @@
-"""A trace to a plan: a backend for each node, the PERMUTEs, the lifetimes, and how many rows to take at a time."""
+"""Makes a plan from a trace: a backend for each node, the PERMUTEs, the lifetimes, and the rows in a slice."""
 
 import heapq
 from collections import defaultdict

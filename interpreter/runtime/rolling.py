@@ -1,4 +1,4 @@
-"""One chunk of the steps of rows that have the same shapes."""
+"""Runs one chunk of steps, for a group of sequences that have the same shapes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

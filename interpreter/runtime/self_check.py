@@ -43,7 +43,7 @@ def _layers(dtype: DType, random: np.random.Generator) -> tuple[Module, Array]:
 
 
 def check() -> tuple[str | None, float]:
-    """What is wrong, if anything, and the least time that the int8 layers have taken."""
+    """Returns a description of the fault, or None; and the least time that the int8 layers have taken."""
     random = np.random.default_rng(0)
     for dtype, tolerance in ((DType.FLOAT32, 1e-4), (DType.INT8, 0)):
         module, rows = _layers(dtype, random)

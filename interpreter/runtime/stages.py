@@ -1,4 +1,4 @@
-"""A step's plan in three stages, of which only the middle one has to go step by step."""
+"""Cuts a stream's plan into three stages, of which only the middle one has to go step by step."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The steps of a plan which hold no plan of their own."""
+"""The simple steps of a plan: those that are not IF, WHILE or a stream."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache

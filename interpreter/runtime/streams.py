@@ -22,7 +22,7 @@ _Shapes: TypeAlias = tuple[Shape, ...]
 
 @dataclass(frozen=True)
 class Stepper:
-    """What streams need of an interpreter."""
+    """The part of an interpreter that streams use."""
 
     fed: Sequence[TensorSpec]
     carried: Sequence[TensorSpec]

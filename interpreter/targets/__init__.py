@@ -18,7 +18,10 @@ TARGETS: dict[str, Target] = {target.name: target for target in (Litert(), Liter
 
 
 def with_target(module: Module, name: str | None = None) -> Module:
-    """The same graphs for that target. None keeps the module's, or else takes the default."""
+    """A module with the same graphs, for that target.
+
+    With None, it keeps the module's target, or else takes the default.
+    """
     if name is not None and name not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {name!r}")
     return replace(module, target=name or target_of(module).name)

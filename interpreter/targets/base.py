@@ -1,4 +1,4 @@
-"""What a target is: a runtime that ships, with what it loads, what it gets wrong, and how it rounds."""
+"""The interface of a target: what a real runtime loads, what it gets wrong, and how it rounds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -97,7 +97,7 @@ class Target(ABC):
         return False
 
     def weight_mode(self, stored: WeightMode) -> WeightMode:
-        """What it makes of a file whose integer weights under float activations mean that."""
+        """The weight mode in which this target runs a file whose own mode is `stored`."""
         return stored
 
     def weight_mode_of(self, module: Module) -> WeightMode:
@@ -118,7 +118,7 @@ class Target(ABC):
 
 
 def as_declared(node: Node) -> list[Tensor | None]:
-    """Its operands, with the shapes that the file states."""
+    """A node's operands, with the shapes that the file states."""
     return [Tensor.of(value, value.type.shape, value.stored) if value else None for value in node.inputs]
 
 

@@ -103,7 +103,7 @@ def reads_block_shape(node: Node) -> bool:
 
 
 def litert_lacks(node: Node) -> str | None:
-    """What stands in the way, as a noun."""
+    """Why LiteRT cannot run the node, as a noun phrase. None if it can."""
     if not is_in_tflite(node) or node.op in _WITHOUT_KERNEL:
         return f"the operator {node.op}"
     values = list(filter(None, (*node.inputs, *node.outputs)))
@@ -178,7 +178,10 @@ def _linear_obstacle(node: Node) -> str | None:
 
 
 def reference_lacks(op: Op) -> str | None:
-    """The same of the reference kernels alone. A delegate or another build may have these, so they can be saved."""
+    """Why the reference kernels cannot run the node.
+
+    A delegate or another build may, so such a node can still be saved.
+    """
     node = op.node
     x = op.optional(0)
     scales = weights.quantization if (weights := op.optional(1)) else None
@@ -222,7 +225,7 @@ def reference_lacks(op: Op) -> str | None:
 
 
 def common_obstacle(op: Op) -> str | None:
-    """What both LiteRT and TFLite Micro insist on."""
+    """Why neither LiteRT nor TFLite Micro would load the node, if they would not."""
     node = op.node
     entry = find_operator(node)
     has_state = has_trait(node, Trait.WEIGHS) and node.options.get("kernel_type") != "BASIC"

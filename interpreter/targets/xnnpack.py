@@ -55,7 +55,10 @@ _STORED_OPERANDS = {
 
 
 def xnnpack_lacks(op: Op) -> str | None:
-    """What it has no kernel for. A node that only unpacks weights is done once, when the model is loaded."""
+    """Why XNNPACK has no kernel for the node, or None.
+
+    A node that only unpacks weights is done once, when the model is loaded.
+    """
     name = op.node.op
     if op.node.outputs and unpacks_at_load(op.node.outputs[0]):
         return None

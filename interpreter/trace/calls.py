@@ -20,7 +20,7 @@ PERMUTE = "PERMUTE"
 
 @dataclass(eq=False)
 class Call:
-    """One node at work. Updated state follows its results in `outputs`."""
+    """One call of a node on traced tensors. In `outputs`, any updated state follows its results."""
 
     node: Node
     op: Op
@@ -46,7 +46,8 @@ class Call:
 
     @property
     def is_static(self) -> bool:
-        """What a backend may rely on: the rule has accepted it, every shape is known, and no shift overflows."""
+        """Whether a backend may take the call: the rule has accepted it, every shape is known, and no shift
+        overflows."""
         known = self.inferred is not None and all(output.known_shape is not None for output in self.outputs)
         return known and gain(self.op) < WRAPPING_GAIN
 

@@ -1,4 +1,4 @@
-"""Finds the nodes of a model for which its target's runtime gives something else than circleval does, or nothing."""
+"""Finds the nodes that a model's target refuses, or computes differently than circleval does."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,7 +26,10 @@ class Departure(NamedTuple):
 
 
 def find_departures(module: Module, signature: str | None, limits: Limits) -> list[Departure]:
-    """One for each operator and way of differing. Passes may fold a node away, so this takes the model as read."""
+    """Finds a departure for each operator and kind of difference.
+
+    Passes may fold a node away, so this takes the model as it was read.
+    """
     module = with_target(module)
     target = target_of(module)
     graph = module.entry_point(signature).graph

@@ -1,4 +1,4 @@
-"""Stand-ins for the shapes that a rule cannot give without run-time values. They tell ranks and raggedness only."""
+"""Guesses shapes that depend on run-time values. The guesses only serve to tell ranks, and which are ragged."""
 
 from contextlib import suppress
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Calls of numpy kernels: checked, with faults turned into errors of the model or of its rows."""
+"""Calls numpy kernels, checks their results, and turns their exceptions into errors of the model or its rows."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace

@@ -14,13 +14,13 @@ def row_at(rows: Rows, index: int) -> Array:
 
 
 def compact(rows: list[Array]) -> Rows:
-    """One array, if the rows are alike."""
+    """Stacks the rows into one array, if they have the same shape."""
     alike = all(row.shape == rows[0].shape and row.dtype == rows[0].dtype for row in rows)
     return np.stack(rows) if alike else rows
 
 
 def take(rows: Rows, indices: Array) -> Rows:
-    """What all rows share stays shared."""
+    """The rows at those indices. A value that all rows share stays shared."""
     if isinstance(rows, list):
         return compact([row_at(rows, index) for index in indices.tolist()])
     return rows if len(rows) == 1 else rows[indices]

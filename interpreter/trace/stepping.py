@@ -26,7 +26,7 @@ class StepTrace:
 
 
 def drawing_node(graph: Graph) -> Node | None:
-    """One whose random numbers would go on from step to step."""
+    """A node that draws random numbers, which would have to go on from step to step. None if there is none."""
     return next(
         (node for reached in reachable_graphs([graph]) for node in reached if has_trait(node, Trait.DRAWS)), None
     )

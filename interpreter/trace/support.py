@@ -1,4 +1,4 @@
-"""The refusal of a model that cannot run, with everything that is missing in one message."""
+"""Refuses a model that cannot run, and names everything that is missing in one message."""
 
 from collections import Counter
 

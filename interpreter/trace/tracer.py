@@ -275,7 +275,7 @@ def _seen_as(value: Value, tensor: Tensor, trace: Trace) -> Tensor:
 
 
 def either(a: Tensor, b: Tensor) -> Tensor:
-    """What is known of a tensor that may be `a` or `b`."""
+    """A tensor with only the facts that hold for both `a` and `b`, as after an IF."""
     require(a.dtype is b.dtype, f"it gives {a.dtype} one way and {b.dtype} the other")
     either = replace(a, shared=not (a.varies_by_row or b.varies_by_row))
     if a.known_shape != b.known_shape:

@@ -1,4 +1,4 @@
-"""What `run` and `compare` print for people at the end."""
+"""Prints the summary that `run` and `compare` show in the terminal when they end."""
 
 from pipeline.cli.console import show, show_table
 from pipeline.cli.verdict import show_verdict

@@ -1,4 +1,4 @@
-"""Whether a rewritten model gives what its original gives, on seeded inputs."""
+"""Checks on seeded random inputs that a rewritten model gives the same outputs as its original."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How a command ends: a mistake is a line or two and an exit status, never a traceback."""
+"""Turns errors into a short message and an exit status, so that users never see a traceback."""
 
 import functools
 import os

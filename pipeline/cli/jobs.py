@@ -1,4 +1,4 @@
-"""`run` and `compare`."""
+"""The commands `run` and `compare`."""
 
 import contextlib
 import sys

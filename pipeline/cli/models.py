@@ -1,4 +1,4 @@
-"""`inspect` and `optimize`."""
+"""The commands `inspect` and `optimize`."""
 
 import tempfile
 from collections.abc import Iterator

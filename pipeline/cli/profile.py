@@ -1,4 +1,4 @@
-"""`profile`."""
+"""The command `profile`."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""`quantize`."""
+"""The command `quantize`."""
 
 import contextlib
 import sys

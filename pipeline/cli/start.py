@@ -1,4 +1,4 @@
-"""The script that a cluster runs for a submitted job. Nothing is known of its Python until the checks have passed."""
+"""The script that a cluster runs for a submitted job. It checks the node's Python before it imports anything else."""
 
 import os
 import sys

@@ -1,1 +1,1 @@
-"""From a tally and the stored scores to metrics, verdicts and gates: the `Summary`."""
+"""Turns a job's tally and stored scores into its `Summary`: the metrics, the verdicts and the gates."""

@@ -1,4 +1,4 @@
-"""Models whose figures must not pass a gate, however good they look."""
+"""Marks the models that are clearly faulty, so that they pass no gate however good their figures look."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from pipeline.metrics.metric import Metric
 from pipeline.results.summary import Comparison, ModelSummary, Summary
 
 _FEWEST_CHANGED_ROWS = 5
-"""That the baseline must answer otherwise, before one answer to everything is held against a candidate."""
+"""A candidate that gives one answer to everything is broken only if the baseline answers so many rows otherwise."""
 _CLOSE_DECIBELS = 10
 _LOST_DECIBELS = 3
 """Zeros in place of a tensor have 0 dB."""

@@ -124,7 +124,7 @@ def conclude(outline: Summary, evidence: Evidence, require: Sequence[str]) -> Co
 
 
 def _read_back(evidence: Evidence, rows: int) -> tuple[dict[Slice, AllStatistics], Mapping[Slice, Dependence]]:
-    """What only the stored results tell."""
+    """Reads the stored results for the metrics of the whole set, and for how far the rows depend on each other."""
     measures = evidence.measures
     stored = evidence.stored
     among_workers = evidence.among_workers

@@ -1,4 +1,4 @@
-"""What a gate needs beside a value within its bound: enough rows, and models that can be trusted."""
+"""Checks that a gate which is met rests on enough rows, and on models that can be trusted."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The rows that the report shows, with their kept columns and thumbnails, which only the data set has."""
+"""Collects the rows that the report shows, and reads their kept columns and thumbnails from the data set."""
 
 import json
 import logging

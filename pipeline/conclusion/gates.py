@@ -48,7 +48,7 @@ class _Figure:
     metric: str
     value: float
     names: Sequence[str]
-    """What a requirement may call it."""
+    """The names by which a gate may refer to this figure."""
 
 
 def check_gates(requirements: Sequence[str], judged: Judged, defined: Mapping[str, Metric]) -> list[Check]:

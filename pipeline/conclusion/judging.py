@@ -1,4 +1,4 @@
-"""From a tally to each model's figures, and to each candidate's comparisons with the baseline."""
+"""Computes each model's figures from a tally, and compares each candidate with the baseline."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -79,7 +79,7 @@ class AllStatistics:
     kind: type[SetStatistics]
     draws: Draws
     share: tuple[int, int] = (0, 1)
-    """Which one of how many shares of the classes they keep."""
+    """The number of the share of the classes that these statistics keep, and the number of shares."""
     models: dict[str, SetStatistics] = field(default_factory=dict)
 
     def add(self, chunk: Mapping[str, Columns], units: Array) -> None:

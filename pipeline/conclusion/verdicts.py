@@ -1,4 +1,4 @@
-"""What overrules the verdict of a task's headline, and what explains it."""
+"""Settles each comparison's final verdict, which other findings may overrule, and names the classes that lost most."""
 
 import math
 

@@ -1,1 +1,1 @@
-"""From files to the arrays that models take: sources, shards and binding."""
+"""Reads data sets, and turns their columns into the arrays that models take."""

@@ -1,4 +1,4 @@
-"""The shapes that an input takes, and which shapes of data mean the same."""
+"""Describes the shapes that an input takes, and decides whether a row's shape fits them."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""From a job's keys to its data set."""
+"""Opens the data set that a job's keys describe."""
 
 from collections.abc import Sequence
 from dataclasses import replace

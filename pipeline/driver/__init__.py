@@ -1,1 +1,1 @@
-"""A job from its keys to its output folder."""
+"""The driver runs a whole job: it plans it, hands out the shards, and writes the summary."""

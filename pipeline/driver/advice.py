@@ -1,4 +1,4 @@
-"""A job's warnings, and its notes on what it spends."""
+"""Warns of a job's problems, and adds notes on where it could save time or space."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping

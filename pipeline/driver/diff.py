@@ -93,7 +93,7 @@ def _require_alike(a: FinishedRun, b: FinishedRun) -> None:
 
 
 def _require_same_rows(a: FinishedRun, b: FinishedRun) -> None:
-    """One data set can feed two runs different things: other columns, other pictures, other tokens."""
+    """Refuses runs that read different things from one data set, such as other columns, pictures or tokens."""
     inputs = [run.model.inputs for run in (a, b)]
     columns = [sorted({str(fed.column) for fed in run_inputs}) for run_inputs in inputs]
     is_language = bool(a.summary.task and a.summary.task.setting("vocabulary"))

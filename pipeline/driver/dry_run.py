@@ -1,4 +1,4 @@
-"""`--dry-run`: a job's whole plan, with nothing written and nothing started."""
+"""`--dry-run`: prints a job's whole plan, without writing or starting anything."""
 
 from pipeline.data.binding.binding import clipping_tally
 from pipeline.driver.advice import announce, warnings_of
@@ -41,7 +41,7 @@ class JobPlan(Section):
 
 
 def plan_only(job: Job) -> JobPlan:
-    """It refuses what `execute` would refuse of the job and of the folder."""
+    """Plans the job without running it. It refuses the same jobs and folders as `execute` does."""
     plan = plan_for_folder(job)
     sweep = plan.sweep
     with refusing_bad_folder(job):

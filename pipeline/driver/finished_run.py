@@ -56,7 +56,7 @@ class FinishedRun:
     summary: Summary
     data_identity: Mapping[str, JsonValue]
     name: str
-    """What the model is called in the comparison."""
+    """The model's name in the comparison."""
 
     @classmethod
     def open(cls, folder: str) -> "FinishedRun":
@@ -92,5 +92,5 @@ class FinishedRun:
                 yield from reader.iter_batches(rows, columns=list(dict.fromkeys(["row", *names])), use_threads=False)
 
     def table(self, name: str) -> pa.Table | None:
-        """One of its further files, without the column `model`."""
+        """Reads one of the folder's further tables, without its column `model`."""
         return self.store.read_table(name).drop_columns("model") if self.store.exists(name) else None

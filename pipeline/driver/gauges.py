@@ -14,7 +14,7 @@ _SECONDS_BETWEEN = 1.0
 
 
 class Gauges:
-    """They count a resumed job's earlier runs too, and so are no counters, which start at 0."""
+    """A job's Ray metrics. They are gauges and not counters, because a resumed job's counts do not start at 0."""
 
     def __init__(self, out: str) -> None:
         def gauge(name: str, description: str, *tags: str) -> Gauge:

@@ -40,7 +40,10 @@ class Growth:
 
     @classmethod
     def of(cls, store: Store, plan: Plan) -> Self:
-        """It reads none of the earlier files of data that has grown. Raises `JobRefused`."""
+        """Compares the data's files with those that the folder has, without reading the earlier ones.
+
+        Raises `JobRefused`.
+        """
         job = plan.job
         dataset = plan.sweep.dataset
         if job.append and (job.limit or job.clip_id or job.until_decided):
@@ -102,7 +105,7 @@ class Growth:
 
 
 def _reading(plan: Plan, rows: int) -> dict[str, JsonValue]:
-    """What the first so many rows of the results rest on, beside their own files."""
+    """Everything beside their own files that decided the first `rows` results."""
     sweep = plan.sweep
     dataset = sweep.dataset
     label = plan.job.label

@@ -1,4 +1,4 @@
-"""What a job has done so far, in this run and in those before it."""
+"""Keeps track of a job's finished shards, from this run and from earlier ones."""
 
 import math
 import time
@@ -48,7 +48,7 @@ class Progress(NamedTuple):
     workers: int
     rows_per_second: float | None
     estimates: Callable[[], list[FigureSoFar]]
-    """They take some work, which is left to whoever shows them."""
+    """Computes the metrics so far. That takes some time, so it is done only when they are shown."""
 
     @property
     def seconds_left(self) -> int | None:

@@ -36,7 +36,7 @@ def plan_for_folder(job: Job, dataset: DataSet | None = None) -> Plan:
 
 
 def _gated_costs(plan: Plan) -> dict[str, Figures]:
-    """They are measured before any worker starts, while the machine is idle."""
+    """Measures the costs that gates name. This happens before any worker starts, while the machine is idle."""
     measures = plan.evaluation.measures
     taken = glossary([*measures.task_metrics.metrics, *measures.user_metrics.metrics])
     require = [requirement for requirement in plan.job.require if (key := cost_named(requirement)) and key not in taken]

@@ -1,4 +1,4 @@
-"""Two finished runs as the evidence of one comparison. Their stored columns stand in for the models."""
+"""For `diff`: scores the stored columns of two finished runs as if their models had run side by side."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -142,7 +142,7 @@ def _real_values(column: pa.Array, field: pa.Field) -> Rows:
 
 
 class _RecordedTotals(Totals):
-    """What a run's own totals gave."""
+    """Stands in for a task's totals, with the findings that a finished run has recorded."""
 
     def __init__(self, figures: Figures, failure: str | None = None, tables: Mapping[str, pa.Table] = {}) -> None:
         self._figures = figures

@@ -1,4 +1,4 @@
-"""A job from its spec to its summary."""
+"""Runs a job, from its validated keys to its summary."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The files that sum a job up."""
+"""Writes the summary, the report and the other files that describe a whole job."""
 
 import json
 import platform
@@ -96,7 +96,7 @@ def _as_file(summary: Summary) -> bytes:
 
 
 def _outline(plan: Plan, ledger: Ledger, status: Status) -> Summary:
-    """What ran on what, without any figures."""
+    """A summary that says which models ran on which data, and has no figures yet."""
     sweep = plan.sweep
     job = plan.job.model_copy(update={"models": [model.spec for model in sweep.models]})
     saved_last = sorted(sweep.participants, key=lambda participant: not participant.invoker.entries)

@@ -1,4 +1,4 @@
-"""Keeps a folder true to its data, across runs and during one.
+"""Checks that the data has not changed, while a job runs and when it resumes.
 
 A file's stamp is cheap to get, and changes with every write, but also with a `touch` or a copy. So an equal stamp
 spares a look at the content, and only the content ever decides: a part's checksum, or the digest of a shard's rows.

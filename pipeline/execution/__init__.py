@@ -1,1 +1,1 @@
-"""Worker groups, and the sweeps that they run: shards through models into consumers."""
+"""Runs shards on workers, in this process or on Ray."""

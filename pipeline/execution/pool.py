@@ -1,4 +1,4 @@
-"""What the scheduler asks of whatever runs its workers, and what it hears back."""
+"""The interface between the scheduler and whatever runs the workers: its requests, and the events that come back."""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ class WorkItem(NamedTuple):
     repeated: bool = False
     """Whether the shard has been handed out before."""
     shrink: int = 1
-    """What the batch size is divided by."""
+    """The batch size is divided by this, after a worker has run out of memory."""
 
     def batch_rows(self, usual: int) -> int:
         return max(1, min(usual, self.shard.stop - self.shard.start) // self.shrink)
@@ -88,7 +88,7 @@ class Pool(Protocol):
         """End a worker in any state. Events of it may still arrive."""
 
     def wait(self, seconds: float) -> Sequence[Event]:
-        """What has happened, as soon as anything has."""
+        """Waits up to `seconds`, and returns the events as soon as there are any."""
 
     def map(self, function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
         """Runs `function` on the workers once the sweep has ended, and yields the results in order. It blocks too."""

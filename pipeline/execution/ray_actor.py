@@ -27,7 +27,7 @@ class ActorSetup(NamedTuple):
 
 
 class Abilities(NamedTuple):
-    """What an actor found out about its node."""
+    """An actor's report on what its node can reach."""
 
     node: str
     reads: bool

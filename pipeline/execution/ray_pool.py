@@ -1,4 +1,4 @@
-"""A pool of Ray actors. Ray restarts and retries nothing: that is the scheduler's business."""
+"""A pool of Ray actors. The scheduler does all restarts and retries, so Ray's own are switched off."""
 
 import itertools
 import logging

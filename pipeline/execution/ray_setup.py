@@ -15,7 +15,7 @@ from pipeline.errors import JobRefused, cause_of
 
 OLDEST_RAY = (2, 58)
 NEWEST_RAY = (2, 61)
-"""These and the releases between are tested, and pyproject.toml asks for one of them."""
+"""The oldest and the newest supported release. Those between are tested too, and pyproject.toml has the same range."""
 CONNECT_SECONDS = 20.0
 """Enough for several packets in a row to be lost."""
 PACKAGES = tuple(Path(__file__).absolute().parents[2] / name for name in ("interpreter", "pipeline"))

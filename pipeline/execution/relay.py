@@ -1,4 +1,4 @@
-"""Shards and results by way of the driver, for an actor whose node cannot see the data or the output folder."""
+"""Passes rows and results through the driver, for an actor whose node cannot reach the data or the output folder."""
 
 import itertools
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""How large shards and batches are, and how many workers there are, where the job does not say."""
+"""Chooses the sizes of shards and batches, and the number of workers, where the job does not give them."""
 
 import bisect
 import math
@@ -102,7 +102,7 @@ def uses_cuda(models: Sequence[Model]) -> bool:
 
 
 class Needs(NamedTuple):
-    """What a worker takes beside its core."""
+    """The resources that a worker needs beside its core."""
 
     gpus: float
     own_bytes: int

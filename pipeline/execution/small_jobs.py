@@ -1,4 +1,4 @@
-"""Whether one process would be done with a sweep about when Ray had started."""
+"""Decides whether a job is so small that it would finish in this process before Ray had started."""
 
 import time
 from contextlib import suppress

@@ -9,7 +9,7 @@ import threadpoolctl
 
 
 def use_one_core() -> ExitStack:
-    """One worker is one core. Closing the result gives BLAS and Arrow their threads back."""
+    """Limits BLAS and Arrow to one thread, since a worker has one core. Closing the result lifts the limit."""
     undo = ExitStack()
     undo.callback(pa.set_cpu_count, pa.cpu_count())
     pa.set_cpu_count(1)

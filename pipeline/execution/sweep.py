@@ -74,7 +74,7 @@ class Sweep:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        """What the data gives all the models for one row."""
+        """The specs of all the tensors that the data gives the models for one row."""
         return [spec for invoker in self.invokers for spec in invoker.request.inputs]
 
     @property

@@ -52,7 +52,10 @@ class Worker:
         self._mapped: dict[tuple[str, ...], tuple[ModelFile, os.stat_result]] = {}
 
     def join(self, sweep: Sweep, *, warms_up: bool = True) -> None:
-        """It `warms_up` with its first rows, so that the timings do not show cold caches."""
+        """Opens the sweep's models.
+
+        With `warms_up`, the first rows are run once untimed, so that the timings do not show cold caches.
+        """
         self._open = {key: runner for key, runner in self._open.items() if key[0] not in sweep.closes}
         self._mapped = {key: mapping for key, mapping in self._mapped.items() if key in self._open}
         self.sweep = sweep

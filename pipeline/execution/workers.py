@@ -1,4 +1,4 @@
-"""The workers that a scheduler has or waits for, and how their number follows the work that is left."""
+"""Keeps track of a scheduler's workers, and adds or releases them to suit the work that is left."""
 
 import itertools
 import logging

@@ -1,4 +1,4 @@
-"""Keys on what data is read."""
+"""The job keys that say which data is read."""
 
 import os
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""Keys on what is written and measured."""
+"""The job keys that say what is measured and written."""
 
 from typing import Annotated, Literal
 

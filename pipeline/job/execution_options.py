@@ -1,4 +1,4 @@
-"""Keys on where and how a job runs."""
+"""The job keys that say where and how a job runs."""
 
 from typing import Annotated
 

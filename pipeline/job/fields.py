@@ -1,4 +1,4 @@
-"""What a job's keys are made of. A key is declared once; its flag and its part in the fingerprint follow from that.
+"""Helpers for declaring job keys. A key is declared once, and its flag and its part in the fingerprint follow.
 
 This package imports neither numpy nor Arrow, because `--help` reads it.
 """
@@ -52,7 +52,7 @@ class Options(BaseModel):
         return self.model_copy(update={key: self.located(key, getattr(self, key), folder) for key in keys})
 
     def given(self, keys: Iterable[str]) -> dict[str, Any]:
-        """Those of the keys that are not at their default, with their values."""
+        """Returns those of the `keys` that are not at their default, with their values."""
         return {key: value for key in keys if (value := getattr(self, key)) != type(self).model_fields[key].default}
 
     def with_texts(self, mark: KeyMark, change: Callable[[str], str]) -> Self:

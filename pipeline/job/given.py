@@ -1,4 +1,4 @@
-"""What Python may give in place of a path or a function's name."""
+"""Wraps the objects that Python callers pass instead of a path or a function's name."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Keys on how a model is fed and interpreted. Each can be set for the job, or for one of its models."""
+"""The job keys that say how a model is fed and run. Each can be set for the whole job, or for one model."""
 
 import re
 from collections.abc import Iterable

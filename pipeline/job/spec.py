@@ -1,4 +1,4 @@
-"""A whole job."""
+"""`Job`, which holds all of a job's keys."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +18,7 @@ from pipeline.job.plugins import Plugins, gather_plugins
 
 
 class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
-    """Its keys are the flags' names with underscores. `model` is short for `models` with one entry."""
+    """A job. Its keys are the flags' names with underscores, and `model` is short for `models` with one entry."""
 
     models: list[ModelSpec] = Field(min_length=1)
     _folder: Path | None = PrivateAttr(None)
@@ -45,7 +45,10 @@ class Job(DataOptions, EvaluationOptions, ExecutionOptions, ModelOptions):
         return gather_plugins([*self.plugin, *functions], list(dict.fromkeys([self._folder or Path.cwd(), Path.cwd()])))
 
     def may_run_in_process(self) -> bool:
-        """Only an actor can be given up when it hangs, or survive a crash in the user's code."""
+        """Whether the job is safe without Ray.
+
+        A time limit and a user's own code need actors, which can be killed or can crash alone.
+        """
         values = (getattr(options, key) for options in (self, *self.models) for key in options.keys_with(KeyMark.CODE))
         runs_own_code = self.plugin or any(":" in text for value in values for text in texts_in(value))
         return not runs_own_code and "shard_timeout" not in self.model_fields_set

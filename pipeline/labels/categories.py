@@ -1,4 +1,4 @@
-"""Which of the data's categories each of a model's classes is."""
+"""Matches a model's classes with the data's categories."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Labels as indices of the model's classes."""
+"""Converts labels to indices of the model's classes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

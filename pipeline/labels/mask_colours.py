@@ -1,4 +1,4 @@
-"""Masks that were saved as pictures."""
+"""Converts masks that were saved as coloured pictures to class numbers."""
 
 import numpy as np
 

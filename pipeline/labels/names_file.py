@@ -122,7 +122,10 @@ def _delimited(lines: Sequence[str], delimiter: str, classes: int | None) -> Nam
 
 
 def _of_columns(columns: Sequence[list[str]], heading: Sequence[str] | None = None) -> NamesFile | None:
-    """If one of them holds indices. Names may hold numbers too, as `20 km/h` does, but those do not start at 0 or 1."""
+    """Reads the names from a table in which one column holds indices.
+
+    Names may hold numbers too, as `20 km/h` does, but those do not start at 0 or 1.
+    """
     indices = [
         at
         for at, column in enumerate(columns)

@@ -1,4 +1,4 @@
-"""A graph as the flow of real values from its inputs, in which a change of encoding is no step."""
+"""A view of a graph in which nodes that only change a tensor's encoding, such as QUANTIZE, are skipped."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator

@@ -68,7 +68,7 @@ class Trial:
 
 class Layer:
     def __init__(self, pair: Pair, masking: Masking, trial: Trial | None, *, is_exact: bool = False) -> None:
-        """If there is no trial and the layer is not exact, the error that it adds is unknown."""
+        """Without a `trial`, the layer's own error is unknown, unless the layer is exact."""
         self.pair = pair
         self._masking = masking
         self.trial = trial

@@ -1,4 +1,4 @@
-"""The values by which a position is hidden from a softmax or a maximum. They are marks, whose size means nothing."""
+"""Recognizes the huge negative values that hide a position from a softmax, so that they do not count as error."""
 
 from typing import NamedTuple
 

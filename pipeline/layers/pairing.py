@@ -1,4 +1,4 @@
-"""Which tensor of the baseline each of the candidate's stands for."""
+"""Pairs each tensor of the candidate with the baseline's tensor that has the same meaning."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ from pipeline.tensors import squeezed
 AMPLIFIED = "/amplified"
 """Ends the name of a tensor whose channels `quantize` has scaled, which then has no twin."""
 _SERIAL_NAME = re.compile(r"(?:t|tensor|value|node|)[_ ]?[0-9]*", re.IGNORECASE)
-"""Such names pass to other tensors when a converter adds or drops one."""
+"""Matches names that are just serial numbers. They move to other tensors when a converter adds or drops one."""
 _NODES_SEARCHED = 64
 _WEIGHTS_SAMPLED = 4096
 _ALIKE_WEIGHTS = 0.5

@@ -1,4 +1,4 @@
-"""Parts of a model that run by themselves."""
+"""Cuts a model into parts that can run by themselves."""
 
 import math
 from collections.abc import Container, Mapping, Sequence
@@ -18,7 +18,10 @@ _LARGE_VALUES = 1 << 16
 
 
 class Side:
-    """One model of a study, and the tensors that are wanted of it. They go by value, as names need not be unique."""
+    """One model of a study, and the tensors that are wanted from it.
+
+    They are held as values, since names need not be unique.
+    """
 
     def __init__(self, model: Model, module: Module, wanted: Sequence[Value]) -> None:
         self.model = model

@@ -72,7 +72,10 @@ class StreamProbe(Probe):
         super().__init__([invoker.model for invoker in invokers], modules, pairs, alike)
 
     def _trial(self, pair: Pair, partner: Mapping[Value, Value]) -> Trial | None:
-        """What reads a resource variable cannot be tried alone, since another part of the model writes it."""
+        """The trial that measures a layer's own error.
+
+        A layer that reads a resource variable has none, since another part of the model writes that.
+        """
         trial = super()._trial(pair, partner)
         return None if trial and self._keeps_state and any(piece.reads_resources for piece in trial.pieces) else trial
 

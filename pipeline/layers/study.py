@@ -1,4 +1,4 @@
-"""One candidate's layers against the baseline's.
+"""Plans the comparison of one candidate's layers with the baseline's.
 
 A study runs the models again, in interpreters of its own. So it changes neither the job's outputs nor its timings,
 and can take a few rows at a time however large the job's batches are.
@@ -27,7 +27,10 @@ class Study:
     """The two models' invokers, if rows are sequences."""
 
     def pairing(self, baseline: Module, candidate: Module) -> tuple[list[Pair], list[Value], list[Value]]:
-        """The same in every process, so that a tally can name a pair by its place."""
+        """Pairs the models' tensors.
+
+        The order is the same in every process, so a tally can name a pair by its position.
+        """
         a = baseline.entry_point(self.baseline.spec.signature).graph
         b = candidate.entry_point(self.candidate.spec.signature).graph
         return pair_tensors(baseline, candidate, (a, b), [(a.outputs[i], b.outputs[j]) for i, j in self.outputs])

@@ -1,4 +1,4 @@
-"""What is added up over two tensors, in blocks that stay in the cache."""
+"""Adds up the errors between two tensors, in blocks that stay in the cache."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

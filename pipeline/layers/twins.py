@@ -1,4 +1,7 @@
-"""Paired layers of which the graphs alone tell enough. In a transformer with integer weights, most are."""
+"""Finds paired layers whose own error follows from the graphs, so that they need not run again.
+
+In a transformer with integer weights, most layers are of this kind.
+"""
 
 from collections.abc import Mapping
 

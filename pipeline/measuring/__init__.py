@@ -1,1 +1,1 @@
-"""What a worker measures on each batch of predictions, and the tallies that it adds that to."""
+"""Measures each batch of predictions on the workers, and adds the figures to a tally."""

@@ -103,7 +103,7 @@ class DifferenceTally(AccumulatorGroup):
 
 @dataclass(frozen=True)
 class Difference:
-    """One output of one candidate."""
+    """The comparison of one output of one candidate with the baseline's."""
 
     candidate: str
     output: str

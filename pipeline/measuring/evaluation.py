@@ -1,4 +1,4 @@
-"""The consumer of a job's sweep: from a batch of predictions to its result columns and its part of the tally."""
+"""Turns a batch of predictions into its result columns, and adds it to the shard's tally."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from pipeline.tensors import flat
 
 @dataclass(frozen=True)
 class _Scored:
-    """What one scorer made of a batch."""
+    """One scorer's results for a batch."""
 
     scorer: Scorer[Any, Any]
     truth: Any

@@ -1,4 +1,4 @@
-"""Whether two models' outputs move together from row to row, whatever their scales."""
+"""Measures whether two models' outputs rise and fall together from row to row, whatever their scales."""
 
 import math
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""The models' own tensors: as result columns, and with a count of the values that are not finite."""
+"""Stores the models' output tensors as result columns, and counts their values that are not finite."""
 
 import json
 from collections.abc import Collection
@@ -26,7 +26,7 @@ class OutputColumns:
     are_several: bool
 
     def suffix(self, output: str) -> str | None:
-        """What ends the name of a column about that output."""
+        """The ending of the names of the result columns that are about that output."""
         return output if self.are_several else None
 
     def values(self, outputs: ModelOutputs) -> Tensors:
@@ -52,7 +52,7 @@ class OutputColumns:
             results.add({f"tensor_{spec.name}": column}, None, participant.suffix, self._metadata(spec))
 
     def _metadata(self, spec: TensorSpec) -> dict[str, str] | None:
-        """What a column of codes needs to be read by itself."""
+        """The Arrow metadata by which a column of codes can be dequantized without the model."""
         if not (self.raw and (codes := spec.quantization)):
             return None
         axis = {} if codes.per_tensor else {"axis": str(codes.axis)}

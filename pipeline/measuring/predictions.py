@@ -1,4 +1,4 @@
-"""What a model predicted in a job without labels: how often each class, and a few rows as examples."""
+"""For a job without labels: counts how often each class is predicted, and keeps a few rows as examples."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Along the steps: how a candidate's error grows, and the scores over time of the clips that go worst."""
+"""For sequences: measures how a candidate's error grows along the steps, and keeps the worst clips' scores."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -50,7 +50,7 @@ class StepTally(AccumulatorGroup):
 class StepFollower:
     output: str
     specs: Mapping[int, TensorSpec]
-    """That output at one step, by the index of each participant that goes step by step. The baseline does."""
+    """The output's spec at one step, by the index of each participant that goes step by step, as the baseline does."""
     plots_loudness: bool
 
     def add(

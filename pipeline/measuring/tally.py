@@ -1,4 +1,4 @@
-"""What is measured, one batch of it, and the tally of all batches. A job and `diff` both fill such a tally."""
+"""The list of what a job measures, and the tally that adds it up over all batches. `diff` fills one too."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -54,12 +54,12 @@ class Measures:
 
 @dataclass(frozen=True)
 class Measured:
-    """One batch."""
+    """Everything that was measured on one batch."""
 
     rows: Array
     task_scores: Mapping[str, Columns]
     user_scores: Mapping[str, Columns]
-    """These two by model. They are empty if there are no such metrics."""
+    """This and the field above are keyed by model. Each is empty if the job has no such metrics."""
     differences: Mapping[Difference, Columns]
 
     def at(self, positions: Array) -> "Measured":
@@ -72,7 +72,7 @@ class Measured:
 
 
 class SliceTally(AccumulatorGroup):
-    """What is measured for all rows, and again for each slice of them."""
+    """The figures that are added up for all rows, and again for each slice."""
 
     def __init__(self, measures: Measures) -> None:
         self._baseline = measures.models[0]

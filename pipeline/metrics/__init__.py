@@ -1,1 +1,1 @@
-"""Metrics: what they are, the state that they keep while rows go by, and their intervals."""
+"""Declarations of metrics, the accumulators that add them up, and their intervals."""

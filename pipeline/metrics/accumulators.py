@@ -23,7 +23,10 @@ _ROWS_KEPT = 12
 
 
 class Accumulator(ABC):
-    """It starts empty. Any split of the same rows, added and merged in any order, gives the same value."""
+    """Adds up batches of rows, starting empty.
+
+    Any split of the same rows, added and merged in any order, gives the same value.
+    """
 
     def add(self, columns: Columns) -> None:  # noqa: B027
         """Takes a batch. A kind that needs more than columns has a method of its own, and ignores this one."""
@@ -233,7 +236,7 @@ def _class_at(column: Array | pa.Array, at: int) -> int:
 
 
 class AccumulatorGroup(Accumulator):
-    """Its attributes that are accumulators all take the same batch, and are stored under their names."""
+    """A group of accumulators, which are its attributes. All take the same batch, and each is stored under its name."""
 
     def __init__(self, **parts: Accumulator) -> None:
         vars(self).update(parts)

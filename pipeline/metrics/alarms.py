@@ -19,11 +19,11 @@ _CURVE_SCHEMA = pa.schema(dict.fromkeys(("threshold", "false_rejects", "false_ac
 
 @dataclass(frozen=True)
 class AlarmRate(Estimate):
-    """Its intervals take alarms as a Poisson count, widened by as much as they cluster in some clips."""
+    """A rate of alarms. Its intervals are those of a Poisson count, widened if the alarms cluster in a few clips."""
 
     alarms: Array
     seconds: Array
-    """These two for each block."""
+    """This and the field above have an entry for each block."""
 
     def interval(self, metric: Metric, alpha: float) -> Interval:
         if not (hours := self.seconds.sum() / _HOUR):

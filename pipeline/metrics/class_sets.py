@@ -62,7 +62,8 @@ class ClassSetStatistics(SetStatistics):
         self._blocks.append(blocks.astype(np.int16))
 
     def _each_class(self) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Its number, and for each row its score, whether the row has it, and whether that was predicted."""
+        """Yields each class's number, and for every row its score, whether it has the class, and whether it was
+        predicted to."""
         rows = self._scores.rows
         marked = [np.concatenate(marks, axis=1) for marks in self._marked.values()]
         marked = [marks[:, marks[0].argsort(kind="stable")] for marks in marked]

@@ -1,4 +1,4 @@
-"""How much less rows tell when they are copies of each other, or belong to one unit such as a video.
+"""Measures how much less evidence rows give when they are copies, or belong to one unit such as a video.
 
 The measure is the design effect: the variance of a mean over the variance that it would have with independent rows.
 """
@@ -15,7 +15,10 @@ _HELD_PIECES = 64
 
 
 class Dependence:
-    """It gets only the rows whose unit has others too. Without any, all rows are independent."""
+    """Measures the design effect.
+
+    It gets only the rows that share their unit with others; without any, all rows are independent.
+    """
 
     def __init__(self) -> None:
         self._units: list[Array] = []

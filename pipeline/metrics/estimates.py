@@ -116,7 +116,7 @@ class Resampled(Estimate):
     """A metric of the whole data set, with the bootstrap's intervals."""
 
     replicates: Array
-    """Its value in each draw. All models get the same draws."""
+    """The metric's value in each draw of the bootstrap. All models get the same draws."""
     rows: float
     """The number of independent rows that the rows are worth."""
 

@@ -83,7 +83,7 @@ def share_interval(hits: float, count: float, alpha: float) -> Interval:
 
 
 def student_interval(moments: Moments, alpha: float = SIGNIFICANCE, design_effect: float = 1) -> Interval:
-    """So many rows as the `design_effect` says count as one."""
+    """Student's interval of a mean. The number of rows is divided by the `design_effect`."""
     if (count := moments.rows.value / design_effect) < FEWEST_ROWS:
         return NO_INTERVAL
     spread = student_quantile(count - 1, alpha) * math.sqrt(moments.variance / (count - 1))

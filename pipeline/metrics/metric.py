@@ -1,4 +1,4 @@
-"""What a metric is. Verdicts, gates and reports read these declarations, and never a metric's name."""
+"""The declaration of a metric. Verdicts, gates and reports read only this, and know no metric by name."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -25,9 +25,9 @@ class Metric:
     """Whether a task's verdict goes by it."""
     shown: bool = True
     change_of: str | None = None
-    """If this is the loss from a baseline to a candidate: the key of the metric that is lost."""
+    """For a change from the baseline to a candidate, such as `top1_drop`: the key of the metric that changes."""
     agrees_in: str | None = None
-    """If this scores a candidate with the baseline's predictions as labels: the key of that score."""
+    """For an agreement, which takes the baseline's predictions as labels: the key of the metric that it is based on."""
     guards: bool = False
     """Whether a significant loss in it makes the verdict `worse` too, for a headline that may be unable to fall."""
     relative: bool = False
@@ -39,7 +39,7 @@ class Metric:
 
     @property
     def agreement(self) -> "Metric":
-        """The same measure, with the baseline's predictions in place of labels."""
+        """This metric with the baseline's predictions in place of labels."""
         title = f"{self.title} against the baseline"
         return Metric(f"{self.key}_agreement", title, self.unit, self.better, agrees_in=self.key, relative=True)
 

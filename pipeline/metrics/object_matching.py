@@ -1,4 +1,4 @@
-"""Which detection stands for which object, by COCO's rules. Boxes are left, top, width and height."""
+"""Matches detections with labelled objects, by COCO's rules. Boxes are left, top, width and height."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ _BITS = (np.uint64(1) << np.arange(len(AREAS) * len(OVERLAPS), dtype=np.uint64))
 
 
 class Objects(NamedTuple):
-    """One picture's labels."""
+    """The labelled objects in one picture."""
 
     boxes: Array
     categories: Array
@@ -36,7 +36,7 @@ def box_overlaps(found: Array, labelled: Array, is_crowd: Array | bool = False) 
 
 
 def paired_overlaps(first: Array, second: Array, is_crowd: Array | bool = False) -> Array:
-    """The same for boxes in pairs. The first axis of each array has the four numbers of a box."""
+    """Like `box_overlaps`, for boxes in pairs. The first axis of each array has the four numbers of a box."""
     width, height = (
         np.maximum(
             np.minimum(first[at] + first[at + 2], second[at] + second[at + 2]) - np.maximum(first[at], second[at]), 0

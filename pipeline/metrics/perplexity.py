@@ -1,4 +1,4 @@
-"""Perplexity, with intervals that allow for the likeness of the tokens within a document."""
+"""Perplexity, with intervals that allow for the tokens of one document not being independent."""
 
 import math
 from collections.abc import Collection
@@ -23,7 +23,7 @@ _LARGEST_LOSS = 256
 class Perplexity(Estimate):
     losses: Array
     tokens: Array
-    """These two for each independent unit."""
+    """This and the field above have an entry for each independent unit."""
 
     def interval(self, metric: Metric, alpha: float) -> Interval:
         low, high = map(exponential, _mean_loss(self.losses, self.tokens, alpha))
@@ -38,7 +38,10 @@ class Perplexity(Estimate):
 
 
 class TokenStatistics(SetStatistics):
-    """Its units are the documents, or where those are too few for an interval, their passages."""
+    """The tokens' losses, summed by document.
+
+    If there are too few documents for an interval, they are summed by passage.
+    """
 
     columns = ("token_loss",)
     values_per_row = 256

@@ -26,7 +26,7 @@ _CLASS_SCHEMA = pa.schema(
 
 
 class _Category(NamedTuple):
-    """Its detections, best first, and then its objects."""
+    """One category's detections, best first, and its labelled objects."""
 
     blocks: Array
     matched: Array

@@ -17,7 +17,7 @@ class Sketch(TypedDict, total=False):
     poses: list[list[tuple[float, float] | None]]
     mask: str
     picture: str
-    """These two are PNGs in Base64. A picture takes the place of the row's own."""
+    """This and the field above are PNGs in Base64. The picture is shown instead of the row's own."""
     passages: list[JsonValue]
     """Stretches of a document, token by token."""
     courses: list[list[float]]

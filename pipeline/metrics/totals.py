@@ -11,7 +11,10 @@ from pipeline.metrics.whole_set import SetStatistics
 
 
 class Totals(AccumulatorGroup):
-    """One model's. Its attributes that are accumulators get each batch's columns: truth, prediction and scores."""
+    """One model's running totals.
+
+    Each attribute that is an accumulator gets every batch's truth, prediction and scores.
+    """
 
     def figures(self) -> Figures:
         return {}

@@ -163,6 +163,6 @@ class Spill:
         self._file.write(np.asarray(column.flatten(), np.float32).data)
 
     def read(self, start: int, rows: int) -> Array:
-        """Only once all are added."""
+        """Reads some of the rows. Call it only after all rows have been added."""
         self._file.seek(4 * start * self.width)
         return np.frombuffer(self._file.read(4 * rows * self.width), np.float32).reshape(-1, self.width)

@@ -1,4 +1,4 @@
-"""The JSON of earlier formats, as it is today: a shard's tally, the plan and the summary."""
+"""Converts the JSON of earlier formats to today's: a shard's tally, the plan and the summary."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace

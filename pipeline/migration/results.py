@@ -1,4 +1,4 @@
-"""The result columns of earlier formats, as they are today."""
+"""Converts the result columns of earlier formats to today's."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias

@@ -1,4 +1,4 @@
-"""Going on in a folder that an earlier release began."""
+"""Resumes a job in a folder that an earlier release began."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""How the models' outputs are compared with each other: value by value, along their steps, and layer by layer."""
+"""Plans how the models' outputs are compared: value by value, along their steps, and layer by layer."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from pipeline.tensors import sample_shape
 
 
 def meanings_of_outputs(setup: TaskSetup, predictor: Predictor[Any]) -> dict[str, OutputMeaning]:
-    """What each output of the baseline means, for those that can be compared."""
+    """The meaning of each of the baseline's outputs that can be compared."""
     meanings = {}
     for key, output in setup.outputs.items():
         is_index = output.is_decision and output.spec.dtype.kind != "b"

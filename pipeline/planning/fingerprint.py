@@ -1,4 +1,4 @@
-"""All that decides a job's results, which a resume must find unchanged."""
+"""Records everything that decides a job's results. A resume is refused if any of it has changed."""
 
 import hashlib
 

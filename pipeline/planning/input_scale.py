@@ -1,4 +1,4 @@
-"""Whether the data has the scale that a model was trained on, as far as its first rows and its first layer tell."""
+"""Checks, on the first rows and the first layer, that the data has the scale that a model was trained on."""
 
 from contextlib import suppress
 

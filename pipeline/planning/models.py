@@ -118,7 +118,7 @@ def _inputs_like(model: Model) -> SuggestedInputs:
 
 
 def _inputs_from(dataset: DataSet, job: Job, spec: ModelSpec) -> SuggestedInputs:
-    """One for each entry of `--input`, or else one for the only column of pictures or tensors."""
+    """Suggests an input for each entry of `--input`, or else one for the only column of pictures or tensors."""
     others = {job.label, *job.side_columns, *dataset.annotations}
     fitting = [name for name in dataset.schema.names if name not in others and _holds_tensors(dataset, name)]
     if not spec.input and len(fitting) != 1:

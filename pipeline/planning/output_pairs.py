@@ -1,4 +1,4 @@
-"""Which of a candidate's outputs is compared with which of the baseline's."""
+"""Pairs each of a candidate's outputs with one of the baseline's."""
 
 import math
 from collections import Counter

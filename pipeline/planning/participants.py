@@ -1,4 +1,4 @@
-"""Who takes part in a job: its models and any saved outputs, with their outputs paired."""
+"""Builds a job's participants, which are its models and any columns of saved outputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace

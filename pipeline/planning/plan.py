@@ -1,4 +1,4 @@
-"""All that is settled before any work."""
+"""The `Plan` of a job, which holds every choice that is made before any work."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,7 @@ class Plan:
     job: Job
     plugins: Plugins
     sweep: Sweep
-    """What the workers get. It has no destination yet."""
+    """The work that the workers get. It has no destination yet."""
     evaluation: Evaluation
     """The sweep's consumer."""
     meanings: Mapping[str, OutputMeaning]

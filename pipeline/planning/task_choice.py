@@ -1,4 +1,4 @@
-"""Which task a job is for. It is inferred only where the models and the first labels leave no doubt."""
+"""Chooses a job's task. It is inferred only where the models and the first labels allow just one."""
 
 from dataclasses import replace
 
@@ -79,7 +79,7 @@ def refuse_idle_keys(task: Task, setup: TaskSetup) -> None:
 
 
 def advice_on_raw_outputs(setup: TaskSetup) -> str | None:
-    """Which `--task` would decode them."""
+    """A note that says which `--task` would decode the raw outputs, if any would."""
     suiting = [task for task in TASKS.values() if task.suits(setup)]
     are_several = len(setup.outputs) > 1
     of_one = [task.name for task in suiting if are_several and "label_output" in task.keys]

@@ -31,7 +31,7 @@ class Head:
 
 @dataclass(frozen=True)
 class OutputMeaning:
-    """What decides which differences between two models' values of an output mean something."""
+    """The facts about an output that decide which measures of difference make sense for it."""
 
     head: Head | None
     has_amounts: bool = True

@@ -1,4 +1,4 @@
-"""How a model is called for a row. This is the usual way: once. Subclasses go step by step, or window by window."""
+"""An invoker calls a model for a row. The base class calls it once; subclasses go step by step, or window by window."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -22,10 +22,10 @@ _WARM_UP_ROWS = 8
 
 
 class Call(NamedTuple):
-    """What an invoker gets for one batch."""
+    """The runners, inputs and records that an invoker gets for one batch."""
 
     runners: Sequence[Runner]
-    """One for each of its `entries`."""
+    """A runner for each of the invoker's `entries`."""
     inputs: Tensors
     records: pa.RecordBatch
     clock: Clock
@@ -36,7 +36,7 @@ class Invoked:
     tensors: Tensors
     """The outputs and the captured tensors, with one value for each row."""
     inputs: Tensors
-    """The same rows as the model's file takes them, for `--layers`."""
+    """The batch's inputs in the form that the model's file takes, for `--layers`."""
     steps: Mapping[str, list[Array]] = field(default_factory=dict)
     """Where rows are sequences, the tensors at each step, before any pooling."""
 
@@ -63,16 +63,17 @@ class Invoker:
         return [replace(output, spec=self.row_spec(output.spec)) for output in self.model.outputs]
 
     def row_spec(self, spec: TensorSpec) -> TensorSpec:
-        """What a tensor of one call becomes for a whole row."""
+        """Turns the spec of a tensor in one call into its spec for a whole row."""
         return spec
 
     @property
     def entries(self) -> Sequence[Model]:
-        """What a worker opens: the model, or several of its signatures."""
+        """The models that a worker opens: the model itself, or several of its signatures."""
         return [self.model]
 
     def as_exported(self) -> Self:
-        """The same, but running `model` as its file has it, so that its inner tensors can be watched."""
+        """An invoker that runs `model` as its file has it, without rewrites, so that its inner tensors can be
+        watched."""
         return self
 
     @property
@@ -82,7 +83,7 @@ class Invoker:
 
     @property
     def settings(self) -> Mapping[str, str]:
-        """What decides its results beside the job's keys. A resume must find the same."""
+        """Anything beside the job's keys that decides its results. A resume is refused if these have changed."""
         return {}
 
     @property

@@ -98,7 +98,7 @@ class Masks(Predictor[list[Mask]]):
         return {"prediction": pa.array([mask.classes.ravel() for mask in prediction], pa.list_(pa.int64()))}
 
     def _png(self, mask: Mask) -> bytes:
-        """Its values are the classes. The largest value, 255 or 65,535, stands for none."""
+        """The mask as a PNG whose values are the classes. The largest value, 255 or 65,535, stands for no class."""
         classes = mask.on_picture(*mask.placement.picture, smooth=self.smooth) if mask.lies_on_picture else mask.classes
         kind = np.uint8 if (self.class_count or classes.max(initial=0) + 1) <= WHITE else np.uint16
         return _encoded(np.atleast_2d(np.maximum(classes, -1).astype(kind)), PALETTE)

@@ -1,4 +1,4 @@
-"""What a predictor is, and what it gets for a batch."""
+"""The interface of a predictor, and the batch of model outputs that it gets."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -54,7 +54,7 @@ class Participant:
 
     @property
     def suffix(self) -> str | None:
-        """What ends the names of its result columns. The baseline's have no suffix."""
+        """The ending of the names of its result columns. The baseline's columns have none."""
         return self.name if self.index else None
 
 
@@ -76,7 +76,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class ModelOutputs:
-    """What one participant gave for a batch. Its tensors go by the names of the baseline's outputs."""
+    """One participant's outputs for a batch. They are keyed by the names of the baseline's outputs."""
 
     participant: Participant
     batch: Batch
@@ -133,7 +133,7 @@ class Predictor(ABC, Generic[P]):
     """The output that it decodes. If it decodes several, the first."""
 
     counted: ClassVar[str] = "rows"
-    """What `count_classes` counts."""
+    """The unit that `count_classes` counts, for the summary."""
 
     @abstractmethod
     def decode(self, outputs: ModelOutputs) -> P:
@@ -144,7 +144,7 @@ class Predictor(ABC, Generic[P]):
         """The result columns. Each must have the same Arrow type in every batch."""
 
     def invoke(self, participants: Sequence[Participant], batch: Batch) -> list[Invoked]:
-        """One model after the other, unless a subclass needs them side by side."""
+        """Runs the models one after the other. A subclass may run them side by side."""
         invoked = []
         for participant in participants:
             with blaming(participant.suffix):
@@ -166,7 +166,7 @@ class Predictor(ABC, Generic[P]):
         return replace(guessed, head=None, by_token=False, names_a_class=False) if output == self.output else guessed
 
     def content(self, prediction: P) -> Sequence[pa.Array]:
-        """What the rows were to the model, where two models can only be compared on the same."""
+        """The rows as the model saw them, for tasks in which two models are comparable only if they saw the same."""
         return ()
 
     def count_classes(self, prediction: P) -> Mapping[int, int] | None:
@@ -177,7 +177,7 @@ class Predictor(ABC, Generic[P]):
         return {}
 
     def draw(self, predicted: Predicted[P], position: int) -> Sketch:
-        """What the report shows of one row's prediction."""
+        """Describes one row's prediction for the report to draw."""
         return {}
 
     def files(self, participant: Participant, read: ReadColumns) -> dict[str, Iterable[bytes]]:

@@ -21,7 +21,10 @@ from pipeline.tensors import Rows, sample_shape, squeezed
 
 @dataclass(frozen=True)
 class SavedInvoker(Invoker):
-    """It calls nothing. Its `model` is the job's first, whose outputs the columns resemble."""
+    """An invoker that reads saved columns and runs nothing.
+
+    Its `model` is the job's first, whose outputs the columns resemble.
+    """
 
     title: str
     saved_outputs: Sequence[Output]

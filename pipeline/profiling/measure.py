@@ -1,4 +1,4 @@
-"""From models to their profiles."""
+"""Measures models, and returns a profile for each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ BRIEF_SECONDS = 0.1
 
 @dataclass
 class _Timing:
-    """What a real runtime tells of one model."""
+    """The measurements of one model on a real runtime."""
 
     runtime: str | None = None
     why_none: str | None = None

@@ -104,7 +104,7 @@ def _part_of(module: Module, cost: OperatorCost) -> tuple[Module, list[Array]] |
 
 
 def _empty_part(module: Module) -> tuple[Module, list[Array]]:
-    """It takes the time that any call into the runtime takes."""
+    """A model that does next to nothing. Its time is the overhead of any call into the runtime."""
     x, y = (Value(name, TensorType(DType.FLOAT32, (1,))) for name in "xy")
     graph = Graph("empty", [x])
     graph.insert(Node("NEG", [x], [y]))

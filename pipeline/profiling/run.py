@@ -1,4 +1,4 @@
-"""`profile`, from its keys to its files."""
+"""Carries out `profile`: reads the models, measures them, and writes the files."""
 
 from pipeline.errors import JobRefused, cause_of
 from pipeline.job.spec import Job
@@ -15,7 +15,7 @@ _MARK = b"circleval_profile"
 
 
 def profile(job: Job, out: str | None) -> Profile:
-    """Only the job's models, plugins and gates count. Raises `JobRefused`."""
+    """Profiles the job's models. Of its other keys, only the plugins and the gates are used. Raises `JobRefused`."""
     job.plugins().load()
     subjects = list(map(Subject.read, job.resolved_models()))
     models = profile_models(subjects, THOROUGH_SECONDS, by_operator=True)

@@ -43,7 +43,7 @@ class Loaded(NamedTuple):
     host: HostProcess
     key: int
     facts: dict[str, Any]
-    """What the runtime tells of the model: `arena_bytes`, or the operators that it has `delegated`."""
+    """The runtime's report on the model: `arena_bytes`, or the operators that it has `delegated`."""
 
     def clock(self, seconds: float) -> float:
         return float(self.host.call("clock", self.key, seconds))
@@ -53,7 +53,7 @@ class Loaded(NamedTuple):
 
 
 class Stopwatch:
-    """Its methods raise `RUNTIME_FAULTS`. A fault unloads all models of that runtime."""
+    """Times one model. Its methods raise `RUNTIME_FAULTS`, after which all models of that runtime are unloaded."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,4 +1,4 @@
-"""Calibration data that cannot be what the model is for."""
+"""Warns of calibration data that the model cannot have been trained on, such as rows that are all the same."""
 
 import math
 from collections.abc import Iterator

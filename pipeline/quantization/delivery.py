@@ -1,4 +1,4 @@
-"""Puts a quantized model in its place, so that no good file is lost and no proof speaks of a file that is gone."""
+"""Moves a quantized model into its place. It never loses a good file, and never leaves the proof of a replaced one."""
 
 import hashlib
 from collections.abc import Sequence

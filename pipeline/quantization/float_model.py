@@ -1,4 +1,4 @@
-"""The float model in the form that is calibrated and rewritten: weights are constants, and names are unique."""
+"""Prepares the float model for calibration and rewriting: it makes all weights constants, and all names unique."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -64,7 +64,8 @@ def _unpack_weights(graph: Graph) -> int:
 
 
 def _matrices_to_dense_layers(graph: Graph) -> int:
-    """Only FULLY_CONNECTED takes a scale for each channel, a bias, and 4 bits."""
+    """Turns products with a constant matrix into FULLY_CONNECTED, which alone takes a scale for each channel, a
+    bias, and 4 bits."""
     count = 0
     for node in graph:
         if node.op != "BATCH_MATMUL" or node.options["adj_x"] or (matrix := node.inputs[1]) is None:
@@ -102,7 +103,10 @@ def _whole_pools_to_means(graph: Graph) -> None:
 
 
 def _gathers_to_lookups(graph: Graph) -> None:
-    """Only EMBEDDING_LOOKUP takes a scale for each entry, or blocks. It wants a vector of int32."""
+    """Turns GATHERs from tables into EMBEDDING_LOOKUP, which alone takes a scale for each entry, or blocks.
+
+    Its indices must be a vector of int32.
+    """
     for node in graph:
         if node.op != "GATHER" or node.options["axis"] or node.options["batch_dims"]:
             continue

@@ -1,4 +1,7 @@
-"""A model as layers, each of which gets one precision: weights, with the nodes that read them and those that follow."""
+"""Divides a model into layers, each of which gets one precision.
+
+A layer is a set of weights, with the nodes that read them and the nodes without weights that follow.
+"""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -35,7 +38,7 @@ class Layer:
 
     @cached_property
     def constants(self) -> list[Value]:
-        """Its weights; those that several graphs share, once."""
+        """The layer's weights. Those that several graphs share are listed once."""
         return list({(v.name, v.type.shape): v for node in self.nodes for v in learned_constants(node)}.values())
 
     @property
@@ -108,7 +111,7 @@ def takes_channels(node: Node) -> bool:
 
 
 def activations_at(node: Node) -> int:
-    """Which input a product multiplies by its weights."""
+    """The position of the input that a product multiplies by its weights."""
     entry = find_operator(node)
     return (entry and entry.typed_by) or 0
 

@@ -1,4 +1,4 @@
-"""The `quantization` of a summary: what was written, and how it was chosen."""
+"""Builds the `quantization` section of a summary, which says what was written and how it was chosen."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -104,7 +104,7 @@ def _unmet(options: QuantizeOptions, size: int, chosen: Candidate | None) -> Ite
 
 
 def exception_warnings(built: Built) -> Iterator[str]:
-    """One for each operator and cause."""
+    """Yields one warning for each operator and reason among the nodes that got another precision."""
     grouped = defaultdict(list)
     for node, (precision, reason) in built.exceptions.items():
         grouped[node.label, precision, reason.rpartition("' ")[2]].append((node, reason))

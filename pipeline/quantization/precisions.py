@@ -1,4 +1,4 @@
-"""What a layer can be stored and computed in, and which of those a target can run."""
+"""The precisions that a layer can have, and which of them each target can run."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,14 +34,14 @@ _ONE_UINT8 = Precision("w8a8", DType.UINT8, DType.UINT8)
 _ONE_INT16 = Precision("w8a16", DType.INT16, DType.INT16)
 
 FALLBACKS = {W4A8: W8A8, W4: W8}
-"""What to try for a node that has no kernel in a precision. After that it computes in float."""
+"""The precision to try for a node that has no kernel in its own. If that has none either, the node runs in float."""
 
 
 _PRECISIONS = {
     One.name: (_ONE_UINT8, _ONE_INT16, W8, FLOAT),
     TfliteMicro.name: (W4A8, W8A8, W8A16, FLOAT),
 }
-"""What a target has kernels for. LiteRT has all of TFLite's."""
+"""The precisions that each target has kernels for. LiteRT has all of TFLite's."""
 _TFLITE_PRECISIONS = (W4A8, W8A8, W8A16, W4, W8, FP16, FLOAT)
 KEPT_FAST = (W8A8, W4, W8)
 """In these precisions, a node that would be slower than in float falls back. The others are written as asked."""
@@ -71,7 +71,10 @@ class Deployment:
         return {precision.name: precision for precision in _PRECISIONS.get(self.target.name, _TFLITE_PRECISIONS)}
 
     def ladder(self, *, takes_tokens: bool) -> list[Precision]:
-        """What `mixed` chooses from, the smallest first. Transformers' activations do not fit one scale."""
+        """The precisions that `mixed` chooses from, the smallest first.
+
+        Transformers get weight-only ones, since their activations do not fit one scale.
+        """
         if takes_tokens and self.is_litert and not self.integer_io:
             return [W4, W8, FP16, FLOAT]
         rungs = [precision for precision in self.precisions.values() if precision.is_integer]

@@ -48,7 +48,7 @@ class Recipe(Options):
             raise JobRefused(f"cannot read the recipe {path}: {cause_of(error)}") from None
 
     def completing(self, job: Job, options: QuantizeOptions) -> tuple[Job, QuantizeOptions]:
-        """What the job says itself wins."""
+        """Fills in the keys that the recipe has and the job does not give."""
         unset = {key: getattr(self, key) for key in set(_SETTINGS) - options.model_fields_set}
         return job.model_copy(update={"target": job.target or self.target}), options.model_copy(update=unset)
 

@@ -1,4 +1,4 @@
-"""What the keys ask for, and the refusal of what they cannot mean."""
+"""Validates the keys of `quantize`, and refuses combinations that make no sense."""
 
 import os
 from contextlib import suppress
@@ -87,7 +87,7 @@ def deployment_of(options: QuantizeOptions, recipe: Recipe, model: Model) -> Dep
 
 
 def most_bytes(job: Job, options: QuantizeOptions) -> int | None:
-    """What a search has to stay within: `--max-bytes`, and any gate on `bytes`."""
+    """The largest size that a search may choose, from `--max-bytes` and from any gate on `bytes`."""
     gates = [Gate.parse(text) for text in job.require if cost_named(text) == "bytes"]
     bounds = [int(gate.bound) - (not gate.admits(int(gate.bound))) for gate in gates if gate.is_upper]
     return min(filter(None, [options.max_bytes, *bounds]), default=None)

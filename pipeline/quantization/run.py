@@ -1,4 +1,4 @@
-"""`quantize`, from its keys to its file and its proof."""
+"""Carries out `quantize`: calibrates, searches, writes the model, and compares it with the float one."""
 
 import logging
 import tempfile

@@ -1,4 +1,4 @@
-"""Which rows calibrate, which steer a search, and which are left for the proof."""
+"""Divides the data's rows among calibration, the search and the proof."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from interpreter.ir.types import Array
 from pipeline.data.dataset import DataSet
 
 CHOICE = "the choice of rows"
-"""What each part adds to the identity of the data."""
+"""The key under which each part of the rows is added to the data's identity."""
 _CALIBRATION_ROWS = 500
 _SEARCH_ROWS = 1000
 _SENSITIVITY_ROWS = 128

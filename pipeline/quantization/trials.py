@@ -31,7 +31,10 @@ _ONLY_FOR_THE_PROOF: dict[str, Any] = {"layers": False, "junit": None, "capture"
 
 
 class Trials:
-    """It refuses at once what the proof would refuse, with the `float_file` in the quantized model's place."""
+    """Runs the sweeps of a quantization.
+
+    It refuses at the start whatever the proof would refuse, by planning that with the `float_file` as the candidate.
+    """
 
     def __init__(self, job: Job, output: str, float_file: Path, deployment: Deployment) -> None:
         is_hosted = job.resolved_models()[0].runtime != OWN_RUNTIME

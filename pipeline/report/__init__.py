@@ -1,1 +1,1 @@
-"""A finished job for people, made from its output folder alone."""
+"""Presents a finished job to people. It reads only the output folder."""

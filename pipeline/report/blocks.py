@@ -1,4 +1,4 @@
-"""A model's repeated blocks, as its tensors' names show them, with their layers summed up."""
+"""Finds a model's repeated blocks from its tensors' names, and sums up the layers of each."""
 
 import math
 import statistics

@@ -33,7 +33,7 @@ class Scale:
         return cls(first * step, last * step, [at * step for at in range(first, last + 1)])
 
     def __call__(self, value: float) -> float:
-        """What lies beyond an end stands at it, and NaN at the lower one."""
+        """A value's place on the axis. A value beyond an end is put at that end, and NaN at the lower one."""
         share = (value - self.low) / (self.high - self.low)
         return 0.0 if math.isnan(share) else round(100 * min(max(share, 0.0), 1.0), 2)
 

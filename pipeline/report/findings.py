@@ -1,4 +1,4 @@
-"""The verdict in sentences."""
+"""Puts the verdict into sentences."""
 
 import math
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ class Finding:
 
 
 def findings(summary: Summary) -> list[Finding]:
-    """One for each candidate, or one for a run's model."""
+    """A finding for each candidate, or one for the model of a plain run."""
     if not summary.rows.ok:
         return [Finding(summary.models[0].name, "bad", "No row could be run", ["errors/ has the reasons."])]
     if not summary.comparisons:
@@ -57,7 +57,7 @@ def findings(summary: Summary) -> list[Finding]:
 
 
 def targets_line(summary: Summary) -> str | None:
-    """Whose numbers these are."""
+    """A sentence that says which target's arithmetic the figures follow."""
     targets = {model.name: model.target for model in summary.models if model.target}
     if len(distinct := set(targets.values())) <= 1:
         return f"Target: {distinct.pop()}" if distinct else None

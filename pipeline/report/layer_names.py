@@ -1,4 +1,4 @@
-"""Tensors' names, which converters make of the paths of all the modules that an operator came from."""
+"""Shortens tensors' names. Converters join the paths of all the modules that an operator came from into one name."""
 
 import re
 

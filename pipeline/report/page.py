@@ -1,4 +1,4 @@
-"""Fills the templates. They escape every value, and the page's policy lets it run and fetch nothing."""
+"""Fills the HTML templates. They escape every value, and the page's security policy forbids scripts and requests."""
 
 import functools
 from typing import Any

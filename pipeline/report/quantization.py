@@ -1,4 +1,4 @@
-"""What the terminal, the page and `summary.md` say of a quantization."""
+"""The sentences and tables about a quantization, for the terminal, the page and `summary.md`."""
 
 import math
 from collections import Counter

@@ -1,4 +1,4 @@
-"""What the page shows of the folder's tables, cut to a size that people can read."""
+"""Prepares the folder's tables for the page, cut to a size that people can read."""
 
 import base64
 import json

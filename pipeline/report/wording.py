@@ -1,4 +1,4 @@
-"""Metrics as people read them, on the page and on the terminal alike."""
+"""Formats metrics for people, on the page and in the terminal alike."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ def number(value: Any) -> str:
 
 
 def percent(value: Any) -> str:
-    """Only all and nothing read as 100% and 0%."""
+    """Formats a share. It is never rounded up to 100% or down to 0%."""
     share = as_number(value)
     if math.isnan(share):
         return "NaN"

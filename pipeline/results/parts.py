@@ -30,7 +30,7 @@ Stamps: TypeAlias = dict[str, str | None]
 ERROR_SCHEMA = pa.schema({"row": pa.int64(), "source": pa.string(), "reason": pa.string()})
 FOOTER_KEY = "circleval"
 ALWAYS_CHECKED_BYTES = 256 << 20
-"""So much of a folder is read whatever the stamps say, which a failing disk leaves as they are."""
+"""So many bytes of a folder are checked even if their stamps are unchanged, since a failing disk changes no stamp."""
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class ShardTally(TypedDict):
     timings: Mapping[str, object]
     binding: Mapping[str, object]
     consumed: Mapping[str, object]
-    """These three are stored accumulators."""
+    """This and the two fields above are stored accumulators."""
     blamed: NotRequired[Mapping[str, int]]
     digest: NotRequired[int]
     """A digest of the rows that were read."""
@@ -68,7 +68,7 @@ class Destination:
     plan_id: str
     claim: str
     schema: pa.Schema | None = None
-    """That of the results which the folder has already."""
+    """The schema of the results that the folder already has, if any."""
 
     def is_reachable(self) -> bool:
         """Whether this process can write to the very folder that the driver holds, and not only to one of its name."""
@@ -103,7 +103,7 @@ def stored_indices(store: Store, folder: str) -> set[int]:
 
 
 def results_schema(store: Store) -> pa.Schema | None:
-    """That of the first part that can be read."""
+    """The schema of the first results part that can be read."""
     for part in store.parts("results"):
         with suppress(pa.ArrowInvalid), store.open_table(part) as reader:
             return reader.schema_arrow.remove_metadata()
@@ -205,7 +205,10 @@ def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[
 
 
 def changed_part(store: Store, plan_id: str, stamps: Stamps) -> str | None:
-    """One that is gone, damaged or another job's. A shard that ran twice may have a new stamp, and be sound."""
+    """The name of a part that is missing, damaged or another job's.
+
+    A new stamp alone is no fault, since a shard may have run twice.
+    """
 
     def has_changed(name: str) -> bool:
         try:

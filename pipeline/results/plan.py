@@ -38,7 +38,7 @@ class ShardPlan:
     bounds: list[int]
     """The first row of each shard, and then the number of rows."""
     begun_as: JsonValue = None
-    """What the migration has noted of a folder that an earlier release began."""
+    """For a folder that an earlier release began: the migration's notes on how it must go on."""
     has_grown: bool = False
     """Whether rows were appended. The data's fingerprint is then in pieces, and the list of files vouches for it."""
 

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def set_strays_aside(store: Store) -> None:
-    """They may be the user's, so they are moved and never deleted."""
+    """Moves files that are not parts out of the results. They may be the user's, so they are never deleted."""
     for name in (name for folder in FOLDERS for name in store.files(folder, recursive=True) if not is_part(name)):
         if store.is_parquet(name) or (name.endswith(".parquet") and not posixpath.basename(name).startswith(".")):
             places = (f"{STRAYS}/{number}/{name}" for number in itertools.count(1))

@@ -49,7 +49,7 @@ class Section(BaseModel):
         return dict(publishable(self.model_dump(by_alias=True)))
 
     def published(self) -> Self:
-        """The same, as it would be read back from the file."""
+        """A copy with the values that would be read back from the file."""
         return self.model_validate(self.to_json())
 
 
@@ -81,7 +81,7 @@ class HeadSummary(Section):
 
 
 class OutputSummary(Section):
-    """What `diff` must know of an output without the model."""
+    """The facts about an output that `diff` needs, since it has no model to ask."""
 
     name: str
     column: str | None
@@ -99,7 +99,7 @@ class PredictedClass(Section):
 
 
 class PredictedCounts(Section):
-    """What a model predicted, in a job without labels."""
+    """How often a model predicted each class, in a job without labels."""
 
     unit: str
     """What is counted: rows, objects or pixels."""
@@ -156,7 +156,7 @@ class LostClass(Section):
 
 
 class Comparison(Section):
-    """One output of one candidate, against the baseline's."""
+    """The comparison of one output of one candidate with the baseline's."""
 
     baseline: str
     candidate: str
@@ -294,7 +294,7 @@ class Quantization(Section):
     kept: str | None = None
     """The file that stays as it was, since this model missed a goal."""
     proof: str | None = None
-    """Its folder. Without one, nothing is known of the model's quality."""
+    """The proof's folder. Without a proof, nothing is known of the model's quality."""
     rows: QuantizationRows
     layers: list[QuantizedLayer]
     exceptions: list[PrecisionException]
@@ -303,7 +303,7 @@ class Quantization(Section):
 
 
 class UnprovenQuantization(Section):
-    """What `quantize` returns where it has no rows for a comparison."""
+    """The result of `quantize` when it has no rows for a comparison."""
 
     warnings: list[str]
     quantization: Quantization

@@ -1,4 +1,4 @@
-"""Kernel times, from an interpreter's through a shard's tally to `timings.parquet`."""
+"""Adds up kernel times for each shard, and writes them as `timings.parquet`."""
 
 import json
 from collections.abc import Iterable

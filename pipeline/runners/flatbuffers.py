@@ -1,4 +1,4 @@
-"""What all runtimes of `.tflite` and `.circle` files share: reading the file, and what its graph tells."""
+"""The base class of all runtimes of `.tflite` and `.circle` files. It reads the file and describes its graph."""
 
 import tempfile
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What a model's graph says about the meaning of its tensors."""
+"""Infers from a model's graph what its outputs mean, such as that one is a softmax."""
 
 import math
 from itertools import permutations
@@ -36,7 +36,7 @@ def is_conversion(node: Node) -> bool:
 
 
 def _computed_value(value: Value) -> Value:
-    """What `value` is only reshaped or converted from."""
+    """The value from which `value` comes by reshaping and converting alone."""
     while (node := value.producer) and node.op in _REARRANGING and (source := node.inputs[0]):
         value = source
     return value

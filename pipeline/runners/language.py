@@ -1,4 +1,4 @@
-"""A language model's ways in: one graph that takes a whole window, or `prefill` and `decode` with a cache."""
+"""Finds how to call a language model: through one graph for a whole window, or `prefill` and `decode` with a cache."""
 
 import math
 import re
@@ -32,7 +32,7 @@ class Entry:
     caches: Mapping[str, TensorSpec]
     """The inputs that it returns for its next call, by the outputs' names."""
     logits: TensorSpec | None
-    """If it has them for each of its tokens."""
+    """The output of logits, if this entry gives them for each of its tokens."""
 
     @property
     def size(self) -> int | None:
@@ -74,22 +74,22 @@ class LanguageModel:
     scoring: Entry
     """The one that gives the logits."""
     prefill: Entry | None
-    """One that fills the same cache faster."""
+    """An entry that fills the same cache faster than `scoring` does, if there is one."""
     length: int | None
     """The most tokens that it can have in view."""
     has_recurrent_state: bool = False
     in_place: InPlaceModel | None = None
-    """If it is there, it runs instead of `scoring`."""
+    """The rewritten model with its caches in place. If there is one, it runs instead of `scoring`."""
 
     @property
     def models(self) -> list[Model]:
-        """What a worker opens."""
+        """The models that a worker opens."""
         if self.in_place:
             return [self.in_place.body, self.in_place.head]
         return [entry.model for entry in (self.scoring, self.prefill) if entry]
 
     def as_exported(self) -> "LanguageModel":
-        """It runs the scoring signature alone, as the file has it."""
+        """A copy that runs only the scoring signature, as the file has it."""
         return replace(self, prefill=None, in_place=None)
 
     @property
@@ -118,7 +118,7 @@ def has_cache(model: Model) -> bool:
 
 
 def _with_cache(model: Model) -> list[str]:
-    """Its signatures for plain text, as litert-torch names them."""
+    """The keys of the model's `prefill` and `decode` signatures for plain text, as litert-torch names them."""
     return [key for key in model.signatures if re.search(r"(^|_)(decode|prefill)(_\d+)?(_cache_\d+)?$", key)]
 
 

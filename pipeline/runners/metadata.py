@@ -1,4 +1,4 @@
-"""What a model's file says of its inputs and outputs: TFLite's metadata, and what Ultralytics attaches."""
+"""Reads what a model's file says about its inputs and outputs: TFLite's metadata, and what Ultralytics attaches."""
 
 import ast
 import json
@@ -35,7 +35,7 @@ class UltralyticsHead:
 class Metadata:
     inputs: Mapping[str, TensorMetadata] = field(default_factory=dict)
     outputs: Mapping[str, TensorMetadata] = field(default_factory=dict)
-    """These two by the entry point's names."""
+    """This and the field above are keyed by the entry point's names."""
     head: UltralyticsHead | None = None
     anchors: AnchorMetadata | None = None
     problem: str | None = None

@@ -28,10 +28,10 @@ class Model:
     inputs: Sequence[TensorSpec]
     outputs: Sequence[Output]
     arithmetic: str
-    """Whose kernels compute it, in words."""
+    """A description of the kernels whose arithmetic it follows."""
     _: KW_ONLY
     target: str | None = None
-    """Whose numbers it gives. None for a model that is no `.tflite` or `.circle` file."""
+    """The name of the target whose numbers it gives. None for a model that is not a `.tflite` or `.circle` file."""
     runtime_version: str | None = None
     """None where circleval's own version says it."""
     metadata: Metadata = field(default_factory=Metadata)
@@ -46,7 +46,7 @@ class Model:
     departures: Sequence[str] = ()
     notes: Sequence[str] = ()
     rewrite: Callable[[Module], Module] | None = None
-    """What is done to the graph before it is opened. Its `repr` must tell it from other rewrites."""
+    """A rewrite of the graph, which is applied before it is opened. Its `repr` must tell it from other rewrites."""
 
     @property
     def name(self) -> str:
@@ -84,7 +84,10 @@ class Model:
 
 
 class SuggestedInputs(NamedTuple):
-    """What a model probably takes if it does not say: the inputs of another model of the job, or the data's shape."""
+    """The likely inputs of a model that does not declare any.
+
+    They come from another model of the job, or from the data's shape.
+    """
 
     specs: Sequence[TensorSpec]
     source: str

@@ -21,7 +21,7 @@ class ModelFile:
     sha256: str
     size: int
     stamp: tuple[int, int] | None
-    """What tells a process that the file at `path` is the one which the driver checked."""
+    """By this stamp, a process can tell that the file at `path` is the one which the driver checked."""
     content: bytes | None = field(default=None, repr=False)
     """In the driver, the bytes of a model that is no local file. They are never pickled."""
 

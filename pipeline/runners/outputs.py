@@ -1,4 +1,4 @@
-"""What a model says about the meaning of an output."""
+"""Describes one output of a model, with all that is known of its meaning."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from pipeline.tensors import sample_shape
 
 @dataclass(frozen=True)
 class Output:
-    """A runtime that has no graph gives only the `spec`."""
+    """One output of a model. For a runtime that has no graph, only the `spec` is known."""
 
     spec: TensorSpec
     tensor: str = ""
@@ -59,7 +59,10 @@ class Output:
 
     @property
     def calibration(self) -> ScoreCalibration | None:
-        """If the metadata has one for just its classes. A detector's scores are calibrated as they are decoded."""
+        """The metadata's calibration, if it is for exactly this output's classes.
+
+        A detector's scores are calibrated when they are decoded.
+        """
         stated = self.metadata.calibration
         is_vector = len(self.shape) == 1 and self.shape == self.spec.shape[-1:]
         fits = stated and is_vector and len(stated.sigmoids) - self.shape[0] in (0, 1)

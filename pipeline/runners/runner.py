@@ -1,4 +1,4 @@
-"""What the pipeline needs from a model that is open. `interpreter.Interpreter` is the main example."""
+"""The interface of a model that is ready to run. `interpreter.Interpreter` is the main implementation."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol

@@ -134,7 +134,7 @@ def require_claim(store: Store, name: str) -> None:
 
 
 def _machine() -> str | None:
-    """What two processes share if they can see each other's ids; None where that cannot be told."""
+    """An id that two processes share if they can see each other's process ids. None where that cannot be told."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {os.readlink('/proc/self/ns/pid')} {os.getuid()}"

@@ -1,4 +1,4 @@
-"""A file system across a network. Once it has answered, each request waits for it while it is away."""
+"""Wraps a remote file system, so that requests wait out an outage once the store has answered at least once."""
 
 import io
 import logging

@@ -6,7 +6,7 @@ KEY = "circleval.checksum"
 MARK = b"circleval-crc32:"
 _DIGITS = 8
 BLANK = MARK.decode() + "0" * _DIGITS
-"""What the footer holds under `KEY` until the file is sealed."""
+"""The placeholder that the footer holds under `KEY` until the file is sealed."""
 
 
 def seal(content: memoryview) -> None:

@@ -1,4 +1,4 @@
-"""Users' text files."""
+"""Decodes users' text files."""
 
 
 def decoded(content: bytes, name: str) -> str:

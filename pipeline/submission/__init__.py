@@ -1,1 +1,1 @@
-"""Jobs that run on a cluster without us, through the Ray Jobs API."""
+"""Submits jobs through the Ray Jobs API, so that they run on a cluster without this process."""

@@ -1,4 +1,4 @@
-"""What travels to the cluster: our packages, the job, users' modules, and the files that the job names."""
+"""Packs the upload for a cluster: circleval itself, the job, users' modules, and the files that the job names."""
 
 import json
 import logging

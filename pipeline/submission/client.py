@@ -38,7 +38,7 @@ class Submission(NamedTuple):
     started: str | None
     out: str
     error: str | None
-    """What Ray has to say of a job that failed without an exit status: it never started, or lost its node."""
+    """Ray's message on a job that failed without an exit status, because it never started or lost its node."""
 
     @classmethod
     def of(cls, job: JobDetails) -> "Submission":

@@ -1,4 +1,4 @@
-"""A file that is too large for one upload travels in pieces, each a package of the job's, and the head joins them."""
+"""Splits a file that is too large for one upload into pieces, and joins them again on the head node."""
 
 import importlib.util
 import json

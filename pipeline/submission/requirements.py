@@ -1,4 +1,4 @@
-"""What `--install` asks for."""
+"""Lists the packages that `--install` asks Ray to install."""
 
 import importlib.metadata
 import re
@@ -11,7 +11,7 @@ from pipeline.runners.reading import runtime_of
 _SMALL_EXTRAS = ("audio", "hdf5", "text")
 """Whether a job needs these shows only in its data and its models' metadata, which may be out of the client's sight."""
 _CUDA_EXTRA = "cuda12"
-"""It runs on the drivers of CUDA 13 too."""
+"""CuPy for CUDA 12, which also runs on the drivers of CUDA 13."""
 
 
 def requirements(job: Job) -> list[str]:

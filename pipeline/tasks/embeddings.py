@@ -1,4 +1,4 @@
-"""Which outputs are places in a space, and not scores for classes."""
+"""Decides which outputs are embeddings, and not scores for classes."""
 
 import re
 
@@ -15,7 +15,8 @@ _FEWEST_POOLED = 32
 
 
 def why_an_embedding(output: Output, model: Model) -> str | None:
-    """Only where the model says so: by scaling it to length 1, by its name, or by pooling it from tokens."""
+    """The reason to think that an output is an embedding: the model scales it to length 1, names it so, or pools it
+    from tokens."""
     if not is_vector(output) or output.is_discrete or output.is_probability or output.metadata.labels:
         return None
     if output.is_normalized:

@@ -1,4 +1,4 @@
-"""From a job to each model's decoder and categories, and the reading of its labels."""
+"""Plans a detection job: chooses each model's decoder, matches its classes, and reads the labels."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What the tasks that prompt a language model plan alike."""
+"""The planning that generation and multiple choice have in common."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

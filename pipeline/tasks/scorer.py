@@ -1,4 +1,4 @@
-"""A scorer holds each row's prediction against its truth."""
+"""A scorer compares each row's prediction with its truth, which is a label or the baseline's prediction."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -18,18 +18,18 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Scores:
-    """One model's, with one value for each row of a batch."""
+    """One model's scores, with one value for each row of a batch."""
 
     stored: Columns
-    """They become result columns. Metrics may read them."""
+    """Scores that become result columns. Metrics may read them too."""
     unstored: Columns = field(default_factory=dict)
-    """Only metrics read them."""
+    """Scores that only the metrics read."""
     error: Array | None = None
     """How badly each row went. The report shows the rows with the most, and those where a candidate's rose most."""
     is_wrong: Array | None = None
     """The rows that may be shown as mistakes. By default those with an error above 0."""
     severity: Array | None = None
-    """What ranks one model's mistakes, if not the error."""
+    """Ranks one model's mistakes in the report. By default the `error` does."""
     classes: Columns = field(default_factory=dict)
     """The `label` and the `prediction` to name beside an example, where each is one class."""
     focus: Array | None = None

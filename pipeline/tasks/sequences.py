@@ -1,4 +1,4 @@
-"""Whether a job's rows are sequences, and how each model is to get through them."""
+"""Decides whether a job's rows are sequences, and whether each model takes them as streams or as windows."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""What a task is planned from. Methods that cannot tell something raise `JobRefused`, with the flag that settles it."""
+"""`TaskSetup` has all that a task's plan may look at.
+
+A method that cannot decide something raises `JobRefused`, and names the flag that settles it.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,7 +39,7 @@ _MOST_SHADES_OF_A_MASK = 16
 
 @dataclass(frozen=True)
 class JobSetup:
-    """What is known before the data is bound to the models' inputs."""
+    """The facts about a job that are known before its data is bound to the models' inputs."""
 
     options: EvaluationOptions
     text: TextOptions
@@ -70,7 +73,7 @@ class TaskSetup:
         return any(feed.form.picture() for feed in self.binding.feeds[self.baseline.model.name])
 
     def first_inputs(self, participant: Participant) -> Rows:
-        """What the input for its picture gets for the first good rows."""
+        """The values that a model's picture input gets for the first good rows."""
         records = self.dataset.head(self.binding.columns)
         while records.num_rows:
             try:
@@ -82,7 +85,10 @@ class TaskSetup:
         raise JobRefused(f"none of the first rows suits {participant.name}")
 
     def first_outputs(self, participant: Participant) -> Iterator[dict[str, Array]]:
-        """Its real values for each of the first good rows in turn. This uses numpy, as the driver may lack a GPU."""
+        """Yields a model's real outputs for each of the first good rows.
+
+        This uses numpy, as the driver may lack a GPU.
+        """
         invoker = participant.invoker
         on_numpy = (
             replace(model, spec=model.spec.model_copy(update={"backend": "numpy"})) for model in invoker.entries
@@ -139,7 +145,10 @@ class TaskSetup:
         return threshold
 
     def class_reader(self, count: int | None, output: Output) -> ClassReader:
-        """It has the classes' names too. A converter often drops those, so another model's metadata may give them."""
+        """Makes the reader of class labels, with the classes' names.
+
+        Converters often drop those, so they may come from another model's metadata.
+        """
         others = (other for participant in self.participants for other in participant.outputs.values())
         name_lists = [output.metadata.labels, *(other.metadata.labels for other in others)]
         stated = next((names for names in name_lists if len(names) == count or (names and count is None)), ())

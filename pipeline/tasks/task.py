@@ -28,13 +28,13 @@ class Parts:
 
     predictor: Predictor[Any]
     scorer: Scorer[Any, Any] | None
-    """It is left out of a job in which none of the metrics can be measured."""
+    """The scorer. It is left out of a job in which none of the metrics can be measured."""
     metrics: MetricSet | None = None
-    """If they depend on the job. By default the task's."""
+    """The metrics, if they depend on the job. By default they are the task's."""
     settings: Mapping[str, float | None] = field(default_factory=dict)
     """Further keys of the summary's `task`."""
     read_classes: Callable[[pa.RecordBatch], Array] | None = None
-    """If a label is one class: reads its number, which is what a user's `--metric` then gets."""
+    """For a task whose label is one class: reads that class's number, which a user's `--metric` then gets."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Presentation:
     """How the report speaks of a task."""
 
     counts: str = "rows"
-    """What `classes.parquet` counts."""
+    """The unit that `classes.parquet` counts."""
     worst_rows: tuple[str, str] = ("Worst rows", "error")
     """The title of the mistakes, and the name of the figure that ranks them."""
     class_rates: Sequence[str] = ()

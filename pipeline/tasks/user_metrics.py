@@ -20,11 +20,11 @@ from pipeline.tasks.scorer import Scorer, Scores
 from pipeline.tasks.setup import TaskSetup
 
 USER_COLUMN = "metric_"
-"""What the column of such a metric starts with."""
+"""The prefix of the result column of a user's metric."""
 
 
 def user_metric(reference: str) -> Metric:
-    """It has the name of the function."""
+    """Declares the metric for a user's function. It gets the function's name."""
     name = reference.rpartition(":")[2].rpartition(".")[2]
     return Metric(name, name, interval="student", column=USER_COLUMN + name)
 

@@ -94,7 +94,7 @@ class Jobs:
         assert (sorted(good + bad), bad) == (list(range(ROWS)), BAD_ROWS)
         for name in ("results", "errors", "classes.parquet", *["layers.parquet"] * (job.verb == "compare")):
             assert _without_times(pq.read_table(folder / name)).equals(_without_times(pq.read_table(expected / name)))
-        summary, undisturbed = (json.loads((each / "summary.json").read_text()) for each in (folder, expected))
+        summary, undisturbed = (json.loads((path / "summary.json").read_text()) for path in (folder, expected))
         assert _findings(summary) == _findings(undisturbed)
         assert summary["status"] == "complete"
         assert summary["models"][0]["metrics"]["top1"] > 0.95

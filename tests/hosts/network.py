@@ -43,7 +43,8 @@ class Host:
         self.name, self.disk, self._tools, self._first = name, disk, tools, None
         self.environment = {"HOME": "/tmp/home", "LANG": "C.UTF-8", **environment}
         files = {
-            "hosts": "127.0.0.1 localhost\n" + "".join(f"{address} {each}\n" for each, address in ADDRESSES.items()),
+            "hosts": "127.0.0.1 localhost\n"
+            + "".join(f"{address} {host_name}\n" for host_name, address in ADDRESSES.items()),
             "resolv.conf": "nameserver 127.0.0.1\n",
             "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
         }
@@ -56,9 +57,9 @@ class Host:
         return self._first is not None
 
     def boot(self):
-        own = ["--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
+        isolation = ["--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
         self._first = subprocess.Popen(
-            ["unshare", *own, "bash", "-c", _BOOT, "boot", self.name, self.disk, self._tools, ROOT],
+            ["unshare", *isolation, "bash", "-c", _BOOT, "boot", self.name, self.disk, self._tools, ROOT],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

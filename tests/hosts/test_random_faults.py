@@ -83,34 +83,34 @@ def play_round(lab, jobs, rng, seen):
         lab.revive_workers()
         return all(command.status is not None for command in commands)
 
-    own = [
+    chosen = [
         jobs.new(rng.choice(["submit", "join"]), rng.choice(["run", "compare"]), place, "--workers", 1 + (at == 0))
         for at, place in enumerate(rng.choices(["s3", "disk"], [3, 1], k=JOBS_AT_ONCE))
     ]
     faults = rng.choices(list(FAULTS), list(FAULTS.values()), k=rng.randint(2, 3))
     moments = sorted(progress() + rng.uniform(0, 0.5) * ROWS * JOBS_AT_ONCE for _ in faults)
     is_degraded, struck, hit = rng.random() < 0.2, [], set()
-    print(own, [fault.__name__ for fault in faults], "on a bad network" * is_degraded, flush=True)
+    print(chosen, [fault.__name__ for fault in faults], "on a bad network" * is_degraded, flush=True)
     with lab.degraded() if is_degraded else nullcontext():
-        commands = [job.start() for job in own]
+        commands = [job.start() for job in chosen]
         for fault, moment in zip(faults, moments):
             eventually(lambda moment=moment: progress() >= moment or have_ended(), 900)
-            running = {job for job, command in zip(own, commands) if command.status is None}
+            running = {job for job, command in zip(chosen, commands) if command.status is None}
             if fault(lab, random.Random(rng.random())) and running:
                 struck.append(fault)
                 hit |= running
         eventually(have_ended, 900)
     lab.wait_for_s3()
-    failed = [(job, command) for job, command in zip(own, commands) if command.status]
+    failed = [(job, command) for job, command in zip(chosen, commands) if command.status]
     # Only the loss of its driver may end a job, or a store that is away before the job has ever reached it.
     lost = [command.err for _, command in failed if "does not answer: " not in command.err]
     assert head_killed in struck or len(lost) <= struck.count(driver_killed), lost
     for command in [job.start() for job, _ in failed]:
         command.finish()
-    for job in own:
+    for job in chosen:
         seen["shards tried again"] += jobs.check(job)["execution"]["retries"]
     seen.update([fault.__name__ for fault in struck] + ["rounds on a bad network"] * is_degraded)
-    seen.update({"jobs": len(own), "jobs under a fault": len(hit), "jobs started again": len(failed)})
+    seen.update({"jobs": len(chosen), "jobs under a fault": len(hit), "jobs started again": len(failed)})
 
 
 def test_every_folder_is_an_undisturbed_runs(no_cluster, jobs, request, monkeypatch, capsys):

@@ -26,7 +26,7 @@ def test_status_and_prometheus_follow_a_job(no_cluster, jobs):
     state, results = command.until(caught_up), pq.read_table(job.folder() / "results")
     assert state["rows"] == {"total": ROWS, "done": done, "failed": done - len(results)}
     assert state["seconds_left"] == pytest.approx((ROWS - done) / state["rows_per_second"], abs=1)
-    so_far = {(each["model"], each["metric"]): each for each in state["so_far"]}
+    so_far = {(figure["model"], figure["metric"]): figure for figure in state["so_far"]}
     top1 = so_far["digits_f32", "top1"]
     assert top1["low"] < top1["value"] == np.mean(np.equal(results["prediction"], results["label"])) < top1["high"]
     assert ("digits_int8", "top1_drop") in so_far
@@ -34,9 +34,13 @@ def test_status_and_prometheus_follow_a_job(no_cluster, jobs):
     assert f"so far: digits_f32: {top1['text']}" in text
 
     def scraped():
-        samples = (each for family in parse(lab.fetch("http://head:8080/metrics")) for each in family.samples)
-        own = {(each.name, each.labels.get("stage")): each.value for each in samples if job.out in each.labels.values()}
-        return own.get(("ray_circleval_rows", None)) == done and own
+        samples = (sample for family in parse(lab.fetch("http://head:8080/metrics")) for sample in family.samples)
+        of_job = {
+            (sample.name, sample.labels.get("stage")): sample.value
+            for sample in samples
+            if job.out in sample.labels.values()
+        }
+        return of_job.get(("ray_circleval_rows", None)) == done and of_job
 
     gauges = command.until(scraped, 120)
     expected = {"planned_rows": ROWS, "errors": done - len(results), "retries": 0, "workers": 1}

@@ -112,7 +112,9 @@ def test_large_constants_are_shared_only_if_equal_to_the_end(rng):
     b, weights = Builder(), rng.standard_normal((300, 128), np.float32)
     x, other = b.input((1, 128)), weights.copy()
     other[-1, -1] += 1
-    module = b.finish(*(b.op("FULLY_CONNECTED", x, b.constant(each), None) for each in (weights, other, weights)))
+    module = b.finish(
+        *(b.op("FULLY_CONNECTED", x, b.constant(constant), None) for constant in (weights, other, weights))
+    )
     optimize(module, "share_constants", fired=(fired := {}))
     assert fired == {"share_constants": 1}
 

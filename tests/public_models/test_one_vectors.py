@@ -42,9 +42,11 @@ def test_luci_interpreter(case):
 
 def micro_vectors(name, kind):
     """A case's inputs or outputs. The int32 twins of two int64 cases have theirs filed there, under `_32`."""
-    own = MICRO_CASES[name]["vectors"]
-    vectors = own or MICRO_CASES[f"{name}_b"]["vectors"]
-    return [v for key, v in sorted(vectors.items()) if key.startswith(kind) and key.endswith("_32") != bool(own)]
+    case_vectors = MICRO_CASES[name]["vectors"]
+    vectors = case_vectors or MICRO_CASES[f"{name}_b"]["vectors"]
+    return [
+        v for key, v in sorted(vectors.items()) if key.startswith(kind) and key.endswith("_32") != bool(case_vectors)
+    ]
 
 
 def test_onert_micros_int16_dense_vector_is_one_that_litert_does_not_give_either():

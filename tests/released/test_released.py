@@ -156,7 +156,9 @@ def test_a_recipe_gives_the_model_that_it_gave(stage):
     keys = {"model": "digits/digits_f32.circle", "data": "digits/digits_test.parquet", "limit": 160, "workers": 0}
     keys["draw"] = False
     now = pipeline.quantize(keys | {"recipe": HERE / SECOND / "recipe.toml", "output": "again.tflite", "out": "o"})
-    precisions = [[layer["precision"] for layer in each["layers"]] for each in (then, now["quantization"])]
+    precisions = [
+        [layer["precision"] for layer in quantization["layers"]] for quantization in (then, now["quantization"])
+    ]
     assert precisions[0] == precisions[1]
     pytest.importorskip("flatbuffers", "26", reason="earlier versions lay a file out in other sizes than the release's")
     assert now["quantization"]["bytes"] == then["bytes"]

@@ -36,11 +36,11 @@ def replayer(outputs, **details):
 
 def replay(bench, models, columns, modules=None, **keys):
     """A job. `models` maps each name to its outputs' rows, by the outputs' names."""
-    given = {f"{model}_{name}": np.float32(rows) for model, own in models.items() for name, rows in own.items()}
-    modules = modules or {model: replayer(own) for model, own in models.items()}
+    given = {f"{model}_{name}": np.float32(rows) for model, outputs in models.items() for name, rows in outputs.items()}
+    modules = modules or {model: replayer(outputs) for model, outputs in models.items()}
     job = bench.job(modules, columns | given, **{"resize": "model"} | keys)
-    for spec, (model, own) in zip(job["models"], models.items()):
-        spec["input"] = {"image": "image"} | {f"given_{name}": f"{model}_{name}" for name in own}
+    for spec, (model, outputs) in zip(job["models"], models.items()):
+        spec["input"] = {"image": "image"} | {f"given_{name}": f"{model}_{name}" for name in outputs}
     return job
 
 
@@ -57,8 +57,8 @@ def pycocotools(truth, found, images, kind="bbox"):
         labels.dataset = {
             "info": {},
             "images": [{"id": image} for image in images],
-            "categories": [{"id": kind} for kind in {each["category_id"] for each in [*truth, *found]}],
-            "annotations": [each | {"id": number} for number, each in enumerate(truth, 1)],
+            "categories": [{"id": kind} for kind in {entry["category_id"] for entry in [*truth, *found]}],
+            "annotations": [annotation | {"id": number} for number, annotation in enumerate(truth, 1)],
         }
         labels.createIndex()
         scoring = COCOeval(labels, labels.loadRes(found), kind)

@@ -106,16 +106,16 @@ def _packed(builder, item):
     if isinstance(item, np.ndarray):
         return builder.CreateNumpyVector(item)
     if isinstance(item, list):
-        offsets = [_packed(builder, each) for each in item]
+        offsets = [_packed(builder, element) for element in item]
         builder.StartVector(4, len(offsets), 4)
         for offset in reversed(offsets):
             builder.PrependUOffsetTRelative(offset)
         return builder.EndVector()
-    offsets = {at: _packed(builder, each) for at, each in item.items() if not isinstance(each, np.generic)}
+    offsets = {at: _packed(builder, element) for at, element in item.items() if not isinstance(element, np.generic)}
     builder.StartObject(max(item, default=-1) + 1)
-    for at, each in item.items():
+    for at, element in item.items():
         if at in offsets:
             builder.PrependUOffsetTRelativeSlot(at, offsets[at], 0)
         else:
-            getattr(builder, f"Prepend{each.dtype.name.capitalize()}Slot")(at, each.item(), 0)
+            getattr(builder, f"Prepend{element.dtype.name.capitalize()}Slot")(at, element.item(), 0)
     return builder.EndObject()

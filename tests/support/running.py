@@ -200,6 +200,6 @@ def parent_of(pid):
 def descendants(pid):
     parents = {int(path.name): parent_of(path.name) for path in Path("/proc").glob("[0-9]*")}
     found = [pid]
-    for each in found:
-        found += [child for child, parent in parents.items() if parent == each]
+    for entry in found:
+        found += [child for child, parent in parents.items() if parent == entry]
     return found[1:]

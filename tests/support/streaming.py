@@ -37,7 +37,7 @@ def litert_streams(model, inputs, carry=None, resolver=OpResolverType.AUTO):
             steps.append([lite.get_tensor(detail["index"]) for detail in lite.get_output_details()])
         rows.append(
             [
-                np.array([each[at] for each in steps]) if steps else np.empty((0, *x["shape"]), x["dtype"])
+                np.array([of_step[at] for of_step in steps]) if steps else np.empty((0, *x["shape"]), x["dtype"])
                 for at, x in enumerate(lite.get_output_details())
             ]
         )

@@ -1,4 +1,4 @@
-"""What the planner sees of this package."""
+"""The CUDA backend's entry point, which the planner calls."""
 
 import interpreter.backends.cuda.kernels  # noqa: F401  (registers the lowerings)
 from interpreter.backends.base import Region, RegionKernel

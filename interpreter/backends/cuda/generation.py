@@ -1,4 +1,4 @@
-"""A kernel for one node: a `.cu` template behind the node's shapes and types as compile-time constants."""
+"""Generates the kernel for one node, from a `.cu` template with its shapes and types as constants."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What the planner sees of this package."""
+"""The native backend's entry point, which the planner calls."""
 
 from interpreter.backends.base import Region, RegionKernel
 from interpreter.backends.claiming import Claiming

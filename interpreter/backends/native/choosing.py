@@ -1,4 +1,4 @@
-"""Which target this machine gets. Each is checked against numpy once, in a child process, before it is trusted."""
+"""Chooses this machine's target. Each is checked against numpy once, in a child process, before it is trusted."""
 
 import json
 import logging

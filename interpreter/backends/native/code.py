@@ -107,7 +107,7 @@ class Expr:
         return self.code.value(if_true.type, f"select {self}, {if_true}, {if_true.like(if_false)}")
 
     def intrinsic(self, name: str, *others: Operand) -> "Expr":
-        """One of LLVM's functions whose operands and result all have this type: `sqrt`, `copysign`, `fmuladd`..."""
+        """Calls one of LLVM's functions whose operands and result all have this type, such as `sqrt` or `fmuladd`."""
         return self.code.call(f"llvm.{name}.{self.type.suffix}", self.type, self, *map(self.like, others))
 
     def at_least(self, bound: Operand) -> "Expr":
@@ -272,7 +272,7 @@ class Code:
         return self.index(number) if abs(number) <= _LARGEST_LITERAL else self.passed(number)
 
     def passed(self, number: int) -> Expr:
-        """The same, however small it is."""
+        """A number that is read at run time, however small it is."""
         self.sizes.append(int(number))
         return (Pointer(self, INT64, "%arguments") + -len(self.sizes)).load()
 

@@ -1,4 +1,4 @@
-"""Routines to machine code, and machine code into this process."""
+"""Compiles routines to machine code, and links that into this process."""
 
 import hashlib
 import json
@@ -77,7 +77,7 @@ def source_of(routine: Routine, target: Target) -> Source:
 
 
 def entry_name(kind: str, target: Target, description: str) -> str:
-    """It changes with everything that the machine code depends on."""
+    """The name of a cache entry. It changes with everything that the machine code depends on."""
     everything = f"{GENERATOR_VERSION} {target.triple} {target!r} {description}"
     return f"{kind}_{hashlib.sha256(everything.encode()).hexdigest()[:32]}"
 

@@ -1,4 +1,4 @@
-"""Nodes that between them are a function of one 8-bit tensor, such as x * logistic(x), as a single look-up.
+"""Replaces a chain of nodes on one 8-bit tensor, such as x * logistic(x), with a single look-up table.
 
 The numpy kernels fill the table, one after another, so it holds the reference's result for each of the 256 codes.
 """

@@ -1,4 +1,4 @@
-"""A model's constants: what identifies one in any process, and how to read a part of it."""
+"""Identifies a model's constants in a way that all processes agree on, and reads parts of them."""
 
 import weakref
 

@@ -1,4 +1,4 @@
-"""Steps as one loop, in which what passes between them stays in registers: elementwise chains, and their producers.
+"""Joins elementwise steps with each other and with their producers, so that values stay in registers.
 
 The arithmetic is the same, so no result changes. A chain's time goes to its last node, or to the product ahead of it.
 """

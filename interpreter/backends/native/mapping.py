@@ -31,7 +31,7 @@ class _Pages:
 
 
 def release(array: Array) -> None:
-    """If it lies in a read-only mapping of a model, let its pages stop counting as this process's memory."""
+    """If the array lies in a read-only mapping of a model, lets its pages stop counting as this process's memory."""
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj

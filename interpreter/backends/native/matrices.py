@@ -45,7 +45,7 @@ class Matrix:
         self.code.call_for_effect("llvm.x86.tilezero", str(self))
 
     def load(self, source: Pointer, stride: Expr, *, streamed: bool = False) -> None:
-        """What is `streamed` should push nothing else out of the first-level cache."""
+        """Loads the register. With `streamed`, the lines push nothing else out of the first-level cache."""
         function = "llvm.x86.tileloaddt164" if streamed else "llvm.x86.tileloadd64"
         self.code.call_for_effect(function, str(self), f"ptr {source.name}", str(stride))
 

@@ -1,4 +1,4 @@
-"""How tensors are held between kernels, and where.
+"""Views of tensors between kernels, and the arena that holds them.
 
 8-bit codes are held as int16 less their zero point. So padding is 0, int8 and uint8 are one case, and their products
 are exact. All other types are held as they are.
@@ -51,7 +51,7 @@ def held_type(tensor: Tensor) -> Type:
 
 
 def held_offset(tensor: Tensor) -> int:
-    """What has been taken off each element."""
+    """The zero point that has been subtracted from each element as it is held."""
     return tensor.zero_point if is_byte_coded(tensor) else 0
 
 

@@ -1,4 +1,4 @@
-"""Between 8-bit codes as they are held and as bytes. The constant of both is the byte that stands for 0, as int16."""
+"""Converts 8-bit codes between int16 and bytes. Each formula's constant is the byte that stands for 0, as int16."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

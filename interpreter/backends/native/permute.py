@@ -1,4 +1,4 @@
-"""The PERMUTEs between the caller's arrays and the way that tensors are held here."""
+"""Emits the PERMUTEs that copy tensors from the caller's arrays into this backend's layout, and back."""
 
 import numpy as np
 

@@ -86,7 +86,8 @@ class Program:
         return view if unbroken and view.border.union(border) == view.border else self._copied(view, border)
 
     def zero_byte(self, tensor: Tensor) -> int:
-        """What stands for 0 among the bytes of 8-bit codes, which span the range of the target's products."""
+        """The byte that stands for 0 when the tensor is held as bytes, which are signed or unsigned as the target's
+        products need."""
         return held_offset(tensor) - tensor.dtype.bounds[0] - 128 * (self.target.byte_dot is ByteDot.SIGNED)
 
     def in_bytes(self, tensor: Tensor, border: Border = NO_BORDER) -> View:

@@ -1,4 +1,4 @@
-"""How many rows go through each step at a time.
+"""Chooses how many rows go through each step at a time.
 
 Few rows keep the activations in the cache, and many share each pass over the weights. A network whose images shrink as
 its weights grow wants both, so its early steps take a slice in several parts, and its late ones take it whole.

@@ -1,4 +1,4 @@
-"""A formula of one operand that lies across its result: squares are read by lines and turned in registers."""
+"""Speeds up an elementwise step that transposes: it reads squares line by line, and turns them in registers."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,1 +1,1 @@
-"""What an operator is. `context` says how to write one."""
+"""The interface of an operator. `context` says how to write one."""

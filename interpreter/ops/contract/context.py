@@ -1,4 +1,4 @@
-"""What an operator's configure function is handed, and what it hands back.
+"""The argument of an operator's configure function, and the kernel that it returns.
 
     @operator("RESHAPE", dtypes=ANY)
     def reshape(op: Op) -> Execute:
@@ -68,7 +68,7 @@ class Tensor:
         return replace(self, known_shape=shape, stored=data)
 
     def part(self, axis: int, span: slice) -> Self:
-        """So much of a constant along an axis, as `Quantization.part` allows."""
+        """A slice of this constant along an axis, with the limits of `Quantization.part`."""
         assert self.stored is not None
         data = part_of(self.stored, axis, span)
         quantization = self.quantization

@@ -70,7 +70,7 @@ def _resized(shape: Shape, axis: int, size: int) -> Shape:
 
 
 def rescaling_table(piece: Tensor, whole: Tensor) -> Array | None:
-    """What CONCATENATION makes of each uint8 code of `piece`; None where codes are copied."""
+    """The table by which CONCATENATION rescales the uint8 codes of `piece`. None where the codes are just copied."""
     if not _needs_rescaling(piece, whole):
         return None
     ratio = piece.scale * (np.float32(1) / whole.scale)

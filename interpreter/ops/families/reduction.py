@@ -30,7 +30,7 @@ _NUMBERS = (*FLOATS, I32, I64, *QUANTIZED)
 
 @dataclass(frozen=True)
 class Reduction:
-    """Which axes are folded, `count` elements into each of the result's."""
+    """The axes that a reduction folds. `count` elements go into each element of the result."""
 
     axes: tuple[int, ...]
     """The model's axes, ascending and each once."""
@@ -94,7 +94,8 @@ class QuantizedTotal:
 
 @dataclass(frozen=True)
 class FloatTotal:
-    """The same in float32: round(their sum / `divisor` * `factor` + `addend`) + `after`, clamped."""
+    """A total of codes that is rescaled in float32: round(their sum / `divisor` * `factor` + `addend`) + `after`,
+    clamped."""
 
     divisor: np.float32
     factor: np.float32

@@ -1,4 +1,4 @@
-"""What the arithmetic operators share: broadcasting, and the choice between plain numbers, codes and float."""
+"""Helpers for the arithmetic operators: broadcasting, and the choice between plain numbers, codes and float."""
 
 import math
 from collections.abc import Callable

@@ -97,7 +97,7 @@ class Linear:
         return np.zeros(self.channels, np.int64) if self.bias is None else self.bias.constant().ravel().astype(np.int64)
 
     def weight_scales(self) -> Array:
-        """What is left to apply to each channel's sums."""
+        """The scale that remains to be applied to each channel's sums."""
         assert self.weights.quantization is not None
         scales = np.float32(1) if self.arithmetic is Arithmetic.BLOCKWISE else self.weights.quantization.scale
         return np.broadcast_to(scales, (self.channels,))
@@ -158,7 +158,7 @@ class Linear:
         return self.op.node.op not in _MATRIX_OPERATORS and (channelwise_uint8 or self.weights.dtype is I16)
 
     def _ignores_zero_points(self) -> bool:
-        """These kernels of LiteRT's take int8 weights for symmetric, whatever the file says."""
+        """Whether LiteRT's kernel for this node takes int8 weights to be symmetric, whatever the file says."""
         assert self.weights.quantization is not None
         if self.weights.dtype is not I8:
             return False

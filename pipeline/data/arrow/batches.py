@@ -13,7 +13,7 @@ from pipeline.data.arrow.schemas import joined
 T = TypeVar("T")
 
 READ_BYTES = 16 << 20
-"""What a source reads at a time, unless one row is larger."""
+"""A source reads so many bytes at a time, or one row if that is larger."""
 _COSTLY_COPY_BYTES = 1 << 20
 _SAMPLES_IN_A_PIXEL = 8
 

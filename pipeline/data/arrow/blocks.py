@@ -1,4 +1,4 @@
-"""A batch's rows in groups of equal shape, so that whatever is done to them is done to many at once."""
+"""Groups a batch's rows by shape, so that each transform can work on many rows at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 CATEGORY_FIELDS = ("category", "category_id", "categories", "label", "labels", "class", "classes", "class_id", "name")
-"""What the classes are called within a column of objects, the likeliest first."""
+"""The usual names of the field of classes in a column of objects, the likeliest first."""
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:

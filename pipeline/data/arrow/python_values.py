@@ -42,7 +42,7 @@ def _first(values: Any) -> Any:
 
 
 def _name_for(values: Any) -> str:
-    """That of the same rows in files."""
+    """The name that this column would have if the same rows came from files."""
     first = _first(values)
     if isinstance(first, str | os.PathLike):
         return PATH if is_image_name(str(first)) or is_audio_name(str(first)) else "text"

@@ -1,1 +1,1 @@
-"""Which column feeds which input, and through which transforms."""
+"""Decides which column feeds which input, and through which transforms."""

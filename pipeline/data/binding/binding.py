@@ -1,4 +1,4 @@
-"""What a job's batches become for its models."""
+"""Turns each batch of a job into the inputs of its models."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -57,7 +57,7 @@ class Binding:
     """Made by the driver, which refuses what is ambiguous, and pickled to the workers."""
 
     feeds: dict[str, list[Feed]]
-    """What feeds each input, by the model's name and in the models' order."""
+    """The feed of each input, by the model's name and in the models' order."""
     open_questions: Sequence[str]
     """Why the job is to be refused."""
     mismatches: Mapping[str, str]

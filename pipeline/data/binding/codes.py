@@ -1,4 +1,4 @@
-"""Whether a column holds real values or quantized codes, and whose."""
+"""Decides whether a column holds real values or quantized codes, and which model the codes belong to."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Whether images of more than 8 bits reach an input with their own values, or as 0 to 255."""
+"""Decides whether images of more than 8 bits keep their own values, or are reduced to 0 to 255."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The whole way from a column to one input of one model."""
+"""A feed reads one column, transforms it, and gives one input of one model."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -49,7 +49,7 @@ class Feed:
     borrowed_from: str | None = None
     """The model whose own `input` the columns come from, for want of any other sign."""
     role: Role | None = None
-    """What the input is to a text model."""
+    """For a text model, whether this input takes the ids, the mask, the segments or the positions."""
     reason: str = ""
     """Why the input gets these columns."""
 
@@ -65,7 +65,10 @@ class Feed:
 
     @cached_property
     def first_resize(self) -> Resize | None:
-        """If it keeps bytes, and is the first thing to happen to an RGB image. Doing it twice changes nothing."""
+        """The feed's resize, if it is the first step on an RGB image and keeps bytes.
+
+        It may then be done while decoding, since doing it twice changes nothing.
+        """
         if self.options.preprocess or self.chain.moves[:1] != [Colours(3)]:
             return None
         step = self.chain.moves[1]
@@ -94,7 +97,7 @@ class Feed:
         return encoded(values, self.spec, meaning == "codes" or (meaning == "auto" and values.dtype == self.spec.dtype))
 
     def counts(self, block: Block, part: Block) -> dict[str, int]:
-        """What there is to count in a `part` that it has converted from the `block`."""
+        """The counts to report for a `part` that this feed has converted from the `block`."""
         return {"values": part.values.size}
 
     def describe(self, counts: Mapping[str, int]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which columns feed which input: by the user's word, by name, as in another model, or as the only ones that fit."""
+"""Finds the columns for each input. It tries the user's `--input`, the names, another model's choice, and what fits."""
 
 import re
 from collections.abc import Sequence

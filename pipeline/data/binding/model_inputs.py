@@ -1,4 +1,4 @@
-"""What the data must give a model for one row."""
+"""Describes the inputs that a model needs from the data for one row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ from pipeline.runners.token_inputs import TokenInputs
 
 @dataclass(frozen=True)
 class ModelInputs:
-    """They are the model's own inputs unless a row takes several calls: a language model asks for a whole document."""
+    """The inputs for one row.
+
+    They are the model's own, unless a row takes several calls, as a language model's document does.
+    """
 
     name: str
     spec: ModelSpec

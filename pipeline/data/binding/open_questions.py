@@ -1,4 +1,4 @@
-"""Data that an input takes, but that is probably not what the model was made for."""
+"""Notices data that fits an input's shape and type, but is probably not what the model was trained on."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The ways in which columns can be read as samples. Equal readers read a batch once for all models."""
+"""Reads columns as samples. If several models read a column in the same way, it is read once for all of them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The normalization that a model's metadata states, where the job gives none."""
+"""Applies the normalization from a model's metadata, if the job gives none."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,10 @@ from pipeline.job.data_options import DataOptions
 def with_stated_normalization(
     job: DataOptions, models: Sequence[ModelInputs], feeds: Sequence[Sequence[Feed]]
 ) -> list[list[Feed]]:
-    """A model that states none gets that of another which reads the same pixels, as converters often drop metadata."""
+    """Adds each model's stated normalization to its feeds.
+
+    A model without one gets that of another model which reads the same pixels, since converters often drop metadata.
+    """
     stated = [
         (model.name, feed, found)
         for model, model_feeds in zip(models, feeds)

@@ -1,4 +1,4 @@
-"""A row that holds a whole sequence, as the steps that a model takes it in."""
+"""Cuts a row that holds a whole sequence into the steps that a model takes."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ _VALUES_AT_ONCE = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class StepFeed(Feed):
-    """Its blocks hold an array of `(steps, *shape)` for each row. Windows that overlap share their memory."""
+    """A feed that gives an array of `(steps, *shape)` for each row. Windows that overlap share their memory."""
 
     hop: int | None
 

@@ -1,4 +1,4 @@
-"""From columns of text to a model's ids, mask, segments and positions."""
+"""Tokenizes columns of text into a model's ids, mask, segments and positions."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ _LEAST_SHARE_OF_TABLE = 0.97
 
 @dataclass(frozen=True)
 class Tokens(Reader):
-    """Its blocks hold an `Encoded` for each row."""
+    """A reader that tokenizes text, and gives an `Encoded` for each row."""
 
     tokenizer: Tokenizer
     limit: int | None
@@ -93,7 +93,7 @@ class TokenFeed(Feed):
 
 
 def token_values(encoded: Encoded, role: Role, spec: TensorSpec, tokenizer: Tokenizer) -> Array:
-    """What one input gets for a text, padded if its length is fixed."""
+    """The values that one input gets for a text. They are padded if the input's length is fixed."""
     count = len(encoded.ids)
     given = {"ids": encoded.ids, "mask": 1, "segments": encoded.segments, "positions": range(count)}[role]
     values = np.full(max(spec.shape_signature[-1], count), tokenizer.pad_id * (role == "ids"), spec.dtype)

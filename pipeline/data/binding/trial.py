@@ -1,4 +1,4 @@
-"""Whether columns can feed an input, found out by trying them on the data set's first rows."""
+"""Tries columns on the data set's first rows, to find out whether they can feed an input."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -167,7 +167,7 @@ class Trials:
         return Outcome(feed, unread[0])
 
     def _remark(self, feed: Feed) -> str:
-        """What to add to the reason why a feed does not fit."""
+        """A remark to add to the reason why a feed does not fit."""
         reader = feed.reader
         size = feed.form.size
         if isinstance(reader, Blobs) and holds_audio(self._dataset, reader.names[0]):

@@ -1,4 +1,4 @@
-"""What the formats of annotated pictures share: the column of objects, and the search for the pictures."""
+"""Helpers for all formats of annotated pictures: they build the column of objects, and find the pictures."""
 
 import json
 import posixpath

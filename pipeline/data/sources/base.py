@@ -1,4 +1,4 @@
-"""What a source of rows is, and how one is chosen for a job's data."""
+"""The interface of a source of rows, and the choice of a source for a job's data."""
 
 import importlib
 import math
@@ -34,7 +34,7 @@ class Source(ABC):
     schema: pa.Schema
     rows: int
     folder: Folder
-    """What paths in the data are relative to."""
+    """The folder to which paths in the data are relative."""
     is_positional = False
     """Whether the columns `0`, `1`, ... are a model's inputs in order."""
     names_its_files = False
@@ -48,9 +48,9 @@ class Source(ABC):
     open_questions: Sequence[str] = ()
     """Why metrics on these rows would probably be wrong, each with its remedy."""
     stages: Sequence[int] = ()
-    """If the rows are drawn at random: the places up to which they are a fair sample of all."""
+    """If the rows are drawn at random: the row counts at which the rows so far are a fair sample of all."""
     format = ""
-    """Its name for `--data-format`, where the files are of one."""
+    """The format's name for `--data-format`. It is empty for data that is not in files."""
 
     def seams(self) -> list[int]:
         """The rows at which reading starts cheaply, from 0 to `rows`. Only those two if all rows are alike in that."""

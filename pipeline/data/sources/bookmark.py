@@ -14,7 +14,7 @@ class _Place:
     batches: Iterator[pa.RecordBatch]
     row: int
     unread: pa.RecordBatch | None = None
-    """What is left of the last batch; it starts at `row`."""
+    """The rest of the last batch that was read. It starts at `row`."""
 
 
 class Bookmark:

@@ -1,4 +1,4 @@
-"""Frames that are stored one to a row, as a row for each clip."""
+"""Joins consecutive rows that hold one frame each into one row for each clip."""
 
 from collections.abc import Collection, Iterator, Sequence
 

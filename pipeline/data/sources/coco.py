@@ -75,7 +75,7 @@ def _categories(categories: list[dict[str, Any]], annotations: list[dict[str, An
 
 
 def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
-    """They are most of a file, and would take gigabytes as Python's lists."""
+    """Drops an annotation's polygons. They are most of the file, and would take gigabytes as Python lists."""
     entry.pop("segmentation", None)
     return entry
 

@@ -1,4 +1,4 @@
-"""Where the table is in a text file, as its first lines tell: the delimiter, a title above, a header or none."""
+"""Reads a text file's first lines to find its table: the delimiter, any title above it, and the header."""
 
 import csv
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Which cells of a text table are numbers, and what they are worth. The patterns suit both `re` and Arrow."""
+"""Recognizes and parses the numbers in a text table. The patterns work in both `re` and Arrow."""
 
 import re
 

@@ -30,7 +30,7 @@ U = TypeVar("U")
 
 _HIDDEN = re.compile(r"(^|/)(\.|__MACOSX(/|$)|(Thumbs\.db|desktop\.ini|_SUCCESS)$)")
 _NOTES = re.compile(r"\.(md|txt|json|xml|html|pdf|ya?ml|toml|py|ipynb|sh|log|out|err)$|(^|/)[^./]*$", re.IGNORECASE)
-"""What people keep in an output folder."""
+"""Matches the notes that people keep in an output folder."""
 _WILDCARD = re.compile(r"[*?[]")
 HASHED_BYTES = 32 << 20
 _HASHED_FILES = 2048
@@ -40,7 +40,7 @@ _HASHED_PIECE_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class Folder:
-    """What the names in a data set are relative to."""
+    """The folder to which the file names of a data set are relative."""
 
     location: str
     """The job's own words for the data, which lead to its file system."""
@@ -282,7 +282,10 @@ def _children(filesystem: Any, path: str, recursive: bool) -> list[Any]:
 
 
 def _expand(filesystem: Any, path: str, patterns: Sequence[str]) -> Iterator[Any]:
-    """One level at a time, so that only folders on the way are listed. A folder that matches gives all its files."""
+    """Expands a glob one level at a time, so that only folders on the way are listed.
+
+    A folder that matches gives all its files.
+    """
     if not patterns or list(patterns) == ["**"]:
         yield from _children(filesystem, path, recursive=True)
         return
@@ -352,6 +355,6 @@ def _home_of(name: str) -> str | None:
 
 
 def _is_output(folder: Folder, home: str) -> bool:
-    """That of `diff` has a report and no plan."""
+    """Whether circleval wrote this folder. The folder of `diff` has a report but no plan."""
     has = {name for name in (PLAN, REPORT, SUMMARY) if folder.size_of(f"{home}/{name}") is not None}
     return SUMMARY in has and len(has) > 1

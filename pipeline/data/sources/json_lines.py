@@ -1,4 +1,4 @@
-"""JSON Lines: an object on each line. A line that is none is a bad row."""
+"""JSON Lines: an object on each line. A line that is not an object is a bad row."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Text files, read from the middle."""
+"""Reads any range of a text file's lines, without reading the lines before it."""
 
 import codecs
 import io
@@ -49,7 +49,10 @@ class _Index:
 
 
 class LineFiles(TableFiles):
-    """One pass over a file counts its rows and settles its types; workers then seek to their rows."""
+    """Text files of rows.
+
+    One pass over a file counts its rows and settles its types, and workers then seek to their rows.
+    """
 
     @abstractmethod
     def table(self, texts: Sequence[str]) -> pa.RecordBatch:

@@ -1,4 +1,4 @@
-"""The content of the files that rows name, read only as far as a batch has room for."""
+"""Reads the files that rows name, and stops when a batch is full."""
 
 from collections.abc import Iterator, Sequence
 

@@ -23,9 +23,9 @@ class FileColumn:
     cell: Callable[[bytes, str], Any]
     """Makes a cell from a file's content and name. Raises ValueError for a bad file."""
     folder: Folder | None = None
-    """If it is not the source's."""
+    """The folder of these files, if it is not the source's own."""
     absent: bytes | None = None
-    """What stands for a file that is not there, if that is no fault."""
+    """The content to use for a missing file. With None, a missing file makes a bad row."""
 
     def contents(self, folder: Folder, start: int, stop: int) -> Iterator[Content]:
         return contents_of(self.folder or folder, self.names[start:stop].to_pylist(), self.absent)

@@ -1,4 +1,4 @@
-"""Some rows of a source. They keep the numbers that they have there."""
+"""A subset of a source's rows. The rows keep the numbers that they have in the source."""
 
 import hashlib
 from collections.abc import Iterator, Sequence

@@ -38,7 +38,7 @@ class TableFiles(Source):
     """Files in name order as one table, with a column for each Hive partition."""
 
     damage: tuple[type[Exception], ...] = (OSError, ValueError, EOFError, pa.ArrowException)
-    """What the format's library raises on a bad file."""
+    """The exceptions that the format's library raises on a damaged file."""
 
     @abstractmethod
     def survey(self, name: str, request: Request) -> Contents: ...

@@ -1,4 +1,4 @@
-"""What a transform is."""
+"""The interface of a transform."""
 
 import re
 from abc import ABC, abstractmethod
@@ -26,7 +26,7 @@ class Placement(NamedTuple):
     """Where a picture's pixels have gone: x to `x * scale_x + left`, in an image of `height` and `width`."""
 
     picture: tuple[int, int]
-    """Its own height and width; 0 where the input is no picture."""
+    """The original picture's height and width, or zeros if the input is not a picture."""
     height: int
     width: int
     scale_y: float = 1.0

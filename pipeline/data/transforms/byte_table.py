@@ -1,4 +1,4 @@
-"""What becomes of each of a byte's 256 values, so that pixels are normalized and quantized by one look-up."""
+"""Normalizes and quantizes 8-bit pixels with one look-up, in a table of the result for each of the 256 values."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class ByteTable:
     entries: Array
     """Channel after channel."""
     clipped: Array | None
-    """Which entries are, if any."""
+    """For each entry, whether it was clipped. None if no entry was."""
     offsets: Array
     """Where the entries start for each value of a piece."""
 

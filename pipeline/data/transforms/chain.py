@@ -27,7 +27,10 @@ class Chain:
     spec: TensorSpec
     passes_codes: bool
     table_channels: int | None
-    """If only a value's channel has a say in its arithmetic, their number. Bytes then go through a table."""
+    """The number of channels, if a value's result depends only on itself and its channel.
+
+    Bytes then go through a table.
+    """
     _tables: dict[np.dtype[Any], ByteTable | None] = field(default_factory=dict)
 
     @classmethod

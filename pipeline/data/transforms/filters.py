@@ -12,7 +12,7 @@ from interpreter.ir.types import Array
 
 _MOST_ASPECT = 100
 _LONGEST_SIDE = 1 << 14
-"""It bounds the tables of weights, which are kept."""
+"""Larger pictures are left to Pillow, which bounds the tables of weights that are kept."""
 _target = cache(native.host_target)
 
 

@@ -66,7 +66,7 @@ def _opencv_bytes(images: Array, height: int, width: int) -> Array:
 
 
 def _pillow(images: Array, height: int, width: int, method: str) -> Array:
-    """Its filters smooth when they shrink."""
+    """Resizes with Pillow's filters, which smooth the picture when they shrink it."""
     from PIL import Image
 
     resampling = Image.Resampling["BOX" if method == "area" else method.upper()]

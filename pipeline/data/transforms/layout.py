@@ -1,4 +1,4 @@
-"""The order of a sample's axes, and its colours."""
+"""Transforms that reorder a sample's axes or its colour channels."""
 
 import math
 from dataclasses import dataclass

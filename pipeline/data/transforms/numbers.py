@@ -1,4 +1,4 @@
-"""What a sample's numbers mean, and their way into an input's type without ever wrapping or truncating one."""
+"""Normalizes a sample's numbers, and converts them to an input's type without wrapping or truncating any."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -27,7 +27,7 @@ library = partial(from_extra, extra="text")
 
 @dataclass(frozen=True)
 class Tokenizer(ABC):
-    """It compares by its content. What the library raises on a damaged one, it raises when it is first used."""
+    """A tokenizer that is made from a file's content, and compares equal by it. Damage shows only at its first use."""
 
     content: bytes = field(repr=False)
     origin: str = field(compare=False)
@@ -41,7 +41,7 @@ class Tokenizer(ABC):
 
     @property
     def identity(self) -> str:
-        """What stands for this tokenizer in a job's fingerprint."""
+        """A text that identifies this tokenizer in a job's fingerprint."""
         return f"one with the SHA-256 {self.digest[:16]}"
 
     @property
@@ -63,7 +63,7 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, texts: Sequence[str], limit: int | None = None) -> Encoded:
-        """One text or a pair, with the special tokens. Of a pair, the longer is cut first."""
+        """Encodes one text or a pair, with the special tokens. If a pair is too long, the longer text is cut first."""
 
     @abstractmethod
     def decode(self, ids: Sequence[int]) -> str: ...
@@ -184,7 +184,10 @@ class JsonTokenizer(Tokenizer):
 
 
 class SentencePiece(Tokenizer):
-    """Its file does not say which special tokens a model expects, so those that it has decide."""
+    """A SentencePiece model.
+
+    The file does not say which special tokens go around a text, so that is inferred from those that it has.
+    """
 
     @cached_property
     def _processor(self) -> Any:
@@ -194,7 +197,7 @@ class SentencePiece(Tokenizer):
 
     @cached_property
     def _marks(self) -> tuple[list[int], list[int]]:
-        """What goes before the first text, and after each."""
+        """The special tokens that go before the first text, and those that go after each text."""
         processor = self._processor
         first, separator = processor.piece_to_id(["[CLS]", "[SEP]"])
         if processor.unk_id() not in (first, separator):

@@ -1,4 +1,4 @@
-"""Where a model's tokenizer comes from: a file, a folder, Hugging Face's hub, or the model's metadata."""
+"""Finds a model's tokenizer: in a file, in a folder, on Hugging Face's hub, or in the model's metadata."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from pipeline.storage.text import decoded
 _FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.txt")
 _SETTINGS = "tokenizer_config.json"
 SETTINGS_FILES = (_SETTINGS, "generation_config.json", "preprocessor_config.json", "chat_template.jinja")
-"""They are read from beside a tokenizer's file, and so must travel with it."""
+"""These files are read from beside a tokenizer's file, so `submit` must upload them with it."""
 _BERT_MARKS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
@@ -54,7 +54,10 @@ def file_beside(location: str, name: str) -> bytes | None:
 
 
 def settings_beside(location: str | None, name: str) -> dict[str, Any]:
-    """One of the JSON files that Hugging Face saves with a tokenizer; empty if it is not there. Raises `JobRefused`."""
+    """Reads one of the JSON files that Hugging Face saves with a tokenizer.
+
+    It is empty if the file is missing. Raises `JobRefused`.
+    """
     with _refusing(f"settings in {name}"):
         content = location and file_beside(location, name)
         if not isinstance(settings := json.loads(decoded(content, name)) if content else {}, dict):
@@ -144,7 +147,7 @@ def _of_file(name: str, content: bytes, beside: Callable[[str], bytes | None], o
 
 
 def _lines(content: bytes, name: str) -> list[str]:
-    """Not by `splitlines`, since some tokens are characters that it splits at."""
+    """Splits a vocabulary into lines. `splitlines` would be wrong, since it splits at characters that are tokens."""
     return [line.strip(" \t") for line in re.split(r"\r\n?|\n", decoded(content, name).rstrip("\r\n"))]
 
 
@@ -172,7 +175,7 @@ def _words(lines: list[str], delimiter: str, origin: str) -> Tokenizer:
 
 
 def _template(first: list[str], second: list[str], ids: dict[str, int]) -> Any:
-    """What puts special tokens around the text `$A`, and around `$B`, the second text of a pair."""
+    """The post-processor that puts special tokens around the text `$A`, and around a pair's second text `$B`."""
     make = library("tokenizers").processors.TemplateProcessing
     if not has_new_interface():
         marks = [(mark, ids[mark]) for mark in sorted({*first, *second} - {"$A", "$B"})]

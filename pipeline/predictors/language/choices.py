@@ -1,4 +1,4 @@
-"""How likely a language model finds each choice after a context."""
+"""Computes how likely a language model finds each choice after a context."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Question:
     """The choices as the data has them."""
     context: Array
     continuations: list[Array]
-    """These two are token ids."""
+    """The token ids of each choice. `context` has those of the prompt."""
     likelihoods: Array
     is_greedy: Array
     """For each choice, whether greedy generation would give it."""
@@ -52,7 +52,7 @@ class Question:
 
 
 class _Target(NamedTuple):
-    """One token of one choice."""
+    """One token of one choice, whose likelihood is wanted."""
 
     question: Question
     choice: int

@@ -41,7 +41,7 @@ class WindowInvoker(LanguageInvoker):
     """Whether each window begins with the first token of its document."""
     keeps_logits: bool
     mask_name: str | None
-    """What the attention mask is called, if the data has one."""
+    """The name of the attention mask, if the data has one."""
 
     @property
     def description(self) -> str:
@@ -115,7 +115,7 @@ def invoke_side_by_side(invokers: Sequence[WindowInvoker], calls: Sequence[Call]
 
 
 class _Scores:
-    """What is kept of all the models' logits for a batch."""
+    """The figures that are kept of all the models' logits for a batch."""
 
     def __init__(self, invokers: Sequence[WindowInvoker], documents: list[Array]) -> None:
         self._invokers = invokers

@@ -1,4 +1,4 @@
-"""What one call of a language model gets."""
+"""Builds the inputs for one call of a language model."""
 
 from collections.abc import Sequence
 

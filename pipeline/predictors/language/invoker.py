@@ -1,4 +1,4 @@
-"""What all ways of calling a language model share."""
+"""The base class of the invokers that call a language model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What generation and multiple choice share: a language model that is called on a column of prompts."""
+"""The base class for generation and multiple choice, which call a language model on a column of prompts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from pipeline.predictors.language.invoker import LanguageInvoker
 from pipeline.predictors.language.prompts import Prompter
 
 MOST_SEQUENCES = 96
-"""So many prompts are answered side by side at most. More would not make the products faster."""
+"""The most prompts that are answered side by side. More would not make the products faster."""
 _CACHE_BYTES = 1 << 30
 _COPIES_OF_A_PASSED_CACHE = 3
 
@@ -43,7 +43,7 @@ class PromptInvoker(LanguageInvoker):
         return max(1, min(most, _CACHE_BYTES // self._bytes_for(tokens)))
 
     def _bytes_for(self, tokens: int) -> int:
-        """One sequence's caches, and its logits."""
+        """The bytes of one sequence's caches and logits."""
         language = self.language
         caches = tokens * language.in_place.bytes_per_place if language.in_place else language.cache_bytes
         logits = 4 * (language.scoring.size or tokens) * language.logits.shape[-1]

@@ -1,4 +1,4 @@
-"""From a row's prompt to its token ids: the chat template, and the start and stop tokens."""
+"""Turns a row's prompt into token ids, with the chat template and the start token. It also finds the stop tokens."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -57,7 +57,7 @@ class Prompter:
 
     @property
     def settings(self) -> Mapping[str, str]:
-        """What stands for this prompter in a job's fingerprint."""
+        """The settings that identify this prompter in a job's fingerprint."""
         chat = hashlib.sha256(repr(self.chat).encode()).hexdigest()[:16]
         return {"tokenizer": self.tokenizer.identity if self.tokenizer else "none", "chat settings": chat}
 
@@ -128,7 +128,7 @@ class Prompter:
 
     @cached_property
     def _template(self) -> jinja2.Template:
-        """It comes with a model, and so runs in a sandbox."""
+        """The chat template. It comes from a model's file, so it runs in a sandbox."""
         environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )

@@ -1,4 +1,4 @@
-"""From the logits of one token to the few numbers that are kept of them.
+"""Reduces one token's logits to the few numbers that are kept, such as its loss.
 
 A token's logits fit the processor's cache, and a window's do not, so they are taken a few hundred kilobytes at a time.
 """
@@ -13,7 +13,7 @@ from pipeline.tensors import within_rounding
 TOKEN = np.dtype([("loss", "f4"), ("top", "i4"), ("kl", "f4"), ("is_same", "?"), ("is_close", "?")])
 """The true token's negative log-probability, the likeliest token, and how the logits differ from the first model's."""
 _PROBED = 8
-"""So many logits of a token tell whether comparing all of them is worth the time."""
+"""So many of a token's logits are compared first, to see whether comparing all of them is worth the time."""
 
 
 def reduced(logits: Sequence[Array], targets: Array) -> Array:

@@ -1,1 +1,1 @@
-"""Things in pictures: the decoders of each family of detectors, and the predictor that uses them."""
+"""Object detection: a decoder for each family of detectors, and the predictor that uses them."""

@@ -1,4 +1,4 @@
-"""Which decoder a model gets; and two that are short: MoveNet's, and a function of the user's."""
+"""Chooses a model's decoder. It also has two short ones: MoveNet's, and the one that calls a user's function."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,10 @@ _POINTS = 17
 
 
 class MoveNet(Decoder):
-    """One pose as y, x and confidence for each point; or several, each followed by its box and its score."""
+    """Decodes MoveNet.
+
+    It gives one pose, as y, x and confidence for each point; or several, each followed by its box and its score.
+    """
 
     name = "movenet"
     classes = 1

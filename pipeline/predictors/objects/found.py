@@ -1,4 +1,4 @@
-"""What a model found in one picture, and what a decoder is."""
+"""The objects that a model found in one picture, and the interface of a decoder."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Detector:
-    """What there is to know of a model before it is decoded."""
+    """All that is known about a model when its decoder is made."""
 
     name: str
     outputs: Mapping[str, Output]

@@ -105,7 +105,7 @@ class Yolo8(Decoder):
 
 
 class Yolo5(Yolo8):
-    """The same with three anchors for each cell, and an objectness before the classes."""
+    """Like YOLOv8, but with three anchors for each cell, and an objectness before the classes."""
 
     name = "yolov5"
     _first_score = BOX_FIELDS + 1

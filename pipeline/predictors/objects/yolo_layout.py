@@ -1,4 +1,4 @@
-"""What the numbers in a YOLO's output mean. That is settled once for each model, before any picture is decoded."""
+"""Works out what the numbers in a YOLO's output mean, once for each model and before any picture is decoded."""
 
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -103,7 +103,10 @@ def _has_corners(sample: Array) -> bool:
 
 
 def _axis_of_fields(shape: tuple[int, ...], anchors: set[int], first_score: int, others: int) -> int:
-    """It is not that of the anchors, or has room for just the classes, or is the shorter."""
+    """Which axis holds an entry's fields.
+
+    It is the one that does not count anchors, or else the one that fits the classes, or else the shorter.
+    """
     return min(
         (1, 0),
         key=lambda axis: (

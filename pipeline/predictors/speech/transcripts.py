@@ -1,4 +1,4 @@
-"""What all speech models share: a row is a clip's samples, and its prediction is a text."""
+"""The base classes of speech recognition, in which a row is a clip's samples and its prediction is a text."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ TOKEN_IDS = "token_ids"
 
 @dataclass(frozen=True)
 class SpeechInvoker(Invoker):
-    """Its one output has the ids of what was said."""
+    """The base class for speech models. It gives one output, with the token ids of what was said."""
 
     @abstractmethod
     def listen(self, runners: Sequence[Runner], clip: Array) -> list[int]:

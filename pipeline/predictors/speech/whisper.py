@@ -45,7 +45,7 @@ def log_mel(samples: Array, bands: int) -> Array:
 
 @dataclass(frozen=True)
 class WhisperInvoker(SpeechInvoker):
-    """Its `model` takes the features."""
+    """Runs Whisper. Its `model` is the signature that takes the log-mel features."""
 
     decoder: Model | None
     """The signature that takes the encoder's output, tokens, and perhaps a mask. None if `model` gives the ids."""

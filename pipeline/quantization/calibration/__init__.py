@@ -1,1 +1,1 @@
-"""What the data tells of a float model: the spread of its tensors, and of its layers' inputs."""
+"""Runs a float model on the calibration rows, and collects statistics of its tensors and its layers' inputs."""

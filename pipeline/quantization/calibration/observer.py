@@ -1,4 +1,4 @@
-"""Calibration's part in a sweep: it watches every call of the model, whichever way the task makes those."""
+"""Watches every call of the float model during calibration, however the task makes those calls."""
 
 import math
 import zlib
@@ -88,7 +88,7 @@ class Observer(Consumer[Statistics]):
 
 @dataclass(frozen=True)
 class Observing(Predictor[Seen]):
-    """Its prediction is what the observer sees while the one model is invoked as the job would invoke it."""
+    """A predictor that runs the float model as the job would, and gives what the observer saw as its prediction."""
 
     observer: Observer
 
@@ -181,7 +181,10 @@ def _blocks(rows: Any) -> list[tuple[slice, Array]]:
 
 
 def _channel_extremes(pictures: Array) -> tuple[Array, Array]:
-    """Whole lines of pixels first, as numpy is slow along a short axis."""
+    """Each channel's least and greatest value.
+
+    It reduces whole lines of pixels first, since numpy is slow along a short axis.
+    """
     lines = pictures.reshape(-1, *pictures.shape[-2:])
     return lines.min(axis=0).min(axis=0), lines.max(axis=0).max(axis=0)
 

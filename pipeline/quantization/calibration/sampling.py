@@ -1,4 +1,4 @@
-"""Which of a row's values are counted. The row's content decides, so batches, shards and workers do not."""
+"""Picks which of a row's values are counted. Only the row's content decides, and not its batch, shard or worker."""
 
 import math
 from dataclasses import dataclass

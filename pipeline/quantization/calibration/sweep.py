@@ -1,4 +1,4 @@
-"""The sweep that calibrates, and its outcome by the float model's own values and nodes."""
+"""Runs the calibration, and returns its statistics for each value and node of the float model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

@@ -1,1 +1,1 @@
-"""From a float module and a precision for each layer to a quantized module."""
+"""Rewrites a float module into a quantized one, given a precision for each layer."""

@@ -1,4 +1,4 @@
-"""A quantized module from a precision for each layer. What the target cannot compute so falls back."""
+"""Builds a quantized module. A node that the target cannot run in its layer's precision gets a wider one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -17,13 +17,16 @@ from pipeline.quantization.weights.rounding import Rounded, corrects_bias, round
 _BLOCK = 32
 _LEAST_BLOCK_CHANNELS = 4
 _BIAS_CODES = {DType.INT32: 2.0**30, DType.INT64: 2.0**40}
-"""These leave room for the sum of products."""
+"""The largest code of a bias, by its type. These leave room for the sum of products."""
 _LEAST_MULTIPLIER = 2.0**-31
 
 
 @dataclass
 class Constants:
-    """It keeps what it has rounded, since a search builds many models from the same weights."""
+    """Rounds layers' weights and biases.
+
+    It keeps the results, since a search builds many models from the same weights.
+    """
 
     layers: Layers
     calibration: Calibration

@@ -1,4 +1,4 @@
-"""Which nodes can compute on codes, by TFLite's rules and by what calibration has seen."""
+"""Decides which nodes can compute on integers, from TFLite's rules and from what calibration has seen."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -72,7 +72,7 @@ def _carriers(graph: Graph) -> set[Value]:
 
 
 class Drawback(NamedTuple):
-    """What is wrong with a quantized node on its target."""
+    """A reason why a node should not be quantized on its target."""
 
     node: Node
     reason: str

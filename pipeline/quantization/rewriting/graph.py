@@ -1,4 +1,4 @@
-"""One graph, node by node in the precision that each was given, with conversions where neighbours differ."""
+"""Rewrites one graph node by node, and inserts conversions between neighbours of different precisions."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace

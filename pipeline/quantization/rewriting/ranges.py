@@ -1,4 +1,4 @@
-"""One scale and zero point for a whole tensor."""
+"""Chooses the scale and the zero point of an activation tensor."""
 
 import math
 

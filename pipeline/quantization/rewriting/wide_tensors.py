@@ -1,4 +1,4 @@
-"""Tensors whose values do not fit into one range of 8 bits."""
+"""Finds the tensors whose values are too far apart for one 8-bit range."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What a search reads from a comparison's summary."""
+"""Reads the figures that the search needs from a comparison's summary."""
 
 import math
 

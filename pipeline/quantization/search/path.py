@@ -1,4 +1,4 @@
-"""From the smallest model to the most faithful, by always taking the step that removes the most noise for its bytes."""
+"""Orders the steps from the smallest model to the most accurate one, by the noise that each removes for its bytes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
 
 def estimated_bytes(layer: Layer, layers: Layers, precision: Precision) -> float:
-    """It only orders the steps. Real files decide what fits."""
+    """Estimates a layer's size, only to order the steps. Whether a model fits is decided on real files."""
     size = layer.parameters * (0.5 if precision.weights is DType.INT4 else precision.weights.numpy.itemsize)
     channels = sum(layers.weights[node].channels for node in layer.nodes if node in layers.weights)
     if precision.is_integer:
@@ -49,7 +49,7 @@ def steps_up(choices: Mapping[Layer, Sequence[Choice]]) -> list[Step]:
 
 
 def _hull(layer: Layer, choices: Sequence[Choice]) -> Iterator[Step]:
-    """Its steps, whose gains fall. A choice that is better at no cost in bytes counts as costing one."""
+    """A layer's steps up, with falling gains for each byte. A better choice that adds no bytes counts as adding one."""
     now, *rest = choices
     most = float("inf")
     while rest := [choice for choice in rest if choice.noise < now.noise]:

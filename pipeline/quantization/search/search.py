@@ -133,7 +133,7 @@ class Search:
         return {**self._uniform(self.ladder[0]), **{step.layer: step.choice.precision for step in steps}}
 
     def _uniform(self, precision: Precision) -> Plan:
-        """But a layer that may not have it gets its lowest rung."""
+        """The plan with all layers in one precision. A layer that may not have it gets its lowest one."""
 
         def precision_of(layer: Layer) -> Precision:
             allowed = [choice.precision for choice in self._allowed[layer]]

@@ -1,1 +1,1 @@
-"""From real weights to codes."""
+"""Rounds real weights to integer codes."""

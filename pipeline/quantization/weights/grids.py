@@ -1,4 +1,4 @@
-"""The values that a line of weights can take, and the search for the best of them without regard to other columns."""
+"""Searches for each channel's best scale, judging each weight's rounding error by itself."""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -1,4 +1,4 @@
-"""Any layer's weights as `[groups, channels, depth]`, in which a line is what one output channel multiplies by."""
+"""Reshapes any layer's weights to `[groups, channels, depth]`, with one line for each output channel."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A layer's weights as codes, as close in their effect on the calibration rows as the time allows."""
+"""Rounds a layer's weights so that its results on the calibration rows change as little as possible."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -158,7 +158,10 @@ def _as_array(value: Any) -> Array:
 def _ports_on_trial(
     function: Function, suggested: SuggestedInputs, preferred: Layout | None
 ) -> tuple[list[TensorSpec], list[TensorSpec]]:
-    """Its inputs and its outputs. A picture is tried with its channels last, and with them first."""
+    """Tries the function, to learn its inputs and outputs.
+
+    A picture is tried with its channels last, and with them first.
+    """
     layouts = dict.fromkeys([preferred or _layout_of(suggested.specs), "hwc", "chw"])
     attempts = dict.fromkeys(tuple(_in_layout(spec, layout) for spec in suggested.specs) for layout in layouts)
     failures = []

@@ -1,4 +1,7 @@
-"""The runtimes that ship. Each model gets a child process, so that neither a crash nor a log reaches the worker."""
+"""The real runtimes: LiteRT, TFLite Micro and onert.
+
+Each model gets a child process, so that neither a crash nor a log reaches the worker.
+"""
 
 import weakref
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""The file that a runtime gets: the user's own bytes wherever it can read those."""
+"""Chooses the file that a runtime gets. It is the user's own file wherever the runtime can read that."""
 
 import tempfile
 from dataclasses import replace

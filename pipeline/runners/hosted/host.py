@@ -33,7 +33,7 @@ _LACKING_KERNEL = re.compile(r"unsupported [a-z ]*type|unresolved custom op|Flex
 
 
 class ModelFacts(NamedTuple):
-    """What the runtimes cannot tell of a file by themselves."""
+    """Facts about a file that the runtimes cannot tell by themselves."""
 
     suffix: str
     entry: Entry | None
@@ -201,7 +201,10 @@ def _session_for(runtime: str, path: str, model: ModelFacts) -> Session:
 
 
 class Host:
-    """Its methods are the requests. A string, in place of an answer or of a row's outputs, says why there is none."""
+    """Serves the parent's requests, each of which is a method.
+
+    A string in place of an answer, or of a row's outputs, is an error message.
+    """
 
     def __init__(self) -> None:
         self._timed: dict[int, tuple[Session, Row]] = {}

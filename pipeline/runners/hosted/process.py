@@ -46,7 +46,7 @@ class HostProcess:
         self._end()
 
     def call(self, method: str, *arguments: Any) -> Any:
-        """One of `Host`'s."""
+        """Calls a method of `Host` in the child process."""
         with ExitStack() as on_failure:
             on_failure.callback(self._end)
             try:

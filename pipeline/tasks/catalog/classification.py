@@ -41,7 +41,7 @@ _MOST_CLASSES_SORTED_AS_TEXT = 1 << 16
 
 
 def top_metric(k: int, classes: int | None = None) -> Metric:
-    """It is not shown if there are so few classes that nothing can miss it."""
+    """The metric of the top `k`. It is hidden if there are so few classes that every row meets it."""
     column = "correct" if k == 1 else f"in_top{k}"
     shown = k < (classes or math.inf)
     return Metric(
@@ -175,7 +175,7 @@ def _has_head(setup: TaskSetup) -> Callable[[Output], bool]:
 
 
 def _why_classes(setup: TaskSetup, output: Output) -> str | None:
-    """What says, without labels, that the output names a class."""
+    """The reason to think, without labels, that the output names a class. None if there is none."""
     if output.last_op == "SOFTMAX":
         return f"the output {output.name!r} is a softmax"
     if output.metadata.labels:

@@ -56,7 +56,7 @@ _METRICS = (*_SCORED, *(metric.agreement for metric in _SCORED if metric.key in 
 class ObjectScorer(Scorer[Detected, list[Objects]]):
     predictor: Detections
     annotations: Annotations | None
-    """What reads the labels. Without them, the baseline's confident detections are the truth."""
+    """The reader of the labels. Without labels, the baseline's confident detections are the truth."""
     category_names: Mapping[int, str]
 
     def truth(self, records: pa.RecordBatch, baseline: Predicted[Detected]) -> list[Objects]:

@@ -36,7 +36,7 @@ _METRICS = (Metric("si_sdr", "SI-SDR", "decibels", interval="student", column="s
 @dataclass(frozen=True)
 class AudioScorer(Scorer[list[Array], list[Array]]):
     clean: Audio | None
-    """What reads the labels; None for a column of numbers."""
+    """The reader of the labels. It is None if they are a column of numbers."""
 
     def truth(self, records: pa.RecordBatch, baseline: object) -> list[Array]:
         if self.clean is None:

@@ -1,4 +1,4 @@
-"""Greedy text for each prompt, held against the labels and against the baseline's text."""
+"""Text generation: each prompt's greedy answer is compared with the label, or with the baseline's answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -175,7 +175,7 @@ def _is_picture(output: Output) -> bool:
 
 
 def _picture_output(setup: TaskSetup, participant: Participant, first: Output) -> PictureOutput:
-    """A model that does not say otherwise gives pixels as it takes them."""
+    """Describes a model's output picture. Unless the model says otherwise, its pixels are on the scale of its input."""
     key = setup.counterpart(participant, first, "picture", _is_picture)
     output = participant.outputs[key]
     feed = setup.picture_feed(participant)

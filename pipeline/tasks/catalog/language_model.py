@@ -146,7 +146,7 @@ class TokenTotals(Totals):
 
 
 def _recognize_early(setup: JobSetup) -> str | None:
-    """Only for text: a job on ids may be there to store the logits."""
+    """Recognizes this task only for text, since a job on token ids may be meant to store the logits."""
     first = setup.models[0]
     has_steps = any(model.spec.stream or model.spec.hop or model.spec.reduce for model in setup.models)
     if setup.options.label or has_steps or not first.has_tokenizer or not (predicts_tokens(first) or has_cache(first)):

@@ -54,7 +54,7 @@ _METRICS = (
 class MaskScorer(Scorer[list[Mask], list[Array]]):
     predictor: Masks
     chains: Sequence[Chain]
-    """What happens to each participant's picture, and so to its mask."""
+    """The transforms of each participant's picture, which its mask has to follow."""
     classes: ClassReader
     ignore: int | None
     white_is_one: bool

@@ -85,7 +85,7 @@ class _Window(NamedTuple):
 
 @dataclass(frozen=True)
 class WordInvoker(Invoker):
-    """Its output has the scores at each word's first token. A long row is cut between words."""
+    """Gives the scores at each word's first token. A row that is too long for the model is cut between words."""
 
     column: str
     tokenizer: Tokenizer
@@ -138,7 +138,7 @@ class WordInvoker(Invoker):
         call.runners[0].run(self._inputs(list(self._windows(0, ["a"]))))
 
     def _tokens_of(self, word: str) -> list[int]:
-        """A word that has none, such as a control character, is read as a full stop."""
+        """A word's tokens. A word without any, such as a control character, is read as a full stop."""
         return self.tokenizer.encode_bare(f" {word}") or self.tokenizer.encode_bare(" .") or [self.tokenizer.pad_id]
 
     def _windows(self, row: int, words: Sequence[str]) -> Iterator[_Window]:

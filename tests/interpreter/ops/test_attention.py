@@ -20,7 +20,7 @@ def weights(rng):
 def step(weights, x, keys, values, at, seen):
     """The result; it attends to the first `seen` positions, and writes to the caches."""
     query, key, value = (weights[:3].astype(float) @ x.ravel()).reshape(3, HEADS, DEPTH)
-    query, key = ((each[:, :2] + 1j * each[:, 2:]) * np.exp(1j * at * FREQUENCIES) for each in (query, key))
+    query, key = ((vectors[:, :2] + 1j * vectors[:, 2:]) * np.exp(1j * at * FREQUENCIES) for vectors in (query, key))
     query, keys[0, at], values[0, at] = np.hstack([query.real, query.imag]), np.hstack([key.real, key.imag]), value
     heads = []
     for head in range(HEADS):
@@ -39,7 +39,7 @@ def token_rows(rng, positions, causal=True):
     angles = np.tile(at * FREQUENCIES, 2)[:, None, None]
     mask = np.where(causal & (np.arange(LENGTH) > at), -np.inf, 0)[:, None, None, None]
     floats = rng.standard_normal((len(at), 1, 1, WIDTH)), np.cos(angles), np.sin(angles), mask
-    return [*(each.astype(np.float32) for each in floats), at]
+    return [*(operand.astype(np.float32) for operand in floats), at]
 
 
 def with_fed_caches(weights):
@@ -65,7 +65,9 @@ def test_without_a_mask_it_sees_whole_pages_and_nothing_beyond(weights, rng):
     for row, seen in enumerate(pages):
         caches[:, row, 0, seen:] = np.nan
     got = run(with_fed_caches(weights), [*caches, *tokens])[:1]
-    results = [step(weights, tokens[0][row], *caches[:, row], *each) for row, each in enumerate(zip(positions, pages))]
+    results = [
+        step(weights, tokens[0][row], *caches[:, row], *given) for row, given in enumerate(zip(positions, pages))
+    ]
     assert_same_outputs(got, [results])
 
 

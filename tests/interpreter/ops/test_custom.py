@@ -21,7 +21,7 @@ def registrations_are_undone(monkeypatch):
 def model(*constants, shape=(3,), out=((3,),), data=None, **options):
     b = Builder()
     stored = custom("Mine", **options) if data is None else {"code": "Mine", "data": data}
-    return b.finish(*b.op("CUSTOM", b.input(shape), *constants, out=[b.tensor(each) for each in out], **stored))
+    return b.finish(*b.op("CUSTOM", b.input(shape), *constants, out=[b.tensor(result) for result in out], **stored))
 
 
 def test_an_operator_is_refused_until_it_has_a_kernel():

@@ -208,8 +208,8 @@ def test_a_departure_is_real_and_reported_and_its_near_miss_is_neither(runtime, 
 @pytest.mark.parametrize("target", ["litert", pytest.param("tflite-micro", marks=needs_micro)])
 def test_the_faults_of_the_reference_are_told_of_other_runtimes_wherever_they_hold(target):
     texts = [(text, part) for _, text, *parts in CASES for part in parts]
-    found = outcomes(target, target, [model(*each) for each in texts])
-    assert [each for each, (departures, agrees) in zip(texts, found) if not (departures or agrees)] == []
+    found = outcomes(target, target, [model(*text) for text in texts])
+    assert [text for text, (departures, agrees) in zip(texts, found) if not (departures or agrees)] == []
 
 
 @pytest.mark.parametrize("name", ["narrow_window", "long_softmax"])

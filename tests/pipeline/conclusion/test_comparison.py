@@ -147,7 +147,7 @@ def test_saved_outputs_that_cannot_be_the_models_are_refused(bench, model, saved
 )
 def test_outputs_pair_by_name_by_shape_or_as_told(bench, rng, ours, theirs, mapping):
     summary = bench.run({"a": heads(*ours), "b": heads(*theirs)}, {"x": rng.random((3, 4))}, pair_output=mapping)
-    assert [(each["output"], each["verdict"]) for each in summary["comparisons"]] == [
+    assert [(comparison["output"], comparison["verdict"]) for comparison in summary["comparisons"]] == [
         ("p", "identical"),
         ("q", "identical"),
     ]
@@ -172,7 +172,7 @@ def test_outputs_pair_by_their_tensors_where_only_one_model_has_a_signature(benc
     a, b = heads(("p", "NEG", 2), ("q", "ABS", 2)), heads(("q", "ABS", 2), ("p", "NEG", 2))
     a.signatures.append(Signature("main", a.graphs[0], {"x": 0}, {"first": 0, "second": 1}))
     summary = bench.run({"a": a, "b": b}, {"x": rng.random((3, 4))})
-    assert [each["verdict"] for each in summary["comparisons"]] == ["identical"] * 2
+    assert [comparison["verdict"] for comparison in summary["comparisons"]] == ["identical"] * 2
 
 
 def test_an_output_that_one_model_lacks_is_named(bench):

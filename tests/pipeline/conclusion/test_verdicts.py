@@ -24,7 +24,7 @@ def test_a_segmenter_is_judged_by_its_classes_and_not_by_its_pixels(bench):
     assert found["metrics"]["pixel_accuracy_drop"] < 0
     assert found["verdict"] == "worse"
     assert found["metrics"]["mean_iou_drop_low"] > 0.3
-    assert {each["class"] for each in found["classes_lost"]} == {2, 3}
+    assert {lost["class"] for lost in found["classes_lost"]} == {2, 3}
     assert "top1_match" not in found["metrics"]
 
 

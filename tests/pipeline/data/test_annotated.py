@@ -140,7 +140,7 @@ def test_every_export_gives_the_same_objects(tmp_path, form):
     dataset, (first, second) = read(tmp_path, SAME[form])
     assert [(row["image"]["bytes"], row[FAULTS]) for row in (first, second)] == [(A, None), (B, None)]
     names, boxes = dataset.categories("label"), np.array(first["label"]["bbox"])
-    assert list(names.values()) == [names[each] for each in first["label"]["category"]] == ["cat", "dog"]
+    assert list(names.values()) == [names[category] for category in first["label"]["category"]] == ["cat", "dog"]
     if form.startswith("voc"):
         boxes[:, 2:] -= boxes[:, :2]
     if form.startswith("yolo"):

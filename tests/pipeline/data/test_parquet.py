@@ -35,8 +35,8 @@ def write(path, label, feature):
     ],
 )
 def test_hugging_faces_names_are_found_and_need_not_be_in_every_part(model, tmp_path, label, feature):
-    for name, own in (("a", None), ("b", feature), ("c", None)):
-        write(tmp_path / f"{name}.parquet", label, own)
+    for name, metadata in (("a", None), ("b", feature), ("c", None)):
+        write(tmp_path / f"{name}.parquet", label, metadata)
     fed = feed(model(x=tensor((1,))), tmp_path)
     assert (fed.dataset.categories("label"), fed.column("label")) == ({0: "cat", 1: "dog"}, [label] * 3)
 

@@ -228,12 +228,12 @@ def test_overwrite_deletes_what_we_wrote_and_nothing_else(example):
     example.trap("reject", 3)
     pipeline.run(example.keys(max_errors=1, shard_rows=4, passes="none"))
     example.release(3)
-    own = [example.out / name for name in ("notes.txt", "results/_notes.txt", "errors/part-mine.txt")]
-    for path in own:
+    users_files = [example.out / name for name in ("notes.txt", "results/_notes.txt", "errors/part-mine.txt")]
+    for path in users_files:
         path.write_text("mine")
     pipeline.run(example.keys(overwrite=True))
     example.assert_complete()
-    assert [path.read_text() for path in own] == ["mine"] * 3
+    assert [path.read_text() for path in users_files] == ["mine"] * 3
 
 
 @pytest.mark.parametrize("name", ["summary.json", "plan.json", "results/part-0.parquet"])

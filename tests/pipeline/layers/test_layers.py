@@ -133,7 +133,7 @@ def test_rows_of_different_lengths_and_a_conversion_that_is_to_blame(bench, rng)
     bench.run({"a": model(None), "b": model(0.5)}, {"x": rows}, layers=True)
     layers = bench.table("layers.parquet")
     assert layers["op"] == ["ABS", "QUANTIZE", "DEQUANTIZE", "SQRT"]
-    assert [own == np.inf for own in layers["own_sqnr_db"]] == [True, False, True, True]
+    assert [sqnr == np.inf for sqnr in layers["own_sqnr_db"]] == [True, False, True, True]
     assert layers["rows"] == [4] * 4
 
 
@@ -224,4 +224,4 @@ def test_int8_resnet_loses_nothing_and_int4_weights_do(bench):
     job = {"models": models, "data": SHARED / "datasets/cifar10_test_2000.parquet", "out": bench.out}
     summary = pipeline.compare(job | {"label": "label", "workers": 0, "target": "litert-reference"})
     assert [model["metrics"]["top1"] for model in summary["models"]] == [0.8635, 0.864, 0.5495]
-    assert [each["verdict"] for each in summary["comparisons"]] == ["no significant difference", "worse"]
+    assert [comparison["verdict"] for comparison in summary["comparisons"]] == ["no significant difference", "worse"]

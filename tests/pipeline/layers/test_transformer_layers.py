@@ -120,9 +120,9 @@ def test_a_short_name_keeps_its_block_and_its_layer():
 def test_the_report_sums_up_the_blocks(bench):
     layers = study(bench, attention(-np.inf), attention(-np.inf, spoiled=1))[1]
     section = block_section(list(layers.values()))
-    found = [(each["name"], each["layers"], each["worst"] and each["worst"]["role"]) for each in section["blocks"]]
+    found = [(block["name"], block["layers"], block["worst"] and block["worst"]["role"]) for block in section["blocks"]]
     assert found == [("BertLayer_0", 4, None), ("BertLayer_1", 4, "Linear_q"), ("BertLayer_2", 4, None)]
-    assert [each["sqnr_db"] for each in section["blocks"]] == [
+    assert [block["sqnr_db"] for block in section["blocks"]] == [
         layers[name_of(at, "Softmax_s")]["sqnr_db"] for at in range(3)
     ]
     assert [(role["layers"], role["worst"]["block"]) for role in section["roles"]] == [(3, "BertLayer_1")]

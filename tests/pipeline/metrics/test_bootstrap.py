@@ -28,7 +28,7 @@ def classes(rng):
 def scores(rng):
     labels, noise = rng.integers(0, 2, POPULATION), rng.normal(size=(2, POPULATION))
     both = labels + noise[0], labels + noise[0] + noise[1] / 2
-    return [pa.table({"label": labels, "prediction": np.int64(own > 0.5), "score": own}) for own in both]
+    return [pa.table({"label": labels, "prediction": np.int64(of_model > 0.5), "score": of_model}) for of_model in both]
 
 
 def masks(rng):
@@ -36,7 +36,7 @@ def masks(rng):
     labels = rng.integers(0, 4, (POPULATION // 5, 1)) * (rng.random((POPULATION // 5, 30)) < 0.4)
     luck = rng.random(labels.shape) / 2 + rng.random((len(labels), 1)) / 2
     cells = ([zip(*map(list, count_cells(*row))) for row in zip(labels, labels * (luck < s))] for s in (0.7, 0.6))
-    return [pa.table({"confusion": pa.array([list(row) for row in own], CELLS)}) for own in cells]
+    return [pa.table({"confusion": pa.array([list(row) for row in of_model], CELLS)}) for of_model in cells]
 
 
 def detections(rng):
@@ -67,8 +67,14 @@ def class_sets(rng):
         return pa.ListArray.from_arrays(np.append(0, marks.sum(axis=1).cumsum()), marks.nonzero()[1])
 
     return [
-        pa.table({"label": lists(has), "prediction": lists(own > 0.5), "scores": fixed_column(np.float32(own))})
-        for own in (has + noise[0], has + noise[0] + noise[1] / 2)
+        pa.table(
+            {
+                "label": lists(has),
+                "prediction": lists(scores_of_model > 0.5),
+                "scores": fixed_column(np.float32(scores_of_model)),
+            }
+        )
+        for scores_of_model in (has + noise[0], has + noise[0] + noise[1] / 2)
     ]
 
 
@@ -76,8 +82,14 @@ def entities(rng):
     labelled, ease = rng.poisson(2, POPULATION), rng.beta(4, 1, POPULATION)
     right = rng.binomial(labelled, ease)
     return [
-        pa.table({"entities_labelled": labelled, "entities_found": own + rng.poisson(1 - ease), "entities_right": own})
-        for own in (right, rng.binomial(right, 0.9))
+        pa.table(
+            {
+                "entities_labelled": labelled,
+                "entities_found": of_model + rng.poisson(1 - ease),
+                "entities_right": of_model,
+            }
+        )
+        for of_model in (right, rng.binomial(right, 0.9))
     ]
 
 

@@ -80,7 +80,7 @@ def test_deep_vectors_are_summed_in_spans():
 def test_a_small_memory_budget_still_beats_plain_rounding(tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "GRAM_BYTES", 1)
     rows = [(normal(200, 1, 4) @ normal(4, 64) * 16).astype("f4")]
-    with_data, without = (quantized(dense(), own, tmp_path / str(not own), "w4")[0] for own in (rows, None))
+    with_data, without = (quantized(dense(), data, tmp_path / str(not data), "w4")[0] for data in (rows, None))
     exact = run(dense(), rows)[0]
     assert decibels(exact, run(with_data, rows)[0]) > decibels(exact, run(without, rows)[0]) + 4
 
@@ -137,9 +137,11 @@ def test_a_row_that_is_not_finite_is_named_or_left_out(tmp_path):
 @pytest.mark.parametrize(("factor", "how"), [(255, "large"), (1, None), (1 / 255, "small")])
 def test_unnormalized_data_is_warned_of(factor, how, tmp_path):
     warnings = [
-        each for each in quantized(dense(), [ROWS * factor], tmp_path, "w8a8")[1]["warnings"] if "--std" in each
+        warning
+        for warning in quantized(dense(), [ROWS * factor], tmp_path, "w8a8")[1]["warnings"]
+        if "--std" in warning
     ]
-    assert [f"far too {how}" in each and "input 'x'" in each for each in warnings] == [True, True] * bool(how)
+    assert [f"far too {how}" in warning and "input 'x'" in warning for warning in warnings] == [True, True] * bool(how)
 
 
 def test_a_quantized_model_is_refused(tmp_path):

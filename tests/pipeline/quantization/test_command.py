@@ -76,7 +76,7 @@ def test_a_goal_out_of_reach_gives_status_3(quantize, flags, said):
 def test_an_edited_recipe_overrides_the_scheme(quantize, tmp_path):
     (tmp_path / "mine.toml").write_text('[layers]\nloud = "fp16"')
     made = json.loads(quantize("--scheme", "w4", "--recipe", "mine.toml", "--json", data=False)[1])["quantization"]
-    assert {each["name"]: each["precision"] for each in made["layers"]} == {"quiet": "w4", "loud": "fp16"}
+    assert {layer["name"]: layer["precision"] for layer in made["layers"]} == {"quiet": "w4", "loud": "fp16"}
 
 
 @pytest.mark.parametrize(

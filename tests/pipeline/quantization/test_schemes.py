@@ -88,7 +88,7 @@ def test_what_has_no_integer_kernel_stays_in_float_and_is_listed(tmp_path):
     assert [node.op for node in load(file).graphs[0]] == [
         *("QUANTIZE", "FULLY_CONNECTED", "DEQUANTIZE", "SIN", "RESHAPE", "COS", "QUANTIZE", "TANH", "DEQUANTIZE")
     ]
-    assert [each["name"] for each in summary["quantization"]["exceptions"]] == ["wave", "other"]
+    assert [exception["name"] for exception in summary["quantization"]["exceptions"]] == ["wave", "other"]
     assert "SIN 'wave': stays in float" in summary["warnings"][0]
     assert_litert_agrees(file, [rows[0][:3]])
 
@@ -100,7 +100,7 @@ def test_four_bits_fall_back_to_eight_where_litert_has_no_kernel(tmp_path):
         b.op("TRANSPOSE_CONV", [1, 8, 8, 4], normal(4, 3, 3, 8), b.input((1, 4, 4, 8)), out=out, stride_h=2, stride_w=2)
     )
     file, summary = quantized(model, rows := [normal(20, 1, 4, 4, 8)], tmp_path, "w4a8")
-    assert [each["precision"] for each in summary["quantization"]["exceptions"]] == ["w8a8"]
+    assert [exception["precision"] for exception in summary["quantization"]["exceptions"]] == ["w8a8"]
     assert_litert_agrees(file, [rows[0][:3]])
     assert quality(model, file, rows) > 30
 
@@ -112,7 +112,7 @@ def test_a_mask_does_not_drown_the_scores(hidden, tmp_path):
     model, rows = b.finish(b.op("SOFTMAX", b.op("ADD", b.input((6, 6)), mask), beta=1.0)), [normal(20, 6, 6) * 9]
     file, summary = quantized(model, rows, tmp_path, "w8a8")
     assert quality(model, file, rows) > 30
-    assert "ADD" in [each["op"] for each in summary["quantization"]["exceptions"]]
+    assert "ADD" in [exception["op"] for exception in summary["quantization"]["exceptions"]]
 
 
 def test_a_dead_channel_keeps_its_bias(tmp_path):
@@ -136,7 +136,7 @@ def test_a_weak_channel_ahead_of_a_depthwise_layer_is_amplified(tmp_path):
     rows = [np.random.default_rng(0).random((24, 1, 8, 8, 4), "f4")]
     file, summary = quantized(model, rows, tmp_path, "w8a8", calibration_rows=20, layers=True)
     assert quality(model, file, rows) > 45  # a quarter of the codes would give 37 dB
-    assert [each["name"] for each in summary["layers"][0]["unpaired"]["candidate"]] == ["x/amplified"]
+    assert [unpaired["name"] for unpaired in summary["layers"][0]["unpaired"]["candidate"]] == ["x/amplified"]
 
 
 def test_tied_weights_stay_one_table(tmp_path):
@@ -168,7 +168,7 @@ def test_a_branch_gets_quantized_weights_though_no_ranges(tmp_path):
     model = b.finish(*branch(b, positive, [x], [((1, 64),)], dense, dense))
     file, summary = quantized(model, rows := [normal(20, 1, 64)], tmp_path, "w8a8")
     assert {node.inputs[1].type.dtype for node in nodes(file, "FULLY_CONNECTED")} == {DType.INT8}
-    assert any("gets w8, as the data does not reach its subgraph" in each for each in summary["warnings"])
+    assert any("gets w8, as the data does not reach its subgraph" in warning for warning in summary["warnings"])
     assert_litert_agrees(file, [rows[0][:3]])
 
 

@@ -74,7 +74,11 @@ def test_install_brings_the_extras_that_a_job_may_need(example, monkeypatch, key
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     if is_installed:
         extras = project["optional-dependencies"].items()
-        lines = [f"{line}{' and' if ';' in line else ';'} extra == '{name}'" for name, own in extras for line in own]
+        lines = [
+            f"{line}{' and' if ';' in line else ';'} extra == '{name}'"
+            for name, requirements in extras
+            for line in requirements
+        ]
         monkeypatch.setattr(requirements, "PACKAGES", [example.folder / "pipeline"])
         monkeypatch.setattr(importlib.metadata, "requires", lambda _: project["dependencies"] + lines)
     added = set(requirements.requirements(as_job(example.keys(**keys)))) - set(project["dependencies"])

@@ -81,11 +81,13 @@ def test_a_perfect_ranking_of_few_rows_is_not_called_chance(bench):
 def test_multilabel_draws_vary_as_scikit_learns_do(rng):
     scores, marks = tagged(rng, rows=400)
     pool, draws = class_sets.ClassSetStatistics(), Draws(400)
-    lists = {stem: pa.array(LABELS["numbers"](own)) for stem, own in (("label", marks), ("prediction", scores > 0))}
+    lists = {
+        stem: pa.array(LABELS["numbers"](by_class)) for stem, by_class in (("label", marks), ("prediction", scores > 0))
+    }
     pool.add(lists | {"scores": pa.FixedSizeListArray.from_arrays(scores.ravel(), 5)}, draws.admit(np.arange(400)))
     found = pool.replicates(weights := draws.weights[:25])
     for key, metric in (("mean_ap", sk.average_precision_score), ("roc_auc", sk.roc_auc_score)):
-        exact = [metric(marks, scores, sample_weight=own[:400]) for own in weights]
+        exact = [metric(marks, scores, sample_weight=weighting[:400]) for weighting in weights]
         assert np.std(found[key] - exact) < 0.15 * np.std(exact)
 
 
@@ -175,8 +177,8 @@ def test_intervals_of_alarms_cover_as_they_claim(rate, shape):
             pool.add(columns | {"false_accepts": alarms, "peaks": pa.array([[0.0]] * clips)}, np.arange(clips))
         metric = Metric("false_accepts_per_hour", "", better="lower", interval="pool")
         first, second = (pool.estimates(None)[metric.key] for pool in pools)
-        own, rise = first.interval(metric, 0.05), second.change_from(first, metric, 0.05).interval
-        covered.append([own[0] <= rate <= own[1], rise[0] <= rate / 2 <= rise[1]])
+        interval, rise = first.interval(metric, 0.05), second.change_from(first, metric, 0.05).interval
+        covered.append([interval[0] <= rate <= interval[1], rise[0] <= rate / 2 <= rise[1]])
     assert np.mean(covered, axis=0).min() >= 0.92
 
 
@@ -194,14 +196,14 @@ def projected_db(signal, clean):
 @pytest.fixture
 def speech(rng):
     clean = [rng.normal(0, 0.1, length).astype("f4") for length in (1000, 1030, 64, 2000, 700, 900)]
-    return clean, [(0.5 * own + 0.1 + rng.normal(0, 0.01, own.shape)).astype("f4") for own in clean]
+    return clean, [(0.5 * clip + 0.1 + rng.normal(0, 0.01, clip.shape)).astype("f4") for clip in clean]
 
 
 @pytest.mark.parametrize("keys", [{}, {"stream": True}, {"task": "enhancement"}])
 def test_si_sdr_against_the_clean_column(bench, speech, keys):
     clean, noisy = speech
-    labels = [own.tolist() for own in clean] if "task" in keys else list(map(wav, clean))
-    columns = {"a": list(map(wav, noisy)), "b": [wav(own + np.roll(own, 1) / 4) for own in noisy], "y": labels}
+    labels = [clip.tolist() for clip in clean] if "task" in keys else list(map(wav, clean))
+    columns = {"a": list(map(wav, noisy)), "b": [wav(clip + np.roll(clip, 1) / 4) for clip in noisy], "y": labels}
     summary = bench.run({name: echo((64,)) for name in "ab"}, columns, label="y", sample_rate=8000, **keys)
     assert bench.table()["si_sdr"] == pytest.approx(list(map(projected_db, noisy, clean)), abs=1e-4)
     assert summary["comparisons"][0]["verdict"] == "worse" and not summary["warnings"]
@@ -215,7 +217,7 @@ def test_overlapping_windows_are_added(bench, rng):
 
 def test_a_delay_is_noticed_and_can_be_given(bench, speech):
     clean, noisy = speech
-    job = {"m": echo((64,))}, {"x": [wav(np.pad(own, (37, 0))) for own in noisy], "y": list(map(wav, clean))}
+    job = {"m": echo((64,))}, {"x": [wav(np.pad(clip, (37, 0))) for clip in noisy], "y": list(map(wav, clean))}
     assert "should --delay be 37?" in bench.run(*job, label="y", sample_rate=8000)["warnings"][-1]
     assert not bench.run(*job, label="y", sample_rate=8000, delay=37)["warnings"]
     assert bench.table()["si_sdr"] == pytest.approx(list(map(projected_db, noisy, clean)), abs=1e-4)

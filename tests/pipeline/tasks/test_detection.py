@@ -27,13 +27,13 @@ def random_case(seed, rows=24, found=130):
     sizes, boxes, objects = rng.choice([64, 128, 256], (rows, 2)), on_grid(rows, found), []
     classes = rng.choice(4, (rows, found), p=[0.85, 0.05, 0.05, 0.05])
     for row, (height, width) in enumerate(sizes):
-        own = on_grid(count := rng.integers(0, 9))
+        labelled = on_grid(count := rng.integers(0, 9))
         kinds = rng.integers(0, 3, count)
-        boxes[row, :count], classes[row, :count] = own + rng.integers(0, 2, (count, 4)) / 64, kinds
-        own = np.hstack([own[:, :2], own[:, 2:] - own[:, :2]]) * [width, height, width, height]
-        areas, crowds = own[:, 2] * own[:, 3] * rng.choice([0.5, 1], count), rng.random(count) < 0.2
+        boxes[row, :count], classes[row, :count] = labelled + rng.integers(0, 2, (count, 4)) / 64, kinds
+        labelled = np.hstack([labelled[:, :2], labelled[:, 2:] - labelled[:, :2]]) * [width, height, width, height]
+        areas, crowds = labelled[:, 2] * labelled[:, 3] * rng.choice([0.5, 1], count), rng.random(count) < 0.2
         objects.append(
-            {"bbox": own.tolist(), "category": kinds.tolist(), "area": areas.tolist(), "iscrowd": crowds.tolist()}
+            {"bbox": labelled.tolist(), "category": kinds.tolist(), "area": areas.tolist(), "iscrowd": crowds.tolist()}
         )
     scores = rng.integers(1, 8, (rows, found)) / 16 + (np.arange(found) < 6) * rng.integers(0, 3, (rows, found)) / 4
     return sizes, objects, boxes, classes, scores
@@ -41,9 +41,9 @@ def random_case(seed, rows=24, found=130):
 
 def annotations(objects):
     return [
-        {"image_id": row, "category_id": own.pop("category"), **own}
+        {"image_id": row, "category_id": labelled.pop("category"), **labelled}
         for row, cell in enumerate(objects)
-        for own in (dict(zip(cell, values)) for values in zip(*cell.values()))
+        for labelled in (dict(zip(cell, values)) for values in zip(*cell.values()))
     ]
 
 
@@ -69,17 +69,17 @@ def test_keypoint_precision_is_pycocotools(bench):
     rng, rows = np.random.default_rng(0), 30
     points = rng.random((rows, 6, 17, 2)) * rng.uniform(0.1, 0.5, (rows, 6, 1, 1)) + rng.random((rows, 6, 1, 2)) / 2
     objects = []
-    for own in points * 256:
-        own = own[: rng.integers(0, 5)]
-        seen = rng.integers(0, 3, (len(own), 17, 1)) * (rng.random((len(own), 1, 1)) < 0.8)
-        low, size = own.min(axis=1), np.ptp(own, axis=1)
+    for pose in points * 256:
+        pose = pose[: rng.integers(0, 5)]
+        seen = rng.integers(0, 3, (len(pose), 17, 1)) * (rng.random((len(pose), 1, 1)) < 0.8)
+        low, size = pose.min(axis=1), np.ptp(pose, axis=1)
         objects.append(
             {
                 "bbox": np.hstack([low, size]).tolist(),
-                "category": [0] * len(own),
+                "category": [0] * len(pose),
                 "area": size.prod(axis=1).tolist(),
-                "iscrowd": (rng.random(len(own)) < 0.1).tolist(),
-                "keypoints": np.dstack([own * (seen > 0), seen]).reshape(-1, 51).tolist(),
+                "iscrowd": (rng.random(len(pose)) < 0.1).tolist(),
+                "keypoints": np.dstack([pose * (seen > 0), seen]).reshape(-1, 51).tolist(),
             }
         )
     guessed = np.float32(points + rng.normal(0, 0.012, points.shape))
@@ -93,7 +93,10 @@ def test_keypoint_precision_is_pycocotools(bench):
         | {"keypoints": np.c_[guessed[row, at] * 256.0, np.ones(17)].ravel().tolist()}
         for (row, at), score in np.ndenumerate(table[..., 55])
     ]
-    truth = [each | {"num_keypoints": np.count_nonzero(each["keypoints"][2::3])} for each in annotations(objects)]
+    truth = [
+        annotation | {"num_keypoints": np.count_nonzero(annotation["keypoints"][2::3])}
+        for annotation in annotations(objects)
+    ]
     expected = pycocotools(truth, found, range(rows), "keypoints")
     assert summary["task"]["name"] == "keypoints"
     assert {key: summary["models"][0]["metrics"][key] for key in expected} == pytest.approx(expected, abs=1e-9)
@@ -110,8 +113,8 @@ def test_a_planted_loss_is_worse_for_any_sharding_and_its_class_is_named(bench):
     )
     assert first == second
     assert first[0]["verdict"] == "worse"
-    assert [each["class"] for each in first[0]["classes_lost"]] == [1]
-    assert not {"top1_match", "mae", "cosine"} & {key for each in first for key in each["metrics"]}
+    assert [lost["class"] for lost in first[0]["classes_lost"]] == [1]
+    assert not {"top1_match", "mae", "cosine"} & {key for comparison in first for key in comparison["metrics"]}
     assert (bench.out / "detections_b.json").exists()
 
 
@@ -125,7 +128,9 @@ def test_without_labels_detections_are_held_against_the_baselines(bench):
     }
     summary = pipeline.run(replay(bench, models, {"image": [blank()] * 12}, decoder="ssd"))
     agreement = {
-        each["candidate"]: value for each in summary["comparisons"] if (value := each["metrics"].get("ap_agreement"))
+        comparison["candidate"]: value
+        for comparison in summary["comparisons"]
+        if (value := comparison["metrics"].get("ap_agreement"))
     }
     assert agreement == pytest.approx({"swapped": 1, "half": 0.5})
 
@@ -140,7 +145,7 @@ def detections(bench, outputs, module=None, **keys):
     models, modules = {"a": {name: rows[None] for name, rows in outputs.items()}}, module and {"a": module}
     pipeline.run(replay(bench, models, {"image": [blank(64, 128)]}, modules, letterbox=0, **keys))
     found = json.loads((bench.out / "detections.json").read_text())
-    return [each["category_id"] for each in found], np.array([each["bbox"] for each in found])
+    return [detection["category_id"] for detection in found], np.array([detection["bbox"] for detection in found])
 
 
 def yolo_table(version, scale):
@@ -243,7 +248,7 @@ def write_coco(folder):
     content = {
         "images": [{"id": at, "file_name": f"{name}.png"} for at, name in ((9, "b"), (7, "a"), (30, "c"))],
         "categories": [{"id": 3, "name": "cat"}, {"id": 90, "name": "dog"}],
-        "annotations": [dict(zip(("image_id", "category_id", "bbox"), each)) for each in objects],
+        "annotations": [dict(zip(("image_id", "category_id", "bbox"), labelled)) for labelled in objects],
     }
     (folder / "labels.json").write_text(json.dumps(content))
     return folder / "labels.json"

@@ -137,8 +137,8 @@ def test_figures_do_not_depend_on_shards_or_batches(bench, text):
 
 @pytest.mark.parametrize("form", ["plain", "with a mask", "decode alone"])
 def test_padding_never_counts(bench, form):
-    ids = [[7] * (len(own) % 3) + own + [0] * 9 for own in DOCUMENTS]
-    masks = [[0] * (len(own) % 3) + [1] * len(own) + [0] * 9 for own in DOCUMENTS]
+    ids = [[7] * (len(document) % 3) + document + [0] * 9 for document in DOCUMENTS]
+    masks = [[0] * (len(document) % 3) + [1] * len(document) + [0] * 9 for document in DOCUMENTS]
     found = bench.run({"m": FORMS[form](GOOD)}, ids_column(ids) | {"attention_mask": masks}, **TASK)["models"][0]
     assert found["metrics"]["perplexity"] == pytest.approx(np.exp(expected(GOOD)[1].mean()))
 
@@ -259,10 +259,10 @@ def test_intervals_cover_as_they_claim(documents):
             pool.add({"token_loss": column}, np.arange(documents))
         metric = Metric("perplexity", "", better="lower", interval="pool")
         first, second = (pool.estimates(None)[metric.key] for pool in pools)
-        own, rise = first.interval(metric, 0.05), second.change_from(first, metric, 0.05).interval
-        covered.append([own[0] <= np.exp(3) <= own[1], rise[0] <= np.exp(3.1) - np.exp(3) <= rise[1]])
-    own, rise = np.mean(covered, axis=0)
-    assert 0.92 <= own <= 0.98 and rise >= 0.92
+        interval, rise = first.interval(metric, 0.05), second.change_from(first, metric, 0.05).interval
+        covered.append([interval[0] <= np.exp(3) <= interval[1], rise[0] <= np.exp(3.1) - np.exp(3) <= rise[1]])
+    interval, rise = np.mean(covered, axis=0)
+    assert 0.92 <= interval <= 0.98 and rise >= 0.92
 
 
 def test_another_runtime_takes_a_model_through_its_cache(bench):

@@ -98,7 +98,7 @@ def test_masks_that_do_not_fit_say_what_to_do(bench):
 
 
 @pytest.fixture
-def own(bench):
+def metrics_file(bench):
     (bench.folder / "mine.py").write_text(
         "def own_score(output, label):\n    score = float(output[label])\n    output[:] = 0\n    return score\n"
         "def scaled(output, label):\n    return output.sum() / label['by']\n"
@@ -108,9 +108,9 @@ def own(bench):
     Plugins().load()
 
 
-def test_a_users_metric_is_averaged_compared_and_gated(bench, rng, own):
+def test_a_users_metric_is_averaged_compared_and_gated(bench, rng, metrics_file):
     a, labels = rng.random((40, 3)), rng.integers(0, 3, 40)
-    comparison = bench.compare(a, a / 2, labels, metric=[own + "own_score"], require=["own_score_drop<0.01"])
+    comparison = bench.compare(a, a / 2, labels, metric=[metrics_file + "own_score"], require=["own_score_drop<0.01"])
     expected, summary = a[np.arange(40), labels], bench.summary()
     assert summary["models"][0]["metrics"]["own_score"] == pytest.approx(expected.mean())
     assert comparison["metrics"]["own_score_drop"] == pytest.approx(expected.mean() / 2)
@@ -118,13 +118,13 @@ def test_a_users_metric_is_averaged_compared_and_gated(bench, rng, own):
     assert (bench.table()["metric_own_score"], bench.table()["output"]) == (expected.tolist(), a.tolist())
 
 
-def test_a_users_metric_takes_labels_of_any_kind_and_may_fail_a_row(bench, own):
+def test_a_users_metric_takes_labels_of_any_kind_and_may_fail_a_row(bench, metrics_file):
     columns = {"a": np.ones((3, 2), np.float32), "y": [{"by": 1}, {"by": None}, {"by": 4}]}
-    summary = bench.run({"a": echo([2])}, columns, label="y", metric=[own + "scaled"], max_errors=1)
+    summary = bench.run({"a": echo([2])}, columns, label="y", metric=[metrics_file + "scaled"], max_errors=1)
     assert summary["models"][0]["metrics"]["scaled"] == 1.25
     assert "scaled did not give a number: TypeError" in bench.table("errors")["reason"][0]
 
 
-def test_a_users_metric_cannot_replace_one_of_ours(bench, own):
+def test_a_users_metric_cannot_replace_one_of_ours(bench, metrics_file):
     with pytest.raises(JobRefused, match="has a metric top1 already"):
-        bench.measure(np.eye(2, dtype=np.float32), [0, 1], metric=[own + "top1"])
+        bench.measure(np.eye(2, dtype=np.float32), [0, 1], metric=[metrics_file + "top1"])

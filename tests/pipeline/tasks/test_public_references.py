@@ -39,4 +39,4 @@ def test_a_segmenter_that_sees_only_people_is_worse(tmp_path):
     bias.data = np.where(np.isin(np.arange(21), (0, 15)), bias.data, np.float32(-1000))
     (comparison,) = run(tmp_path, [path, blind], MASKS)["comparisons"]
     assert comparison["verdict"] == "worse"
-    assert "person" not in [each["name"] for each in comparison["classes_lost"]]
+    assert "person" not in [lost["name"] for lost in comparison["classes_lost"]]

@@ -67,7 +67,7 @@ def test_carried_state_may_start_from_a_column_and_be_stored(bench, runtime):
     bench.run({"m": returning()}, {"x": column(), "h": firsts}, stream=True, **keys)
     wanted = [course(clip, state=first) for clip, first in zip(CLIPS, firsts)]
     assert_courses(bench.table()["output_y"], wanted)
-    assert_courses(bench.table()["output_next"], [own / 2 for own in wanted])
+    assert_courses(bench.table()["output_next"], [of_row / 2 for of_row in wanted])
 
 
 def test_one_step_of_a_second_input_serves_all_steps(bench):

@@ -19,4 +19,4 @@ def attention(rng):
     b, floats = Builder(), [(1, 1, 8), *[(8, 8)] * 4, (1, 1, 4), (1, 1, 4), (1, 1, 1, 5), *[(1, 5, 2, 4)] * 2]
     module = b.finish(b.op("ATTENTION", *map(b.input, floats), b.input((1,), "int64")))
     *rows, _ = random_rows(module, 3, rng)
-    return module, [*(each / 2 for each in rows), np.array([[0], [4], [2]])]
+    return module, [*(of_input / 2 for of_input in rows), np.array([[0], [4], [2]])]

@@ -1,4 +1,4 @@
-"""Operators on codes, as tables, and the way from floats to codes."""
+"""Elementwise operators on codes, as look-up tables; and the quantizing of floats."""
 
 import cupy
 import numpy as np

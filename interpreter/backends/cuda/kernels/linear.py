@@ -95,7 +95,10 @@ def _float_channels(linear: Linear) -> tuple[Array, Constants]:
 
 
 def _integer_channels(linear: Linear, weights: Array, depthwise: bool) -> tuple[Array, Constants] | None:
-    """The same for integers; None unless the weights have 8 bits and every sum provably has 32."""
+    """The packed weights and constants of an integer layer.
+
+    None unless the weights have 8 bits and every sum fits 32.
+    """
     x = linear.x
     bias = linear.integer_bias()
     requantizer = linear.requantizer().per_channel(linear.channels)

@@ -76,7 +76,7 @@ class _CachedProduct(Routine):
             (head.first_block + start + at).store((head.first_shared_block + start + at).load(BLOCK))
 
     def each_block(self, code: Code, head: _Head) -> Iterator[tuple[Expr, Pointer, Pointer]]:
-        """Its first place, its memory, and that of the block that is read next."""
+        """Yields each filled block's first place, its memory, and the memory of the block that is read next."""
 
         def block(number: Expr) -> Pointer:
             first = head.first_block.unless(number < head.shared_blocks, head.first_shared_block)
@@ -89,7 +89,7 @@ class _CachedProduct(Routine):
 
 
 class CachedScores(_CachedProduct):
-    """Its result's lines are padded to whole blocks."""
+    """Multiplies queries by the cached keys. The lines of its result are padded to whole blocks."""
 
     def emit(self, code: Code) -> None:
         width = -(-self.places // BLOCK) * BLOCK

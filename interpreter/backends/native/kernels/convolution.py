@@ -1,4 +1,4 @@
-"""CONV_2D, DEPTHWISE_CONV_2D and CONV_3D: which routine takes a node."""
+"""Chooses the routine for a CONV_2D, DEPTHWISE_CONV_2D or CONV_3D."""
 
 import math
 

@@ -175,7 +175,7 @@ def possible_folds(width: int, most: int) -> list[int]:
 
 
 def folded(view: View, fold: int) -> View:
-    """The same images or patches, in which so many neighbouring pixels pass for one."""
+    """A view of the same images or patches, in which `fold` neighbouring pixels count as one with more channels."""
     images, height, width, *window, channels = view.shape
     strides = (*view.strides[:2], fold * view.strides[2], *view.strides[3:])
     return view.strided((images, height, width // fold, *window, fold * channels), strides)

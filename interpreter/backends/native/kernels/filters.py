@@ -74,7 +74,7 @@ class Filters:
         return None if ending is None else cls(weights, *ending)
 
     def picked(self, channels: Array) -> Self:
-        """Only for filters that are few."""
+        """The filters of those channels. This reads all the weights, so use it only where they are few."""
         weights = Weights.of(self.weights.values()[channels])
         return replace(self, weights=weights, fields=[field[channels] for field in self.fields], coded=None)
 
@@ -94,7 +94,7 @@ class Filters:
 
     @property
     def byte_offset(self) -> int:
-        """What has to be taken off the weights for them to fit a signed byte."""
+        """The number to subtract from all the weights, so that they fit a signed byte."""
         least, greatest = self.weights.bounds
         return int(max(greatest - 127, 0) + min(least + 128, 0))
 

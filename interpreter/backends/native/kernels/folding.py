@@ -25,7 +25,10 @@ class Folding(ABC):
     start: float
 
     def term(self, x: Expr, position: Expr, step: int) -> Expr:
-        """What elements contribute. Along the last axis, the first is at `position` and the others `step` apart."""
+        """The terms that elements add to the total.
+
+        Along the last axis, the first is at `position`, and the others `step` apart.
+        """
         return x.to(self.total)
 
     @abstractmethod

@@ -84,7 +84,7 @@ def on_vectors(linear: Linear, shape: Shape, oriented: Callable[[View], View] = 
 
 
 def in_blocks(linear: Linear, shape: Shape) -> Lowered | None:
-    """The same for `Arithmetic.BLOCKWISE`, where the scales are XNNPACK's."""
+    """Like `on_vectors`, for `Arithmetic.BLOCKWISE` with XNNPACK's scales."""
     if not is_delegated(linear.op) or (coded := coded_weights(linear)) is None:
         return None
     scaling = Scaling.of(linear)

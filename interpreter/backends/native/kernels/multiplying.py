@@ -1,4 +1,4 @@
-"""Chooses which method multiplies pixels by constant filters, in what blocks, and with the weights packed how."""
+"""Chooses the method and the block sizes for a product with constant filters, and packs the weights to suit."""
 
 import itertools
 import math

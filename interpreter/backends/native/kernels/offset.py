@@ -20,7 +20,7 @@ _MOST_PIXELS = 8
 
 
 def on_bytes(choice: Choice) -> Choice:
-    """The same choice for inputs that come as bytes."""
+    """Adapts a choice to inputs that come as bytes, and corrects for the weights' offset if they need one."""
     offset = choice.filters.byte_offset
     choice = replace(choice, filters=choice.filters.on_bytes())
     if not offset:

@@ -135,7 +135,7 @@ class Paired(Method):
         sums = [[code.variable(start) for start in pixel_start] for pixel_start in starts]
 
         def steps(x: Pointer, weights: Pointer, at: int, sign: int) -> None:
-            """One input alone, or with a sign that one and the next."""
+            """Adds the product of one input; or with a sign, the paired products of that input and the next."""
             inputs = range(at, at + 1 + abs(sign))
             factors = [[(weights + (k * vectors + v) * lanes).load(lanes) for k in inputs] for v in range(vectors)]
             for pixel, totals in enumerate(sums):

@@ -1,4 +1,4 @@
-"""What the recurrent cells share: their products as filters."""
+"""Prepares the weights of recurrent cells as `Filters`."""
 
 import numpy as np
 

@@ -100,7 +100,7 @@ class FloatEnd(Formula):
 
 
 def _ends(op: Op, after: int) -> list[float]:
-    """What is added at last to give the result as it is held, and the bounds ahead of that."""
+    """The number that is added last, to give the result as it is held; and the bounds that apply before that."""
     clamp = Clamp.of(op)
     return [after - held_offset(op.output), clamp.low - after, clamp.high - after]
 

@@ -95,7 +95,7 @@ class Softmax(Routine):
 
     @abstractmethod
     def exponentials(self, x: Expr, peak: Expr, count: int, constants: Pointer) -> tuple[Expr, Expr]:
-        """What is kept of the first `count` lanes, and what they add to the sum."""
+        """The values to keep for the first `count` lanes, and the terms that they add to the sum."""
 
     @abstractmethod
     def normalizer(self, total: Expr, constants: Pointer) -> Callable[[Expr], Expr]: ...

@@ -59,7 +59,7 @@ class Top(Routine):
 
 
 def _greatest(keys: Pointer, size: int) -> Expr:
-    """Whole vectors are read."""
+    """The greatest of `size` keys. It reads whole vectors, and so may read past them."""
     code = keys.code
     total = LineTotal(code, _RANKING, lanes := code.target.lanes)
     for at in code.loop(size, lanes):

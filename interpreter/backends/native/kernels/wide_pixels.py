@@ -1,4 +1,4 @@
-"""Convolutions whose filters fill only part of a vector, as a first layer's do: neighbouring pixels pass for one.
+"""Treats neighbouring pixels as one, in a convolution whose few filters would fill only part of a vector.
 
 Their window spans those of all the pixels, and each pixel's filters are zero outside its own. That is exact on integers
 only, since zero times an infinite float is NaN.

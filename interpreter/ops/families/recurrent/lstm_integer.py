@@ -40,7 +40,7 @@ def check_integer_types(lstm: Lstm, intermediates: Iterable[int]) -> None:
 
 
 def intermediate(lstm: Lstm, index: int) -> Tensor:
-    """Only its quantization means anything."""
+    """One of the LSTM's intermediate tensors. It has no values, and only states a quantization."""
     value = lstm.op.node.intermediates[index]
     return Tensor(value.name, value.type.dtype, value.type.quantization, None)
 

@@ -123,7 +123,7 @@ def one_way(op: Op, timeline: Timeline, layer: Layer) -> Execute:
 
 
 def both_ways(op: Op, timeline: Timeline, forward: Layer, backward: Layer) -> Execute:
-    """The same for a bidirectional operator."""
+    """Builds the kernel of a bidirectional operator from its two layers."""
     merge = op.options["merge_outputs"]
     widths = [forward.width + backward.width] if merge else [forward.width, backward.width]
     require(len(op.outputs) == len(widths), f"it has {len(op.outputs)} results, but merge_outputs is {merge}")

@@ -8,7 +8,7 @@ from pipeline.data.sources.listed import open_list
 
 @layout("Speech Commands", "classes")
 def speech_commands(export: Export) -> Listing | None:
-    """Its test split, since the other clips train the models."""
+    """Lists the test split of Speech Commands. The other clips are training data."""
     if not (names := export.side_files(r"testing_list\.txt")) or not export.request.takes_audio:
         return None
     return export.listing_of(open_list(export.request_for(export.only(names))))

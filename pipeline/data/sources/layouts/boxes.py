@@ -42,7 +42,7 @@ def coco(export: Export) -> Listing | None:
 
 @layout("CreateML", "boxes")
 def create_ml(export: Export) -> Listing | None:
-    """One file for all pictures, or one for each."""
+    """Reads CreateML's JSON, which is one file for all pictures or one for each."""
     if not any(start.startswith(b"[") and b'"coordinates"' in start for start in starts_of_json_files(export).values()):
         return None
     paths: list[str] = []

@@ -50,7 +50,10 @@ def _are_classes(export: Export, classes: Sequence[Sequence[str]], boxes: Sequen
 
 @layout("Label Studio's JSON", "any")
 def label_studio(export: Export) -> Listing | None:
-    """Its full form, or JSON-MIN. Of several annotations of a task, the first that was not cancelled counts."""
+    """Reads Label Studio's full JSON or its JSON-MIN.
+
+    If a task has several annotations, the first that was not cancelled counts.
+    """
     marks = (b'"from_name"', b'"annotation_id"')
     starts = starts_of_json_files(export).items()
     if not (names := [name for name, start in starts if start.startswith(b"[") and any(m in start for m in marks)]):
@@ -78,7 +81,7 @@ def label_studio(export: Export) -> Listing | None:
 
 
 def _values(task: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """What was marked in a task. None if nobody has finished it."""
+    """The marks that were made in a task, or None if nobody has finished it."""
     if "data" in task:
         finished = [annotation for annotation in task.get("annotations", ()) if not annotation.get("was_cancelled")]
         return [result["value"] for result in finished[0]["result"] if "value" in result] if finished else None
@@ -100,7 +103,7 @@ def _file_of(data: dict[str, Any]) -> str:
 
 
 def _studio_box(value: dict[str, Any], name: str) -> Box:
-    """It has its corner and its size in percent."""
+    """Converts a box of Label Studio's, which has its corner and its size in percent."""
     if value.get("rotation"):
         raise JobRefused(f"{name} {_SKEWED}")
     x, y, width, height = (value[key] / 100 for key in ("x", "y", "width", "height"))

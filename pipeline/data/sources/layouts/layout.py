@@ -1,4 +1,4 @@
-"""What a layout is: a function that recognizes a folder by its side files, and lists its samples with their labels."""
+"""The interface of a layout: a function that recognizes a folder by its side files, and lists its samples."""
 
 import posixpath
 import re
@@ -47,11 +47,11 @@ class Export:
 
     request: Request
     folder: Folder
-    """That of the media: the data's own, or `--images`."""
+    """The folder of the pictures or audio files: the data's own, or `--images`."""
     media: Sequence[str]
     """The pictures, or the audio files."""
     labels: Labels
-    """What the job's first model is probably scored against. An export may have several kinds."""
+    """The kind of labels that suits the job's first model. An export may have several kinds."""
 
     def side_files(self, pattern: str) -> list[str]:
         names = self.request.files.names
@@ -128,7 +128,7 @@ class Layout:
 
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, SyntaxError)
-"""What reading a side file raises where it lacks a part, or has one of another type."""
+"""The exceptions from reading a side file that lacks a field, or has one of another type."""
 LAYOUTS: list[Layout] = []
 Reader: TypeAlias = Callable[[Export], Listing | None]
 

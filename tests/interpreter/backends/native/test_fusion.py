@@ -10,7 +10,7 @@ from tests.support.vector_widths import each_width
 
 
 def chains(module, inputs):
-    return sum(len(formulas_of(each)) > 1 for each in routines_of(module, inputs, PORTABLE))
+    return sum(len(formulas_of(routine)) > 1 for routine in routines_of(module, inputs, PORTABLE))
 
 
 def gated(*, all_outputs=False):

@@ -172,7 +172,7 @@ def test_codes_between_products_of_bytes_are_stored_as_bytes_alone(target):
     total = layers.b.op("ADD", layers.convolution(x, (16, 2, 2, 16)), x, out=layers.result())
     module, inputs = layers.finish(layers.convolution(total, (8, 1, 1, 16)))
     links = [formulas_of(routine) for routine in routines_of(module, inputs, target)]
-    assert [each[-1] for each in links if each] == [Narrow] * 4 and sum(Widen in each for each in links) == 2
+    assert [link[-1] for link in links if link] == [Narrow] * 4 and sum(Widen in link for link in links) == 2
     assert_native_matches_numpy(module, inputs, target)
 
 

@@ -21,7 +21,7 @@ def test_padding_around_a_convolution(dtype, target):
     filler = b.constant(np.array(7, dtype))
     filler.type = x.type.with_shape(())
     filled = b.op("PADV2", x, [[1, 0], [0, 0], [0, 0], [0, 9]], filler)
-    convolved = [layers.convolution(each, (1, 3, 3, 8), depthwise=True) for each in (bordered, x)]
+    convolved = [layers.convolution(tensor, (1, 3, 3, 8), depthwise=True) for tensor in (bordered, x)]
     assert_native_matches_numpy(*layers.finish(bordered, filled, *convolved), target)
 
 
