@@ -39,7 +39,10 @@ def suits(target: Target, conv: Convolution, filters: Filters) -> bool:
         return False
     if not (is_byte_coded(conv.linear.x) and is_byte_coded(conv.linear.op.output)):
         return False
-    if channels != conv.groups or max(window.kernel) > _LARGEST_SIDE or filters.weights.bounds[1] > 2 * 127:
+    if channels != conv.groups or max(window.kernel) > _LARGEST_SIDE:
+        return False
+    least, greatest = filters.weights.bounds
+    if least < 2 * -128 or greatest > 2 * 127:  # a weight is at most two signed bytes
         return False
     block = _DEPTH * target.lanes
     folds = possible_folds(window.output[1], block) if window.stride[1] == 1 else [1]

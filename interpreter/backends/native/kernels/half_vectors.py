@@ -23,7 +23,7 @@ def if_suited(problem: Problem) -> Choice | None:
     target = problem.target
     half = target.lanes // 2
     vectors = -(-problem.channels // half)
-    if problem.element != FLOAT32 or half < 4 or vectors not in (1, 3):
+    if problem.element != FLOAT32 or problem.groups > 1 or half < 4 or vectors not in (1, 3):
         return None
     if problem.run < _SHORTEST_RUN or problem.run * problem.runs > _DEEPEST:
         return None
