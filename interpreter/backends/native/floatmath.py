@@ -7,9 +7,8 @@ from functools import reduce
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Expr, concatenated
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT32
+from interpreter.ops.numerics.epilogue import NO_FRACTIONS
 
-_ROUNDER = 1.5 * 2**23
-"""Adding it rounds a small number to a whole one, which the sum's low bits then hold."""
 _LN2_HIGH = 0.693359375
 _EXPM1_SERIES = (0.00139261761, 0.00836317307, 0.0416665547, 0.16666577, 0.5, 1)
 """expm1(r) / r for |r| up to ln(2) / 2, fitted at Chebyshev's points to within 3e-8."""
@@ -92,11 +91,11 @@ def _less_nearest(x: Expr) -> Expr:
 
 def _reduced(x: Expr) -> tuple[Expr, Expr]:
     """n and r such that exp(x) = 2**n * (1 + r)."""
-    shifted = x.intrinsic("fmuladd", 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
+    shifted = x.intrinsic("fmuladd", 1 / math.log(2), NO_FRACTIONS)
+    whole = shifted - NO_FRACTIONS
     small = whole.intrinsic("fmuladd", _LN2_HIGH - math.log(2), whole.intrinsic("fmuladd", -_LN2_HIGH, x))
     series = polynomial(small, _EXPM1_SERIES)
-    return shifted.reinterpreted(INT32) - x.like(_ROUNDER).reinterpreted(INT32), series * small
+    return shifted.reinterpreted(INT32) - x.like(NO_FRACTIONS).reinterpreted(INT32), series * small
 
 
 def _two_to(power: Expr) -> Expr:

@@ -124,7 +124,7 @@ def _interleaved(a: Expr, b: Expr) -> list[Expr]:
     """The lanes of both in turn: those of the lower half of each 128 bits, and those of the upper half."""
     count = 128 // a.type.bits
     lower = [start + at for start in range(0, a.lanes, count) for at in range(count // 2)]
-    return [a.shuffle((at + skip + of for at in lower for of in (0, a.lanes)), b) for skip in (0, count // 2)]
+    return [a.shuffle((at + skip + source for at in lower for source in (0, a.lanes)), b) for skip in (0, count // 2)]
 
 
 def byte_order(lanes: int) -> list[int]:

@@ -26,8 +26,11 @@ _IGNORING_CURVES = {
 }
 """LiteRT runs these as if they had no activation."""
 _LONG_LOOP = 2048
-_NO_FRACTIONS = 1.5 * 2**23
-"""float32 of about this size hold only whole numbers, so adding it rounds halves to even."""
+NO_FRACTIONS = 1.5 * 2**23
+"""float32 of about this size hold only whole numbers, so adding it rounds a small number, with halves to even.
+
+The sum's low bits then hold the rounded number.
+"""
 _ALMOST_HALF = np.nextafter(0.5, 0)
 
 
@@ -123,7 +126,7 @@ class Requantizer:
         owned.clip(self.clamp.low - self.zero_point, self.clamp.high - self.zero_point, out=owned)
         # The sum's low bits are then the rounded code. An odd zero point would change the way that halves go.
         odd = self.zero_point % 2
-        owned += np.float32(_NO_FRACTIONS + self.zero_point - odd)
+        owned += np.float32(NO_FRACTIONS + self.zero_point - odd)
         codes = owned.view(np.int32).astype(self.dtype.numpy)
         return np.add(codes, 1, out=codes) if odd else codes
 

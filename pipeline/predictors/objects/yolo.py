@@ -61,7 +61,7 @@ class Yolo8(Decoder):
         if self._layout.is_listed:
             return codes
         table = self._layout.table(codes)
-        best = dequantize(table[:, self._first_score : self._first_score + (self.classes or 0)].max(axis=1))
+        best = dequantize(self._class_scores(table).max(axis=1))
         objectness = dequantize(table[:, BOX_FIELDS]) if self._first_score > BOX_FIELDS else 1
         entries = table[(best * objectness > self._min_score) | (objectness < 0)]
         return entries.T if self._layout.has_fields_first else entries
@@ -86,9 +86,12 @@ class Yolo8(Decoder):
             chosen = chosen[kept]
         return found._replace(points=self._points(table[chosen], height, width)) if layout.point_fields else found
 
+    def _class_scores(self, table: Array) -> Array:
+        return table[:, self._first_score : self._first_score + (self.classes or 0)]
+
     def _candidates(self, table: Array) -> tuple[Array, Array, Array]:
         """The entry, the class and the score of each that passes the threshold, best first."""
-        scores = table[:, self._first_score : self._first_score + (self.classes or 0)]
+        scores = self._class_scores(table)
         scores = scores * table[:, BOX_FIELDS, None] if self._first_score > BOX_FIELDS else scores
         # Few anchors have any score worth looking at.
         entries = np.flatnonzero(scores.max(axis=1) > self._min_score)

@@ -44,13 +44,14 @@ class BlockExpansion(Expansion):
     """The codes stay whole numbers. A line of scales for each block follows them: bfloat16, and expanded float32."""
 
     scale_lines: int
-    dot_depth: int
 
-    def channel_bytes(self, dot_depth: int) -> int:
-        return super().channel_bytes(dot_depth) + self.scale_lines * INT16.bytes
+    @property
+    def channel_bytes(self) -> int:
+        return super().channel_bytes + self.scale_lines * INT16.bytes
 
-    def expanded_size(self, dot_depth: int) -> int:
-        return super().expanded_size(dot_depth) + self.scale_lines * FLOAT32.bytes // self.element.bytes
+    @property
+    def expanded_size(self) -> int:
+        return super().expanded_size + self.scale_lines * FLOAT32.bytes // self.element.bytes
 
     def expand(self, stored: Pointer, panel: Pointer, width: int) -> None:
         super().expand(stored, panel, width)
@@ -101,7 +102,7 @@ def multiply_in_blocks(program: Program, coded: Coded, x: View, result: View) ->
     plain = Tiling.of(target, x.element, channels, depth)
     # Each sum takes two registers, and the operands take the last quarter.
     tiling = replace(plain, vectors=min(plain.vectors, 2), pixels=target.registers * 3 // 16)
-    expansion = BlockExpansion(x.element, 4, 1, depth // tiling.dot_depth, False, False, blocks, tiling.dot_depth)
+    expansion = BlockExpansion(x.element, 4, 1, depth // tiling.dot_depth, False, False, tiling.dot_depth, blocks)
     chunk = max(min(_CHUNK_BYTES // (depth * x.element.bytes), _MAX_CHUNK) // tiling.pixels, 1) * tiling.pixels
     schedule = Schedule(tiling, Blockwise(blocks), chunk, Fetch.WEIGHTS | Fetch.RESULTS, expansion)
     constants = {"weights": _packed(target, tiling, expansion, coded), "fields": View.scratch(INT32, 1)}

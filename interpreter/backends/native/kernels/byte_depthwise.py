@@ -85,7 +85,9 @@ class ByteDepthwise(SumOfProducts):
         for image in walk(code, [first, results], [rows, Axis(images, (patches.strides[0], result.strides[0]))]):
             for start in code.loop(height, self.lines):
                 y = start.at_most(code.size(height - self.lines))  # an odd last line is done with the one before it
-                source, destination = (at + y * code.size(of.strides[1]) for at, of in zip(image, (patches, result)))
+                source, destination = (
+                    corner + y * code.size(layout.strides[1]) for corner, layout in zip(image, (patches, result))
+                )
                 for channel, count in code.pieces(channels, size):
                     block = _Block(
                         count,

@@ -33,7 +33,7 @@ def convolution(op: Op) -> Lowered | None:
 
     def contract(program: Program, filters: Filters, x: View, result: View) -> None:
         padded = x.with_border(border)
-        if result.element == INT8:
+        if result.element == INT8:  # only this kernel asks for its results as bytes
             byte_depthwise.convolve(program, filters, patches_of(padded, window), result, program.zero_byte(op.output))
         elif depthwise.suits(conv):
             padded = depthwise.one_channel_each(program, padded, conv.linear.channels)

@@ -15,15 +15,13 @@ from interpreter.backends.native.targets import ByteDot, Target
 from interpreter.backends.native.types import FLOAT32, FLOAT64, INT8, INT16, INT32
 from interpreter.ir.types import Array
 from interpreter.ops.numerics.dynamic_range import Quantizer
-from interpreter.ops.numerics.epilogue import Clamp
+from interpreter.ops.numerics.epilogue import NO_FRACTIONS, Clamp
 from interpreter.ops.numerics.linear import DynamicRange, Linear, Restoring
 
 _PARAMETERS = 4
 """A vector's scale, the inverse of that, and its least and greatest code less the zero point."""
 _GROUP = 8
 _SHORT_VECTOR = 256
-_NO_FRACTIONS = 1.5 * 2**23
-"""float32 of about this size hold only whole numbers, so adding it rounds halves to even."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ _PARAMETERS_OF = {Quantizer.SYMMETRIC: _symmetric, Quantizer.ASYMMETRIC: _asymme
 
 def _even_within(x: Expr, low: Expr, high: Expr) -> Expr:
     """Rounds to an int32 within the bounds, halves to even. NaN gives `low`."""
-    return ((x > low).select(x, low).at_most(high) + _NO_FRACTIONS - _NO_FRACTIONS).to(INT32)
+    return ((x > low).select(x, low).at_most(high) + NO_FRACTIONS - NO_FRACTIONS).to(INT32)
 
 
 def _nearest_within(x: Expr, low: Expr, high: Expr) -> Expr:

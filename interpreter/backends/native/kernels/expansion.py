@@ -27,6 +27,8 @@ class Expansion:
     """How many steps of a tile one block of weights has."""
     adds: bool
     scales: bool
+    dot_depth: int
+    """The weights of one channel in a line."""
 
     @classmethod
     def of(cls, tiling: Tiling, codes: Weights, blocks: int, *, scales: bool) -> Self | None:
@@ -43,7 +45,7 @@ class Expansion:
         steps = tiling.depth // tiling.dot_depth // blocks
         if spread >= 256 or bits >= tiling.element.bits or (blocks > 1 and steps % (tiling.element.bits // bits)):
             return None
-        return cls(tiling.element, bits, blocks, steps, max(below, above) >= 1 << bits - 1, scales)
+        return cls(tiling.element, bits, blocks, steps, max(below, above) >= 1 << bits - 1, scales, tiling.dot_depth)
 
     @property
     def fields(self) -> int:
@@ -62,13 +64,15 @@ class Expansion:
     def expanded_lines(self) -> int:
         return self.blocks * self.lines * self.fields
 
-    def channel_bytes(self, dot_depth: int) -> int:
+    @property
+    def channel_bytes(self) -> int:
         """The bytes of one channel's weights as they are stored."""
-        return self.stored_lines * dot_depth * self.element.bytes
+        return self.stored_lines * self.dot_depth * self.element.bytes
 
-    def expanded_size(self, dot_depth: int) -> int:
+    @property
+    def expanded_size(self) -> int:
         """The elements that one channel's weights take once they are expanded."""
-        return self.expanded_lines * dot_depth
+        return self.expanded_lines * self.dot_depth
 
     def narrowed(self, codes: Array, factors: Array) -> Array:
         """Packs a panel, from its codes as [step, element] and its factors as [block, element]."""

@@ -25,7 +25,7 @@ def if_suited(problem: Problem) -> Choice | None:
     vectors = -(-problem.channels // half)
     if problem.element != FLOAT32 or problem.groups > 1 or half < 4 or vectors not in (1, 3):
         return None
-    if problem.run < _SHORTEST_RUN or problem.run * problem.runs > _DEEPEST:
+    if problem.run < _SHORTEST_RUN or problem.depth > _DEEPEST:
         return None
     pixels = min(8, (target.registers - vectors - 1) // vectors)
     tiling = Tiling(FLOAT32, problem.channels, half, vectors, pixels, 2, problem.run, problem.taps)

@@ -168,9 +168,7 @@ def if_suited(problem: Problem) -> Choice | None:
     target = problem.target
     if not (target.spare_adders and problem.element.is_float and problem.groups == 1 and problem.run >= target.lanes):
         return None
-    if not any(
-        problem.run * problem.runs >= depth and problem.channels >= channels for depth, channels in _LEAST_SIZES
-    ):
+    if not any(problem.depth >= depth and problem.channels >= channels for depth, channels in _LEAST_SIZES):
         return None
     if (balanced := _balanced(problem.filters)) is None:
         return None

@@ -151,7 +151,7 @@ def appending(program: Program, epilogue: Epilogue, schedule: Schedule, constant
     The inputs will be [*pixel, group, *input], and the result [*pixel, group, channel].
     """
     tiling = schedule.tiling
-    expanded = schedule.expansion.expanded_size(tiling.dot_depth) if schedule.expansion else 1
+    expanded = schedule.expansion.expanded_size if schedule.expansion else 1
     scratch = schedule.method.scratch(schedule)
     scratch["expanded_panel"] = View.scratch(tiling.element, expanded * tiling.vectors * tiling.lanes)
 

@@ -50,7 +50,7 @@ class Schedule:
     def channel_bytes(self) -> int:
         """The bytes of one channel's weights as they are stored."""
         if self.expansion:
-            return self.expansion.channel_bytes(self.tiling.dot_depth)
+            return self.expansion.channel_bytes
         return self.tiling.depth * self.tiling.element.bytes
 
 
@@ -134,6 +134,11 @@ class Problem:
     @property
     def runs(self) -> int:
         return math.prod(axis.size for axis in self.taps)
+
+    @property
+    def depth(self) -> int:
+        """The products in one sum."""
+        return self.run * self.runs
 
 
 @dataclass(frozen=True)
