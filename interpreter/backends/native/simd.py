@@ -115,12 +115,12 @@ def byte_operands(lines: Sequence[Expr]) -> list[Expr]:
 
     The sums' channels are in the order of `byte_order`.
     """
-    pairs = [_interleaved(lines[0], lines[1]), _interleaved(lines[2], lines[3])]
-    words = (_interleaved(a.reinterpreted(INT16), b.reinterpreted(INT16)) for a, b in zip(*pairs))
+    pairs = [interleaved(lines[0], lines[1]), interleaved(lines[2], lines[3])]
+    words = (interleaved(a.reinterpreted(INT16), b.reinterpreted(INT16)) for a, b in zip(*pairs))
     return [operand.reinterpreted(INT8) for halves_of_pair in words for operand in halves_of_pair]
 
 
-def _interleaved(a: Expr, b: Expr) -> list[Expr]:
+def interleaved(a: Expr, b: Expr) -> list[Expr]:
     """The lanes of both in turn: those of the lower half of each 128 bits, and those of the upper half."""
     count = 128 // a.type.bits
     lower = [start + at for start in range(0, a.lanes, count) for at in range(count // 2)]

@@ -1,16 +1,27 @@
-"""Pillow's filters for RGB photographs, on generated code. The pixels are the same as Pillow's."""
+"""Pillow's filters for 8-bit photographs, on generated code. The pixels are the same as Pillow's."""
 
-import math
 from collections.abc import Callable
 from functools import cache, lru_cache
 
 import numpy as np
+import PIL
 
 from interpreter.backends import native
-from interpreter.backends.native.resampling import WEIGHT_BITS, Taps, resampled
+from interpreter.backends.native.resampling import (
+    LEAST_LINE_BYTES,
+    LEAST_LINES,
+    WEIGHT_BITS,
+    Taps,
+    with_height,
+    with_width,
+)
 from interpreter.ir.types import Array
 
+_MOST_CHANNELS = 4
 _MOST_ASPECT = 100
+"""Pillow's releases differ in how they resize a picture that is so many times as high as it is wide."""
+_CHOOSES_ORDER = int(PIL.__version__.partition(".")[0]) >= 13
+"""Whether Pillow changes the height first where that is less work. The order decides how the pixels are rounded."""
 _LONGEST_SIDE = 1 << 14
 """Larger pictures are left to Pillow, which bounds the tables of weights that are kept."""
 _target = cache(native.host_target)
@@ -29,16 +40,27 @@ _FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 """How far each reaches, in pixels, and its weight at a distance."""
 
 
-def can_filter(old_height: int, old_width: int, height: int, width: int, method: str) -> bool:
-    """Some releases of Pillow change the height of a tall picture first, which rounds differently."""
-    is_tall = old_height > _MOST_ASPECT * old_width or old_height - height > max(2 * (old_width - width), 0)
-    is_huge = max(old_height, old_width, height, width) > _LONGEST_SIDE
-    return method in _FILTERS and not is_tall and not is_huge and native.is_supported_host()
+def can_filter(shape: tuple[int, ...], height: int, width: int, method: str) -> bool:
+    """Whether `filtered` takes a picture of that shape."""
+    old_height, old_width, channels = shape
+    return (
+        method in _FILTERS
+        and channels <= _MOST_CHANNELS
+        and min(old_height, height) >= LEAST_LINES
+        and min(old_width, width) * channels >= LEAST_LINE_BYTES
+        and max(old_height, old_width, height, width) <= _LONGEST_SIDE
+        and old_height <= _MOST_ASPECT * old_width
+        and native.is_supported_host()
+    )
 
 
 def filtered(picture: Array, height: int, width: int, method: str) -> Array:
-    down = _taps(picture.shape[0], height, method)
-    return resampled(picture, down, _taps(picture.shape[1], width, method), _target())
+    old_height, old_width, _ = picture.shape
+    down = _taps(old_height, height, method)
+    across = _taps(old_width, width, method)
+    if _CHOOSES_ORDER and old_height - height > max(2 * (old_width - width), 0):
+        return with_width(with_height(picture, down, _target()), across, _target())
+    return with_height(with_width(picture, across, _target()), down, _target())
 
 
 @lru_cache(maxsize=512)
@@ -49,9 +71,12 @@ def _taps(old_size: int, size: int, method: str) -> Taps:
     stretch = max(scale, 1.0)
     centres = (np.arange(size) + 0.5) * scale
     firsts = np.maximum((centres - reach * stretch + 0.5).astype(np.int64), 0)
-    counts = np.minimum((centres + reach * stretch + 0.5).astype(np.int64), old_size) - firsts
-    taps = np.arange(2 * math.ceil(reach * stretch) + 1)
-    weights = weight_at((taps + firsts[:, None] - centres[:, None] + 0.5) * (1 / stretch)) * (taps < counts[:, None])
+    stops = np.minimum((centres + reach * stretch + 0.5).astype(np.int64), old_size)
+    # All windows get the length of the longest, with weights of 0, so that the CPU can predict the loop over them.
+    length = int((stops - firsts).max())
+    pixels = np.minimum(firsts, old_size - length)[:, None] + np.arange(length)
+    is_covered = (pixels >= firsts[:, None]) & (pixels < stops[:, None])
+    weights = weight_at((pixels - centres[:, None] + 0.5) * (1 / stretch)) * is_covered
     totals = weights.cumsum(axis=1)[:, -1:]  # in order, since `sum` would round differently
     scaled = np.divide(weights, totals, out=weights, where=totals != 0) * (1 << WEIGHT_BITS)
-    return Taps(firsts, counts, (scaled + np.copysign(0.5, scaled)).astype(np.int32))
+    return Taps(pixels[:, 0].copy(), (scaled + np.copysign(0.5, scaled)).astype(np.int32))

@@ -74,12 +74,13 @@ def _pillow(images: Array, height: int, width: int, method: str) -> Array:
     def resize(plane: Array) -> Array:
         return np.asarray(Image.fromarray(plane).resize((width, height), resampling))
 
-    if images.dtype == np.uint8 and images.shape[-1] == 3:
-        if images[0].size >= _LEAST_VALUES_FOR_GENERATED_CODE:
-            from pipeline.data.transforms import filters  # it imports LLVM
+    if images.dtype == np.uint8 and images[0].size >= _LEAST_VALUES_FOR_GENERATED_CODE:
+        from pipeline.data.transforms import filters  # it imports LLVM
 
-            if filters.can_filter(images.shape[1], images.shape[2], height, width, method):
-                return np.stack([filters.filtered(image, height, width, method) for image in images])
+        if filters.can_filter(images.shape[1:], height, width, method):
+            results = [filters.filtered(image, height, width, method) for image in images]
+            return results[0][None] if len(results) == 1 else np.stack(results)
+    if images.dtype == np.uint8 and images.shape[-1] == 3:
         return np.stack([resize(image) for image in images])
     planes = np.moveaxis(images if images.dtype == np.uint8 else images.astype(np.float32), -1, 1)
     return np.moveaxis(np.array([[resize(plane) for plane in image] for image in planes]), 1, -1)

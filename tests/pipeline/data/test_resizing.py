@@ -59,18 +59,28 @@ def test_a_letterbox_keeps_the_aspect_ratio_and_centres(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["bilinear", "bicubic", "area"])
-@pytest.mark.parametrize("target", ["best", "portable"])
+@pytest.mark.parametrize("target", ["best", "avx2", "portable"])
 def test_generated_code_gives_pillows_pixels(method, target, rng, monkeypatch):
-    monkeypatch.setattr(filters, "_target", lambda: TARGETS.get(target) or host_target())
+    if not (chosen := TARGETS.get(target) or host_target()).runs_here:
+        pytest.skip(f"this CPU does not run {target}")
+    monkeypatch.setattr(filters, "_target", lambda: chosen)
     resampling = Image.Resampling["BOX" if method == "area" else method.upper()]
     monkeypatch.setattr(interpolation, "_LEAST_VALUES_FOR_GENERATED_CODE", 0)
     corners = [((1, 1), (3, 5)), ((2, 700), (2, 3)), ((50, 60), (50, 20)), ((50, 60), (20, 60)), ((2000, 12), (30, 7))]
-    sizes = [*SIZES, *corners, *rng.integers(4, 200, (150, 2, 2)).tolist()]
+    smallest = [((16, 22), (17, 23)), ((17, 23), (16, 22)), ((15, 22), (40, 40)), ((40, 40), (40, 21))]
+    sizes = [*SIZES, *corners, *smallest, *rng.integers(4, 200, (150, 2, 2)).tolist()]
     for before, after in sizes:
         pixels = picture(before) // 128 * 255 if before[0] % 2 else picture(before)  # edges make bicubic overshoot
         expected = Image.fromarray(pixels).resize(after[::-1], resampling)
         np.testing.assert_array_equal(resized(pixels[None], *after, method)[0], expected, f"{before} to {after}")
-    assert sum(filters.can_filter(*before, *after, method) for before, after in sizes) > len(sizes) / 2
+    assert sum(filters.can_filter((*before, 3), *after, method) for before, after in sizes) > len(sizes) / 2
+
+
+@pytest.mark.parametrize("channels", [1, 2, 4, 5])
+def test_each_channel_is_resized_as_a_grey_picture(channels):
+    pixels = picture((250, 170), channels)
+    planes = [Image.fromarray(plane).resize((90, 70), Image.Resampling.BICUBIC) for plane in np.moveaxis(pixels, -1, 0)]
+    np.testing.assert_array_equal(resized(pixels[None], 70, 90, "bicubic")[0], np.stack(planes, axis=-1))
 
 
 @pytest.mark.parametrize(
