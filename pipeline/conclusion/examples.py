@@ -69,7 +69,7 @@ class DataDetails:
                     break
                 place = self.dataset.place_of_row(row)
                 (batch,) = self.dataset.read(place, place + 1, columns, 1)
-                content = encoded_cells(batch[self.picture_column])[0] if self.picture_column else None
+                content = next(encoded_cells(batch[self.picture_column])) if self.picture_column else None
                 picture = images.thumbnail(content, side, self.dataset.exif) if content else None
                 details[row] = Detail(details[row].source, kept_text(batch, shown), *(picture or ()))
         except (JobError, OSError) as error:

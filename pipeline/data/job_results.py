@@ -235,7 +235,7 @@ class DetectionRows(_OfParts):
         fault = picture[FAULTS][0].as_py()
         if _PICTURE in schema.names and not fault:
             try:
-                content = encoded_cells(picture[_PICTURE])[0] or b""
+                content = next(encoded_cells(picture[_PICTURE])) or b""
                 pixels = images.decode(content, self._max_pixels, exif=self._pictures.exif)
             except ValueError as error:
                 fault = f"cannot decode its picture: {error}"

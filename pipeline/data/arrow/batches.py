@@ -86,7 +86,6 @@ def by_pixels(batch: pa.RecordBatch, columns: Sequence[str], limit: int) -> Iter
     encoded = [encoded_cells(batch[name]) for name in columns if holds_encoded(batch.schema.field(name).type)]
     counts = [sum(map(_decoded_size, filter(None, cells))) for cells in zip(*encoded)]
     start = 0
-    del encoded
     for length in map(len, runs(counts, int, limit)) if counts else [batch.num_rows]:
         yield batch.slice(start, length)
         start += length

@@ -60,9 +60,9 @@ def element_type(kind: pa.DataType) -> pa.DataType:
     return element_type(kind.value_type) if is_list(kind) else kind
 
 
-def encoded_cells(column: pa.Array) -> list[bytes | None]:
-    """The bytes in a binary column, or in one of `struct<bytes, ...>`."""
-    return list((pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column).to_pylist())
+def encoded_cells(column: pa.Array) -> Iterator[bytes | None]:
+    """The bytes in a binary column, or in one of `struct<bytes, ...>`. Each is copied only when its turn comes."""
+    return (cell.as_py() for cell in (pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column))
 
 
 def present_cells(batch: pa.RecordBatch, name: str, faults: Faults) -> Iterator[tuple[int, bytes]]:
