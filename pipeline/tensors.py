@@ -10,6 +10,7 @@ import numpy as np
 from interpreter import RowError, TensorSpec
 from interpreter.ir.types import Array, Shape
 
+BLOCK_VALUES = 1 << 15
 _ASSUMED_FREE_SIZE = 128
 _RELATIVE_ROUNDING = 1e-3
 _ROUNDING_OF_PEAK = 2e-5
@@ -44,6 +45,17 @@ def as_floats(rows: Array) -> Array:
     if rows.dtype.kind == "c":
         return np.ascontiguousarray(flat(rows), np.complex128).view(np.float64)
     return np.ascontiguousarray(flat(rows), np.float64)
+
+
+def cache_blocks(rows: int, values: int) -> Iterator[tuple[slice, slice]]:
+    """Cuts `(rows, values)` into blocks that stay in the processor's cache, also as several copies in float64.
+
+    A row is always cut at the same places, so that its sums do not depend on the batch.
+    """
+    together = max(1, BLOCK_VALUES // values)
+    for first in range(0, rows, together):
+        for start in range(0, values, BLOCK_VALUES):
+            yield slice(first, first + together), slice(start, start + BLOCK_VALUES)
 
 
 def alike(*tensors: Rows) -> Iterator[tuple[Array, list[Array]]]:

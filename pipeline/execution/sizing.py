@@ -16,6 +16,9 @@ from pipeline.tensors import row_bytes_of
 _WORKER_BYTES = 400 << 20
 """Python with its libraries, the batches under way, and a shard's results."""
 _BATCH_BYTES = 16 << 20
+_LEAST_BATCH_ROWS = 64
+_BATCH_BYTES_FOR_LEAST_ROWS = 64 << 20
+"""Each batch costs a few milliseconds of Python, which a larger one spreads over more of the heavy rows."""
 _MAX_BATCH_ROWS = 2048
 _GPU_BATCH_BYTES = 512 << 20
 _MAX_GPU_BATCH_ROWS = 65_536
@@ -94,7 +97,9 @@ def batch_rows(job: ExecutionOptions, sweep: Sweep) -> int:
     budget, most = (
         (_GPU_BATCH_BYTES, _MAX_GPU_BATCH_ROWS) if uses_cuda(sweep.models) else (_BATCH_BYTES, _MAX_BATCH_ROWS)
     )
-    return job.batch_size or max(1, min(most, budget // row_bytes_of(specs)))
+    row_bytes = row_bytes_of(specs)
+    least = min(_LEAST_BATCH_ROWS, _BATCH_BYTES_FOR_LEAST_ROWS // row_bytes)
+    return job.batch_size or max(1, least, min(most, budget // row_bytes))
 
 
 def uses_cuda(models: Sequence[Model]) -> bool:

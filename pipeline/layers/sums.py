@@ -1,14 +1,11 @@
 """Adds up the errors between two tensors, in blocks that stay in the cache."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from interpreter.ir.types import Array
-from pipeline.tensors import flat
-
-_BLOCK_VALUES = 1 << 15
+from pipeline.tensors import cache_blocks, flat
 
 
 class Sums(NamedTuple):
@@ -24,7 +21,7 @@ def row_sums(expected: Array, found: Array, masked: Array | None, hidden: float)
     """A `masked` position counts only as far as `found` is above `hidden` there."""
     expected, found = flat(expected), flat(found).reshape(len(expected), expected[0].size)
     sums = np.zeros((len(Sums._fields), len(expected)))
-    for rows, span in _blocks(*expected.shape):
+    for rows, span in cache_blocks(*expected.shape):
         a, b = expected[rows, span], found[rows, span]
         if masked is not None:
             here = flat(masked)[rows, span]
@@ -36,11 +33,3 @@ def row_sums(expected: Array, found: Array, masked: Array | None, hidden: float)
         a -= b
         sums[:, rows] += *products, np.vecdot(a, a)
     return Sums(*sums)
-
-
-def _blocks(rows: int, values: int) -> Iterator[tuple[slice, slice]]:
-    """A row is always cut at the same places, so that its sums do not depend on the batch."""
-    together = max(1, _BLOCK_VALUES // values)
-    for first in range(0, rows, together):
-        for start in range(0, values, _BLOCK_VALUES):
-            yield slice(first, first + together), slice(start, start + _BLOCK_VALUES)

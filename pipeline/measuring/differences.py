@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from interpreter.ir.types import Array
 from pipeline.measuring import likeness
+from pipeline.measuring.gaps import TOP, are_close, part_powers, row_gaps, shared_top
 from pipeline.metrics.accumulators import (
     AccumulatorGroup,
     Columns,
@@ -24,7 +25,7 @@ from pipeline.metrics.confusion import NO_CLASS
 from pipeline.metrics.intervals import decibels, ratio
 from pipeline.metrics.metric import Figures, Metric
 from pipeline.predictors.heads import OutputMeaning, top_class
-from pipeline.tensors import Rows, alike, as_floats, flat, row_cosines, squeezed, within_rounding
+from pipeline.tensors import Rows, alike, as_floats, flat, row_cosines, squeezed
 
 METRICS = (
     Metric("mae", "mean absolute error", better="lower"),
@@ -60,7 +61,9 @@ _COUNTS = (
 _SUMS = ("mae", "mse", "mpeir", "cosine", "mape", "signal", "noise")
 _COLUMNS = ("mae", "mse", "max_abs", "cosine")
 _PREDICTIONS = ("baseline_prediction", "prediction")
-_TOP = 5
+_PARTS = ("part_signal", "part_noise")
+_VALUES_AT_ONCE = 1 << 17
+"""Comparing copies rows, so it takes only so many values at a time, or one row."""
 _MOST_ROUNDING_NOISE = 1e-8
 """The most noise that counts as rounding, as a share of a row's power: 80 dB.
 
@@ -125,12 +128,14 @@ class Difference:
         """Result columns, and what a `DifferenceTally` takes. `classes` are the two sides', if the output names one."""
         count = len(baseline)
         values: dict[str, Array] = {key: np.zeros(count) for key in (*_COUNTS, *_SUMS, *likeness.KEYS, "max_abs")}
-        values |= {key: np.zeros((count, len(self.parts))) for key in ("part_signal", "part_noise")}
+        values |= {key: np.zeros((count, len(self.parts))) for key in _PARTS}
         for positions, (a, b) in alike(baseline, candidate):
             if _same_shape(a, b):
-                found = {"compared": 1, "identical": _identical(flat(a), flat(b)), **self._per_row(a, b)}
-                for key, value in found.items():
-                    values[key][positions] = value
+                step = max(1, _VALUES_AT_ONCE // max(a[0].size, 1))
+                for piece in (slice(start, start + step) for start in range(0, len(a), step)):
+                    found = {"compared": 1, "identical": _identical(flat(a[piece]), flat(b[piece]))}
+                    for key, value in (found | self._per_row(a[piece], b[piece])).items():
+                        values[key][positions[piece]] = value
         compared = values["compared"] > 0
         identical = values["identical"] > 0
         flipped = np.zeros(count, bool)
@@ -153,56 +158,42 @@ class Difference:
     def _per_row(self, baseline: Array, candidate: Array) -> dict[str, Any]:
         if not self.is_numeric:
             return {}
-        a, b = as_floats(baseline), as_floats(candidate)
+        a, b = (as_floats(side) if side.dtype.kind == "c" else flat(side) for side in (baseline, candidate))
         if not a.size:
-            return {"cosine": 1, "cosine_zero_norms": 1, "top1": 1, "top5": _TOP}
-        gaps = np.abs(a - b)
+            return {"cosine": 1, "cosine_zero_norms": 1, "top1": 1, "top5": TOP}
+        gaps = row_gaps(a, b)
         size = a.shape[1]
-        signal = np.vecdot(a, a)
-        noise = np.vecdot(gaps, gaps)
-        largest = gaps.max(axis=1)
-        span = a.max(axis=1) - a.min(axis=1)
-        divisors = np.count_nonzero(a, axis=1)
-        relative = np.divide(gaps, np.abs(a), out=np.zeros_like(a), where=a != 0).sum(axis=1)
-        may_be_close = self.is_float & (noise <= _MOST_ROUNDING_NOISE * np.maximum(signal, size))
-        is_close = np.zeros(len(a), bool)
-        is_close[may_be_close] = within_rounding(a[may_be_close], b[may_be_close])
-        cosine, zero_norm = row_cosines(signal, np.vecdot(b, b), np.vecdot(a, b))
-        tops = (
-            top_class(side.reshape(len(side), -1, baseline.shape[-1] if self.meaning.by_token else size))
-            for side in (a, b)
-        )
+        span = gaps.highest - gaps.lowest
+        is_close = self.is_float & (gaps.noise <= _MOST_ROUNDING_NOISE * np.maximum(gaps.signal, size))
+        if (unsure := is_close & (gaps.largest > 0)).any():
+            is_close[unsure] = are_close(a[unsure], b[unsure], np.maximum(gaps.highest, -gaps.lowest)[unsure])
+        cosine, zero_norm = row_cosines(gaps.signal, gaps.candidate_signal, gaps.product)
+        classes = baseline.shape[-1] if self.meaning.by_token else size
+        agreed = _agree(*(top_class(side.reshape(len(side), -1, classes)) for side in (a, b)))
+        has_parts = self.parts and not size % sum(self.parts)
         return {
-            **likeness.projections(a, b),
-            **self._part_powers(a, gaps),
+            **dict(zip(_PARTS, part_powers(a, b, self.parts) if has_parts else ())),
+            "baseline_projection": gaps.baseline_projection,
+            "candidate_projection": gaps.candidate_projection,
+            "projection_product": gaps.baseline_projection * gaps.candidate_projection,
             "equivalent": is_close,
-            "mae": gaps.sum(axis=1) / size,
-            "mse": noise / size,
-            "mape": 100 * relative / np.maximum(divisors, 1),
-            "mape_rows": divisors > 0,
-            "mape_zero_denominators": size - divisors,
-            "mpeir": largest / np.where(span == 0, 1, span),
+            "mae": gaps.total / size,
+            "mse": gaps.noise / size,
+            "mape": 100 * gaps.relative / np.maximum(size - gaps.zeros, 1),
+            "mape_rows": gaps.zeros < size,
+            "mape_zero_denominators": gaps.zeros,
+            "mpeir": gaps.largest / np.where(span == 0, 1, span),
             "mpeir_zero_ranges": span == 0,
-            "max_abs": largest,
+            "max_abs": gaps.largest,
             "cosine": cosine,
             "cosine_zero_norms": zero_norm,
-            "signal": signal,
-            "noise": noise,
-            "top1": (agreed := _agree(*tops)).all(axis=1),
+            "signal": gaps.signal,
+            "noise": gaps.noise,
+            "top1": agreed.all(axis=1),
             "places": agreed.shape[1],
             "top1_places": agreed.sum(axis=1),
-            "top5": _shared_top(a, b) if self.has_top5 and not self.meaning.by_token else 0,
+            "top5": shared_top(a, b) if self.has_top5 and not self.meaning.by_token else 0,
         }
-
-    def _part_powers(self, baseline: Array, gaps: Array) -> dict[str, Array]:
-        if not self.parts or baseline.shape[1] % sum(self.parts):
-            return {}
-
-        def powers(rows: Array) -> Array:
-            parts = np.split(rows.reshape(len(rows), -1, sum(self.parts)), np.cumsum(self.parts[:-1]), axis=2)
-            return np.stack([np.einsum("rij,rij->r", part, part) for part in parts], axis=1)
-
-        return {"part_signal": powers(baseline), "part_noise": powers(gaps)}
 
     def figures(self, tally: DifferenceTally) -> Figures:
         counts = {key: getattr(tally, key).value for key in _COUNTS}
@@ -220,9 +211,7 @@ class Difference:
             hits, tries = (counts["top1_places"], counts["places"]) if by_token else (counts["top1"], rows)
             figures["top1_match"] = ratio(hits, tries)
             figures |= (
-                {"top5_match": ratio(counts["top5"], _TOP * rows)}
-                if self.has_top5 and not self.meaning.by_token
-                else {}
+                {"top5_match": ratio(counts["top5"], TOP * rows)} if self.has_top5 and not self.meaning.by_token else {}
             )
         return {metric.key: figures[metric.key] for metric in METRICS if metric.key in figures}
 
@@ -239,22 +228,12 @@ def _same_shape(a: Array, b: Array) -> bool:
 
 
 def _identical(a: Array, b: Array) -> Array:
-    return np.asarray(((a == b) | ((a != a) & (b != b))).all(axis=1))
+    """NaN equals NaN here."""
+    is_same = a == b
+    if (is_nan := a != a).any():
+        is_same |= is_nan & (b != b)
+    return np.asarray(is_same.all(axis=1))
 
 
 def _agree(a: Array, b: Array) -> Array:
     return np.asarray((a == b) & (a != NO_CLASS))
-
-
-def _shared_top(a: Array, b: Array) -> Array:
-    return np.asarray(np.count_nonzero(_in_top(a) & _in_top(b), axis=1))
-
-
-def _in_top(scores: Array) -> Array:
-    """Marks the five largest of each row; of equal ones, those with the lower indices. A row with NaN has none."""
-    best = np.partition(scores, -_TOP, axis=1)[:, -_TOP:]
-    last = best.min(axis=1, keepdims=True)
-    above = scores > last
-    level = scores == last
-    places = _TOP - np.count_nonzero(best > last, axis=1, keepdims=True)
-    return np.asarray(above | (level & (level.cumsum(axis=1, dtype=np.int32) <= places)))

@@ -1,29 +1,26 @@
 """Measures whether two models' outputs rise and fall together from row to row, whatever their scales."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
 from interpreter.ir.types import Array
 from pipeline.metrics.accumulators import AccumulatorGroup, Columns, Moments, Range, Sum
 from pipeline.shuffling import mixed
+from pipeline.tensors import BLOCK_VALUES
 
 KEYS = ("baseline_projection", "candidate_projection", "projection_product")
 _STANDARD_ERRORS = 2
 _PERIOD = 4099
+_WEIGHTS = np.resize(mixed(np.arange(_PERIOD)).view(np.int64) / 2.0**63, _PERIOD + BLOCK_VALUES)
 
 
-def projections(baseline: Array, candidate: Array) -> dict[str, Array]:
-    """Reduces each row to one number: the sum of its values under fixed random weights."""
-    size = baseline.shape[1]
-    a, b = (np.vecdot(rows, _weights(size)) for rows in (baseline, candidate))
-    return dict(zip(KEYS, (a, b, a * b)))
+def projection(block: Array, start: int) -> Array:
+    """Reduces each row to one number: the sum of its values under fixed random weights.
 
-
-@lru_cache(maxsize=8)
-def _weights(size: int) -> Array:
-    return np.resize(mixed(np.arange(_PERIOD)).view(np.int64) / 2.0**63, size)
+    `block` has the rows' values from position `start` on. The projections of a row's blocks add up to the row's.
+    """
+    return np.asarray(np.vecdot(block, _WEIGHTS[start % _PERIOD :][: block.shape[1]]))
 
 
 class Likeness(AccumulatorGroup):

@@ -30,10 +30,12 @@ _CLASS_SCHEMA = pa.schema(
 _CELL_SCHEMA = pa.schema(dict.fromkeys(("label", "prediction", "count"), pa.int64()))
 
 
-def count_cells(labels: Array, predictions: Array) -> tuple[Array, Array, Array]:
-    """The label, the prediction and the count of each pair that occurs."""
+def count_cells(labels: Array, predictions: Array, repeats: Array | None = None) -> tuple[Array, Array, Array]:
+    """The label, the prediction and the count of each pair that occurs. A pair counts as often as `repeats` says."""
     width = MOST_CLASSES + 2
-    cells, counts = np.unique(labels * width + np.clip(predictions, NO_CLASS, MOST_CLASSES) + 1, return_counts=True)
+    pairs = labels.astype(np.int64) * width + np.clip(predictions.astype(np.int64), NO_CLASS, MOST_CLASSES) + 1
+    cells = np.unique(pairs)
+    counts = np.bincount(cells.searchsorted(pairs), repeats).astype(np.int64)
     return cells // width, cells % width - 1, counts
 
 

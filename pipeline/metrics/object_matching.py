@@ -1,5 +1,8 @@
 """Matches detections with labelled objects, by COCO's rules. Boxes are left, top, width and height."""
 
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +14,7 @@ COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87
 """How far annotators disagree on each of a person's points, as COCO has measured it."""
 _LEAST, _MOST = np.array(list(AREAS.values())).T[..., None]
 _BITS = (np.uint64(1) << np.arange(len(AREAS) * len(OVERLAPS), dtype=np.uint64)).reshape(len(AREAS), len(OVERLAPS))
+_ALL_BITS = (1 << _BITS.size) - 1
 
 
 class Objects(NamedTuple):
@@ -71,18 +75,31 @@ def match(overlaps: Array, areas: Array, objects: Objects) -> tuple[Array, Array
 
     Each takes the free object that it overlaps most, a counted one before any other, and the last of equals.
     """
-    counted = objects.counted()[:, None]
-    matched, ignored = np.zeros((2, len(overlaps), *_BITS.shape), bool)
-    free = np.ones((*_BITS.shape, overlaps.shape[1]), bool)
-    for at in np.flatnonzero((overlaps >= OVERLAPS[0]).any(axis=1)).tolist():
-        near = np.flatnonzero(overlaps[at] >= OVERLAPS[0])[::-1]
-        near = near[np.argsort(-overlaps[at, near], kind="stable")]
-        possible = free[..., near] & (overlaps[at, near] >= OVERLAPS[:, None])
-        preferred = possible & counted[..., near]
-        matched[at], is_hit = possible.any(axis=-1), preferred.any(axis=-1)
-        chosen = near[np.where(is_hit, preferred.argmax(axis=-1), possible.argmax(axis=-1))]
-        ignored[at] = matched[at] & ~is_hit
-        taken = matched[at] & ~objects.is_crowd[chosen]
-        free[taken, chosen[taken]] = False
-    ignored |= ~matched & ((areas < _LEAST) | (areas > _MOST)).T[..., None]
-    return (matched * _BITS).sum(axis=(1, 2)), (ignored * _BITS).sum(axis=(1, 2))
+    counted = (objects.counted().T @ _BITS.sum(axis=1)).tolist()
+    is_crowd = objects.is_crowd.tolist()
+    free = [_ALL_BITS] * len(counted)
+    matched = [0] * len(overlaps)
+    hit = [0] * len(overlaps)
+    # Each bit is a matching of its own, so all areas and overlaps are decided at once.
+    for detection, near in _near_objects(overlaps):
+        for takes_counted in (True, False):
+            for target, reached in near:
+                wanted = counted[target] if takes_counted else ~counted[target]
+                taken = reached & wanted & free[target] & ~matched[detection]
+                matched[detection] |= taken
+                hit[detection] |= taken if takes_counted else 0
+                free[target] &= _ALL_BITS if is_crowd[target] else ~taken
+    matched_bits = np.array(matched, np.uint64)
+    outside = ((areas < _LEAST) | (areas > _MOST)).T @ _BITS.sum(axis=1)
+    return matched_bits, matched_bits & ~np.array(hit, np.uint64) | ~matched_bits & outside
+
+
+def _near_objects(overlaps: Array) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+    """Yields each detection that may match, with its objects from best to worst and the bits that each one reaches."""
+    detections, targets = np.nonzero(overlaps >= OVERLAPS[0])
+    values = overlaps[detections, targets]
+    order = np.lexsort((-targets, -values, detections))
+    reached = (values[:, None] >= OVERLAPS) @ _BITS.sum(axis=0)
+    pairs = zip(*(column[order].tolist() for column in (detections, targets, reached)))
+    for detection, near in groupby(pairs, key=itemgetter(0)):
+        yield detection, [(target, bits) for _, target, bits in near]

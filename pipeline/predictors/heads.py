@@ -9,6 +9,8 @@ from interpreter.ir.types import Array
 from pipeline.metrics.confusion import NO_CLASS
 from pipeline.runners.outputs import Output
 
+_MOST_PLANES = 255
+
 
 @dataclass(frozen=True)
 class Head:
@@ -20,8 +22,9 @@ class Head:
         """The class at each place; the last axis has the scores, or the one value. Ties go to the lower index."""
         if self.kind == "index":
             return values[..., 0].astype(np.int64)
-        classes = top_class(values) if self.kind == "scores" else (values[..., 0] > np.float64(self.threshold))
-        return np.where(np.isnan(values[..., 0]), NO_CLASS, classes)
+        if self.kind == "scores":
+            return top_class(values)
+        return np.where(np.isnan(values[..., 0]), NO_CLASS, values[..., 0] > np.float64(self.threshold))
 
     def __str__(self) -> str:
         if self.kind == "threshold":
@@ -61,7 +64,17 @@ def head_of(output: Output, threshold: float | None) -> Head | None:
 
 
 def top_class(scores: Array) -> Array:
+    """The position of the highest score along the last axis: the first of equal ones, or `NO_CLASS` if one is NaN."""
+    if scores.ndim > 1 and scores.strides[-1] > scores.strides[-2] and scores.shape[-1] <= _MOST_PLANES:
+        return _top_of_planes(np.moveaxis(scores, -1, 0))
     best = scores.argmax(axis=-1)
-    if scores.dtype.kind == "f":  # `argmax` picks a NaN if there is one
+    if scores.dtype.kind == "f" and np.isnan(scores.max(initial=0)):  # `argmax` picks a NaN if there is one
         return np.where(np.isnan(np.take_along_axis(scores, best[..., None], -1)[..., 0]), NO_CLASS, best)
     return np.asarray(best)
+
+
+def _top_of_planes(planes: Array) -> Array:
+    """`top_class` where each class has a plane of its own in memory. There, numpy's `argmax` is much slower."""
+    countdown = np.arange(len(planes), 0, -1, dtype=np.uint8).reshape(-1, *[1] * (planes.ndim - 1))
+    from_end = ((planes == planes.max(axis=0)) * countdown).max(axis=0).astype(np.int64)  # 0 where the highest is NaN
+    return np.where(from_end, len(planes) - from_end, NO_CLASS)

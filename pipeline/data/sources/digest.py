@@ -1,12 +1,12 @@
 """A checksum of the rows that a shard read, which does not depend on how they were cut into batches."""
 
-import zlib
 from collections import Counter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from zlib_ng.zlib_ng import crc32  # the same values as zlib's, ten times as fast
 
 from pipeline.data.arrow.schemas import is_bytes, is_list, is_text
 from pipeline.data.sources.base import FAULTS
@@ -52,7 +52,7 @@ class RowDigest:
             self._take(name, "".join(f"{value!r}\n" for value in array.to_pylist()).encode())
 
     def value(self) -> int:
-        return zlib.crc32(repr(sorted(self._sums.items())).encode())
+        return crc32(repr(sorted(self._sums.items())).encode())
 
     def _take(self, stream: str, content: Any) -> None:
-        self._sums[stream] = zlib.crc32(content, self._sums[stream])
+        self._sums[stream] = crc32(content, self._sums[stream])

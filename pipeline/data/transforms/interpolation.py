@@ -1,5 +1,7 @@
 """Resampling of images as `(rows, height, width, channels)`: by Pillow, or bilinear as in TensorFlow or OpenCV."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from interpreter.ir.types import Array, round_half_away
@@ -15,6 +17,8 @@ def resized(images: Array, height: int, width: int, method: str, *, whole: bool 
         return images
     if not images.size:
         raise Misfit("is empty, and cannot be resized")
+    if method == "nearest":
+        return images.take(_nearest(images.shape[1], height), axis=1).take(_nearest(images.shape[2], width), axis=2)
     if method == "opencv" and images.dtype == np.uint8:
         return _opencv_bytes(images, height, width)
     if method in ("tensorflow", "opencv"):
@@ -22,7 +26,7 @@ def resized(images: Array, height: int, width: int, method: str, *, whole: bool 
             _places(size, count, np.float32 if method == "tensorflow" else np.float64)
             for size, count in zip(images.shape[1:], (height, width))
         )
-        result = bilinear(images, *places)
+        result = _bilinear(images, *places)
     else:
         result = _pillow(images, height, width, method)
     if images.dtype.kind in "iu" and result.dtype != images.dtype and (whole or method != "tensorflow"):
@@ -31,10 +35,10 @@ def resized(images: Array, height: int, width: int, method: str, *, whole: bool 
     return result
 
 
-def bilinear(images: Array, down: Array, across: Array) -> Array:
+def _bilinear(images: Array, down: Array, across: Array) -> Array:
     """The values at those places, in float32 and without smoothing. Beyond an edge lies the edge's value."""
-    above, below, y = _neighbours(down, images.shape[1])
-    left, right, x = _neighbours(across, images.shape[2])
+    above, below, y = neighbours(down, images.shape[1])
+    left, right, x = neighbours(across, images.shape[2])
     lines = []
     for rows in (images[:, above], images[:, below]):
         first = rows[:, :, left].astype(np.float32)
@@ -42,11 +46,21 @@ def bilinear(images: Array, down: Array, across: Array) -> Array:
     return np.asarray(lines[0] + (lines[1] - lines[0]) * y[:, None, None])
 
 
+@lru_cache(maxsize=512)
+def _nearest(size: int, count: int) -> Array:
+    """Which of `size` pixels Pillow picks for each of `count` new ones."""
+    from PIL import Image
+
+    positions = Image.fromarray(np.arange(size, dtype=np.int32)[None])
+    return np.asarray(positions.resize((count, 1), Image.Resampling.NEAREST)).ravel()
+
+
 def _places(size: int, count: int, kind: type[np.floating]) -> Array:
     return np.asarray((np.arange(count, dtype=kind) + 0.5) * (kind(size) / kind(count)) - 0.5, np.float32)
 
 
-def _neighbours(places: Array, size: int) -> tuple[Array, Array, Array]:
+def neighbours(places: Array, size: int) -> tuple[Array, Array, Array]:
+    """For each place along an axis: the pixel before it, the pixel after it, and the weight of the one after."""
     first = np.floor(places).astype(np.int64)
     return first.clip(0, size - 1), (first + 1).clip(0, size - 1), (places - first).astype(np.float32)
 
@@ -54,7 +68,7 @@ def _neighbours(places: Array, size: int) -> tuple[Array, Array, Array]:
 def _opencv_bytes(images: Array, height: int, width: int) -> Array:
     """Resizes in OpenCV's fixed point: weights of 11 bits, and sums that drop 4 bits between the two directions."""
     (above, below, y), (left, right, x) = (
-        _neighbours(_places(size, count, np.float64), size) for size, count in zip(images.shape[1:], (height, width))
+        neighbours(_places(size, count, np.float64), size) for size, count in zip(images.shape[1:], (height, width))
     )
     x = np.where(left == right, 0, x)
     across, down = (np.rint(np.array([1 - share, share]) * _OPENCV_ONE).astype(np.int32) for share in (x, y))

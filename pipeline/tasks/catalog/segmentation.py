@@ -28,7 +28,16 @@ from pipeline.metrics.sketch import Sketch
 from pipeline.metrics.totals import MetricSet, Totals
 from pipeline.metrics.whole_set import SetStatistics
 from pipeline.predictors.heads import Head, one_value_head
-from pipeline.predictors.masks import IGNORED, Mask, MaskOutput, Masks, draw_classes, draw_stored_mask
+from pipeline.predictors.masks import (
+    IGNORED,
+    Mask,
+    MaskOutput,
+    Masks,
+    draw_classes,
+    draw_stored_mask,
+    narrowed,
+    runs_of,
+)
 from pipeline.predictors.predictor import Participant, Predicted
 from pipeline.results.layout import CLASSES, CONFUSION
 from pipeline.runners.outputs import Output
@@ -77,10 +86,12 @@ class MaskScorer(Scorer[list[Mask], list[Array]]):
                 one_hot = output.scores(mask)
                 if one_hot.shape[-1] == count and (one_hot.ndim > 2 or is_one_hot(one_hot).all()):
                     return np.asarray(self.classes.of_one_hot(one_hot[None])[0])
-            if self.white_is_one and (mask == WHITE).any() and not (mask == 1).any():
-                mask = np.where(mask == WHITE, 1, mask)
-            ignored = mask[None] == (np.nan if self.ignore is None else self.ignore)
-            return np.where(ignored, IGNORED, self.classes.of_numbers(mask[None], ignored)).squeeze()
+            [numbers], lengths = runs_of(mask)
+            if self.white_is_one and (numbers == WHITE).any() and not (numbers == 1).any():
+                numbers = np.where(numbers == WHITE, 1, numbers)
+            ignored = numbers[None] == (np.nan if self.ignore is None else self.ignore)
+            classes = np.where(ignored, IGNORED, self.classes.of_numbers(numbers[None], ignored))
+            return narrowed(classes).repeat(lengths).reshape(mask.shape).squeeze()
         except RowError as error:
             raise ValueError(error.reasons[0]) from None
 
@@ -107,8 +118,9 @@ class MaskScorer(Scorer[list[Mask], list[Array]]):
             raise ValueError(
                 f"the mask has the shape {list(labels.shape)}, and the prediction {list(predictions.shape)}; {_REMEDY}"
             )
-        counted = (labels.ravel() != IGNORED) & (predictions.ravel() != IGNORED)
-        return count_cells(labels.ravel()[counted], predictions.ravel()[counted])
+        (labelled, predicted), lengths = runs_of(labels, predictions)
+        counted = (labelled != IGNORED) & (predicted != IGNORED)
+        return count_cells(labelled[counted], predicted[counted], lengths[counted])
 
     def draw(self, truth: list[Array], models: Sequence[Predicted[list[Mask]]], position: int) -> Sequence[Sketch]:
         labels = draw_classes(truth[position]) if truth[position].ndim == 2 else Sketch()

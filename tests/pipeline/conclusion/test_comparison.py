@@ -30,9 +30,10 @@ def heads(*outputs):
     return b.finish(*(b.op(op, v, out=b.tensor(v.type.shape, name=name)) for v, (name, op, _) in zip(sliced, outputs)))
 
 
-def test_differences_follow_their_formulas(bench, rng):
-    a = rng.integers(1, 9, (120, 12)).astype(np.float32)  # with many ties
-    b = a + rng.integers(-1, 2, a.shape).astype(np.float32) * (np.arange(120) % 4 > 0)[:, None]
+@pytest.mark.parametrize(("rows", "width"), [(120, 12), (40, 5000), (4, 70_001)])
+def test_differences_follow_their_formulas(bench, rng, rows, width):
+    a = rng.integers(1, 9, (rows, width)).astype(np.float32)  # with many ties
+    b = a + rng.integers(-1, 2, a.shape).astype(np.float32) * (np.arange(rows) % 4 > 0)[:, None]
     found = bench.compare(a, b, shard_rows=50)["metrics"]
     tops = [np.argsort(-side, axis=1, kind="stable")[:, :5] for side in (a, b)]
     a, b = a.astype(float), b.astype(float)
@@ -52,6 +53,20 @@ def test_differences_follow_their_formulas(bench, rng):
     results = bench.table()
     assert results["mae_b"] == pytest.approx(np.abs(a - b).mean(axis=1))
     assert (results["prediction"], results["prediction_b"]) == (tops[0][:, 0].tolist(), tops[1][:, 0].tolist())
+
+
+def test_the_top_five_may_include_minus_infinity(bench):
+    a = np.array([[3.0, -np.inf, -np.inf, -np.inf, -np.inf, -np.inf, 2]])
+    b = np.array([[3.0, -np.inf, -np.inf, -np.inf, 1, 1, -np.inf]])
+    assert bench.compare(a, b)["metrics"]["top5_match"] == 3 / 5
+
+
+@pytest.mark.parametrize(("error", "equivalent"), [(1e-5, 1), (2e-3, 0)])
+def test_one_value_at_the_end_of_a_long_row_decides_its_equivalence(bench, error, equivalent):
+    a = np.ones((1, 70_001), np.float32)
+    b = a.copy()
+    b[0, -1] += error
+    assert bench.compare(a, b)["metrics"]["equivalent"] == equivalent
 
 
 def test_zero_denominators_are_counted(bench):

@@ -76,6 +76,12 @@ def test_generated_code_gives_pillows_pixels(method, target, rng, monkeypatch):
     assert sum(filters.can_filter((*before, 3), *after, method) for before, after in sizes) > len(sizes) / 2
 
 
+def test_the_nearest_pixels_are_pillows(rng):
+    for before, after in [*SIZES, *rng.integers(1, 300, (200, 2, 2)).tolist()]:
+        expected = Image.fromarray(pixels := picture(before)).resize(after[::-1], Image.Resampling.NEAREST)
+        np.testing.assert_array_equal(resized(pixels[None], *after, "nearest")[0], expected, f"{before} to {after}")
+
+
 @pytest.mark.parametrize("channels", [1, 2, 4, 5])
 def test_each_channel_is_resized_as_a_grey_picture(channels):
     pixels = picture((250, 170), channels)

@@ -49,7 +49,9 @@ def test_shards_are_enough_for_every_worker_but_neither_tiny_nor_huge(rows, work
     ("shape", "keys", "rows"),
     [
         ((1, 10), {}, 2048),
-        ((1, 224, 224, 3), {}, 13),
+        ((1, 64, 64, 3), {}, 170),
+        ((1, 128, 128, 3), {}, 64),
+        ((1, 224, 224, 3), {}, 55),
         ((1, 4096, 4096, 3), {}, 1),
         ((1, 10), {"batch_size": 7}, 7),
         ((1, 10), {"backend": "cuda"}, 65_536),
