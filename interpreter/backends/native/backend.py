@@ -3,6 +3,7 @@
 from interpreter.backends.base import Region, RegionKernel
 from interpreter.backends.claiming import Claiming
 from interpreter.backends.native import cache, permute
+from interpreter.backends.native.bands import in_bands
 from interpreter.backends.native.composition import Compositions
 from interpreter.backends.native.driver import Executable
 from interpreter.backends.native.fusion import fused, without_unread
@@ -41,7 +42,7 @@ class NativeBackend(Claiming[Lowered]):
             program.close_meter()
         outputs = [permute.leave(program, tensor) for tensor in region.outputs]
         meters = range(len(inputs), len(inputs) + len(region.calls))
-        program.steps = with_attention(fused(without_unread(program.steps, meters), meters))
+        program.steps = in_bands(with_attention(fused(without_unread(program.steps, meters), meters)))
         executable = Executable(program, inputs, outputs, self._arena)
         cache.current().evict()
         return executable

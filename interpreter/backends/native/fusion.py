@@ -64,14 +64,10 @@ class _Map:
     def of(cls, step: Launch) -> Self | None:
         if not isinstance(step.routine, Elementwise):
             return None
-        constants, *operands, result = _views(step)
+        constants, *operands, result = step.views
         if constants.block.data is None:
             return None
         return cls(step.routine, constants.block.data[constants.offset :].view(np.uint8), operands, result)
-
-
-def _views(step: Launch) -> list[View]:
-    return [argument for argument in step.arguments if isinstance(argument, View)]
 
 
 def without_unread(steps: Sequence[Launch], nodes: range) -> list[Launch]:
@@ -80,9 +76,9 @@ def without_unread(steps: Sequence[Launch], nodes: range) -> list[Launch]:
     seen = set[Block]()
     for at, step in reversed(list(enumerate(steps))):
         only_stores = isinstance(step.routine, Elementwise | ClearBorder)
-        if step.meter in nodes and only_stores and _views(step)[-1].block not in seen:
+        if step.meter in nodes and only_stores and step.views[-1].block not in seen:
             result[at] = Launch(Nothing(), (), step.meter)
-        seen.update(view.block for view in _views(result[at]))
+        seen.update(view.block for view in result[at].views)
     return result
 
 
@@ -111,7 +107,7 @@ def merged(
     users = defaultdict[Block, set[int]](set)
     clearing = dict[Block, int]()
     for at, step in enumerate(steps):
-        for view in _views(step):
+        for view in step.views:
             if isinstance(step.routine, ClearBorder):
                 clearing[view.block] = at
             else:
@@ -120,7 +116,7 @@ def merged(
         if (passed := result[at].result) is None or len(users[passed]) != 2 or min(users[passed]) != at:
             continue
         later = max(users[passed])
-        read = {view.block for view in _views(result[at])} - {passed}
+        read = {view.block for view in result[at].views} - {passed}
         if any(result[user].result in read for block in read for user in users[block] if at < user <= later):
             continue
         if (both := join(result[at], result[later])) is not None:
@@ -138,7 +134,7 @@ def _through_output_stage(first: Launch, step: Launch) -> Launch | None:
     """`step` must read the product's result element for element, with its axes in any order."""
     if first.through is None or (second := _Map.of(step)) is None:
         return None
-    passed = _views(first)[-1]
+    passed = first.views[-1]
     fed = tuple(view.block is passed.block for view in second.operands)
     if not any(fed) or np.prod(second.result.shape) != np.prod(passed.shape):
         return None
@@ -159,7 +155,7 @@ def _through_output_stage(first: Launch, step: Launch) -> Launch | None:
         return None
     if (taken := first.through(OutputStage.of(views, second.routine.formula, fed), views)) is None:
         return None
-    return Launch(taken[0], [*taken[1], _views(step)[0], *views], first.meter)
+    return Launch(taken[0], [*taken[1], step.views[0], *views], first.meter)
 
 
 def _joined(first: _Map, second: _Map, step: Launch) -> Launch | None:

@@ -114,6 +114,10 @@ class Layout:
         """Within a row."""
         return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense_strides(self.shape)))
 
+    def with_lines(self, count: int) -> "Layout":
+        """The same layout of images, with another height."""
+        return replace(self, shape=(self.shape[0], count, *self.shape[2:]))
+
     def offsets(self, positions: Sequence[Array], rows: int) -> Array:
         """Where each combination of positions along the leading axes lies, row after row."""
         offsets = np.arange(rows, dtype=np.int64) * self.row_stride

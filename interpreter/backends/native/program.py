@@ -35,6 +35,12 @@ class Launch:
     """Which of the region's inputs, calls and outputs its time goes to."""
     through: "Through | None" = None
     """Set if the routine has an output stage, whose result is then the last argument."""
+    group: int | None = None
+    """Neighbouring steps with the same number take one row through all of them, and then the next row."""
+
+    @property
+    def views(self) -> list[View]:
+        return [argument for argument in self.arguments if isinstance(argument, View)]
 
     @property
     def result(self) -> Block | None:

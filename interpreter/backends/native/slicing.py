@@ -5,13 +5,13 @@ its weights grow wants both, so its early steps take a slice in several parts, a
 """
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from interpreter.backends.native.memory import Block, View, arrange
+from interpreter.backends.native.memory import Block, arrange
 from interpreter.backends.native.program import Launch
 from interpreter.ir.types import Array
 
@@ -31,6 +31,8 @@ class Slicing:
     part_rows: int
     lifetimes: Mapping[Block, range]
     """The steps during which each block is alive, for all but the ports and the constants."""
+    groups: Sequence[range]
+    """The runs of steps that take one row at a time."""
 
     @classmethod
     def of(cls, steps: Sequence[Launch], ports: Collection[Block]) -> Self:
@@ -38,7 +40,8 @@ class Slicing:
 
         Where the weights do not stay there, more rows share each pass.
         """
-        lifetimes = _lifetimes(steps, ports)
+        groups = _groups(steps)
+        lifetimes = _lifetimes(steps, ports, groups)
         weights = _weight_bytes(steps)
         of_rows = {block: life for block, life in lifetimes.items() if not block.shared}
         budget = min(max(_LEAST_BYTES, weights.sum() // 2), _MOST_BYTES)
@@ -51,10 +54,12 @@ class Slicing:
         weights_from = np.cumsum(weights[::-1])[::-1]
         parts = np.clip(budget // (rows * peak_from), 1, min(_MOST_PARTS, _MOST_ROWS // rows))
         spared = weights_from * (1 - 1 / parts)
+        for group in groups:
+            spared[group.start + 1 : group.stop] = 0  # the early steps must not end within it
         early = int(np.argmax(spared)) if spared.max() > weights.sum() * _LEAST_SPARED else 0
         # What the parts leave for the late steps must outlive all of them.
         lasting = {block: range(life.stop) for block, life in of_rows.items() if life.start < early < life.stop}
-        return cls(early, int(parts[early]) if early else 1, rows, lifetimes | lasting)
+        return cls(early, int(parts[early]) if early else 1, rows, lifetimes | lasting, groups)
 
     @property
     def rows(self) -> int:
@@ -67,23 +72,39 @@ class Slicing:
 
     def turns(self, steps: int) -> list[tuple[int, int, int]]:
         """Each step's number, first row and number of rows, in the order in which a slice takes them."""
-        parts = itertools.product(range(0, self.rows, self.part_rows), range(self.early))
-        late = ((step, 0, self.rows) for step in range(self.early, steps))
-        return [*((step, first, self.part_rows) for first, step in parts), *late]
+        parts = [(range(self.early), first, self.part_rows) for first in range(0, self.rows, self.part_rows)]
+        return [turn for part in (*parts, (range(self.early, steps), 0, self.rows)) for turn in self._turns(*part)]
+
+    def _turns(self, steps: range, first: int, rows: int) -> Iterator[tuple[int, int, int]]:
+        group_of = {step: group for group in self.groups for step in group}
+        for group, members in itertools.groupby(steps, group_of.get):
+            if group is None:
+                yield from ((step, first, rows) for step in members)
+            else:
+                yield from ((step, row, 1) for row in range(first, first + rows) for step in group)
 
 
-def _lifetimes(steps: Sequence[Launch], ports: Collection[Block]) -> dict[Block, range]:
+def _groups(steps: Sequence[Launch]) -> list[range]:
+    runs = itertools.groupby(range(len(steps)), lambda at: steps[at].group)
+    positions = (list(run) for group, run in runs if group is not None)
+    return [range(run[0], run[-1] + 1) for run in positions]
+
+
+def _lifetimes(steps: Sequence[Launch], ports: Collection[Block], groups: Sequence[range]) -> dict[Block, range]:
+    """In a group, the next row goes back to the first step. So a block with rows is alive during all of its steps."""
+    group_of = {step: group for group in groups for step in group}
     lives: dict[Block, range] = {}
     for at, step in enumerate(steps):
-        for x in step.arguments:
-            if isinstance(x, View) and x.block.data is None and x.block not in ports:
-                lives[x.block] = range(lives.get(x.block, range(at, at)).start, at + 1)
+        for block in (view.block for view in step.views):
+            if block.data is None and block not in ports:
+                during = group_of[at] if at in group_of and not block.shared else range(at, at + 1)
+                lives[block] = range(lives.get(block, during).start, during.stop)
     return lives
 
 
 def _weight_bytes(steps: Sequence[Launch]) -> Array:
     """For each step, the bytes of the constants that it is the last to read."""
-    readers = {x.block: at for at, step in enumerate(steps) for x in step.arguments if isinstance(x, View)}
+    readers = {x.block: at for at, step in enumerate(steps) for x in step.views}
     sizes = np.zeros(len(steps), np.int64)
     for block, at in readers.items():
         sizes[at] += 0 if block.data is None else block.data.nbytes

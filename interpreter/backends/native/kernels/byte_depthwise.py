@@ -12,11 +12,11 @@ import numpy as np
 
 from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer
-from interpreter.backends.native.kernels.depthwise import folded, possible_folds
-from interpreter.backends.native.kernels.epilogue import Fields, IntegerEpilogue, SumOfProducts
+from interpreter.backends.native.kernels.depthwise import DepthwiseRoutine, folded, possible_folds
+from interpreter.backends.native.kernels.epilogue import Fields, IntegerEpilogue
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, packed_fields
 from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
-from interpreter.backends.native.memory import Layout, View, is_byte_coded
+from interpreter.backends.native.memory import View, is_byte_coded
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.targets import Target
@@ -60,14 +60,12 @@ class _Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ByteDepthwise(SumOfProducts):
+class ByteDepthwise(DepthwiseRoutine):
     """Arguments: the patches, the weights, the fields, a flag for each block, the result's zero, and the result.
 
     Weights with a zero point may not fit a signed byte. Their excess is then multiplied too, in the flagged blocks.
     """
 
-    patches: Layout
-    result: Layout
     lines: int
     """The lines of the result that one operand serves."""
     parts: int
@@ -84,7 +82,7 @@ class ByteDepthwise(SumOfProducts):
         rows = code.rows, (patches.row_stride, result.row_stride)
         for image in walk(code, [first, results], [rows, Axis(images, (patches.strides[0], result.strides[0]))]):
             for start in code.loop(height, self.lines):
-                y = start.at_most(code.size(height - self.lines))  # an odd last line is done with the one before it
+                y = start.at_most(code.passed(height - self.lines))  # an odd last line is done with the one before it
                 source, destination = (
                     corner + y * code.size(layout.strides[1]) for corner, layout in zip(image, (patches, result))
                 )

@@ -3,21 +3,24 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Self
 
 import numpy as np
 
 from interpreter.backends.native import simd
+from interpreter.backends.native.bands import LineWise
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.epilogue import SumOfProducts
 from interpreter.backends.native.kernels.filters import Filters, in_lanes, lane_channels, packed_fields
 from interpreter.backends.native.kernels.float_rounding import rounded_in_floats
 from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.output_stage import OutputStage, Place
-from interpreter.backends.native.program import Program
+from interpreter.backends.native.program import Program, Table
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.types import INT32
+from interpreter.ir.types import Shape
 from interpreter.ops.families.convolution import Convolution
 
 _MAX_TAPS = 128
@@ -46,18 +49,41 @@ def one_channel_each(program: Program, x: View, filters: int) -> View:
 
 
 @dataclass(frozen=True)
-class Depthwise(SumOfProducts):
+class DepthwiseRoutine(SumOfProducts, LineWise):
+    """A depthwise routine. Its first argument is the patches, and its last the result."""
+
+    patches: Layout
+    result: Layout
+    is_depthwise = True
+
+    def images(self, arguments: Sequence[View | Table]) -> Sequence[int]:
+        return 0, len(arguments) - 1
+
+    def on_lines(self, count: int, arguments: Sequence[View | Table]) -> tuple[Self, Sequence[View | Table]]:
+        return replace(self, patches=self.patches.with_lines(count), result=self.result.with_lines(count)), arguments
+
+
+@dataclass(frozen=True)
+class Depthwise(DepthwiseRoutine):
     """Arguments: the patches, the weights, the fields, and those of an output stage that has only its result.
 
     A tile is a bundle of channels of a few neighbouring pixels, which share their loads. The last tile of a line
     overlaps the one before it.
     """
 
-    patches: Layout
-    result: Layout
     output_stage: OutputStage
     lanes: int
     pixels: int
+    is_cached: bool = False
+    """Whether its input and its result lie in the second-level cache, where the order of reading matters little.
+
+    A bundle of channels then goes down all the lines, and so finds the lines above it in the first-level cache.
+    """
+
+    def on_lines(self, count: int, arguments: Sequence[View | Table]) -> tuple[Self, Sequence[View | Table]]:
+        ends = arguments[0], arguments[-1]
+        is_cached = all(isinstance(view, View) and view.block.shared for view in ends)
+        return replace(super().on_lines(count, arguments)[0], is_cached=is_cached), arguments
 
     def emit_loops(self, code: Code) -> None:
         patches = self.patches
@@ -70,14 +96,17 @@ class Depthwise(SumOfProducts):
         axes = list(map(Axis, lines, zip(patches.strides, result.strides)))
         depth = simd.dot_depth(code.target, element)
         groups = tap_groups(patches.shape[3:5], depth)
-        for source, destination in walk(code, images, [(code.rows, (patches.row_stride, result.row_stride)), *axes]):
+        outer: list[tuple[Expr | int, Shape]] = [(code.rows, (patches.row_stride, result.row_stride)), *axes]
+        inner = [outer.pop()] if self.is_cached else []
+        for corners in walk(code, images, outer):
             for channel, count in code.pieces(channels, 2 * self.lanes):
                 factors = weights + channel * (len(groups) * depth)
                 fields = constants + channel * self.epilogue.words
-                for start in code.loop(width, self.pixels):
-                    x = start.at_most(code.size(width - self.pixels)) if width % self.pixels else start
-                    place = output_stage.at([destination + channel + x * result.strides[2]])
-                    self._tile(groups, source + channel + x * patches.strides[2], place, factors, fields, count)
+                for source, destination in walk(code, corners, inner):
+                    for start in code.loop(width, self.pixels):
+                        x = start.at_most(code.size(width - self.pixels)) if width % self.pixels else start
+                        place = output_stage.at([destination + channel + x * result.strides[2]])
+                        self._tile(groups, source + channel + x * patches.strides[2], place, factors, fields, count)
 
     def _tile(
         self,

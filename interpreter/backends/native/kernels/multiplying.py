@@ -27,8 +27,6 @@ from interpreter.ir.types import Array
 
 _FIRST_LEVEL_BYTES = 16 << 10
 _SECOND_LEVEL_BYTES = 256 << 10
-_STREAMED_BYTES = 768 << 10
-"""A row whose inputs or results take more bytes than this comes from beyond that cache."""
 _CHUNK_BYTES = 448 << 10
 """The bytes of inputs that stay in the second-level cache beside two panels."""
 _DEEPEST = 1152
@@ -122,7 +120,7 @@ def _whole(program: Program, filters: Filters, patches: View, result: View) -> R
     if patches.element == INT8:
         choice = offset.on_bytes(choice)
     tiling = choice.tiling
-    chunk, fetches = _blocking(tiling, choice.filters, groups, problem.pixels)
+    chunk, fetches = _blocking(tiling, choice.filters, groups)
     schedule = Schedule(tiling, choice.method, choice.chunk or chunk, fetches, _expansion(tiling, choice.filters))
     constants = {
         "weights": _packed_weights(target, tiling, choice.filters, schedule.expansion),
@@ -141,7 +139,7 @@ _METHODS = (paired.if_suited, half_vectors.if_suited, matrix_product.if_suited, 
 """The first that suits a product is taken."""
 
 
-def _blocking(tiling: Tiling, filters: Filters, groups: int, pixels: int) -> tuple[int, Fetch]:
+def _blocking(tiling: Tiling, filters: Filters, groups: int) -> tuple[int, Fetch]:
     """While the weights stay in the second-level cache, a chunk's pixels are kept in the first."""
     input_bytes, result_bytes = (groups * size * tiling.element.bytes for size in (tiling.depth, tiling.channels))
     weight_bytes = tiling.padded_channels * input_bytes
@@ -151,10 +149,6 @@ def _blocking(tiling: Tiling, filters: Filters, groups: int, pixels: int) -> tup
         fetches |= Fetch.RESULTS
     else:
         chunk = _FIRST_LEVEL_BYTES // (input_bytes + result_bytes)
-        if pixels * groups * tiling.run * tiling.element.bytes > _STREAMED_BYTES:
-            fetches |= Fetch.INPUTS
-        if pixels * result_bytes > _STREAMED_BYTES:
-            fetches |= Fetch.RESULTS
     return max(chunk // tiling.pixels, _MIN_TILES) * tiling.pixels, fetches
 
 

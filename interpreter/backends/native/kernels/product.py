@@ -6,9 +6,10 @@ A tile takes its pixels from a table, so it goes on across lines and rows. The l
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
+from interpreter.backends.native.bands import LineWise
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.epilogue import Epilogue, SumOfProducts
 from interpreter.backends.native.kernels.pixel_table import PixelTable
@@ -23,11 +24,13 @@ from interpreter.backends.native.types import INT8, INT32, INT64, Type
 Repeat: TypeAlias = Callable[[View, View], None]
 """Appends a product for these inputs and this result, without packing the filters again."""
 _CACHE_LINE = 64
+_STREAMED_BYTES = 768 << 10
+"""A row whose inputs or results take more bytes than this comes from beyond the second-level cache."""
 _MOVED_BY_GROUP = ("inputs", "weights", "fields")
 
 
 @dataclass(frozen=True)
-class Product(SumOfProducts):
+class Product(SumOfProducts, LineWise):
     """Arguments: those of `argument_types`, and then the output stage's."""
 
     schedule: Schedule
@@ -54,6 +57,33 @@ class Product(SumOfProducts):
     @property
     def entry_size(self) -> int:
         return 1 + max(self.columns)
+
+    @property
+    def fetches_inputs(self) -> bool:
+        """Whether the tiles fetch the next chunk's inputs. With large weights, a chunk is long enough to do without."""
+        tiling = self.schedule.tiling
+        row_bytes = self.pixels * self.groups.size * tiling.run * tiling.element.bytes
+        return row_bytes > _STREAMED_BYTES and Fetch.RESULTS not in self.schedule.fetches
+
+    @property
+    def fetches_results(self) -> bool:
+        stage = self.output_stage
+        moving = (element for element, step, column in zip(stage.elements, stage.steps, self.columns) if step * column)
+        values = self.pixels * self.groups.size * self.schedule.tiling.channels
+        is_streamed = values * sum(element.bytes for element in moving) > _STREAMED_BYTES
+        return is_streamed or Fetch.RESULTS in self.schedule.fetches
+
+    def images(self, arguments: Sequence[View | Table]) -> Sequence[int]:
+        table = arguments[0]
+        assert isinstance(table, PixelTable)
+        views = range(len(arguments) - len(self.columns), len(arguments))
+        return [list(self.argument_types()).index("inputs"), *views] if len(table.spans) == 3 else []
+
+    def on_lines(self, count: int, arguments: Sequence[View | Table]) -> tuple[Self, Sequence[View | Table]]:
+        table, *others = arguments
+        assert isinstance(table, PixelTable)
+        table = replace(table, layouts=tuple(layout.with_lines(count) for layout in table.layouts))
+        return replace(self, pixels=math.prod(table.layouts[0].shape[:3])), [table, *others]
 
     def emit_loops(self, code: Code) -> None:
         arguments = code.named_arguments(self.argument_types())
@@ -124,10 +154,10 @@ class Product(SumOfProducts):
             if schedule.expansion:
                 schedule.expansion.expand(stored, panel, vectors * tiling.lanes * tiling.dot_depth)
             for first in code.loop(stop, tiling.pixels, start):
-                if Fetch.RESULTS in schedule.fetches:
+                if self.fetches_results:
                     for entry in tile_from(table + (first + tiling.pixels) * size):
                         place(corner, entry).prefetch(channels, map(bool, self.columns))
-                if Fetch.INPUTS in schedule.fetches:
+                if self.fetches_inputs:
                     self._prefetch_inputs(inputs, tile_from(table + (first + stop - start) * size), channel)
                 entries = tile_from(entries_of(first))
                 sums = sums_of(Tile(first - start, [inputs + entry.load() for entry in entries], fields, panel, ahead))

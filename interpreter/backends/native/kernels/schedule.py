@@ -23,13 +23,11 @@ from interpreter.backends.native.types import Type
 
 
 class Fetch(Flag):
-    """What the tiles bring into the cache while they work."""
+    """What the tiles bring into the cache while they work, however few pixels there are."""
 
     NOTHING = 0
     WEIGHTS = auto()
     """The next panel."""
-    INPUTS = auto()
-    """The inputs of the next chunk."""
     RESULTS = auto()
     """The results, and the output stage's other operands."""
 
