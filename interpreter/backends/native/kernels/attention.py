@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Routine
+from interpreter.backends.native.code import Code, Expr, Pointer, Routine
 from interpreter.backends.native.fusion import merged
 from interpreter.backends.native.kernels.matmul import MatMul, each_matrix
 from interpreter.backends.native.kernels.softmax import Softmax
-from interpreter.backends.native.memory import View
+from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.program import Launch
+from interpreter.backends.native.types import INT8
+
+_CACHE_LINE = 64
+_MOST_FETCHED = 512
+"""The bytes of one line that are fetched ahead. The CPU itself foresees the rest of a longer one."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +59,23 @@ class Attention(Routine):
                     scores.multiply(left, packed, constants, output_stage.at([*lines[: len(others)], room]), count)
                 for line in code.loop(count):
                     at = line * code.size(softmax.size)
+                    for matrix, layout in zip(matrices, layouts):
+                        _prefetch_next_head(matrix, layout, start + line)
                     softmax.of_vector(room + at, (shares if mix else lines[-1]) + at, *table)
                 if mix:
                     with simd.flushing_subnormals(code, element):
                         mix.multiply(shares, mix_packed, mix_constants, result.at(lines[len(others) + 1 :]), count)
+
+
+def _prefetch_next_head(matrix: Pointer, layout: Layout, line: Expr) -> None:
+    """Fetches one line of the next head's matrix. The heads alternate in memory, which the CPU does not foresee."""
+    head_strides = [stride for size, stride in zip(layout.shape[:-2], layout.strides) if size > 1]
+    (inner, length), (outer, _) = sorted(zip(layout.strides[-2:], layout.shape[-2:]))
+    if head_strides and inner == 1 and 0 < head_strides[-1] < outer:
+        code = matrix.code
+        first = matrix + code.size(head_strides[-1]) + line * code.size(outer)
+        for offset in range(0, min(length * layout.element.bytes, _MOST_FETCHED), _CACHE_LINE):
+            (first.cast(INT8) + offset).prefetch()
 
 
 def with_attention(steps: Sequence[Launch]) -> list[Launch]:

@@ -33,7 +33,7 @@ _DEEPEST = 1152
 """A longer float sum is cut into parts, or its panel would leave no room in that cache."""
 _MOST_PARTS = 16
 _MIN_TILES = 8
-_MAX_CHUNK = 256
+_MAX_CHUNK = 512
 _LEAST_NARROW = 1 << 17
 """Fewer weights stay in the cache even if they are wide, as a quarter as many floats do."""
 
