@@ -2,7 +2,8 @@
 
 python -m benchmarks.stages FOLDER [--yolo MODEL] [--copies 10]
 
-FOLDER holds models/ and datasets/coco_open/, whose pictures each job gets so many times over.
+FOLDER holds models/ and datasets/coco_open/, whose pictures each job gets so many times over. The bare loop is also
+compared on ten times as many.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import json
 import logging
 import os
 import shutil
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -66,19 +68,31 @@ def bare_loop(model: Path, pictures: Path) -> float:
 
 def jobs_of(models: Path, data: Path, yolo: Path | None) -> dict[str, dict[str, Any]]:
     pictures = {"data": data / "images"}
-    segmenter = {"model": models / "deeplabv3_257_f32.tflite", "mean": 127.5, "std": 127.5, "task": "segmentation"}
-    masks = {"masks": data / "masks", "label": "label", "ignore_label": 255, "outputs": "none"}
+    deeplab = models / "deeplabv3_257_f32.tflite"
+    segmentation = {"mean": 127.5, "std": 127.5, "task": "segmentation", "outputs": "none"}
+    masks = {"masks": data / "masks", "label": "label", "ignore_label": 255}
     pair = [{"path": models / f"mobilenet_v1_025_224_{kind}.tflite"} for kind in ("f32", "uint8")]
     jobs = {
         "`vww_int8`": pictures | {"model": models / "vww_int8.tflite", "std": 255},
         "MobileNetV2": pictures | {"model": models / "mobilenet_v2_224_uint8.tflite", "mean": 128, "std": 128},
         "`compare` of two MobileNetV1": pictures | {"models": pair, "mean": 128, "std": 128},
-        "DeepLab with masks": pictures | segmenter | masks,
+        "DeepLab with masks": pictures | segmentation | masks | {"model": deeplab},
+        "`compare` of DeepLab with itself": pictures | segmentation | {"models": [f"a={deeplab}", f"b={deeplab}"]},
     }
     if yolo:
         boxes = {"data": data / "instances.json", "label": "label", "letterbox": 114, "std": 255, "outputs": "none"}
         jobs["YOLO with boxes"] = boxes | {"model": yolo}
+        jobs["`compare` of YOLO with itself"] = boxes | {"models": [f"a={yolo}", f"b={yolo}"]}
     return jobs
+
+
+def over_bare_loop(models: Path, data: Path) -> float:
+    """The speed of the whole job on `vww_int8`, with its planning and its report. The two take three turns each."""
+    job = jobs_of(models, data, None)["`vww_int8`"]
+    ratios = (
+        bare_loop(job["model"], data / "images") / run_job(job, data / "out")["seconds"]["total"] for _ in range(3)
+    )
+    return statistics.median(ratios)
 
 
 def main() -> None:
@@ -102,8 +116,12 @@ def main() -> None:
             others = stages["read"] + stages["bind"], stages["evaluate"], stages["write"] + summary["seconds"]["finish"]
             shares = " | ".join(f"{seconds / stages['interpret']:.2f}" for seconds in others)
             print(f"| {name} | {1e3 * stages['interpret'] / summary['rows']['ok']:.2f} | {shares} |", flush=True)
-        ours = run_job(jobs["`vww_int8`"], data / "out")["seconds"]["total"]
-        print(f"\n`vww_int8` over a bare loop: {bare_loop(models / 'vww_int8.tflite', data / 'images') / ours:.2f}")
+        print()
+        for copies in (arguments.copies, 10 * arguments.copies):
+            (data := Path(scratch, f"{copies} copies")).mkdir()
+            copy_data(arguments.folder / "datasets/coco_open", data, copies)
+            count = len(list((data / "images").iterdir()))
+            print(f"`vww_int8` over a bare loop, on {count:,} pictures: {over_bare_loop(models, data):.2f}", flush=True)
 
 
 if __name__ == "__main__":

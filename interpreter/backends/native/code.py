@@ -24,6 +24,8 @@ from interpreter.backends.native.types import BIT, INT64, Type
 
 Operand: TypeAlias = "Expr | int | float"
 """A Python number or a scalar is repeated in every lane."""
+CACHE_LINE = 64
+"""The bytes that one `Pointer.prefetch` brings."""
 _LARGEST_LITERAL = 24
 
 

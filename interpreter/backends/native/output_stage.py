@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from interpreter.backends.native.code import Code, Expr, Pointer, concatenated
+from interpreter.backends.native.code import CACHE_LINE, Code, Expr, Pointer, concatenated
 from interpreter.backends.native.memory import View
 from interpreter.backends.native.strided import Copy, Formula, gather
 from interpreter.backends.native.types import INT8, Type
 
 _LEAST_LANES = 8
 """That every formula takes."""
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Place:
     def prefetch(self, count: int, which: Iterable[bool]) -> None:
         """Counting back from the last channel: if they straddle cache lines, the panel before had the first line."""
         for pointer, step, wanted in zip(self.pointers, self.output_stage.steps, which):
-            for at in range(count * step * wanted - 1, -1, -_CACHE_LINE // pointer.element.bytes):
+            for at in range(count * step * wanted - 1, -1, -CACHE_LINE // pointer.element.bytes):
                 (pointer + at).prefetch()
 
 

@@ -54,7 +54,13 @@ class ByteTable:
         return results.reshape(values.shape), clipped
 
     def _translated(self, values: Array) -> tuple[Array, int]:
-        """Maps bytes to bytes through one table, which Python does three times as fast as numpy."""
+        """Maps bytes to bytes through one table, which Python does three times as fast as numpy.
+
+        The usual table only adds a number, as from pixels to int8 codes. That is faster still as an addition.
+        """
+        table = self.entries.view(np.uint8)
+        if self.clipped is None and (np.diff(table) == 1).all():
+            return (values.view(np.uint8) + table[0]).view(self.entries.dtype), 0
         content = bytearray(np.ascontiguousarray(values).data)
         results = np.frombuffer(content.translate(self.entries.tobytes()), self.entries.dtype).reshape(values.shape)
         return results, 0 if self.clipped is None else content.translate(self.clipped.tobytes()).count(1)

@@ -33,6 +33,14 @@ def test_a_table_gives_the_values_and_counts_of_the_arithmetic(model, kind, step
     assert narrow.tally.stored() == wide.tally.stored()
 
 
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", -128), ("uint8", 0)])
+def test_a_table_that_only_shifts_the_pixels(model, dtype, zero_point):
+    rows = np.arange(256, dtype=np.uint8).reshape(2, 128)
+    path = model(x=tensor((1, 128), dtype, scale=1 / 255, zero_point=zero_point))
+    fed = feed(path, pa.table({"x": lists(rows)}), input_values="real", std=[255])
+    np.testing.assert_array_equal(fed.x, (rows.astype(int) + zero_point).astype(dtype), strict=True)
+
+
 def test_only_the_rows_with_a_byte_that_does_not_fit_are_bad(model):
     rows = np.uint8([[2, 4], [6, 7], [254, 0]])
     fed = feed(model(x=tensor((1, 2), "int32")), pa.table({"x": lists(rows)}), std=[2])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Expr, Pointer, Routine
+from interpreter.backends.native.code import CACHE_LINE, Code, Expr, Pointer, Routine
 from interpreter.backends.native.fusion import merged
 from interpreter.backends.native.kernels.matmul import MatMul, each_matrix
 from interpreter.backends.native.kernels.softmax import Softmax
@@ -15,7 +15,6 @@ from interpreter.backends.native.memory import Layout, View
 from interpreter.backends.native.program import Launch
 from interpreter.backends.native.types import INT8
 
-_CACHE_LINE = 64
 _MOST_FETCHED = 512
 """The bytes of one line that are fetched ahead. The CPU itself foresees the rest of a longer one."""
 
@@ -74,7 +73,7 @@ def _prefetch_next_head(matrix: Pointer, layout: Layout, line: Expr) -> None:
     if head_strides and inner == 1 and 0 < head_strides[-1] < outer:
         code = matrix.code
         first = matrix + code.size(head_strides[-1]) + line * code.size(outer)
-        for offset in range(0, min(length * layout.element.bytes, _MOST_FETCHED), _CACHE_LINE):
+        for offset in range(0, min(length * layout.element.bytes, _MOST_FETCHED), CACHE_LINE):
             (first.cast(INT8) + offset).prefetch()
 
 

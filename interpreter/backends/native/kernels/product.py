@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 from interpreter.backends.native.bands import LineWise
-from interpreter.backends.native.code import Code, Expr, Pointer, Routine
+from interpreter.backends.native.code import CACHE_LINE, Code, Expr, Pointer, Routine
 from interpreter.backends.native.kernels.epilogue import Epilogue, SumOfProducts
 from interpreter.backends.native.kernels.pixel_table import PixelTable
 from interpreter.backends.native.kernels.schedule import Chunk, Fetch, Schedule, Tile
@@ -23,7 +23,6 @@ from interpreter.backends.native.types import INT8, INT32, INT64, Type
 
 Repeat: TypeAlias = Callable[[View, View], None]
 """Appends a product for these inputs and this result, without packing the filters again."""
-_CACHE_LINE = 64
 _STREAMED_BYTES = 768 << 10
 """A row whose inputs or results take more bytes than this comes from beyond the second-level cache."""
 _MOVED_BY_GROUP = ("inputs", "weights", "fields")
@@ -171,7 +170,7 @@ class Product(SumOfProducts, LineWise):
         width = tiling.vectors * tiling.lanes
         share = -(-tiling.run // -(-tiling.channels // width))
         last = x + x.code.size(sum((axis.size - 1) * axis.strides[0] for axis in tiling.taps)) + channel / width * share
-        for entry, at in itertools.product(entries, range(0, share, _CACHE_LINE // tiling.element.bytes)):
+        for entry, at in itertools.product(entries, range(0, share, CACHE_LINE // tiling.element.bytes)):
             (last + entry.load() + at).prefetch()
 
 

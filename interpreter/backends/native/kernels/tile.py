@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from interpreter.backends.native import simd
-from interpreter.backends.native.code import Code, Expr, Pointer
+from interpreter.backends.native.code import CACHE_LINE, Code, Expr, Pointer
 from interpreter.backends.native.kernels.filters import in_dot_groups, in_lanes, lane_channels
 from interpreter.backends.native.strided import Axis, walk
 from interpreter.backends.native.targets import Dot, Target
@@ -19,7 +19,6 @@ _TILE_OVERHEAD = 0.4
 """What loading the weights costs, in pixels."""
 _PREFETCHED_SHARE = 4
 """A block fetches ahead at most one byte for so many that it uses."""
-_CACHE_LINE = 64
 _MANY_PIXELS = 100
 """Beyond which the last tile hardly counts, and one size lets more shapes share their code."""
 
@@ -137,6 +136,6 @@ class Prefetcher:
         """Bytes for each step of a tile."""
 
     def fetch(self, steps: int) -> None:
-        for at in range(0, steps * self._most, _CACHE_LINE):
+        for at in range(0, steps * self._most, CACHE_LINE):
             (self._start + self._done.get() + at).prefetch()
         self._done.set(self._done.get() + self._pace * steps)
