@@ -53,6 +53,6 @@ class RowError(ModelError):
 def shortened(name: str, length: int = 60) -> str:
     """Shortens a tensor's name for a message.
 
-    Converters join the names of all that they fuse, into hundreds of characters.
+    Converters join the names of the operators that they fuse, which can give hundreds of characters.
     """
     return name if len(name) <= length else f"{name[: length * 2 // 3]}...{name[-(length // 3 - 3) :]}"

@@ -92,9 +92,9 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def last_words(act: Callable[[Interrupted], object]) -> Iterator[None]:
-    """What `exiting_promptly` must do, on another thread, if it ends the process while the main one is inside.
+    """Registers what must be done if `exiting_promptly` ends the process while the main thread is in this block.
 
-    It is called twice.
+    The function runs on another thread, and is called twice.
     """
     _last_words.append(act)
     try:
@@ -105,10 +105,11 @@ def last_words(act: Callable[[Interrupted], object]) -> Iterator[None]:
 
 @contextmanager
 def exiting_promptly(announce: Callable[[Interrupted], object]) -> Iterator[None]:
-    """A signal that arrives inside ends this process, which must be our own, even if the orderly way takes too long.
+    """Makes sure that a signal ends this process, even if the orderly shutdown takes too long.
 
-    Python handles no signal while its main thread is in a decoder, a compiler or a kernel, and on the way out it waits
-    for the other threads. A file appears whole or not at all, so ending in the middle of anything loses nothing.
+    Use it only in our own processes. Python handles no signal while its main thread is in a decoder, a compiler or a
+    kernel, and at exit it waits for the other threads. Ending abruptly loses nothing, since every file appears whole or
+    not at all.
     """
     _stops.clear()
     heard, told = os.pipe()

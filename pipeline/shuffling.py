@@ -24,9 +24,10 @@ def shuffled(numbers: Array) -> Array:
 
 
 def drawn_rows(total: int, start: int, stop: int) -> Array:
-    """The places `start` to `stop` of one fixed shuffle of the numbers below `total`. The others are never made.
+    """Positions `start` to `stop` of a fixed shuffle of the numbers below `total`, without computing the rest.
 
-    A Feistel network permutes all numbers of so many bits. One that lands outside goes through it again.
+    A Feistel network permutes all the numbers that have so many bits. A result of `total` or more goes through it
+    again.
     """
     half = np.uint64(max(1, ((total - 1).bit_length() + 1) // 2))
     mask = (np.uint64(1) << half) - np.uint64(1)

@@ -95,10 +95,10 @@ def row_bytes_of(specs: Iterable[TensorSpec]) -> int:
 
 
 def within_rounding(expected: Array, found: Array, peaks: Array | None = None) -> Array:
-    """For each of `(rows, values)`, whether it differs by no more than float32's roundings in a deep model explain.
+    """For each row of `(rows, values)`, whether the differences are no larger than float32 rounding in a deep model.
 
-    A value may be off by a thousandth of itself, and by a small share of its row's peak, since a sum that nearly
-    cancels keeps the error of its terms. `peaks` are the rows' largest magnitudes, if they are known.
+    A value may be off by a thousandth of itself, plus a small share of its row's peak. The second term is for sums that
+    nearly cancel, and so keep the error of their large terms. `peaks` has the rows' largest magnitudes, if known.
     """
     sizes = np.abs(expected)
     peaks = sizes.max(axis=1, initial=0, where=np.isfinite(sizes)) if peaks is None else peaks

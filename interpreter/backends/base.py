@@ -47,10 +47,11 @@ class TakesTurns(Protocol):
     """The best size for a batch."""
 
     def in_turn(self, arrays: Sequence[Array], firsts: Sequence[Array], counts: Array) -> Array:
-        """Run batches of `counts` rows one after another, and return the seconds as a call does.
+        """Runs several batches, one after another, and returns the seconds as `__call__` does.
 
-        `arrays` has one for each input, then each output, in the form that a call takes but of any length, and
-        `firsts` has the row of it at which each batch begins. A batch may read what an earlier one wrote.
+        `counts` has the number of rows in each batch. `arrays` has the inputs and then the outputs, in the form that
+        `__call__` takes but of any length. For each array, `firsts` has the row at which each batch begins. A batch may
+        read what an earlier one wrote.
         """
 
 

@@ -15,9 +15,9 @@ from interpreter.ops.numerics.tables import all_codes
 
 
 def code_table(op: Op) -> Array | None:
-    """The result for every code, with an axis for each operand, indexed by the code's bits read as unsigned.
+    """The node's result for every code. The table has an axis for each operand, indexed by the code as unsigned.
 
-    None unless the node is a function of 16 bits in all that is the same for every element and never fails.
+    None unless the operands have at most 16 bits together, and the node treats every element alike and never fails.
     """
     inputs = op.inputs
     if any(x.dtype.numpy.kind not in "iu" for x in inputs) or sum(x.dtype.numpy.itemsize for x in inputs) > 2:

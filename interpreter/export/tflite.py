@@ -23,7 +23,7 @@ from interpreter.targets.litert_refusals import is_in_tflite, litert_lacks
 def _was_in_tflite(node: Node, module: Module) -> bool:
     """Whether a node like this was read from a `.tflite` file.
 
-    It is then written as it is, since some kernel or delegate expects just that.
+    Such a node is written unchanged, since some kernel or delegate expects it in that form.
     """
     same_format = module.file_suffix == TFLITE.suffix and is_in_tflite(node)
     return same_format and form_of(node, module.weight_mode) in module.file_forms

@@ -108,7 +108,7 @@ def _model(content: bytes, module: Module) -> ModelMetadata:
 def _tokenizer(subgraph: Table, attachments: Mapping[str, bytes]) -> TokenizerMetadata | None:
     """Finds the tokenizer.
 
-    It is stated for the subgraph if it feeds several inputs, and otherwise for its one input.
+    The metadata attaches it to the subgraph if it feeds several inputs, and otherwise to its one input.
     """
     for unit in (*subgraph.tables(5), *(unit for tensor in subgraph.tables(2) for unit in tensor.tables(4))):
         if (kind := _TOKENIZERS.get(unit.scalar(0, "B"))) and (options := unit.table(1)):

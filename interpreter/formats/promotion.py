@@ -1,6 +1,6 @@
-"""TICO leaves some of PyTorch's type promotions implicit, as in the int64 sum of a bool mask. Here they get a CAST.
+"""Adds a CAST where TICO leaves one of PyTorch's type promotions implicit, as in the int64 sum of a bool mask.
 
-Sums and products of two masks, which PyTorch keeps bool, become the logical operators that they are.
+PyTorch keeps the sum or the product of two masks as bool. Those become LOGICAL_OR and LOGICAL_AND.
 """
 
 from dataclasses import replace

@@ -84,8 +84,10 @@ class _Buffer:
 
 
 class _Channels:
-    """Stands in for the generated table of scales by channel. Equal vectors are stored once: the zero points, which are
-    nearly always all 0, would take a tenth of a small quantized model."""
+    """Replaces the schema's class for per-channel quantization, in order to store equal vectors only once.
+
+    The zero points are nearly always all 0, and would otherwise take a tenth of a small quantized model.
+    """
 
     def __init__(self, quantization: Quantization, vectors: dict[tuple[Any, ...], int]) -> None:
         self._quantization = quantization

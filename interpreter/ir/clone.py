@@ -19,10 +19,10 @@ def clone_value(value: Value) -> Value:
 def clone_node(
     node: Node, values: MutableMapping[Value, Value] | None = None, graphs: MutableMapping[Graph, Graph] | None = None
 ) -> Node:
-    """A copy outside any graph, with fresh results.
+    """Copies a node, with new result values. The copy is in no graph.
 
-    Inputs are looked up in `values`, and stay as they are where absent; the new results are entered there. Called
-    graphs are cloned into `graphs` if that is given, and shared if not.
+    `values` maps old values to new ones. Inputs that it lacks stay the same, and the new results are added to it.
+    Graphs that the node calls are cloned into `graphs` if that is given, and are otherwise shared.
     """
     values = {} if values is None else values
 

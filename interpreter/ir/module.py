@@ -43,8 +43,11 @@ class Module:
     metadata: dict[str, bytes] = field(default_factory=dict)
     description: str = ""
     weight_mode: WeightMode = "dynamic-range"
-    """What float activations with integer weights mean: quantize the activations as LiteRT's reference does, dequantize
-    the weights, or quantize the activations as LiteRT's default kernels do."""
+    """How layers with float activations and integer weights are computed.
+
+    The activations are quantized as LiteRT's reference kernels do it, or as its default kernels do; or the weights are
+    dequantized.
+    """
     attachments: dict[str, bytes] = field(default_factory=dict)
     """The files that TFLite's metadata refers to, such as labels, by name."""
     file_suffix: str | None = None

@@ -1,6 +1,7 @@
 """ONE's `ONE_op_table`: which operators of the original model each operator of a file was made from.
 
-It is little-endian words: a count, then for each operator its index, the number of its sources, and those.
+It consists of little-endian words. First comes the number of operators. Each operator then has its index, the number of
+its sources, and their indices.
 """
 
 import struct

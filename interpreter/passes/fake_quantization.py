@@ -34,8 +34,10 @@ def fake_quantized(module: Module) -> Module:
 
 
 def _stays_on_codes(node: Node) -> bool:
-    """Whether a node cannot be run in float: it calls a graph, works on the codes as such, keeps quantized state, or
-    has codes without a scale."""
+    """Whether a node cannot be run in float.
+
+    That is so if it calls a graph, works on the codes themselves, keeps quantized state, or has codes without a scale.
+    """
     tensors = [*filter(None, node.inputs), *node.outputs]
     bias = bias_of(node)
     return (

@@ -1,6 +1,7 @@
-"""Keeps the tensors that the user asked to capture. No rule knows of them, so capturing changes no output.
+"""Keeps the tensors that the user asked to capture.
 
-Those that the rules have removed are computed again afterwards, on a side branch made of the original nodes.
+The rules are not told about them, so capturing changes no output. A captured tensor that a rule has removed is computed
+again afterwards, on a side branch of the original nodes.
 """
 
 from collections import Counter

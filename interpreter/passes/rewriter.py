@@ -76,10 +76,10 @@ class Rewriter:
         like: Value | None = None,
         stands_for: Iterable[Node] | None = None,
     ) -> Value:
-        """Put a node ahead of `before`, for which it stands unless told otherwise, and return its one result.
+        """Inserts a node ahead of `before`, and returns its one result. By default it gets the origins of `before`.
 
-        `kind` is the result's type, whose shape must be derived from what the facts say of `like`, which by default
-        is the first result of `before`.
+        `kind` is the result's type. Its shape must be derived from the known facts about `like`, which by default is
+        the first result of `before`.
         """
         result = self.temporary(like or before.outputs[0], op, kind)
         self.insert(before, Node(op, inputs, [result], options), [before] if stands_for is None else stands_for)

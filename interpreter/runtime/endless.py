@@ -1,7 +1,7 @@
-"""Finds the rows of a WHILE that will not end, long before they reach the limit of its iterations.
+"""Finds the rows for which a WHILE will not end, long before they reach the limit of iterations.
 
-Only some of a loop's values steer it: those that its condition reads, and those that these are computed from. If they
-come back to what they were, the loop is endless. If they are cheap, they can also be run ahead without the others.
+Only some of a loop's values steer it: those that its condition reads, and those from which these are computed. If they
+repeat, the loop is endless. If they are cheap to compute, they can also be run ahead without the others.
 """
 
 from collections.abc import Sequence

@@ -10,10 +10,11 @@ from interpreter.ir.types import Array
 
 @dataclass(frozen=True)
 class Packing:
-    """A block of rows goes through all its steps before the next begins, so that its state stays in the cache.
+    """The order in which the steps of many rows are run, and stored in *packed* arrays.
 
-    One step of a block is a batch. The longest rows come first, so those that go on are the first of their block.
-    Packed arrays have the batches one after another.
+    The rows are split into blocks. A block goes through all its steps before the next begins, so that its state stays
+    in the cache. One step of one block is a batch, and a packed array has the batches one after another. Rows are
+    sorted with the longest first, so the rows that still have steps are always at the start of their block.
     """
 
     lengths: Array

@@ -130,9 +130,10 @@ def working_bytes(trace: Trace, outputs: Sequence[Tensor], rows: int) -> int:
 def _slice_rows(
     budget: int, inputs: Sequence[Tensor], lifetimes: Sequence[tuple[Step, Sequence[Tensor]]], calls: Sequence[Call]
 ) -> int:
-    """As many as fit the `budget`. But each slice reads all weights, so where those are larger it may be as large.
+    """How many rows go in a slice: as many as fit the `budget`, which is raised for a model with large weights.
 
-    A decoding step is the case: its caches are most of a row's bytes, and the caller holds those anyway.
+    Each slice reads all the weights, so larger weights are worth larger slices. This matters for a language model's
+    decoding step, where most of a row's bytes are caches that the caller holds anyway.
     """
     products = [(call.inputs, call.inferred.macs) for call in calls if call.inferred and call.inferred.macs]
     weights = sum(tensor.size for tensor in {t for operands, _ in products for t in operands if t.is_constant})
@@ -142,10 +143,10 @@ def _slice_rows(
 
 
 def _keep_freed_memory() -> None:
-    """Spare the kernels' temporaries their page faults, which can double a run's time.
+    """Makes the allocator keep freed memory. Page faults in the kernels' temporary arrays can double a run's time.
 
-    glibc gives large blocks back to the system, but raises that threshold to the largest block (under 32 MiB) that
-    it has seen freed. This one is never touched, so it costs nothing, here or under another allocator.
+    glibc returns large blocks to the system, but raises the threshold for that to the largest block (under 32 MiB) that
+    it has seen freed. So this frees such a block. It is never touched, and costs nothing with any allocator.
     """
     np.empty(30 << 20, np.uint8)
 

@@ -29,9 +29,10 @@ class Stepper:
     results: Sequence[TensorSpec]
     stateful: bool
     plan: Callable[[_Shapes, bool], Plan]
-    """Of a first step or of a later one, for the shapes of the fed inputs and of the carried ones' first values.
+    """Returns the plan of a first step or of a later one.
 
-    It takes the fed inputs and then the state, and gives the results and then the state.
+    It is given the shapes of the fed inputs, and of the carried inputs' first values. The plan takes the fed inputs and
+    then the state, and returns the results and then the state.
     """
     record: Callable[[Stopwatch], None]
 

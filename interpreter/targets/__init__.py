@@ -20,7 +20,7 @@ TARGETS: dict[str, Target] = {target.name: target for target in (Litert(), Liter
 def with_target(module: Module, name: str | None = None) -> Module:
     """A module with the same graphs, for that target.
 
-    With None, it keeps the module's target, or else takes the default.
+    With None, it keeps the module's target if it has one, and otherwise takes the default.
     """
     if name is not None and name not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {name!r}")

@@ -49,9 +49,10 @@ class Faults(list[Fault]):
 
 
 class Target(ABC):
-    """Its methods read a node's types and options, and whether the file holds an operand as a constant.
+    """A runtime that models ship on: its arithmetic, and what it refuses or computes wrongly.
 
-    They must not rely on shapes beyond the rank that the file declares, since an operand's may be unknown.
+    The methods may read a node's types and options, and whether an operand is a constant in the file. Of shapes they
+    may only use the rank that the file declares, since an operand's sizes may be unknown.
     """
 
     name: ClassVar[str]
@@ -129,8 +130,7 @@ def is_stored(op: Op, position: int) -> bool:
 
 
 def computed_operand(op: Op, positions: Mapping[str, Sequence[int]]) -> str | None:
-    """Objects to an operand that is computed, for a runtime that wants the operands at those positions stored in the
-    file."""
+    """Objects to a computed operand at one of those positions, for a runtime that needs constants there."""
     is_computed = any(op.optional(at) and not is_stored(op, at) for at in positions.get(op.node.op, ()))
     return f"{op.node.op} with sizes or axes that are computed" if is_computed else None
 

@@ -1,6 +1,6 @@
-"""LiteRT 2.4.1 on x86-64: as it comes, and with only its reference kernels.
+"""The two targets for LiteRT 2.4.1 on x86-64: with its default kernels, and with only its reference kernels.
 
-As it comes, it hands every node that XNNPACK accepts to XNNPACK, and runs the others on its optimized kernels.
+By default, LiteRT hands every node that XNNPACK accepts to XNNPACK, and runs the others on its optimized kernels.
 """
 
 from interpreter.ir.graph import Node
@@ -29,8 +29,7 @@ _XNNPACK_ON_FLOAT16 = {
     **dict.fromkeys(("MEAN", "PRELU", "REDUCE_MAX", "REDUCE_MIN", "SUM"), (1,)),
     "SPLIT": (0,),
 }
-"""The operators that XNNPACK has on float16 and the reference kernels lack, each with the operands that must be
-stored."""
+"""The operators that only XNNPACK runs on float16, each with the operands that must be constants."""
 _REDUCTIONS = ("REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "SUM")
 _WITH_STORED_PARAMETERS = (
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "MEAN", "SUM", "RESIZE_BILINEAR"),

@@ -1,6 +1,6 @@
-"""Where TFLite Micro puts a model's tensors and its kernels' scratch memory: the head of its arena.
+"""Computes the head of TFLite Micro's arena, which holds a model's tensors and its kernels' scratch memory.
 
-The outcome depends on the order of the file's tensors, and on those that no operator uses, so this reads the file.
+The layout depends on the order of the file's tensors, and even on unused ones. So this reads the file, and not the IR.
 """
 
 import bisect

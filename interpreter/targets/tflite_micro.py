@@ -242,8 +242,7 @@ def _lacks_form(op: Op) -> str | None:
 
 
 def _lacks_sizes(op: Op) -> str | None:
-    """Why TFLite Micro cannot plan the node's memory, which it does before it sees any data, from the sizes in the
-    file."""
+    """Why TFLite Micro cannot plan the node's memory. It does that before any data, from the sizes in the file."""
     if not is_pure(op.node) or op.node.op == "CUMSUM":  # whose axis does not decide a size
         return None
     try:

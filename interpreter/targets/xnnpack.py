@@ -18,8 +18,10 @@ _MOST_PARTS = 4
 _FEWEST_COSTLY_VALUES = 1024
 """Outside XNNPACK, an operator without weights takes 2 to 60 ns for each code. Fewer than these go unnoticed."""
 _FEWEST_GAINFUL_PRODUCTS = 64
-"""For each value that a layer reads, and for each that it writes. Integer weights under float activations make it
-quantize the former and scale the latter, and with fewer products that costs more than it saves."""
+"""The fewest products that make dynamic range pay: for each value that a layer reads, and for each that it writes.
+
+The layer has to quantize the values that it reads and rescale those that it writes, which takes time too.
+"""
 _FEWEST_GAINFUL_CHANNELS = 8
 _WEIGHTS_IN_A_BYTE = {I8: 1, DType.INT4: 2, DType.INT2: 4}
 XNNPACK_ROUNDINGS = {

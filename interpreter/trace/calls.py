@@ -1,7 +1,8 @@
-"""A graph specialized to the shapes of its inputs: straight-line calls on tensors, with all state made explicit.
+"""A graph specialized to the shapes of its inputs: a plain list of calls on tensors, with all state made explicit.
 
-Variables and resources are cells. While tracing, each cell maps to the tensor that last wrote it, and a body takes
-and returns every cell beside its own inputs and outputs. So nothing that runs later knows of state.
+Variables and resources are called *cells*. While tracing, each cell maps to the tensor that last wrote it. The body of
+an IF or a WHILE takes and returns every cell, beside its own inputs and outputs. So no later stage has to deal with
+state.
 """
 
 from dataclasses import dataclass, field

@@ -69,7 +69,7 @@ class Accesses:
     def once(self) -> Iterator[None]:
         """Wraps the tracing of CALL_ONCE.
 
-        Before every other access, it only sets the values that the cells start with.
+        If it comes before any other access to the cells, it only sets their initial values.
         """
         self._starts_late |= bool(self.inherited or self._written)
         before = set(self.inherited), set(self._written), set(self._surely_written)

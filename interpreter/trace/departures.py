@@ -74,7 +74,7 @@ def _named(nodes: list[Node]) -> str:
 def traced_ops(module: Module, graph: Graph, limits: Limits) -> Iterator[Op]:
     """Yields the graph's operators with their traced shapes.
 
-    Where only the data tells a shape, it is made up or as stated.
+    A shape that depends on the data is guessed, or taken from the file.
     """
     target = target_of(module)
     tracer = shape_tracer(module, graph, limits)

@@ -1,7 +1,7 @@
-"""The steps of a stream as traces that take their state and return it.
+"""Traces the steps of a stream. Each trace takes the state as inputs, and returns the new state.
 
-The first step is traced apart: it alone runs CALL_ONCE, and finds the cells as a fresh interpreter has them. One more
-trace serves all later steps, and knows of the state only what holds at each of them, as the body of a WHILE does.
+The first step has a trace of its own: only it runs CALL_ONCE, and sees the cells of a fresh interpreter. A second trace
+serves all later steps. Like the body of a WHILE, it assumes only what is true of the state at every step.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,10 +35,10 @@ def drawing_node(graph: Graph) -> Node | None:
 def trace_steps(
     tracer: Tracer, graph: Graph, shapes: Sequence[Shape], carry: Mapping[int, int]
 ) -> tuple[StepTrace, StepTrace]:
-    """The first step and the later ones.
+    """Traces the first step and the later ones.
 
-    `carry` has an output's position by that of the input which it feeds. `shapes` are those of the fed inputs, then
-    of the carried ones at the first step.
+    `carry` maps an input's position to that of the output which feeds it. `shapes` has the shapes of the fed inputs,
+    and then those of the carried inputs at the first step.
     """
     fed = [at for at in range(len(graph.inputs)) if at not in carry]
     carried = sorted(carry)
@@ -66,9 +66,10 @@ def trace_steps(
 
 
 def _without_resource(trace: Trace, position: int, new: Tensor) -> Tensor:
-    """Where a resource is only read and then assigned, the step takes and returns those very values, as a backend can.
+    """Passes a resource's value in place of the resource, if the step only reads it and then assigns it.
 
-    `position` is the state's among the inputs. Gives what the step leaves in it.
+    A backend can then take the whole step. `position` is the state's place among the inputs. Returns the tensor that
+    holds the state after the step.
     """
     users = [call for call in trace.calls if trace.inputs[position] in call.inputs]
     if [call.node.op for call in users] != ["READ_VARIABLE", "ASSIGN_VARIABLE"] or users[1].outputs != [new]:

@@ -31,8 +31,8 @@ _TRACED_NODES = 2_000_000
 class Tracer:
     """Traces one graph of a module, any number of times.
 
-    With a `guess` the trace is no longer fit to run, and only tells shapes: each dimension that depends on the data
-    is taken to have that size, and where a rule needs run-time values the shape that the converter stated is taken.
+    With a `guess`, the trace cannot be run, and only serves to find shapes. Each dimension that depends on the data is
+    then assumed to have that size. Where a shape rule needs run-time values, the shape in the file is used.
     """
 
     def __init__(self, module: Module, graph: Graph, limits: Limits, *, max_folded_bytes: float = math.inf) -> None:

@@ -70,9 +70,9 @@ def estimate(
 
 
 def judge(estimates: Estimates, alpha: float = SIGNIFICANCE, *, slices: int = 1) -> Judged:
-    """With intervals that miss at the rate `alpha`.
+    """Judges the models, with intervals that miss the true value at the rate `alpha`.
 
-    That is also the rate of a wrong verdict on any of the candidates, in any of so many `slices`.
+    `alpha` also bounds the chance of any wrong verdict, over all the candidates and all the `slices` together.
     """
     measures = estimates.measures
     task = estimates.task

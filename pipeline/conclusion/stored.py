@@ -32,9 +32,9 @@ Mapper: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any
 class StoredScores(ABC):
     @abstractmethod
     def chunks(self, columns: Sequence[str]) -> Iterator[Mapping[str, Columns]]:
-        """By model, `row` and those of the columns that there are, in the rows' order.
+        """Yields the results in the rows' order: for each model, `row` and the wanted columns that exist.
 
-        A column that was kept from the data is asked for as `KEPT` and its name.
+        To get a column that was kept from the data, put `KEPT` before its name.
         """
 
     def stretches(self, count: int) -> Sequence["StoredScores"]:

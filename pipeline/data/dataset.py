@@ -211,10 +211,11 @@ class DataSet:
     def read(
         self, start: int, stop: int, columns: Sequence[str], batch_rows: int, fed_bytes: int = 0
     ) -> Iterator[pa.RecordBatch]:
-        """The places `start` to `stop` in order, up to `batch_rows` at a time. Raises `JobFailed` for a damaged file.
+        """Yields the rows at the places `start` to `stop`, in batches of up to `batch_rows`.
 
-        Heavy rows come in smaller batches, unless those are within the `fed_bytes` that the models take anyway.
-        A batch may have the further column `FAULTS`. Reading on from where the last read ended is always cheap.
+        Large rows come in smaller batches, unless a batch is within `fed_bytes`, which the models' inputs take anyway.
+        A batch may have the extra column `FAULTS`. Continuing where the last read ended is always cheap. Raises
+        `JobFailed` for a damaged file.
         """
         stored = list(dict.fromkeys(map(stored_name, columns)))
         faults = [FAULTS] if FAULTS in self._source.schema.names else []

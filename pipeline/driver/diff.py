@@ -278,9 +278,9 @@ def _difference(candidate: str, runs: Sequence[FinishedRun], ours: OutputSummary
 
 
 def _details(runs: Sequence[FinishedRun], rows: Sequence[int], side: int) -> dict[int, Detail]:
-    """The rows' details, from the data if it is still at its place on a disk.
+    """The rows' details, read from the data if that is still at its place on a disk.
 
-    Otherwise those that the runs' reports have.
+    Otherwise they come from the examples that the runs stored for their reports.
     """
     first = runs[0]
     keys = {key: value for key, value in first.summary.job.items() if key in DataOptions.model_fields}

@@ -41,9 +41,9 @@ class PairedScores(StoredScores):
     def with_outputs(
         self, columns: Sequence[str], outputs: Sequence[Mapping[str, str]]
     ) -> Iterator[dict[str, Columns]]:
-        """Reads further columns too.
+        """A copy that reads further columns too.
 
-        For each run, `outputs` has their stored names, by the keys that they are to get.
+        `outputs` has a mapping for each run, from the key that a column is to get to its stored name.
         """
         names = [run.names_of(["row", *columns]) | dict(more) for run, more in zip(self.runs, outputs)]
         for batches in _aligned(*(run.batches(list(run_names.values())) for run, run_names in zip(self.runs, names))):
@@ -170,9 +170,9 @@ def recorded_tally(run: FinishedRun, measures: Measures) -> Tally:
 def add_what_was_recorded(
     tally: Tally, run: FinishedRun, recorded: Tally, measures: Measures, *, same_rows: bool
 ) -> None:
-    """What the stored columns cannot give comes from the run's own tally and summary.
+    """Adds what cannot be computed from the stored columns, taking it from the run's own tally and summary.
 
-    Its figures hold only if the comparison is on the `same_rows`.
+    The run's figures are only valid if the comparison is on the `same_rows` as the run.
     """
     name = run.model.name
     tally.values.parts[run.name] = recorded.values[name]

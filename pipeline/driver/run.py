@@ -41,7 +41,8 @@ def execute(
 ) -> Summary:
     """Runs or resumes a job, and returns its summary.
 
-    A caller with many jobs may bring the `plan`, and `warm` workers. It may `amend` the summary before that is written.
+    A caller with many jobs may pass a ready `plan`, and `warm` workers that are running already. `amend` can change the
+    summary before it is written.
     """
     since = time.monotonic()
     # Ray is stopped last, as that takes seconds which a terminated job may not have.

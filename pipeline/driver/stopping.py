@@ -25,9 +25,10 @@ def stages_to_run(plan: Plan, shards: list[Shard], ledger: Ledger) -> list[list[
 
 
 def stops_early(store: Store, plan: Plan, ledger: Ledger, among_workers: Mapper) -> bool:
-    """At the end of a stage. If so, the ledger gets the significance that the intervals must have.
+    """Whether the job can stop after this stage. If so, it records the intervals' significance in the ledger.
 
-    The looks share the 5% of misses equally (Bonferroni), so that any of their intervals misses at most that often.
+    The 5% chance of a miss is split equally among all the stages (Bonferroni). So the chance that the interval of any
+    stage misses is at most 5%.
     """
     dataset = plan.sweep.dataset
     if ledger.rows == dataset.rows or ledger.rows not in dataset.stages or not ledger.good_rows:

@@ -1,7 +1,8 @@
 """Checks that the data has not changed, while a job runs and when it resumes.
 
-A file's stamp is cheap to get, and changes with every write, but also with a `touch` or a copy. So an equal stamp
-spares a look at the content, and only the content ever decides: a part's checksum, or the digest of a shard's rows.
+A file's stamp is cheap to get. It changes with every write, but also with a `touch` or a copy. So an equal stamp means
+that the content need not be read, and a new stamp only means that it must be. The content decides: a part's checksum,
+or the digest of a shard's rows.
 """
 
 import json
@@ -80,9 +81,10 @@ class Watch:
         self._parts |= {name: self._store.stamp(name) for name in parts}
 
     def glance(self) -> None:
-        """Now and then, so that a long job on replaced data ends early, and a killed one resumes quickly.
+        """Checks the stamps now and then, so that a job on replaced data ends early, and a killed job resumes quickly.
 
-        A thread does it, so that work is handed out while a store is away. Raises what the last glance has found.
+        The check runs in a thread, so that work is still handed out while a store is unreachable. Raises the error that
+        the previous check found, if any.
         """
         if self._glancing and self._glancing.done():
             self.finish_glancing()

@@ -54,9 +54,9 @@ def worker_group(
     *,
     may_stay: bool = False,
 ) -> Iterator[WorkerGroup]:
-    """In this process, on the `cluster`, or on a Ray of its own, sized for such a sweep.
+    """Starts workers that suit the sweep: in this process, on the `cluster`, or on a Ray of its own.
 
-    A small one `may_stay` in this process where the options leave the workers open.
+    With `may_stay`, a small sweep runs in this process, unless the options give a number of workers.
     """
     models = sweep.models
     rows = sum(shard.stop - shard.start for shard in shards)

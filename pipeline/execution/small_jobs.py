@@ -16,9 +16,10 @@ _TRIAL_SECONDS = 0.05
 
 
 def is_small(worker: Worker, sweep: Sweep, rows: int) -> bool:
-    """Whether the job is so short that Ray would not pay.
+    """Whether the job is so short that starting Ray would cost more than it saves.
 
-    It times ever more of the first rows, and drops their results. Actors later find what it compiles in the cache.
+    It times a growing number of the first rows, and drops their results. What it compiles stays in the cache, so actors
+    do not compile it again.
     """
     if rows * sum(model.file.size for model in sweep.models) > _HOPELESS_WEIGHT_BYTES:
         return False

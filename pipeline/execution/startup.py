@@ -18,10 +18,10 @@ def use_one_core() -> ExitStack:
 
 
 def spare_pandas_import() -> None:
-    """Arrow imports pandas, if it is installed, the first time that it meets any value: a third of a second.
+    """Keeps Arrow from importing pandas when it first converts a value, which takes a third of a second.
 
-    Shown a value while pandas is out of sight, it leaves that until something is really converted to or from pandas.
-    This lasts, so it is only for processes of our own.
+    If pandas is hidden during that first conversion, Arrow imports it only when something is really converted to or
+    from pandas. The effect is permanent, so call this only in our own processes.
     """
 
     class NoPandas:

@@ -1,6 +1,6 @@
-"""Helpers for declaring job keys. A key is declared once, and its flag and its part in the fingerprint follow.
+"""Helpers for declaring job keys. A key is declared once; its flag and its part in the fingerprint are derived.
 
-This package imports neither numpy nor Arrow, because `--help` reads it.
+This package imports neither numpy nor Arrow, so that `--help` stays quick.
 """
 
 import os

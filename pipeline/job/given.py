@@ -60,9 +60,10 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 
 def pickled_function(function: Callable[..., Any], *, with_imports: bool = False) -> bytes:
-    """With its code, unless it comes from an installed package, as workers may not be able to import its module.
+    """Pickles a function with its code, since workers may not be able to import its module.
 
-    `with_imports` takes in what it uses of the user's other modules too.
+    A function of an installed package is pickled by name. With `with_imports`, what the function uses from the user's
+    other modules is included too.
     """
     import cloudpickle
 

@@ -1,7 +1,7 @@
-"""Biases that were quantized for another input range than their layer has.
+"""Finds biases that were quantized for another input range than their layer has.
 
-Kernels take a bias to be in units of the input's scale times the weights'. So whoever changes only a tensor's range
-also spoils the biases of the layers that read it, and those layers would be blamed.
+Kernels assume that a bias is in units of the input's scale times the weights' scale. So a tool that changes only a
+tensor's range also spoils the biases of the layers that read it, and those layers would be blamed for the error.
 """
 
 from dataclasses import replace
@@ -17,7 +17,7 @@ _TOLERANCE = 0.02
 def stale_biases(graph: Graph) -> list[tuple[Node, Value, float]]:
     """Finds the layers whose bias has a stale scale.
 
-    Each comes with its bias, and how many times too small the kernel takes that to be.
+    Each comes with its bias, and with the factor by which the kernel underestimates that bias.
     """
     found = []
     for node in graph:

@@ -36,9 +36,9 @@ NO_OWN_ERROR: Columns = {"own_failures": [], "own_signal": [], "own_noise": []}
 
 
 class Trial:
-    """Both models' layers on the baseline's inputs, as the candidate's encoding holds them.
+    """Runs both models' layers on the same inputs: the baseline's, rounded to the candidate's codes.
 
-    Were the baseline's layer given them unrounded, a bad range would also be blamed on the layers that read it.
+    If the baseline's layer got them unrounded, a tensor's bad range would also be blamed on the layers that read it.
     """
 
     def __init__(self, pair: Pair, baseline: Side, candidate: Side, partner: Mapping[Value, Value]) -> None:

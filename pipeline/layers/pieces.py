@@ -37,9 +37,9 @@ class Side:
 
 
 class Piece:
-    """What computes some tensors from the nearest of those that can be fed.
+    """A part of a model that computes some tensors from the nearest tensors that can be fed.
 
-    It runs as in the whole model, unless it is a layer `on_trial`, which gets the other model's values.
+    It computes them as the whole model does. A layer that is `on_trial` is fed the other model's values instead.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Finds paired layers whose own error follows from the graphs, so that they need not run again.
+"""Finds pairs of layers whose own error is known from the graphs alone, so that they need not run again.
 
 In a transformer with integer weights, most layers are of this kind.
 """

@@ -86,7 +86,7 @@ class StepFollower:
     def _spans(self, index: int, baseline: Array, candidate: Array) -> Array:
         """The signal, the noise and the number of steps in each span of one clip.
 
-        Steps that are not alike have none.
+        A clip has no spans if its steps differ between the models in number or in size.
         """
         count = len(baseline) * (len(baseline) == len(candidate) and baseline.size == candidate.size > 0)
         sums = np.zeros((3, count.bit_length()))

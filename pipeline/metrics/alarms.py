@@ -34,9 +34,10 @@ class AlarmRate(Estimate):
         return low, high
 
     def loss_interval(self, baseline: Estimate, metric: Metric, alpha: float) -> Interval:
-        """The interval of the rise.
+        """The interval of the rise in false alarms.
 
-        If the models were equally good, each would have half of the alarms that only one raises.
+        It looks at the alarms that only one model raises. If the models were equally good, each would have half of
+        those.
         """
         assert isinstance(baseline, AlarmRate)
         if not (hours := self.seconds.sum() / _HOUR):

@@ -62,8 +62,7 @@ class ClassSetStatistics(SetStatistics):
         self._blocks.append(blocks.astype(np.int16))
 
     def _each_class(self) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Yields each class's number, and for every row its score, whether it has the class, and whether it was
-        predicted to."""
+        """Yields each class's number, with each row's score, label and prediction for that class."""
         rows = self._scores.rows
         marked = [np.concatenate(marks, axis=1) for marks in self._marked.values()]
         marked = [marks[:, marks[0].argsort(kind="stable")] for marks in marked]

@@ -1,6 +1,7 @@
 """Measures how much less evidence rows give when they are copies, or belong to one unit such as a video.
 
-The measure is the design effect: the variance of a mean over the variance that it would have with independent rows.
+The measure is the design effect: the variance of a mean, divided by the variance that it would have with independent
+rows.
 """
 
 from collections.abc import Hashable, Mapping
@@ -53,9 +54,9 @@ class Dependence:
         return 1 + float(counts @ (counts - 1)) / max(rows, 1)
 
     def effect(self, name: Hashable, moments: Moments) -> float:
-        """The design effect of that series, which has those moments over all rows.
+        """The design effect of a series, given its moments over all rows.
 
-        For a series that was not stored, the worst one.
+        For a series that was not stored, it returns the largest effect of the others.
         """
         rows = moments.rows.value
         worst = self.worst_effect(rows, name)

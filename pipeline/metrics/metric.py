@@ -17,8 +17,11 @@ class Metric:
     and is shown only if it is not 0. These words are stored in summaries."""
     better: Literal["higher", "lower"] = "higher"
     interval: Literal["wilson", "student", "bootstrap", "pool"] | None = None
-    """How its interval is made. The first two need a `column`, of truths and of numbers. The last two are for metrics
-    of the whole set: `pool` is a formula that pools the rows' counts."""
+    """How the metric's interval is made.
+
+    The first two kinds need a `column`: one of booleans, and one of numbers. The last two are for metrics of the whole
+    set, where `pool` is a formula on the rows' pooled counts.
+    """
     column: str | None = None
     """The score of each row whose mean it is, if it is a mean."""
     headline: bool = False

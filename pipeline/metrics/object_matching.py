@@ -71,9 +71,11 @@ def pose_overlaps(found: Array, objects: Objects) -> Array:
 
 
 def match(overlaps: Array, areas: Array, objects: Objects) -> tuple[Array, Array]:
-    """For detections that come best first, the bits `matched` and `ignored` of every area and overlap.
+    """Matches detections, which come best first, with labelled objects.
 
-    Each takes the free object that it overlaps most, a counted one before any other, and the last of equals.
+    Returns `matched` and `ignored` for each detection, with a bit for every range of areas and threshold of overlap. A
+    detection takes the free object that it overlaps most. It prefers a counted object to any other, and takes the last
+    of equal ones.
     """
     counted = (objects.counted().T @ _BITS.sum(axis=1)).tolist()
     is_crowd = objects.is_crowd.tolist()

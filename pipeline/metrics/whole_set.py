@@ -24,10 +24,10 @@ _HELD_BYTES = 8 << 20
 
 
 class SetStatistics(ABC):
-    """One model's stored columns, in the form that its metrics need. It gets them in the rows' order.
+    """One model's stored columns, in the form that its metrics need. It receives them in the rows' order.
 
-    For many rows the workers fill it, so that the driver's memory does not grow: each a stretch of the rows if it
-    `adds_up`, and otherwise each a share of the classes.
+    With many rows the workers fill it, so that the driver's memory does not grow. If it `adds_up`, each worker takes a
+    range of the rows. Otherwise each takes a share of the classes.
     """
 
     columns: ClassVar[Sequence[str]]

@@ -65,9 +65,9 @@ def _tally_of_format_2(tally: Json) -> Json:
 
 
 def current_plan(plan: Json, tally: Json | None) -> Json:
-    """`tally` is that of a shard with good rows, as it is today.
+    """Converts a plan to today's format. `tally` is from a shard with good rows, and is in today's format already.
 
-    The plan gains the job's keys whose defaults have changed, at the values that the folder was begun with.
+    Where a job key's default has changed, the plan gets that key, with the value that the folder was begun with.
     """
     begun_in = plan.get("begun_in") or plan["format"]
     options = plan["fingerprint"].setdefault("option", {})

@@ -14,9 +14,9 @@ from pipeline.storage.location import read_bytes
 
 
 def fingerprint_of(plan: Plan, data: dict[str, JsonValue]) -> Fingerprint:
-    """`data` is the data's identity.
+    """The facts that must be the same for a job to resume. `data` is the data's identity.
 
-    Paths are no part of it, so that a job can be moved; nor are defaults, so that a release can add keys.
+    Paths are left out, so that a job can be moved. Keys at their defaults are left out, so that a release can add keys.
     """
     sweep = plan.sweep
     model_keys = set(ModelOptions.model_fields)

@@ -53,7 +53,7 @@ def _why_missing(key: str, profiles: Sequence[ModelProfile]) -> str:
 def check_costs(profiles: Sequence[ModelProfile], require: Sequence[str]) -> list[Check]:
     """Checks the gates.
 
-    With several models, a gate that names none applies to all but the first, as in a comparison.
+    With several models, a gate that names no model applies to all but the first, as in a comparison.
     """
     for requirement in require:
         if not cost_named(requirement):

@@ -64,8 +64,10 @@ def _unpack_weights(graph: Graph) -> int:
 
 
 def _matrices_to_dense_layers(graph: Graph) -> int:
-    """Turns products with a constant matrix into FULLY_CONNECTED, which alone takes a scale for each channel, a
-    bias, and 4 bits."""
+    """Turns products with a constant matrix into FULLY_CONNECTED.
+
+    Only that operator takes a scale for each channel, a bias, and 4-bit weights.
+    """
     count = 0
     for node in graph:
         if node.op != "BATCH_MATMUL" or node.options["adj_x"] or (matrix := node.inputs[1]) is None:
@@ -103,9 +105,9 @@ def _whole_pools_to_means(graph: Graph) -> None:
 
 
 def _gathers_to_lookups(graph: Graph) -> None:
-    """Turns GATHERs from tables into EMBEDDING_LOOKUP, which alone takes a scale for each entry, or blocks.
+    """Turns GATHERs from tables into EMBEDDING_LOOKUP, whose indices must be a vector of int32.
 
-    Its indices must be a vector of int32.
+    Only that operator takes a scale for each entry, or for each block.
     """
     for node in graph:
         if node.op != "GATHER" or node.options["axis"] or node.options["batch_dims"]:

@@ -121,8 +121,11 @@ def first_plan(
 
 
 def _throughout(layers: Layers, precision: Precision) -> Plan:
-    """But four bits spare the layers with few weights to a channel, where they cost much and save less than the
-    channel's scale takes. Those are the first and the depthwise ones, and a small part of all weights."""
+    """Gives every layer the same precision, except that layers with few weights in a channel do not get four bits.
+
+    In those layers four bits cost much accuracy, and save less than the channel's scale takes. They are the first layer
+    and the depthwise ones, which hold a small part of all weights.
+    """
     plan = dict.fromkeys(layers.all, precision)
     room = _SPARED_SHARE * sum(layer.parameters for layer in layers.all)
     depths = {layers.of[node]: weights.data.size // weights.channels for node, weights in layers.weights.items()}

@@ -33,7 +33,8 @@ _ONLY_FOR_THE_PROOF: dict[str, Any] = {"layers": False, "junit": None, "capture"
 class Trials:
     """Runs the sweeps of a quantization.
 
-    It refuses at the start whatever the proof would refuse, by planning that with the `float_file` as the candidate.
+    It first plans the final comparison, with the `float_file` as the candidate. So whatever that comparison would
+    refuse is refused before any work.
     """
 
     def __init__(self, job: Job, output: str, float_file: Path, deployment: Deployment) -> None:

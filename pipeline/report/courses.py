@@ -28,7 +28,7 @@ def course_plot(sketch: Mapping[str, Any], threshold: float | None) -> Plot:
 def growth_plot(steps: Sequence[StepStudy]) -> Plot:
     """Plots each candidate's signal to noise against the step, on a logarithmic axis.
 
-    An exact stretch stands at the top.
+    Steps without any error are drawn at the top.
     """
     lines = [[(math.log2(span.first_step), span.sqnr_db) for span in study.growth] for study in steps]
     last = max(1, int(max(x for line in lines for x, _ in line)))

@@ -14,7 +14,7 @@ _SERIAL = re.compile(r";[0-9]+$")
 def path_of(name: str) -> list[str]:
     """The parts of a layer's path, without Python's module names.
 
-    If operators were fused, the deepest of their paths.
+    For fused operators, it takes the deepest of their paths.
     """
     paths = [part.partition(";")[0].split("/") for part in name.split(";;")]
     return [_PYTHON_MODULE.sub("", step) for step in max(paths, key=len)]

@@ -20,9 +20,10 @@ def column_name(stem: str, output: str | None = None, candidate: str | None = No
 def stored_names(
     stored: Sequence[str], keep: Sequence[str], columns: Sequence[str], candidate: str | None
 ) -> dict[str, str]:
-    """Of those `columns` that a part has, their names there. `stored` are all its names.
+    """Maps each of `columns` that a part has to its name there. `stored` lists all the part's names.
 
-    A candidate gets its own column, or else the one that all models share, as they share `label`.
+    For a candidate it looks for the candidate's own column first, and then for one that all models share, such as
+    `label`.
     """
     kept = {KEPT + column: name for column, name in zip(keep, stored[1:])}
     ours = {*stored} - {*kept.values()}

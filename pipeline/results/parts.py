@@ -1,7 +1,7 @@
 """A shard's files, and the one step that commits them.
 
-The file that is written last carries the shard's tally in its footer, and the shard is finished once that file is
-there. It is the results part; for a shard with no good row, which has none, it is the errors part.
+A shard is finished once its last file is there, which has the shard's tally in its footer. That file is the results
+part. A shard with no good row has no results part, and its errors part takes that role.
 """
 
 import json
@@ -157,9 +157,9 @@ def delete_shard(store: Store, index: int, stamps: Stamps) -> None:
 
 
 def stored_shards(store: Store, plan_id: str, stamps: Stamps) -> Iterator[tuple[int, ShardTally | Damaged | None]]:
-    """Yields each shard in order with its tally, or its damage, or None if it is unfinished.
+    """Yields each shard in order: with its tally, with its damage, or with None if it is unfinished.
 
-    Brings `stamps` up to date.
+    It also updates `stamps`.
     """
     indices = {folder: stored_indices(store, folder) for folder in FOLDERS}
     known = dict(stamps)

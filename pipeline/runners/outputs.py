@@ -29,8 +29,10 @@ class Output:
     is_normalized: bool = False
     """Whether it is a vector of length 1."""
     parts: tuple[int, ...] = ()
-    """If it is joined from several tensors, such as boxes and scores: how many values in a row come from each, in turn.
-    The pattern repeats to the end of the output."""
+    """The lengths of the parts, if the output is joined from several tensors such as boxes and scores.
+
+    They count consecutive values, and the pattern repeats to the end of the output.
+    """
 
     @property
     def name(self) -> str:

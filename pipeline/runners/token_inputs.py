@@ -41,7 +41,7 @@ def token_inputs_by_name(inputs: Sequence[TensorSpec]) -> TokenInputs | None:
 def token_inputs(entry: EntryPoint) -> TokenInputs | None:
     """Finds the token inputs by their names.
 
-    Where those say nothing, as `args_0` does, by the tables that they look up.
+    If the names say nothing, as with `args_0`, it goes by the embedding tables that the inputs index.
     """
     values = {name: value for name, value in zip(entry.input_names, entry.graph.inputs) if _is_sequence(value)}
     tables = {name: _table_rows(value) for name, value in values.items()}
@@ -71,8 +71,10 @@ def _is_sequence(value: Value) -> bool:
 
 
 def _table_rows(index: Value) -> int:
-    """The rows of the largest constant that the index looks up, through whatever converters put between them; else
-    0."""
+    """The number of rows in the largest constant table that this input indexes, or 0.
+
+    It looks past the operators that converters put between the input and the table.
+    """
     reached = {index}
     rows = 0
     for _ in range(_MOST_STEPS):

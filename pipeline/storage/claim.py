@@ -1,8 +1,8 @@
-"""One driver for each output folder.
+"""Makes sure that only one driver at a time works on an output folder.
 
-A driver writes a claim file of its own and then lists the folder: of two that do so at once, at least one sees the
-other. That needs no lock and no conditional write, so it holds on object storage too. A claim whose process is gone,
-or that has not been renewed for a lease, is void.
+A driver writes a claim file of its own, and then lists the folder. If two do so at once, at least one sees the other.
+That needs no lock and no conditional write, so it works on object storage too. A claim is void if its process is gone,
+or if it was not renewed in time.
 """
 
 import json

@@ -33,9 +33,9 @@ def unfenced() -> None:
 
 
 class Remote:
-    """Those methods of a `pyarrow.fs.FileSystem` that we use. Each may raise `Outage`.
+    """The methods of a `pyarrow.fs.FileSystem` that we use, with retries. Each may raise `Outage`.
 
-    A change takes a `fence`, which raises if the right to make it was lost while it waited.
+    Methods that write take a `fence`: a function that raises if the caller lost the right to write while it waited.
     """
 
     last_missed = -math.inf

@@ -40,9 +40,9 @@ _REMEDIES = {
 
 
 class Store:
-    """Names are relative to the folder, with `/` between their parts.
+    """Reads and writes the files of one folder. Names are relative to it, with `/` between their parts.
 
-    A fault that may pass comes out as `OSError` or `Outage`; one that will not, as `JobFailed`.
+    A fault that may be temporary raises `OSError` or `Outage`. A permanent one raises `JobFailed`.
     """
 
     def __init__(self, location: str) -> None:

@@ -15,8 +15,10 @@ _FEWEST_POOLED = 32
 
 
 def why_an_embedding(output: Output, model: Model) -> str | None:
-    """The reason to think that an output is an embedding: the model scales it to length 1, names it so, or pools it
-    from tokens."""
+    """The reason to think that an output is an embedding, or None.
+
+    The signs are that the model scales it to length 1, calls it an embedding, or pools it from tokens.
+    """
     if not is_vector(output) or output.is_discrete or output.is_probability or output.metadata.labels:
         return None
     if output.is_normalized:
@@ -29,7 +31,6 @@ def why_an_embedding(output: Output, model: Model) -> str | None:
 
 
 def why_labels_name_groups(setup: TaskSetup) -> str | None:
-    """The reason to think that the labels say which rows belong together, and are not classes of the output; else
-    None."""
+    """The reason to think that the labels only group the rows, and are not the output's classes; or None."""
     are_groups = not setup.sample.shape and setup.sample.is_whole
     return why_an_embedding(setup.labelled_output, setup.baseline.model) if are_groups else None

@@ -68,8 +68,10 @@ class Task:
     keys: Sequence[str] = ()
     """The task-specific job keys that it accepts."""
     recognize: Callable[[TaskSetup], str | None] = lambda _: None
-    """Why this task must be the one that is meant, where the job names none. None if there is any doubt.
-    It may raise `JobRefused`, which the user sees if no other task is recognized."""
+    """Returns why this task must be the one that is meant, for a job that names none. None if there is any doubt.
+
+    It may raise `JobRefused`, which the user sees if no other task is recognized.
+    """
     suits: Callable[[TaskSetup], bool] = lambda _: False
     """Whether it could decode these outputs. A job that recognizes no task suggests those that could."""
     invokers: Callable[[JobSetup], Sequence[Invoker]] = pooling_invokers

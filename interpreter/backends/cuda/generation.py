@@ -28,9 +28,10 @@ def _declaration(name: str, constant: int | float | DType) -> str:
 
 
 def generate(templates: Sequence[str], constants: Constants, shape: Shape) -> Callable[..., DeviceArray]:
-    """A function of (threads, work, x, *tables) that launches the kernel and returns its result of type `Out`.
+    """Returns a function of (threads, work, x, *tables) that launches the kernel and returns its result.
 
-    The kernel's parameters are (work, x, *tables, result). CuPy keeps compiled code on disk, by its source.
+    The result has the type `Out`, and the kernel's parameters are (work, x, *tables, result). CuPy caches the compiled
+    code on disk.
     """
     folder = files("interpreter.backends.cuda.kernels")
     parts = [

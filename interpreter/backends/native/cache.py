@@ -1,6 +1,6 @@
-"""Compiled code and packed weights on disk, made once on a machine and mapped by every process.
+"""Keeps compiled code and packed weights on disk. They are made once on a machine, and every process maps them.
 
-It only ever saves time and memory: whatever goes wrong here ends in making the entry again, for this process alone.
+The cache only saves time and memory. After any fault, the process makes the entry again and keeps it in memory.
 """
 
 import contextlib

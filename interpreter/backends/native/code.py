@@ -222,9 +222,10 @@ class Pointer:
 
 
 class Routine(ABC):
-    """A frozen dataclass whose fields decide the code entirely, since the cache knows it by them.
+    """The description of one generated function.
 
-    Weights, multipliers and tables are arguments, so equal routines serve all the nodes of one shape.
+    It is a frozen dataclass, and its fields must decide the code entirely, since they are its key in the cache.
+    Weights, multipliers and tables are passed as arguments, so one routine serves all the nodes of one shape.
     """
 
     @abstractmethod
@@ -322,9 +323,10 @@ class Code:
             yield self.size(whole), size - whole
 
     def overlapping(self, size: int, step: int, unit: int) -> Iterator[tuple[Expr, int, Expr | None]]:
-        """Like `pieces`, but the remainder is in whole units, so that fewer sizes need code of their own.
+        """Like `pieces`, but rounds the last piece up to a multiple of `unit`, so that more sizes share their code.
 
-        It is moved back over the piece before it, by the third number. That is None for all other pieces.
+        That piece then starts earlier, and overlaps the one before it. The third value that is yielded is the length of
+        the overlap, or None for the other pieces.
         """
         if size < step:
             yield self.index(0), size, None

@@ -39,10 +39,10 @@ class Source(NamedTuple):
 
 
 class Library:
-    """Routines that are ready to call, for as long as this object lives.
+    """Compiles and links routines. They can be called for as long as this object lives.
 
-    The cache has the machine code of each symbol, and an index of each library's symbols and sizes, which spares a
-    warm start from writing the sources.
+    The cache holds each routine's machine code, and an index of the routines in each library. With the index, a warm
+    start need not even generate their source.
     """
 
     def __init__(self, routines: Sequence[Routine], target: Target, stored: Cache) -> None:

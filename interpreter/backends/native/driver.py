@@ -25,13 +25,16 @@ _ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 @dataclass(frozen=True)
 class Driver(Routine):
-    """Arguments: the counts (turns, cursors, rows in a slice, meters, words of a batch), the turns, the cursors, the
-    meters' shares, and the batches, whose number it takes in place of that of the rows.
+    """The generated loop that calls all the other routines. Its `rows` is the number of batches.
 
-    A batch is its number of rows, and its address in each of the caller's arrays. A turn is a routine's address, that
-    of its arguments, its meter, and its first row and most rows within a slice. A cursor is the address of an argument
-    that points into one of the caller's arrays, which word of a batch has that array, the argument's offset in a slice,
-    and the bytes of a slice. The shares of the call's time add up to 1.
+    Its arguments are five arrays:
+    - `counts`: the numbers of turns, of cursors, of rows in a slice, of meters, and of words in a batch.
+    - `turns`: the calls for one slice. Each has a routine's address, the address of its arguments, its meter, its first
+      row within the slice, and the most rows that it takes.
+    - `cursors`: the arguments that point into the caller's arrays, and so move from slice to slice. Each has the
+      argument's address, the word of a batch that holds the array, an offset, and the bytes of a slice.
+    - `shares`: receives each meter's share of the time. The shares add up to 1.
+    - `batches`: for each batch, its number of rows, and its address in each of the caller's arrays.
     """
 
     def emit(self, code: Code) -> None:

@@ -17,10 +17,10 @@ _SHAPES += bytes([LINES] * _REGISTERS).ljust(16, b"\0")
 
 @contextmanager
 def configured(needed: Expr) -> Iterator[None]:
-    """Let this code use the registers, if they are `needed`.
+    """Sets up the matrix registers for this code if they are `needed`, and releases them after it.
 
-    Their shapes belong to the thread, and other libraries set their own, so no call relies on an earlier one. Once
-    released, they cost nothing when threads are switched.
+    Their shapes are state of the thread, which other libraries change too. So every call sets them anew. Released
+    registers cost nothing when the system switches threads.
     """
     code = needed.code
     with code.when(needed):

@@ -67,9 +67,9 @@ class Piece(NamedTuple):
 
 
 def finished(pieces: Sequence[Piece]) -> Iterator[tuple[Pointer, Expr, int]]:
-    """Where the pieces of one output_stage go, and what its formula makes of them.
+    """Applies the output stage's formula. Yields each piece's destination, its values, and how many of them to store.
 
-    It takes several as one vector, as wide as in a loop of its own, so that its operations neither wait nor idle lanes.
+    Several pieces are joined into one wide vector first, so that the formula's operations overlap and fill all lanes.
     """
     output_stage = pieces[0].place.output_stage
     constants = pieces[0].place.constants

@@ -92,8 +92,10 @@ class Program:
         return view if unbroken and view.border.union(border) == view.border else self._copied(view, border)
 
     def zero_byte(self, tensor: Tensor) -> int:
-        """The byte that stands for 0 when the tensor is held as bytes, which are signed or unsigned as the target's
-        products need."""
+        """The byte that stands for 0 when the tensor is held as bytes.
+
+        The bytes are signed or unsigned, as the target's products need them.
+        """
         return held_offset(tensor) - tensor.dtype.bounds[0] - 128 * (self.target.byte_dot is ByteDot.SIGNED)
 
     def in_bytes(self, tensor: Tensor, border: Border = NO_BORDER) -> View:
@@ -108,9 +110,9 @@ class Program:
         return known
 
     def reread(self, tensor: Tensor) -> View:
-        """The view for an elementwise step.
+        """An operand's view for an elementwise step.
 
-        It reads an operand from its bytes if it has them, so that only those need be stored.
+        If the operand is held as bytes, it is widened from those, so that its int16 form need not be stored too.
         """
         if tensor not in self._bytes:
             return self.view(tensor)

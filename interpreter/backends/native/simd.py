@@ -51,9 +51,10 @@ def dot(total: Expr, inputs: Expr, weights: Expr) -> Expr:
 
 
 def pinned(x: Expr) -> Expr:
-    """The same vector, in a register at this point of the code.
+    """Forces the vector into a register at this point of the code.
 
-    Left to itself, LLVM reassociates the integer sums of an x86 tile and starts their products early, and spills them.
+    Without this, LLVM reorders the integer sums of an x86 tile and starts their products early. It then runs out of
+    registers.
     """
     if x.code.target.dot is Dot.WIDENING:
         return x
@@ -70,7 +71,7 @@ def accumulated(total: Expr, a: Expr, b: Expr) -> Expr:
 
 @contextmanager
 def flushing_subnormals(code: Code, element: Type) -> Iterator[None]:
-    """Let the products in this code take floats under 2**-126 for 0.
+    """Makes the products in this code treat floats under 2**-126 as 0.
 
     Trained weights are often that tiny, and on many x86 CPUs each such product costs as much as a hundred others.
     """
@@ -282,8 +283,10 @@ def _look_up_in_words(table: Pointer, indices: Expr) -> Expr:
 
 
 def _look_up_in_pieces(table: Pointer, indices: Expr) -> Expr:
-    """AVX2 shuffles 16 entries at a time, and gives 0 for a negative index. Each half of a register serves half of the
-    table: as the indices count down, the differences between its pieces add up to the piece that is wanted.
+    """Looks up 256 entries with AVX2's shuffle, which takes 16 entries at a time and gives 0 for a negative index.
+
+    Each half of the register serves half of the table. The table is stored as the differences (XOR) between its pieces
+    of 16. The indices count down by 16 for each piece, so the differences add up to the entry that is wanted.
     """
     code = table.code
     lanes = indices.lanes

@@ -1,7 +1,8 @@
-"""Chooses how many rows go through each step at a time.
+"""Chooses how many rows go through each step at a time. Those rows are a *slice*.
 
-Few rows keep the activations in the cache, and many share each pass over the weights. A network whose images shrink as
-its weights grow wants both, so its early steps take a slice in several parts, and its late ones take it whole.
+With few rows, the activations stay in the cache. With many, each weight is read less often. In a network whose images
+shrink while its weights grow, both matter. So its early steps take the slice in several parts, and its late steps take
+all of it at once.
 """
 
 import itertools

@@ -123,9 +123,9 @@ def _host_features() -> frozenset[str]:
 
 
 def _may_use_matrices() -> bool:
-    """Ask Linux for AMX's registers, for all threads and forks of this process. Without that, their use kills it.
+    """Asks Linux to let this process, with its threads and forks, use AMX. Using it without leave kills the process.
 
-    It refuses before version 5.16, in some sandboxes, and if a thread's signal stack is too small to save them on.
+    Linux refuses before version 5.16, in some sandboxes, and if a thread's signal stack is too small for the registers.
     """
     arch_prctl, request_permission, tile_data = 158, 0x1023, 18  # ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA
     arguments = map(ctypes.c_long, (arch_prctl, request_permission, tile_data))

@@ -106,10 +106,11 @@ class Tensor:
         return self.quantization is not None
 
     def constant(self) -> Array:
-        """The value, without a row axis.
+        """The operand's value, without a row axis.
 
-        Any operand may be asked. If it is computed at run time, the node is configured for each value that occurs
-        and runs on the rows that share it. Asking ahead of `Op.returns` says that the result's shape depends on it.
+        This works on any operand. If the operand is computed at run time, the node is configured once for each value
+        that occurs, and runs on the rows that have that value. Calling this before `Op.returns` declares that the
+        result's shape depends on the value.
         """
         if self.data is None:
             raise NeedsValue(self)
@@ -204,10 +205,10 @@ class Op:
         return replace(self, node=Node(builtin, self.node.inputs, self.node.outputs, options))
 
     def returns(self, *shapes: Sequence[int], dtype: DType | Sequence[DType] | None = None, macs: int = 0) -> None:
-        """End the shape rule: call this once, after every check. Shape inference runs nothing past it.
+        """Declares the results' shapes. Call it once, after all checks: shape inference runs nothing beyond this call.
 
-        `dtype` is of all results or of each; by default it is that of the operand which the operator is typed by.
-        `macs` counts one row's multiply-adds.
+        `dtype` is one type for all results, or a type for each. The default is the type of the operator's `typed_by`
+        operand. `macs` is the number of multiply-adds for one row.
         """
         dtypes = (dtype,) * len(shapes) if isinstance(dtype, DType) else None if dtype is None else tuple(dtype)
         self.on_returns(Inferred(tuple(tuple(map(int, shape)) for shape in shapes), dtypes, int(macs)))

@@ -6,9 +6,9 @@ from interpreter.ops.contract.context import Op
 from interpreter.ops.contract.registry import Trait, has_trait
 
 WRAPPING_GAIN = 2.0**30
-"""From this gain on, a multiplier's shift leaves its range.
+"""From this gain on, a multiplier's shift overflows.
 
-Dead layers get there, since their result's scale is almost zero.
+That happens in dead layers, since their result's scale is almost zero.
 """
 
 

@@ -206,8 +206,10 @@ def _hard_swish(x: Array) -> Array:
 
 
 def _hard_swish_codes(op: Op) -> Unary:
-    """Hard swish in 16-bit fixed point: x at the output's scale, times a gate that rises from 0 to 1 as x goes from
-    -3 to 3."""
+    """Hard swish in 16-bit fixed point.
+
+    It multiplies x, at the output's scale, by a gate that rises from 0 to 1 as x goes from -3 to 3.
+    """
     x = op.input(0)
     output = op.output
     fine_scale = x.scale / 128

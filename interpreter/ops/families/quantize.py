@@ -45,8 +45,7 @@ def quantize(op: Op) -> Execute:
 
 
 def vector_and_scalar_forms(op: Op) -> tuple[Op, Op]:
-    """Two forms of a node that `depends_on_position`: how it treats its first elements, and how it treats the last
-    few."""
+    """The two forms of a node that `depends_on_position`: one for its first elements, and one for its last few."""
     return replace(op, numerics=replace(op.numerics, lanes=1)), replace(op, numerics=Numerics())
 
 

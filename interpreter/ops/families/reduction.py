@@ -94,8 +94,10 @@ class QuantizedTotal:
 
 @dataclass(frozen=True)
 class FloatTotal:
-    """A total of codes that is rescaled in float32: round(their sum / `divisor` * `factor` + `addend`) + `after`,
-    clamped."""
+    """A total of codes that is rescaled in float32.
+
+    The result is round(sum / `divisor` * `factor` + `addend`) + `after`, clamped to the codes' range.
+    """
 
     divisor: np.float32
     factor: np.float32

@@ -24,7 +24,7 @@ Rescore: TypeAlias = Callable[[Array, Array, Array], Array]
 class Ranked(float):
     """A heap entry that is ordered by its number alone.
 
-    Among equals, `heapq` moves such entries as the heap of GCC's C++ library does, which is what orders ties in LiteRT.
+    `heapq` then orders equal entries as the heap of GCC's C++ library does, which is how LiteRT breaks ties.
     """
 
     __slots__ = ("index",)
@@ -72,9 +72,9 @@ def _overlaps(planes: Array, picked: Array) -> Array:
 
 
 def pick_greedily(boxes: Array, scores: Array, limit: int, rescore: Rescore, per_class: int | None = None) -> Picks:
-    """Pick from `boxes` [rows, count, 4] by `scores` [rows, classes, count]; a box rivals only those of its class.
+    """Non-maximum suppression on `boxes` [rows, count, 4] by `scores` [rows, classes, count].
 
-    Ties go to the lower class, then to the lower box.
+    A box only suppresses boxes of its own class. Ties go to the lower class, then to the lower box.
     """
     row = np.arange(len(scores))
     picks = Picks.none(len(row), limit)

@@ -31,9 +31,10 @@ OnCodes: TypeAlias = Callable[[Op], Unary]
 
 
 def unary(op: Op, on_numbers: Unary, on_codes: OnCodes | None = None, *, on_integers: bool = False) -> Execute:
-    """Configure a function of one number. On codes it is a table, and 16-bit floats are computed in float32.
+    """Configures an elementwise function of one operand.
 
-    `on_integers` says that `on_numbers` takes integers that have no scale, too.
+    Codes go through a table, and 16-bit floats are computed in float32. With `on_integers`, `on_numbers` also takes
+    integers that are not quantized.
     """
     (x,) = operands(op, 1)
     quantized = runs_on_codes(x, op.output)

@@ -25,9 +25,9 @@ def operands(op: Op, count: int) -> list[Tensor]:
 
 
 def scaled_pair(op: Op) -> tuple[Tensor, Tensor]:
-    """Both operands. Beside a quantized one, an operand of that type without a scale has scale 0, as in LiteRT.
+    """Returns both operands. If only one is quantized and the other has the same type, that gets scale 0, as in LiteRT.
 
-    That is how converters store a tensor that only ever held zeros.
+    Converters store a tensor in that way if it only ever held zeros.
     """
     a, b = operands(op, 2)
     if a.dtype is b.dtype and holds_codes(a) != holds_codes(b):
@@ -73,9 +73,9 @@ def in_float_unless(condition: object) -> None:
 
 
 def in_float_unless_alike(*tensors: Tensor) -> None:
-    """Falls back to float unless all operands have one quantization.
+    """Falls back to float unless all operands have the same quantization.
 
-    Picking among codes is sound only if a code means the same in all.
+    Comparing or selecting codes is only right if a code means the same value in every operand.
     """
     if meanings := {tensor.quantization for tensor in tensors if tensor.quantization and holds_codes(tensor)}:
         in_float_unless(len({tensor.dtype for tensor in tensors}) == len(meanings) == 1 and meanings.pop().per_tensor)

@@ -27,9 +27,9 @@ _IGNORING_CURVES = {
 """LiteRT runs these as if they had no activation."""
 _LONG_LOOP = 2048
 NO_FRACTIONS = 1.5 * 2**23
-"""float32 of about this size hold only whole numbers, so adding it rounds a small number, with halves to even.
+"""Adding this to a small float32 rounds it, with halves to even, since floats of this size have no fractions.
 
-The sum's low bits then hold the rounded number.
+The low bits of the sum then hold the rounded number.
 """
 _ALMOST_HALF = np.nextafter(0.5, 0)
 

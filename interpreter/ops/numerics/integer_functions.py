@@ -21,7 +21,7 @@ def bit_length(x: Array) -> Array:
 def rounded_root(x: Array) -> Array:
     """The square root of a uint64, rounded to the nearest.
 
-    It stays within 16 bits where `x` has 32, and else within 32.
+    The result saturates at 16 bits if `x` fits in 32 bits, and otherwise at 32 bits.
     """
     most = np.where(x >> 32, np.uint64(0xFFFFFFFF), np.uint64(0xFFFF))
     root = np.minimum(np.sqrt(x).astype(np.uint64), most)

@@ -15,8 +15,7 @@ _SMALL_MATRIX = 10_000
 
 
 def sum_bounds(weights: Array, low: int, high: int) -> Array:
-    """A magnitude that no partial sum passes, in any order, for `weights` of [..., depth] and integers in
-    `low..high`."""
+    """A bound on the magnitude of any partial sum of `weights` [..., depth] times integers in `low..high`."""
     total = weights.sum(axis=-1, dtype=np.int64)
     size = np.abs(weights, dtype=np.int32).sum(axis=-1, dtype=np.int64)
     plus = (size + total) // 2

@@ -48,7 +48,8 @@ def halved(batch: pa.RecordBatch, limit: int | None = None) -> Iterator[pa.Recor
 def resized(batches: Iterable[pa.RecordBatch], rows: int, fed_bytes: int = 0) -> Iterator[pa.RecordBatch]:
     """Regroups the batches to that many rows.
 
-    They get fewer if they would take more than both `READ_BYTES` and the `fed_bytes` that they turn into.
+    A batch gets fewer rows if its size would pass both `READ_BYTES` and `fed_bytes`, the size of the model inputs that
+    are made from it.
     """
     held = list[pa.RecordBatch]()
     count = 0

@@ -17,12 +17,10 @@ from pipeline.data.arrow.schemas import SHAPE, is_bytes, is_list, is_struct_of, 
 
 
 def arrays_of(batch: pa.RecordBatch, name: str, raw: np.dtype[Any] | None = None) -> Array | list[Array]:
-    """Any column of tensors, scalars or masks: `(rows, *shape)`, or a list where the shapes differ.
+    """Reads a column of tensors, scalars or masks as `(rows, *shape)`, or as a list if the shapes differ.
 
-    Bytes are images, or with `raw` the memory of flat arrays of that dtype.
-
-    Raises:
-        RowError: For nulls, uneven nesting and damaged images.
+    Bytes are decoded as images. With `raw`, they are read as flat arrays of that dtype instead. Raises `RowError` for
+    nulls, uneven nesting and damaged images.
     """
     faults = Faults()
     kind = batch.schema.field(name).type

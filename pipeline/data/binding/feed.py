@@ -65,9 +65,9 @@ class Feed:
 
     @cached_property
     def first_resize(self) -> Resize | None:
-        """The feed's resize, if it is the first step on an RGB image and keeps bytes.
+        """The feed's resize, if it is the first step on an RGB image and its result is bytes too.
 
-        It may then be done while decoding, since doing it twice changes nothing.
+        The reader can then resize while it decodes. The feed's own resize finds the right size, and does nothing.
         """
         if self.options.preprocess or self.chain.moves[:1] != [Colours(3)]:
             return None

@@ -128,8 +128,10 @@ class _Matching:
                 self._take(spec, (name,), "the column has the input's name")
 
     def _is_one_of_its_features(self, column: str, spec: TensorSpec) -> bool:
-        """Whether the column is just one of the input's values, as `x` is among `x`, `y` and `z` for an input `x` of
-        three values."""
+        """Whether the column holds just one of the input's values.
+
+        An example is the column `x`, beside `y` and `z`, for an input `x` of three values.
+        """
         features = self._features()
         return column in features and len(features) == Form.of(spec).size != 1 and not self.model.spec.preprocess
 

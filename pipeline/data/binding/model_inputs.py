@@ -13,9 +13,10 @@ from pipeline.runners.token_inputs import TokenInputs
 
 @dataclass(frozen=True)
 class ModelInputs:
-    """The inputs for one row.
+    """The inputs that the data must give a model for one row.
 
-    They are the model's own, unless a row takes several calls, as a language model's document does.
+    Usually they are the model's own inputs. They differ if a row takes several calls, as a language model's document
+    does.
     """
 
     name: str

@@ -84,7 +84,7 @@ class Images(Reader):
     def resized_blocks(self, batch: pa.RecordBatch, faults: Faults, step: Resize, sizes: Array) -> Iterator[Block]:
         """Decodes the images, and applies `step` to each while it is still in the processor's cache.
 
-        It notes their `sizes`.
+        It writes each image's original height and width into `sizes`.
         """
 
         def decode(row: int, content: bytes) -> Array:

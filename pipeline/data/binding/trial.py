@@ -209,7 +209,7 @@ def is_feature_in_steps(field: pa.Field) -> bool:
 def holds_audio(dataset: DataSet, column: str, *, is_expected: bool = False) -> bool:
     """Whether the column holds audio.
 
-    Its first files' content decides, or else their names, since they may all be damaged.
+    It looks at the content of the first files, and also at their names, since they may all be damaged.
     """
     kind = dataset.schema.field(column).type
     loaded = dataset.loaded(column)

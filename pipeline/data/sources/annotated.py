@@ -32,9 +32,10 @@ def objects_field(box_format: str, names: Mapping[int, str], *, numbered: bool =
 
 
 def find_pictures(request: Request, names: list[str], places: Sequence[str]) -> tuple[Folder, list[str]]:
-    """`--images`, or else the first of the `places`, seen from the data's folder, with one of the first pictures.
+    """Finds the pictures' folder: `--images`, or else the first of `places` that has one of the first pictures.
 
-    Labelling tools write the paths of their own machine, so the names may come back without their folders.
+    The places are relative to the data's folder. Labelling tools write the paths of their own machine, so the names may
+    be returned without their folders.
     """
     home = request.files.folder
     folders = [Folder(home.location, posixpath.normpath(home.path_of(place))) for place in dict.fromkeys(places)]

@@ -126,9 +126,9 @@ def _top(table: Sequence[CsvRow], width: int, words: set[str]) -> int:
 
 
 def _usual_width(table: Sequence[CsvRow]) -> int:
-    """The most common number of cells, and the greatest in a tie.
+    """The most common number of cells in a record; in a tie, the greatest.
 
-    Only the lower half of the records counts, since titles are at the top.
+    Only the second half of the records counts, since a file may start with titles.
     """
     widths = [len(record.cells) for record in table]
     lower = Counter(widths[len(widths) // 2 :])

@@ -315,9 +315,9 @@ def _real(path: str) -> str:
 
 
 def _without_outputs(folder: Folder, found: dict[str, Any], output: str) -> dict[str, Any]:
-    """Leaves out the files that jobs wrote, which would pass for more rows.
+    """Leaves out the files that jobs wrote, which would be mistaken for more rows.
 
-    Data that shares a folder with them stays.
+    Data files in the same folder are kept.
     """
     files = [name for name, info in found.items() if info.is_file]
     folders = {name.rpartition("/")[0] for name in files} | (found.keys() - files)

@@ -48,8 +48,10 @@ def open_images(request: Request) -> SampleFiles:
 
 
 def by_stem(names: Sequence[str], others: Sequence[str]) -> list[str | None]:
-    """Pairs each name with the one of `others` that has its stem: in the same subfolder, or else the only one
-    anywhere."""
+    """For each name, the one of `others` with the same stem, or None.
+
+    It looks in the same subfolder first. A file elsewhere counts only if no other has that stem.
+    """
     stems = defaultdict(set)
     for other in others:
         stem = posixpath.splitext(other)[0]

@@ -16,9 +16,9 @@ _READ_ACROSS = 32
 
 
 class Selection(Source):
-    """The rows at the places that are `listed`, or all `but` those.
+    """The rows at the `listed` places; or with `but`, all the other rows.
 
-    `name` stands for this choice in the source's identity.
+    `name` identifies this selection in the source's identity.
     """
 
     def __init__(

@@ -45,8 +45,7 @@ class TableFiles(Source):
 
     @abstractmethod
     def scan(self, name: str, notes: Any, block: int, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        """Reads from `block` to the end of the file, about `rows` at a time, with those of `columns` that the file
-        has."""
+        """Reads from `block` to the end of the file, about `rows` at a time. It skips `columns` that the file lacks."""
 
     def __init__(self, request: Request) -> None:
         files = request.files

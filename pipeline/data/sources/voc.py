@@ -80,9 +80,9 @@ def _parsed(content: bytes | str) -> tuple[str, dict[str, Any]]:
 
 
 def _pictures(request: Request, annotations: list[str], stated: list[str]) -> tuple[Folder, list[str], list[str]]:
-    """By the XML file's own stem first, since the name within it goes stale when files are renamed.
+    """Finds each XML file's picture. The pictures without an XML file come last.
 
-    The last are the pictures that none is for.
+    The file's own stem is tried first, since the name inside it is out of date once files are renamed.
     """
     home = request.files.folder
     places = [

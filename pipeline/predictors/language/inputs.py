@@ -11,9 +11,9 @@ from pipeline.tensors import Tensors
 
 
 def inputs_of(entry: Entry, tokens: Sequence[Array] | Array, first: int | Array, size: int) -> Tensors:
-    """For rows of up to `size` tokens, with empty caches. No token looks at the padding.
+    """The model's inputs for rows of up to `size` tokens, with empty caches. No token attends to the padding.
 
-    `first` is the place of the first token, for all rows or for each.
+    `first` is the position of the first token: one number for all rows, or one for each.
     """
     ids = np.zeros((len(tokens), size), np.int64)
     for padded, row in zip(ids, tokens):

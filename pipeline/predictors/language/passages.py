@@ -34,9 +34,9 @@ def worst_passages(values: Array, count: int) -> list[Passage]:
 
 
 def draw_passages(ids: Array, models: Sequence[Array], tokenizer: Tokenizer | None) -> Sketch:
-    """For each token its text, its KL or loss, and each model's probability for it and likeliest token.
+    """Describes each token for the report: its text, its KL or loss, and each model's probability and likeliest token.
 
-    `models` has the `TOKEN`s of one model, or those of the baseline and then of a candidate.
+    `models` has the `TOKEN` records of one model, or those of the baseline and then those of a candidate.
     """
 
     def pieces(ids: Array) -> list[str]:

@@ -1,6 +1,6 @@
 """Reduces one token's logits to the few numbers that are kept, such as its loss.
 
-A token's logits fit the processor's cache, and a window's do not, so they are taken a few hundred kilobytes at a time.
+The logits of a whole window do not fit the processor's cache, so they are taken a few hundred kilobytes at a time.
 """
 
 from collections.abc import Sequence

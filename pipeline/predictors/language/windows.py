@@ -55,9 +55,10 @@ def padded_size(size: int, length: int) -> int:
 def logits_of(
     model: LanguageModel, runners: Sequence[Runner], windows: Sequence[Window], ids: Documents, length: int
 ) -> Iterator[Array]:
-    """For one place after another, from the first that is not `known`: `(windows that reach it, vocabulary)`.
+    """Yields the logits for one position after another, starting after the `known` ones.
 
-    The windows have the same `known`, and the longest comes first. Raises `RowError` by their rows.
+    Each array is `(windows that reach the position, vocabulary)`. All windows must have the same `known`, and the
+    longest must come first. A `RowError` names the windows' rows.
     """
     if model.in_place:
         yield from _logits_in_place(model, runners, windows, ids)

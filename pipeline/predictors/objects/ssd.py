@@ -64,8 +64,7 @@ def _is_whole(values: Array) -> bool:
 
 
 def _stated_roles(outputs: Mapping[str, Output]) -> dict[str, str]:
-    """Tells the outputs' roles by the operator that gives them, or else by their names in the metadata or in the
-    graph."""
+    """Finds the outputs' roles from the operator that gives them, or else from their names."""
     by_operator = {_ROLES[out.position]: key for key, out in outputs.items() if out.last_op == _OPERATOR}
     by_name: dict[str, str] = {}
     for key, out in outputs.items():

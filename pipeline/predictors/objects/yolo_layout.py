@@ -51,9 +51,10 @@ def anchor_counts(model: Detector, per_cell: int) -> set[int]:
 
 
 def find_layout(model: Detector, first_score: int, anchors: set[int], *, has_centres: bool) -> Layout:
-    """From the metadata, the graph, and what the model gives for the first pictures. Raises ValueError.
+    """Works out the output's layout from the metadata, the graph, and the outputs for the first pictures.
 
-    `has_centres` if even a list has centres and sizes. Otherwise it has corners.
+    An output that lists its detections has corners, unless `has_centres` says that it has centres and sizes. Raises
+    ValueError.
     """
     shapes = {key: output.spec.shape[-2:] for key, output in model.outputs.items() if len(output.spec.shape) in (2, 3)}
     if len(shapes) != 1 or min(next(iter(shapes.values()))) < 1:

@@ -61,10 +61,10 @@ class Peaks(Accumulator):
 
 
 class Gram(Accumulator):
-    """The sums of a layer's input vectors, `[groups, count, depth]`, and of their outer products.
+    """Adds up a layer's input vectors, which come as `[groups, count, depth]`, and their outer products.
 
-    Vectors deeper than `width` are cut into spans, and only the products within a span are kept. Sums are in float64,
-    so that no order of the rows moves a weight's code.
+    Vectors longer than `width` are cut into spans, and only the products within a span are kept. The sums are in
+    float64, so that the order of the rows does not change any weight's code.
     """
 
     def __init__(self, width: int) -> None:

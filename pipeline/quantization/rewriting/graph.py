@@ -27,8 +27,11 @@ _LEAST_NARROWED = 256
 
 
 class GraphRewriter:
-    """`precisions` has the nodes that get a quantized kernel. The others compute in float, on weights that are
-    `stored` in a narrower type."""
+    """Builds the quantized copy of one graph.
+
+    `precisions` has the nodes that get a quantized kernel. The other nodes compute in float, though their weights may
+    be `stored` in a narrower type.
+    """
 
     def __init__(
         self,
@@ -54,9 +57,10 @@ class GraphRewriter:
         """For each new node but the conversions, that of the source."""
 
     def rewrite(self, io_type: DType | None, wide: Collection[Value]) -> None:
-        """`io_type` is for float inputs and outputs that are to be integers, where no neighbour has a type.
+        """Rewrites the graph.
 
-        Outputs among the `wide` tensors get 16 bits in its place.
+        `io_type` is the integer type for float inputs and outputs, where no neighbouring layer decides it. Outputs that
+        are among the `wide` tensors get 16 bits instead.
         """
         for value in self._source.inputs:
             dtype = next(
@@ -90,9 +94,9 @@ class GraphRewriter:
         return value in self._spreads and bool(np.isfinite([self._spreads[value].low, self._spreads[value].high]).all())
 
     def _joined_results(self) -> dict[Value, Value]:
-        """Maps each tensor that only goes into a join to the join's result.
+        """Maps each tensor that is only read by a concatenation to that concatenation's result.
 
-        If it is made in that scale, it needs no conversion.
+        If the tensor is computed at the result's scale, it needs no conversion.
         """
         joins: dict[Value, Value] = {}
         for node in reversed(list(self._source)):

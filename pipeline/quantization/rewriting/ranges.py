@@ -30,8 +30,10 @@ def covering(low: float, high: float, dtype: DType, *, symmetric: bool = False) 
 
 
 def fixed(low: float, high: float, dtype: DType) -> Quantization:
-    """The quantization that TFLite's kernels demand: a power of two, whose last code lies one step short of the
-    range."""
+    """The quantization that TFLite's kernels demand for a fixed range.
+
+    The scale is a power of two, so the highest code lies one step short of the range's end.
+    """
     least, most = dtype.bounds
     if dtype is DType.INT16:
         return Quantization(max(-low, high) / -least)

@@ -12,9 +12,9 @@ _BROKEN = 1e6
 
 
 def noise_of(summary: Summary, candidate: str) -> float:
-    """How far it is from the baseline, in a measure in which the parts of small errors add up.
+    """How far a candidate is from the baseline, in a measure in which small errors add up.
 
-    Accuracy on the labels would be too coarse and too noisy to steer by.
+    Accuracy on the labels would be too coarse and too noisy to steer the search.
     """
     comparisons = summary.comparisons_of(candidate)
 

@@ -1,6 +1,7 @@
 """A Python function as a model, such as the PyTorch or Keras original of a conversion.
 
-It is called for each row, with a batch of one. It does not say what it takes or gives, so it is run on trial.
+It is called for each row, with a batch of one. A function does not declare its inputs and outputs, so a trial call
+finds them.
 """
 
 import inspect

@@ -97,7 +97,7 @@ def _float_channels(linear: Linear) -> tuple[Array, Constants]:
 def _integer_channels(linear: Linear, weights: Array, depthwise: bool) -> tuple[Array, Constants] | None:
     """The packed weights and constants of an integer layer.
 
-    None unless the weights have 8 bits and every sum fits 32.
+    None unless the weights have 8 bits and every sum fits in 32 bits.
     """
     x = linear.x
     bias = linear.integer_bias()

@@ -1,7 +1,7 @@
-"""The numpy kernels themselves, on CuPy arrays, wherever they work as they are.
+"""Runs the numpy kernels on CuPy arrays, where they work unchanged.
 
-Only operators whose kernels cannot fail on a row, and mean the same in both libraries, are tried. Whether one works
-depends on the functions that its configuration calls, so each node gets a trial run on both.
+This is only tried for operators whose kernels cannot fail on a row, and behave alike in both libraries. Whether a
+kernel works depends on which numpy functions it calls for the node, so each node gets a trial run with both.
 """
 
 import cupy

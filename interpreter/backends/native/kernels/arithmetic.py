@@ -1,6 +1,7 @@
-"""Elementwise operators on floats, plain integers and truth values, with broadcasting.
+"""Elementwise operators on floats, plain integers and booleans, with broadcasting.
 
-What IEEE 754 rounds exactly is done in the numpy kernel's order, since a QUANTIZE that follows sees the last bit.
+Operations that IEEE 754 rounds exactly are done in the numpy kernel's order. The last bit matters, since it can change
+the code that a later QUANTIZE gives.
 """
 
 import math

@@ -21,8 +21,13 @@ _MOST_FETCHED = 512
 
 @dataclass(frozen=True)
 class Attention(Routine):
-    """Arguments: those of `scores`, with room for a chunk's in place of the result; the softmax's constants, its
-    scratch memory and room for a chunk's shares; and those of `mix` but for the first, or else the softmax's result.
+    """Runs `scores`, `softmax` and `mix` on one chunk of lines after another.
+
+    Its arguments are, in this order:
+    - those of `scores`, with scratch memory for one chunk in place of the result;
+    - the softmax's constants and its scratch memory;
+    - those of `mix`, with scratch memory for one chunk in place of the left matrix. Without `mix`, the softmax's
+      result.
     """
 
     scores: MatMul

@@ -144,9 +144,10 @@ class Depthwise(DepthwiseRoutine):
 
 
 def tap_groups(kernel: Sequence[int], depth: int) -> list[list[Tap]]:
-    """The window in groups for `simd.dot`, formed so that neighbouring pixels need the same ones.
+    """Splits the window's taps into groups for `simd.dot`, so that neighbouring pixels share their operands.
 
-    Lines are paired with one another, and an odd last line pairs its neighbours. A tap may be in two groups.
+    Each tap is paired with the one below it. In an odd last line, it is paired with the one beside it. A tap may be in
+    two groups.
     """
     height, width = kernel
     if depth == 1:

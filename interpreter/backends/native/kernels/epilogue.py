@@ -177,7 +177,7 @@ class HighProduct(IntegerEpilogue):
 
 @dataclass(frozen=True)
 class RoundOnce(IntegerEpilogue):
-    """A product in float64 as one in integers, where both step from each code to the next at the same sum.
+    """A float64 multiplication done in integers. It is used only where both give the same code for every sum.
 
     Fields: the mantissa, the shift of the product's upper half, and half of 2**shift.
     """
@@ -262,9 +262,10 @@ class Ending(NamedTuple):
 
 
 def integer_ending(requantizer: Requantizer, bias: Array, span: Array, *, may_gain: bool) -> Ending | None:
-    """The cheapest epilogue that equals `requantizer` on `bias` plus any sum in `span`, of shape (2, channels).
+    """The cheapest epilogue that gives the codes of `requantizer`, less the zero point.
 
-    Its results are less the zero point. `may_gain` says whether the weights have room for `HighProduct.gain`.
+    It must be exact for `bias` plus any sum within `span`, which has the shape (2, channels). `may_gain` says whether
+    the weights can be multiplied by `HighProduct.gain` without overflowing.
     """
     if np.abs(bias.astype(float)).max() >= 2.0**36:
         return None

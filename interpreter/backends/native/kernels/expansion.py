@@ -15,9 +15,10 @@ from interpreter.ir.types import Array
 
 @dataclass(frozen=True)
 class Expansion:
-    """weight = (field + addend) * factor, where a block of a channel's weights shares the addend and the factor.
+    """Widens weights that are stored in few bits: weight = (stored value + addend) * factor.
 
-    A stored block is lines of a panel's width: the addends, the factors, and then lines of several fields an element.
+    A channel's weights come in blocks, which share the addend and the factor. A block is stored as lines that are one
+    panel wide: the addends, the factors, and then the values, several of which are packed into each element.
     """
 
     element: Type

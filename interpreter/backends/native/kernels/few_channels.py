@@ -1,6 +1,7 @@
-"""Products with up to four filters, as in a model's last layer. Their vectors go along the inputs.
+"""Products with up to four filters, as in a model's last layer.
 
-Across so few channels most lanes would be idle. Here all of them work, and are added up at the end.
+With a lane for each filter, most lanes would be idle. So here the lanes take neighbouring inputs, and are added up at
+the end.
 """
 
 from collections.abc import Sequence

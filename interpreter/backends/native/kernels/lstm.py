@@ -1,7 +1,7 @@
 """The plain LSTM over a sequence: four gates, tanh, and no peepholes, norms or projection.
 
-The input's share of the gates is one product. Each time step is then a product and three elementwise steps over all
-the rows of a slice.
+One product computes what the inputs of all time steps add to the gates. Each time step is then a product and three
+elementwise steps, on all the rows of a slice.
 """
 
 from collections.abc import Callable, Sequence

@@ -34,8 +34,7 @@ from interpreter.ops.numerics.linear_kernel import code_range
 
 _TILES_IN_A_CHUNK = 4
 _MANY_LINES = 32
-"""From this many lines on, a tile is not fitted to a matrix's size, so that sequences of many lengths share their
-code."""
+"""From this many lines on, the tile has a fixed height, so that sequences of many lengths share their code."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""Products of bytes in matrix registers, a block of 32 pixels by a panel of 32 channels at a time.
+"""Products of bytes in matrix registers (AMX), a block of 32 pixels by a panel of 32 channels at a time.
 
-A register loads lines that are evenly spaced, and fast only if they are aligned. So a chunk's inputs are first copied
-into a line for each pixel, well before they are loaded. The weights lie as they do for a tile of vectors.
+A matrix register loads evenly spaced lines, and is fast only if they are aligned. So a chunk's inputs are first copied,
+into one line for each pixel. The weights have the same layout as for a tile of vectors.
 
-Sums reach the vectors through memory. Each tile of a block does a share of the next block's products before it is
-finished, so that the matrix unit and the vector units work at once.
+The sums pass through memory to the vector registers, which finish them. While those finish one block, the matrix unit
+already multiplies the next.
 """
 
 from collections.abc import Sequence
@@ -78,7 +78,7 @@ def _line_size(tiling: Tiling) -> int:
 
 @dataclass(frozen=True)
 class InMatrices(Method):
-    """A chunk of a single tile is multiplied in vectors.
+    """Multiplies in matrix registers, unless a chunk has only one tile.
 
     The lines that fill up a chunk's last block may hold anything, since their sums are never read.
     """

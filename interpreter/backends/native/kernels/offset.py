@@ -1,6 +1,7 @@
-"""Products of bytes whose weights have a zero point, and so fit a signed byte only once an offset is taken off.
+"""Products of bytes whose weights have a zero point, and so may not fit a signed byte.
 
-The offset times the sum of a pixel's inputs is what all its sums then lack.
+An offset is subtracted from the weights to make them fit. Each of a pixel's sums is then corrected by adding the offset
+times the sum of that pixel's inputs.
 """
 
 from contextlib import AbstractContextManager

@@ -28,9 +28,9 @@ from interpreter.backends.native.types import FLOAT32, INT32, Type
 from interpreter.ir.types import Array
 
 _SIGNS = (1, 0, 0, -1, 0, 0)
-"""The signs with which the product of an input and the next one enters a sum.
+"""For each input, the sign with which its product with the next input enters a sum. 0 if it starts no pair.
 
-The pattern ends with its last whole round.
+The pattern repeats. The inputs after its last whole repetition are multiplied directly.
 """
 _ROUND = len(_SIGNS)
 _VECTORS = 2

@@ -1,6 +1,7 @@
-"""Pixels times constant filters: dense layers, and convolutions done directly.
+"""Multiplies pixels by constant filters: dense layers, and convolutions that are computed directly.
 
-A tile takes its pixels from a table, so it goes on across lines and rows. The last one repeats the last pixel.
+A tile looks up its pixels' addresses in a table, so it can span several lines and rows. The last tile is filled up with
+copies of the last pixel.
 """
 
 import itertools
@@ -175,9 +176,10 @@ class Product(SumOfProducts, LineWise):
 
 
 def appending(program: Program, epilogue: Epilogue, schedule: Schedule, constants: Mapping[str, View]) -> Repeat:
-    """`constants` has the weights, the fields and the method's own.
+    """Returns a function that appends this product to the program.
 
-    The inputs will be [*pixel, group, *input], and the result [*pixel, group, channel].
+    `constants` has the weights, the fields and the method's constants. The function takes inputs of the shape [*pixel,
+    group, *input], and a result of the shape [*pixel, group, channel].
     """
     tiling = schedule.tiling
     expanded = schedule.expansion.expanded_size if schedule.expansion else 1

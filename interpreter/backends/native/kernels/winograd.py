@@ -1,5 +1,8 @@
-"""3x3 convolutions with fewer products: blocks of inputs are spread over points, each point is a matrix product over
-the channels, and blocks of results are collected from the points."""
+"""3x3 convolutions with fewer multiplications, by Winograd's method.
+
+Each block of inputs is transformed into a few values, its *points*. Each point goes through a matrix product over the
+channels. A block of results is then transformed back from the points.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence

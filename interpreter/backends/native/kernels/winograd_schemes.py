@@ -80,10 +80,10 @@ class Twos(Scheme):
 
 @dataclass(frozen=True)
 class Fours(Scheme):
-    """F(4, 3): 36 products for 4x4 results, in place of 144. Only for integers, since floats would lose a digit.
+    """F(4, 3): 36 products for 4x4 results, in place of 144. It is only for integers, since floats would lose a digit.
 
-    Inputs grow a hundredfold, which int16 has room for. Of the factor 576, the 9 has an inverse modulo 2**32, and the
-    64 takes six bits of the sums.
+    The transformed inputs are up to 100 times as large, which still fits int16. The results come out 576 = 9 * 64 times
+    too large. Multiplying by the inverse of 9 modulo 2**32 removes the 9, and the 64 costs six bits of the sums.
     """
 
     outputs = 4

@@ -75,9 +75,10 @@ class _Norm:
 
 
 class _Peephole:
-    """The reference walks the cells of a step's whole batch as if each entry had as many as it has outputs.
+    """The peephole term, with a quirk of LiteRT's reference kernel.
 
-    So under a projection it misses the last ones. Its vector code takes 16 at a time, and rounds in its own way.
+    That kernel walks the cells of a step's whole batch as if each entry had as many cells as outputs. So with a
+    projection it misses the last cells. Its vector code takes 16 cells at a time, and rounds differently.
     """
 
     def __init__(self, lstm: Lstm, weights: Tensor, real: np.float32) -> None:

@@ -1,7 +1,7 @@
 """Runs a cell over time, in one direction or both.
 
-Cells work on columns: arrays of [features, sequences], with a sequence for each batch entry of each row. A gate is
-then a contiguous block of a product's result, and every numpy call covers all rows.
+Cells work on arrays of [features, sequences], with a sequence for each batch entry of each row. In that layout a gate
+is a contiguous block of a product's result, and every numpy call covers all rows.
 """
 
 from collections.abc import Callable, Sequence
