@@ -113,6 +113,7 @@ class Bench:
         folder.mkdir()
         for number, path in zip(range(rows), itertools.cycle(sorted(self.folder.glob("datasets/coco_open/images/*")))):
             shutil.copy(path, folder / f"{number:06}.jpg")
+        os.sync()  # or the first command would run while the system writes the copies to disk
         self.run(name, folder, 0, "--resize", "model", "--limit", "10")
         ours = self.run(name, folder, 2, "--resize", "model").seconds
         out = self.scratch / "theirs"

@@ -42,6 +42,7 @@ def copy_data(source: Path, folder: Path, copies: int) -> None:
             images.append(image | {"id": image["id"] + offset, "file_name": f"{copy}-{image['file_name']}"})
         annotations += [box | {"image_id": box["image_id"] + offset} for box in labels["annotations"]]
     (folder / "instances.json").write_text(json.dumps(labels | {"images": images, "annotations": annotations}))
+    os.sync()  # or the first job would run while the system writes the copies to disk
 
 
 def run_job(keys: dict[str, Any], out: Path) -> dict[str, Any]:
