@@ -1,4 +1,4 @@
-"""Pillow's filters for 8-bit photographs, on generated code. The pixels are the same as Pillow's."""
+"""Resizes 8-bit photographs with generated code, to the same pixels as Pillow, OpenCV or TensorFlow."""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -7,7 +7,8 @@ import numpy as np
 import PIL
 
 from interpreter.backends import native
-from interpreter.backends.native.resampling import (
+from interpreter.backends.native.pictures.bilinear import LEAST_WIDTH, MOST_CHANNELS, Neighbours, interpolated
+from interpreter.backends.native.pictures.filtering import (
     LEAST_LINE_BYTES,
     LEAST_LINES,
     WEIGHT_BITS,
@@ -17,7 +18,6 @@ from interpreter.backends.native.resampling import (
 )
 from interpreter.ir.types import Array
 
-_MOST_CHANNELS = 4
 _MOST_ASPECT = 100
 """Pillow's releases differ in how they resize a picture that is so many times as high as it is wide."""
 _CHOOSES_ORDER = int(PIL.__version__.partition(".")[0]) >= 13
@@ -36,6 +36,7 @@ _FILTERS: dict[str, tuple[float, Callable[[Array], Array]]] = {
     "area": (0.5, lambda distance: ((distance > -0.5) & (distance <= 0.5)) * 1.0),
     "bilinear": (1.0, lambda distance: np.maximum(1 - np.abs(distance), 0)),
     "bicubic": (2.0, _bicubic),
+    "lanczos": (3.0, lambda distance: np.sinc(distance) * np.sinc(distance / 3) * (np.abs(distance) < 3)),
 }
 """How far each reaches, in pixels, and its weight at a distance."""
 
@@ -45,7 +46,7 @@ def can_filter(shape: tuple[int, ...], height: int, width: int, method: str) -> 
     old_height, old_width, channels = shape
     return (
         method in _FILTERS
-        and channels <= _MOST_CHANNELS
+        and channels <= MOST_CHANNELS
         and min(old_height, height) >= LEAST_LINES
         and min(old_width, width) * channels >= LEAST_LINE_BYTES
         and max(old_height, old_width, height, width) <= _LONGEST_SIDE
@@ -61,6 +62,15 @@ def filtered(picture: Array, height: int, width: int, method: str) -> Array:
     if _CHOOSES_ORDER and old_height - height > max(2 * (old_width - width), 0):
         return with_width(with_height(picture, down, _target()), across, _target())
     return with_height(with_width(picture, across, _target()), down, _target())
+
+
+def can_interpolate(channels: int, width: int) -> bool:
+    return channels <= MOST_CHANNELS and width >= LEAST_WIDTH and native.is_supported_host()
+
+
+def bilinear(picture: Array, down: tuple[Array, Array, Array], across: tuple[Array, Array, Array]) -> Array:
+    """Each axis has the fields of a `Neighbours`."""
+    return interpolated(picture, Neighbours(*down), Neighbours(*across), _target())
 
 
 @lru_cache(maxsize=512)

@@ -58,7 +58,7 @@ def test_a_letterbox_keeps_the_aspect_ratio_and_centres(tmp_path):
     assert np.reshape(bench.table()["output"], (4, 4))[:, 0].tolist() == [114, 9, 9, 114]
 
 
-@pytest.mark.parametrize("method", ["bilinear", "bicubic", "area"])
+@pytest.mark.parametrize("method", ["bilinear", "bicubic", "lanczos", "area"])
 @pytest.mark.parametrize("target", ["best", "avx2", "portable"])
 def test_generated_code_gives_pillows_pixels(method, target, rng, monkeypatch):
     if not (chosen := TARGETS.get(target) or host_target()).runs_here:
@@ -74,6 +74,20 @@ def test_generated_code_gives_pillows_pixels(method, target, rng, monkeypatch):
         expected = Image.fromarray(pixels).resize(after[::-1], resampling)
         np.testing.assert_array_equal(resized(pixels[None], *after, method)[0], expected, f"{before} to {after}")
     assert sum(filters.can_filter((*before, 3), *after, method) for before, after in sizes) > len(sizes) / 2
+
+
+@pytest.mark.parametrize("target", ["best", "portable"])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_generated_code_gives_opencvs_bytes_and_numpys_floats(channels, target, rng, monkeypatch):
+    monkeypatch.setattr(filters, "_target", lambda: TARGETS.get(target) or host_target())
+    for before, after in [((9, 7), (20, 4)), ((1, 1), (3, 5)), *rng.integers(4, 90, (40, 2, 2)).tolist()]:
+        pixels = np.stack([picture(before, channels), ~picture(before, channels)])[:, ::-1]
+        monkeypatch.setattr(interpolation, "_LEAST_VALUES_FOR_GENERATED_CODE", 10**9)
+        on_numpy = [resized(pixels, *after, method, whole=False) for method in ("opencv", "tensorflow")]
+        monkeypatch.setattr(interpolation, "_LEAST_VALUES_FOR_GENERATED_CODE", 0)
+        for method, expected in zip(("opencv", "tensorflow"), on_numpy):
+            np.testing.assert_array_equal(resized(pixels, *after, method, whole=False), expected, strict=True)
+        np.testing.assert_array_equal(on_numpy[0][1], np.atleast_3d(cv2.resize(pixels[1], after[::-1])))
 
 
 def test_the_nearest_pixels_are_pillows(rng):

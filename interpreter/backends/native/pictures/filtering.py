@@ -1,19 +1,17 @@
-"""Generated code that resizes 8-bit pictures with a separable filter, in fixed point and with Pillow's roundings.
+"""Resizes 8-bit pictures with a separable filter, in fixed point and with Pillow's roundings.
 
 Both passes add up whole vectors, each times one weight. To change the height, those vectors are pieces of lines. To
 change the width, a band of 16 lines is transposed first, so that each vector holds one column of the band.
 """
 
-import ctypes
 from dataclasses import dataclass
-from functools import cache as cached
 from typing import NamedTuple
 
 import numpy as np
 
-from interpreter.backends.native import cache, simd
+from interpreter.backends.native import simd
 from interpreter.backends.native.code import Code, Expr, Pointer, Routine, concatenated
-from interpreter.backends.native.compiler import Library
+from interpreter.backends.native.pictures.calling import call
 from interpreter.backends.native.targets import Target
 from interpreter.backends.native.types import INT8, INT32, INT64
 from interpreter.ir.types import Array
@@ -24,7 +22,6 @@ LEAST_LINES = 16
 LEAST_LINE_BYTES = 64
 """The widest piece of a line that is handled at once. No line may be shorter, before or after resizing."""
 _LANES = LEAST_LINES
-_ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 class Taps(NamedTuple):
@@ -117,18 +114,6 @@ class ChangeHeight(Routine):
                 _filter(window + start, line_bytes, weights + line * taps, taps, LEAST_LINE_BYTES // _LANES, piece)
 
 
-@cached
-def _library(routine: Routine, target: Target) -> Library:
-    return Library([routine], target, cache.current())
-
-
-def _call(routine: Routine, target: Target, rows: int, *arrays: Array, sizes: list[int]) -> None:
-    [(address, _)] = _library(routine, target).linked
-    held = [*arrays, np.array(sizes, np.int64)]
-    pointers = (ctypes.c_void_p * len(held))(*(array.ctypes.data for array in held))
-    _ROUTINE(address)(pointers, rows)
-
-
 def with_width(picture: Array, taps: Taps, target: Target) -> Array:
     """Resizes `(height, width, channels)` of uint8 along its lines."""
     height, old_width, channels = picture.shape
@@ -136,7 +121,7 @@ def with_width(picture: Array, taps: Taps, target: Target) -> Array:
     result = np.empty((height, width, channels), np.uint8)
     columns = np.empty((old_width + width) * channels * _LANES, np.uint8)
     arrays = np.ascontiguousarray(picture), result, *taps, columns
-    _call(ChangeWidth(channels), target, height, *arrays, sizes=[old_width, width, tap_count])
+    call(ChangeWidth(channels), target, height, *arrays, sizes=[old_width, width, tap_count])
     return result
 
 
@@ -146,5 +131,5 @@ def with_height(picture: Array, taps: Taps, target: Target) -> Array:
     height, tap_count = taps.weights.shape
     result = np.empty((height, width, channels), np.uint8)
     arrays = np.ascontiguousarray(picture), result, *taps
-    _call(ChangeHeight(), target, height, *arrays, sizes=[width * channels, tap_count])
+    call(ChangeHeight(), target, height, *arrays, sizes=[width * channels, tap_count])
     return result
