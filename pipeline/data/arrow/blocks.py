@@ -46,5 +46,9 @@ def merged(blocks: Sequence[Block]) -> Array | list[Array]:
     if len({block.values.shape[1:] for block in blocks}) > 1:
         samples = [block.values[index, ...] for block in blocks for index in range(len(block.rows))]
         return [samples[index] for index in np.argsort(rows)]
-    values = np.concatenate([block.values for block in blocks])
-    return values if (np.diff(rows) > 0).all() else values[np.argsort(rows)]
+    in_order = np.sort(rows)
+    dtype = np.result_type(*{block.values.dtype for block in blocks})
+    values = np.empty((len(rows), *blocks[0].values.shape[1:]), dtype)
+    for block in blocks:
+        values[in_order.searchsorted(block.rows)] = block.values
+    return values

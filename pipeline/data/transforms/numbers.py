@@ -29,14 +29,17 @@ class Normalize(Transform):
     form: Form
 
     def __call__(self, values: Array) -> Array:
-        real = values.astype(np.float32)
+        real = values.astype(np.float32, order="C")
         for key, numbers, operation in (("mean", self.mean, np.subtract), ("std", self.std, np.divide)):
             if len(numbers) > 1 and real.shape[1:][-1:] != (len(numbers),):
                 real = real.reshape(len(real), *self.form.fitted(real.shape[1:]))
             if len(numbers) > 1 and real.shape[1:][-1:] != (len(numbers),):
                 raise Misfit(f"has the shape {list(values.shape[1:])}, but --{key} has {len(numbers)} numbers")
             if numbers:
-                operation(real, np.array(numbers, np.float32), out=real)
+                # numpy is slow along a last axis of a few channels, so the numbers are repeated for a whole line.
+                repeats = real.shape[-2] if len(numbers) > 1 and real.ndim > 2 and real.size else 1
+                lines = real.reshape(-1, repeats * len(numbers))
+                operation(lines, np.tile(np.array(numbers, np.float32), repeats), out=lines)
         return real
 
 
