@@ -9,7 +9,8 @@ from interpreter.ir.types import Array
 from pipeline.metrics.confusion import NO_CLASS
 from pipeline.runners.outputs import Output
 
-_MOST_PLANES = 255
+_MOST_CLASSES_FOR_GENERATED_CODE = 256
+_LEAST_PIXELS_FOR_GENERATED_CODE = 4096
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,21 @@ def head_of(output: Output, threshold: float | None) -> Head | None:
 
 def top_class(scores: Array) -> Array:
     """The position of the highest score along the last axis: the first of equal ones, or `NO_CLASS` if one is NaN."""
-    if scores.ndim > 1 and scores.strides[-1] > scores.strides[-2] and scores.shape[-1] <= _MOST_PLANES:
-        return _top_of_planes(np.moveaxis(scores, -1, 0))
+    if _is_large_mask(scores):
+        from interpreter.backends import native  # it imports LLVM
+        from interpreter.backends.native.pictures.top_class import top_classes
+
+        if native.is_supported_host():
+            pixels = scores.reshape(-1, scores.shape[-1])
+            return top_classes(pixels, NO_CLASS, native.host_target()).reshape(scores.shape[:-1])
     best = scores.argmax(axis=-1)
     if scores.dtype.kind == "f" and np.isnan(scores.max(initial=0)):  # `argmax` picks a NaN if there is one
         return np.where(np.isnan(np.take_along_axis(scores, best[..., None], -1)[..., 0]), NO_CLASS, best)
     return np.asarray(best)
 
 
-def _top_of_planes(planes: Array) -> Array:
-    """`top_class` where each class has a plane of its own in memory. There, numpy's `argmax` is much slower."""
-    countdown = np.arange(len(planes), 0, -1, dtype=np.uint8).reshape(-1, *[1] * (planes.ndim - 1))
-    from_end = ((planes == planes.max(axis=0)) * countdown).max(axis=0).astype(np.int64)  # 0 where the highest is NaN
-    return np.where(from_end, len(planes) - from_end, NO_CLASS)
+def _is_large_mask(scores: Array) -> bool:
+    classes = scores.shape[-1]
+    has_floats = scores.dtype == np.float32 and scores.flags.aligned
+    has_few_classes = 0 < classes <= _MOST_CLASSES_FOR_GENERATED_CODE
+    return bool(has_floats and has_few_classes and scores.size >= classes * _LEAST_PIXELS_FOR_GENERATED_CODE)

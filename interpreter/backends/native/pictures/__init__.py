@@ -1,1 +1,1 @@
-"""Generated code that resizes the pipeline's pictures. It is called directly, and is no part of a model."""
+"""Generated code for the pipeline's work on pictures. It is called directly, and is no part of a model."""

@@ -20,7 +20,7 @@ def _library(routine: Routine, target: Target) -> Library:
 
 
 def call(routine: Routine, target: Target, rows: int, *arrays: Array, sizes: list[int]) -> None:
-    """The routine gets the arrays, which must be contiguous, and then the `sizes` as an array of int64."""
+    """The routine gets the address of each array's first element, and then the `sizes` as an array of int64."""
     [(address, _)] = _library(routine, target).linked
     held = [*arrays, np.array(sizes, np.int64)]
     pointers = (ctypes.c_void_p * len(held))(*(array.ctypes.data for array in held))
