@@ -41,13 +41,15 @@ def row_gaps(baseline: Array, candidate: Array) -> Gaps:
         b = as_floats(candidate[rows, span])
         gaps = np.abs(a - b)
         is_zero = a == 0
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = np.where(is_zero, 0, gaps / np.abs(a))
         sums[:, rows] += (
             np.vecdot(a, a),
             np.vecdot(b, b),
             np.vecdot(a, b),
             np.vecdot(gaps, gaps),
             gaps.sum(axis=1),
-            (gaps / np.where(is_zero, np.inf, np.abs(a))).sum(axis=1),
+            shares.sum(axis=1),
             is_zero.sum(axis=1, dtype=np.int32),
             projection(a, span.start),
             projection(b, span.start),

@@ -69,6 +69,10 @@ def test_one_value_at_the_end_of_a_long_row_decides_its_equivalence(bench, error
     assert bench.compare(a, b)["metrics"]["equivalent"] == equivalent
 
 
+def test_mape_leaves_out_whatever_the_candidate_gives_for_a_zero(bench):
+    assert bench.compare(np.array([[0.0, 0, 2]]), np.array([[np.nan, np.inf, 3]]))["metrics"]["mape"] == 50
+
+
 def test_zero_denominators_are_counted(bench):
     found = bench.compare(np.array([[0.0, 0], [0, 2], [4, 4]]), np.array([[1.0, 0], [1, 3], [4, 2]]))["metrics"]
     assert (found["mape"], found["mape_zero_denominators"]) == ((50 + 25) / 2, 3)
