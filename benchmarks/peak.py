@@ -1,6 +1,5 @@
 """The most multiply-adds that this core does in a second with exact instructions, when it does nothing else."""
 
-import ctypes
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ from benchmarks.peers import Runner
 from interpreter.backends.native import host_target, simd
 from interpreter.backends.native.cache import Cache
 from interpreter.backends.native.code import Code, Expr, Routine
-from interpreter.backends.native.compiler import Library
+from interpreter.backends.native.compiler import Library, function_at
 from interpreter.backends.native.targets import host_architecture
 from interpreter.backends.native.types import FLOAT32, INT8, INT16, INT32, Type
 
@@ -52,7 +51,7 @@ def multiply_adds(*, floats: bool) -> Runner:
     element = FLOAT32 if floats else INT8 if target.byte_dot else INT16
     library = Library([Products(element)], target, Cache(None))
     arguments = np.array([memory.ctypes.data])
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.linked[0][0])
+    function = function_at(library.linked[0][0])
     function.kept = library, memory
     products = _STEPS * _SUMS * target.lanes * simd.dot_depth(target, element)
     return Runner(lambda: function(arguments.ctypes.data, _STEPS), products)

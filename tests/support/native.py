@@ -85,7 +85,7 @@ def on_target(target):
         if target.name.endswith("-emulated"):
             spell_out(patch)
         if ON_BOCHS and target.name == ON_BOCHS.name:
-            patch.setattr(driver, "_ROUTINE", bochs.machine_for(target.name).function_at)
+            patch.setattr(driver, "function_at", bochs.machine_for(target.name).function_at)
         patch.setattr(native, "host_target", lambda: target)
         yield
 

@@ -14,11 +14,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from interpreter.backends.native.code import Routine
 from interpreter.backends.native.memory import NO_BORDER, Block, View
-from interpreter.backends.native.program import Launch, Nothing, Table
+from interpreter.backends.native.program import NO_CONSTANTS, Launch, Nothing, Table
 from interpreter.backends.native.strided import ClearBorder, Copy, Elementwise
 
 _LEAST_BYTES = 256 << 10
@@ -213,7 +211,7 @@ class _Plan:
 def _moving_up(link: _Link, buffer: Block, distance: int, lines: int) -> Launch:
     source, destination = (View(buffer, (lines * link.line_size,), (1,), at * link.line_size) for at in (distance, 0))
     routine = Elementwise.of(Copy(), [source.layout, destination.layout])
-    return Launch(routine, [View.of_constant(np.zeros(1, np.uint8)), source, destination], link.reader.step.meter)
+    return Launch(routine, [View.of_constant(NO_CONSTANTS), source, destination], link.reader.step.meter)
 
 
 def _clearing(link: _Link, whole: ClearBorder, band: _Band, buffer: _Buffer) -> Launch:

@@ -1,5 +1,6 @@
 """Compiles routines to machine code, and links that into this process."""
 
+import ctypes
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,9 @@ from interpreter.backends.native.cache import Cache
 from interpreter.backends.native.code import Code, Routine
 from interpreter.backends.native.targets import Dot, Target
 from interpreter.ir.types import Array
+
+function_at = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+"""Makes a linked routine's address into a function of its arguments' address and its number of rows."""
 
 
 def _generator_version() -> str:

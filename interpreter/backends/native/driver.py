@@ -1,6 +1,5 @@
 """Runs a program: one call from Python takes all the rows through all the steps, a slice at a time."""
 
-import ctypes
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import numpy as np
 from interpreter.backends.base import RowsAtFault
 from interpreter.backends.native import cache
 from interpreter.backends.native.code import Code, Expr, Routine
-from interpreter.backends.native.compiler import Library
+from interpreter.backends.native.compiler import Library, function_at
 from interpreter.backends.native.memory import Arena, Block, View
 from interpreter.backends.native.program import Program
 from interpreter.backends.native.slicing import Slicing
@@ -20,7 +19,6 @@ from interpreter.ir.types import Array
 from interpreter.ops.contract.context import Tensor
 
 _WORD = 8
-_ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class Executable:
         self._results = [(port.tensor.shape, port.tensor.dtype.numpy) for port in outputs]
         self._library = Library([Driver(), *(step.routine for step in steps)], program.target, cache.current())
         (driver, _), *routines = self._library.linked
-        self._drive = _ROUTINE(driver)
+        self._drive = function_at(driver)
         self._arena = arena
         self._kept: dict[int, Array] = {}
         assert program.alarm.block.data is not None

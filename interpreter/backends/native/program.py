@@ -24,7 +24,8 @@ Table: TypeAlias = Callable[[int], Array]
 Through: TypeAlias = Callable[[OutputStage, Sequence[View]], tuple[Routine, Sequence[View | Table]] | None]
 """Given an output stage and its views, which have one shape, returns a routine and its arguments, or None."""
 
-_NO_CONSTANTS = np.zeros(1, np.uint8)
+NO_CONSTANTS = np.zeros(1, np.uint8)
+"""The argument for a formula that reads no constants."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Launch:
     @property
     def result(self) -> Block | None:
         """A routine writes only to scratch memory and to the last of its arguments that has rows."""
-        return next((x.block for x in reversed(self.arguments) if isinstance(x, View) and not x.block.shared), None)
+        return next((view.block for view in reversed(self.views) if not view.block.shared), None)
 
 
 @dataclass(frozen=True)
@@ -157,10 +158,10 @@ class Program:
         """A routine that can take over the elementwise step that reads its result."""
         plain = through(OutputStage.of([result]), [result])
         assert plain is not None
-        self.steps.append(Launch(plain[0], [*plain[1], View.of_constant(_NO_CONSTANTS), result], self.meters, through))
+        self.steps.append(Launch(plain[0], [*plain[1], View.of_constant(NO_CONSTANTS), result], self.meters, through))
 
     def map(
-        self, formula: Formula, operands: Sequence[View], result: View, constants: Array | View = _NO_CONSTANTS
+        self, formula: Formula, operands: Sequence[View], result: View, constants: Array | View = NO_CONSTANTS
     ) -> None:
         """Apply a formula to each element, broadcasting the operands."""
         views = lengthened([*(operand.broadcast_to(result.shape) for operand in operands), result])

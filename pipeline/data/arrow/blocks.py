@@ -27,15 +27,20 @@ def gathered(samples: Iterable[tuple[int, Array]]) -> Iterator[Block]:
     for row, sample in samples:
         groups.setdefault((sample.shape, sample.dtype), []).append((row, sample))
         if (size := size + sample.nbytes) > _GATHERED_BYTES:
-            yield from map(_stacked, groups.values())
+            yield from map(_as_block, groups.values())
             groups = {}
             size = 0
-    yield from map(_stacked, groups.values())
+    yield from map(_as_block, groups.values())
 
 
-def _stacked(group: Sequence[tuple[int, Array]]) -> Block:
+def _as_block(group: Sequence[tuple[int, Array]]) -> Block:
     rows, samples = zip(*group)
-    return Block(np.array(rows), samples[0][None] if len(rows) == 1 else np.stack(samples))
+    return Block(np.array(rows), stacked(samples))
+
+
+def stacked(samples: Sequence[Array]) -> Array:
+    """Like `np.stack`, but a single sample is not copied."""
+    return samples[0][None] if len(samples) == 1 else np.stack(samples)
 
 
 def merged(blocks: Sequence[Block]) -> Array | list[Array]:

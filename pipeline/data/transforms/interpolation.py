@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from interpreter.ir.types import Array, round_half_away
+from pipeline.data.arrow.blocks import stacked
 from pipeline.data.forms import Misfit
 
 _Axis: TypeAlias = tuple[Array, Array, Array]
@@ -44,7 +45,7 @@ def _bilinear(images: Array, height: int, width: int, method: str) -> Array:
         from pipeline.data.transforms import filters  # it imports LLVM
 
         if filters.can_interpolate(images.shape[3], width):
-            return _stacked([filters.bilinear(image, down, across) for image in images])
+            return stacked([filters.bilinear(image, down, across) for image in images])
     return (_in_fixed_point if in_fixed_point else _in_floats)(images, down, across)
 
 
@@ -76,10 +77,6 @@ def _in_fixed_point(images: Array, down: _Axis, across: _Axis) -> Array:
 
 def _is_worth_generated_code(images: Array) -> bool:
     return bool(images.dtype == np.uint8 and images[0].size >= _LEAST_VALUES_FOR_GENERATED_CODE)
-
-
-def _stacked(pictures: list[Array]) -> Array:
-    return pictures[0][None] if len(pictures) == 1 else np.stack(pictures)
 
 
 @lru_cache(maxsize=512)
@@ -114,7 +111,7 @@ def _pillow(images: Array, height: int, width: int, method: str) -> Array:
         from pipeline.data.transforms import filters  # it imports LLVM
 
         if filters.can_filter(images.shape[1:], height, width, method):
-            return _stacked([filters.filtered(image, height, width, method) for image in images])
+            return stacked([filters.filtered(image, height, width, method) for image in images])
     if images.dtype == np.uint8 and images.shape[-1] == 3:
         return np.stack([resize(image) for image in images])
     planes = np.moveaxis(images if images.dtype == np.uint8 else images.astype(np.float32), -1, 1)

@@ -7,11 +7,9 @@ import numpy as np
 
 from interpreter.backends.native import cache
 from interpreter.backends.native.code import Routine
-from interpreter.backends.native.compiler import Library
+from interpreter.backends.native.compiler import Library, function_at
 from interpreter.backends.native.targets import Target
 from interpreter.ir.types import Array
-
-_ROUTINE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 @cached
@@ -24,4 +22,4 @@ def call(routine: Routine, target: Target, rows: int, *arrays: Array, sizes: lis
     [(address, _)] = _library(routine, target).linked
     held = [*arrays, np.array(sizes, np.int64)]
     pointers = (ctypes.c_void_p * len(held))(*(array.ctypes.data for array in held))
-    _ROUTINE(address)(pointers, rows)
+    function_at(address)(pointers, rows)
